@@ -1,0 +1,29 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_kernels"])
+
+unit(name = "status")
+
+unit(name = "clock")
+
+unit(name = "queue")
+
+unit(name = "random")
+
+unit(
+    name = "file",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":random",
+        ":status",
+    ],
+)
+
+unit(
+    name = "process",
+    deps = [
+        ":clock",
+        ":file",
+        ":status",
+    ],
+)

@@ -1,0 +1,136 @@
+#include "common/base/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+
+namespace tandem {
+namespace {
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  return signals;
+}
+
+// Between fork and exec only async-signal-safe calls are allowed.
+[[noreturn]] void BecomeChild(char* const* arguments, int log, const char* folder, pid_t parent) {
+  const sigset_t signals = StopSignals();
+  sigprocmask(SIG_UNBLOCK, &signals, nullptr);
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
+  if (getppid() == parent && (*folder == '\0' || chdir(folder) == 0)) {
+    execvp(arguments[0], arguments);
+  }
+  for (const char* text : std::initializer_list<const char*>{"cannot run ", arguments[0], "\n"}) {
+    if (write(log, text, std::strlen(text)) < 0) break;
+  }
+  _exit(127);
+}
+
+}  // namespace
+
+void CatchStopSignals() {
+  const sigset_t signals = StopSignals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+bool AwaitStop(double seconds) {
+  const sigset_t signals = StopSignals();
+  const timespec timeout{static_cast<time_t>(seconds),
+                         static_cast<int64_t>(std::fmod(seconds, 1) * 1e9)};
+  return sigtimedwait(&signals, nullptr, &timeout) > 0;
+}
+
+void RequestStop() { kill(getpid(), SIGTERM); }
+
+int64_t PeakMemoryBytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss * 1024;
+}
+
+Path SiblingExecutable(const std::string& name) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
+}
+
+absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::vector<std::string>& command,
+                                                    const Path& log, const Path& folder) {
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(),
+                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+  const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (output < 0) return absl::ErrnoToStatus(errno, "cannot write " + log.string());
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid == 0) BecomeChild(arguments.data(), output, folder.c_str(), parent);
+  const int error = errno;
+  close(output);
+  if (pid < 0) return absl::ErrnoToStatus(error, "cannot start " + command[0]);
+  return std::unique_ptr<Child>(new Child(pid));
+}
+
+Child::~Child() {
+  Signal(SIGTERM);
+  if (Wait(6).has_value()) return;
+  Signal(SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+std::optional<int> Child::Wait(double seconds) {
+  const double deadline = Now() + seconds;
+  while (!exit_status_.has_value()) {
+    if (int status = 0; waitpid(pid_, &status, WNOHANG) == pid_) {
+      exit_status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    } else if (Now() >= deadline) {
+      break;
+    } else {
+      std::this_thread::sleep_for(Seconds(0.01));
+    }
+  }
+  return exit_status_;
+}
+
+void Child::Signal(int signal) const {
+  if (!exit_status_.has_value()) kill(pid_, signal);
+}
+
+absl::StatusOr<std::string> RunCommand(const std::vector<std::string>& command,
+                                       double timeout_seconds, const Path& folder) {
+  ASSIGN_OR_RETURN(const auto scratch, TemporaryDirectory::Create());
+  const Path log = scratch->path() / "output";
+  ASSIGN_OR_RETURN(const auto child, Child::Start(command, log, folder));
+  const std::optional<int> status = child->Wait(timeout_seconds);
+  if (status == 0) return ReadFile(log);
+  return absl::UnavailableError(absl::StrCat("`", absl::StrJoin(command, " "), "` ",
+                                             status.has_value() ? "failed: " : "timed out: ",
+                                             LastLine(log)));
+}
+
+std::string LastLine(const Path& log) {
+  std::string text = ReadFile(log).value_or("");
+  absl::StripTrailingAsciiWhitespace(&text);
+  return text.substr(text.rfind('\n') + 1);
+}
+
+}  // namespace tandem

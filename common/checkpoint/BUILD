@@ -1,0 +1,10 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+unit(
+    name = "safetensors",
+    visibility = ["//:above_kernels"],
+    deps = [
+        "//common/sync:layout",
+        "@env//:json",
+    ],
+)

@@ -1,0 +1,43 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_kernels"])
+
+unit(
+    name = "address",
+    deps = ["//common/base:status"],
+)
+
+unit(
+    name = "schema",
+    deps = [
+        "//common/base:file",
+        "//proto:options",
+    ],
+)
+
+unit(
+    name = "config_file",
+    deps = [
+        ":schema",
+        "//common/base:status",
+    ],
+)
+
+unit(
+    name = "rules",
+    deps = [
+        ":address",
+        ":schema",
+        "//proto:daemon",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "load",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":config_file",
+        ":rules",
+    ],
+)

@@ -1,0 +1,23 @@
+// HOST:PORT, where the host is a name, an IPv4 address or an IPv6 address in brackets.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tandem {
+
+struct Address {
+  // Port 0 is accepted only `for_listening`, and so is a wildcard host.
+  static absl::StatusOr<Address> Parse(std::string_view text, bool for_listening = false);
+
+  bool IsWildcard() const;
+  std::string ToString() const;
+
+  // With its brackets, if it has them.
+  std::string host;
+  int port = 0;
+};
+
+}  // namespace tandem

@@ -1,0 +1,122 @@
+#include "common/config/rules.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "common/config/address.h"
+
+namespace tandem {
+namespace {
+
+using Finding = std::optional<Problem>;
+
+Finding First(std::initializer_list<Finding> findings) {
+  for (const Finding& finding : findings) {
+    if (finding.has_value()) return finding;
+  }
+  return std::nullopt;
+}
+
+Finding If(bool wrong, std::string field, std::string message) {
+  if (!wrong) return std::nullopt;
+  return Problem{std::move(field), std::move(message)};
+}
+
+Finding CheckAddress(const char* field, const std::string& text, bool for_listening = false) {
+  const absl::Status status = Address::Parse(text, for_listening).status();
+  return If(!status.ok(), field, std::string(status.message()));
+}
+
+Finding CheckModel(const ModelConfig& model) {
+  return First({
+      If(model.kind_case() == ModelConfig::KIND_NOT_SET, "model",
+         "is required, as in model { mlp { hidden: [256] } }"),
+      If(model.mlp().hidden_size() > 1000, "model.mlp.hidden", "may list at most 1000 layers"),
+  });
+}
+
+Finding CheckData(const DataConfig& data) {
+  const bool named = !data.dataset().empty();
+  return First({
+      If(!named && data.train().empty(), "data",
+         "needs dataset: \"fashion-mnist\" or train: \"PATH\""),
+      If(named && data.dataset() != "fashion-mnist", "data.dataset",
+         absl::StrCat("is \"", data.dataset(), "\"; the one known is \"fashion-mnist\"")),
+      If(named && (data.has_train() || data.has_test() || data.has_train_labels() ||
+                   data.has_test_labels()),
+         "data", "names both a dataset and files; give one or the other"),
+      If(data.has_test_labels() && !data.has_test(), "data.test_labels", "needs data.test"),
+  });
+}
+
+Finding CheckOverlap(const std::string& field, const SyncConfig::Overlap& overlap) {
+  const auto above_max = [&](bool given, int value, const char* name) {
+    return If(given && overlap.has_max_steps() && value > overlap.max_steps(), field + name,
+              absl::StrCat("is ", value, ", above max_steps, which is ", overlap.max_steps()));
+  };
+  return First({above_max(overlap.has_min_steps(), overlap.min_steps(), ".min_steps"),
+                above_max(overlap.has_merge_after(), overlap.merge_after(), ".merge_after")});
+}
+
+Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
+  const int bits = codec.top_k().bits();
+  return If((bits < 1 || bits > 8) && bits != 32, field + ".top_k.bits",
+            absl::StrCat("must be 1 to 8, or 32, not ", bits));
+}
+
+}  // namespace
+
+std::optional<Problem> Check(const Job& job) {
+  const StopConfig& stop = job.stop();
+  return First({
+      CheckFields(job),
+      CheckModel(job.model()),
+      CheckData(job.data()),
+      CheckOverlap("sync.losp", job.sync().losp()),
+      CheckOverlap("sync.osp", job.sync().osp()),
+      If(job.sync().osp().has_compensation(), "sync.osp.compensation",
+         "belongs to losp; osp is losp with none"),
+      CheckCodec("push", job.push()),
+      CheckCodec("pull", job.pull()),
+      If(job.optimizer().has_cosine() && !stop.has_steps() && !stop.has_epochs() &&
+             (stop.has_seconds() || stop.has_target()),
+         "optimizer.cosine", "needs stop.steps or stop.epochs, to know where it ends"),
+      If(stop.has_target() && job.eval().every_steps() == 0, "stop.target",
+         "is checked at evaluations, so eval.every_steps cannot be 0"),
+  });
+}
+
+std::optional<Problem> Check(const ServerConfig& config) {
+  const bool leads = HasRole(config, ServerConfig::COORDINATOR);
+  const absl::StatusOr<Address> listen = Address::Parse(config.listen(), /*for_listening=*/true);
+  Finding advertised;
+  for (const std::string& address : config.advertise()) {
+    advertised = First({advertised, CheckAddress("advertise", address)});
+  }
+  return First({
+      CheckFields(config),
+      CheckAddress("listen", config.listen(), /*for_listening=*/true),
+      advertised,
+      If(listen.ok() && listen->IsWildcard() && config.advertise().empty() &&
+             HasRole(config, ServerConfig::SHARD),
+         "listen", "is a wildcard, so `advertise` must say where workers reach this shard"),
+      If(leads && config.has_coordinator(), "coordinator",
+         "is for a server that does not have the COORDINATOR role itself"),
+      If(!leads && !config.has_coordinator(), "roles",
+         "lacks COORDINATOR, so `coordinator` must give the address of the server that has it"),
+      config.has_coordinator() ? CheckAddress("coordinator", config.coordinator()) : std::nullopt,
+      If(leads && config.state_dir().empty(), "state_dir", "may not be empty"),
+  });
+}
+
+std::optional<Problem> Check(const WorkerConfig& config) {
+  return First({CheckFields(config), CheckAddress("coordinator", config.coordinator())});
+}
+
+bool HasRole(const ServerConfig& config, ServerConfig::Role role) {
+  if (config.roles().empty()) return role == ServerConfig::SHARD || !config.has_coordinator();
+  return std::ranges::find(config.roles(), role) != config.roles().end();
+}
+
+}  // namespace tandem

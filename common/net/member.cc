@@ -1,0 +1,172 @@
+#include "common/net/member.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "common/base/process.h"
+#include "common/base/random.h"
+#include "common/net/model_upload.h"
+#include "common/net/rpc.h"
+#include "proto/control.grpc.pb.h"
+#include "spdlog/spdlog.h"
+
+namespace tandem {
+namespace {
+
+constexpr double kRetrySeconds = 0.2;
+// A name is held for a moment by the killed process that this one replaces, and for good by a twin.
+constexpr double kNamePatienceSeconds = 5;
+
+}  // namespace
+
+Member::Member(Options options) : options_(std::move(options)), incarnation_(RandomId()) {
+  heartbeat_thread_ = std::thread(&Member::HeartbeatLoop, this);
+  orders_thread_ = std::thread(&Member::OrdersLoop, this);
+}
+
+Member::~Member() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+    changed_.notify_all();
+  }
+  ReportSoon();
+  heartbeat_thread_.join();
+  orders_thread_.join();
+  CarryOut(Orders());
+}
+
+absl::Status Member::refusal() const {
+  const std::scoped_lock lock(mutex_);
+  return refusal_;
+}
+
+void Member::ReportSoon() {
+  const std::scoped_lock lock(mutex_);
+  report_stale_ = true;
+  // The coordinator holds a heartbeat open until it has news, so cut that short.
+  if (call_ != nullptr) call_->TryCancel();
+}
+
+void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
+                        const std::function<bool()>& cancelled) {
+  while (!cancelled()) {
+    const absl::Status status =
+        UploadModel(Dial(options_.coordinator, options_.use_proxy), assignment, source, cancelled);
+    // The coordinator knows of its own refusals, and acts on them.
+    if (!absl::IsUnavailable(status)) return;
+    std::this_thread::sleep_for(Seconds(kRetrySeconds));
+  }
+}
+
+absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& channel,
+                                         Beat beat) {
+  MemberReport report;
+  *report.mutable_member() = options_.identity;
+  report.mutable_member()->set_peak_memory_bytes(PeakMemoryBytes());
+  report.set_incarnation(incarnation_);
+  report.set_sequence(++sequence_);
+  report.set_view(view_);
+  report.set_leaving(beat == Beat::kLeaving);
+  {
+    const std::scoped_lock lock(tasks_mutex_);
+    for (const auto& [job_id, task] : tasks_) {
+      TaskReport& entry = *report.add_tasks() = task->Report();
+      entry.set_job_id(job_id);
+    }
+  }
+
+  grpc::ClientContext context;
+  SetTimeout(context, beat == Beat::kLeaving ? 1 : 5);
+  {
+    const std::scoped_lock lock(mutex_);
+    // Only a call that carries no news is held open, and only such a call is ever cut short.
+    report.set_hold(beat == Beat::kIdle && !report_stale_);
+    if (report.hold()) call_ = &context;
+  }
+  Orders orders;
+  const grpc::Status status = Membership::NewStub(channel)->Heartbeat(&context, report, &orders);
+  const std::scoped_lock lock(mutex_);
+  call_ = nullptr;
+  if (!status.ok()) return FromRpc(status);
+  return orders;
+}
+
+void Member::HeartbeatLoop() {
+  std::shared_ptr<grpc::Channel> channel = Dial(options_.coordinator, options_.use_proxy);
+  std::optional<bool> connected;
+  double last_not_refused = Now();
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    const bool has_news = std::exchange(report_stale_, false);
+    lock.unlock();
+    absl::StatusOr<Orders> orders = Heartbeat(channel, has_news ? Beat::kNews : Beat::kIdle);
+    lock.lock();
+    const absl::Status status = orders.status();
+    if (!absl::IsAlreadyExists(status)) last_not_refused = Now();
+    if (status.ok()) {
+      if (connected != true) spdlog::info("joined the coordinator at {}", options_.coordinator);
+      connected = true;
+      if (std::exchange(view_, orders->view()) != orders->view()) new_orders_ = *std::move(orders);
+      changed_.notify_all();
+    } else if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
+               Now() - last_not_refused > kNamePatienceSeconds) {
+      refusal_ = Invalid(options_.coordinator, " refused ", options_.identity.name(), ": ",
+                         absl::IsUnimplemented(status) ? "that server is not a coordinator"
+                                                       : status.message());
+      RequestStop();
+      return;
+    } else if (!absl::IsCancelled(status) || !report_stale_) {
+      if (connected != false) {
+        spdlog::warn("waiting for the coordinator at {}: {}", options_.coordinator,
+                     status.message());
+      }
+      connected = false;
+      changed_.wait_for(lock, Seconds(kRetrySeconds), [this] { return stopping_; });
+      // A new channel has no back-off, however long the coordinator has been away.
+      channel = Dial(options_.coordinator, options_.use_proxy);
+    }
+  }
+  lock.unlock();
+  if (connected == true) Heartbeat(channel, Beat::kLeaving).IgnoreError();
+}
+
+void Member::OrdersLoop() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || new_orders_.has_value(); });
+    const std::optional<Orders> orders = std::exchange(new_orders_, std::nullopt);
+    if (stopping_ || !orders.has_value()) return;
+    lock.unlock();
+    CarryOut(*orders);
+    lock.lock();
+  }
+}
+
+// Only one thread at a time is here, and only it changes tasks_.
+void Member::CarryOut(const Orders& orders) {
+  for (auto entry = tasks_.begin(); entry != tasks_.end();) {
+    const auto current = entry++;
+    if (std::ranges::any_of(orders.assignments(), [&](const Assignment& assignment) {
+          return assignment.job_id() == current->first;
+        })) {
+      continue;
+    }
+    std::unique_lock lock(tasks_mutex_);
+    const auto ended = tasks_.extract(current);
+    lock.unlock();
+    spdlog::info("leaving job {}", ended.key());
+  }
+  for (const Assignment& assignment : orders.assignments()) {
+    if (!tasks_.contains(assignment.job_id())) {
+      spdlog::info("joining job {} ({})", assignment.job_id(), assignment.job().name());
+      // Under the lock, so that the task's first call of ReportSoon finds it listed.
+      const std::scoped_lock lock(tasks_mutex_);
+      tasks_.emplace(assignment.job_id(), options_.new_task(assignment, this));
+    }
+    tasks_.at(assignment.job_id())->Update(assignment);
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,87 @@
+// What makes a worker or a shard a member of a cluster: it reports to the coordinator, and starts
+// and ends tasks as it is ordered to. Heartbeats have a thread and a connection of their own, so a
+// slow step or a full link never looks like a death.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/net/task.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+}  // namespace grpc
+
+namespace tandem {
+
+// Thread-safe.
+class Member final : public TaskHost {
+ public:
+  using TaskFactory = std::function<std::unique_ptr<Task>(const Assignment&, TaskHost*)>;
+
+  struct Options {
+    // Its name, role, and device or addresses.
+    MemberStatus identity;
+    std::string coordinator;
+    bool use_proxy = false;
+    TaskFactory new_task;
+  };
+
+  // Keeps trying until the coordinator is there.
+  explicit Member(Options options);
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  // Tells the coordinator that it is leaving, and ends its tasks.
+  ~Member() override;
+
+  // An error once the coordinator has refused this member for good. The member then also requests
+  // that the process stop.
+  absl::Status refusal() const;
+
+  void ReportSoon() override;
+  void StoreModel(const Assignment& assignment, const ChunkSource& source,
+                  const std::function<bool()>& cancelled) override;
+
+ private:
+  enum class Beat : uint8_t { kIdle, kNews, kLeaving };
+
+  void HeartbeatLoop();
+  absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);
+  // Ending a task can take as long as a step, so orders are carried out on a thread of their own.
+  void OrdersLoop();
+  void CarryOut(const Orders& orders);
+
+  const Options options_;
+  const uint64_t incarnation_;
+
+  // Tasks call back into the member, so they are never called with mutex_ held.
+  std::mutex tasks_mutex_;
+  std::map<std::string, std::unique_ptr<Task>> tasks_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  bool stopping_ = false;
+  bool report_stale_ = false;
+  grpc::ClientContext* call_ = nullptr;
+  std::optional<Orders> new_orders_;
+  absl::Status refusal_;
+
+  // The heartbeat thread's own.
+  uint64_t sequence_ = 0;
+  uint64_t view_ = 0;
+
+  std::thread heartbeat_thread_;
+  std::thread orders_thread_;
+};
+
+}  // namespace tandem

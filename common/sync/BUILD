@@ -1,0 +1,79 @@
+# The protocol core. Nothing here has a thread, a clock, a file or a socket.
+
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_kernels"])
+
+unit(
+    name = "layout",
+    deps = [
+        "//kernels/ops",
+        "//proto:plan",
+        "@env//:xxhash",
+    ],
+)
+
+unit(
+    name = "plan",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":layout",
+        "//proto:job",
+    ],
+)
+
+unit(
+    name = "policy",
+    deps = ["//proto:job"],
+)
+
+unit(
+    name = "pacer",
+    test_deps = ["//tests/support:expect"],
+    deps = [":policy"],
+)
+
+unit(
+    name = "replica",
+    deps = [
+        ":plan",
+        ":policy",
+        "//common/codec",
+        "//kernels:transfer",
+    ],
+)
+
+unit(
+    name = "participant",
+    deps = [
+        ":pacer",
+        ":reducer",
+        ":replica",
+        "//proto:data",
+    ],
+)
+
+unit(
+    name = "reducer",
+    deps = ["//common/codec"],
+)
+
+unit(
+    name = "referee",
+    deps = [
+        ":plan",
+        ":reducer",
+        "//proto:data",
+    ],
+)
+
+unit(
+    name = "owner",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":policy",
+        ":reducer",
+        ":referee",
+        "//kernels/cpu:host_memory",
+    ],
+)

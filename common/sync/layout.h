@@ -1,0 +1,30 @@
+// A model as one flat buffer: its size, its first values and its hash. Each is defined piece by
+// piece, so a member that holds only some chunks gets the same results as one that holds all.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/types/span.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+inline constexpr int64_t kMostParameters = int64_t{1} << 33;
+
+// Chunks start at multiples of this, which are also the codecs' and the hash's block boundaries.
+inline constexpr int kChunkAlignment = 4096;
+
+int64_t TensorSize(const Layout::Tensor& tensor);
+int64_t ParameterCount(const Layout& layout);
+
+// Writes the first values of the parameters from `offset` on. Every member draws them from the
+// seed, so a job never sends a dense copy of the model to get started.
+void FillFirstValues(const Layout& layout, uint64_t seed, int64_t offset, absl::Span<float> values);
+
+// The hash of the parameters from `offset` on, a multiple of kChunkAlignment. A model's hash is the
+// sum of its parts' hashes, however it was cut.
+uint64_t HashParameters(int64_t offset, absl::Span<const float> values);
+std::string HashText(uint64_t hash);
+
+}  // namespace tandem

@@ -1,0 +1,28 @@
+// Decides a job's length, and who owns which part of its model.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/job.pb.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+// 1 MiB of fp32 values, where gRPC's streams are fastest.
+inline constexpr int kLargestChunk = 262144;
+
+// Cuts plan.layout() into chunks and deals them to plan.owners() by size. Owners left with none are
+// removed. The cuts depend only on the model, so the number of shards cannot change a result.
+void DealChunks(Plan& plan);
+
+// Mean steps a worker at which the job ends, or 0 if only time or a target ends it.
+int64_t PlannedSteps(const Job& job, int64_t train_examples);
+
+// Examples in one step of all the workers.
+inline int64_t ExamplesPerStep(const Job& job) { return int64_t{job.workers()} * job.batch_size(); }
+
+// The job's independent sequences of random numbers.
+enum class Draw : uint8_t { kFirstValues, kExampleOrder, kHoldOut, kPush, kPull };
+uint64_t SeedFor(const Job& job, Draw draw);
+
+}  // namespace tandem

@@ -1,0 +1,81 @@
+// A worker's copy of the global model, and the arithmetic of a push and of a merge, on its device.
+//
+// When weight changes are pushed, with q the decoded push:
+//
+//   push:    residual += the change in the weights since the last push, then loses q
+//            weights = published + compensation * q + keep * residual
+//   merge:   published += reply;  weights += reply - compensation * q
+//
+// When gradients are pushed, the weights are the global model, the gradient goes through the same
+// residual, and a merge leaves the workers' mean gradient in its place.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "absl/types/span.h"
+#include "common/codec/codec.h"
+#include "common/sync/policy.h"
+#include "kernels/arena.h"
+#include "kernels/transfer.h"
+#include "proto/job.pb.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+// The model's flat buffers on the device. The caller owns them.
+struct ModelBuffers {
+  float* weights;
+  float* gradient;
+};
+
+class Replica {
+ public:
+  // Takes its buffers from `arena`, whose status the caller checks. `plan` must outlive it.
+  Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena);
+
+  absl::Status SetFirstValues();
+
+  // Whether the next push would be free of NaNs and infinities. It changes nothing.
+  absl::StatusOr<bool> UpdateIsFinite();
+  // Passes each chunk's bytes to `send`, in ascending order, while the next chunk is encoded.
+  absl::Status Encode(int64_t round, absl::FunctionRef<void(int, absl::Cord)> send);
+
+  // Checks one chunk of the reply and starts its copy to the device.
+  absl::Status Accept(int chunk, const absl::Cord& payload);
+  // Applies the reply, once every chunk of it is in.
+  void Merge();
+
+  // The global model on the device: what is evaluated and exported.
+  const float* published() const { return published_; }
+  // Passes it to `take` chunk by chunk, in host memory.
+  absl::Status ReadPublished(
+      absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
+
+ private:
+  void QueueEncode(int index, uint64_t seed);
+
+  const Plan* plan_;
+  Policy policy_;
+  Codec push_codec_;
+  Codec pull_codec_;
+  uint64_t first_values_seed_;
+  uint64_t push_seed_;
+  int64_t parameters_;
+  Device* device_;
+  ModelBuffers model_;
+  float* published_;
+  // Null where gradients are pushed with no loss.
+  float* residual_;
+  Mirror<int32_t> non_finite_;
+  // By chunk. A push is kept until its reply, whose merge takes the compensation out again.
+  std::vector<Mirror<uint8_t>> pushes_;
+  std::vector<Mirror<uint8_t>> replies_;
+  bool compensated_ = false;
+};
+
+}  // namespace tandem

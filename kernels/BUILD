@@ -1,0 +1,31 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:kernels_and_above"])
+
+unit(
+    name = "device",
+    deps = ["//kernels/ops"],
+)
+
+unit(
+    name = "arena",
+    deps = [":device"],
+)
+
+unit(
+    name = "transfer",
+    test_deps = [
+        "//kernels/cpu:cpu_device",
+        "//kernels/reference:strict_device",
+    ],
+    deps = [
+        ":arena",
+        ":device",
+    ],
+)
+
+unit(
+    name = "plugin",
+    linkopts = ["-ldl"],
+    deps = [":device"],
+)

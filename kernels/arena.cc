@@ -1,0 +1,34 @@
+#include "kernels/arena.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_format.h"
+
+namespace tandem {
+
+Arena::~Arena() {
+  for (const auto& [memory, data] : buffers_) device_->Free(memory, data);
+}
+
+void* Arena::Allocate(Memory memory, size_t bytes) {
+  requested_bytes_ += bytes;
+  if (!failure_.ok()) return nullptr;
+  const absl::StatusOr<void*> data = device_->Allocate(memory, std::max<size_t>(bytes, 1));
+  if (!data.ok()) {
+    failure_ = data.status();
+    return nullptr;
+  }
+  buffers_.emplace_back(memory, *data);
+  return *data;
+}
+
+absl::Status Arena::status() const {
+  if (failure_.ok()) return failure_;
+  return absl::Status(
+      failure_.code(),
+      absl::StrFormat("%s cannot hold the %.2f GB that this needs (%s); use a smaller model or batch",
+                      device_->Description(), static_cast<double>(requested_bytes_) / 1e9,
+                      failure_.message()));
+}
+
+}  // namespace tandem

@@ -1,0 +1,135 @@
+#include "kernels/conformance/table.h"
+
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace tandem::conformance {
+namespace {
+
+constexpr int64_t kChunk = 262144;
+
+void AddVectorCases(int64_t n, std::vector<Case>& table) {
+  const auto add = [&](const char* name, std::function<Program(Workspace&)> build) {
+    table.push_back({absl::StrCat(name, "/", n), 0, std::move(build), n >= kChunk});
+  };
+  // Braced lists are evaluated in order, so each device draws the same inputs.
+  const auto step = [n](Workspace& w) {
+    return ops::Step{w.Floats(n), w.Floats(n), w.Floats(1, 0.5, 1), n, 0.01, 0.1};
+  };
+  add("fill", [n](Workspace& w) { return Program{{ops::Fill{w.Floats(n), n, 2.5}}}; });
+  add("add_scaled", [n](Workspace& w) {
+    float* x = w.Floats(n);
+    return Program{{ops::AddScaled{x, x, w.Floats(n), 0.3, n}}};
+  });
+  add("add_difference", [n](Workspace& w) {
+    return Program{{ops::AddDifference{w.Floats(n), 0.3, w.Floats(n), w.Floats(n), n}}};
+  });
+  add("flag_non_finite", [n](Workspace& w) {
+    Program program;
+    for (const float last : {1.0F, NAN, -INFINITY, 2e30F}) {
+      const float* values = w.Floats(n, [=](int64_t i, float u) { return i == n - 1 ? last : u; });
+      program.ops.emplace_back(ops::FlagNonFinite{values, n, w.Zeros<int32_t>(1)});
+    }
+    return program;
+  });
+  add("clip", [n](Workspace& w) {
+    float* lanes = w.Floats(ops::kNormLanes);
+    return Program{{ops::SumSquares{w.Floats(n), n, lanes}, ops::ClipFactor{lanes, 2, w.Floats(1)}}};
+  });
+  add("sgd", [=](Workspace& w) { return Program{{ops::Sgd{step(w)}}}; });
+  add("momentum_sgd",
+      [=](Workspace& w) { return Program{{ops::MomentumSgd{step(w), w.Floats(n), 0.9}}}; });
+  add("adamw", [=](Workspace& w) {
+    return Program{{ops::AdamW{step(w), w.Floats(n), w.Floats(n, 0, 1), 0.1, 0.001, 1e-8, 2, 9}}};
+  });
+}
+
+void AddGemmCase(int m, int n, int k, bool transpose_a, bool transpose_b, bool epilogue,
+                 std::vector<Case>& table) {
+  table.push_back({absl::StrCat("gemm/", m, "x", n, "x", k, transpose_a ? "/T" : "/N",
+                                transpose_b ? "T" : "N", epilogue ? "/bias_relu" : ""),
+                   1e-5,
+                   [=](Workspace& w) {
+                     return Program{{ops::Gemm{m, n, k, w.Floats(int64_t{m} * k), transpose_a,
+                                               w.Floats(int64_t{k} * n), transpose_b,
+                                               w.Floats(int64_t{m} * n),
+                                               epilogue ? w.Floats(n) : nullptr, epilogue}}};
+                   },
+                   m >= 128});
+}
+
+// A linear layer with ReLU under the loss, forward and backward.
+Program LinearLayer(Workspace& w, int rows, int in, int out) {
+  const int64_t outputs = int64_t{rows} * out;
+  float* x = w.Floats(int64_t{rows} * in);
+  float* weight = w.Floats(int64_t{out} * in);
+  float* bias = w.Floats(out);
+  float* y = w.Floats(outputs);
+  float* dy = w.Floats(outputs);
+  float* dx = w.Floats(int64_t{rows} * in);
+  float* dweight = w.Floats(int64_t{out} * in);
+  float* dbias = w.Floats(out);
+  auto* scores = w.Zeros<ops::RowScore>(rows, /*floats=*/true);
+  return {{ops::Gemm{rows, out, in, x, false, weight, true, y, bias, true},
+           ops::AddScaled{dy, y, y, 0, outputs},
+           ops::SoftmaxCrossEntropy{dy, w.Integers(rows, out), rows, out, scores, 1},
+           ops::ReluBackward{dy, y, outputs}, ops::SumRows{dy, rows, out, dbias},
+           ops::Gemm{out, in, rows, dy, true, x, false, dweight},
+           ops::Gemm{rows, in, out, dy, false, weight, false, dx}},
+          scores,
+          rows,
+          {{x, dx, int64_t{rows} * in}, {weight, dweight, int64_t{out} * in}, {bias, dbias, out}}};
+}
+
+void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case>& table) {
+  using Values = std::function<float(int64_t, float)>;
+  const auto add = [&](const char* kind, int64_t n, const Values& values) {
+    table.push_back({absl::StrCat("codec/", name, "/", kind, "/", n), 0,
+                     [=](Workspace& w) {
+                       auto* bytes = w.Zeros<uint8_t>(EncodedBytes(format, n));
+                       return Program{{ops::Encode{format, w.Floats(n, values), n, 7, bytes},
+                                       ops::DecodeAdd{format, bytes, n, 0.3, w.Floats(n)}}};
+                     },
+                     n >= kChunk});
+  };
+  const Values bell = [](int64_t /*i*/, float u) { return std::log((u + 1e-6F) / (1 - u)); };
+  for (const int64_t n : {int64_t{1}, int64_t{2 * 4096 + 77}, kChunk}) add("bell", n, bell);
+  add("ties", 4096 + 300, [](int64_t /*i*/, float u) { return std::floor(u * 5) - 2; });
+  add("zeros", 4096 + 300, [](int64_t /*i*/, float /*u*/) { return 0.0F; });
+  add("any_range", 4 * 4096, [](int64_t i, float u) {
+    return std::ldexp(u - 0.5F, static_cast<int>(i / 256 * 239 / 63) - 140);
+  });
+}
+
+}  // namespace
+
+std::vector<Case> Table() {
+  std::vector<Case> table;
+  for (const int64_t n : {int64_t{1}, int64_t{20011}, kChunk}) AddVectorCases(n, table);
+
+  for (const bool transpose_a : {false, true}) {
+    for (const bool transpose_b : {false, true}) {
+      AddGemmCase(1, 1, 1, transpose_a, transpose_b, false, table);
+      AddGemmCase(33, 10, 71, transpose_a, transpose_b, true, table);
+    }
+  }
+  AddGemmCase(128, 256, 784, false, true, true, table);
+  table.push_back({"linear_layer/5x7x4", 1e-5, [](Workspace& w) { return LinearLayer(w, 5, 7, 4); }});
+  table.push_back(
+      {"linear_layer/37x9x50", 1e-5, [](Workspace& w) { return LinearLayer(w, 37, 9, 50); }});
+
+  AddCodecCases("raw", {ops::Format::kRaw}, table);
+  AddCodecCases("fp16", {ops::Format::kFp16}, table);
+  AddCodecCases("bf16", {ops::Format::kBf16}, table);
+  for (const int bits : {1, 2, 4, 8}) {
+    AddCodecCases(absl::StrCat("qsgd_", bits), {ops::Format::kQsgd, bits}, table);
+  }
+  for (const auto& [k, bits] : {std::pair{1, 1}, {123, 2}, {700, 5}, {4096, 32}}) {
+    AddCodecCases(absl::StrCat("top_", k, "_", bits), {ops::Format::kTopK, bits, k}, table);
+  }
+  return table;
+}
+
+}  // namespace tandem::conformance

@@ -1,0 +1,47 @@
+#include "kernels/conformance/workspace.h"
+
+#include "kernels/transfer.h"
+
+namespace tandem::conformance {
+
+float Workspace::NextUniform() { return ops::Uniform(1, draws_++); }
+
+float* Workspace::Floats(int64_t n, float low, float high) {
+  return Floats(n, [=](int64_t /*i*/, float uniform) { return low + (high - low) * uniform; });
+}
+
+float* Workspace::Floats(int64_t n, const std::function<float(int64_t, float)>& value) {
+  std::vector<float> values(n);
+  for (int64_t i = 0; i < n; ++i) values[i] = value(i, NextUniform());
+  return static_cast<float*>(Add(values.data(), values.size() * sizeof(float), /*floats=*/true));
+}
+
+int32_t* Workspace::Integers(int64_t n, int limit) {
+  std::vector<int32_t> values(n);
+  for (int32_t& value : values) value = static_cast<int32_t>(double{NextUniform()} * limit);
+  return static_cast<int32_t*>(
+      Add(values.data(), values.size() * sizeof(int32_t), /*floats=*/false));
+}
+
+void* Workspace::Add(const void* contents, size_t bytes, bool floats) {
+  void* data = arena_.New<char>(static_cast<int64_t>(bytes));
+  if (data != nullptr && contents != nullptr) {
+    status_.Update(CopyToDevice(arena_.device(), data, contents, bytes));
+  }
+  buffers_.push_back({data, bytes, floats});
+  return data;
+}
+
+absl::Status Workspace::status() const { return status_.ok() ? arena_.status() : status_; }
+
+absl::StatusOr<std::vector<Workspace::Contents>> Workspace::ReadAll() {
+  std::vector<Contents> all;
+  for (const Buffer& buffer : buffers_) {
+    all.push_back({buffer.floats, std::vector<uint8_t>(buffer.bytes)});
+    status_.Update(CopyToHost(arena_.device(), all.back().bytes.data(), buffer.data, buffer.bytes));
+  }
+  if (!status_.ok()) return status_;
+  return all;
+}
+
+}  // namespace tandem::conformance

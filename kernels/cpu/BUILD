@@ -1,0 +1,45 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:kernels_and_above"])
+
+unit(
+    name = "parallel",
+    copts = ["-fopenmp"],
+    linkopts = ["-fopenmp"],
+)
+
+unit(name = "host_memory")
+
+unit(
+    name = "vector_kernels",
+    copts = [
+        "-O3",
+        "-Wno-psabi",
+    ],
+    # Baseline x86-64, AVX2 and AVX-512 are enough; the other targets would triple the build.
+    local_defines = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"],
+    textual_hdrs = ["select-inl.h"],
+    deps = [
+        ":parallel",
+        "//kernels/ops",
+        "@env//:highway",
+    ],
+)
+
+unit(
+    name = "onednn",
+    deps = [
+        "//kernels/ops",
+        "@env//:onednn",
+    ],
+)
+
+unit(
+    name = "cpu_device",
+    deps = [
+        ":host_memory",
+        ":onednn",
+        ":vector_kernels",
+        "//kernels:device",
+    ],
+)

@@ -1,0 +1,71 @@
+#include "kernels/cpu/cpu_device.h"
+
+#include <omp.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/host_memory.h"
+#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/vector_kernels.h"
+
+namespace tandem {
+namespace {
+
+class PassedEvent final : public Event {
+ public:
+  explicit PassedEvent(const absl::Status* status) : status_(status) {}
+
+  void Record(Stream /*stream*/) override {}
+  void Block(Stream /*stream*/) override {}
+  absl::Status Wait() override { return *status_; }
+
+ private:
+  const absl::Status* status_;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads) : threads_(threads), onednn_(threads) {}
+
+  std::string Description() const override {
+    return absl::StrCat("CPU (", cpu::InstructionSet(), ", ", threads_,
+                        threads_ == 1 ? " thread)" : " threads)");
+  }
+  bool SharesHostMemory() const override { return true; }
+
+  absl::StatusOr<void*> Allocate(Memory /*memory*/, size_t bytes) override {
+    return cpu::AllocateHost(bytes);
+  }
+  void Free(Memory /*memory*/, void* data) override { std::free(data); }
+
+  void Run(const ops::Op& op) override {
+    std::visit(
+        [&](const auto& alternative) {
+          if constexpr (requires { onednn_.Run(alternative); }) {
+            status_.Update(onednn_.Run(alternative));
+          } else {
+            cpu::RunVectorized(op, threads_);
+          }
+        },
+        op);
+  }
+  void Copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  std::unique_ptr<Event> NewEvent() override { return std::make_unique<PassedEvent>(&status_); }
+
+ private:
+  int threads_;
+  cpu::OneDnn onednn_;
+  absl::Status status_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> NewCpuDevice(int threads) {
+  return std::make_unique<CpuDevice>(threads > 0 ? threads : omp_get_num_procs());
+}
+
+}  // namespace tandem

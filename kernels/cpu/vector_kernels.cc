@@ -1,0 +1,102 @@
+#include "kernels/cpu/vector_kernels.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/parallel.h"
+
+// Highway includes this file again for each instruction set. The arithmetic of kernels/ops is
+// inlined into these loops, and so is vectorised for each.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/vector_kernels.cc"
+#include "hwy/foreach_target.h"
+#include "hwy/highway.h"
+#include "kernels/cpu/select-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tandem::cpu::HWY_NAMESPACE {
+namespace {
+
+// `op` is a copy, so that no store can be thought to change it.
+template <typename Op>
+void RunRange(const Op op, int64_t begin, int64_t end) {
+#pragma GCC ivdep
+  for (int64_t i = begin; i < end; ++i) Apply(op, i);
+}
+
+// The two column sums walk memory in order, which leaves each column's own order as it was.
+void RunRange(const ops::SumRows op, int64_t begin, int64_t end) {
+  std::fill(op.sums + begin, op.sums + end, 0.0F);
+  for (int64_t row = 0; row < op.rows; ++row) {
+    const float* values = op.values + row * op.columns;
+    for (int64_t column = begin; column < end; ++column) op.sums[column] += values[column];
+  }
+}
+
+void RunRange(const ops::SumSquares op, int64_t begin, int64_t end) {
+  std::fill(op.lanes + begin, op.lanes + end, 0.0F);
+  for (int64_t first = 0; first < op.n; first += ops::kNormLanes) {
+    const float* values = op.values + first;
+    const int64_t last = std::min(end, op.n - first);
+    for (int64_t lane = begin; lane < last; ++lane) op.lanes[lane] += values[lane] * values[lane];
+  }
+}
+
+void RunRange(const ops::EncodeAs<ops::TopKFormat> op, int64_t begin, int64_t end) {
+  int32_t indices[ops::TopKFormat::kBlock + kKeyStride];
+  for (int64_t index = begin; index < end; ++index) {
+    const ops::Block block = BlockAt(op.format, op.n, index);
+    float* values = op.values + block.first;
+    SelectTopK(values, block.size, op.format.ShapeOf(block.size).kept, indices);
+    op.format.Pack(values, block.size, indices, op.bytes + block.byte_offset);
+  }
+}
+
+// The fewest items worth a thread. An op with few items has heavy ones.
+int64_t Grain(int64_t items) { return items > 8192 ? 8192 : 16; }
+
+void Run(const ops::Op& op, int threads) {
+  ops::VisitOp(op, [threads](const auto& specialized) {
+    const int64_t items = Items(specialized);
+    ParallelFor(threads, items, Grain(items),
+                [&](int64_t begin, int64_t end) { RunRange(specialized, begin, end); });
+  });
+}
+
+template <typename F>
+bool AllBlocksValid(const F format, const uint8_t* bytes, int64_t n) {
+  int invalid = 0;
+  const int64_t blocks = ops::DivideUp<int64_t>(n, F::kBlock);
+  for (int64_t index = 0; index < blocks; ++index) {
+    const ops::Block block = BlockAt(format, n, index);
+    invalid |= format.Valid(bytes + block.byte_offset, block.size) ? 0 : 1;
+  }
+  return invalid == 0;
+}
+
+bool Validate(const ops::Format& format, const uint8_t* bytes, int64_t n) {
+  return ops::VisitFormat(format, [=](const auto& f) { return AllBlocksValid(f, bytes, n); });
+}
+
+const char* TargetName() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace tandem::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tandem::cpu {
+
+HWY_EXPORT(Run);
+HWY_EXPORT(Validate);
+HWY_EXPORT(TargetName);
+
+void RunVectorized(const ops::Op& op, int threads) { HWY_DYNAMIC_DISPATCH(Run)(op, threads); }
+
+bool IsValidEncoding(const ops::Format& format, const uint8_t* bytes, int64_t n) {
+  return HWY_DYNAMIC_DISPATCH(Validate)(format, bytes, n);
+}
+
+const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+
+}  // namespace tandem::cpu
+#endif

@@ -1,0 +1,103 @@
+#include <cub/block/block_scan.cuh>
+
+#include "kernels/cuda/launch.h"
+
+namespace tandem::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+struct GemmEpilogue {
+  ops::Gemm gemm;
+};
+
+TANDEM_OP int64_t Items(const GemmEpilogue& op) { return ops::Items(op.gemm); }
+TANDEM_OP void Apply(const GemmEpilogue& op, int64_t i) {
+  op.gemm.c[i] = ops::Epilogue(op.gemm, i, op.gemm.c[i]);
+}
+
+template <typename Op>
+__global__ void ApplyItems(const Op op, int64_t items) {
+  const int64_t stride = int64_t{gridDim.x} * blockDim.x;
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < items; i += stride) {
+    Apply(op, i);
+  }
+}
+
+// One thread block selects in one codec block, as TopKFormat::Encode does alone. Each thread holds
+// a run of consecutive keys, so prefix sums over the threads give ascending positions.
+__global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<ops::TopKFormat> op) {
+  constexpr int kBlock = ops::TopKFormat::kBlock;
+  constexpr int kRun = kBlock / kThreads;
+  using Scan = cub::BlockScan<int, kThreads>;
+  __shared__ Scan::TempStorage scan_space;
+  __shared__ int32_t indices[kBlock];
+
+  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
+  float* values = op.values + block.first;
+  const int kept = op.format.ShapeOf(block.size).kept;
+  const int first = static_cast<int>(threadIdx.x) * kRun;
+  int32_t keys[kRun];
+  for (int j = 0; j < kRun; ++j) {
+    keys[j] = first + j < block.size ? ops::MagnitudeKey(values[first + j]) : -1;
+  }
+
+  // Counts the keys from `least` to `most`: those in earlier threads, and those in the whole block.
+  const auto count = [&](int32_t least, int32_t most, int& before) {
+    int own = 0;
+    for (int j = 0; j < kRun; ++j) own += keys[j] >= least && keys[j] <= most ? 1 : 0;
+    int total = 0;
+    Scan(scan_space).ExclusiveSum(own, before, total);
+    __syncthreads();
+    return total;
+  };
+
+  int32_t threshold = 0;
+  int above_before = 0;
+  for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
+    if (count(threshold | bit, INT32_MAX, above_before) >= kept) threshold |= bit;
+  }
+  const int ties = kept - count(threshold + 1, INT32_MAX, above_before);
+  int ties_before = 0;
+  count(threshold, threshold, ties_before);
+
+  int position = above_before + ops::Min(ties_before, ties);
+  for (int j = 0; j < kRun; ++j) {
+    if (keys[j] > threshold || (keys[j] == threshold && ties_before++ < ties)) {
+      indices[position++] = first + j;
+    }
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) op.format.Pack(values, block.size, indices, op.bytes + block.byte_offset);
+}
+
+struct Launcher {
+  template <typename Op>
+  void operator()(const Op& op) const {
+    const int64_t items = Items(op);
+    if (items == 0) return;
+    // Few items are heavy ones, which small blocks spread over more multiprocessors.
+    const int threads = items < 16384 ? 32 : kThreads;
+    const auto blocks = ops::Min<int64_t>(ops::DivideUp<int64_t>(items, threads), 1 << 20);
+    ApplyItems<<<static_cast<unsigned>(blocks), threads, 0, stream>>>(op, items);
+  }
+
+  void operator()(const ops::Gemm& op) const {
+    if (op.bias != nullptr || op.relu) (*this)(GemmEpilogue{op});
+  }
+
+  void operator()(const ops::EncodeAs<ops::TopKFormat>& op) const {
+    if (op.n > 0) EncodeTopK<<<static_cast<unsigned>(Items(op)), kThreads, 0, stream>>>(op);
+  }
+
+  cudaStream_t stream;
+};
+
+}  // namespace
+
+cudaError_t Launch(const ops::Op& op, cudaStream_t stream) {
+  ops::VisitOp(op, Launcher{stream});
+  return cudaGetLastError();
+}
+
+}  // namespace tandem::cuda

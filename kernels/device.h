@@ -1,0 +1,72 @@
+// Memory, streams and ops: all that models, optimizers and codecs know of the hardware.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/ops/ops.h"
+
+namespace tandem {
+
+enum class Memory : uint8_t {
+  // Ops use it. The host may not touch it unless the device shares the host's memory.
+  kDevice,
+  // The host uses it, and copies start or end in it.
+  kPinned,
+};
+
+// Work on one stream runs in order. The two streams are ordered only by events.
+enum class Stream : uint8_t { kCompute, kCopy };
+
+// A point in a stream. One that was never recorded has already passed.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  // Moves the point to the end of the work now queued on `stream`.
+  virtual void Record(Stream stream) = 0;
+  // Makes later work on `stream` wait for the point.
+  virtual void Block(Stream stream) = 0;
+  // Waits on the host for the point. Returns the device's first error, if it has had one.
+  virtual absl::Status Wait() = 0;
+};
+
+// Calls only queue work, and a failure shows at the next wait. One thread uses a device at a time,
+// and the device outlives its events and memory.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // For people, as in "CPU (AVX2, 1 thread)".
+  virtual std::string Description() const = 0;
+  virtual bool SharesHostMemory() const = 0;
+
+  // Returns zeroed memory, aligned for any vector.
+  virtual absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) = 0;
+  // Waits for queued work first.
+  virtual void Free(Memory memory, void* data) = 0;
+
+  // Queues `op` on the compute stream.
+  virtual void Run(const ops::Op& op) = 0;
+  // Queues a copy between pinned and device memory on the copy stream.
+  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
+  virtual std::unique_ptr<Event> NewEvent() = 0;
+
+  // Waits for the ops queued so far.
+  absl::Status Synchronize() {
+    const std::unique_ptr<Event> done = NewEvent();
+    done->Record(Stream::kCompute);
+    return done->Wait();
+  }
+};
+
+// A back end's shared library exports this function under the name kPluginEntry. It is built with
+// the executables, so C++ types may cross.
+using PluginEntry = void (*)(absl::StatusOr<std::unique_ptr<Device>>* device);
+inline constexpr char kPluginEntry[] = "TandemCreateDeviceV1";
+
+}  // namespace tandem

@@ -1,0 +1,87 @@
+// What the arithmetic in this folder stands on. That arithmetic is written once and compiled for
+// the reference back end, for each of the CPU's instruction sets and for CUDA, so it includes
+// nothing but the C++ standard library.
+//
+// An op is a struct of sizes and device pointers. Most ops split into independent items: `Items`
+// counts them and `Apply` computes one, and a back end only has to loop.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#ifdef __CUDACC__
+#define TANDEM_OP __host__ __device__ __forceinline__
+#else
+// Inlining is what compiles a function for its caller's instruction set.
+#define TANDEM_OP [[gnu::always_inline]] inline
+#endif
+
+namespace tandem::ops {
+
+// Little-endian access at any alignment.
+template <typename T>
+TANDEM_OP T Load(const void* from) {
+  T value;
+  memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <typename T>
+TANDEM_OP void Store(void* to, T value) {
+  memcpy(to, &value, sizeof(T));
+}
+
+TANDEM_OP uint32_t BitsOf(float value) { return Load<uint32_t>(&value); }
+TANDEM_OP float FloatOf(uint32_t bits) { return Load<float>(&bits); }
+
+// Orders floats by magnitude, with infinities and NaNs last.
+TANDEM_OP int32_t MagnitudeKey(float value) {
+  return static_cast<int32_t>(BitsOf(value) & 0x7fffffffU);
+}
+
+TANDEM_OP bool IsFinite(float value) { return MagnitudeKey(value) < 0x7f800000; }
+
+template <typename T>
+TANDEM_OP T Min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+TANDEM_OP T Max(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <typename T>
+TANDEM_OP T DivideUp(T a, T b) {
+  return (a + b - 1) / b;
+}
+
+TANDEM_OP float LargestMagnitude(const float* values, int n) {
+  int32_t key = 0;
+  for (int i = 0; i < n; ++i) key = Max(key, MagnitudeKey(values[i]));
+  return FloatOf(static_cast<uint32_t>(key));
+}
+
+// Random numbers come from hashing a counter, so any element's can be drawn alone, on any device.
+TANDEM_OP uint64_t Mix64(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111ebULL;
+  return x ^ (x >> 31);
+}
+
+// The seed of the `index`th independent sequence under `seed`.
+TANDEM_OP uint64_t SubSeed(uint64_t seed, uint64_t index) {
+  return Mix64(Mix64(seed) + (index + 1) * 0x9e3779b97f4a7c15ULL);
+}
+
+// Uniform in [0, 1). Its 32-bit arithmetic vectorises.
+TANDEM_OP float Uniform(uint32_t seed, uint32_t index) {
+  uint32_t x = seed + index * 0x9e3779b9U;
+  x = (x ^ (x >> 16)) * 0x7feb352dU;
+  x = (x ^ (x >> 15)) * 0x846ca68bU;
+  return static_cast<float>(static_cast<int32_t>((x ^ (x >> 16)) >> 8)) * 0x1p-24F;
+}
+
+}  // namespace tandem::ops

@@ -1,0 +1,90 @@
+// QSGD: every value becomes a small signed integer times its block's unit. See codec.h for what a
+// format is.
+#pragma once
+
+#include "kernels/ops/portable.h"
+
+namespace tandem::ops {
+
+// A block is an fp32 unit, then `bits` bit planes for each 32 values: word p holds bit p of their
+// codes. Code c stands for c - Top(), and with one bit for -1 or 1.
+//
+// Values are rounded at random, as in the paper. The unit, though, is then fitted by least squares.
+// At few bits the paper's unbiased unit makes an error larger than the input, and error feedback
+// would grow it without bound.
+struct QsgdFormat {
+  static constexpr int kBlock = 256;
+  static constexpr int kGroup = 32;
+
+  int bits;
+
+  // The largest level.
+  TANDEM_OP int Top() const { return Max((1 << (bits - 1)) - 1, 1); }
+  TANDEM_OP float Level(int32_t code) const {
+    return static_cast<float>(code * (bits == 1 ? 2 : 1) - Top());
+  }
+
+  TANDEM_OP int64_t Bytes(int n) const { return 4 + int64_t{4} * bits * DivideUp(n, kGroup); }
+
+  TANDEM_OP void Encode(float* __restrict values, int n, uint32_t seed,
+                        uint8_t* __restrict out) const {
+    const float largest = LargestMagnitude(values, n);
+    const float divisor = largest > 0 ? largest : 1.0F;
+    const auto top = static_cast<float>(Top());
+    // Sums are kept lane by lane, so that their order is the same at any vector width.
+    float product[kGroup] = {};
+    float square[kGroup] = {};
+    int32_t codes[kBlock] = {};
+    for (int first = 0; first < n; first += kGroup) {
+      const int count = Min(kGroup, n - first);
+      for (int j = 0; j < count; ++j) {
+        const float scaled = values[first + j] / divisor * top;
+        const auto rounded = static_cast<int32_t>(scaled + top + Uniform(seed, first + j));
+        const int32_t sign = scaled > 0 ? 1 : 0;
+        const int32_t code = bits == 1 ? sign : Min(rounded, 2 * Top());
+        codes[first + j] = code;
+        product[j] += scaled * Level(code);
+        square[j] += Level(code) * Level(code);
+      }
+    }
+    for (int j = 1; j < kGroup; ++j) {
+      product[0] += product[j];
+      square[0] += square[j];
+    }
+    const float unit = square[0] > 0 ? largest / top * (product[0] / square[0]) : 0.0F;
+
+    Store(out, unit);
+    for (int i = 0; i < n; ++i) values[i] -= unit * Level(codes[i]);
+    for (int first = 0; first < n; first += kGroup) {
+      for (int plane = 0; plane < bits; ++plane) {
+        uint32_t word = 0;
+        for (int j = 0; j < kGroup; ++j) {
+          word |= ((static_cast<uint32_t>(codes[first + j]) >> plane) & 1U) << j;
+        }
+        Store(out += 4, word);
+      }
+    }
+  }
+
+  TANDEM_OP void DecodeAdd(const uint8_t* __restrict in, int n, float scale,
+                           float* __restrict out) const {
+    const auto unit = Load<float>(in);
+    for (int first = 0; first < n; first += kGroup) {
+      uint32_t codes[kGroup] = {};
+      for (int plane = 0; plane < bits; ++plane) {
+        const auto word = Load<uint32_t>(in += 4);
+        for (int j = 0; j < kGroup; ++j) codes[j] |= ((word >> j) & 1U) << plane;
+      }
+      const int count = Min(kGroup, n - first);
+      for (int j = 0; j < count; ++j) {
+        out[first + j] += scale * (unit * Level(static_cast<int32_t>(codes[j])));
+      }
+    }
+  }
+
+  TANDEM_OP bool Valid(const uint8_t* in, int /*n*/) const {
+    return IsFinite(Load<float>(in) * 256.0F);
+  }
+};
+
+}  // namespace tandem::ops

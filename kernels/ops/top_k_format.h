@@ -1,0 +1,174 @@
+// Block top-k: only the values of largest magnitude are sent, ties going to the lower index. See
+// codec.h for what a format is.
+#pragma once
+
+#include "kernels/ops/bit_stream.h"
+#include "kernels/ops/portable.h"
+
+namespace tandem::ops {
+
+// A block that keeps k of n values is
+//
+//   fp32 base, fp32 step    level j has the magnitude base + j * step
+//   a bitmap                entry e sets bit e + (index >> low)
+//   k fields                the index's `low` last bits, then the sign, then the level
+//
+// where low = floor(log2(n / k)). That is Elias-Fano coding: it takes about 2 + log2(n / k) bits an
+// index, within a bit of the entropy, and its size does not depend on the data. With 32 bits a field
+// holds the value itself in place of sign and level.
+struct TopKFormat {
+  static constexpr int kBlock = 4096;
+  static constexpr int kHeader = 8;
+  static constexpr int kExact = 32;
+
+  // Values kept in a full block.
+  int k;
+  int bits;
+
+  struct Shape {
+    int kept;
+    int low;
+    int bitmap_bytes;
+    int field_bytes;
+  };
+
+  TANDEM_OP Shape ShapeOf(int n) const {
+    const int kept = DivideUp(k * n, kBlock);
+    int low = 0;
+    while (kept << (low + 1) <= n) ++low;
+    return {kept, low, DivideUp(kept + ((n - 1) >> low), 8), DivideUp(kept * (low + bits), 8)};
+  }
+
+  TANDEM_OP int64_t Bytes(int n) const {
+    const Shape shape = ShapeOf(n);
+    return kHeader + shape.bitmap_bytes + shape.field_bytes;
+  }
+
+  struct Levels {
+    float base;
+    float step;
+  };
+
+  // One level is the mean magnitude. Two are the means below and above that. More are evenly spaced
+  // from the least magnitude to the greatest.
+  TANDEM_OP Levels FitLevels(const float* values, const int32_t* indices, int kept) const {
+    if (bits == kExact) return {0, 0};
+    double sum = 0;
+    float least = INFINITY;
+    float greatest = 0;
+    for (int e = 0; e < kept; ++e) {
+      const float magnitude = fabsf(values[indices[e]]);
+      sum += magnitude;
+      least = Min(least, magnitude);
+      greatest = Max(greatest, magnitude);
+    }
+    if (bits > 2) return {least, (greatest - least) / static_cast<float>(TopLevel())};
+    const auto mean = static_cast<float>(sum / kept);
+    if (bits == 1) return {mean, 0};
+    double upper_sum = 0;
+    int upper_count = 0;
+    for (int e = 0; e < kept; ++e) {
+      const float magnitude = fabsf(values[indices[e]]);
+      const int upper = magnitude > mean ? 1 : 0;
+      upper_sum += magnitude * static_cast<float>(upper);
+      upper_count += upper;
+    }
+    if (upper_count == 0 || upper_count == kept) return {mean, 0};
+    const auto base = static_cast<float>((sum - upper_sum) / (kept - upper_count));
+    return {base, static_cast<float>(upper_sum / upper_count) - base};
+  }
+
+  TANDEM_OP int TopLevel() const { return (1 << (bits - 1)) - 1; }
+
+  TANDEM_OP uint32_t Quantize(const Levels& levels, float value) const {
+    if (bits == kExact) return BitsOf(value);
+    const float position = levels.step > 0 ? (fabsf(value) - levels.base) / levels.step : 0.0F;
+    const float level = Min(Max(position + 0.5F, 0.0F), static_cast<float>(TopLevel()));
+    return static_cast<uint32_t>(static_cast<int>(level)) << 1 | BitsOf(value) >> 31;
+  }
+
+  TANDEM_OP float Restore(const Levels& levels, uint32_t code) const {
+    if (bits == kExact) return FloatOf(code);
+    const float magnitude =
+        levels.base + levels.step * static_cast<float>(static_cast<int>(code >> 1));
+    return FloatOf(BitsOf(magnitude) ^ code << 31);
+  }
+
+  // Encodes the values at `indices`, which ascend. Back ends differ only in how they find them.
+  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint8_t* out) const {
+    const Shape shape = ShapeOf(n);
+    const Levels levels = FitLevels(values, indices, shape.kept);
+    Store(out, levels);
+    uint8_t* bitmap = out + kHeader;
+    memset(bitmap, 0, shape.bitmap_bytes);
+    BitWriter fields(bitmap + shape.bitmap_bytes);
+    for (int e = 0; e < shape.kept; ++e) {
+      const int index = indices[e];
+      const int bit = e + (index >> shape.low);
+      bitmap[bit >> 3] |= static_cast<uint8_t>(1 << (bit & 7));
+      const uint32_t code = Quantize(levels, values[index]);
+      values[index] -= Restore(levels, code);
+      fields.Write(uint64_t{code} << shape.low | (index & ((1 << shape.low) - 1)),
+                   shape.low + bits);
+    }
+    fields.Finish();
+  }
+
+  // The plain way to select: bisect for the magnitude of the last value kept.
+  TANDEM_OP void Encode(float* values, int n, uint32_t /*seed*/, uint8_t* out) const {
+    const int kept = ShapeOf(n).kept;
+    int32_t threshold = 0;
+    for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
+      int count = 0;
+      for (int i = 0; i < n; ++i) count += MagnitudeKey(values[i]) >= (threshold | bit) ? 1 : 0;
+      if (count >= kept) threshold |= bit;
+    }
+    int ties = kept;
+    for (int i = 0; i < n; ++i) ties -= MagnitudeKey(values[i]) > threshold ? 1 : 0;
+    int32_t indices[kBlock] = {};
+    for (int i = 0, e = 0; i < n; ++i) {
+      const int32_t key = MagnitudeKey(values[i]);
+      if (key > threshold || (key == threshold && ties-- > 0)) indices[e++] = i;
+    }
+    Pack(values, n, indices, out);
+  }
+
+  // Calls visit(index, value) for each entry, and returns whether the bitmap had the right number.
+  template <typename Visit>
+  TANDEM_OP bool ForEachEntry(const uint8_t* in, int n, Visit&& visit) const {
+    const Shape shape = ShapeOf(n);
+    const auto levels = Load<Levels>(in);
+    const uint8_t* bitmap = in + kHeader;
+    const uint8_t* fields = bitmap + shape.bitmap_bytes;
+    const int width = shape.low + bits;
+    int e = 0;
+    for (int offset = 0; offset < shape.bitmap_bytes; offset += 8) {
+      for (uint64_t word = LoadWord(bitmap, shape.bitmap_bytes, offset); word != 0;
+           word &= word - 1, ++e) {
+        if (e == shape.kept) return false;
+        const uint64_t field = ReadBits(fields, shape.field_bytes, e * width, width);
+        const int high = 8 * offset + LowestSetBit(word) - e;
+        visit(high << shape.low | static_cast<int>(field & ((1U << shape.low) - 1)),
+              Restore(levels, static_cast<uint32_t>(field >> shape.low)));
+      }
+    }
+    return e == shape.kept;
+  }
+
+  // Touches only the entries that were sent.
+  TANDEM_OP void DecodeAdd(const uint8_t* in, int n, float scale, float* out) const {
+    ForEachEntry(in, n, [=](int index, float value) { out[index] += scale * value; });
+  }
+
+  TANDEM_OP bool Valid(const uint8_t* in, int n) const {
+    int last = -1;
+    bool valid = true;
+    const bool complete = ForEachEntry(in, n, [&](int index, float value) {
+      valid = valid && index > last && IsFinite(value);
+      last = index;
+    });
+    return complete && valid && last < n;
+  }
+};
+
+}  // namespace tandem::ops

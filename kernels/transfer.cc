@@ -1,0 +1,71 @@
+#include "kernels/transfer.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace tandem {
+namespace {
+
+// Copies through a small pinned buffer, a piece at a time.
+absl::Status BlockingCopy(Device& device, void* to, const void* from, size_t bytes, bool upload) {
+  absl::Status status = device.Synchronize();
+  if (!status.ok() || bytes == 0) return status;
+  if (device.SharesHostMemory()) {
+    std::memcpy(to, from, bytes);
+    return status;
+  }
+  const size_t piece = std::min<size_t>(bytes, 4 << 20);
+  Arena arena(&device);
+  char* pinned = arena.New<char>(static_cast<int64_t>(piece), Memory::kPinned);
+  status = arena.status();
+  const std::unique_ptr<Event> copied = device.NewEvent();
+  for (size_t offset = 0; offset < bytes && status.ok(); offset += piece) {
+    const size_t size = std::min(piece, bytes - offset);
+    char* target = static_cast<char*>(to) + offset;
+    const char* source = static_cast<const char*>(from) + offset;
+    if (upload) std::memcpy(pinned, source, size);
+    device.Copy(upload ? target : pinned, upload ? pinned : source, size);
+    copied->Record(Stream::kCopy);
+    status = copied->Wait();
+    if (!upload) std::memcpy(target, pinned, size);
+  }
+  return status;
+}
+
+}  // namespace
+
+ByteMirror::ByteMirror(Arena& arena, size_t bytes)
+    : device_(&arena.device()),
+      bytes_(bytes),
+      device_side_(arena.New<char>(static_cast<int64_t>(bytes))),
+      host_side_(device_->SharesHostMemory()
+                     ? device_side_
+                     : arena.New<char>(static_cast<int64_t>(bytes), Memory::kPinned)),
+      released_(device_->NewEvent()),
+      copied_(device_->NewEvent()) {}
+
+void ByteMirror::Upload() {
+  Copy(device_side_, host_side_);
+  copied_->Block(Stream::kCompute);
+}
+
+void ByteMirror::Download() {
+  Release();
+  Copy(host_side_, device_side_);
+}
+
+void ByteMirror::Copy(void* to, const void* from) {
+  released_->Block(Stream::kCopy);
+  if (to != from) device_->Copy(to, from, bytes_);
+  copied_->Record(Stream::kCopy);
+}
+
+absl::Status CopyToDevice(Device& device, void* to, const void* from, size_t bytes) {
+  return BlockingCopy(device, to, from, bytes, /*upload=*/true);
+}
+
+absl::Status CopyToHost(Device& device, void* to, const void* from, size_t bytes) {
+  return BlockingCopy(device, to, from, bytes, /*upload=*/false);
+}
+
+}  // namespace tandem

@@ -1,0 +1,45 @@
+load("//tools/bazel:rules.bzl", "proto_cc")
+
+package(default_visibility = ["//:above_kernels"])
+
+proto_cc(name = "options")
+
+proto_cc(
+    name = "job",
+    deps = ["options"],
+)
+
+proto_cc(
+    name = "daemon",
+    deps = ["options"],
+)
+
+proto_cc(name = "plan")
+
+proto_cc(name = "status")
+
+proto_cc(
+    name = "data",
+    service = True,
+    deps = ["status"],
+)
+
+proto_cc(
+    name = "control",
+    service = True,
+    deps = [
+        "job",
+        "options",
+        "plan",
+        "status",
+    ],
+)
+
+proto_cc(
+    name = "record",
+    deps = [
+        "job",
+        "options",
+        "status",
+    ],
+)

@@ -1,0 +1,40 @@
+// Builds a safetensors file from chunks that arrive in any order, from any members, without holding
+// the model in memory. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+class ModelAssembly {
+ public:
+  ModelAssembly(Plan plan, Path path);
+
+  // Returns the model's hash with the last chunk, when the file appears. A repeat changes nothing.
+  absl::StatusOr<std::optional<uint64_t>> Add(int chunk, std::string_view values);
+  // After this the file does not appear, and so cannot replace a newer one.
+  void Abandon();
+
+ private:
+  const Plan plan_;
+  const Path path_;
+  const std::string header_;
+
+  std::mutex mutex_;
+  bool abandoned_ = false;
+  std::unique_ptr<AtomicFile> file_;
+  std::vector<bool> written_;
+  int missing_;
+  uint64_t hash_ = 0;
+};
+
+}  // namespace tandem

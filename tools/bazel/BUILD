@@ -1,0 +1,5 @@
+cc_library(
+    name = "sanitizer_abi",
+    hdrs = ["sanitizer_abi.h"],
+    visibility = ["//visibility:public"],
+)

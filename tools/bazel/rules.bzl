@@ -1,0 +1,128 @@
+"""Build rules for protocol buffers, CUDA sources, unit tests and the installed tree."""
+
+load("@cuda//:defs.bzl", "CUDA_HOME")
+load("@env//:defs.bzl", "PREFIX")
+
+def proto_cc(name, deps = [], service = False):
+    """Compiles NAME.proto into the library NAME, and its services into NAME_grpc.
+
+    Args:
+      name: the file's name without `.proto`.
+      deps: names of the files in this package that it imports, directly or not.
+      service: whether it declares a service.
+    """
+    outs = [name + ".pb.h", name + ".pb.cc"]
+    command = "{0}/bin/protoc -I. -I{0}/include --cpp_out=$(GENDIR)".format(PREFIX)
+    if service:
+        outs += [name + ".grpc.pb.h", name + ".grpc.pb.cc"]
+        command += " --grpc_out=$(GENDIR)"
+        command += " --plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin" % PREFIX
+        native.cc_library(
+            name = name + "_grpc",
+            srcs = [outs[3]],
+            hdrs = [outs[2]],
+            copts = ["-w", "-O1"],
+            deps = [name, "@env//:grpc"],
+        )
+    native.genrule(
+        name = name + "_sources",
+        srcs = [file + ".proto" for file in [name] + deps],
+        outs = outs,
+        cmd = "%s $(location %s.proto)" % (command, name),
+    )
+    native.cc_library(
+        name = name,
+        srcs = [outs[1]],
+        hdrs = [outs[0]],
+        copts = ["-w", "-O1"],
+        deps = deps + ["@env//:protobuf"],
+    )
+
+def unit(name, deps = [], test_deps = None, **kwargs):
+    """Declares the library NAME from NAME.h and NAME.cc, and its test from NAME_test.cc.
+
+    Args:
+      name: the files' common stem. NAME.cc may be absent.
+      deps: what the library needs.
+      test_deps: what its test needs besides; None if it has no test of its own.
+      **kwargs: further attributes of the library.
+    """
+    native.cc_library(
+        name = name,
+        srcs = native.glob([name + ".cc"], allow_empty = True),
+        hdrs = [name + ".h"],
+        deps = deps + ["@env//:absl"],
+        **kwargs
+    )
+    if test_deps != None:
+        gtest(name + "_test", deps = [name] + test_deps)
+
+def gtest(name, deps, **kwargs):
+    """Declares the test NAME from NAME.cc. Tests are not optimised, which halves their build."""
+    native.cc_test(
+        name = name,
+        srcs = [name + ".cc"],
+        copts = ["-O0", "-U_FORTIFY_SOURCE"],
+        deps = deps + ["@env//:gtest"],
+        **kwargs
+    )
+
+def _cuda_object(ctx):
+    headers = depset(transitive = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps])
+    output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+    ctx.actions.run(
+        executable = CUDA_HOME + "/bin/nvcc",
+        arguments = [
+            "-ccbin=%s/bin/g++" % PREFIX,
+            "-std=c++20",
+            "-O3",
+            "-DNDEBUG",
+            "-arch=all-major",
+            "--fmad=false",
+            "--expt-relaxed-constexpr",
+            "--Werror=all-warnings",
+            "-lineinfo",
+            "-Xcompiler=-fPIC",
+            "-I.",
+            "-c",
+            ctx.file.src.path,
+            "-o",
+            output.path,
+        ],
+        inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = [headers]),
+        outputs = [output],
+        mnemonic = "CudaCompile",
+        use_default_shell_env = True,
+    )
+    return DefaultInfo(files = depset([output]))
+
+cuda_object = rule(
+    doc = "Compiles a .cu file for every major GPU architecture, plus PTX for later ones.",
+    implementation = _cuda_object,
+    attrs = {
+        "deps": attr.label_list(providers = [CcInfo]),
+        "hdrs": attr.label_list(allow_files = [".h"]),
+        "src": attr.label(allow_single_file = [".cu"]),
+    },
+)
+
+def _tree(ctx):
+    outputs = []
+    for target, path in ctx.attr.files.items():
+        source = target.files.to_list()[0]
+        output = ctx.actions.declare_file(ctx.label.name + "/" + path)
+        ctx.actions.run(
+            executable = "cp",
+            arguments = [source.path, output.path],
+            inputs = [source],
+            outputs = [output],
+            use_default_shell_env = True,
+        )
+        outputs.append(output)
+    return DefaultInfo(files = depset(outputs), runfiles = ctx.runfiles(outputs))
+
+tree = rule(
+    doc = "Copies files into one folder, where the executables find each other and the plug-in.",
+    implementation = _tree,
+    attrs = {"files": attr.label_keyed_string_dict(allow_files = True)},
+)

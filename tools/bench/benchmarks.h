@@ -1,0 +1,16 @@
+// The `tandem bench` commands. Each measures things side by side and prints their ratios.
+#pragma once
+
+#include "absl/status/status.h"
+#include "tools/ctl/flags.h"
+
+namespace tandem {
+
+// A job behind shaped links, the same job on loopback, and its steps on lone workers.
+absl::Status BenchTrain(const Flags& flags);
+// A lone worker's step, and that step's matrix products alone.
+absl::Status BenchStep(const Flags& flags);
+// The conformance table on a device: agreement with the reference, gradients and time.
+absl::Status BenchOps(const Flags& flags);
+
+}  // namespace tandem

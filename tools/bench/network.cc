@@ -1,0 +1,78 @@
+#include "tools/bench/network.h"
+
+#include <regex>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/base/process.h"
+#include "common/base/random.h"
+#include "common/base/status.h"
+
+namespace tandem {
+
+absl::Status RunLines(const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) {
+    RETURN_IF_ERROR(RunCommand(absl::StrSplit(line, ' '), /*timeout_seconds=*/30).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> Network::AddNamespace() {
+  const std::string name = absl::StrCat("tandem-", absl::Hex(RandomId()));
+  if (const absl::Status added = RunLines({"ip netns add " + name}); !added.ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("network namespaces need root and iproute2: ", added.message()));
+  }
+  namespaces_.push_back(name);
+  RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link set lo up", name)}));
+  return name;
+}
+
+absl::StatusOr<std::unique_ptr<Network>> Network::Create(int hosts, const std::string& rate) {
+  if (!rate.empty() && !std::regex_match(rate, std::regex("[1-9][0-9]{0,5}[kmg]bit"))) {
+    return Invalid("the rate \"", rate, "\" is not of the form 500kbit, 100mbit or 1gbit");
+  }
+  if (hosts > 250) return Invalid("a test network has at most 250 hosts");
+  std::unique_ptr<Network> network(new Network());
+  ASSIGN_OR_RETURN(const std::string hub, network->AddNamespace());
+  RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link add switch up type bridge", hub)}));
+  for (int i = 1; i <= hosts; ++i) {
+    ASSIGN_OR_RETURN(const std::string space, network->AddNamespace());
+    const Host host{{"ip", "netns", "exec", space}, absl::StrCat("10.77.0.", i)};
+    const std::string port = absl::StrCat("port", i);
+    RETURN_IF_ERROR(RunLines({
+        absl::StrFormat("ip -n %s link add %s type veth peer name eth0 netns %s", hub, port, space),
+        absl::StrFormat("ip -n %s link set %s master switch up", hub, port),
+        absl::StrFormat("ip -n %s address add %s/24 dev eth0", space, host.ip),
+        absl::StrFormat("ip -n %s link set eth0 up", space),
+    }));
+    if (!rate.empty()) {
+      // A bucket as large as a round would let every round through at memory speed.
+      const std::string shape = absl::StrFormat("root tbf rate %s burst %s latency 50ms", rate,
+                                                rate.ends_with("gbit") ? "256kb" : "16kb");
+      RETURN_IF_ERROR(RunLines({absl::StrFormat("tc -n %s qdisc add dev eth0 %s", space, shape),
+                                absl::StrFormat("tc -n %s qdisc add dev %s %s", hub, port, shape)}));
+    }
+    network->hosts_.push_back(host);
+  }
+  return network;
+}
+
+Network::~Network() {
+  for (const std::string& name : namespaces_) RunLines({"ip netns delete " + name}).IgnoreError();
+}
+
+absl::StatusOr<int64_t> Network::InterfaceBytes(int host) const {
+  std::vector<std::string> command = hosts_[host].launcher;
+  command.insert(command.end(), {"cat", "/sys/class/net/eth0/statistics/tx_bytes",
+                                 "/sys/class/net/eth0/statistics/rx_bytes"});
+  ASSIGN_OR_RETURN(const std::string counters, RunCommand(command, /*timeout_seconds=*/30));
+  int64_t total = 0;
+  for (const std::string_view line : absl::StrSplit(counters, '\n')) {
+    if (int64_t bytes = 0; absl::SimpleAtoi(line, &bytes)) total += bytes;
+  }
+  return total;
+}
+
+}  // namespace tandem

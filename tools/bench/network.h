@@ -1,0 +1,40 @@
+// Hosts in network namespaces of their own, joined by a switch in another. It needs root and
+// iproute2, and touches nothing outside those namespaces.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/ctl/local_cluster.h"
+
+namespace tandem {
+
+class Network {
+ public:
+  // Each host's link runs at `rate` each way, as in "100mbit". An empty rate sets no limit.
+  static absl::StatusOr<std::unique_ptr<Network>> Create(int hosts, const std::string& rate);
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+  ~Network();
+
+  const std::vector<Host>& hosts() const { return hosts_; }
+  // What the host's interface has sent and received, with all headers.
+  absl::StatusOr<int64_t> InterfaceBytes(int host) const;
+
+  // Makes a namespace with only loopback in it, which is removed with the network.
+  absl::StatusOr<std::string> AddNamespace();
+
+ private:
+  Network() = default;
+
+  std::vector<std::string> namespaces_;
+  std::vector<Host> hosts_;
+};
+
+// Runs each line, split at spaces, until one fails.
+absl::Status RunLines(const std::vector<std::string>& lines);
+
+}  // namespace tandem

@@ -1,0 +1,83 @@
+// `tandem bench step`.
+
+#include <algorithm>
+#include <iostream>
+#include <variant>
+
+#include "absl/strings/str_format.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "tools/bench/benchmarks.h"
+#include "tools/bench/lone_worker.h"
+#include "worker/open_device.h"
+
+namespace tandem {
+namespace {
+
+// Passes everything on, and notes the matrix products, without their biases and activations.
+class ProductRecorder final : public Device {
+ public:
+  explicit ProductRecorder(Device* device) : device_(device) {}
+
+  std::vector<ops::Gemm> TakeProducts() {
+    recording_ = false;
+    return std::move(products_);
+  }
+
+  std::string Description() const override { return device_->Description(); }
+  bool SharesHostMemory() const override { return device_->SharesHostMemory(); }
+  absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
+    return device_->Allocate(memory, bytes);
+  }
+  void Free(Memory memory, void* data) override { device_->Free(memory, data); }
+  void Copy(void* to, const void* from, size_t bytes) override { device_->Copy(to, from, bytes); }
+  std::unique_ptr<Event> NewEvent() override { return device_->NewEvent(); }
+
+  void Run(const ops::Op& op) override {
+    if (const auto* gemm = std::get_if<ops::Gemm>(&op); gemm != nullptr && recording_) {
+      ops::Gemm& product = products_.emplace_back(*gemm);
+      product.bias = nullptr;
+      product.relu = false;
+    }
+    device_->Run(op);
+  }
+
+ private:
+  Device* device_;
+  bool recording_ = true;
+  std::vector<ops::Gemm> products_;
+};
+
+}  // namespace
+
+absl::Status BenchStep(const Flags& flags) {
+  ASSIGN_OR_RETURN(const LocalJob local, LocalJob::Load(flags));
+  ASSIGN_OR_RETURN(const auto device, OpenDevice(local.cluster.device, local.cluster.threads));
+  ProductRecorder recorder(device.get());
+  ASSIGN_OR_RETURN(LoneWorker worker, LoneWorker::Create(local, 0, &recorder));
+  constexpr int64_t kTotalSteps = 1000;
+  RETURN_IF_ERROR(worker.Run(1, kTotalSteps).status());
+  const std::vector<ops::Gemm> products = recorder.TakeProducts();
+  ASSIGN_OR_RETURN(const double first, worker.Run(1, kTotalSteps));
+
+  // The two take turns of about 0.2 s, so that both meet the same machine.
+  const auto turn = static_cast<int64_t>(std::clamp(0.2 / first, 1.0, 1000.0));
+  std::vector<double> steps;
+  std::vector<double> bare;
+  for (int round = 0; round < 25; ++round) {
+    ASSIGN_OR_RETURN(steps.emplace_back(), worker.Run(turn, kTotalSteps));
+    const double start = Now();
+    for (int64_t i = 0; i < turn; ++i) {
+      for (const ops::Gemm& product : products) device->Run(product);
+    }
+    RETURN_IF_ERROR(device->Synchronize());
+    bare.push_back(Now() - start);
+  }
+  const double to_ms = 1e3 / static_cast<double>(turn);
+  std::cout << absl::StrFormat("On %s a step takes %.2f ms, %.3f times its %d products' %.2f ms.\n",
+                               device->Description(), Median(steps) * to_ms,
+                               Median(steps) / Median(bare), products.size(), Median(bare) * to_ms);
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

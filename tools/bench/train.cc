@@ -1,0 +1,156 @@
+// `tandem bench train`.
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "common/base/status.h"
+#include "google/protobuf/json/json.h"
+#include "google/protobuf/text_format.h"
+#include "nlohmann/json.hpp"
+#include "tools/bench/benchmarks.h"
+#include "tools/bench/lone_worker.h"
+#include "tools/bench/network.h"
+#include "tools/ctl/render.h"
+#include "worker/open_device.h"
+
+namespace tandem {
+namespace {
+
+struct Result {
+  JobStatus job;
+  // What the workers' interfaces counted, heartbeats and TCP/IP included. 0 on loopback.
+  int64_t interface_bytes = 0;
+};
+
+// The coordinator may be reachable only from inside the network, so the job is submitted by another
+// `tandem` on the coordinator's own host.
+absl::StatusOr<Result> Train(const LocalJob& local, const Network* network) {
+  ASSIGN_OR_RETURN(const auto dir, TemporaryDirectory::Create());
+  LocalCluster::Options options = local.cluster;
+  options.dir = dir->path();
+  if (network != nullptr) options.hosts = network->hosts();
+  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
+
+  std::string text;
+  if (!google::protobuf::TextFormat::PrintToString(local.job, &text)) {
+    return absl::InternalError("cannot print the job");
+  }
+  RETURN_IF_ERROR(WriteFile(options.dir / "job.txtpb", text));
+  std::vector<std::string> command = network != nullptr ? options.hosts[0].launcher : Host().launcher;
+  command.insert(command.end(), {SiblingExecutable("tandem"), "submit", "job.txtpb", "--coordinator",
+                                 cluster->coordinator(), "--report", "report.json"});
+  ASSIGN_OR_RETURN(const auto submit, Child::Start(command, options.dir / "submit.log", options.dir));
+  while (!submit->Wait(0).has_value()) {
+    RETURN_IF_ERROR(cluster->CheckAlive());
+    if (AwaitStop(0.2)) return absl::CancelledError("interrupted");
+  }
+  if (submit->Wait(0) != 0) return absl::AbortedError(LastLine(options.dir / "submit.log"));
+
+  Result result;
+  ASSIGN_OR_RETURN(const std::string report, ReadFile(options.dir / "report.json"));
+  RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(report, &result.job));
+  for (int i = 0; network != nullptr && i < options.workers; ++i) {
+    ASSIGN_OR_RETURN(const int64_t bytes, network->InterfaceBytes(options.servers + i));
+    result.interface_bytes += bytes;
+  }
+  return result;
+}
+
+// The seconds until the last of the job's workers, all running at once, has taken `steps` steps.
+absl::StatusOr<double> TrainAlone(const LocalJob& local, int64_t steps) {
+  std::vector<std::unique_ptr<Device>> devices;
+  std::vector<LoneWorker> workers;
+  for (int rank = 0; rank < local.cluster.workers; ++rank) {
+    ASSIGN_OR_RETURN(devices.emplace_back(), OpenDevice(local.cluster.device, local.cluster.threads));
+    ASSIGN_OR_RETURN(workers.emplace_back(), LoneWorker::Create(local, rank, devices.back().get()));
+  }
+  std::vector<std::future<absl::StatusOr<double>>> runs;
+  runs.reserve(workers.size());
+  for (LoneWorker& worker : workers) {
+    runs.push_back(std::async(std::launch::async, &LoneWorker::Run, &worker, steps, steps));
+  }
+  double longest = 0;
+  for (auto& run : runs) {
+    ASSIGN_OR_RETURN(const double seconds, run.get());
+    longest = std::max(longest, seconds);
+  }
+  return longest;
+}
+
+struct Trial {
+  Result link;
+  Result loopback;
+  double alone_seconds = 0;
+};
+
+absl::StatusOr<Trial> RunTrial(const LocalJob& local, const std::string& rate) {
+  Trial trial;
+  {
+    ASSIGN_OR_RETURN(const auto network,
+                     Network::Create(local.cluster.servers + local.cluster.workers, rate));
+    ASSIGN_OR_RETURN(trial.link, Train(local, network.get()));
+  }
+  ASSIGN_OR_RETURN(trial.alone_seconds, TrainAlone(local, std::lround(trial.link.job.steps())));
+  ASSIGN_OR_RETURN(trial.loopback, Train(local, nullptr));
+  return trial;
+}
+
+void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
+  Rows rows = {{"RUN", "STEPS", "SECONDS", "TO LONE", "ACCURACY", "WAITING", "FEWER BYTES",
+                "ON THE WIRE"}};
+  std::vector<double> ratios;
+  for (const Trial& trial : trials) {
+    const auto add = [&](const std::string& name, const Result& result) {
+      const JobStatus& job = result.job;
+      const double seconds_alone = trial.alone_seconds * job.steps() / trial.link.job.steps();
+      rows.push_back(
+          {name, absl::StrCat(job.steps()), absl::StrFormat("%.2f", job.train_seconds()),
+           absl::StrFormat("%.3f", job.train_seconds() / seconds_alone),
+           absl::StrFormat("%.2f%%", 100 * job.metrics().accuracy()),
+           absl::StrFormat("%.1f%%", 100 * job.wait_fraction()),
+           absl::StrFormat("%.0fx", TimesFewerBytes(job)),
+           result.interface_bytes == 0
+               ? "-"
+               : absl::StrFormat("%.0fx",
+                                 job.dense_bytes() / static_cast<double>(result.interface_bytes))});
+    };
+    add(rate, trial.link);
+    add("loopback", trial.loopback);
+    rows.push_back({"lone workers", absl::StrCat(trial.link.job.steps()),
+                    absl::StrFormat("%.2f", trial.alone_seconds), "1", "-", "-", "-", "-"});
+    ratios.push_back(trial.link.job.train_seconds() / trial.alone_seconds);
+  }
+  std::cout << Table(rows)
+            << absl::StrFormat("\nAt %s the job takes %.3f times as long as lone workers (median).\n",
+                               rate, Median(ratios));
+}
+
+void PrintJson(const std::vector<Trial>& trials, const std::string& rate) {
+  nlohmann::ordered_json all = {{"rate", rate}};
+  for (const Trial& trial : trials) {
+    all["trials"].push_back({{"link", nlohmann::ordered_json::parse(Json(trial.link.job))},
+                             {"interface_bytes", trial.link.interface_bytes},
+                             {"loopback", nlohmann::ordered_json::parse(Json(trial.loopback.job))},
+                             {"lone_seconds", trial.alone_seconds}});
+  }
+  std::cout << all.dump(1) << "\n";
+}
+
+}  // namespace
+
+absl::Status BenchTrain(const Flags& flags) {
+  ASSIGN_OR_RETURN(const LocalJob local, LocalJob::Load(flags));
+  CatchStopSignals();
+  std::vector<Trial> trials;
+  for (int i = 1; i <= flags.repeats; ++i) {
+    std::cerr << "Trial " << i << " of " << flags.repeats << "\n";
+    ASSIGN_OR_RETURN(trials.emplace_back(), RunTrial(local, flags.rate));
+  }
+  (flags.json ? PrintJson : PrintTable)(trials, flags.rate);
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

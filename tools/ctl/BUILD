@@ -1,0 +1,75 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:top"])
+
+unit(name = "flags")
+
+unit(
+    name = "client",
+    deps = [
+        "//common/base:file",
+        "//common/config:address",
+        "//common/net:rpc",
+        "//proto:control_grpc",
+    ],
+)
+
+unit(
+    name = "render",
+    test_deps = ["//tests/support:expect"],
+    deps = ["//proto:status"],
+)
+
+unit(
+    name = "follow",
+    deps = [
+        ":client",
+        ":render",
+        "//common/base:process",
+    ],
+)
+
+unit(
+    name = "local_cluster",
+    deps = [
+        "//common/base:process",
+        "//proto:daemon",
+    ],
+)
+
+unit(
+    name = "local_job",
+    deps = [
+        ":flags",
+        ":local_cluster",
+        "//common/config:load",
+        "//worker/data:load_data",
+    ],
+)
+
+cc_library(
+    name = "commands",
+    srcs = [
+        "check.cc",
+        "cluster_commands.cc",
+        "run.cc",
+    ],
+    hdrs = ["commands.h"],
+    deps = [
+        ":follow",
+        ":local_job",
+    ],
+)
+
+cc_binary(
+    name = "tandem",
+    srcs = ["main.cc"],
+    # CLI11 takes long to optimise, and runs once.
+    copts = ["-O1"],
+    deps = [
+        ":commands",
+        "//tools/bench:benchmarks",
+        "@env//:cli11",
+        "@env//:spdlog",
+    ],
+)

@@ -1,0 +1,51 @@
+// `tandem check`: validates a job, server or worker file, whichever it is.
+
+#include <algorithm>
+#include <array>
+#include <iostream>
+
+#include "common/config/load.h"
+#include "tools/ctl/commands.h"
+
+namespace tandem {
+namespace {
+
+struct Reading {
+  const char* kind;
+  int known_fields;
+  absl::Status status;
+};
+
+template <typename Config>
+Reading ReadAs(const char* kind, const Flags& flags) {
+  return {kind, CountKnownFields(flags.file, Config()),
+          LoadConfig<Config>(flags.file, flags.overrides).status()};
+}
+
+// Not an error: under `submit` the paths start at each worker's data_root.
+void WarnOfMissingData(const Job& job) {
+  const DataConfig& data = job.data();
+  for (const std::string& path :
+       {data.train(), data.test(), data.train_labels(), data.test_labels()}) {
+    if (!path.empty() && !Exists(path)) {
+      std::cerr << "warning: " << path << " is missing here, which `tandem run` would refuse\n";
+    }
+  }
+}
+
+}  // namespace
+
+absl::Status CheckFile(const Flags& flags) {
+  const std::array readings = {ReadAs<Job>("job", flags), ReadAs<WorkerConfig>("worker", flags),
+                               ReadAs<ServerConfig>("server", flags)};
+  // An empty file is a worker's with every default, but more likely a mistake.
+  const Reading& best = *std::ranges::max_element(readings, {}, [](const Reading& reading) {
+    return std::pair(reading.known_fields, reading.known_fields > 0 && reading.status.ok());
+  });
+  RETURN_IF_ERROR(best.status);
+  WarnOfMissingData(LoadConfig<Job>(flags.file, flags.overrides).value_or(Job()));
+  std::cout << flags.file << " is a valid " << best.kind << " file\n";
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,59 @@
+// The commands that talk to a running cluster: submit, status, cancel and export.
+
+#include <unistd.h>
+
+#include <iostream>
+#include <thread>
+
+#include "common/base/clock.h"
+#include "common/config/load.h"
+#include "tools/ctl/client.h"
+#include "tools/ctl/commands.h"
+#include "tools/ctl/follow.h"
+#include "tools/ctl/render.h"
+
+namespace tandem {
+
+absl::Status SubmitJob(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Job job, LoadConfig<Job>(flags.file, flags.overrides, Paths::kKeep));
+  RETURN_IF_ERROR(CheckReportPath(flags.report));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
+  std::cout << id << '\n' << std::flush;
+  if (!flags.wait && flags.report.empty()) return absl::OkStatus();
+  return Conclude(Follow(client, id), flags.report, /*outcome_to_stdout=*/false);
+}
+
+absl::Status ShowStatus(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  const bool one_job = !flags.job_id.empty();
+  const bool redraw = flags.watch && !flags.json && isatty(STDOUT_FILENO) == 1;
+  while (true) {
+    ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
+    std::cout << (redraw ? "\x1b[H\x1b[J" : "")
+              << (flags.json ? Json(status, flags.watch) : StatusText(status, one_job))
+              << std::flush;
+    const bool ended = one_job && status.jobs(0).state() != JobStatus::QUEUED &&
+                       status.jobs(0).state() != JobStatus::RUNNING;
+    if (!flags.watch || ended) return absl::OkStatus();
+    if (!flags.json && !redraw) std::cout << '\n';
+    std::this_thread::sleep_for(Seconds(1));
+  }
+}
+
+absl::Status CancelJob(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const JobStatus job, client.Cancel(flags.job_id));
+  std::cout << job.id() << (job.state() == JobStatus::CANCELLED ? " is " : " had already ended: ")
+            << JobStatus::State_Name(job.state()) << "\n";
+  return absl::OkStatus();
+}
+
+absl::Status ExportModel(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Path model, client.Export(flags.job_id, flags.dir));
+  std::cout << model.string() << "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,17 @@
+// The commands of `tandem`. Each prints its results, and returns its error for main to print.
+#pragma once
+
+#include "absl/status/status.h"
+#include "tools/ctl/flags.h"
+
+namespace tandem {
+
+absl::Status RunJobHere(const Flags& flags);
+absl::Status CheckFile(const Flags& flags);
+
+absl::Status SubmitJob(const Flags& flags);
+absl::Status ShowStatus(const Flags& flags);
+absl::Status CancelJob(const Flags& flags);
+absl::Status ExportModel(const Flags& flags);
+
+}  // namespace tandem

@@ -1,0 +1,71 @@
+// Real server and worker processes on this machine, started from config files like any others.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/base/file.h"
+#include "common/base/process.h"
+#include "proto/daemon.pb.h"
+
+namespace tandem {
+
+// Where a process runs: the command that puts it there, if any, and the address that it has there.
+struct Host {
+  std::vector<std::string> launcher;
+  std::string ip = "127.0.0.1";
+};
+
+class LocalCluster {
+ public:
+  struct Options {
+    // Gets the daemons' config files, logs/ and state/.
+    Path dir;
+    int servers = 2;
+    int workers = 1;
+    WorkerConfig::DeviceChoice device = WorkerConfig::AUTO;
+    // For each worker; 0 shares out the processors.
+    int threads = 0;
+    // For the servers and then the workers. If empty, all run here, on loopback.
+    std::vector<Host> hosts;
+    // The folder of the executables. If empty, that of the running one.
+    Path bin;
+  };
+
+  // Returns once the coordinator, the first server, is listening.
+  static absl::StatusOr<std::unique_ptr<LocalCluster>> Start(const Options& options);
+  LocalCluster(const LocalCluster&) = delete;
+  LocalCluster& operator=(const LocalCluster&) = delete;
+  ~LocalCluster();
+
+  const std::string& coordinator() const { return coordinator_; }
+  // Servers are named server-1, server-2 and so on, and workers likewise.
+  Child& daemon(const std::string& name);
+  // An error, with the end of its log, if a daemon has exited.
+  absl::Status CheckAlive();
+
+ private:
+  struct Daemon {
+    std::string name;
+    Path log;
+    std::unique_ptr<Child> process;
+  };
+
+  explicit LocalCluster(Options options) : options_(std::move(options)) {}
+  Host NextHost() const;
+  absl::Status Launch(const std::string& executable, const std::string& name,
+                      const google::protobuf::Message& config);
+  absl::Status LaunchServer(int number);
+
+  Options options_;
+  std::unique_ptr<FileLock> lock_;
+  std::string coordinator_;
+  std::vector<Daemon> daemons_;
+};
+
+// A worker's share of this machine's processors.
+int ThreadsEach(int workers);
+
+}  // namespace tandem

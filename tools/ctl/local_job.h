@@ -1,0 +1,27 @@
+// What the commands that train on this machine share: `run` and the benchmarks.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "proto/daemon.pb.h"
+#include "proto/job.pb.h"
+#include "tools/ctl/flags.h"
+#include "tools/ctl/local_cluster.h"
+#include "worker/data/dataset.h"
+
+namespace tandem {
+
+struct LocalJob {
+  // Reads the job and its data, so that bad input is found, and a data set fetched, before any
+  // process starts.
+  static absl::StatusOr<LocalJob> Load(const Flags& flags);
+
+  // With absolute paths, and waiting for all of the cluster's servers.
+  Job job;
+  JobData data;
+  // All but the folder.
+  LocalCluster::Options cluster;
+};
+
+WorkerConfig::DeviceChoice DeviceOf(const Flags& flags);
+
+}  // namespace tandem

@@ -1,0 +1,145 @@
+// tandem: the command line. This file only declares the commands and their flags.
+
+#include <iostream>
+#include <string>
+
+#include "CLI/CLI.hpp"
+#include "common/base/status.h"
+#include "common/net/rpc.h"
+#include "spdlog/sinks/stdout_sinks.h"
+#include "spdlog/spdlog.h"
+#include "tools/bench/benchmarks.h"
+#include "tools/ctl/commands.h"
+
+namespace tandem {
+namespace {
+
+using Command = absl::Status (*)(const Flags&);
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.require_subcommand(1);
+    AddTraining();
+    AddCluster();
+    AddBenchmarks();
+  }
+
+  int Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : 2;
+    }
+    const absl::Status status = chosen_(flags_);
+    if (!status.message().empty()) std::cerr << "error: " << status.message() << "\n";
+    return ExitStatus(status);
+  }
+
+ private:
+  CLI::App& Add(CLI::App& parent, const char* name, const char* description, Command command) {
+    return *parent.add_subcommand(name, description)->callback([=, this] { chosen_ = command; });
+  }
+
+  void FileFlags(CLI::App& command, const char* name, const char* description) {
+    command.add_option(name, flags_.file, description)->required();
+    command.add_option("--set", flags_.overrides, "Replace a field of the file")
+        ->type_name("PATH=VALUE")
+        ->allow_extra_args(false);
+  }
+
+  void DeviceFlags(CLI::App& command) {
+    command.add_option("--device", flags_.device, "What computes")
+        ->transform(CLI::IsMember({"AUTO", "CPU", "CUDA"}, CLI::ignore_case))
+        ->capture_default_str();
+    command.add_option("--threads", flags_.threads, "CPU threads a worker (default: a fair share)")
+        ->check(CLI::Range(1, 1024));
+  }
+
+  void LocalClusterFlags(CLI::App& command) {
+    FileFlags(command, "JOB", "The job file");
+    command.add_option("--servers", flags_.servers, "How many shards to start")
+        ->check(CLI::Range(1, 64))
+        ->capture_default_str();
+    DeviceFlags(command);
+  }
+
+  void ReportFlag(CLI::App& command, const char* description) {
+    command.add_option("--report", flags_.report, description)->type_name("FILE");
+  }
+
+  CLI::App& AddClusterCommand(const char* name, const char* description, Command run) {
+    CLI::App& command = Add(app_, name, description, run);
+    command.add_option("--coordinator", flags_.coordinator, "The coordinator's address")
+        ->type_name("HOST:PORT")
+        ->envname("TANDEM_COORDINATOR")
+        ->capture_default_str();
+    command.add_flag("--use-proxy", flags_.use_proxy, "Obey grpc_proxy, https_proxy and http_proxy");
+    return command;
+  }
+
+  void AddTraining() {
+    CLI::App& run = Add(app_, "run", "Train a job on servers and workers started here", RunJobHere);
+    LocalClusterFlags(run);
+    ReportFlag(run, "Write the job's figures as JSON");
+    run.add_option("--dir", flags_.dir, "For logs and the model (default: in ./tandem-runs)")
+        ->type_name("DIR");
+
+    FileFlags(Add(app_, "check", "Validate a job, server or worker file", CheckFile), "FILE",
+              "The file");
+  }
+
+  void AddCluster() {
+    CLI::App& submit = AddClusterCommand("submit", "Queue a job and print its id", SubmitJob);
+    FileFlags(submit, "JOB", "The job file");
+    submit.add_flag("--wait", flags_.wait, "Show progress until the job ends");
+    ReportFlag(submit, "Wait, and write the job's figures as JSON");
+
+    CLI::App& status = AddClusterCommand("status", "Show jobs and members", ShowStatus);
+    status.add_option("JOB_ID", flags_.job_id, "Show this job, with its workers and shards");
+    status.add_flag("--watch", flags_.watch, "Repeat every second, until the job ends");
+    status.add_flag("--json", flags_.json, "Print JSON; with --watch, one object a line");
+
+    AddClusterCommand("cancel", "End a queued or running job", CancelJob)
+        .add_option("JOB_ID", flags_.job_id, "The job")
+        ->required();
+
+    CLI::App& fetch = AddClusterCommand("export", "Download a job's latest model", ExportModel);
+    fetch.add_option("JOB_ID", flags_.job_id, "The job, which may still be running")->required();
+    fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
+        ->type_name("DIR")
+        ->required();
+  }
+
+  void AddBenchmarks() {
+    CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
+    CLI::App& train = Add(bench, "train", "Time a job behind shaped links (needs root)", BenchTrain);
+    LocalClusterFlags(train);
+    train.add_option("--rate", flags_.rate, "Of each process's link, each way, as tc spells it")
+        ->capture_default_str();
+    train.add_option("--repeats", flags_.repeats, "Runs of each kind, taken in turn")
+        ->check(CLI::Range(1, 100))
+        ->capture_default_str();
+    train.add_flag("--json", flags_.json, "Print JSON");
+
+    CLI::App& step = Add(bench, "step", "Time a lone worker's step and its products", BenchStep);
+    FileFlags(step, "JOB", "The job file");
+    DeviceFlags(step);
+
+    DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
+  }
+
+  CLI::App app_{"Tandem trains models on machines joined by ordinary networks."};
+  Flags flags_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace tandem
+
+int main(int argc, char** argv) {
+  tandem::InitRpc();
+  spdlog::set_default_logger(spdlog::stderr_logger_mt("tandem"));
+  spdlog::set_pattern("%v");
+  return tandem::CommandLine().Run(argc, argv);
+}

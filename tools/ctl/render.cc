@@ -1,0 +1,164 @@
+#include "tools/ctl/render.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "google/protobuf/json/json.h"
+
+namespace tandem {
+namespace {
+
+using absl::StrCat;
+using absl::StrFormat;
+
+std::string Bytes(int64_t bytes) {
+  const auto count = static_cast<double>(bytes);
+  return count < 1e9 ? StrFormat("%.1f MB", count / 1e6) : StrFormat("%.2f GB", count / 1e9);
+}
+
+std::string Clock(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(std::ceil(seconds), 1e12));
+  return whole < 3600 ? StrFormat("%d:%02d", whole / 60, whole % 60)
+                      : StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string Percent(double share, int digits = 1) { return StrFormat("%.*f%%", digits, 100 * share); }
+
+std::string TestMetric(const Metrics& metrics) {
+  return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
+}
+
+std::string Replica(const std::string& hash, int64_t round) {
+  return hash.empty() ? "-" : StrCat(hash, " @", round);
+}
+
+double Done(const JobStatus& job) {
+  if (job.total_examples() > 0) {
+    return static_cast<double>(job.examples()) / static_cast<double>(job.total_examples());
+  }
+  return job.seconds_left() > 0 ? job.train_seconds() / (job.train_seconds() + job.seconds_left())
+                                : 0;
+}
+
+std::string Details(const JobStatus& job) {
+  Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED",
+                   "REPLICA @ROUND", "WAITING FOR"}};
+  for (const WorkerStatus& worker : job.workers()) {
+    workers.push_back({worker.name(), StrCat(worker.steps()), StrCat(worker.rounds()),
+                       StrFormat("%.0f", worker.examples_per_second()),
+                       StrFormat("%.2f s", worker.wait_seconds()), Bytes(worker.bytes_pushed()),
+                       Bytes(worker.bytes_pulled()),
+                       Replica(worker.replica_hash(), worker.replica_round()),
+                       worker.waiting_for()});
+  }
+  Rows shards = {{"SHARD", "PARAMETERS", "ROUNDS", "PART'S HASH @ROUND", "WAITING FOR"}};
+  for (const ShardStatus& shard : job.shards()) {
+    shards.push_back({shard.name(), StrCat(shard.parameters()), StrCat(shard.rounds()),
+                      Replica(shard.replica_hash(), shard.replica_round()), shard.waiting_for()});
+  }
+  return job.workers().empty() ? "" : StrCat("\n", Table(workers), "\n", Table(shards));
+}
+
+}  // namespace
+
+std::string Json(const google::protobuf::Message& message, bool one_line) {
+  google::protobuf::json::PrintOptions options;
+  options.add_whitespace = !one_line;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string json;
+  google::protobuf::json::MessageToJsonString(message, &json, options).IgnoreError();
+  return one_line ? json + "\n" : json;
+}
+
+double TimesFewerBytes(const JobStatus& job) {
+  return job.dense_bytes() /
+         static_cast<double>(std::max<int64_t>(job.bytes_pushed() + job.bytes_pulled(), 1));
+}
+
+std::string ProgressLine(const JobStatus& job, int width) {
+  std::string line;
+  if (!job.waiting_for().empty() || job.examples() == 0) {
+    line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
+  } else {
+    line = StrFormat("loss %.3f  test %s  %.0f ex/s  %.0fx fewer bytes%s", job.train_loss(),
+                     TestMetric(job.metrics()), job.examples_per_second(), TimesFewerBytes(job),
+                     job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
+    const int bar = std::clamp(width - 73, 5, 30);
+    const int filled = static_cast<int>(std::min(Done(job), 1.0) * bar);
+    line = width == 0 ? StrFormat("step %.0f  %s", job.steps(), line)
+                      : StrFormat("%3.0f%% [%s%s] %s", 100 * Done(job), std::string(filled, '#'),
+                                  std::string(bar - filled, '.'), line);
+  }
+  // A line that wraps cannot be drawn over.
+  return width == 0 ? line : line.substr(0, width - 1);
+}
+
+std::string Outcome(const JobStatus& job) {
+  std::string text = StrFormat("Job %s (%s) %s after %.0f steps a worker, in %.1f s of training.\n",
+                               job.id(), job.name(),
+                               job.state() == JobStatus::CANCELLED
+                                   ? "was cancelled"
+                                   : absl::AsciiStrToLower(JobStatus::State_Name(job.state())),
+                               job.steps(), job.train_seconds());
+  if (job.state() != JobStatus::SUCCEEDED) return text;
+  absl::StrAppendFormat(&text, "Test accuracy %s, loss %.4f%s.\n", TestMetric(job.metrics()),
+                        job.metrics().loss(),
+                        !job.has_target_reached() ? ""
+                        : job.target_reached()    ? ": the target was reached"
+                                                  : ": the target was not reached");
+  absl::StrAppendFormat(
+      &text, "%d rounds moved %s, %.0f times fewer than dense exchange; workers waited %s.\n",
+      job.rounds(), Bytes(job.bytes_pushed() + job.bytes_pulled()), TimesFewerBytes(job),
+      Percent(job.wait_fraction()));
+  return text;
+}
+
+std::string StatusText(const ClusterStatus& cluster, bool details) {
+  Rows jobs = {{"JOB", "NAME", "STATE", "STEPS", "ROUNDS", "LOSS", "TEST", "EXAMPLES/S", "NOTE"}};
+  std::string detail;
+  for (const JobStatus& job : cluster.jobs()) {
+    jobs.push_back({job.id(), job.name(), JobStatus::State_Name(job.state()),
+                    StrFormat("%.0f", job.steps()), StrCat(job.rounds()),
+                    job.rounds() > 0 ? StrFormat("%.3f", job.train_loss()) : "-",
+                    TestMetric(job.metrics()), StrFormat("%.0f", job.examples_per_second()),
+                    job.waiting_for().empty() ? job.error() : "waiting for " + job.waiting_for()});
+    if (details) detail += Details(job);
+  }
+  Rows members = {{"MEMBER", "ROLE", "JOBS", "PEAK MEMORY", "DEVICE OR ADDRESSES"}};
+  for (const MemberStatus& member : cluster.members()) {
+    members.push_back({member.name(), MemberStatus::Role_Name(member.role()),
+                       member.jobs().empty() ? "-" : absl::StrJoin(member.jobs(), ","),
+                       Bytes(member.peak_memory_bytes()),
+                       member.device() + absl::StrJoin(member.addresses(), ", ")});
+  }
+  return StrCat(jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
+                members.size() > 1 ? Table(members) : "No members.\n");
+}
+
+std::string Table(const Rows& rows) {
+  // In UTF-8, every byte but a continuation starts a character.
+  const auto length = [](const std::string& cell) {
+    return std::ranges::count_if(cell, [](char byte) { return (byte & 0xc0) != 0x80; });
+  };
+  std::vector<int64_t> widths(rows[0].size());
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], length(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppend(&line, row[i], std::string(widths[i] - length(row[i]) + 2, ' '));
+    }
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return text;
+}
+
+}  // namespace tandem

@@ -1,0 +1,29 @@
+// Statuses as text for people, and as JSON for programs.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "google/protobuf/message.h"
+#include "proto/status.pb.h"
+
+namespace tandem {
+
+// With the schema's field names, every field, and numbers as numbers.
+std::string Json(const google::protobuf::Message& message, bool one_line = false);
+
+// One line of a running job's figures. With a terminal's `width`, it has a bar and fits.
+std::string ProgressLine(const JobStatus& job, int width = 0);
+// A few lines on how a job ended.
+std::string Outcome(const JobStatus& job);
+// Tables of jobs and members. With `details`, also of each job's workers and shards.
+std::string StatusText(const ClusterStatus& cluster, bool details);
+
+// Aligned columns, the first row being the heading.
+using Rows = std::vector<std::vector<std::string>>;
+std::string Table(const Rows& rows);
+
+// How many times fewer bytes the job moved than dense exchange at every step would have.
+double TimesFewerBytes(const JobStatus& job);
+
+}  // namespace tandem

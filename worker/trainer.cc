@@ -1,0 +1,134 @@
+#include "worker/trainer.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/sync/layout.h"
+
+namespace tandem {
+namespace {
+
+constexpr double kLongestWait = 0.1;
+
+}  // namespace
+
+Trainer::Trainer(Assignment assignment, Learner* learner, Transport* transport)
+    : assignment_(std::move(assignment)),
+      learner_(learner),
+      transport_(transport),
+      arena_(&learner->device()),
+      participant_(assignment_.job(), &assignment_.plan(), assignment_.rank(), learner->buffers(),
+                   arena_, std::bind_front(&Transport::Send, transport)) {}
+
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Assignment assignment, Learner* learner,
+                                                         Transport* transport) {
+  std::unique_ptr<Trainer> trainer(new Trainer(std::move(assignment), learner, transport));
+  RETURN_IF_ERROR(trainer->arena_.status());
+  RETURN_IF_ERROR(trainer->participant_.Start());
+  return trainer;
+}
+
+absl::Status Trainer::Advance() {
+  RETURN_IF_ERROR(TakeFrames(0));
+  switch (participant_.Next()) {
+    case Action::kComputeGradient:
+      if (!running_since_.has_value()) running_since_ = Now();
+      participant_.OnGradientComputed();
+      return learner_->ComputeGradient();
+    case Action::kApplyGradient:
+      learner_->ApplyGradient(participant_.pacer().JobStep(), assignment_.plan().steps());
+      participant_.OnGradientApplied();
+      break;
+    case Action::kPush:
+      if (!running_since_.has_value()) running_since_ = Now();
+      return Push();
+    case Action::kMerge:
+      participant_.Merge();
+      break;
+    case Action::kEvaluate:
+      return Evaluate();
+    case Action::kAwaitReply:
+      return TakeFrames(kLongestWait, &wait_seconds_);
+    case Action::kAwaitVerdict:
+      return TakeFrames(kLongestWait);
+    case Action::kDone:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::TakeFrames(double seconds, double* waited) {
+  for (;; seconds = 0) {
+    const double start = Now();
+    ASSIGN_OR_RETURN(const std::optional<Transport::Delivery> next, transport_->Receive(seconds));
+    if (waited != nullptr) *waited += Now() - start;
+    if (!next.has_value()) return absl::OkStatus();
+    if (const absl::Status status = participant_.Receive(next->owner, next->frame); !status.ok()) {
+      return WithContext(
+          "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(), status);
+    }
+  }
+}
+
+absl::Status Trainer::Push() {
+  ASSIGN_OR_RETURN(const std::optional<double> loss, learner_->TakeLoss());
+  train_loss_ = loss.value_or(train_loss_);
+  const StopConfig& stop = assignment_.job().stop();
+  return participant_.Push(/*last=*/stop.has_seconds() && TrainSeconds() >= stop.seconds());
+}
+
+absl::Status Trainer::Evaluate() {
+  RETURN_IF_ERROR(learner_->device().Synchronize());
+  earlier_seconds_ = TrainSeconds();
+  running_since_.reset();
+  Tally tally;
+  if (participant_.pacer().rounds() > 0) {
+    ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
+  }
+  return participant_.OnEvaluated(std::move(tally));
+}
+
+double Trainer::TrainSeconds() const {
+  return earlier_seconds_ + (running_since_.has_value() ? Now() - *running_since_ : 0);
+}
+
+WorkerStatus Trainer::Status() const {
+  WorkerStatus status;
+  status.set_device(learner_->device().Description());
+  status.set_steps(participant_.pacer().steps());
+  status.set_rounds(participant_.pacer().rounds());
+  status.set_job_examples(participant_.job_examples());
+  status.set_train_seconds(TrainSeconds());
+  status.set_wait_seconds(wait_seconds_);
+  if (status.train_seconds() > 0) {
+    status.set_examples_per_second(
+        static_cast<double>(status.steps() * assignment_.job().batch_size()) /
+        status.train_seconds());
+  }
+  status.set_bytes_pushed(transport_->traffic().sent);
+  status.set_bytes_pulled(transport_->traffic().received);
+  status.set_train_loss(train_loss_);
+  status.set_replica_hash(HashText(participant_.tally().replica_hash()));
+  status.set_replica_round(participant_.tally().rounds());
+  *status.mutable_metrics() = participant_.metrics();
+
+  const std::string& owner = assignment_.plan().owners(participant_.AwaitedOwner()).name();
+  if (participant_.Next() == Action::kAwaitReply) {
+    status.set_waiting_for(absl::StrCat("round ", status.rounds(), " from shard ", owner));
+  } else if (participant_.Next() == Action::kAwaitVerdict) {
+    status.set_waiting_for("the other workers' evaluations, from shard " + owner);
+  }
+  return status;
+}
+
+absl::StatusOr<std::vector<float>> Trainer::CopyModel() {
+  std::vector<float> model(ParameterCount(assignment_.plan().layout()));
+  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.replica().published(),
+                             model.size() * sizeof(float)));
+  return model;
+}
+
+}  // namespace tandem

@@ -1,0 +1,54 @@
+// The one training loop. It carries out what the protocol core asks for, with a Learner and a
+// Transport, and keeps the time. It is the same for every policy and codec. Not thread-safe.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/sync/participant.h"
+#include "proto/control.pb.h"
+#include "worker/client/transport.h"
+#include "worker/learner.h"
+
+namespace tandem {
+
+class Trainer {
+ public:
+  // `assignment` has the plan. `learner` and `transport` must outlive the trainer.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Assignment assignment, Learner* learner,
+                                                         Transport* transport);
+
+  // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
+  // 0.1 s.
+  absl::Status Advance();
+  bool done() const { return participant_.Next() == Action::kDone; }
+
+  WorkerStatus Status() const;
+  // The global model as of the last merge.
+  absl::StatusOr<std::vector<float>> CopyModel();
+
+ private:
+  Trainer(Assignment assignment, Learner* learner, Transport* transport);
+
+  // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
+  absl::Status TakeFrames(double seconds, double* waited = nullptr);
+  absl::Status Push();
+  absl::Status Evaluate();
+  double TrainSeconds() const;
+
+  const Assignment assignment_;
+  Learner* learner_;
+  Transport* transport_;
+  Arena arena_;
+  Participant participant_;
+
+  // The clock stops from the start of an evaluation to its verdict.
+  std::optional<double> running_since_;
+  double earlier_seconds_ = 0;
+  double wait_seconds_ = 0;
+  double train_loss_ = 0;
+};
+
+}  // namespace tandem
