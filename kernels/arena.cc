@@ -26,9 +26,9 @@ absl::Status Arena::status() const {
   if (failure_.ok()) return failure_;
   return absl::Status(
       failure_.code(),
-      absl::StrFormat("%s cannot hold the %.2f GB that this needs (%s); use a smaller model or batch",
-                      device_->Description(), static_cast<double>(requested_bytes_) / 1e9,
-                      failure_.message()));
+      absl::StrFormat(
+          "%s cannot hold the %.2f GB that this needs (%s); use a smaller model or batch",
+          device_->Description(), static_cast<double>(requested_bytes_) / 1e9, failure_.message()));
 }
 
 }  // namespace tandem

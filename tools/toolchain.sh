@@ -63,7 +63,7 @@ bazel() {
   (
     cd "$root" &&
       PATH=$toolchain/bin:$PATH CC=$toolchain/bin/gcc JAVA_HOME=$toolchain/lib/jvm \
-        TANDEM_TOOLCHAIN=$toolchain \
+        TANDEM_TOOLCHAIN=$toolchain TANDEM_CACHE=$cache \
         exec "$toolchain/bin/bazel-real" --output_user_root="$toolchain/share/bazel" \
         "$1" --disk_cache="$cache/bazel" "${@:2}"
   )

@@ -1,5 +1,5 @@
-// What one worker does alone: a model, its weights, its optimizer and its batches, on one device. It
-// knows nothing of rounds. Not thread-safe.
+// What one worker does alone: a model, its weights, its optimizer and its batches, on one device.
+// It knows nothing of rounds. Not thread-safe.
 #pragma once
 
 #include <array>
@@ -29,7 +29,8 @@ class Learner {
   const Layout& layout() const { return model_->layout(); }
   ModelBuffers buffers() const { return buffers_; }
 
-  // Queues the gradient of this worker's next batch. The host waits only if it is two batches ahead.
+  // Queues the gradient of this worker's next batch. The host waits only if it is two batches
+  // ahead.
   absl::Status ComputeGradient();
   // Queues the optimizer's update, at the rate of that step of the job.
   void ApplyGradient(double job_step, int64_t total_steps);

@@ -68,7 +68,8 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
     if (!next.has_value()) return absl::OkStatus();
     if (const absl::Status status = participant_.Receive(next->owner, next->frame); !status.ok()) {
       return WithContext(
-          "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(), status);
+          "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(),
+          status);
     }
   }
 }

@@ -122,9 +122,9 @@ absl::StatusOr<std::string> RunCommand(const std::vector<std::string>& command,
   ASSIGN_OR_RETURN(const auto child, Child::Start(command, log, folder));
   const std::optional<int> status = child->Wait(timeout_seconds);
   if (status == 0) return ReadFile(log);
-  return absl::UnavailableError(absl::StrCat("`", absl::StrJoin(command, " "), "` ",
-                                             status.has_value() ? "failed: " : "timed out: ",
-                                             LastLine(log)));
+  return absl::UnavailableError(
+      absl::StrCat("`", absl::StrJoin(command, " "), "` ",
+                   status.has_value() ? "failed: " : "timed out: ", LastLine(log)));
 }
 
 std::string LastLine(const Path& log) {

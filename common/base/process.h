@@ -25,11 +25,12 @@ int64_t PeakMemoryBytes();
 // The executable `name` in the folder of the running one.
 Path SiblingExecutable(const std::string& name);
 
-// A child in its own process group, so that Ctrl-C reaches only its parent. It gets SIGTERM when the
-// thread that started it ends, however that happens.
+// A child in its own process group, so that Ctrl-C reaches only its parent. It gets SIGTERM when
+// the thread that started it ends, however that happens.
 class Child {
  public:
-  // Searches PATH for command[0]. Output is appended to `log`. With a `folder`, the child runs there.
+  // Searches PATH for command[0]. Output is appended to `log`. With a `folder`, the child runs
+  // there.
   static absl::StatusOr<std::unique_ptr<Child>> Start(const std::vector<std::string>& command,
                                                       const Path& log, const Path& folder = {});
   Child(const Child&) = delete;

@@ -8,11 +8,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-#define RETURN_IF_ERROR(expression)                                            \
-  do {                                                                         \
+#define RETURN_IF_ERROR(expression)                                             \
+  do {                                                                          \
     if (absl::Status status_to_return = (expression); !status_to_return.ok()) { \
-      return status_to_return;                                                 \
-    }                                                                          \
+      return status_to_return;                                                  \
+    }                                                                           \
   } while (false)
 
 #define TANDEM_JOIN_NAMES(a, b) a##b

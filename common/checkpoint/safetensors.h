@@ -1,5 +1,5 @@
-// The safetensors format: a length, a JSON header, then the tensors back to back. The flat buffer of
-// parameters is already that last part.
+// The safetensors format: a length, a JSON header, then the tensors back to back. The flat buffer
+// of parameters is already that last part.
 #pragma once
 
 #include <string>

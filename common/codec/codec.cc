@@ -28,7 +28,8 @@ Codec::Codec(const CodecConfig& config) {
   } else if (config.has_qsgd()) {
     format_ = {ops::Format::kQsgd, config.qsgd().bits()};
   } else if (config.has_top_k()) {
-    const auto k = static_cast<int>(std::lround(config.top_k().density() * ops::TopKFormat::kBlock));
+    const auto k =
+        static_cast<int>(std::lround(config.top_k().density() * ops::TopKFormat::kBlock));
     format_ = {ops::Format::kTopK, config.top_k().bits(), std::max(k, 1)};
   }
 }

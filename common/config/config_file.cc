@@ -52,8 +52,9 @@ std::string FieldNames(const Descriptor& type) {
 std::string Explain(const std::string& complaint) {
   std::string_view rest = complaint;
   if (!absl::ConsumePrefix(&rest, "Message type \"")) return complaint;
-  const Descriptor* type = google::protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(
-      rest.substr(0, rest.find('"')));
+  const Descriptor* type =
+      google::protobuf::DescriptorPool::generated_pool()->FindMessageTypeByName(
+          rest.substr(0, rest.find('"')));
   return type == nullptr ? complaint : absl::StrCat(complaint, " Its fields: ", FieldNames(*type));
 }
 

@@ -60,9 +60,9 @@ std::string CheckValue(const Message& message, const FieldDescriptor* field, int
       return CheckNumber(*field, index < 0 ? get.GetInt32(message, field)
                                            : get.GetRepeatedInt32(message, field, index));
     case FieldDescriptor::CPPTYPE_INT64:
-      return CheckNumber(*field,
-                         static_cast<double>(index < 0 ? get.GetInt64(message, field)
-                                                       : get.GetRepeatedInt64(message, field, index)));
+      return CheckNumber(
+          *field, static_cast<double>(index < 0 ? get.GetInt64(message, field)
+                                                : get.GetRepeatedInt64(message, field, index)));
     case FieldDescriptor::CPPTYPE_DOUBLE:
       return CheckNumber(*field, index < 0 ? get.GetDouble(message, field)
                                            : get.GetRepeatedDouble(message, field, index));
@@ -79,9 +79,9 @@ std::string CheckValue(const Message& message, const FieldDescriptor* field, int
 std::optional<Problem> CheckFields(const Message& message) {
   const Reflection& get = *message.GetReflection();
   if (!get.GetUnknownFields(message).empty()) {
-    return Problem{"", absl::StrCat("has a field, number ",
-                                    get.GetUnknownFields(message).field(0).number(),
-                                    ", that this release does not know")};
+    return Problem{
+        "", absl::StrCat("has a field, number ", get.GetUnknownFields(message).field(0).number(),
+                         ", that this release does not know")};
   }
   std::vector<const FieldDescriptor*> fields;
   get.ListFields(message, &fields);

@@ -60,8 +60,7 @@ void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
   }
 }
 
-absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& channel,
-                                         Beat beat) {
+absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat) {
   MemberReport report;
   *report.mutable_member() = options_.identity;
   report.mutable_member()->set_peak_memory_bytes(PeakMemoryBytes());
@@ -112,9 +111,9 @@ void Member::HeartbeatLoop() {
       changed_.notify_all();
     } else if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
                Now() - last_not_refused > kNamePatienceSeconds) {
-      refusal_ = Invalid(options_.coordinator, " refused ", options_.identity.name(), ": ",
-                         absl::IsUnimplemented(status) ? "that server is not a coordinator"
-                                                       : status.message());
+      refusal_ = Invalid(
+          options_.coordinator, " refused ", options_.identity.name(), ": ",
+          absl::IsUnimplemented(status) ? "that server is not a coordinator" : status.message());
       RequestStop();
       return;
     } else if (!absl::IsCancelled(status) || !report_stale_) {

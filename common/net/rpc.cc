@@ -1,7 +1,6 @@
 #include "common/net/rpc.h"
 
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <utility>
 

@@ -11,8 +11,8 @@
 
 namespace tandem {
 
-// A model's values on their way to the coordinator: those of a chunk, or none if the member does not
-// hold it. They stay valid while the function does.
+// A model's values on their way to the coordinator: those of a chunk, or none if the member does
+// not hold it. They stay valid while the function does.
 using ChunkSource = std::function<absl::Span<const float>(int)>;
 
 // What a task may ask of its member. Thread-safe.

@@ -47,11 +47,11 @@ void Optimizer::Step(float* weights, const float* gradient, double job_step, int
       static_cast<float>(LearningRate(config_, job_step, total_steps)),
       static_cast<float>(config_.has_sgd() ? config_.sgd().weight_decay() : adam.weight_decay())};
   if (!config_.has_sgd()) {
-    device_->Run(ops::AdamW{step, first_moment_, second_moment_,
-                            static_cast<float>(1 - adam.beta1()),
-                            static_cast<float>(1 - adam.beta2()), static_cast<float>(adam.epsilon()),
-                            static_cast<float>(1 / (1 - std::pow(adam.beta1(), t))),
-                            static_cast<float>(1 / std::sqrt(1 - std::pow(adam.beta2(), t)))});
+    device_->Run(
+        ops::AdamW{step, first_moment_, second_moment_, static_cast<float>(1 - adam.beta1()),
+                   static_cast<float>(1 - adam.beta2()), static_cast<float>(adam.epsilon()),
+                   static_cast<float>(1 / (1 - std::pow(adam.beta1(), t))),
+                   static_cast<float>(1 / std::sqrt(1 - std::pow(adam.beta2(), t)))});
   } else if (first_moment_ != nullptr) {
     device_->Run(
         ops::MomentumSgd{step, first_moment_, static_cast<float>(config_.sgd().momentum())});

@@ -143,8 +143,8 @@ absl::Span<const float> Owner::Published(int chunk) const {
 
 ShardStatus Owner::Status() const {
   // Workers push in ascending order, so the first chunk still in the round is the one awaited.
-  const auto open = std::ranges::min_element(
-      chunks_, {}, [](const auto& entry) { return entry.second.round; });
+  const auto open =
+      std::ranges::min_element(chunks_, {}, [](const auto& entry) { return entry.second.round; });
   std::vector<std::string> awaited;
   for (int rank = 0; rank < plan_->workers_size(); ++rank) {
     if (!open->second.reducer.Has(rank)) awaited.push_back(plan_->workers(rank).name());

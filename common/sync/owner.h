@@ -2,8 +2,8 @@
 // Not thread-safe: its shard serialises calls.
 //
 // For each chunk it keeps `published`, the model that every worker also has, and `unpublished`, the
-// summed updates that the pull codec has not carried yet. It encodes `unpublished` once a round, and
-// adds to `published` exactly what the workers will decode.
+// summed updates that the pull codec has not carried yet. It encodes `unpublished` once a round,
+// and adds to `published` exactly what the workers will decode.
 #pragma once
 
 #include <cstdint>

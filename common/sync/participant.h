@@ -28,8 +28,8 @@ class Participant {
   Action Next() const { return pacer_.Next(); }
   void OnGradientComputed() { pacer_.OnGradientComputed(); }
   void OnGradientApplied() { pacer_.OnGradientApplied(); }
-  // With `last`, asks that this round end the job. A NaN or infinite update is an error, and touches
-  // neither the residual nor the network.
+  // With `last`, asks that this round end the job. A NaN or infinite update is an error, and
+  // touches neither the residual nor the network.
   absl::Status Push(bool last);
   void Merge();
   // `tally` holds this worker's results on its share of the test data.

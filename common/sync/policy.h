@@ -11,8 +11,8 @@ namespace tandem {
 struct Policy {
   static Policy From(const SyncConfig& config);
 
-  // Whether gradients are pushed, and the optimizer runs on their mean. Otherwise the optimizer runs
-  // on the worker's own gradients, and the change in the weights is pushed.
+  // Whether gradients are pushed, and the optimizer runs on their mean. Otherwise the optimizer
+  // runs on the worker's own gradients, and the change in the weights is pushed.
   bool pushes_gradients = false;
   // Since its last push, a worker takes at least min_steps before the next, and at most max_steps.
   int min_steps = 1;

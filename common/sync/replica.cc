@@ -103,7 +103,8 @@ absl::Status Replica::Accept(int chunk, const absl::Cord& payload) {
     }
   }
   // A wrong size is refused before anything is read.
-  RETURN_IF_ERROR(pull_codec_.Validate({reply.host(), payload.size()}, plan_->chunks(chunk).size()));
+  RETURN_IF_ERROR(
+      pull_codec_.Validate({reply.host(), payload.size()}, plan_->chunks(chunk).size()));
   reply.Upload();
   return absl::OkStatus();
 }

@@ -30,8 +30,9 @@ absl::StatusOr<std::vector<Contents>> Results(const Case& test, Device& device) 
 std::string Difference(const Contents& actual, const Contents& expected, double tolerance) {
   if (actual.bytes == expected.bytes) return "";
   if (tolerance == 0 || !expected.floats) {
-    return absl::StrFormat("byte %d differs", std::ranges::mismatch(actual.bytes, expected.bytes).in1 -
-                                                  actual.bytes.begin());
+    return absl::StrFormat(
+        "byte %d differs",
+        std::ranges::mismatch(actual.bytes, expected.bytes).in1 - actual.bytes.begin());
   }
   const auto at = [](const Contents& contents, size_t i) -> double {
     return ops::Load<float>(&contents.bytes[i * sizeof(float)]);
@@ -66,7 +67,8 @@ absl::StatusOr<Probe> RunShifted(const Case& test, Device& device, size_t which,
 
   Probe probe;
   std::vector<ops::RowScore> scores(program.rows);
-  status.Update(CopyToHost(device, scores.data(), program.scores, sizeof(scores[0]) * program.rows));
+  status.Update(
+      CopyToHost(device, scores.data(), program.scores, sizeof(scores[0]) * program.rows));
   status.Update(CopyToHost(device, &probe.gradient, derivative.gradient + i, sizeof(float)));
   if (!status.ok()) return status;
   for (const ops::RowScore& score : scores) probe.loss += double{score.loss} / program.rows;
@@ -125,8 +127,8 @@ absl::StatusOr<double> Time(const Case& test, Device& device) {
     const auto start = std::chrono::steady_clock::now();
     const absl::Status status = Execute(program, workspace, device);
     if (!status.ok()) return status;
-    best = std::min(best,
-                    std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    best = std::min(
+        best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   return best;
 }

@@ -36,7 +36,8 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
   });
   add("clip", [n](Workspace& w) {
     float* lanes = w.Floats(ops::kNormLanes);
-    return Program{{ops::SumSquares{w.Floats(n), n, lanes}, ops::ClipFactor{lanes, 2, w.Floats(1)}}};
+    return Program{
+        {ops::SumSquares{w.Floats(n), n, lanes}, ops::ClipFactor{lanes, 2, w.Floats(1)}}};
   });
   add("sgd", [=](Workspace& w) { return Program{{ops::Sgd{step(w)}}}; });
   add("momentum_sgd",
@@ -52,10 +53,10 @@ void AddGemmCase(int m, int n, int k, bool transpose_a, bool transpose_b, bool e
                                 transpose_b ? "T" : "N", epilogue ? "/bias_relu" : ""),
                    1e-5,
                    [=](Workspace& w) {
-                     return Program{{ops::Gemm{m, n, k, w.Floats(int64_t{m} * k), transpose_a,
-                                               w.Floats(int64_t{k} * n), transpose_b,
-                                               w.Floats(int64_t{m} * n),
-                                               epilogue ? w.Floats(n) : nullptr, epilogue}}};
+                     return Program{
+                         {ops::Gemm{m, n, k, w.Floats(int64_t{m} * k), transpose_a,
+                                    w.Floats(int64_t{k} * n), transpose_b, w.Floats(int64_t{m} * n),
+                                    epilogue ? w.Floats(n) : nullptr, epilogue}}};
                    },
                    m >= 128});
 }
@@ -116,7 +117,8 @@ std::vector<Case> Table() {
     }
   }
   AddGemmCase(128, 256, 784, false, true, true, table);
-  table.push_back({"linear_layer/5x7x4", 1e-5, [](Workspace& w) { return LinearLayer(w, 5, 7, 4); }});
+  table.push_back(
+      {"linear_layer/5x7x4", 1e-5, [](Workspace& w) { return LinearLayer(w, 5, 7, 4); }});
   table.push_back(
       {"linear_layer/37x9x50", 1e-5, [](Workspace& w) { return LinearLayer(w, 37, 9, 50); }});
 

@@ -32,10 +32,9 @@ absl::StatusOr<void*> AllocateHost(size_t bytes) {
   void* data = nullptr;
   if ((large && bytes > AvailableBytes()) ||
       posix_memalign(&data, large ? kHugePage : 64, bytes) != 0) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("out of memory: %.2f GB more was needed and %.2f GB was free",
-                        static_cast<double>(bytes) / 1e9,
-                        static_cast<double>(AvailableBytes()) / 1e9));
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "out of memory: %.2f GB more was needed and %.2f GB was free",
+        static_cast<double>(bytes) / 1e9, static_cast<double>(AvailableBytes()) / 1e9));
   }
   if (large) madvise(data, bytes, MADV_HUGEPAGE);
   std::memset(data, 0, bytes);

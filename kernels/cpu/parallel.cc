@@ -20,7 +20,8 @@ struct Region {
   region.joined.fetch_add(1, std::memory_order_release);
 }
 
-// The team is always `threads` strong, since OpenMP ends and restarts threads when its size changes.
+// The team is always `threads` strong, since OpenMP ends and restarts threads when its size
+// changes.
 [[gnu::no_sanitize("thread")]] void Fork(Region& region, int threads, int64_t parts,
                                          int64_t items) {
 #pragma omp parallel for num_threads(threads) schedule(static, 1)

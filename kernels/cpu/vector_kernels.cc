@@ -1,6 +1,7 @@
 #include "kernels/cpu/vector_kernels.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "kernels/cpu/parallel.h"
 
@@ -21,6 +22,12 @@ template <typename Op>
 void RunRange(const Op op, int64_t begin, int64_t end) {
 #pragma GCC ivdep
   for (int64_t i = begin; i < end; ++i) Apply(op, i);
+}
+
+void RunRange(const ops::FlagNonFinite op, int64_t begin, int64_t end) {
+  if (!(ops::LargestMagnitude(op.values + begin, end - begin) <= ops::kLargestValue)) {
+    std::atomic_ref(*op.flag).store(1, std::memory_order_relaxed);
+  }
 }
 
 // The two column sums walk memory in order, which leaves each column's own order as it was.

@@ -51,8 +51,8 @@ inline int64_t EncodedBytes(const Format& format, int64_t n) {
   });
 }
 
-// Writes EncodedBytes(format, n) bytes, and leaves in `values` what they fail to carry: the residual
-// of error feedback. No value may be beyond kLargestValue.
+// Writes EncodedBytes(format, n) bytes, and leaves in `values` what they fail to carry: the
+// residual of error feedback. No value may be beyond kLargestValue.
 template <typename F>
 struct EncodeAs {
   F format;

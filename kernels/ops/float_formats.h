@@ -1,4 +1,5 @@
-// The codecs that keep every value as a float: raw, bf16 and fp16. See codec.h for what a format is.
+// The codecs that keep every value as a float: raw, bf16 and fp16. See codec.h for what a format
+// is.
 #pragma once
 
 #include "kernels/ops/portable.h"
@@ -40,7 +41,8 @@ struct Bf16Format {
 };
 
 // A block is an fp32 power of two, then its values divided by that, as IEEE half floats. The power
-// puts the largest value just below 2^15, so no magnitude overflows and tiny blocks keep their bits.
+// puts the largest value just below 2^15, so no magnitude overflows and tiny blocks keep their
+// bits.
 struct Fp16Format {
   static constexpr int kBlock = 256;
 

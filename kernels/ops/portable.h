@@ -58,9 +58,9 @@ TANDEM_OP T DivideUp(T a, T b) {
   return (a + b - 1) / b;
 }
 
-TANDEM_OP float LargestMagnitude(const float* values, int n) {
+TANDEM_OP float LargestMagnitude(const float* values, int64_t n) {
   int32_t key = 0;
-  for (int i = 0; i < n; ++i) key = Max(key, MagnitudeKey(values[i]));
+  for (int64_t i = 0; i < n; ++i) key = Max(key, MagnitudeKey(values[i]));
   return FloatOf(static_cast<uint32_t>(key));
 }
 

@@ -14,8 +14,8 @@ namespace tandem::ops {
 //   k fields                the index's `low` last bits, then the sign, then the level
 //
 // where low = floor(log2(n / k)). That is Elias-Fano coding: it takes about 2 + log2(n / k) bits an
-// index, within a bit of the entropy, and its size does not depend on the data. With 32 bits a field
-// holds the value itself in place of sign and level.
+// index, within a bit of the entropy, and its size does not depend on the data. With 32 bits a
+// field holds the value itself in place of sign and level.
 struct TopKFormat {
   static constexpr int kBlock = 4096;
   static constexpr int kHeader = 8;

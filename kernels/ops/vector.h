@@ -49,15 +49,11 @@ struct FlagNonFinite {
   const float* values;
   int64_t n;
   int32_t* flag;
-
-  static constexpr int64_t kGrain = 64;
 };
 
-TANDEM_OP int64_t Items(const FlagNonFinite& op) { return DivideUp(op.n, FlagNonFinite::kGrain); }
-TANDEM_OP void Apply(const FlagNonFinite& op, int64_t item) {
-  const int64_t first = item * FlagNonFinite::kGrain;
-  const int n = static_cast<int>(Min(FlagNonFinite::kGrain, op.n - first));
-  if (!(LargestMagnitude(op.values + first, n) <= kLargestValue)) *op.flag = 1;
+TANDEM_OP int64_t Items(const FlagNonFinite& op) { return op.n; }
+TANDEM_OP void Apply(const FlagNonFinite& op, int64_t i) {
+  if (!(fabsf(op.values[i]) <= kLargestValue)) *op.flag = 1;
 }
 
 }  // namespace tandem::ops

@@ -86,7 +86,9 @@ class StrictDevice final : public Device {
 
   Buffers& BuffersIn(Memory memory) { return buffers_[static_cast<size_t>(memory)]; }
   Queue& QueueOf(Stream stream) { return queues_[static_cast<size_t>(stream)]; }
-  Point EndOf(Stream stream) { return {stream, QueueOf(stream).done + QueueOf(stream).work.size()}; }
+  Point EndOf(Stream stream) {
+    return {stream, QueueOf(stream).done + QueueOf(stream).work.size()};
+  }
 
   bool Holds(Memory memory, const void* data, size_t bytes) {
     const auto* first = static_cast<const char*>(data);

@@ -55,7 +55,8 @@ void JobCoordinator::OnChange(const JobRecord& record) {
     spdlog::error("job {}: {}", status.id(), saved.message());
   }
   if (HasEnded(status)) {
-    spdlog::info("job {} {} {}", status.id(), JobStatus::State_Name(status.state()), status.error());
+    spdlog::info("job {} {} {}", status.id(), JobStatus::State_Name(status.state()),
+                 status.error());
     if (const auto upload = uploads_.extract(status.id())) upload.mapped().assembly->Abandon();
   }
   changed_.notify_all();
@@ -136,7 +137,8 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
 
   // Heartbeats and the status go on while the disk works.
   lock.unlock();
-  const absl::StatusOr<std::optional<uint64_t>> added = assembly->Add(piece.chunk(), piece.values());
+  const absl::StatusOr<std::optional<uint64_t>> added =
+      assembly->Add(piece.chunk(), piece.values());
   lock.lock();
   if (!added.ok()) {
     run->OnModelStored(piece.model_request(), added.status());

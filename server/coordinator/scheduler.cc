@@ -55,8 +55,8 @@ void Scheduler::Tick(double now) {
   StartJobs();
 }
 
-// Jobs start in the order of their submission, so a large one is not starved. Only a job that is too
-// large for the whole cluster lets later ones pass.
+// Jobs start in the order of their submission, so a large one is not starved. Only a job that is
+// too large for the whole cluster lets later ones pass.
 void Scheduler::StartJobs() {
   bool blocked = false;
   for (JobRun* run : open_) {
@@ -74,7 +74,9 @@ void Scheduler::StartJobs() {
         continue;
       }
       ++workers_up;
-      const auto has_it = [&](const JobRun* other) { return other->RankOf(entry.member).has_value(); };
+      const auto has_it = [&](const JobRun* other) {
+        return other->RankOf(entry.member).has_value();
+      };
       if (members.workers_size() < workers_needed && !entry.busy &&
           std::ranges::none_of(open_, has_it)) {
         Plan::Worker& worker = *members.add_workers();
@@ -85,11 +87,11 @@ void Scheduler::StartJobs() {
 
     const int shards_needed = std::max(shards_asked, 1);
     if (members.owners_size() < shards_needed) {
-      run->SetWaitingFor(absl::StrCat("shards: ", members.owners_size(), " of ", shards_needed,
-                                      " are up"));
+      run->SetWaitingFor(
+          absl::StrCat("shards: ", members.owners_size(), " of ", shards_needed, " are up"));
     } else if (members.workers_size() < workers_needed) {
-      run->SetWaitingFor(absl::StrCat("workers: ", members.workers_size(), " of ", workers_needed,
-                                      " are free"));
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", members.workers_size(), " of ", workers_needed, " are free"));
       blocked = blocked || workers_up >= workers_needed;
     } else if (blocked) {
       run->SetWaitingFor("an earlier job to start");

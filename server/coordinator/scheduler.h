@@ -1,5 +1,5 @@
-// The coordinator's view of the cluster: its members, its jobs, and who serves which. It does no I/O
-// and is told the time. Not thread-safe.
+// The coordinator's view of the cluster: its members, its jobs, and who serves which. It does no
+// I/O and is told the time. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Takes a new job, or one from the store. One that was running when its coordinator stopped fails.
+  // Takes a new job, or one from the store. One that was running when its coordinator stopped
+  // fails.
   void Add(JobRecord record);
   absl::StatusOr<JobRun*> Find(const std::string& id);
   int64_t open_jobs() const { return std::ssize(open_); }

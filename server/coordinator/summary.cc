@@ -21,7 +21,8 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
     status.set_bytes_pulled(status.bytes_pulled() + worker.bytes_pulled());
   }
   // Reports are of different ages, and the newest knows most.
-  const WorkerStatus& newest = *std::ranges::max_element(status.workers(), {}, &WorkerStatus::rounds);
+  const WorkerStatus& newest =
+      *std::ranges::max_element(status.workers(), {}, &WorkerStatus::rounds);
   const auto examples = static_cast<double>(newest.job_examples());
   status.set_rounds(newest.rounds());
   status.set_examples(newest.job_examples());

@@ -51,8 +51,9 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(int hosts, const std::s
       // A bucket as large as a round would let every round through at memory speed.
       const std::string shape = absl::StrFormat("root tbf rate %s burst %s latency 50ms", rate,
                                                 rate.ends_with("gbit") ? "256kb" : "16kb");
-      RETURN_IF_ERROR(RunLines({absl::StrFormat("tc -n %s qdisc add dev eth0 %s", space, shape),
-                                absl::StrFormat("tc -n %s qdisc add dev %s %s", hub, port, shape)}));
+      RETURN_IF_ERROR(
+          RunLines({absl::StrFormat("tc -n %s qdisc add dev eth0 %s", space, shape),
+                    absl::StrFormat("tc -n %s qdisc add dev %s %s", hub, port, shape)}));
     }
     network->hosts_.push_back(host);
   }

@@ -39,10 +39,13 @@ absl::StatusOr<Result> Train(const LocalJob& local, const Network* network) {
     return absl::InternalError("cannot print the job");
   }
   RETURN_IF_ERROR(WriteFile(options.dir / "job.txtpb", text));
-  std::vector<std::string> command = network != nullptr ? options.hosts[0].launcher : Host().launcher;
-  command.insert(command.end(), {SiblingExecutable("tandem"), "submit", "job.txtpb", "--coordinator",
-                                 cluster->coordinator(), "--report", "report.json"});
-  ASSIGN_OR_RETURN(const auto submit, Child::Start(command, options.dir / "submit.log", options.dir));
+  std::vector<std::string> command =
+      network != nullptr ? options.hosts[0].launcher : Host().launcher;
+  command.insert(command.end(),
+                 {SiblingExecutable("tandem"), "submit", "job.txtpb", "--coordinator",
+                  cluster->coordinator(), "--report", "report.json"});
+  ASSIGN_OR_RETURN(const auto submit,
+                   Child::Start(command, options.dir / "submit.log", options.dir));
   while (!submit->Wait(0).has_value()) {
     RETURN_IF_ERROR(cluster->CheckAlive());
     if (AwaitStop(0.2)) return absl::CancelledError("interrupted");
@@ -64,7 +67,8 @@ absl::StatusOr<double> TrainAlone(const LocalJob& local, int64_t steps) {
   std::vector<std::unique_ptr<Device>> devices;
   std::vector<LoneWorker> workers;
   for (int rank = 0; rank < local.cluster.workers; ++rank) {
-    ASSIGN_OR_RETURN(devices.emplace_back(), OpenDevice(local.cluster.device, local.cluster.threads));
+    ASSIGN_OR_RETURN(devices.emplace_back(),
+                     OpenDevice(local.cluster.device, local.cluster.threads));
     ASSIGN_OR_RETURN(workers.emplace_back(), LoneWorker::Create(local, rank, devices.back().get()));
   }
   std::vector<std::future<absl::StatusOr<double>>> runs;
@@ -99,8 +103,8 @@ absl::StatusOr<Trial> RunTrial(const LocalJob& local, const std::string& rate) {
 }
 
 void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
-  Rows rows = {{"RUN", "STEPS", "SECONDS", "TO LONE", "ACCURACY", "WAITING", "FEWER BYTES",
-                "ON THE WIRE"}};
+  Rows rows = {
+      {"RUN", "STEPS", "SECONDS", "TO LONE", "ACCURACY", "WAITING", "FEWER BYTES", "ON THE WIRE"}};
   std::vector<double> ratios;
   for (const Trial& trial : trials) {
     const auto add = [&](const std::string& name, const Result& result) {
@@ -124,8 +128,9 @@ void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
     ratios.push_back(trial.link.job.train_seconds() / trial.alone_seconds);
   }
   std::cout << Table(rows)
-            << absl::StrFormat("\nAt %s the job takes %.3f times as long as lone workers (median).\n",
-                               rate, Median(ratios));
+            << absl::StrFormat(
+                   "\nAt %s the job takes %.3f times as long as lone workers (median).\n", rate,
+                   Median(ratios));
 }
 
 void PrintJson(const std::vector<Trial>& trials, const std::string& rate) {

@@ -80,7 +80,8 @@ absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folde
   const Path path = folder / "model.safetensors";
   ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
   grpc::ClientContext context;
-  const auto reader = Coordinator::NewStub(channel_)->Export(&context, About<ExportRequest>(job_id));
+  const auto reader =
+      Coordinator::NewStub(channel_)->Export(&context, About<ExportRequest>(job_id));
   int64_t size = 0;
   for (FilePiece piece; reader->Read(&piece); size += std::ssize(piece.data())) {
     RETURN_IF_ERROR(file->WriteAt(size, piece.data()));

@@ -97,8 +97,9 @@ absl::Status Conclude(const JobStatus& job, const Path& report, bool outcome_to_
   if (!report.empty()) RETURN_IF_ERROR(WriteFile(report, Json(job)));
   if (job.state() == JobStatus::SUCCEEDED) return absl::OkStatus();
   if (job.state() == JobStatus::CANCELLED) return absl::CancelledError("");
-  return absl::Status(job.bad_input() ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kAborted,
-                      absl::StrCat("job ", job.id(), " failed: ", job.error()));
+  return absl::Status(
+      job.bad_input() ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kAborted,
+      absl::StrCat("job ", job.id(), " failed: ", job.error()));
 }
 
 }  // namespace tandem

@@ -66,7 +66,8 @@ absl::Status LocalCluster::LaunchServer(int number) {
   RETURN_IF_ERROR(Launch("tandem-server", config.name(), config));
   for (const double deadline = Now() + 60; !Exists(address_file); daemons_[0].process->Wait(0.01)) {
     RETURN_IF_ERROR(CheckAlive());
-    if (Now() > deadline) return absl::DeadlineExceededError("the coordinator did not start in 60 s");
+    if (Now() > deadline)
+      return absl::DeadlineExceededError("the coordinator did not start in 60 s");
   }
   ASSIGN_OR_RETURN(coordinator_, ReadFile(address_file));
   return absl::OkStatus();

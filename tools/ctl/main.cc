@@ -74,7 +74,8 @@ class CommandLine {
         ->type_name("HOST:PORT")
         ->envname("TANDEM_COORDINATOR")
         ->capture_default_str();
-    command.add_flag("--use-proxy", flags_.use_proxy, "Obey grpc_proxy, https_proxy and http_proxy");
+    command.add_flag("--use-proxy", flags_.use_proxy,
+                     "Obey grpc_proxy, https_proxy and http_proxy");
     return command;
   }
 
@@ -113,7 +114,8 @@ class CommandLine {
 
   void AddBenchmarks() {
     CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
-    CLI::App& train = Add(bench, "train", "Time a job behind shaped links (needs root)", BenchTrain);
+    CLI::App& train =
+        Add(bench, "train", "Time a job behind shaped links (needs root)", BenchTrain);
     LocalClusterFlags(train);
     train.add_option("--rate", flags_.rate, "Of each process's link, each way, as tc spells it")
         ->capture_default_str();

@@ -26,7 +26,9 @@ std::string Clock(double seconds) {
                       : StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-std::string Percent(double share, int digits = 1) { return StrFormat("%.*f%%", digits, 100 * share); }
+std::string Percent(double share, int digits = 1) {
+  return StrFormat("%.*f%%", digits, 100 * share);
+}
 
 std::string TestMetric(const Metrics& metrics) {
   return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
@@ -86,9 +88,10 @@ std::string ProgressLine(const JobStatus& job, int width) {
   if (!job.waiting_for().empty() || job.examples() == 0) {
     line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
   } else {
-    line = StrFormat("loss %.3f  test %s  %.0f ex/s  %.0fx fewer bytes%s", job.train_loss(),
-                     TestMetric(job.metrics()), job.examples_per_second(), TimesFewerBytes(job),
-                     job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
+    line =
+        StrFormat("loss %.3f  test %s  %.0f ex/s  %.0fx fewer bytes%s", job.train_loss(),
+                  TestMetric(job.metrics()), job.examples_per_second(), TimesFewerBytes(job),
+                  job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
     const int bar = std::clamp(width - 73, 5, 30);
     const int filled = static_cast<int>(std::min(Done(job), 1.0) * bar);
     line = width == 0 ? StrFormat("step %.0f  %s", job.steps(), line)

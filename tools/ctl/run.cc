@@ -27,7 +27,8 @@ Path NewRunFolder(const Job& job) {
 absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
   local.data = {};
-  const Path dir = local.cluster.dir = flags.dir.empty() ? NewRunFolder(local.job) : Path(flags.dir);
+  const Path dir = local.cluster.dir =
+      flags.dir.empty() ? NewRunFolder(local.job) : Path(flags.dir);
   // The report may be meant for the run's own folder.
   if (!flags.dir.empty()) RETURN_IF_ERROR(MakeDirectories(dir));
   RETURN_IF_ERROR(CheckReportPath(flags.report));
@@ -37,8 +38,8 @@ absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
   ASSIGN_OR_RETURN(const std::string id, client.Submit(local.job));
   std::cerr << absl::StrCat("Job ", id, ": ", local.cluster.workers, " worker(s) and ",
-                            local.cluster.servers, " shard(s), coordinator ", cluster->coordinator(),
-                            ", logs in ", (dir / "logs").string(), "\n");
+                            local.cluster.servers, " shard(s), coordinator ",
+                            cluster->coordinator(), ", logs in ", (dir / "logs").string(), "\n");
   const JobStatus job = Follow(client, id, [&] { return cluster->CheckAlive(); });
 
   // The model is in place before the report says that the job has succeeded.

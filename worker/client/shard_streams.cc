@@ -71,8 +71,8 @@ class ShardStream {
          state != GRPC_CHANNEL_READY && state != GRPC_CHANNEL_TRANSIENT_FAILURE;
          state = channel->GetState(/*try_to_connect=*/true)) {
       if (closing_ || Now() > deadline) return absl::UnavailableError("no answer");
-      channel->WaitForStateChange(state,
-                                  std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+      channel->WaitForStateChange(
+          state, std::chrono::system_clock::now() + std::chrono::milliseconds(100));
     }
     std::unique_lock lock(mutex_);
     if (closing_) return absl::CancelledError("the job has ended");

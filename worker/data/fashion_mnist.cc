@@ -82,7 +82,8 @@ absl::StatusOr<DataConfig> FindFashionMnist(const Path& data_root) {
   }
   RETURN_IF_ERROR(MakeDirectories(cached.parent_path()));
   // Several workers on one machine fetch it once.
-  ASSIGN_OR_RETURN(const auto lock, FileLock::Acquire(cached.parent_path() / "lock", /*wait=*/true));
+  ASSIGN_OR_RETURN(const auto lock,
+                   FileLock::Acquire(cached.parent_path() / "lock", /*wait=*/true));
   if (HasAllFiles(cached)) return FilesIn(cached);
   spdlog::info("fetching Fashion-MNIST (30 MB) into {}", cached.string());
   if (const absl::Status fetched = Fetch(cached); !fetched.ok()) {

@@ -7,9 +7,10 @@
 
 namespace tandem {
 
-// Returns its files, with absolute paths. It looks in DATA_ROOT/fashion-mnist, where Debian installs
-// it, and in the user's cache. Failing that it fills the cache: from TANDEM_DATASET_MIRROR if that is
-// set, and otherwise from Debian's package or the publisher. What it fetches is checked by SHA-256.
+// Returns its files, with absolute paths. It looks in DATA_ROOT/fashion-mnist, where Debian
+// installs it, and in the user's cache. Failing that it fills the cache: from TANDEM_DATASET_MIRROR
+// if that is set, and otherwise from Debian's package or the publisher. What it fetches is checked
+// by SHA-256.
 absl::StatusOr<DataConfig> FindFashionMnist(const Path& data_root);
 
 }  // namespace tandem

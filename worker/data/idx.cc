@@ -30,12 +30,13 @@ struct Type {
 
 template <typename T>
 constexpr Type TypeFor(uint8_t code) {
-  return {code, sizeof(T), [](const uint8_t* b) { return static_cast<float>(FromBigEndian<T>(b)); }};
+  return {code, sizeof(T),
+          [](const uint8_t* b) { return static_cast<float>(FromBigEndian<T>(b)); }};
 }
 
-constexpr std::array kTypes = {TypeFor<uint8_t>(kUnsignedByte), TypeFor<int8_t>(0x09),
-                               TypeFor<int16_t>(0x0b),          TypeFor<int32_t>(0x0c),
-                               TypeFor<float>(0x0d),            TypeFor<double>(0x0e)};
+constexpr std::array kTypes = {
+    TypeFor<uint8_t>(kUnsignedByte), TypeFor<int8_t>(0x09), TypeFor<int16_t>(0x0b),
+    TypeFor<int32_t>(0x0c),          TypeFor<float>(0x0d),  TypeFor<double>(0x0e)};
 
 // Reads up to `limit` bytes, in steps, so that a false header costs no memory.
 absl::StatusOr<std::vector<uint8_t>> ReadUpTo(ByteReader& reader, size_t limit) {

@@ -1,4 +1,5 @@
-// Reads IDX files, the format of MNIST: a big-endian header with a type and a shape, then the values.
+// Reads IDX files, the format of MNIST: a big-endian header with a type and a shape, then the
+// values.
 #pragma once
 
 #include <cstdint>

@@ -28,8 +28,8 @@ class IdxDataset final : public Dataset {
   // Bytes are pixels, and are scaled to [0, 1].
   int32_t Read(int64_t index, float* features) const override {
     if (const auto* bytes = std::get_if<std::vector<uint8_t>>(&examples_.values)) {
-      std::transform(&(*bytes)[index * features_], bytes->data() + (index + 1) * features_, features,
-                     [](uint8_t byte) { return static_cast<float>(byte) / 255; });
+      std::transform(&(*bytes)[index * features_], bytes->data() + (index + 1) * features_,
+                     features, [](uint8_t byte) { return static_cast<float>(byte) / 255; });
     } else {
       std::copy_n(&std::get<std::vector<float>>(examples_.values)[index * features_], features_,
                   features);

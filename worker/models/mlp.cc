@@ -18,8 +18,8 @@ class Mlp final : public Model {
     for (int i = 0; i <= config.hidden_size(); ++i) {
       const bool hidden = i < config.hidden_size();
       const int out = hidden ? config.hidden(i) : data.classes;
-      layers_.emplace_back(std::to_string(2 * i), Linear::Shape{in, out, hidden}, batch_size, layout_,
-                           arena);
+      layers_.emplace_back(std::to_string(2 * i), Linear::Shape{in, out, hidden}, batch_size,
+                           layout_, arena);
       if (hidden) widest = std::max(widest, out);
       in = out;
     }

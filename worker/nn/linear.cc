@@ -19,8 +19,8 @@ Linear::Linear(const std::string& name, Shape shape, int rows, Layout& layout, A
 float* Linear::Forward(ParameterView& parameters, const float* input, int rows) {
   input_ = input;
   rows_ = rows;
-  device_->Run(ops::Gemm{rows, shape_.out, shape_.in, input, false, parameters.Values(weight_), true,
-                         output_, parameters.Values(bias_), shape_.relu});
+  device_->Run(ops::Gemm{rows, shape_.out, shape_.in, input, false, parameters.Values(weight_),
+                         true, output_, parameters.Values(bias_), shape_.relu});
   return output_;
 }
 

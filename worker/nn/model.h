@@ -15,7 +15,8 @@ class Model {
 
   // Returns the logits of up to a batch of rows. `input` must stay as it is until Backward.
   virtual float* Forward(ParameterView& parameters, const float* input, int rows) = 0;
-  // Writes every parameter's gradient, given that of the last Forward's logits, which it overwrites.
+  // Writes every parameter's gradient, given that of the last Forward's logits, which it
+  // overwrites.
   virtual void Backward(ParameterView& parameters, float* logit_gradient) = 0;
 };
 

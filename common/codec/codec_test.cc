@@ -1,0 +1,167 @@
+#include "common/codec/codec.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "kernels/cpu/vector_kernels.h"
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+using Floats = std::vector<float>;
+
+std::vector<std::string> EveryCodec() {
+  std::vector<std::string> all = {"raw {}", "half {}", "half { format: BF16 }",
+                                  "top_k { density: 1e-9 }", "top_k { density: 1 bits: 32 }"};
+  for (int bits = 1; bits <= 8; ++bits) {
+    all.push_back(absl::StrCat("qsgd { bits: ", bits, " }"));
+    all.push_back(absl::StrCat("top_k { density: ", 0.02 * bits, " bits: ", bits, " }"));
+  }
+  return all;
+}
+
+struct Coded {
+  std::vector<uint8_t> bytes;
+  Floats decoded;
+  Floats residual;
+};
+
+Coded RoundTrip(const std::string& config, const Floats& values, uint64_t seed = 1) {
+  const Codec codec(Parse<CodecConfig>(config));
+  const int64_t n = std::ssize(values);
+  Coded coded{std::vector<uint8_t>(codec.Bytes(n)), Floats(n), values};
+  cpu::RunVectorized(codec.Encode(coded.residual.data(), n, seed, coded.bytes.data()));
+  EXPECT_OK(codec.Validate(coded.bytes, n)) << config;
+  cpu::RunVectorized(codec.DecodeAdd(coded.bytes.data(), n, 1, coded.decoded.data()));
+  return coded;
+}
+
+Floats Gaussian(int n, float scale, int seed = 0) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal;
+  Floats values(n);
+  for (float& value : values) value = scale * normal(random);
+  return values;
+}
+
+double Norm(const Floats& values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return std::sqrt(sum);
+}
+
+TEST(Codec, WhatIsDecodedPlusTheResidualIsWhatWasPutIn) {
+  Floats spike(5000);
+  spike[4999] = -3;
+  const Floats inputs[] = {{},
+                           {7},
+                           Floats(4100, 0),
+                           Floats(300, -0.25),
+                           spike,
+                           Gaussian(9001, 1),
+                           Gaussian(4096, 1e-41),
+                           Gaussian(4097, 1e-20),
+                           Gaussian(255, 1e29)};
+  for (const std::string& config : EveryCodec()) {
+    for (const Floats& input : inputs) {
+      const Coded coded = RoundTrip(config, input);
+      size_t wrong = 0;
+      // Bit for bit: the residual is the one rounding of input - decoded.
+      for (size_t i = 0; i < input.size(); ++i) {
+        wrong += coded.residual[i] == input[i] - coded.decoded[i] ? 0 : 1;
+      }
+      EXPECT_EQ(wrong, 0) << config << " on " << input.size();
+      EXPECT_LE(Norm(coded.residual), Norm(input)) << config << " on " << input.size();
+    }
+  }
+}
+
+TEST(Codec, ErrorFeedbackStaysBoundedAtAnyMagnitude) {
+  for (const char* config : {"qsgd { bits: 1 }", "qsgd { bits: 2 }", "top_k {}", "half {}"}) {
+    for (const float scale : {1e-20F, 1e20F}) {
+      Floats residual(4096);
+      for (int round = 0; round < 200; ++round) {
+        std::ranges::transform(residual, Gaussian(4096, scale, round), residual.begin(),
+                               std::plus());
+        residual = RoundTrip(config, residual, round).residual;
+      }
+      // With nothing sent it would have reached 14.
+      EXPECT_LT(Norm(residual) / Norm(Gaussian(4096, scale)), 4) << config;
+    }
+  }
+}
+
+TEST(Codec, TopKKeepsTheLargestAndTheFirstOfEquals) {
+  for (const int k : {1, 41, 123, 1024, 4095}) {
+    Floats input = Gaussian(17 * 4096, 100, k);
+    for (float& value : input) value = std::round(value) + (value > 0 ? 1.0F : -1.0F);
+    Floats expected(input.size());
+    for (size_t first = 0; first < input.size(); first += 4096) {
+      std::vector<size_t> order(4096);
+      std::iota(order.begin(), order.end(), first);
+      std::ranges::stable_sort(order, {}, [&](size_t i) { return -std::abs(input[i]); });
+      for (int i = 0; i < k; ++i) expected[order[i]] = input[order[i]];
+    }
+    const std::string config = absl::StrCat("top_k { bits: 32 density: ", k / 4096.0, " }");
+    EXPECT_TRUE(RoundTrip(config, input).decoded == expected) << k;
+  }
+}
+
+TEST(Codec, Fp16RoundsAsTheCompilersOwnTypeDoes) {
+  Floats input = Gaussian(256 * 30, 1);
+  for (int i = 0; i < std::ssize(input); ++i) {
+    input[i] = i % 256 == 0 ? 20000 : std::ldexp(input[i], 10 - i % 37);
+  }
+  const Floats decoded = RoundTrip("half {}", input).decoded;
+  for (size_t i = 0; i < input.size(); ++i) {
+    ASSERT_EQ(decoded[i], static_cast<float>(static_cast<_Float16>(input[i]))) << input[i];
+  }
+}
+
+TEST(Codec, EachHasItsSizeAndItsPrecision) {
+  const Floats input = Gaussian(1 << 16, 1e6);
+  const std::tuple<const char*, double, double> cases[] = {{"raw {}", 32, 0},
+                                                           {"half {}", 16.2, 3e-4},
+                                                           {"half { format: BF16 }", 16, 2e-3},
+                                                           {"qsgd { bits: 8 }", 8.2, 0.011},
+                                                           {"qsgd { bits: 4 }", 4.2, 0.2},
+                                                           {"qsgd { bits: 1 }", 1.2, 0.61},
+                                                           {"top_k {}", 0.29, 0.91}};
+  for (const auto& [config, bits_a_value, error] : cases) {
+    const Coded coded = RoundTrip(config, input);
+    EXPECT_LE(8.0 * static_cast<double>(coded.bytes.size()) / (1 << 16), bits_a_value) << config;
+    EXPECT_LE(Norm(coded.residual) / Norm(input), error) << config;
+  }
+}
+
+TEST(Codec, DamagedBytesAreRefusedOrDecodeSafely) {
+  std::mt19937 random(3);
+  for (const std::string& config : EveryCodec()) {
+    const Codec codec(Parse<CodecConfig>(config));
+    const std::vector<uint8_t> good = RoundTrip(config, Gaussian(333, 1)).bytes;
+    EXPECT_ERROR(codec.Validate(absl::MakeSpan(good).subspan(1), 333), "bytes where");
+    EXPECT_ERROR(codec.Validate(std::vector<uint8_t>(good.size(), 0xff), 333), "NaN");
+    for (int trial = 0; trial < 300; ++trial) {
+      std::vector<uint8_t> bytes = good;
+      for (int i = 0; i < 2; ++i) bytes[random() % bytes.size()] = static_cast<uint8_t>(random());
+      if (!codec.Validate(bytes, 333).ok()) continue;
+      Floats out(4096);
+      cpu::RunVectorized(codec.DecodeAdd(bytes.data(), 333, 1, out.data()));
+      ASSERT_TRUE(std::ranges::all_of(out, [](float value) { return std::isfinite(value); }));
+      ASSERT_EQ(std::count(out.begin() + 333, out.end(), 0), 4096 - 333) << config;
+    }
+  }
+}
+
+TEST(Codec, OnlyBspIsUncompressedByDefault) {
+  EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }")).lossless());
+  EXPECT_TRUE(Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }")).lossless());
+  EXPECT_FALSE(Codec::ForPush(Job()).lossless());
+  EXPECT_FALSE(Codec::ForPull(Parse<Job>("sync { local_sgd {} } push { raw {} }")).lossless());
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,98 @@
+#include "common/sync/owner.h"
+
+#include <cmath>
+
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+WorkerFrame PushOf(int round, int64_t samples, const std::vector<float>& values, int chunk = 0) {
+  WorkerFrame frame;
+  Push& push = *frame.mutable_push();
+  push.set_round(round);
+  push.set_chunk(chunk);
+  push.set_samples(samples);
+  push.set_payload(
+      std::string_view(reinterpret_cast<const char*>(values.data()), 4 * values.size()));
+  return frame;
+}
+
+class OwnerTest : public testing::Test {
+ protected:
+  // Whether the frame was taken with no answer.
+  bool Absorbs(int rank, const WorkerFrame& frame) {
+    return !owner_->Receive(rank, frame).value().has_value();
+  }
+  OwnerFrame Answer(int rank, const WorkerFrame& frame) {
+    return owner_->Receive(rank, frame).value().value();
+  }
+
+  const Plan plan_ = Parse<Plan>(R"(layout { tensors { shape: 2 } } chunks { size: 2 } steps: 100
+      workers { name: "a" } workers { name: "b" } workers { name: "c" } owners {})");
+  const Job job_ = Parse<Job>(R"(workers: 3 batch_size: 1 push { raw {} } pull { raw {} }
+      eval { every_steps: 2 } stop { target: 0.75 })");
+  std::unique_ptr<Owner> owner_ = Owner::Create(job_, &plan_, 0).value();
+};
+
+TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
+  EXPECT_TRUE(Absorbs(1, PushOf(0, 3, {4, 0})));
+  EXPECT_TRUE(Absorbs(1, PushOf(0, 3, {4, 0})));
+  EXPECT_TRUE(Absorbs(2, PushOf(0, 0, {})));
+  EXPECT_EQ(owner_->HeldBytes(1), 8);
+  EXPECT_EQ(owner_->Status().waiting_for(), "a");
+  const Reply reply = Answer(0, PushOf(0, 1, {0, 8})).reply();
+  EXPECT_THAT(reply.samples(), testing::ElementsAre(1, 3, 0));
+  EXPECT_EQ(reply.examples(), 4);
+  EXPECT_TRUE(Absorbs(0, PushOf(0, 1, {0, 8})));
+  EXPECT_THAT(owner_->Published(0), testing::ElementsAre(3, 2));
+  EXPECT_EQ(owner_->HeldBytes(1), 0);
+}
+
+TEST_F(OwnerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
+  EXPECT_TRUE(Absorbs(2, PushOf(0, 1, {3, 0})));
+  EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {-3e20, 0})));
+  Answer(0, PushOf(0, 1, {3e20, 0}));
+  EXPECT_EQ(owner_->Published(0)[0], 1);
+}
+
+TEST_F(OwnerTest, AMalformedFrameChangesNothing) {
+  for (const WorkerFrame& frame :
+       {WorkerFrame(), Parse<WorkerFrame>("open {}"), Parse<WorkerFrame>("tally { rounds: 3 }"),
+        Parse<WorkerFrame>("tally { correct: 1 }"), PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}),
+        PushOf(0, 1, {1, 1}, 1), PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}), PushOf(0, 0, {1, 1}),
+        PushOf(0, -1, {}), PushOf(0, INT64_MAX, {1, 1}), PushOf(0, 1, {1, NAN}),
+        PushOf(0, 1, {INFINITY, 1})}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(owner_->Receive(0, frame).status())) << frame.DebugString();
+  }
+  EXPECT_EQ(owner_->Status().waiting_for(), "a, b, c");
+}
+
+TEST_F(OwnerTest, ASumThatOverflowsIsNotPublished) {
+  EXPECT_TRUE(Absorbs(0, PushOf(0, 1, {3e38, 0})));
+  EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {3e38, 0})));
+  EXPECT_ERROR(owner_->Receive(2, PushOf(0, 1, {3e38, 0})), "overflows in round 0");
+  EXPECT_THAT(owner_->Published(0), testing::ElementsAre(0, 0));
+}
+
+TEST_F(OwnerTest, StopsTheJobAtTheEvaluationThatMeetsItsTarget) {
+  for (const int round : {0, 1}) {
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(round, 2, {0, 0})));
+    EXPECT_TRUE(Answer(2, PushOf(round, 2, {0, 0})).reply().evaluate());
+    const auto tally = Parse<WorkerFrame>(absl::StrCat(
+        "tally { rounds: ", round + 1, " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, tally));
+    const Verdict verdict = Answer(2, tally).verdict();
+    EXPECT_EQ(verdict.metrics().loss(), 0.5);
+    EXPECT_EQ(verdict.stop(), round == 1);
+  }
+}
+
+TEST_F(OwnerTest, ReplicasThatDifferAreAnError) {
+  EXPECT_TRUE(Absorbs(0, Parse<WorkerFrame>("tally { replica_hash: 1 }")));
+  EXPECT_ERROR(owner_->Receive(1, Parse<WorkerFrame>("tally { replica_hash: 2 }")),
+               "the replicas differ: worker a has");
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,78 @@
+#include "common/sync/pacer.h"
+
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+// A lone worker whose replies arrive `lag` steps after their push, or as soon as it waits.
+// g: gradient, a: apply, P: push, M: merge, W: wait, E: evaluate.
+std::string Transcript(const std::string& sync, int steps, int lag) {
+  Pacer pacer(Policy::From(Parse<SyncConfig>(sync)), 1, 0, steps);
+  std::string log;
+  int64_t pushed = 0;
+  int64_t total = 0;
+  while (pacer.Next() != Action::kDone) {
+    if (pacer.awaits_reply() && pacer.steps() >= total + lag) pacer.OnReplyComplete();
+    switch (pacer.Next()) {
+      case Action::kComputeGradient:
+        log += 'g';
+        pacer.OnGradientComputed();
+        break;
+      case Action::kApplyGradient:
+        log += 'a';
+        pacer.OnGradientApplied();
+        break;
+      case Action::kPush:
+        log += 'P';
+        total += pushed = pacer.OnPushed();
+        break;
+      case Action::kMerge:
+        log += 'M';
+        pacer.OnMerged({pushed}, total == steps);
+        break;
+      case Action::kAwaitReply:
+        log += 'W';
+        pacer.OnReplyComplete();
+        break;
+      case Action::kEvaluate:
+        log += 'E';
+        pacer.OnTallySent();
+        break;
+      default:
+        pacer.OnVerdict(total == steps);
+    }
+  }
+  return log;
+}
+
+TEST(Pacer, BspAppliesTheMeanGradient) { EXPECT_EQ(Transcript("bsp {}", 2, 9), "EgPWMagPWMaE"); }
+
+TEST(Pacer, LocalSgdWaitsForEachRoundAndEndsOnAShortOne) {
+  EXPECT_EQ(Transcript("local_sgd { period: 2 }", 3, 9), "EgagaPWMgaPWME");
+}
+
+TEST(Pacer, LospMergesAtOnceButPushesOnlyAtTheLowerBound) {
+  EXPECT_EQ(Transcript("losp { min_steps: 3 }", 6, 1), "EgagagaPgaMgagaPWME");
+}
+
+TEST(Pacer, LospTakesAsManyStepsAsFitAndWaitsAtTheUpperBound) {
+  EXPECT_EQ(Transcript("losp { min_steps: 1 max_steps: 3 }", 5, 2), "EgaPgagaMPgagaMPWME");
+  EXPECT_EQ(Transcript("losp { min_steps: 1 max_steps: 2 }", 4, 9), "EgaPgagaWMPgaWMPWME");
+}
+
+TEST(Pacer, AFixedMergeDoesNotDependOnTheLink) {
+  const std::string sync = "losp { min_steps: 3 merge_after: 2 }";
+  EXPECT_EQ(Transcript(sync, 6, 0), "EgagagaPgagaMgaPME");
+  EXPECT_EQ(Transcript(sync, 6, 9), "EgagagaPgagaWMgaPWME");
+}
+
+TEST(Policy, ABoundThatIsGivenOverridesTheOthersDefault) {
+  EXPECT_EQ(Policy::From(Parse<SyncConfig>("losp { max_steps: 4 }")).min_steps, 4);
+  EXPECT_EQ(Policy::From(Parse<SyncConfig>("losp { min_steps: 100 }")).max_steps, 100);
+  EXPECT_EQ(Policy::From(Parse<SyncConfig>("osp {}")).compensation, 0);
+  EXPECT_EQ(Policy::From(SyncConfig()).compensation, 0.5);
+}
+
+}  // namespace
+}  // namespace tandem

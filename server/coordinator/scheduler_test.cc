@@ -1,0 +1,123 @@
+#include "server/coordinator/scheduler.h"
+
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+constexpr char kReady[] =
+    "phase: READY findings { train_examples: 9 layout { tensors { shape: 9000 } } }";
+
+class SchedulerTest : public testing::Test {
+ protected:
+  void Submit(const std::string& id, const std::string& job) {
+    scheduler_.Add(Parse<JobRecord>(absl::StrCat("status { id: '", id, "' } job { ", job, " }")));
+    scheduler_.Tick(now_);
+  }
+  // Names that start with "s" are shards'.
+  static MemberStatus Named(const std::string& name) {
+    return Parse<MemberStatus>(
+        absl::StrCat("name: '", name, "'", name[0] == 's' ? " role: SHARD addresses: 'x:1'" : ""));
+  }
+  absl::Status Hear(const std::string& name, const std::string& rest = "") {
+    auto report = Parse<MemberReport>(rest);
+    *report.mutable_member() = Named(name);
+    return scheduler_.OnReport(report, now_);
+  }
+  void Task(const std::string& name, const std::string& task) {
+    ASSERT_OK(Hear(name, "tasks { job_id: '1' " + task + " }"));
+  }
+  JobStatus Job(const std::string& id) { return scheduler_.Status(id, now_).value().jobs(0); }
+  Assignment AssignmentOf(const std::string& name) {
+    const Orders orders = scheduler_.OrdersFor(Named(name));
+    return orders.assignments().empty() ? Assignment() : orders.assignments(0);
+  }
+  void Join(std::initializer_list<std::string> names) {
+    for (const std::string& name : names) ASSERT_OK(Hear(name));
+  }
+  void TrainOnOneWorker(const std::string& job) {
+    Join({"s1", "w1"});
+    Submit("1", job);
+    Task("w1", kReady);
+    Task("s1", "phase: READY");
+  }
+
+  double now_ = 100;
+  Scheduler scheduler_{10, 0, [](const JobRecord& /*record*/) {}};
+};
+
+TEST_F(SchedulerTest, AJobSaysWhatItWaitsFor) {
+  Submit("1", "workers: 2");
+  EXPECT_EQ(Job("1").waiting_for(), "shards: 0 of 1 are up");
+  Join({"s1", "w1"});
+  EXPECT_EQ(Job("1").waiting_for(), "workers: 1 of 2 are free");
+  Join({"w2"});
+  Task("w1", kReady);
+  EXPECT_EQ(Job("1").waiting_for(), "data to load on w2");
+  Task("w2", kReady);
+  EXPECT_EQ(AssignmentOf("s1").plan().chunks_size(), 3);
+  EXPECT_FALSE(AssignmentOf("w1").has_plan());
+  Task("s1", "phase: READY");
+  EXPECT_TRUE(AssignmentOf("w1").has_plan());
+}
+
+TEST_F(SchedulerTest, JobsStartInOrderUnlessOneCanNeverFit) {
+  Join({"s1", "w1", "w2"});
+  Submit("huge", "workers: 3");
+  Submit("1", "workers: 1");
+  Submit("2", "workers: 2");
+  Submit("3", "workers: 1");
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  EXPECT_EQ(Job("3").waiting_for(), "an earlier job to start");
+  Task("w1", "");
+  scheduler_.Find("1").value()->Cancel();
+  scheduler_.Tick(now_);
+  EXPECT_EQ(Job("2").state(), JobStatus::QUEUED) << "w1 has not let go of job 1 yet";
+  Join({"w1"});
+  EXPECT_EQ(Job("2").state(), JobStatus::RUNNING);
+}
+
+TEST_F(SchedulerTest, WorkersWithDifferentDataAreNamed) {
+  Join({"s1", "w1", "w2"});
+  Submit("1", "workers: 2");
+  Task("w1", kReady);
+  Task("w2", absl::StrCat(kReady, " findings { data_digest: 1 }"));
+  EXPECT_THAT(Job("1").error(), testing::HasSubstr("the data on worker w2 differs"));
+  EXPECT_TRUE(Job("1").bad_input());
+}
+
+TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) {
+  TrainOnOneWorker("");
+  JobRun& run = *scheduler_.Find("1").value();
+  const uint64_t early = run.RequestModel();
+  EXPECT_EQ(AssignmentOf("w1").model_request(), early);
+  Task("w1", "phase: FINISHED worker { replica_hash: '0000000000000007' }");
+  EXPECT_EQ(AssignmentOf("w1").model_request(), 0);
+  run.OnModelStored(early, 7);
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  run.OnModelStored(AssignmentOf("s1").model_request(), 8);
+  EXPECT_THAT(Job("1").error(), testing::HasSubstr("the stored model has the hash"));
+}
+
+TEST_F(SchedulerTest, ASilentMemberFailsItsJob) {
+  TrainOnOneWorker("");
+  now_ += 9;
+  Task("s1", "phase: READY");
+  scheduler_.Tick(now_);
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  scheduler_.Tick(now_ + 2);
+  EXPECT_EQ(Job("1").error(), "worker w1 has been silent for 10 s");
+  EXPECT_EQ(AssignmentOf("s1").job_id(), "");
+}
+
+TEST_F(SchedulerTest, ATwinIsRefusedButARestartedMemberIsTaken) {
+  TrainOnOneWorker("");
+  EXPECT_ERROR(Hear("w1", "incarnation: 2"), "there is already a worker w1");
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  now_ += 2;
+  EXPECT_OK(Hear("w1", "incarnation: 2"));
+  EXPECT_EQ(Job("1").error(), "worker w1 was restarted");
+}
+
+}  // namespace
+}  // namespace tandem

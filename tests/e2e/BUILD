@@ -1,0 +1,59 @@
+load("//tools/bazel:rules.bzl", "gtest")
+
+gtest(
+    name = "run_test",
+    data = ["//configs"],
+    deps = [
+        "//tests/support:programs",
+        "//tests/support:reference_mlp",
+        "//tests/support:toy_data",
+        "//worker/data:load_data",
+    ],
+)
+
+gtest(
+    name = "daemons_test",
+    deps = [
+        "//common/sync:layout",
+        "//tests/support:cluster",
+    ],
+)
+
+gtest(
+    name = "faults_test",
+    deps = [
+        "//proto:data_grpc",
+        "//tests/support:cluster",
+    ],
+)
+
+gtest(
+    name = "hosts_test",
+    deps = [
+        "//common/sync:layout",
+        "//tests/support:cluster",
+        "//tools/bench:network",
+    ],
+)
+
+gtest(
+    name = "downloads_test",
+    data = [
+        "//configs",
+        "//tools:toolchain.sh",
+    ],
+    deps = [
+        "//tests/support:programs",
+        "//worker/data:fetch",
+    ],
+)
+
+gtest(
+    name = "fashion_test",
+    data = ["//configs"],
+    tags = [
+        "exclusive",
+        "long",
+    ],
+    deps = ["//tests/support:programs"],
+)

@@ -1,0 +1,97 @@
+// A cluster on separate hosts: network namespaces in which each daemon sees only its own folder.
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/sync/layout.h"
+#include "tests/support/cluster.h"
+#include "tests/support/toy_data.h"
+#include "tools/bench/network.h"
+
+namespace tandem {
+namespace {
+
+class Hosts : public ClusterTest {
+ protected:
+  void SetUp() override {
+    auto network = Network::Create(5, "100mbit");
+    if (!network.ok()) GTEST_SKIP() << network.status().message();
+    network_ = *std::move(network);
+  }
+
+  // Runs the daemon in its namespace, where `own` is a mount of the folder `name` and the other
+  // hosts' folders are hidden.
+  void StartOn(Words launcher, const std::string& name, const std::string& executable,
+               const std::string& config) {
+    ASSERT_OK(MakeDirectories(TestDir() / "hosts" / name));
+    ASSERT_OK(MakeDirectories(TestDir() / "own"));
+    launcher.insert(
+        launcher.end(),
+        {"sh", "-c", R"(mount --bind "hosts/$0" own && mount -t tmpfs none hosts && exec "$@")",
+         name});
+    Start(executable, absl::StrCat("name: '", name, "' ", config), launcher);
+  }
+
+  std::unique_ptr<Network> network_;
+};
+
+TEST_F(Hosts, TrainWithNoSharedFolderAndAWorkerBehindNat) {
+  if (!RunCommand({"nft", "--version"}, 30).ok()) GTEST_SKIP() << "nftables is not installed";
+  const std::vector<Host>& hosts = network_->hosts();
+  // Host 3 is a router, with a private network behind it that no other host has a route to.
+  const std::string router = hosts[3].launcher.back();
+  const std::string inside = network_->AddNamespace().value();
+  const Path rules = WriteTestFile("nat.nft", R"(table ip nat { chain out {
+      type nat hook postrouting priority 100; oifname "eth0" masquerade; }; })");
+  ASSERT_OK(RunLines({
+      absl::StrFormat("ip -n %s link add lan type veth peer name eth0 netns %s", router, inside),
+      absl::StrFormat("ip -n %s address add 10.78.0.1/24 dev lan", router),
+      absl::StrFormat("ip -n %s link set lan up", router),
+      absl::StrFormat("ip -n %s address add 10.78.0.2/24 dev eth0", inside),
+      absl::StrFormat("ip -n %s link set eth0 up", inside),
+      absl::StrFormat("ip -n %s route add default via 10.78.0.1", inside),
+  }));
+  ASSERT_OK(RunCommand({"ip", "netns", "exec", router, "sh", "-c",
+                        R"(echo 1 >/proc/sys/net/ipv4/ip_forward && nft -f "$0")", rules},
+                       30));
+
+  const std::string worker =
+      "coordinator: '10.77.0.1:7000' device: CPU threads: 1 data_root: 'own'";
+  for (const char* name : {"near", "hidden"}) WriteToyData(TestDir() / "hosts" / name, "x", 500);
+  StartOn({"ip", "netns", "exec", inside}, "hidden", "tandem-worker", worker);
+  StartOn(hosts[2].launcher, "near", "tandem-worker", worker);
+  StartOn(hosts[1].launcher, "second", "tandem-server",
+          "listen: '10.77.0.2:7000' coordinator: '10.77.0.1:7000'");
+  StartOn(hosts[0].launcher, "first", "tandem-server",
+          "listen: '0.0.0.0:7000' advertise: '10.77.0.1:7000' state_dir: 'own'");
+
+  Words user = hosts[4].launcher;
+  user.insert(user.end(), {"env", "TANDEM_COORDINATOR=10.77.0.1:7000"});
+  ASSERT_TRUE(Eventually([&] { return Tandem({"status"}, user).status == 0; }));
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()) + "plan { servers { shards: 2 } }");
+  const Finished submit = Tandem({"submit", "job.txtpb", "--report", "report.json", "--set",
+                                  "data={train:'x-images-idx3'}", "--set", "stop.steps=400"},
+                                 user);
+  ASSERT_EQ(submit.status, 0) << submit.err;
+  const nlohmann::json report = ReadJson(TestDir() / "report.json");
+  EXPECT_GT(report["metrics"]["accuracy"], 0.9);
+  ASSERT_EQ(Tandem({"export", report["id"], "--out", "m"}, user).status, 0);
+  EXPECT_EQ(report["model_hash"],
+            HashText(HashParameters(0, ReadSafetensors(TestDir() / "m/model.safetensors").values)));
+}
+
+TEST_F(Hosts, ReportedBytesAgreeWithInterfaceCounters) {
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  const Finished bench =
+      Tandem({"bench", "train", "job.txtpb", "--json", "--rate", "1gbit", "--device", "cpu",
+              "--set", "model.mlp.hidden=[1024,512]", "--set", "push.top_k.density=0.2", "--set",
+              "sync={losp{max_steps:2}}", "--set", "stop.steps=30"});
+  ASSERT_EQ(bench.status, 0) << bench.err;
+  const nlohmann::json trial = nlohmann::json::parse(bench.out)["trials"][0];
+  const double reported =
+      trial["link"]["bytes_pushed"].get<double>() + trial["link"]["bytes_pulled"].get<double>();
+  EXPECT_GT(trial["interface_bytes"], reported);
+  EXPECT_LT(trial["interface_bytes"], 1.15 * reported);
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,42 @@
+load("//tools/bazel:rules.bzl", "gtest", "unit")
+
+unit(
+    name = "simulation",
+    testonly = True,
+    deps = [
+        "//common/sync:owner",
+        "//common/sync:participant",
+        "//kernels/cpu:cpu_device",
+    ],
+)
+
+gtest(
+    name = "protocol_test",
+    deps = [
+        ":simulation",
+        "//tests/support:expect",
+    ],
+)
+
+LEARNER = [
+    "//kernels/cpu:cpu_device",
+    "//tests/support:expect",
+    "//tests/support:toy_data",
+    "//worker:learner",
+    "//worker/data:load_data",
+]
+
+gtest(
+    name = "trainer_test",
+    deps = LEARNER + [
+        "//common/sync:owner",
+        "//kernels/reference:strict_device",
+        "//tests/support:reference_mlp",
+        "//worker:trainer",
+    ],
+)
+
+gtest(
+    name = "allocation_test",
+    deps = LEARNER,
+)

@@ -1,0 +1,69 @@
+// A step allocates nothing: neither device memory nor, in Tandem's own code, heap memory.
+
+#include <cstdlib>
+#include <new>
+#include <variant>
+
+#include "kernels/cpu/cpu_device.h"
+#include "tests/support/expect.h"
+#include "tests/support/toy_data.h"
+#include "worker/data/load_data.h"
+#include "worker/learner.h"
+
+namespace {
+
+thread_local int64_t allocations = 0;
+
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes);
+}
+void operator delete(void* data) noexcept { std::free(data); }
+void operator delete(void* data, size_t /*bytes*/) noexcept { std::free(data); }
+
+namespace tandem {
+namespace {
+
+// Counts device allocations, and leaves out the list of arguments that oneDNN makes at each call.
+class CountingDevice final : public Device {
+ public:
+  std::string Description() const override { return ""; }
+  bool SharesHostMemory() const override { return true; }
+  absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
+    ++allocations;
+    return cpu_->Allocate(memory, bytes);
+  }
+  void Free(Memory memory, void* data) override { cpu_->Free(memory, data); }
+  void Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
+  void Run(const ops::Op& op) override {
+    const int64_t before = allocations;
+    cpu_->Run(op);
+    if (std::holds_alternative<ops::Gemm>(op)) allocations = before;
+  }
+
+ private:
+  std::unique_ptr<Device> cpu_ = NewCpuDevice(1);
+};
+
+TEST(Learner, AStepAllocatesNothing) {
+  const auto job = Parse<Job>(ToyJobText(TestDir()) + "optimizer { clip_norm: 1 }");
+  CountingDevice device;
+  const auto learner = Learner::Create(job, 0, LoadData(job, "").value(), &device).value();
+  ASSERT_GT(allocations, 0);
+  const int64_t before = allocations;
+  for (int step = 0; step < 40; ++step) {
+    learner->ComputeGradient().IgnoreError();
+    learner->ApplyGradient(step, 40);
+  }
+  const int64_t during = allocations - before;
+  EXPECT_EQ(during, 0);
+}
+
+}  // namespace
+}  // namespace tandem

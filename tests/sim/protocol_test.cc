@@ -1,0 +1,164 @@
+// The protocol core against scalar models of its rules, under delayed and repeated frames.
+
+#include <cmath>
+
+#include "tests/sim/simulation.h"
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+constexpr int kParameters = 4096 + 50;
+
+// Each worker pulls each weight towards a place of its own, which moves.
+float Pull(int rank, int64_t step, int64_t index, float weight) {
+  return weight - static_cast<float>((step * 7 + index + rank * 3L) % 5);
+}
+
+Job JobOf(const std::string& text) {
+  return Parse<Job>("workers: 3 batch_size: 4 optimizer { learning_rate: 0.05 } " + text);
+}
+
+// LOSP as the paper has it, for one weight: when model w arrives a worker pushes G, the sum of its
+// gradients, and goes on from w - gamma * G. The server subtracts lr times the mean push.
+double PaperLosp(double w, int64_t index, int workers, int tau, int rounds, double lr,
+                 double gamma) {
+  std::vector<double> x(workers, w);
+  for (int round = 0; round < rounds; ++round) {
+    double pushed = 0;
+    for (int rank = 0; rank < workers; ++rank) {
+      double sum = 0;
+      for (int k = 0; k < tau; ++k) {
+        const double g = Pull(rank, round * tau + k, index, static_cast<float>(x[rank]));
+        x[rank] -= lr * g;
+        sum += g;
+      }
+      x[rank] = w - gamma * sum;
+      pushed += sum;
+    }
+    w -= lr * pushed / workers;
+  }
+  return w;
+}
+
+TEST(Protocol, LospWithSgdIsThePapersRuleAndOspIsItWithNoCompensation) {
+  for (const auto& [policy, compensation] :
+       {std::pair{"losp { compensation: 1.5", 1.5}, {"losp {", 0.5}, {"osp {", 0.0}}) {
+    Simulation job(JobOf(absl::StrCat("push { raw {} } pull { raw {} } stop { steps: 20 } sync { ",
+                                      policy, " min_steps: 4 max_steps: 4 merge_after: 4 } }")),
+                   kParameters, 2, Pull, 1);
+    ASSERT_OK(job.Run());
+    const std::vector<float> first = job.FirstValues();
+    const std::vector<float> last = job.Published(0);
+    for (int i = 0; i < kParameters; ++i) {
+      ASSERT_NEAR(last[i], PaperLosp(first[i], i, 3, 4, 5, 0.05, 0.05 * compensation), 2e-6);
+    }
+  }
+}
+
+TEST(Protocol, LocalSgdAveragesTheModels) {
+  Simulation job(
+      JobOf("push { raw {} } pull { raw {} } stop { steps: 12 } sync { local_sgd { period: 4 } }"),
+      kParameters, 2, Pull, 1);
+  ASSERT_OK(job.Run());
+  std::vector<float> expected = job.FirstValues();
+  for (int i = 0; i < kParameters; ++i) {
+    for (int round = 0; round < 3; ++round) {
+      float sum = 0;
+      for (int rank = 0; rank < 3; ++rank) {
+        float x = expected[i];
+        for (int k = 0; k < 4; ++k) x -= 0.05F * Pull(rank, round * 4 + k, i, x);
+        sum += x;
+      }
+      expected[i] = sum / 3;
+    }
+  }
+  EXPECT_THAT(job.Published(2), testing::Pointwise(testing::FloatNear(2e-6), expected));
+}
+
+// Only the first steps have a gradient. Feedback in both directions must then deliver all of it.
+TEST(Protocol, CompressionDelaysAnUpdateButLosesNoneOfIt) {
+  const auto early = [](int rank, int64_t step, int64_t index, float /*weight*/) {
+    return step < 2 ? static_cast<float>(index % 11 + rank) : 0.0F;
+  };
+  for (const char* sync :
+       {"bsp {}", "local_sgd { period: 1 }", "losp { min_steps: 1 merge_after: 1 }"}) {
+    for (const std::string codec : {"top_k { density: 0.2 }", "qsgd { bits: 2 }", "half {}"}) {
+      Simulation job(JobOf(absl::StrCat("stop { steps: 120 } sync { ", sync, " } push { ", codec,
+                                        " } pull { ", codec, " }")),
+                     300, 1, early, 1);
+      ASSERT_OK(job.Run());
+      std::vector<float> expected = job.FirstValues();
+      for (int i = 0; i < 300; ++i) expected[i] -= 0.1F * static_cast<float>(i % 11 + 1);
+      EXPECT_THAT(job.Published(0), testing::Pointwise(testing::FloatNear(1e-4), expected))
+          << sync << codec;
+    }
+  }
+}
+
+TEST(Protocol, ReplicasAgreeBitForBitUnderAnySchedule) {
+  const char* policies[] = {"bsp {}", "local_sgd { period: 3 }", "osp { min_steps: 2 }",
+                            "losp { min_steps: 1 max_steps: 5 }"};
+  const char* codecs[] = {"raw {}", "half { format: BF16 }", "qsgd {}", "top_k {}"};
+  for (int seed = 0; seed < 64; ++seed) {
+    SCOPED_TRACE(seed);
+    const int workers = 1 + seed % 5;
+    Simulation job(JobOf(absl::StrCat("stop { steps: 23 } eval { every_steps: 10 } workers: ",
+                                      workers, " sync { ", policies[seed % 4], " } push { ",
+                                      codecs[seed / 4 % 4], " } pull { ", codecs[seed / 16], " }")),
+                   kParameters, 1 + seed % 3, Pull, seed, {1 + seed % 7});
+    ASSERT_OK(job.Run());
+    int64_t steps = 0;
+    for (int rank = 0; rank < workers; ++rank) {
+      EXPECT_TRUE(job.Published(rank) == job.Published(0));
+      steps += job.worker(rank).pacer().steps();
+    }
+    EXPECT_TRUE(seed % 4 == 0 || job.PublishedByOwners() == job.Published(0));
+    EXPECT_GE(job.worker(0).job_examples(), 23 * workers * 4);
+    EXPECT_LE(steps, 24 * workers);
+  }
+}
+
+TEST(Protocol, AFixedMergeRepeatsUnderAnyScheduleAndShards) {
+  const Job config = JobOf("stop { steps: 30 } sync { losp { min_steps: 4 merge_after: 1 } }");
+  Simulation first(config, kParameters, 1, Pull, 1);
+  Simulation second(config, kParameters, 2, Pull, 2, {5, 1, 2});
+  ASSERT_OK(first.Run());
+  ASSERT_OK(second.Run());
+  EXPECT_TRUE(first.Published(0) == second.Published(0));
+}
+
+TEST(Protocol, AFastWorkerTakesMoreStepsAndTheJobEndsOnItsCount) {
+  Simulation job(JobOf("workers: 2 stop { steps: 1000 }"), 10, 1, Pull, 1, {4, 1});
+  ASSERT_OK(job.Run());
+  EXPECT_GT(job.worker(0).pacer().steps(), 3 * job.worker(1).pacer().steps());
+  EXPECT_EQ(job.worker(0).job_examples(), 2 * 1000 * 4);
+}
+
+TEST(Protocol, ANanReachesNoOne) {
+  for (const char* sync : {"bsp {}", "losp { min_steps: 3 merge_after: 0 }"}) {
+    const auto poisoned = [](int rank, int64_t step, int64_t index, float weight) {
+      return rank == 1 && step == 5 && index == 4100 ? NAN : weight;
+    };
+    Simulation job(JobOf(absl::StrCat("stop { steps: 20 } sync { ", sync, " }")), kParameters, 2,
+                   poisoned, 1);
+    EXPECT_ERROR(job.Run(), "NaN or infinite at step 6");
+    for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(std::isfinite(job.Published(rank)[4100]));
+  }
+}
+
+TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
+  Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
+  for (const char* text : {"", "opened {}", "verdict { rounds: 4 }", "reply { chunk: 1 }",
+                           "reply { chunk: 9 }", "reply {}", "reply { round: 1 }"}) {
+    EXPECT_FALSE(job.worker(0).Receive(0, Parse<OwnerFrame>(text)).ok()) << text;
+  }
+  ASSERT_OK(job.worker(0).Push(false));
+  EXPECT_ERROR(job.worker(0).Receive(0, Parse<OwnerFrame>("reply {}")), "each worker's samples");
+  EXPECT_ERROR(
+      job.worker(0).Receive(0, Parse<OwnerFrame>("reply { samples: [1, 1, 1] payload: 'x' }")),
+      "1 bytes where");
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,123 @@
+#include "tests/sim/simulation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/sync/layout.h"
+#include "common/sync/plan.h"
+#include "kernels/cpu/cpu_device.h"
+
+namespace tandem {
+
+Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradient, uint64_t seed,
+                       std::vector<int> speeds)
+    : job_(std::move(job)),
+      parameters_(parameters),
+      gradient_(std::move(gradient)),
+      random_(seed),
+      speeds_(std::move(speeds)),
+      device_(NewCpuDevice(1)),
+      arena_(device_.get()) {
+  speeds_.resize(job_.workers(), 1);
+  Layout::Tensor& tensor = *plan_.mutable_layout()->add_tensors();
+  tensor.add_shape(parameters);
+  tensor.set_init_bound(1);
+  for (int i = 0; i < job_.workers(); ++i) plan_.add_workers();
+  for (int i = 0; i < owners; ++i) plan_.add_owners();
+  plan_.set_steps(job_.stop().steps());
+  DealChunks(plan_);
+  for (int i = 0; i < plan_.owners_size(); ++i) {
+    owners_.push_back(Owner::Create(job_, &plan_, i).value());
+  }
+  for (int rank = 0; rank < job_.workers(); ++rank) {
+    const ModelBuffers model{arena_.New<float>(parameters), arena_.New<float>(parameters)};
+    const auto send = [=, this](int owner, WorkerFrame frame) {
+      up_[{rank, owner}].push_back(std::move(frame));
+    };
+    workers_.push_back(
+        {model, std::make_unique<Participant>(job_, &plan_, rank, model, arena_, send)});
+  }
+}
+
+absl::Status Simulation::Run() {
+  for (const Worker& worker : workers_) RETURN_IF_ERROR(worker.participant->Start());
+  for (int turn = 0; turn < 10'000'000; ++turn) {
+    if (std::ranges::all_of(
+            workers_, [](const Worker& w) { return w.participant->Next() == Action::kDone; })) {
+      return absl::OkStatus();
+    }
+    const auto rank = static_cast<int>(random_() % workers_.size());
+    for (int i = 0; i < speeds_[rank]; ++i) RETURN_IF_ERROR(Act(rank));
+    RETURN_IF_ERROR(Deliver(rank, static_cast<int>(random_() % owners_.size())));
+  }
+  return absl::DeadlineExceededError("the job hangs");
+}
+
+absl::Status Simulation::Act(int rank) {
+  Participant& participant = worker(rank);
+  const ModelBuffers& model = workers_[rank].model;
+  switch (participant.Next()) {
+    case Action::kComputeGradient:
+      for (int64_t i = 0; i < parameters_; ++i) {
+        model.gradient[i] = gradient_(rank, participant.pacer().steps(), i, model.weights[i]);
+      }
+      participant.OnGradientComputed();
+      break;
+    case Action::kApplyGradient:
+      device_->Run(ops::AddScaled{model.weights, model.weights, model.gradient,
+                                  -static_cast<float>(job_.optimizer().learning_rate()),
+                                  parameters_});
+      participant.OnGradientApplied();
+      break;
+    case Action::kPush:
+      return participant.Push(/*last=*/false);
+    case Action::kMerge:
+      participant.Merge();
+      break;
+    case Action::kEvaluate:
+      return participant.OnEvaluated(Tally());
+    default:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+// One frame in eight stays at the head of its link, and so arrives again.
+absl::Status Simulation::Deliver(int rank, int owner) {
+  if (auto& link = up_[{rank, owner}]; !link.empty()) {
+    ASSIGN_OR_RETURN(const std::optional<OwnerFrame> answer,
+                     owners_[owner]->Receive(rank, link.front()));
+    if (random_() % 8 != 0) link.pop_front();
+    for (int to = 0; answer.has_value() && to < job_.workers(); ++to) {
+      down_[{to, owner}].push_back(*answer);
+    }
+  }
+  if (auto& link = down_[{rank, owner}]; !link.empty()) {
+    RETURN_IF_ERROR(worker(rank).Receive(owner, link.front()));
+    if (random_() % 8 != 0) link.pop_front();
+  }
+  return absl::OkStatus();
+}
+
+std::vector<float> Simulation::FirstValues() const {
+  std::vector<float> values(parameters_);
+  FillFirstValues(plan_.layout(), SeedFor(job_, Draw::kFirstValues), 0, absl::MakeSpan(values));
+  return values;
+}
+
+std::vector<float> Simulation::Published(int rank) {
+  const float* published = worker(rank).replica().published();
+  return {published, published + parameters_};
+}
+
+std::vector<float> Simulation::PublishedByOwners() const {
+  std::vector<float> values;
+  for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
+    const absl::Span<const float> part = owners_[plan_.chunks(chunk).owner()]->Published(chunk);
+    values.insert(values.end(), part.begin(), part.end());
+  }
+  return values;
+}
+
+}  // namespace tandem

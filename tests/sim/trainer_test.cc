@@ -1,0 +1,142 @@
+// The training loop and the model on the strict device, which stands in for a GPU.
+
+#include "worker/trainer.h"
+
+#include <cstdlib>
+#include <deque>
+#include <numeric>
+
+#include "common/sync/layout.h"
+#include "common/sync/owner.h"
+#include "common/sync/plan.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/reference/strict_device.h"
+#include "tests/support/expect.h"
+#include "tests/support/reference_mlp.h"
+#include "tests/support/toy_data.h"
+#include "worker/data/load_data.h"
+
+namespace tandem {
+namespace {
+
+using Inboxes = std::vector<std::deque<Transport::Delivery>>;
+
+// Hands a frame straight to the one owner.
+class DirectTransport final : public Transport {
+ public:
+  DirectTransport(int rank, Owner* owner, Inboxes* inboxes)
+      : rank_(rank), owner_(owner), inboxes_(inboxes) {}
+
+  void Send(int /*owner*/, WorkerFrame frame) override {
+    const std::optional<OwnerFrame> answer = owner_->Receive(rank_, std::move(frame)).value();
+    for (auto& inbox : *inboxes_) {
+      if (answer.has_value()) inbox.push_back({0, *answer});
+    }
+  }
+  absl::StatusOr<std::optional<Delivery>> Receive(double /*seconds*/) override {
+    auto& inbox = (*inboxes_)[rank_];
+    if (inbox.empty()) return std::nullopt;
+    const Delivery next = inbox.front();
+    inbox.pop_front();
+    return next;
+  }
+  Traffic traffic() const override { return {}; }
+
+ private:
+  int rank_;
+  Owner* owner_;
+  Inboxes* inboxes_;
+};
+
+struct Trained {
+  std::vector<float> model;
+  WorkerStatus status;
+};
+
+// One worker for each device, taking turns.
+Trained Train(const Job& job, const std::vector<Device*>& devices) {
+  const JobData data = LoadData(job, "").value();
+  Assignment assignment;
+  *assignment.mutable_job() = job;
+  Plan& plan = *assignment.mutable_plan();
+  std::vector<std::unique_ptr<Learner>> learners;
+  for (Device* device : devices) {
+    learners.push_back(Learner::Create(job, plan.workers_size(), data, device).value());
+    plan.add_workers();
+  }
+  *plan.mutable_layout() = learners[0]->layout();
+  plan.add_owners();
+  plan.set_steps(job.stop().steps());
+  DealChunks(plan);
+  const auto owner = Owner::Create(job, &plan, 0).value();
+  Inboxes inboxes(devices.size());
+  std::deque<DirectTransport> transports;
+  std::vector<std::unique_ptr<Trainer>> trainers;
+  for (int rank = 0; rank < plan.workers_size(); ++rank) {
+    assignment.set_rank(rank);
+    trainers.push_back(Trainer::Create(assignment, learners[rank].get(),
+                                       &transports.emplace_back(rank, owner.get(), &inboxes))
+                           .value());
+  }
+  while (!trainers[0]->done() && !testing::Test::HasFailure()) {
+    for (const auto& trainer : trainers) EXPECT_OK(trainer->Advance());
+  }
+  return {trainers[0]->CopyModel().value(), trainers[0]->Status()};
+}
+
+Job ToyJob(const std::string& changes) { return Parse<Job>(ToyJobText(TestDir()) + changes); }
+
+TEST(Trainer, TheStrictDeviceTrainsAsTheCpuDoes) {
+  for (const char* sync :
+       {"bsp {}", "local_sgd { period: 3 }", "losp { min_steps: 2 merge_after: 1 }"}) {
+    const Job job = ToyJob(absl::StrCat(
+        "optimizer { adamw { epsilon: 1e-4 } clip_norm: 0.5 } stop { steps: 12 } eval { "
+        "every_steps: 5 } push { raw {} } pull { raw {} } sync { ",
+        sync, " }"));
+    const Trained strict = Train(job, {NewStrictDevice().get(), NewStrictDevice().get()});
+    const Trained cpu = Train(job, {NewCpuDevice(1).get(), NewCpuDevice(1).get()});
+    EXPECT_THAT(strict.model, testing::Pointwise(testing::FloatNear(2e-5), cpu.model)) << sync;
+    EXPECT_NEAR(strict.status.train_loss(), cpu.status.train_loss(), 1e-5);
+    EXPECT_NEAR(strict.status.metrics().loss(), cpu.status.metrics().loss(), 1e-5);
+  }
+}
+
+// The owner fails a job whose replicas' hashes differ.
+TEST(Trainer, DifferentDevicesKeepOneReplicaAndLearn) {
+  for (const char* changes : {"", "sync { bsp {} } optimizer { clip_norm: 1 } pull { qsgd {} }"}) {
+    const Trained trained =
+        Train(ToyJob(changes), {NewStrictDevice().get(), NewCpuDevice(2).get()});
+    EXPECT_GT(trained.status.metrics().accuracy(), 0.95) << changes;
+  }
+}
+
+TEST(Learner, ItsGradientIsTheSlopeOfAnIndependentLoss) {
+  const Job job = ToyJob("workers: 1 batch_size: 500");
+  const JobData data = LoadData(job, "").value();
+  ReferenceMlp reference(job, data);
+  const auto device = NewCpuDevice(1);
+  const auto learner = Learner::Create(job, 0, data, device.get()).value();
+  std::ranges::copy(reference.weights, learner->buffers().weights);
+  ASSERT_OK(learner->ComputeGradient());
+
+  const auto loss_at = [&](size_t i, double shift) {
+    reference.weights[i] += shift;
+    double sum = 0;
+    for (int row = 0; row < 500; ++row) sum += reference.Loss(*data.train, row, nullptr);
+    reference.weights[i] -= shift;
+    return sum / 500;
+  };
+  EXPECT_NEAR(learner->TakeLoss().value().value(), loss_at(0, 0), 1e-6);
+  size_t end = 0;
+  for (const Layout::Tensor& tensor : learner->layout().tensors()) {
+    end += TensorSize(tensor);
+    for (const size_t i : {end - 1, end - 3}) {
+      EXPECT_NEAR(learner->buffers().gradient[i], (loss_at(i, 1e-7) - loss_at(i, -1e-7)) / 2e-7,
+                  1e-6)
+          << tensor.name();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,73 @@
+#include "tests/support/cluster.h"
+
+#include "tests/support/toy_data.h"
+
+namespace tandem {
+
+Program& ClusterTest::Start(const std::string& executable, const std::string& config,
+                            const Words& launcher) {
+  const Path file = WriteTestFile(absl::StrCat(programs_.size(), ".txtpb"), config);
+  return programs_.emplace_back(Words{executable, "--config", file}, launcher);
+}
+
+Program& ClusterTest::StartCoordinator(const std::string& config, const Words& launcher) {
+  const Path address_file = TestDir() / "address";
+  std::filesystem::remove(address_file);
+  Program& server = Start("tandem-server",
+                          absl::StrCat("name: 'first' address_file: 'address' listen: '",
+                                       address_.empty() ? "127.0.0.1:0" : address_, "' ", config),
+                          launcher);
+  EXPECT_TRUE(Eventually([&] { return Exists(address_file) || server.Wait(0) >= 0; }));
+  address_ = ReadFile(address_file).value_or("");
+  EXPECT_NE(address_, "") << server.err();
+  return server;
+}
+
+Program& ClusterTest::StartShard(const std::string& config) {
+  return Start("tandem-server", absl::StrCat("name: 'second' listen: '127.0.0.1:0' coordinator: '",
+                                             address_, "' ", config));
+}
+
+Program& ClusterTest::StartWorker(const std::string& name, const Words& launcher) {
+  return Start("tandem-worker",
+               absl::StrCat("name: '", name, "' coordinator: '", address_,
+                            "' device: CPU threads: 1 data_root: '", name, "'"),
+               launcher);
+}
+
+std::string ClusterTest::Submit(const std::string& changes) {
+  return client().Submit(Parse<Job>(ToyJobText(TestDir()) + changes)).value();
+}
+
+JobStatus ClusterTest::Await(const std::string& id,
+                             absl::FunctionRef<bool(const JobStatus&)> condition) {
+  const Client coordinator = client();
+  JobStatus job;
+  EXPECT_TRUE(Eventually([&] {
+    if (const auto status = coordinator.Status(id); status.ok()) job = status->jobs(0);
+    return condition(job) || job.state() > JobStatus::RUNNING;
+  })) << job.DebugString();
+  EXPECT_TRUE(condition(job)) << job.DebugString();
+  return job;
+}
+
+JobStatus ClusterTest::AwaitEnd(const std::string& id) {
+  return Await(id, [](const JobStatus& job) { return job.state() > JobStatus::RUNNING; });
+}
+
+std::string ClusterTest::SubmitEndless(const std::string& changes) {
+  std::string id = Submit("stop { steps: 1000000000 } " + changes);
+  Await(id, [](const JobStatus& job) { return job.rounds() > 0; });
+  return id;
+}
+
+bool ClusterTest::AwaitMembers(int count) {
+  return Eventually(
+      [&] { return client().Status().value_or(ClusterStatus()).members_size() == count; });
+}
+
+Finished ClusterTest::Ctl(Words words) const {
+  return Tandem(std::move(words), {"env", "TANDEM_COORDINATOR=" + address_});
+}
+
+}  // namespace tandem

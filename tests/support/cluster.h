@@ -1,0 +1,42 @@
+// A fixture with daemons on loopback, started one by one from config files.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "tests/support/expect.h"
+#include "tests/support/programs.h"
+#include "tools/ctl/client.h"
+
+namespace tandem {
+
+class ClusterTest : public testing::Test {
+ protected:
+  // `config` is added to the daemon's file. The coordinator keeps its address when it restarts.
+  Program& StartCoordinator(const std::string& config = "", const Words& launcher = {});
+  Program& StartShard(const std::string& config = "");
+  Program& StartWorker(const std::string& name, const Words& launcher = {});
+  Program& Start(const std::string& executable, const std::string& config,
+                 const Words& launcher = {});
+
+  // The toy job, with `changes` merged in. Returns its id.
+  std::string Submit(const std::string& changes = "");
+  // The first status of the job that satisfies `condition`.
+  JobStatus Await(const std::string& id, absl::FunctionRef<bool(const JobStatus&)> condition);
+  JobStatus AwaitEnd(const std::string& id);
+  // Submits a job that never ends, and returns once it has completed a round.
+  std::string SubmitEndless(const std::string& changes = "");
+  bool AwaitMembers(int count);
+
+  Client client() const { return Client::Connect(address_).value(); }
+  // Runs a command of the CLI against the coordinator.
+  Finished Ctl(Words words) const;
+
+  std::string address_;
+
+ private:
+  std::deque<Program> programs_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,43 @@
+"""Runs clang-tidy as build actions, so that only what has changed is checked again."""
+
+load("@env//:defs.bzl", "PREFIX")
+
+def _tidy(target, ctx):
+    if CcInfo not in target or target.label.workspace_name:
+        return []
+    context = target[CcInfo].compilation_context
+    files = ctx.rule.files.srcs
+    stamps = []
+    for source in [file for file in files if file.is_source and file.extension == "cc"]:
+        stamp = ctx.actions.declare_file(source.basename + ".tidy")
+        arguments = ctx.actions.args()
+        arguments.add_all([stamp, ctx.attr.clang_tidy, "--quiet", source, "--"])
+        arguments.add_all(["-std=c++20", "-DNDEBUG", "-Wall", "-Wextra", "-iquote", "."])
+        arguments.add_all(["-Wno-missing-field-initializers", "-isystem", ctx.bin_dir.path])
+
+        # The environment's own standard library and system headers.
+        arguments.add_all(["--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + PREFIX])
+        arguments.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % PREFIX)
+        arguments.add_all(["-isystem", PREFIX + "/include", "-idirafter", ctx.attr.gcc_include])
+        arguments.add_all(context.system_includes, before_each = "-isystem")
+        arguments.add_all(context.defines, format_each = "-D%s")
+        arguments.add_all(context.local_defines, format_each = "-D%s")
+        ctx.actions.run_shell(
+            command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
+            arguments = [arguments],
+            inputs = depset(files + [ctx.file._config], transitive = [context.headers]),
+            outputs = [stamp],
+            mnemonic = "ClangTidy",
+            progress_message = "Checking %s" % source.short_path,
+        )
+        stamps.append(stamp)
+    return OutputGroupInfo(tidy = stamps)
+
+tidy = aspect(
+    implementation = _tidy,
+    attrs = {
+        "clang_tidy": attr.string(),
+        "gcc_include": attr.string(),
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+    },
+)
