@@ -31,7 +31,7 @@ def _tidy(target, ctx):
             progress_message = "Checking %s" % source.short_path,
         )
         stamps.append(stamp)
-    return OutputGroupInfo(tidy = stamps)
+    return [OutputGroupInfo(tidy = stamps)]
 
 tidy = aspect(
     implementation = _tidy,
