@@ -18,7 +18,7 @@ def _tidy(target, ctx):
         # The environment's own standard library and system headers.
         arguments.add_all(["--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + PREFIX])
         arguments.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % PREFIX)
-        arguments.add_all(["-isystem", PREFIX + "/include", "-idirafter", ctx.attr.gcc_include])
+        arguments.add_all(["-isystem", PREFIX + "/include"])
         arguments.add_all(context.system_includes, before_each = "-isystem")
         arguments.add_all(context.defines, format_each = "-D%s")
         arguments.add_all(context.local_defines, format_each = "-D%s")
@@ -37,7 +37,6 @@ tidy = aspect(
     implementation = _tidy,
     attrs = {
         "clang_tidy": attr.string(),
-        "gcc_include": attr.string(),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
     },
 )
