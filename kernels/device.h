@@ -31,7 +31,8 @@ class Event {
   virtual void Record(Stream stream) = 0;
   // Makes later work on `stream` wait for the point.
   virtual void Block(Stream stream) = 0;
-  // Waits on the host for the point. Returns the device's first error, if it has had one.
+  // Waits on the host for the point, and returns the first error of the work so far. A device that
+  // an error has broken, as most do a GPU, returns it at every later wait too.
   virtual absl::Status Wait() = 0;
 };
 

@@ -34,9 +34,12 @@ absl::Status Serve(const DaemonFlags& flags) {
   options.use_proxy = config.use_proxy();
   options.new_task = std::bind_front(NewWorkerTask, config, device.get());
   spdlog::info("worker {} computes on {}", options.identity.name(), device->Description());
-  const Member member(std::move(options));
-  ServeUntilStopped();
-  return member.refusal();
+  {
+    const Member member(std::move(options));
+    ServeUntilStopped();
+    RETURN_IF_ERROR(member.refusal());
+  }
+  return device->Synchronize();
 }
 
 }  // namespace

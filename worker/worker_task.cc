@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/base/clock.h"
+#include "common/base/process.h"
 #include "spdlog/spdlog.h"
 #include "worker/client/shard_streams.h"
 #include "worker/data/load_data.h"
@@ -34,6 +35,8 @@ class WorkerTask final : public Task {
       ordered_.notify_all();
     }
     thread_.join();
+    // A broken GPU would fail every job in the queue, and only a new process can reset it.
+    if (!device_->Synchronize().ok()) RequestStop();
   }
 
   void Update(const Assignment& assignment) override {

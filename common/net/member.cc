@@ -54,8 +54,8 @@ void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
   while (!cancelled()) {
     const absl::Status status =
         UploadModel(Dial(options_.coordinator, options_.use_proxy), assignment, source, cancelled);
-    // The coordinator knows of its own refusals, and acts on them.
-    if (!absl::IsUnavailable(status)) return;
+    // The last two mean that the coordinator no longer wants it. A repeated chunk does no harm.
+    if (status.ok() || absl::IsAborted(status) || absl::IsNotFound(status)) return;
     std::this_thread::sleep_for(Seconds(kRetrySeconds));
   }
 }
@@ -71,7 +71,7 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   {
     const std::scoped_lock lock(tasks_mutex_);
     for (const auto& [job_id, task] : tasks_) {
-      TaskReport& entry = *report.add_tasks() = task->Report();
+      TaskReport& entry = *report.add_tasks() = task != nullptr ? task->Report() : TaskReport();
       entry.set_job_id(job_id);
     }
   }
@@ -152,10 +152,14 @@ void Member::CarryOut(const Orders& orders) {
         })) {
       continue;
     }
+    spdlog::info("leaving job {}", current->first);
     std::unique_lock lock(tasks_mutex_);
-    const auto ended = tasks_.extract(current);
+    std::unique_ptr<Task> ending = std::move(current->second);
     lock.unlock();
-    spdlog::info("leaving job {}", ended.key());
+    ending.reset();
+    lock.lock();
+    tasks_.erase(current);
+    ReportSoon();
   }
   for (const Assignment& assignment : orders.assignments()) {
     if (!tasks_.contains(assignment.job_id())) {

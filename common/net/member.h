@@ -66,6 +66,7 @@ class Member final : public TaskHost {
 
   // Tasks call back into the member, so they are never called with mutex_ held.
   std::mutex tasks_mutex_;
+  // A task that is ending is null, and still reported, so that the member is not given new work.
   std::map<std::string, std::unique_ptr<Task>> tasks_;
 
   mutable std::mutex mutex_;

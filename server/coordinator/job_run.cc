@@ -198,6 +198,7 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& has
   } else if (!hash.ok()) {
     Fail(absl::StrCat("cannot store the model: ", hash.status().message()));
   } else if (HashText(*hash) != workers_[0].worker().replica_hash()) {
+    record_.mutable_status()->clear_model_hash();
     Fail(absl::StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ",
                       workers_[0].worker().replica_hash()));
   } else {

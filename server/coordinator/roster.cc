@@ -1,15 +1,10 @@
 #include "server/coordinator/roster.h"
 
+#include <algorithm>
+
 #include "common/base/status.h"
 
 namespace tandem {
-namespace {
-
-// Members report at least twice a second, so one that was silent this long has been replaced by a
-// newcomer of its name, and is not merely a twin of it.
-constexpr double kReplaceAfterSeconds = 1.5;
-
-}  // namespace
 
 std::string Describe(const MemberStatus& member) {
   return absl::StrCat(member.role() == MemberStatus::WORKER ? "worker " : "shard ", member.name());
@@ -24,7 +19,7 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report, double now) {
   const std::pair key(member.role(), member.name());
   if (const auto old = entries_.find(key);
       old != entries_.end() && old->second.incarnation != report.incarnation()) {
-    if (now - old->second.heard < kReplaceAfterSeconds) {
+    if (!old->second.Overdue(now)) {
       return absl::AlreadyExistsError(
           absl::StrCat("there is already a ", Describe(member), "; give this one another name"));
     }
@@ -46,6 +41,10 @@ void Roster::Expire(double now) {
       Remove(entry, absl::StrCat("has been silent for ", timeout_seconds_, " s"));
     }
   }
+}
+
+void Roster::Forgive(double seconds, double now) {
+  for (auto& [key, entry] : entries_) entry.heard = std::min(entry.heard + seconds, now);
 }
 
 void Roster::Remove(Entries::iterator entry, const std::string& reason) {

@@ -25,6 +25,10 @@ class Roster {
     double heard = 0;
     // Whether its last report listed a job.
     bool busy = false;
+
+    // Members report at least twice a second. One that is overdue is probably dead, so it gets no
+    // new job, and a newcomer may take its name.
+    bool Overdue(double now) const { return now - heard > 1.5; }
   };
   // In order of role and name.
   using Entries = std::map<std::pair<MemberStatus::Role, std::string>, Entry>;
@@ -39,6 +43,8 @@ class Roster {
   absl::StatusOr<bool> Hear(const MemberReport& report, double now);
   // Gives up the members that have been silent for too long.
   void Expire(double now);
+  // Takes `seconds` in which the coordinator itself stood still off every member's silence.
+  void Forgive(double seconds, double now);
 
   const Entries& entries() const { return entries_; }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "absl/strings/escaping.h"
@@ -39,7 +40,7 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
       (*run)->OnReport(report.member(), task);
     }
   }
-  StartJobs();
+  StartJobs(now);
   return absl::OkStatus();
 }
 
@@ -50,52 +51,57 @@ void Scheduler::OnLoss(const MemberStatus& member, const std::string& reason) {
 }
 
 void Scheduler::Tick(double now) {
+  if (const double gap = now - last_tick_.value_or(now); gap > 2) roster_.Forgive(gap, now);
+  last_tick_ = now;
   roster_.Expire(now);
   std::erase_if(open_, [](const JobRun* run) { return HasEnded(run->record().status()); });
-  StartJobs();
+  StartJobs(now);
 }
 
 // Jobs start in the order of their submission, so a large one is not starved. Only a job that is
 // too large for the whole cluster lets later ones pass.
-void Scheduler::StartJobs() {
+void Scheduler::StartJobs(double now) {
+  std::set<std::string> taken;
+  for (const JobRun* run : open_) {
+    for (const Plan::Worker& worker : run->plan().workers()) taken.insert(worker.name());
+  }
+  // The shards that are up and the workers that are free.
+  Plan idle;
+  int workers_up = 0;
+  for (const auto& [key, entry] : roster_.entries()) {
+    if (entry.Overdue(now)) continue;
+    if (entry.member.role() == MemberStatus::SHARD) {
+      Plan::Owner& owner = *idle.add_owners();
+      owner.set_name(entry.member.name());
+      *owner.mutable_addresses() = entry.member.addresses();
+      continue;
+    }
+    ++workers_up;
+    if (entry.busy || taken.contains(entry.member.name())) continue;
+    Plan::Worker& worker = *idle.add_workers();
+    worker.set_name(entry.member.name());
+    worker.set_incarnation(entry.incarnation);
+  }
+
   bool blocked = false;
   for (JobRun* run : open_) {
     if (!run->queued()) continue;
-    const int workers_needed = run->job().workers();
-    const int shards_asked = run->job().plan().servers().shards();
-    Plan members;
-    int workers_up = 0;
-    for (const auto& [key, entry] : roster_.entries()) {
-      if (entry.member.role() == MemberStatus::SHARD) {
-        if (shards_asked > 0 && members.owners_size() == shards_asked) continue;
-        Plan::Owner& owner = *members.add_owners();
-        owner.set_name(entry.member.name());
-        *owner.mutable_addresses() = entry.member.addresses();
-        continue;
-      }
-      ++workers_up;
-      const auto has_it = [&](const JobRun* other) {
-        return other->RankOf(entry.member).has_value();
-      };
-      if (members.workers_size() < workers_needed && !entry.busy &&
-          std::ranges::none_of(open_, has_it)) {
-        Plan::Worker& worker = *members.add_workers();
-        worker.set_name(entry.member.name());
-        worker.set_incarnation(entry.incarnation);
-      }
-    }
-
-    const int shards_needed = std::max(shards_asked, 1);
-    if (members.owners_size() < shards_needed) {
+    const int workers = run->job().workers();
+    const int asked = run->job().plan().servers().shards();
+    const int shards = asked > 0 ? asked : std::max(idle.owners_size(), 1);
+    if (idle.owners_size() < shards) {
+      run->SetWaitingFor(absl::StrCat("shards: ", idle.owners_size(), " of ", shards, " are up"));
+    } else if (idle.workers_size() < workers) {
       run->SetWaitingFor(
-          absl::StrCat("shards: ", members.owners_size(), " of ", shards_needed, " are up"));
-    } else if (members.workers_size() < workers_needed) {
-      run->SetWaitingFor(
-          absl::StrCat("workers: ", members.workers_size(), " of ", workers_needed, " are free"));
-      blocked = blocked || workers_up >= workers_needed;
+          absl::StrCat("workers: ", idle.workers_size(), " of ", workers, " are free"));
+      blocked = blocked || workers_up >= workers;
     } else if (blocked) {
       run->SetWaitingFor("an earlier job to start");
     } else {
+      Plan members;
+      members.mutable_owners()->Add(idle.owners().begin(), idle.owners().begin() + shards);
+      members.mutable_workers()->Add(idle.workers().begin(), idle.workers().begin() + workers);
+      idle.mutable_workers()->DeleteSubrange(0, workers);
       run->Start(std::move(members));
     }
   }

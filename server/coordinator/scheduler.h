@@ -6,6 +6,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -32,7 +33,8 @@ class Scheduler {
   int64_t open_jobs() const { return std::ssize(open_); }
 
   absl::Status OnReport(const MemberReport& report, double now);
-  // Gives up silent members and starts the jobs that can start.
+  // Gives up silent members and starts the jobs that can start. It is due several times a second;
+  // a longer gap is the coordinator's own pause, and is not held against the members.
   void Tick(double now);
 
   // Changes whenever any member's orders may have.
@@ -43,11 +45,12 @@ class Scheduler {
 
  private:
   void OnLoss(const MemberStatus& member, const std::string& reason);
-  void StartJobs();
+  void StartJobs(double now);
 
   uint64_t view_;
   OnChange on_change_;
   Roster roster_;
+  std::optional<double> last_tick_;
   // Oldest first. Jobs that have ended leave open_ at the next tick.
   std::deque<JobRun> jobs_;
   std::list<JobRun*> open_;

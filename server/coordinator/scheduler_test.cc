@@ -101,13 +101,27 @@ TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) 
 
 TEST_F(SchedulerTest, ASilentMemberFailsItsJob) {
   TrainOnOneWorker("");
-  now_ += 9;
-  Task("s1", "phase: READY");
-  scheduler_.Tick(now_);
-  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
-  scheduler_.Tick(now_ + 2);
+  for (int second = 1; second <= 11; ++second) {
+    EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+    scheduler_.Tick(++now_);
+    Task("s1", "phase: READY");
+  }
   EXPECT_EQ(Job("1").error(), "worker w1 has been silent for 10 s");
   EXPECT_EQ(AssignmentOf("s1").job_id(), "");
+}
+
+TEST_F(SchedulerTest, ItsOwnPauseIsNotHeldAgainstTheMembers) {
+  TrainOnOneWorker("");
+  scheduler_.Tick(now_ + 60);
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+}
+
+TEST_F(SchedulerTest, AnOverdueMemberGetsNoJob) {
+  Join({"s0", "w0"});
+  now_ += 2;
+  TrainOnOneWorker("");
+  EXPECT_EQ(Job("1").workers(0).name(), "w1");
+  EXPECT_EQ(Job("1").shards_size(), 1);
 }
 
 TEST_F(SchedulerTest, ATwinIsRefusedButARestartedMemberIsTaken) {

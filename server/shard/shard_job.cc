@@ -123,9 +123,9 @@ absl::Status ShardJob::ReadFrames(int rank, WorkerStream& stream) {
     if (absl::IsInvalidArgument(answer.status())) {
       return WithContext("refused a frame from " + worker, answer.status());
     }
-    ASSIGN_OR_RETURN(std::optional<OwnerFrame> to_all, std::move(answer));
-    if (to_all.has_value()) {
-      const auto shared = std::make_shared<const OwnerFrame>(*std::move(to_all));
+    RETURN_IF_ERROR(answer.status());
+    if (answer->has_value()) {
+      const auto shared = std::make_shared<const OwnerFrame>(std::move(**answer));
       for (Link& link : links_) link.outbox.Push(shared);
       window_freed_.notify_all();
     }

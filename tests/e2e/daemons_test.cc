@@ -1,6 +1,9 @@
 // Daemons started from config files, and the commands that talk to them.
 
+#include <sys/stat.h>
+
 #include <csignal>
+#include <fstream>
 
 #include "absl/strings/ascii.h"
 #include "common/sync/layout.h"
@@ -70,6 +73,24 @@ TEST_F(Daemons, ExportWorksInMidJobAndCancelFreesTheWorkers) {
   EXPECT_EQ(AwaitEnd(queued).state(), JobStatus::SUCCEEDED);
   EXPECT_THAT(Ctl({"cancel", queued}).out, HasSubstr("already ended: SUCCEEDED"));
   EXPECT_EQ(Ctl({"cancel", "../../x"}).status, 2);
+  EXPECT_EQ(Ctl({"status", endless, "--watch"}).status, 1);
+  EXPECT_EQ(Ctl({"status", "", "--watch"}).status, 2);
+  EXPECT_THAT(Ctl({"export", endless, "--out", "m"}).err, HasSubstr("did not finish"));
+}
+
+TEST_F(Daemons, AWorkerStuckOnACancelledJobsFileGetsNoOther) {
+  StartCoordinator();
+  Program& stuck = StartWorker("a");
+  const Path pipe = TestDir() / "pipe";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const std::string id = Submit("workers: 1 data { train: '" + pipe.string() + "' }");
+  // This open returns once the worker has opened the other end.
+  const std::ofstream silent(pipe);
+  ASSERT_OK(client().Cancel(id));
+  ASSERT_TRUE(Eventually([&] { return stuck.err().find("leaving") != std::string::npos; }));
+  const std::string next = Submit("workers: 1");
+  StartWorker("b");
+  EXPECT_EQ(AwaitEnd(next).workers(0).name(), "b");
 }
 
 TEST_F(Daemons, DataIsLookedForAtEachWorkersRoot) {

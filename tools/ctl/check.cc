@@ -4,6 +4,7 @@
 #include <array>
 #include <iostream>
 
+#include "absl/strings/match.h"
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
 
@@ -42,6 +43,13 @@ absl::Status CheckFile(const Flags& flags) {
   const Reading& best = *std::ranges::max_element(readings, {}, [](const Reading& reading) {
     return std::pair(reading.known_fields, reading.known_fields > 0 && reading.status.ok());
   });
+  if (!best.status.ok() &&
+      std::ranges::count(readings, best.known_fields, &Reading::known_fields) == 3 &&
+      absl::StrContains(best.status.message(), "has no field")) {
+    return Invalid(flags.file, " could be any kind of file, and is valid as none.\n  As a job: ",
+                   readings[0].status.message(), "\n  As a worker: ", readings[1].status.message(),
+                   "\n  As a server: ", readings[2].status.message());
+  }
   RETURN_IF_ERROR(best.status);
   WarnOfMissingData(LoadConfig<Job>(flags.file, flags.overrides).value_or(Job()));
   std::cout << flags.file << " is a valid " << best.kind << " file\n";

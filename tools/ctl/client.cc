@@ -74,19 +74,22 @@ absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id) const {
 }
 
 absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder) const {
-  // The download has no deadline, so find a silent coordinator or a wrong id first.
-  RETURN_IF_ERROR(Status(job_id).status());
   RETURN_IF_ERROR(MakeDirectories(folder));
   const Path path = folder / "model.safetensors";
-  ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path));
+  // Made with the first piece, so that giving up on a long wait leaves nothing behind.
+  std::unique_ptr<AtomicFile> file;
   grpc::ClientContext context;
   const auto reader =
       Coordinator::NewStub(channel_)->Export(&context, About<ExportRequest>(job_id));
   int64_t size = 0;
   for (FilePiece piece; reader->Read(&piece); size += std::ssize(piece.data())) {
+    if (file == nullptr) {
+      ASSIGN_OR_RETURN(file, AtomicFile::Create(path));
+    }
     RETURN_IF_ERROR(file->WriteAt(size, piece.data()));
   }
   RETURN_IF_ERROR(Explain(FromRpc(reader->Finish())));
+  if (file == nullptr) return absl::DataLossError("the coordinator's copy of the model is empty");
   RETURN_IF_ERROR(file->Commit());
   return path;
 }

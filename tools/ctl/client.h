@@ -24,7 +24,8 @@ class Client {
   // Of all jobs if `job_id` is empty.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id = "") const;
   absl::StatusOr<JobStatus> Cancel(const std::string& job_id) const;
-  // Downloads the job's latest model into `folder`, and returns the file's path.
+  // Downloads the job's latest model into `folder`, and returns the file's path. It has no
+  // deadline.
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
 
  private:

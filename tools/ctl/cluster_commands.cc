@@ -35,7 +35,8 @@ absl::Status ShowStatus(const Flags& flags) {
               << std::flush;
     const bool ended = one_job && status.jobs(0).state() != JobStatus::QUEUED &&
                        status.jobs(0).state() != JobStatus::RUNNING;
-    if (!flags.watch || ended) return absl::OkStatus();
+    if (!flags.watch) return absl::OkStatus();
+    if (ended) return OutcomeOf(status.jobs(0));
     if (!flags.json && !redraw) std::cout << '\n';
     std::this_thread::sleep_for(Seconds(1));
   }
@@ -51,7 +52,15 @@ absl::Status CancelJob(const Flags& flags) {
 
 absl::Status ExportModel(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
+  const JobStatus& job = status.jobs(0);
+  if (job.state() == JobStatus::RUNNING && !job.waiting_for().empty()) {
+    std::cerr << "waiting for " << job.waiting_for() << "\n";
+  }
   ASSIGN_OR_RETURN(const Path model, client.Export(flags.job_id, flags.dir));
+  if (job.state() == JobStatus::FAILED || job.state() == JobStatus::CANCELLED) {
+    std::cerr << "warning: the job did not finish; this is the model last exported while it ran\n";
+  }
   std::cout << model.string() << "\n";
   return absl::OkStatus();
 }

@@ -95,6 +95,10 @@ absl::Status CheckReportPath(const Path& report) {
 absl::Status Conclude(const JobStatus& job, const Path& report, bool outcome_to_stdout) {
   if (job.state() != JobStatus::FAILED) (outcome_to_stdout ? std::cout : std::cerr) << Outcome(job);
   if (!report.empty()) RETURN_IF_ERROR(WriteFile(report, Json(job)));
+  return OutcomeOf(job);
+}
+
+absl::Status OutcomeOf(const JobStatus& job) {
   if (job.state() == JobStatus::SUCCEEDED) return absl::OkStatus();
   if (job.state() == JobStatus::CANCELLED) return absl::CancelledError("");
   return absl::Status(

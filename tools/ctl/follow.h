@@ -21,7 +21,10 @@ JobStatus Follow(const Client& client, const std::string& job_id,
 // Fails early if a report could not be written there. An empty path asks for no report.
 absl::Status CheckReportPath(const Path& report);
 
-// Prints how the job ended, writes the report, and returns an error unless the job succeeded.
+// An error unless the job has succeeded.
+absl::Status OutcomeOf(const JobStatus& job);
+
+// Prints how the job ended, writes the report, and returns its outcome.
 absl::Status Conclude(const JobStatus& job, const Path& report, bool outcome_to_stdout);
 
 }  // namespace tandem

@@ -29,6 +29,10 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
+      if (app_.get_subcommands().empty() && argc > 1 && argv[1][0] != '-') {
+        std::cerr << "error: there is no command \"" << argv[1] << "\"; see tandem --help\n";
+        return 2;
+      }
       return app_.exit(error) == 0 ? 0 : 2;
     }
     const absl::Status status = chosen_(flags_);
@@ -64,6 +68,12 @@ class CommandLine {
     DeviceFlags(command);
   }
 
+  // An empty id is most likely a shell variable that a failed `submit` left unset.
+  CLI::Option* JobIdFlag(CLI::App& command, const char* description) {
+    return command.add_option("JOB_ID", flags_.job_id, description)
+        ->check([](const std::string& id) { return id.empty() ? "may not be empty" : ""; });
+  }
+
   void ReportFlag(CLI::App& command, const char* description) {
     command.add_option("--report", flags_.report, description)->type_name("FILE");
   }
@@ -97,16 +107,15 @@ class CommandLine {
     ReportFlag(submit, "Wait, and write the job's figures as JSON");
 
     CLI::App& status = AddClusterCommand("status", "Show jobs and members", ShowStatus);
-    status.add_option("JOB_ID", flags_.job_id, "Show this job, with its workers and shards");
+    JobIdFlag(status, "Show this job, with its workers and shards");
     status.add_flag("--watch", flags_.watch, "Repeat every second, until the job ends");
     status.add_flag("--json", flags_.json, "Print JSON; with --watch, one object a line");
 
-    AddClusterCommand("cancel", "End a queued or running job", CancelJob)
-        .add_option("JOB_ID", flags_.job_id, "The job")
+    JobIdFlag(AddClusterCommand("cancel", "End a queued or running job", CancelJob), "The job")
         ->required();
 
     CLI::App& fetch = AddClusterCommand("export", "Download a job's latest model", ExportModel);
-    fetch.add_option("JOB_ID", flags_.job_id, "The job, which may still be running")->required();
+    JobIdFlag(fetch, "The job, which may still be running")->required();
     fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
         ->type_name("DIR")
         ->required();

@@ -17,6 +17,7 @@ using absl::StrFormat;
 
 std::string Bytes(int64_t bytes) {
   const auto count = static_cast<double>(bytes);
+  if (count < 1e6) return StrFormat("%.1f kB", count / 1e3);
   return count < 1e9 ? StrFormat("%.1f MB", count / 1e6) : StrFormat("%.2f GB", count / 1e9);
 }
 
@@ -92,7 +93,7 @@ std::string ProgressLine(const JobStatus& job, int width) {
         StrFormat("loss %.3f  test %s  %.0f ex/s  %.0fx fewer bytes%s", job.train_loss(),
                   TestMetric(job.metrics()), job.examples_per_second(), TimesFewerBytes(job),
                   job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
-    const int bar = std::clamp(width - 73, 5, 30);
+    const int bar = std::clamp(width - 9 - static_cast<int>(line.size()), 0, 30);
     const int filled = static_cast<int>(std::min(Done(job), 1.0) * bar);
     line = width == 0 ? StrFormat("step %.0f  %s", job.steps(), line)
                       : StrFormat("%3.0f%% [%s%s] %s", 100 * Done(job), std::string(filled, '#'),
