@@ -6,3 +6,11 @@
 
 #undef ABSL_HAVE_ADDRESS_SANITIZER
 #undef ABSL_HAVE_THREAD_SANITIZER
+
+#if defined(__SANITIZE_THREAD__) && defined(__cplusplus)
+// gRPC hands a call's error text between its own threads under locks that ThreadSanitizer cannot
+// see, since the library is prebuilt.
+extern "C" [[gnu::weak]] const char* __tsan_default_suppressions() {
+  return "race:grpc::internal::CallOpClientRecvStatus::FinishOp\n";
+}
+#endif
