@@ -18,5 +18,8 @@ dependencies:
   - nlohmann_json=3.12
   - zlib=1.3
   - xxhash=0.8
+  - libiconv=1.18
+  - libpng=1.6
+  - libjpeg-turbo=3
   - libcurl=8
   - openssl=3

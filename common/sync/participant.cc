@@ -26,14 +26,14 @@ absl::Status Participant::Push(bool last) {
   }
   const int64_t samples = pacer_.OnPushed() * batch_size_;
   unanswered_ = plan_->chunks_size();
-  const auto send = [&](int chunk, absl::Cord payload) {
+  const auto send = [&](int chunk, const absl::Cord& payload) {
     WorkerFrame frame;
     tandem::Push& push = *frame.mutable_push();
     push.set_round(pacer_.rounds());
     push.set_chunk(chunk);
     push.set_samples(samples);
     push.set_last(last);
-    push.set_payload(std::move(payload));
+    push.set_payload(payload);
     send_(plan_->chunks(chunk).owner(), std::move(frame));
   };
   if (samples > 0) return replica_.Encode(pacer_.rounds(), send);

@@ -21,7 +21,7 @@ absl::Status Execute(const Program& program, const Workspace& workspace, Device&
 
 absl::StatusOr<std::vector<Contents>> Results(const Case& test, Device& device) {
   Workspace workspace(&device);
-  const absl::Status status = Execute(test.build(workspace), workspace, device);
+  absl::Status status = Execute(test.build(workspace), workspace, device);
   if (!status.ok()) return status;
   return workspace.ReadAll();
 }
@@ -125,7 +125,7 @@ absl::StatusOr<double> Time(const Case& test, Device& device) {
     Workspace workspace(&device);
     const Program program = test.build(workspace);
     const auto start = std::chrono::steady_clock::now();
-    const absl::Status status = Execute(program, workspace, device);
+    absl::Status status = Execute(program, workspace, device);
     if (!status.ok()) return status;
     best = std::min(
         best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());

@@ -36,7 +36,7 @@ class DirectTransport final : public Transport {
   absl::StatusOr<std::optional<Delivery>> Receive(double /*seconds*/) override {
     auto& inbox = (*inboxes_)[rank_];
     if (inbox.empty()) return std::nullopt;
-    const Delivery next = inbox.front();
+    Delivery next = inbox.front();
     inbox.pop_front();
     return next;
   }

@@ -14,6 +14,7 @@ def _tidy(target, ctx):
         arguments.add_all([stamp, ctx.attr.clang_tidy, "--quiet", source, "--"])
         arguments.add_all(["-std=c++20", "-DNDEBUG", "-Wall", "-Wextra", "-iquote", "."])
         arguments.add_all(["-Wno-missing-field-initializers", "-isystem", ctx.bin_dir.path])
+        arguments.add_all(["-fopenmp", "-Wno-unknown-pragmas"])
 
         # The environment's own standard library and system headers.
         arguments.add_all(["--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + PREFIX])

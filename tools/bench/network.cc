@@ -19,7 +19,7 @@ absl::Status RunLines(const std::vector<std::string>& lines) {
 }
 
 absl::StatusOr<std::string> Network::AddNamespace() {
-  const std::string name = absl::StrCat("tandem-", absl::Hex(RandomId()));
+  std::string name = absl::StrCat("tandem-", absl::Hex(RandomId()));
   if (const absl::Status added = RunLines({"ip netns add " + name}); !added.ok()) {
     return absl::FailedPreconditionError(
         absl::StrCat("network namespaces need root and iproute2: ", added.message()));

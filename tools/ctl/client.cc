@@ -75,7 +75,7 @@ absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id) const {
 
 absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder) const {
   RETURN_IF_ERROR(MakeDirectories(folder));
-  const Path path = folder / "model.safetensors";
+  Path path = folder / "model.safetensors";
   // Made with the first piece, so that giving up on a long wait leaves nothing behind.
   std::unique_ptr<AtomicFile> file;
   grpc::ClientContext context;

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming): zlib names it
 
 namespace tandem {
 
