@@ -14,7 +14,12 @@ proto_cc(
     deps = ["options"],
 )
 
-proto_cc(name = "plan")
+proto_cc(name = "schema")
+
+proto_cc(
+    name = "plan",
+    deps = ["schema"],
+)
 
 proto_cc(name = "status")
 
@@ -31,6 +36,7 @@ proto_cc(
         "job",
         "options",
         "plan",
+        "schema",
         "status",
     ],
 )
@@ -41,5 +47,14 @@ proto_cc(
         "job",
         "options",
         "status",
+    ],
+)
+
+proto_cc(
+    name = "model_card",
+    deps = [
+        "job",
+        "options",
+        "schema",
     ],
 )

@@ -3,14 +3,47 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = ["//:worker_and_above"])
 
 unit(
+    name = "feed",
+    test_deps = [
+        "//kernels/cpu:cpu_device",
+        "//tests/support:expect",
+    ],
+    deps = [
+        "//common/base:status",
+        "//kernels:transfer",
+        "//worker/data:dataset",
+        "//worker/data:order",
+        "//worker/nn:model",
+    ],
+)
+
+unit(
+    name = "scoreboard",
+    deps = [
+        ":feed",
+        "//worker/data:examples",
+    ],
+)
+
+unit(
+    name = "predictor",
+    deps = [
+        ":scoreboard",
+        "//common/schema:objective",
+        "//worker/models:weights",
+        "//worker/models:zoo",
+    ],
+)
+
+unit(
     name = "learner",
     deps = [
+        ":scoreboard",
         "//common/optim:optimizer",
         "//common/sync:replica",
         "//proto:data",
-        "//worker/data:dataset",
-        "//worker/data:order",
-        "//worker/models:mlp",
+        "//worker/models:weights",
+        "//worker/models:zoo",
     ],
 )
 
@@ -19,6 +52,7 @@ unit(
     deps = [
         ":learner",
         "//common/base:clock",
+        "//common/schema:objective",
         "//common/sync:participant",
         "//proto:control",
         "//worker/client:transport",

@@ -2,7 +2,6 @@
 // It knows nothing of rounds. Not thread-safe.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,21 +10,22 @@
 #include "common/optim/optimizer.h"
 #include "common/sync/replica.h"
 #include "kernels/arena.h"
-#include "kernels/transfer.h"
 #include "proto/data.pb.h"
 #include "proto/job.pb.h"
 #include "worker/data/dataset.h"
+#include "worker/feed.h"
 #include "worker/nn/model.h"
+#include "worker/scoreboard.h"
 
 namespace tandem {
 
 class Learner {
  public:
-  // The weights start as zeros, for the caller to fill.
-  static absl::StatusOr<std::unique_ptr<Learner>> Create(const Job& job, int rank, JobData data,
-                                                         Device* device);
+  // The weights start as the job's seed or `init` says.
+  static absl::StatusOr<std::unique_ptr<Learner>> Create(const Job& job, int rank,
+                                                         const JobData& data, Device* device);
 
-  Device& device() const { return arena_.device(); }
+  Device& device() const { return arena_->device(); }
   const Layout& layout() const { return model_->layout(); }
   ModelBuffers buffers() const { return buffers_; }
 
@@ -43,41 +43,25 @@ class Learner {
   absl::StatusOr<Tally> Evaluate(const float* weights);
 
  private:
-  struct Batch {
-    Mirror<float> features;
-    Mirror<int32_t> labels;
-  };
+  Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
+          std::unique_ptr<Model> model);
 
-  struct Totals {
-    double loss = 0;
-    int64_t correct = 0;
-    uint32_t first_bad_step = 0;
-  };
-
-  Learner(const Job& job, int rank, JobData data, Device* device);
-  // Loads example(0) to example(rows - 1), scores them and, with `backward`, finds the gradient.
-  absl::Status RunBatch(ParameterView& parameters, const Dataset& dataset, int rows,
-                        absl::FunctionRef<int64_t(int)> example, Mirror<ops::RowScore>& scores,
-                        bool backward);
-  absl::StatusOr<Totals> TakeTotals(Mirror<ops::RowScore>& scores);
-
-  int rank_;
-  int workers_;
-  int batch_size_;
-  uint64_t order_seed_;
-  JobData data_;
-  Arena arena_;
+  std::unique_ptr<Arena> arena_;
   std::unique_ptr<Model> model_;
+  int64_t parameters_;
+  // A step's batch comes in this many parts. With more than one, each part's gradient has a buffer
+  // of its own.
+  int parts_;
   ModelBuffers buffers_;
+  float* part_gradient_;
   FlatView view_;
   Optimizer optimizer_;
-  // The host fills one while the device reads the other.
-  std::array<Batch, 2> batches_;
-  int64_t batches_run_ = 0;
-  Mirror<ops::RowScore> train_scores_;
-  Mirror<ops::RowScore> test_scores_;
+  uint64_t dropout_seed_;
+  Feed train_;
+  Feed test_;
+  Scoreboard train_scores_;
+  Scoreboard test_scores_;
   int64_t steps_ = 0;
-  int64_t steps_in_scores_ = 0;
 };
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/schema/objective.h"
 #include "common/sync/layout.h"
 
 namespace tandem {
@@ -27,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Assignment assignment, 
                                                          Transport* transport) {
   std::unique_ptr<Trainer> trainer(new Trainer(std::move(assignment), learner, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
-  RETURN_IF_ERROR(trainer->participant_.Start());
+  trainer->participant_.Start();
   return trainer;
 }
 
@@ -71,6 +72,7 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
           "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(),
           status);
     }
+    if (next->frame.has_verdict()) RETURN_IF_ERROR(KeepIfBest());
   }
 }
 
@@ -90,6 +92,23 @@ absl::Status Trainer::Evaluate() {
     ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
   }
   return participant_.OnEvaluated(std::move(tally));
+}
+
+// No step comes between an evaluation and its verdict, so the global model is still the one tested.
+absl::Status Trainer::KeepIfBest() {
+  const Metrics& metrics = participant_.metrics();
+  if (!assignment_.job().eval().keep_best() || !metrics.has_loss() ||
+      (best_.has_value() &&
+       !Objective(assignment_.plan().schema()).Better(metrics, best_->metrics))) {
+    return absl::OkStatus();
+  }
+  best_.reset();
+  std::vector<float> model;
+  if (assignment_.rank() == 0) {
+    ASSIGN_OR_RETURN(model, CopyModel());
+  }
+  best_ = {metrics, participant_.tally(), std::move(model)};
+  return absl::OkStatus();
 }
 
 double Trainer::TrainSeconds() const {
@@ -112,9 +131,11 @@ WorkerStatus Trainer::Status() const {
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   status.set_train_loss(train_loss_);
-  status.set_replica_hash(HashText(participant_.tally().replica_hash()));
-  status.set_replica_round(participant_.tally().rounds());
-  *status.mutable_metrics() = participant_.metrics();
+  const bool shows_best = done() && best_.has_value();
+  const Tally& tally = shows_best ? best_->tally : participant_.tally();
+  status.set_replica_hash(HashText(tally.replica_hash()));
+  status.set_replica_round(tally.rounds());
+  *status.mutable_metrics() = shows_best ? best_->metrics : participant_.metrics();
 
   const std::string& owner = assignment_.plan().owners(participant_.AwaitedOwner()).name();
   if (participant_.Next() == Action::kAwaitReply) {
@@ -126,7 +147,8 @@ WorkerStatus Trainer::Status() const {
 }
 
 absl::StatusOr<std::vector<float>> Trainer::CopyModel() {
-  std::vector<float> model(ParameterCount(assignment_.plan().layout()));
+  if (done() && best_.has_value()) return best_->model;
+  std::vector<float> model(ValueCount(assignment_.plan().layout()));
   RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.replica().published(),
                              model.size() * sizeof(float)));
   return model;

@@ -26,16 +26,24 @@ class Trainer {
   bool done() const { return participant_.Next() == Action::kDone; }
 
   WorkerStatus Status() const;
-  // The global model as of the last merge.
+  // The global model as of the last merge; at the end of a job that keeps its best, that one.
   absl::StatusOr<std::vector<float>> CopyModel();
 
  private:
+  struct Best {
+    Metrics metrics;
+    Tally tally;
+    // Only at the worker that hands the model in.
+    std::vector<float> model;
+  };
+
   Trainer(Assignment assignment, Learner* learner, Transport* transport);
 
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
   absl::Status Push();
   absl::Status Evaluate();
+  absl::Status KeepIfBest();
   double TrainSeconds() const;
 
   const Assignment assignment_;
@@ -49,6 +57,7 @@ class Trainer {
   double earlier_seconds_ = 0;
   double wait_seconds_ = 0;
   double train_loss_ = 0;
+  std::optional<Best> best_;
 };
 
 }  // namespace tandem

@@ -54,23 +54,39 @@ class WorkerTask final : public Task {
  private:
   void Run() {
     const absl::Status status = Work();
-    if (status.ok()) return;
+    if (status.ok() || ended_) return;
     // Shards close their streams when a job is withdrawn, and may hear of that first.
     if (!absl::IsUnavailable(status)) spdlog::error("{}", status.message());
     ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
   }
 
-  absl::Status Work() {
+  // Reads the data, and builds the model once the workers' schemas have been joined.
+  absl::StatusOr<std::unique_ptr<Learner>> Prepare() {
     const Assignment first = AwaitOrders([] { return true; });
-    ASSIGN_OR_RETURN(const JobData data, LoadData(first.job(), config_.data_root()));
-    ASSIGN_OR_RETURN(const auto learner, Learner::Create(first.job(), first.rank(), data, device_));
+    ASSIGN_OR_RETURN(const Source source,
+                     ReadSource(first.job(), {config_.data_root(), first.rank(),
+                                              [this] { return ended_.load(); }}));
+    ChangeReport([&](TaskReport& report) {
+      report.set_phase(TaskReport::LOADED);
+      *report.mutable_findings()->mutable_schema() = source.schema;
+      report.mutable_findings()->set_data_digest(source.digest);
+    });
+
+    const Assignment joined = AwaitOrders([this] { return assignment_.has_schema(); });
+    if (ended_) return absl::CancelledError();
+    ChangeReport([](TaskReport& report) { report.clear_findings(); });
+    ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
+    ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
     ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::READY);
       *report.mutable_findings()->mutable_layout() = learner->layout();
       report.mutable_findings()->set_train_examples(data.train->size());
-      report.mutable_findings()->set_data_digest(data.digest);
     });
+    return learner;
+  }
 
+  absl::Status Work() {
+    ASSIGN_OR_RETURN(const auto learner, Prepare());
     const Assignment planned = AwaitOrders([this] { return assignment_.has_plan(); });
     if (ended_) return absl::OkStatus();
     ChangeReport([](TaskReport& report) { report.clear_findings(); });

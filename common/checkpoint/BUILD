@@ -2,9 +2,14 @@ load("//tools/bazel:rules.bzl", "unit")
 
 unit(
     name = "safetensors",
+    test_deps = ["//tests/support:expect"],
     visibility = ["//:above_kernels"],
     deps = [
+        "//common/base:file",
+        "//common/config:schema",
+        "//common/schema",
         "//common/sync:layout",
+        "//proto:model_card",
         "@env//:json",
     ],
 )

@@ -1,30 +1,164 @@
 #include "common/checkpoint/safetensors.h"
 
-#include <cstdint>
-#include <vector>
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <system_error>
 
+#include "absl/strings/escaping.h"
+#include "common/base/status.h"
+#include "common/config/schema.h"
+#include "common/schema/schema.h"
 #include "common/sync/layout.h"
+#include "google/protobuf/json/json.h"
+#include "kernels/ops/float_formats.h"
 #include "nlohmann/json.hpp"
 
 namespace tandem {
+namespace {
 
-std::string SafetensorsHeader(const Layout& layout) {
+constexpr int kFormatVersion = 1;
+constexpr char kMetadata[] = "__metadata__";
+constexpr char kCardKey[] = "tandem";
+// The format's own limit.
+constexpr uint64_t kLargestHeader = 100'000'000;
+
+struct FloatType {
+  int size;
+  float (*widen)(const uint8_t*);
+};
+
+template <typename T>
+float Widen(const uint8_t* bytes) {
+  return static_cast<float>(ops::Load<T>(bytes));
+}
+
+std::optional<FloatType> FloatTypeOf(const std::string& name) {
+  if (name == "F32") return FloatType{4, Widen<float>};
+  if (name == "F64") return FloatType{8, Widen<double>};
+  if (name == "F16") return FloatType{2, Widen<_Float16>};
+  if (name == "BF16")
+    return FloatType{2, [](const uint8_t* in) { return ops::Bf16Format::Widen(in); }};
+  return std::nullopt;
+}
+
+absl::StatusOr<ModelCard> ParseCard(const std::string& json) {
+  ModelCard card;
+  if (const int version = nlohmann::json::parse(json).at("format_version");
+      version > kFormatVersion) {
+    return Invalid("it has format version ", version, " and this release reads up to ",
+                   kFormatVersion, "; use a newer release");
+  }
+  RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(json, &card));
+  if (const std::optional<Problem> problem = CheckFields(card.model())) {
+    return Invalid("model.", problem->field, " ", problem->message);
+  }
+  RETURN_IF_ERROR(Validate(card.schema()));
+  return card;
+}
+
+// It throws where the JSON has another form.
+absl::Status ParseHeader(const std::string& text, int64_t file_size, SafetensorsFile& file) {
+  const auto start = static_cast<int64_t>(sizeof(uint64_t) + text.size());
+  const auto header = nlohmann::json::parse(text);
+  for (const auto& [name, entry] : header.items()) {
+    if (name == kMetadata) {
+      if (!entry.contains(kCardKey)) continue;
+      ASSIGN_OR_RETURN(file.card, ParseCard(entry.at(kCardKey)));
+      continue;
+    }
+    const auto [begin, end] = entry.at("data_offsets").get<std::pair<int64_t, int64_t>>();
+    if (begin < 0 || end < begin || end > file_size - start) {
+      return Invalid("it is cut short at byte ", file_size, ", before the end of the tensor ",
+                     absl::CEscape(name));
+    }
+    file.tensors[name] = {entry.at("dtype"), entry.at("shape"), start + begin, end - begin};
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+ModelCard CardFor(const Job& job, const Schema& schema) {
+  ModelCard card;
+  card.set_format_version(kFormatVersion);
+  *card.mutable_model() = job.model();
+  *card.mutable_schema() = schema;
+  *card.mutable_missing() = job.data().missing();
+  return card;
+}
+
+std::string SafetensorsHeader(const Layout& layout, const ModelCard& card) {
+  google::protobuf::json::PrintOptions options;
+  options.preserve_proto_field_names = true;
+  options.always_print_fields_with_no_presence = true;
+  options.unquote_int64_if_possible = true;
+  std::string card_json;
+  google::protobuf::json::MessageToJsonString(card, &card_json, options).IgnoreError();
+
   nlohmann::ordered_json header;
-  header["__metadata__"] = {{"format", "pt"}};
-  int64_t offset = 0;
-  for (const Layout::Tensor& tensor : layout.tensors()) {
-    const int64_t end = offset + TensorSize(tensor) * int64_t{sizeof(float)};
+  header[kMetadata] = {{"format", "pt"}, {kCardKey, card_json}};
+  const std::vector<int64_t> offsets = TensorOffsets(layout);
+  for (int i = 0; i < layout.tensors_size(); ++i) {
+    const Layout::Tensor& tensor = layout.tensors(i);
     header[tensor.name()] = {
         {"dtype", "F32"},
         {"shape", std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end())},
-        {"data_offsets", {offset, end}}};
-    offset = end;
+        {"data_offsets", {4 * offsets[i], 4 * (offsets[i] + TensorSize(tensor))}}};
   }
   std::string json = header.dump();
   // Readers that map the file want the values aligned.
   json.resize((json.size() + 7) / 8 * 8, ' ');
   const uint64_t size = json.size();
   return std::string(reinterpret_cast<const char*>(&size), sizeof(size)) + json;
+}
+
+absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const Path& path) {
+  std::error_code error;
+  const uint64_t file_size = std::filesystem::file_size(path, error);
+  std::ifstream in(path, std::ios::binary);
+  if (error || !in)
+    return absl::ErrnoToStatus(error ? error.value() : errno, "cannot read " + path.string());
+  uint64_t size = 0;
+  in.read(reinterpret_cast<char*>(&size), sizeof(size));
+  if (in.peek() != '{' || size > kLargestHeader)
+    return Invalid(path.string(), " is not a safetensors file");
+  if (size > file_size - sizeof(size)) return Invalid(path.string(), " ends inside its header");
+  std::string text(size, '\0');
+  in.read(text.data(), std::ssize(text));
+
+  SafetensorsFile file{path};
+  try {
+    RETURN_IF_ERROR(
+        WithContext(path.string(), ParseHeader(text, static_cast<int64_t>(file_size), file)));
+  } catch (const nlohmann::json::exception& exception) {
+    return Invalid(path.string(), " has a malformed header: ",
+                   absl::CEscape(std::string(exception.what()).substr(0, 200)));
+  }
+  return file;
+}
+
+absl::StatusOr<std::vector<float>> SafetensorsFile::Read(const std::string& name) const {
+  const Tensor& tensor = tensors.at(name);
+  const std::string subject = absl::StrCat(path.string(), ": the tensor ", name);
+  const std::optional<FloatType> type = FloatTypeOf(tensor.type);
+  if (!type.has_value()) return Invalid(subject, " is not F32, F64, F16 or BF16");
+  double claimed = type->size;
+  for (const int64_t extent : tensor.shape) claimed *= static_cast<double>(extent);
+  if (claimed != static_cast<double>(tensor.bytes)) {
+    return Invalid(subject, " has ", tensor.bytes, " bytes, and its shape needs ", claimed);
+  }
+  std::vector<uint8_t> bytes(tensor.bytes);
+  std::ifstream in(path, std::ios::binary);
+  if (!in.seekg(tensor.offset).read(reinterpret_cast<char*>(bytes.data()), tensor.bytes)) {
+    return Invalid(subject, " cannot be read");
+  }
+  std::vector<float> values(tensor.bytes / type->size);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = type->widen(&bytes[i * type->size]);
+  if (!ops::IsFinite(ops::LargestMagnitude(values.data(), std::ssize(values)))) {
+    return Invalid(subject, " holds a NaN or an infinity");
+  }
+  return values;
 }
 
 }  // namespace tandem

@@ -9,17 +9,27 @@
 namespace tandem {
 namespace {
 
-Codec WithDefault(const Job& job, CodecConfig config) {
+// A few per cent of a small model would save no packet, and would take many rounds to carry it
+// once.
+Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters) {
+  constexpr double kFewestValues = 4096;
   if (config.kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp()) {
-    config.mutable_top_k();
+    CodecConfig::TopK& top_k = *config.mutable_top_k();
+    top_k.set_density(
+        std::clamp(kFewestValues / static_cast<double>(parameters), top_k.density(), 1.0));
+    if (top_k.density() == 1) top_k.set_bits(8);
   }
   return Codec(config);
 }
 
 }  // namespace
 
-Codec Codec::ForPush(const Job& job) { return WithDefault(job, job.push()); }
-Codec Codec::ForPull(const Job& job) { return WithDefault(job, job.pull()); }
+Codec Codec::ForPush(const Job& job, int64_t parameters) {
+  return WithDefault(job, job.push(), parameters);
+}
+Codec Codec::ForPull(const Job& job, int64_t parameters) {
+  return WithDefault(job, job.pull(), parameters);
+}
 
 Codec::Codec(const CodecConfig& config) {
   if (config.has_half()) {

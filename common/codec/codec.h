@@ -13,8 +13,9 @@ namespace tandem {
 class Codec {
  public:
   // What workers send in, and what owners answer in.
-  static Codec ForPush(const Job& job);
-  static Codec ForPull(const Job& job);
+  static Codec ForPush(const Job& job, int64_t parameters);
+  static Codec ForPull(const Job& job, int64_t parameters);
+  static Codec Raw() { return Codec(CodecConfig()); }
   explicit Codec(const CodecConfig& config);
 
   bool lossless() const { return format_.kind == ops::Format::kRaw; }

@@ -157,10 +157,19 @@ TEST(Codec, DamagedBytesAreRefusedOrDecodeSafely) {
 }
 
 TEST(Codec, OnlyBspIsUncompressedByDefault) {
-  EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }")).lossless());
-  EXPECT_TRUE(Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }")).lossless());
-  EXPECT_FALSE(Codec::ForPush(Job()).lossless());
-  EXPECT_FALSE(Codec::ForPull(Parse<Job>("sync { local_sgd {} } push { raw {} }")).lossless());
+  EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }"), 9).lossless());
+  EXPECT_TRUE(Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }"), 9).lossless());
+  EXPECT_FALSE(Codec::ForPush(Job(), 9).lossless());
+  EXPECT_FALSE(Codec::ForPull(Parse<Job>("sync { local_sgd {} } push { raw {} }"), 9).lossless());
+}
+
+TEST(Codec, TheDefaultSendsAllOfASmallModel) {
+  std::vector<float> values(100, 1);
+  const Codec codec = Codec::ForPush(Job(), 100);
+  std::vector<uint8_t> bytes(codec.Bytes(100));
+  cpu::RunVectorized(codec.Encode(values.data(), 100, 0, bytes.data()));
+  EXPECT_THAT(values, testing::Each(0));
+  EXPECT_LT(Codec::ForPush(Job(), 1 << 20).Bytes(4096), 160);
 }
 
 }  // namespace

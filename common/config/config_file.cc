@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
@@ -38,7 +39,8 @@ absl::StatusOr<std::string> ReadText(const Path& path) {
   if (text.find('\0') != std::string::npos) {
     return Invalid(path.string(), " is not UTF-8 text; if it is UTF-16, save it again as UTF-8");
   }
-  return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  // With CR alone for line ends, the first comment would swallow the file.
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 std::string FieldNames(const Descriptor& type) {
@@ -146,6 +148,7 @@ absl::Status ConfigFile::Blame(const Problem& problem) const {
       return Invalid("--set ", assignment, ": ", text);
     }
   }
+  if (path_.empty()) return Invalid(text);
   // The line of the innermost part of the field's path that the file has.
   std::string line;
   const Descriptor* type = config_->GetDescriptor();

@@ -32,7 +32,8 @@ TEST(LoadConfig, AnErrorHasItsFileLineAndCause) {
       {"push { qsgd { bits: 9 } }", "job.txtpb:4: push.qsgd.bits must be at most 8, not 9"},
       {"pull { top_k { bits: 16 } }", "job.txtpb:4: pull.top_k.bits must be 1 to 8, or 32"},
       {"push { top_k { density: 0 } }", "density must be above 0"},
-      {"stop { target: 87 }", "stop.target must be at most 1"},
+      {"accumulation: 3", "job.txtpb:4: accumulation is 3, which does not divide batch_size"},
+      {"accumulation: 0", "accumulation must be at least 1"},
       {"stop { seconds: 5 }\noptimizer { cosine {} }", "job.txtpb:5: optimizer.cosine needs stop"},
       {"name: '\\033[2J'", "name must be UTF-8 text with no control characters"},
       {"name: '\xff'", "name must be UTF-8"},
@@ -46,6 +47,10 @@ TEST(LoadConfig, AnErrorHasItsFileLineAndCause) {
 TEST(LoadConfig, AFileSavedOnWindowsReadsTheSame) {
   const std::string saved = "\xEF\xBB\xBF" + absl::StrReplaceAll(kJob, {{"\n", "\r\n"}});
   EXPECT_EQ(LoadJob(saved).value().SerializeAsString(), LoadJob(kJob).value().SerializeAsString());
+}
+
+TEST(LoadConfig, ACommentEndsAtABareCr) {
+  EXPECT_EQ(LoadServer("# mine\rname: 'x'\r").value().name(), "x");
 }
 
 TEST(LoadConfig, AnOverrideReplacesAValueAListOrAMessage) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/address.h"
 
@@ -33,6 +34,9 @@ Finding CheckModel(const ModelConfig& model) {
       If(model.kind_case() == ModelConfig::KIND_NOT_SET, "model",
          "is required, as in model { mlp { hidden: [256] } }"),
       If(model.mlp().hidden_size() > 1000, "model.mlp.hidden", "may list at most 1000 layers"),
+      If(model.gpt().width() % model.gpt().heads() != 0, "model.gpt.heads",
+         absl::StrCat("is ", model.gpt().heads(), ", which does not divide the width, ",
+                      model.gpt().width())),
   });
 }
 
@@ -47,6 +51,14 @@ Finding CheckData(const DataConfig& data) {
                    data.has_test_labels()),
          "data", "names both a dataset and files; give one or the other"),
       If(data.has_test_labels() && !data.has_test(), "data.test_labels", "needs data.test"),
+      If(named && data.partitioned(), "data.partitioned", "is for files, and not for a dataset"),
+      If(!data.partitioned() && absl::StrContains(data.train(), "{rank}"), "data.train",
+         "has {rank}, which needs data.partitioned: true"),
+      If(data.has_delimiter() && (data.delimiter().size() != 1 || data.delimiter() == "\""),
+         "data.delimiter",
+         "must be one ASCII character other than a quote, as in \";\" or \"\\t\""),
+      If(data.has_decimal() && data.decimal() != "." && data.decimal() != ",", "data.decimal",
+         "must be \".\" or \",\""),
   });
 }
 
@@ -68,11 +80,16 @@ Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
 }  // namespace
 
 std::optional<Problem> Check(const Job& job) {
+  // The rules below count on the ranges.
+  if (Finding out_of_range = CheckFields(job)) return out_of_range;
   const StopConfig& stop = job.stop();
   return First({
-      CheckFields(job),
       CheckModel(job.model()),
       CheckData(job.data()),
+      If(job.batch_size() % job.accumulation() != 0, "accumulation",
+         absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
+                      job.batch_size())),
+      If(job.init().empty() && !job.init_skip().empty(), "init_skip", "needs init"),
       CheckOverlap("sync.losp", job.sync().losp()),
       CheckOverlap("sync.osp", job.sync().osp()),
       If(job.sync().osp().has_compensation(), "sync.osp.compensation",

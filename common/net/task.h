@@ -43,7 +43,7 @@ class Task {
 // Keeps the first failure.
 inline void MarkFailed(TaskReport& report, const absl::Status& status) {
   if (report.phase() == TaskReport::FAILED) return;
-  report.set_bad_input(report.phase() == TaskReport::PREPARING && IsBadInput(status));
+  report.set_bad_input(report.phase() < TaskReport::READY && IsBadInput(status));
   report.set_phase(TaskReport::FAILED);
   report.set_error(status.message());
 }

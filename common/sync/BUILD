@@ -63,6 +63,7 @@ unit(
     deps = [
         ":plan",
         ":reducer",
+        "//common/schema:objective",
         "//proto:data",
     ],
 )
@@ -71,7 +72,6 @@ unit(
     name = "owner",
     test_deps = ["//tests/support:expect"],
     deps = [
-        ":policy",
         ":reducer",
         ":referee",
         "//kernels/cpu:host_memory",

@@ -1,12 +1,25 @@
 #include "common/sync/layout.h"
 
 #include <algorithm>
+#include <numbers>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/ops/portable.h"
 #include "xxhash.h"
 
 namespace tandem {
+namespace {
+
+// Nearly normal, as a sum of four uniform draws. A logarithm would differ between C libraries, and
+// every member must draw the same bits.
+float Bell(uint64_t bits) {
+  const uint64_t sum =
+      (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
+  return (static_cast<float>(sum) - 131070) * (0x1p-16F * std::numbers::sqrt3_v<float>);
+}
+
+}  // namespace
 
 int64_t TensorSize(const Layout::Tensor& tensor) {
   int64_t size = 1;
@@ -16,20 +29,40 @@ int64_t TensorSize(const Layout::Tensor& tensor) {
 
 int64_t ParameterCount(const Layout& layout) {
   int64_t count = 0;
+  for (const Layout::Tensor& tensor : layout.tensors())
+    count += tensor.statistic() ? 0 : TensorSize(tensor);
+  return count;
+}
+
+int64_t ValueCount(const Layout& layout) {
+  int64_t count = 0;
   for (const Layout::Tensor& tensor : layout.tensors()) count += TensorSize(tensor);
   return count;
 }
 
+std::vector<int64_t> TensorOffsets(const Layout& layout) {
+  std::vector<int64_t> offsets;
+  int64_t parameters = 0;
+  int64_t statistics = ParameterCount(layout);
+  for (const Layout::Tensor& tensor : layout.tensors()) {
+    int64_t& next = tensor.statistic() ? statistics : parameters;
+    offsets.push_back(std::exchange(next, next + TensorSize(tensor)));
+  }
+  return offsets;
+}
+
 void FillFirstValues(const Layout& layout, uint64_t seed, int64_t offset,
                      absl::Span<float> values) {
-  int64_t start = 0;
-  for (const Layout::Tensor& tensor : layout.tensors()) {
-    const int64_t end = start + TensorSize(tensor);
-    for (int64_t i = std::max(start, offset); i < std::min(end, offset + std::ssize(values)); ++i) {
-      const float uniform = static_cast<float>(ops::SubSeed(seed, i) >> 40) * 0x1p-24F;
-      values[i - offset] = (2 * uniform - 1) * tensor.init_bound();
+  const std::vector<int64_t> starts = TensorOffsets(layout);
+  for (int index = 0; index < layout.tensors_size(); ++index) {
+    const Layout::Tensor& tensor = layout.tensors(index);
+    const int64_t end = std::min(starts[index] + TensorSize(tensor), offset + std::ssize(values));
+    for (int64_t i = std::max(starts[index], offset); i < end; ++i) {
+      const uint64_t bits = ops::SubSeed(seed, i);
+      const float uniform = static_cast<float>(bits >> 40) * 0x1p-24F;
+      values[i - offset] = tensor.init_mean() + (2 * uniform - 1) * tensor.init_bound() +
+                           Bell(bits) * tensor.init_deviation();
     }
-    start = end;
   }
 }
 

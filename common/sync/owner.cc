@@ -8,7 +8,6 @@
 #include "common/base/status.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
-#include "common/sync/policy.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
@@ -16,7 +15,8 @@ namespace tandem {
 Owner::Owner(const Job& job, const Plan* plan, int index)
     : plan_(plan),
       index_(index),
-      pull_codec_(Codec::ForPull(job)),
+      holds_model_(OwnersHoldModel(job)),
+      pull_codec_(Codec::ForPull(job, ParameterCount(plan->layout()))),
       pull_seed_(SeedFor(job, Draw::kPull)),
       milestones_(job, *plan),
       held_bytes_(plan->workers_size()) {
@@ -25,13 +25,18 @@ Owner::Owner(const Job& job, const Plan* plan, int index)
 
 absl::StatusOr<std::unique_ptr<Owner>> Owner::Create(const Job& job, const Plan* plan, int index) {
   std::unique_ptr<Owner> owner(new Owner(job, plan, index));
+  const auto is_kept = [&](const Plan::Chunk& chunk) {
+    return owner->holds_model_ || chunk.statistics();
+  };
   int64_t parameters = 0;
+  int64_t floats = 0;
   for (const Plan::Chunk& chunk : plan->chunks()) {
-    if (chunk.owner() == index) parameters += chunk.size();
+    if (chunk.owner() != index) continue;
+    parameters += chunk.statistics() ? 0 : chunk.size();
+    floats += int64_t{chunk.size()} * (is_kept(chunk) ? 2 : 1);
   }
-  const bool holds_model = !Policy::From(job.sync()).pushes_gradients;
-  ASSIGN_OR_RETURN(void* memory,
-                   cpu::AllocateHost(parameters * sizeof(float) * (holds_model ? 2 : 1)));
+  ASSIGN_OR_RETURN(void* memory, cpu::AllocateHost(floats * sizeof(float)));
+  const Codec push_codec = Codec::ForPush(job, ParameterCount(plan->layout()));
   auto* next = static_cast<float*>(memory);
   owner->memory_.reset(next);
   const auto take = [&next](size_t size) {
@@ -40,8 +45,9 @@ absl::StatusOr<std::unique_ptr<Owner>> Owner::Create(const Job& job, const Plan*
   for (int i = 0; i < plan->chunks_size(); ++i) {
     const Plan::Chunk& place = plan->chunks(i);
     if (place.owner() != index) continue;
-    Chunk chunk{Reducer(Codec::ForPush(job), place.size(), plan->workers_size()),
-                take(place.size()), take(holds_model ? place.size() : 0)};
+    Chunk chunk{
+        Reducer(place.statistics() ? Codec::Raw() : push_codec, place.size(), plan->workers_size()),
+        take(place.size()), take(is_kept(place) ? place.size() : 0)};
     FillFirstValues(plan->layout(), SeedFor(job, Draw::kFirstValues), place.offset(),
                     chunk.published);
     owner->chunks_.emplace(i, std::move(chunk));
@@ -95,12 +101,14 @@ absl::StatusOr<OwnerFrame> Owner::Publish(int index, Chunk& chunk) {
                                               chunk.round, "; try a lower learning rate"));
   }
 
-  std::string payload(pull_codec_.Bytes(n), '\0');
-  auto* bytes = reinterpret_cast<uint8_t*>(payload.data());
-  const uint64_t seed = ops::SubSeed(ops::SubSeed(pull_seed_, chunk.round), index);
-  cpu::RunVectorized(pull_codec_.Encode(chunk.unpublished.data(), n, seed, bytes));
-  if (!chunk.published.empty()) {
-    cpu::RunVectorized(pull_codec_.DecodeAdd(bytes, n, 1, chunk.published.data()));
+  std::string payload;
+  if (plan_->chunks(index).statistics()) {
+    if (std::ranges::max(samples) > 0)
+      std::ranges::copy(chunk.unpublished, chunk.published.begin());
+    std::ranges::fill(chunk.unpublished, 0);
+    payload.assign(reinterpret_cast<const char*>(chunk.published.data()), n * sizeof(float));
+  } else {
+    payload = EncodeUnpublished(index, chunk);
   }
 
   OwnerFrame frame;
@@ -126,10 +134,20 @@ absl::StatusOr<OwnerFrame> Owner::Publish(int index, Chunk& chunk) {
   return frame;
 }
 
+std::string Owner::EncodeUnpublished(int index, Chunk& chunk) const {
+  const int64_t n = std::ssize(chunk.unpublished);
+  std::string payload(pull_codec_.Bytes(n), '\0');
+  auto* bytes = reinterpret_cast<uint8_t*>(payload.data());
+  const uint64_t seed = ops::SubSeed(ops::SubSeed(pull_seed_, chunk.round), index);
+  cpu::RunVectorized(pull_codec_.Encode(chunk.unpublished.data(), n, seed, bytes));
+  if (holds_model_) cpu::RunVectorized(pull_codec_.DecodeAdd(bytes, n, 1, chunk.published.data()));
+  return payload;
+}
+
 void Owner::HashReplica(int64_t rounds) {
+  if (!holds_model_) return;
   uint64_t hash = 0;
   for (const auto& [index, chunk] : chunks_) {
-    if (chunk.published.empty()) return;
     hash += HashParameters(plan_->chunks(index).offset(), chunk.published);
   }
   status_.set_replica_hash(HashText(hash));

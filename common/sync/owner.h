@@ -3,13 +3,15 @@
 //
 // For each chunk it keeps `published`, the model that every worker also has, and `unpublished`, the
 // summed updates that the pull codec has not carried yet. It encodes `unpublished` once a round,
-// and adds to `published` exactly what the workers will decode.
+// and adds to `published` exactly what the workers will decode. Statistics travel whole, and their
+// mean replaces the last one.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -35,7 +37,7 @@ class Owner {
 
   // The bytes of `rank`'s pushes that wait for other workers' pushes.
   int64_t HeldBytes(int rank) const { return held_bytes_[rank]; }
-  // Empty for another owner's chunk, and where gradients are pushed: then owners have no model.
+  // Empty for another owner's chunk. Only for a job in which OwnersHoldModel.
   absl::Span<const float> Published(int chunk) const;
   ShardStatus Status() const;
 
@@ -52,10 +54,12 @@ class Owner {
   Owner(const Job& job, const Plan* plan, int index);
   absl::StatusOr<std::optional<OwnerFrame>> ReceivePush(int rank, Push& push);
   absl::StatusOr<OwnerFrame> Publish(int index, Chunk& chunk);
+  std::string EncodeUnpublished(int index, Chunk& chunk) const;
   void HashReplica(int64_t rounds);
 
   const Plan* plan_;
   int index_;
+  bool holds_model_;
   Codec pull_codec_;
   uint64_t pull_seed_;
   Milestones milestones_;

@@ -29,7 +29,8 @@ class OwnerTest : public testing::Test {
   }
 
   const Plan plan_ = Parse<Plan>(R"(layout { tensors { shape: 2 } } chunks { size: 2 } steps: 100
-      workers { name: "a" } workers { name: "b" } workers { name: "c" } owners {})");
+      workers { name: "a" } workers { name: "b" } workers { name: "c" } owners {}
+      schema { label { kind: CATEGORY } })");
   const Job job_ = Parse<Job>(R"(workers: 3 batch_size: 1 push { raw {} } pull { raw {} }
       eval { every_steps: 2 } stop { target: 0.75 })");
   std::unique_ptr<Owner> owner_ = Owner::Create(job_, &plan_, 0).value();

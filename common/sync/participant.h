@@ -19,10 +19,10 @@ class Participant {
   // Queues a frame for the owner with that index. It must not block.
   using Send = std::function<void(int, WorkerFrame)>;
 
-  // Takes its buffers from `arena`. `plan` must outlive it. Start() comes next.
+  // Takes its buffers from `arena`. `plan` must outlive it. Start() comes once the weights are set.
   Participant(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena,
               Send send);
-  absl::Status Start() { return replica_.SetFirstValues(); }
+  void Start() { replica_.Start(); }
 
   // The caller answers each action with the call below that has its name.
   Action Next() const { return pacer_.Next(); }

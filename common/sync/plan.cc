@@ -15,13 +15,17 @@ void DealChunks(Plan& plan) {
   const int64_t size = std::min<int64_t>(
       ops::DivideUp(parameters, int64_t{12} * kChunkAlignment) * kChunkAlignment, kLargestChunk);
   std::vector<int64_t> loads(plan.owners_size());
-  for (int64_t offset = 0; offset < parameters; offset += size) {
+  const int64_t values = ValueCount(plan.layout());
+  for (int64_t offset = 0; offset < values;) {
     const auto lightest = std::ranges::min_element(loads);
     Plan::Chunk& chunk = *plan.add_chunks();
     chunk.set_offset(offset);
-    chunk.set_size(static_cast<int>(std::min(size, parameters - offset)));
+    chunk.set_statistics(offset >= parameters);
+    chunk.set_size(
+        static_cast<int>(std::min(size, (chunk.statistics() ? values : parameters) - offset)));
     chunk.set_owner(static_cast<int>(lightest - loads.begin()));
     *lightest += chunk.size();
+    offset += chunk.size();
   }
   while (plan.owners_size() > plan.chunks_size()) plan.mutable_owners()->RemoveLast();
 }

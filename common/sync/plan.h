@@ -21,8 +21,14 @@ int64_t PlannedSteps(const Job& job, int64_t train_examples);
 // Examples in one step of all the workers.
 inline int64_t ExamplesPerStep(const Job& job) { return int64_t{job.workers()} * job.batch_size(); }
 
+// Examples in one pass through the model.
+inline int RowsAtOnce(const Job& job) { return job.batch_size() / job.accumulation(); }
+
+// Owners follow the model only where they can draw its first values and are sent its changes.
+inline bool OwnersHoldModel(const Job& job) { return !job.sync().has_bsp() && job.init().empty(); }
+
 // The job's independent sequences of random numbers.
-enum class Draw : uint8_t { kFirstValues, kExampleOrder, kHoldOut, kPush, kPull };
+enum class Draw : uint8_t { kFirstValues, kExampleOrder, kHoldOut, kPush, kPull, kDropout };
 uint64_t SeedFor(const Job& job, Draw draw);
 
 }  // namespace tandem

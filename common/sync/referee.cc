@@ -14,7 +14,8 @@ Milestones::Milestones(const Job& job, const Plan& plan)
     : total_(plan.steps() * ExamplesPerStep(job)),
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
 
-Referee::Referee(const Job& job, const Plan* plan) : plan_(plan), tallies_(plan->workers_size()) {
+Referee::Referee(const Job& job, const Plan* plan)
+    : plan_(plan), objective_(plan->schema()), tallies_(plan->workers_size()) {
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
@@ -55,10 +56,9 @@ absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally
   verdict.set_rounds(rounds_);
   verdict.set_stop(last_);
   if (examples > 0) {
-    const double accuracy = static_cast<double>(correct) / static_cast<double>(examples);
-    verdict.mutable_metrics()->set_loss(loss / static_cast<double>(examples));
-    verdict.mutable_metrics()->set_accuracy(accuracy);
-    if (target_.has_value() && accuracy >= *target_) verdict.set_stop(true);
+    *verdict.mutable_metrics() = objective_.Measure(examples, correct, loss);
+    if (target_.has_value() && objective_.Reached(verdict.metrics(), *target_))
+      verdict.set_stop(true);
   }
   return verdict;
 }

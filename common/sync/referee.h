@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/schema/objective.h"
 #include "proto/data.pb.h"
 #include "proto/job.pb.h"
 #include "proto/plan.pb.h"
@@ -43,6 +44,7 @@ class Referee {
 
  private:
   const Plan* plan_;
+  Objective objective_;
   std::optional<double> target_;
   bool open_ = true;
   int64_t rounds_ = 0;

@@ -8,43 +8,38 @@
 #include "common/sync/plan.h"
 
 namespace tandem {
+namespace {
+
+Codec For(const Plan::Chunk& chunk, const Codec& codec) {
+  return chunk.statistics() ? Codec::Raw() : codec;
+}
+
+}  // namespace
 
 Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena)
     : plan_(plan),
       policy_(Policy::From(job.sync())),
-      push_codec_(Codec::ForPush(job)),
-      pull_codec_(Codec::ForPull(job)),
-      first_values_seed_(SeedFor(job, Draw::kFirstValues)),
+      push_codec_(Codec::ForPush(job, ParameterCount(plan->layout()))),
+      pull_codec_(Codec::ForPull(job, ParameterCount(plan->layout()))),
       push_seed_(ops::SubSeed(SeedFor(job, Draw::kPush), rank)),
-      parameters_(ParameterCount(plan->layout())),
+      values_(ValueCount(plan->layout())),
       device_(&arena.device()),
       model_(model),
-      published_(policy_.pushes_gradients ? model.weights : arena.New<float>(parameters_)),
+      published_(policy_.pushes_gradients ? model.weights : arena.New<float>(values_)),
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
-                                                                   : arena.New<float>(parameters_)),
+                                                                   : arena.New<float>(values_)),
       non_finite_(arena, 1) {
   for (const Plan::Chunk& chunk : plan->chunks()) {
-    pushes_.emplace_back(arena, push_codec_.Bytes(chunk.size()));
-    replies_.emplace_back(arena, pull_codec_.Bytes(chunk.size()));
+    pushes_.emplace_back(arena, For(chunk, push_codec_).Bytes(chunk.size()));
+    replies_.emplace_back(arena, For(chunk, pull_codec_).Bytes(chunk.size()));
   }
 }
 
-absl::Status Replica::SetFirstValues() {
-  std::vector<float> values;
-  for (const Plan::Chunk& chunk : plan_->chunks()) {
-    values.resize(chunk.size());
-    FillFirstValues(plan_->layout(), first_values_seed_, chunk.offset(), absl::MakeSpan(values));
-    for (float* buffer : {model_.weights, published_}) {
-      RETURN_IF_ERROR(CopyToDevice(*device_, buffer + chunk.offset(), values.data(),
-                                   values.size() * sizeof(float)));
-    }
-  }
-  return absl::OkStatus();
-}
+void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, values_}); }
 
 absl::StatusOr<bool> Replica::UpdateIsFinite() {
   device_->Run(ops::FlagNonFinite{policy_.pushes_gradients ? model_.gradient : model_.weights,
-                                  parameters_, non_finite_.device()});
+                                  values_, non_finite_.device()});
   non_finite_.Download();
   RETURN_IF_ERROR(non_finite_.Wait());
   return *non_finite_.host() == 0;
@@ -54,6 +49,11 @@ void Replica::QueueEncode(int index, uint64_t seed) {
   const int64_t offset = plan_->chunks(index).offset();
   const int64_t n = plan_->chunks(index).size();
   uint8_t* bytes = pushes_[index].device();
+  if (plan_->chunks(index).statistics()) {
+    device_->Run(ops::Scale{reinterpret_cast<float*>(bytes), model_.weights + offset, 1, n});
+    pushes_[index].Download();
+    return;
+  }
   if (policy_.pushes_gradients) {
     float* update = model_.gradient + offset;
     if (residual_ != nullptr) {
@@ -103,8 +103,8 @@ absl::Status Replica::Accept(int chunk, const absl::Cord& payload) {
     }
   }
   // A wrong size is refused before anything is read.
-  RETURN_IF_ERROR(
-      pull_codec_.Validate({reply.host(), payload.size()}, plan_->chunks(chunk).size()));
+  RETURN_IF_ERROR(For(plan_->chunks(chunk), pull_codec_)
+                      .Validate({reply.host(), payload.size()}, plan_->chunks(chunk).size()));
   reply.Upload();
   return absl::OkStatus();
 }
@@ -114,16 +114,18 @@ void Replica::Merge() {
     const int64_t offset = plan_->chunks(index).offset();
     const int64_t n = plan_->chunks(index).size();
     const uint8_t* reply = replies_[index].device();
-    if (policy_.pushes_gradients) {
+    if (plan_->chunks(index).statistics()) {
+      device_->Run(ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
+    } else if (policy_.pushes_gradients) {
       device_->Run(ops::Fill{model_.gradient + offset, n, 0});
       device_->Run(pull_codec_.DecodeAdd(reply, n, 1, model_.gradient + offset));
     } else {
       device_->Run(pull_codec_.DecodeAdd(reply, n, 1, published_ + offset));
       device_->Run(pull_codec_.DecodeAdd(reply, n, 1, model_.weights + offset));
-    }
-    if (compensated_) {
-      device_->Run(push_codec_.DecodeAdd(pushes_[index].device(), n, -policy_.compensation,
-                                         model_.weights + offset));
+      if (compensated_) {
+        device_->Run(push_codec_.DecodeAdd(pushes_[index].device(), n, -policy_.compensation,
+                                           model_.weights + offset));
+      }
     }
     replies_[index].Release();
   }

@@ -8,6 +8,8 @@
 //
 // When gradients are pushed, the weights are the global model, the gradient goes through the same
 // residual, and a merge leaves the workers' mean gradient in its place.
+//
+// Statistics are pushed whole, as raw floats, and their mean replaces the published ones.
 #pragma once
 
 #include <cstdint>
@@ -38,7 +40,8 @@ class Replica {
   // Takes its buffers from `arena`, whose status the caller checks. `plan` must outlive it.
   Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena);
 
-  absl::Status SetFirstValues();
+  // Takes the weights as they are for the first global model.
+  void Start();
 
   // Whether the next push would be free of NaNs and infinities. It changes nothing.
   absl::StatusOr<bool> UpdateIsFinite();
@@ -63,9 +66,8 @@ class Replica {
   Policy policy_;
   Codec push_codec_;
   Codec pull_codec_;
-  uint64_t first_values_seed_;
   uint64_t push_seed_;
-  int64_t parameters_;
+  int64_t values_;
   Device* device_;
   ModelBuffers model_;
   float* published_;

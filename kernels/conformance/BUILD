@@ -10,8 +10,14 @@ unit(
     ],
 )
 
-unit(
+cc_library(
     name = "table",
+    srcs = [
+        "layer_cases.cc",
+        "layer_cases.h",
+        "table.cc",
+    ],
+    hdrs = ["table.h"],
     deps = [":workspace"],
 )
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/conformance/layer_cases.h"
 
 namespace tandem::conformance {
 namespace {
@@ -61,29 +62,6 @@ void AddGemmCase(int m, int n, int k, bool transpose_a, bool transpose_b, bool e
                    m >= 128});
 }
 
-// A linear layer with ReLU under the loss, forward and backward.
-Program LinearLayer(Workspace& w, int rows, int in, int out) {
-  const int64_t outputs = int64_t{rows} * out;
-  float* x = w.Floats(int64_t{rows} * in);
-  float* weight = w.Floats(int64_t{out} * in);
-  float* bias = w.Floats(out);
-  float* y = w.Floats(outputs);
-  float* dy = w.Floats(outputs);
-  float* dx = w.Floats(int64_t{rows} * in);
-  float* dweight = w.Floats(int64_t{out} * in);
-  float* dbias = w.Floats(out);
-  auto* scores = w.Zeros<ops::RowScore>(rows, /*floats=*/true);
-  return {{ops::Gemm{rows, out, in, x, false, weight, true, y, bias, true},
-           ops::AddScaled{dy, y, y, 0, outputs},
-           ops::SoftmaxCrossEntropy{dy, w.Integers(rows, out), rows, out, scores, 1},
-           ops::ReluBackward{dy, y, outputs}, ops::SumRows{dy, rows, out, dbias},
-           ops::Gemm{out, in, rows, dy, true, x, false, dweight},
-           ops::Gemm{rows, in, out, dy, false, weight, false, dx}},
-          scores,
-          rows,
-          {{x, dx, int64_t{rows} * in}, {weight, dweight, int64_t{out} * in}, {bias, dbias, out}}};
-}
-
 void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case>& table) {
   using Values = std::function<float(int64_t, float)>;
   const auto add = [&](const char* kind, int64_t n, const Values& values) {
@@ -117,10 +95,7 @@ std::vector<Case> Table() {
     }
   }
   AddGemmCase(128, 256, 784, false, true, true, table);
-  table.push_back(
-      {"linear_layer/5x7x4", 1e-5, [](Workspace& w) { return LinearLayer(w, 5, 7, 4); }});
-  table.push_back(
-      {"linear_layer/37x9x50", 1e-5, [](Workspace& w) { return LinearLayer(w, 37, 9, 50); }});
+  AddLayerCases(table);
 
   AddCodecCases("raw", {ops::Format::kRaw}, table);
   AddCodecCases("fp16", {ops::Format::kFp16}, table);

@@ -19,6 +19,10 @@ float* Workspace::Floats(int64_t n, const std::function<float(int64_t, float)>& 
 int32_t* Workspace::Integers(int64_t n, int limit) {
   std::vector<int32_t> values(n);
   for (int32_t& value : values) value = static_cast<int32_t>(double{NextUniform()} * limit);
+  return Integers(values);
+}
+
+int32_t* Workspace::Integers(const std::vector<int32_t>& values) {
   return static_cast<int32_t*>(
       Add(values.data(), values.size() * sizeof(int32_t), /*floats=*/false));
 }

@@ -27,6 +27,7 @@ class Workspace {
   float* Floats(int64_t n, const std::function<float(int64_t, float)>& value);
   // Uniform in [0, limit).
   int32_t* Integers(int64_t n, int limit);
+  int32_t* Integers(const std::vector<int32_t>& values);
   // Zeros, compared exactly. With `floats` they are compared within the case's tolerance.
   template <typename T>
   T* Zeros(int64_t n, bool floats = false) {

@@ -29,6 +29,7 @@ unit(
 unit(
     name = "onednn",
     deps = [
+        ":parallel",
         "//kernels/ops",
         "@env//:onednn",
     ],

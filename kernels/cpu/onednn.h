@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/ops/ops.h"
 
@@ -15,9 +16,15 @@ class OneDnn {
   ~OneDnn();
 
   absl::Status Run(const ops::Gemm& op);
+  absl::Status Run(const ops::BatchedGemm& op);
+  absl::Status Run(const ops::Convolve& op);
+  absl::Status Run(const ops::ConvolveBackwardInput& op);
+  absl::Status Run(const ops::ConvolveBackwardWeight& op);
 
  private:
   class Primitives;
+
+  absl::Status Guarded(absl::FunctionRef<void()> work) const;
 
   int threads_;
   std::unique_ptr<Primitives> primitives_;

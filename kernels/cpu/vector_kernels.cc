@@ -19,7 +19,7 @@ namespace {
 
 // `op` is a copy, so that no store can be thought to change it.
 template <typename Op>
-void RunRange(const Op op, int64_t begin, int64_t end) {
+HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
 #pragma GCC ivdep
   for (int64_t i = begin; i < end; ++i) Apply(op, i);
 }

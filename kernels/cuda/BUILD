@@ -20,6 +20,8 @@ cuda_object(
 cc_binary(
     name = "libtandem_cuda.so",
     srcs = [
+        "convolver.cc",
+        "convolver.h",
         "cuda_device.cc",
         "launch.h",
         ":launch",

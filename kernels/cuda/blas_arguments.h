@@ -6,33 +6,53 @@
 
 namespace tandem::cuda {
 
+// `count` products, each `stride` elements after the last in each matrix.
 struct BlasArguments {
-  bool transpose_a;
-  bool transpose_b;
+  struct Input {
+    bool transpose;
+    const float* data;
+    int leading;
+    int64_t stride;
+  };
+
   int m;
   int n;
   int k;
-  const float* a;
-  int lda;
-  const float* b;
-  int ldb;
+  Input a;
+  Input b;
   float* c;
-  int ldc;
+  int c_leading;
+  int64_t c_stride;
+  int count;
 };
 
-// A row-major matrix read as column-major is its transpose, and c' = b' * a'.
+// The inner batch at index `outer`. A row-major matrix read as column-major is its transpose, and
+// c' = b' * a'.
+inline BlasArguments ToBlas(const ops::BatchedGemm& op, int outer) {
+  const auto input = [=](const ops::Matrices<const float>& x) {
+    return BlasArguments::Input{x.transposed, MatrixAt(x, outer, 0), x.row_stride, x.inner_stride};
+  };
+  return {op.n,
+          op.m,
+          op.k,
+          input(op.b),
+          input(op.a),
+          MatrixAt(op.c, outer, 0),
+          op.c.row_stride,
+          op.c.inner_stride,
+          op.inner};
+}
+
 inline BlasArguments ToBlas(const ops::Gemm& op) {
-  return {.transpose_a = op.transpose_b,
-          .transpose_b = op.transpose_a,
-          .m = op.n,
-          .n = op.m,
-          .k = op.k,
-          .a = op.b,
-          .lda = op.transpose_b ? op.k : op.n,
-          .b = op.a,
-          .ldb = op.transpose_a ? op.m : op.k,
-          .c = op.c,
-          .ldc = op.n};
+  return ToBlas({1,
+                 1,
+                 op.m,
+                 op.n,
+                 op.k,
+                 {op.a, 0, 0, op.transpose_a ? op.m : op.k, op.transpose_a},
+                 {op.b, 0, 0, op.transpose_b ? op.k : op.n, op.transpose_b},
+                 {op.c, 0, 0, op.n}},
+                0);
 }
 
 }  // namespace tandem::cuda

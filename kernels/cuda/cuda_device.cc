@@ -1,4 +1,5 @@
-// The CUDA back end: cuBLAS for products, launch.cu for the rest. It is built as a plug-in.
+// The CUDA back end: cuBLAS for products, cuDNN for convolutions, launch.cu for the rest. It is
+// built as a plug-in.
 
 #include <cublas_v2.h>
 #include <cuda_runtime_api.h>
@@ -6,11 +7,13 @@
 #include <cstring>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/blas_arguments.h"
+#include "kernels/cuda/convolver.h"
 #include "kernels/cuda/launch.h"
 #include "kernels/device.h"
 
@@ -25,6 +28,7 @@ class CudaDevice final : public Device {
   CudaDevice& operator=(const CudaDevice&) = delete;
 
   ~CudaDevice() override {
+    convolver_.reset();
     if (blas_ != nullptr) cublasDestroy(blas_);
     if (copy_ != nullptr) cudaStreamDestroy(copy_);
     if (compute_ != nullptr) cudaStreamDestroy(compute_);
@@ -42,6 +46,8 @@ class CudaDevice final : public Device {
         Check(cudaStreamCreateWithFlags(&copy_, cudaStreamNonBlocking), "making a stream") &&
         Check(cublasCreate(&blas_), "starting cuBLAS")) {
       Check(cublasSetStream(blas_, compute_), "starting cuBLAS");
+      convolver_ = std::make_unique<Convolver>(compute_);
+      status_.Update(convolver_->Start());
     }
     return status_;
   }
@@ -74,7 +80,17 @@ class CudaDevice final : public Device {
   }
 
   void Run(const ops::Op& op) override {
-    if (const auto* gemm = std::get_if<ops::Gemm>(&op)) Multiply(ToBlas(*gemm));
+    std::visit(
+        [this]<typename Op>(const Op& alternative) {
+          if constexpr (std::is_same_v<Op, ops::Gemm>) {
+            Multiply(ToBlas(alternative));
+          } else if constexpr (std::is_same_v<Op, ops::BatchedGemm>) {
+            for (int i = 0; i < alternative.outer; ++i) Multiply(ToBlas(alternative, i));
+          } else if constexpr (requires { convolver_->Run(alternative); }) {
+            status_.Update(convolver_->Run(alternative));
+          }
+        },
+        op);
     Check(Launch(op, compute_), "launching a kernel");
   }
 
@@ -117,9 +133,10 @@ class CudaDevice final : public Device {
   void Multiply(const BlasArguments& x) {
     const float one = 1;
     const float zero = 0;
-    Check(cublasSgemm(blas_, x.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N,
-                      x.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N, x.m, x.n, x.k, &one, x.a, x.lda,
-                      x.b, x.ldb, &zero, x.c, x.ldc),
+    Check(cublasSgemmStridedBatched(blas_, x.a.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
+                                    x.b.transpose ? CUBLAS_OP_T : CUBLAS_OP_N, x.m, x.n, x.k, &one,
+                                    x.a.data, x.a.leading, x.a.stride, x.b.data, x.b.leading,
+                                    x.b.stride, &zero, x.c, x.c_leading, x.c_stride, x.count),
           "multiplying matrices");
   }
 
@@ -139,6 +156,7 @@ class CudaDevice final : public Device {
   cudaStream_t compute_ = nullptr;
   cudaStream_t copy_ = nullptr;
   cublasHandle_t blas_ = nullptr;
+  std::unique_ptr<Convolver> convolver_;
   absl::Status status_;
 };
 

@@ -7,13 +7,20 @@ namespace {
 
 constexpr int kThreads = 256;
 
-struct GemmEpilogue {
-  ops::Gemm gemm;
+// The bias and activation of an op whose product a library has already left in `out`.
+template <typename Op>
+struct EpilogueOf {
+  Op op;
+  float* out;
 };
 
-TANDEM_OP int64_t Items(const GemmEpilogue& op) { return ops::Items(op.gemm); }
-TANDEM_OP void Apply(const GemmEpilogue& op, int64_t i) {
-  op.gemm.c[i] = ops::Epilogue(op.gemm, i, op.gemm.c[i]);
+template <typename Op>
+TANDEM_OP int64_t Items(const EpilogueOf<Op>& epilogue) {
+  return ops::Items(epilogue.op);
+}
+template <typename Op>
+TANDEM_OP void Apply(const EpilogueOf<Op>& epilogue, int64_t i) {
+  epilogue.out[i] = ops::Epilogue(epilogue.op, i, epilogue.out[i]);
 }
 
 template <typename Op>
@@ -83,8 +90,14 @@ struct Launcher {
   }
 
   void operator()(const ops::Gemm& op) const {
-    if (op.bias != nullptr || op.relu) (*this)(GemmEpilogue{op});
+    if (op.bias != nullptr || op.relu) (*this)(EpilogueOf<ops::Gemm>{op, op.c});
   }
+  void operator()(const ops::Convolve& op) const {
+    if (op.bias != nullptr || op.relu) (*this)(EpilogueOf<ops::Convolve>{op, op.y});
+  }
+  void operator()(const ops::BatchedGemm& /*op*/) const {}
+  void operator()(const ops::ConvolveBackwardInput& /*op*/) const {}
+  void operator()(const ops::ConvolveBackwardWeight& /*op*/) const {}
 
   void operator()(const ops::EncodeAs<ops::TopKFormat>& op) const {
     if (op.n > 0) EncodeTopK<<<static_cast<unsigned>(Items(op)), kThreads, 0, stream>>>(op);

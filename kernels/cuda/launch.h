@@ -7,7 +7,8 @@
 
 namespace tandem::cuda {
 
-// Queues `op` on `stream`. For a Gemm that is only the epilogue, on the product that is in `c`.
+// Queues `op` on `stream`. For products and convolutions that is only what follows the library's
+// work.
 cudaError_t Launch(const ops::Op& op, cudaStream_t stream);
 
 }  // namespace tandem::cuda

@@ -14,41 +14,73 @@ struct RowScore {
   uint32_t bad_step;
 };
 
-// Scores logits[rows, classes] against the labels, then overwrites them with the gradient of the
-// mean loss.
-struct SoftmaxCrossEntropy {
-  float* logits;
-  const int32_t* labels;
+// Where a loss op keeps its results. Each op scores outputs[rows, width] against the targets, and
+// then overwrites the outputs with the gradient of the mean loss.
+struct Scoring {
+  float* outputs;
   int rows;
-  int classes;
   RowScore* scores;
   uint32_t step;
 };
 
-TANDEM_OP int64_t Items(const SoftmaxCrossEntropy& op) { return op.rows; }
-TANDEM_OP void Apply(const SoftmaxCrossEntropy& op, int64_t row) {
-  float* logits = op.logits + row * op.classes;
-  const int label = op.labels[row];
-  int best = 0;
-  for (int j = 1; j < op.classes; ++j) best = logits[j] > logits[best] ? j : best;
-  const float largest = logits[best];
-  const float label_logit = logits[label];
-  float sum = 0;
-  for (int j = 0; j < op.classes; ++j) {
-    // The floor keeps denormals out of the backward pass.
-    logits[j] = expf(Max(logits[j] - largest, -40.0F));
-    sum += logits[j];
-  }
-  const float weight = 1.0F / static_cast<float>(op.rows);
-  for (int j = 0; j < op.classes; ++j) {
-    logits[j] = (logits[j] / sum - (j == label ? 1.0F : 0.0F)) * weight;
-  }
-
-  const float loss = logf(sum) + (largest - label_logit);
-  RowScore& score = op.scores[row];
+TANDEM_OP void AddScore(const Scoring& scoring, int64_t row, float loss, bool correct) {
+  RowScore& score = scoring.scores[row];
   score.loss += loss;
-  score.correct += best == label ? 1 : 0;
-  if (!IsFinite(loss) && score.bad_step == 0) score.bad_step = op.step;
+  score.correct += correct ? 1 : 0;
+  if (!IsFinite(loss) && score.bad_step == 0) score.bad_step = scoring.step;
+}
+
+struct SoftmaxCrossEntropy {
+  Scoring scoring;
+  const int32_t* labels;
+  int classes;
+};
+
+TANDEM_OP int64_t Items(const SoftmaxCrossEntropy& op) { return op.scoring.rows; }
+TANDEM_OP void Apply(const SoftmaxCrossEntropy& op, int64_t row) {
+  float* logits = op.scoring.outputs + row * op.classes;
+  const int label = op.labels[row];
+  const float largest = Largest(logits, op.classes);
+  const float margin = largest - logits[label];
+  // Of equal logits, the first is the prediction.
+  bool correct = margin == 0;
+  for (int j = 0; correct && j < label; ++j) correct = logits[j] < largest;
+  // The floor keeps denormals out of the backward pass.
+  for (int j = 0; j < op.classes; ++j) logits[j] = Exp(Max(logits[j] - largest, -40.0F));
+  const float sum = LaneSum(op.classes, [=](int j) { return logits[j]; });
+  const float weight = 1.0F / static_cast<float>(op.scoring.rows);
+  for (int j = 0; j < op.classes; ++j) logits[j] *= weight / sum;
+  logits[label] -= weight;
+  AddScore(op.scoring, row, logf(sum) + margin, correct);
+}
+
+// One output a row: the logit of class 1.
+struct LogisticLoss {
+  Scoring scoring;
+  const int32_t* labels;
+};
+
+TANDEM_OP int64_t Items(const LogisticLoss& op) { return op.scoring.rows; }
+TANDEM_OP void Apply(const LogisticLoss& op, int64_t row) {
+  const float logit = op.scoring.outputs[row];
+  const auto label = static_cast<float>(op.labels[row]);
+  op.scoring.outputs[row] =
+      (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / static_cast<float>(op.scoring.rows);
+  AddScore(op.scoring, row, Max(logit, 0.0F) - logit * label + log1pf(Exp(-fabsf(logit))),
+           (logit > 0) == (label > 0));
+}
+
+// One output a row.
+struct SquaredError {
+  Scoring scoring;
+  const float* targets;
+};
+
+TANDEM_OP int64_t Items(const SquaredError& op) { return op.scoring.rows; }
+TANDEM_OP void Apply(const SquaredError& op, int64_t row) {
+  const float error = op.scoring.outputs[row] - op.targets[row];
+  op.scoring.outputs[row] = 2 * error / static_cast<float>(op.scoring.rows);
+  AddScore(op.scoring, row, error * error, false);
 }
 
 }  // namespace tandem::ops

@@ -4,17 +4,33 @@
 
 #include <variant>
 
+#include "kernels/ops/activation.h"
+#include "kernels/ops/batch_norm.h"
 #include "kernels/ops/codec.h"
+#include "kernels/ops/convolution.h"
+#include "kernels/ops/layer_norm.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/loss.h"
 #include "kernels/ops/optimizer.h"
+#include "kernels/ops/pooling.h"
+#include "kernels/ops/sequence.h"
 #include "kernels/ops/vector.h"
 
 namespace tandem::ops {
 
-using Op = std::variant<Fill, AddScaled, AddDifference, FlagNonFinite, SumSquares, ClipFactor, Sgd,
-                        MomentumSgd, AdamW, Gemm, ReluBackward, SumRows, SoftmaxCrossEntropy,
-                        Encode, DecodeAdd>;
+using Op = std::variant<
+    // Buffers, optimizers and codecs.
+    Fill, Scale, AddScaled, AddDifference, FlagNonFinite, SumSquares, ClipFactor, Sgd, MomentumSgd,
+    AdamW, Encode, DecodeAdd,
+    // Linear layers, activations and losses.
+    Gemm, BatchedGemm, SparseLinear, SparseLinearBackward, SumRows, ReluBackward, Gelu,
+    GeluBackward, Dropout, SoftmaxCrossEntropy, LogisticLoss, SquaredError,
+    // Images.
+    Transpose, Convolve, ConvolveBackwardInput, ConvolveBackwardWeight, MaxPool, MaxPoolBackward,
+    MeanPool, MeanPoolBackward, ChannelSums, BatchNormStatistics, BatchNormScale, BatchNormApply,
+    BatchNormGradients, BatchNormBackward,
+    // Sequences.
+    Embed, EmbedBackward, LayerNorm, LayerNormBackward, CausalSoftmax, CausalSoftmaxBackward>;
 
 // Calls visit(the op's own struct, specialised).
 template <typename Visit>

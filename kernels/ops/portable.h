@@ -13,9 +13,11 @@
 
 #ifdef __CUDACC__
 #define TANDEM_OP __host__ __device__ __forceinline__
+#define TANDEM_INLINE_LAMBDA
 #else
 // Inlining is what compiles a function for its caller's instruction set.
 #define TANDEM_OP [[gnu::always_inline]] inline
+#define TANDEM_INLINE_LAMBDA __attribute__((always_inline))
 #endif
 
 namespace tandem::ops {
@@ -62,6 +64,48 @@ TANDEM_OP float LargestMagnitude(const float* values, int64_t n) {
   int32_t key = 0;
   for (int64_t i = 0; i < n; ++i) key = Max(key, MagnitudeKey(values[i]));
   return FloatOf(static_cast<uint32_t>(key));
+}
+
+// Sums term(0) to term(n - 1) in 16 interleaved lanes, an order that vectorises.
+template <typename Term>
+TANDEM_OP float LaneSum(int n, Term&& term) {
+  constexpr int kLanes = 16;
+  float lanes[kLanes] = {};
+  int i = 0;
+  for (; i + kLanes <= n; i += kLanes) {
+    for (int j = 0; j < kLanes; ++j) lanes[j] += term(i + j);
+  }
+  float sum = 0;
+  for (; i < n; ++i) sum += term(i);
+  for (const float lane : lanes) sum += lane;
+  return sum;
+}
+
+// e^x within 2 units in the last place, for x clamped to [-80, 80]. Unlike the C library's it
+// vectorises. NaN stays NaN.
+TANDEM_OP float Exp(float x) {
+  x = Min(Max(x, -80.0F), 80.0F);
+  // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the last bits.
+  const float shifted = x * 1.44269504F + 0x1.8p23F;
+  const float n = shifted - 0x1.8p23F;
+  const float r = (x - n * 0.693359375F) + n * 2.12194440e-4F;
+  float series = 1.0F / 5040;
+  series = series * r + 1.0F / 720;
+  series = series * r + 1.0F / 120;
+  series = series * r + 1.0F / 24;
+  series = series * r + 1.0F / 6;
+  series = series * r + 0.5F;
+  return (series * r * r + r + 1) * FloatOf((BitsOf(shifted) + 127) << 23);
+}
+
+// The largest of n values, found among integers that sort as the floats do, which vectorises.
+TANDEM_OP float Largest(const float* values, int n) {
+  int32_t largest = INT32_MIN;
+  for (int i = 0; i < n; ++i) {
+    const auto bits = static_cast<int32_t>(BitsOf(values[i]));
+    largest = Max(largest, bits ^ ((bits >> 31) & INT32_MAX));
+  }
+  return FloatOf(static_cast<uint32_t>(largest ^ ((largest >> 31) & INT32_MAX)));
 }
 
 // Random numbers come from hashing a counter, so any element's can be drawn alone, on any device.

@@ -27,6 +27,17 @@ struct AddScaled {
 TANDEM_OP int64_t Items(const AddScaled& op) { return op.n; }
 TANDEM_OP void Apply(const AddScaled& op, int64_t i) { op.out[i] = op.x[i] + op.y_scale * op.y[i]; }
 
+// out = scale * x. `out` may be the input.
+struct Scale {
+  float* out;
+  const float* x;
+  float scale;
+  int64_t n;
+};
+
+TANDEM_OP int64_t Items(const Scale& op) { return op.n; }
+TANDEM_OP void Apply(const Scale& op, int64_t i) { op.out[i] = op.scale * op.x[i]; }
+
 // out = (x - y) + out_scale * out
 struct AddDifference {
   float* out;

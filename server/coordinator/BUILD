@@ -13,17 +13,27 @@ unit(
 unit(
     name = "summary",
     deps = [
+        "//common/schema:objective",
         "//common/sync:plan",
         "//proto:status",
     ],
 )
 
 unit(
+    name = "findings",
+    deps = [
+        "//common/schema",
+        "//common/sync:plan",
+        "//proto:control",
+    ],
+)
+
+unit(
     name = "job_run",
     deps = [
+        ":findings",
         ":roster",
         ":summary",
-        "//common/sync:policy",
         "//proto:record",
     ],
 )

@@ -131,7 +131,8 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
   if (upload.request != piece.model_request()) {
     if (upload.assembly != nullptr) upload.assembly->Abandon();
     upload = {piece.model_request(),
-              std::make_shared<ModelAssembly>(run->plan(), store_->ModelPath(piece.job_id()))};
+              std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()),
+                                              store_->ModelPath(piece.job_id()))};
   }
   const std::shared_ptr<ModelAssembly> assembly = upload.assembly;
 

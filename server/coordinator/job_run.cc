@@ -5,9 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/status.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
-#include "common/sync/policy.h"
+#include "server/coordinator/findings.h"
 #include "server/coordinator/roster.h"
 #include "server/coordinator/summary.h"
 
@@ -27,25 +28,13 @@ std::optional<int> IndexOf(const Members& members, const std::string& name) {
 }
 
 template <typename Members>
-std::string NamesOfUnready(const Members& members, const std::vector<TaskReport>& reports) {
+std::string NamesBefore(TaskReport::Phase phase, const Members& members,
+                        const std::vector<TaskReport>& reports) {
   std::vector<std::string> names;
   for (int i = 0; i < members.size(); ++i) {
-    if (reports[i].phase() == TaskReport::PREPARING) names.push_back(members[i].name());
+    if (reports[i].phase() < phase) names.push_back(members[i].name());
   }
   return absl::StrJoin(names, ", ");
-}
-
-bool IsPlausible(const Layout& layout) {
-  double total = 0;
-  for (const Layout::Tensor& tensor : layout.tensors()) {
-    double size = 1;
-    for (const int64_t extent : tensor.shape()) {
-      if (extent <= 0) return false;
-      size *= static_cast<double>(extent);
-    }
-    total += size;
-  }
-  return total > 0 && total <= kMostParameters;
 }
 
 }  // namespace
@@ -69,10 +58,14 @@ JobStatus JobRun::Status() const {
 
 std::string JobRun::WaitingFor() const {
   switch (stage_) {
-    case Stage::kWorkersPrepare:
-      return "data to load on " + NamesOfUnready(plan_.workers(), workers_);
+    case Stage::kWorkersRead:
+      return "data to load on " + NamesBefore(TaskReport::LOADED, plan_.workers(), workers_);
+    case Stage::kWorkersBuild:
+      return "the model to be built on " +
+             NamesBefore(TaskReport::READY, plan_.workers(), workers_);
     case Stage::kShardsPrepare:
-      return "the model to be laid out on " + NamesOfUnready(plan_.owners(), shards_);
+      return "the model to be laid out on " +
+             NamesBefore(TaskReport::READY, plan_.owners(), shards_);
     case Stage::kStoring:
       return "the model to be stored";
     case Stage::kTraining:
@@ -105,6 +98,7 @@ void JobRun::End(JobStatus::State state) {
   for (WorkerStatus& worker : *status.mutable_workers()) worker.clear_waiting_for();
   for (ShardStatus& shard : *status.mutable_shards()) shard.clear_waiting_for();
   plan_ = Plan();
+  schema_ = Schema();
   workers_.clear();
   shards_.clear();
   open_request_ = 0;
@@ -119,16 +113,17 @@ std::optional<int> JobRun::RankOf(const MemberStatus& member) const {
 std::optional<Assignment> JobRun::AssignmentFor(const MemberStatus& member) const {
   const bool worker = member.role() == MemberStatus::WORKER;
   const std::optional<int> rank = RankOf(member);
-  if (!rank.has_value() || (!worker && stage_ == Stage::kWorkersPrepare)) return std::nullopt;
+  if (!rank.has_value() || (!worker && stage_ < Stage::kShardsPrepare)) return std::nullopt;
   Assignment assignment;
   assignment.set_job_id(record_.status().id());
   *assignment.mutable_job() = job();
   assignment.set_rank(*rank);
+  if (stage_ == Stage::kWorkersBuild) *assignment.mutable_schema() = schema_;
   if (!worker || stage_ >= Stage::kTraining) *assignment.mutable_plan() = plan_;
   // The final model comes from the shards where they have it, which spares a worker's link a dense
   // copy. In mid-job only a worker has all the chunks at one round.
   const bool from_shards =
-      stage_ == Stage::kStoring && !Policy::From(job().sync()).pushes_gradients;
+      stage_ == Stage::kStoring && OwnersHoldModel(job()) && !job().eval().keep_best();
   if (from_shards ? !worker : worker && *rank == 0) assignment.set_model_request(open_request_);
   return assignment;
 }
@@ -139,44 +134,43 @@ void JobRun::OnReport(const MemberStatus& member, const TaskReport& report) {
   (member.role() == MemberStatus::WORKER ? workers_ : shards_)[*rank] = report;
   if (report.phase() == TaskReport::FAILED) {
     Fail(absl::StrCat(Describe(member), ": ", report.error()), report.bad_input());
-  } else {
-    Advance();
+  } else if (const absl::Status status = Advance(); !status.ok()) {
+    Fail(std::string(status.message()), IsBadInput(status));
   }
 }
 
-void JobRun::Advance() {
-  if (stage_ == Stage::kWorkersPrepare && AllReached(workers_, TaskReport::READY)) {
-    MakePlan();
-  } else if (stage_ == Stage::kShardsPrepare && AllReached(shards_, TaskReport::READY)) {
-    stage_ = Stage::kTraining;
-    on_change_(*this);
+absl::Status JobRun::Advance() {
+  if (stage_ == Stage::kWorkersRead && AllReached(workers_, TaskReport::LOADED))
+    return ShareSchema();
+  if (stage_ == Stage::kWorkersBuild && AllReached(workers_, TaskReport::READY)) return MakePlan();
+  if (stage_ == Stage::kShardsPrepare && AllReached(shards_, TaskReport::READY)) {
+    Enter(Stage::kTraining);
   } else if (stage_ == Stage::kTraining && AllReached(workers_, TaskReport::FINISHED)) {
     stage_ = Stage::kStoring;
     open_request_ = 0;
     RequestModel();
   }
+  return absl::OkStatus();
 }
 
-void JobRun::MakePlan() {
-  const TaskReport::Findings& first = workers_[0].findings();
-  for (int rank = 1; rank < plan_.workers_size(); ++rank) {
-    if (workers_[rank].findings().SerializeAsString() != first.SerializeAsString()) {
-      Fail(absl::StrCat("the data on worker ", plan_.workers(rank).name(),
-                        " differs from the data on worker ", plan_.workers(0).name(),
-                        "; give each the same files"),
-           /*bad_input=*/true);
-      return;
-    }
-  }
-  if (!IsPlausible(first.layout()) || first.train_examples() <= 0) {
-    Fail(absl::StrCat("worker ", plan_.workers(0).name(), " reported an impossible model"));
-    return;
-  }
-  *plan_.mutable_layout() = first.layout();
-  plan_.set_steps(PlannedSteps(job(), first.train_examples()));
+absl::Status JobRun::ShareSchema() {
+  ASSIGN_OR_RETURN(schema_, JoinSchemas(job(), plan_, workers_));
+  plan_.mutable_schema()->set_kind(schema_.kind());
+  plan_.mutable_schema()->mutable_label()->set_kind(schema_.label().kind());
+  Enter(Stage::kWorkersBuild);
+  return absl::OkStatus();
+}
+
+absl::Status JobRun::MakePlan() {
+  RETURN_IF_ERROR(JoinModels(job(), workers_, plan_));
   DealChunks(plan_);
   shards_.resize(plan_.owners_size());
-  stage_ = Stage::kShardsPrepare;
+  Enter(Stage::kShardsPrepare);
+  return absl::OkStatus();
+}
+
+void JobRun::Enter(Stage stage) {
+  stage_ = stage;
   on_change_(*this);
 }
 

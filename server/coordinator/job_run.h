@@ -1,7 +1,7 @@
 // The coordinator's state machine for one job: members' reports in, their assignments out. It does
 // no I/O. Not thread-safe.
 //
-//   queued -> workers prepare -> shards prepare -> training -> the model is stored -> succeeded
+//   queued -> workers read -> workers build -> shards prepare -> training -> storing -> succeeded
 //
 // and from any of these to failed or cancelled.
 #pragma once
@@ -34,6 +34,7 @@ class JobRun {
   bool queued() const { return record_.status().state() == JobStatus::QUEUED; }
   bool running() const { return record_.status().state() == JobStatus::RUNNING; }
   const Plan& plan() const { return plan_; }
+  const Schema& schema() const { return schema_; }
   // The record's status, with the members' latest reports in it.
   JobStatus Status() const;
 
@@ -57,17 +58,20 @@ class JobRun {
   const absl::Status& last_store_status() const { return last_store_status_; }
 
  private:
-  enum class Stage : uint8_t { kWorkersPrepare, kShardsPrepare, kTraining, kStoring };
+  enum class Stage : uint8_t { kWorkersRead, kWorkersBuild, kShardsPrepare, kTraining, kStoring };
 
-  void Advance();
-  void MakePlan();
+  absl::Status Advance();
+  absl::Status ShareSchema();
+  absl::Status MakePlan();
+  void Enter(Stage stage);
   void End(JobStatus::State state);
   std::string WaitingFor() const;
 
   JobRecord record_;
   OnChange on_change_;
-  Stage stage_ = Stage::kWorkersPrepare;
+  Stage stage_ = Stage::kWorkersRead;
   Plan plan_;
+  Schema schema_;
   // The latest reports, by rank.
   std::vector<TaskReport> workers_;
   std::vector<TaskReport> shards_;

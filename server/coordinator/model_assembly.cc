@@ -3,15 +3,14 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "common/checkpoint/safetensors.h"
 #include "common/sync/layout.h"
 
 namespace tandem {
 
-ModelAssembly::ModelAssembly(Plan plan, Path path)
+ModelAssembly::ModelAssembly(Plan plan, const ModelCard& card, Path path)
     : plan_(std::move(plan)),
       path_(std::move(path)),
-      header_(SafetensorsHeader(plan_.layout())),
+      header_(SafetensorsHeader(plan_.layout(), card)),
       written_(plan_.chunks_size()),
       missing_(plan_.chunks_size()) {}
 

@@ -11,13 +11,14 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
+#include "common/checkpoint/safetensors.h"
 #include "proto/plan.pb.h"
 
 namespace tandem {
 
 class ModelAssembly {
  public:
-  ModelAssembly(Plan plan, Path path);
+  ModelAssembly(Plan plan, const ModelCard& card, Path path);
 
   // Returns the model's hash with the last chunk, when the file appears. A repeat changes nothing.
   absl::StatusOr<std::optional<uint64_t>> Add(int chunk, std::string_view values);

@@ -38,6 +38,7 @@ class SchedulerTest : public testing::Test {
   void TrainOnOneWorker(const std::string& job) {
     Join({"s1", "w1"});
     Submit("1", job);
+    Task("w1", "phase: LOADED");
     Task("w1", kReady);
     Task("s1", "phase: READY");
   }
@@ -52,8 +53,11 @@ TEST_F(SchedulerTest, AJobSaysWhatItWaitsFor) {
   Join({"s1", "w1"});
   EXPECT_EQ(Job("1").waiting_for(), "workers: 1 of 2 are free");
   Join({"w2"});
-  Task("w1", kReady);
+  Task("w1", "phase: LOADED");
   EXPECT_EQ(Job("1").waiting_for(), "data to load on w2");
+  Task("w2", "phase: LOADED");
+  Task("w1", kReady);
+  EXPECT_EQ(Job("1").waiting_for(), "the model to be built on w2");
   Task("w2", kReady);
   EXPECT_EQ(AssignmentOf("s1").plan().chunks_size(), 3);
   EXPECT_FALSE(AssignmentOf("w1").has_plan());
@@ -77,13 +81,33 @@ TEST_F(SchedulerTest, JobsStartInOrderUnlessOneCanNeverFit) {
   EXPECT_EQ(Job("2").state(), JobStatus::RUNNING);
 }
 
-TEST_F(SchedulerTest, WorkersWithDifferentDataAreNamed) {
-  Join({"s1", "w1", "w2"});
-  Submit("1", "workers: 2");
-  Task("w1", kReady);
-  Task("w2", absl::StrCat(kReady, " findings { data_digest: 1 }"));
-  EXPECT_THAT(Job("1").error(), testing::HasSubstr("the data on worker w2 differs"));
+TEST_F(SchedulerTest, TheWorkerWhoseDataDiffersIsNamed) {
+  Join({"s1", "w1", "w2", "w3"});
+  Submit("1", "workers: 3");
+  Task("w1", "phase: LOADED findings { data_digest: 1 }");
+  Task("w2", "phase: LOADED");
+  Task("w3", "phase: LOADED");
+  EXPECT_THAT(Job("1").error(), testing::HasSubstr("the data on worker w1 differs"));
   EXPECT_TRUE(Job("1").bad_input());
+}
+
+TEST_F(SchedulerTest, PartsAreMergedAndTheirExamplesAddUp) {
+  Join({"s1", "w1", "w2"});
+  Submit("1", "workers: 2 batch_size: 1 data { partitioned: true } stop { epochs: 1 }");
+  // The column is 1, 3 on one worker and 8 on the other.
+  Task("w1",
+       "phase: LOADED findings { schema { label { kind: CATEGORY values: ['a', 'c'] } "
+       "columns { count: 2 mean: 2 deviation: 1 } } }");
+  Task("w2",
+       "phase: LOADED findings { data_digest: 1 schema { label { kind: CATEGORY values: 'b' } "
+       "columns { count: 1 mean: 8 } } }");
+  const Schema schema = AssignmentOf("w2").schema();
+  EXPECT_THAT(schema.label().values(), testing::ElementsAre("a", "b", "c"));
+  EXPECT_DOUBLE_EQ(schema.columns(0).mean(), 4);
+  EXPECT_DOUBLE_EQ(schema.columns(0).deviation(), std::sqrt(26.0 / 3));
+  Task("w1", kReady);
+  Task("w2", kReady);
+  EXPECT_EQ(AssignmentOf("s1").plan().steps(), 9);
 }
 
 TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/schema/objective.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 
@@ -31,7 +32,8 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
   status.set_train_loss(loss / status.workers_size());
   *status.mutable_metrics() = newest.metrics();
   if (job.stop().has_target()) {
-    status.set_target_reached(newest.metrics().accuracy() >= job.stop().target());
+    status.set_target_reached(
+        Objective(plan.schema()).Reached(newest.metrics(), job.stop().target()));
   }
   status.set_parameters(ParameterCount(plan.layout()));
   status.set_dense_bytes(2 * sizeof(float) * static_cast<double>(status.parameters()) * examples /

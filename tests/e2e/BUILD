@@ -57,3 +57,15 @@ gtest(
     ],
     deps = ["//tests/support:programs"],
 )
+
+gtest(
+    name = "zoo_test",
+    data = [
+        "//configs",
+        "//tests/golden:pytorch/gpt.safetensors",
+    ],
+    deps = [
+        "//tests/support:programs",
+        "//tests/support:toy_data",
+    ],
+)

@@ -9,3 +9,18 @@ gtest(
         "//tests/support:cluster",
     ],
 )
+
+gtest(
+    name = "models_test",
+    data = glob(["pytorch/*"]),
+    deps = [
+        "//kernels/cpu:cpu_device",
+        "//kernels/reference:strict_device",
+        "//tests/support:expect",
+        "//worker:scoreboard",
+        "//worker/models:weights",
+        "//worker/models:zoo",
+    ],
+)
+
+exports_files(["pytorch/gpt.safetensors"])

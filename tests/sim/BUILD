@@ -38,5 +38,5 @@ gtest(
 
 gtest(
     name = "allocation_test",
-    deps = LEARNER,
+    deps = LEARNER + ["//kernels/cpu:onednn"],
 )

@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/cpu/onednn.h"
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
@@ -44,7 +45,10 @@ class CountingDevice final : public Device {
   void Run(const ops::Op& op) override {
     const int64_t before = allocations;
     cpu_->Run(op);
-    if (std::holds_alternative<ops::Gemm>(op)) allocations = before;
+    if (std::visit(
+            [](const auto& kind) { return requires(cpu::OneDnn library) { library.Run(kind); }; },
+            op))
+      allocations = before;
   }
 
  private:
@@ -52,17 +56,24 @@ class CountingDevice final : public Device {
 };
 
 TEST(Learner, AStepAllocatesNothing) {
-  const auto job = Parse<Job>(ToyJobText(TestDir()) + "optimizer { clip_norm: 1 }");
-  CountingDevice device;
-  const auto learner = Learner::Create(job, 0, LoadData(job, "").value(), &device).value();
-  ASSERT_GT(allocations, 0);
-  const int64_t before = allocations;
-  for (int step = 0; step < 40; ++step) {
-    learner->ComputeGradient().IgnoreError();
-    learner->ApplyGradient(step, 40);
+  const std::string text = WriteTestFile("text", std::string(200, 'a') + "bc");
+  const std::string gpt = "gpt { layers: 1 heads: 2 width: 8 context: 4 dropout: 0.1 }";
+  for (const std::string model :
+       {"mlp {}", "cnn { channels: 4 }", "resnet18 { width: 2 }", gpt.c_str()}) {
+    auto job = Parse<Job>(ToyJobText(TestDir()) + "optimizer { clip_norm: 1 } accumulation: 2");
+    *job.mutable_model() = Parse<ModelConfig>(model);
+    if (model == gpt) *job.mutable_data() = Parse<DataConfig>("train: '" + text + "'");
+    CountingDevice device;
+    const auto learner = Learner::Create(job, 0, LoadData(job, "").value(), &device).value();
+    ASSERT_GT(allocations, 0);
+    const int64_t before = allocations;
+    for (int step = 0; step < 10; ++step) {
+      learner->ComputeGradient().IgnoreError();
+      learner->ApplyGradient(step, 10);
+    }
+    const int64_t during = allocations - before;
+    EXPECT_EQ(during, 0) << model;
   }
-  const int64_t during = allocations - before;
-  EXPECT_EQ(during, 0);
 }
 
 }  // namespace

@@ -41,7 +41,10 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
 }
 
 absl::Status Simulation::Run() {
-  for (const Worker& worker : workers_) RETURN_IF_ERROR(worker.participant->Start());
+  for (const Worker& worker : workers_) {
+    std::ranges::copy(FirstValues(), worker.model.weights);
+    worker.participant->Start();
+  }
   for (int turn = 0; turn < 10'000'000; ++turn) {
     if (std::ranges::all_of(
             workers_, [](const Worker& w) { return w.participant->Next() == Action::kDone; })) {

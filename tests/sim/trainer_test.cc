@@ -64,6 +64,7 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
     learners.push_back(Learner::Create(job, plan.workers_size(), data, device).value());
     plan.add_workers();
   }
+  *plan.mutable_schema() = data.schema;
   *plan.mutable_layout() = learners[0]->layout();
   plan.add_owners();
   plan.set_steps(job.stop().steps());
@@ -107,6 +108,41 @@ TEST(Trainer, DifferentDevicesKeepOneReplicaAndLearn) {
     const Trained trained =
         Train(ToyJob(changes), {NewStrictDevice().get(), NewCpuDevice(2).get()});
     EXPECT_GT(trained.status.metrics().accuracy(), 0.95) << changes;
+  }
+}
+
+TEST(Trainer, AccumulationChangesNothingButRounding) {
+  const std::string bsp =
+      "sync { bsp {} } optimizer { adamw { epsilon: 1e-4 } } stop { steps: 10 }";
+  const Trained whole = Train(ToyJob(bsp), {NewCpuDevice(1).get(), NewCpuDevice(1).get()});
+  const Trained parts =
+      Train(ToyJob(bsp + "accumulation: 4"), {NewStrictDevice().get(), NewCpuDevice(1).get()});
+  EXPECT_THAT(parts.model, testing::Pointwise(testing::FloatNear(1e-5), whole.model));
+  EXPECT_NEAR(parts.status.train_loss(), whole.status.train_loss(), 1e-5);
+}
+
+// After one step, the workers' running statistics are what they measured on their first batches.
+TEST(Trainer, StatisticsAreAveragedExactlyUnderAnyCodec) {
+  for (const char* sync : {"bsp {}", "losp { max_steps: 1 }"}) {
+    Job job = ToyJob(absl::StrCat(
+        "push { qsgd { bits: 1 } } pull { top_k {} } stop { steps: 1 } sync { ", sync, " }"));
+    *job.mutable_model() = Parse<ModelConfig>("resnet18 { width: 2 }");
+    const std::vector<float> model =
+        Train(job, {NewStrictDevice().get(), NewCpuDevice(1).get()}).model;
+    const auto device = NewCpuDevice(1);
+    std::vector<float> mean;
+    for (const int rank : {0, 1}) {
+      const auto alone =
+          Learner::Create(job, rank, LoadData(job, "").value(), device.get()).value();
+      ASSERT_OK(alone->ComputeGradient());
+      const int64_t first = ParameterCount(alone->layout());
+      mean.resize(model.size() - first);
+      for (size_t i = 0; i < mean.size(); ++i) mean[i] += alone->buffers().weights[first + i] / 2;
+    }
+    ASSERT_EQ(mean.size(), 300);
+    EXPECT_THAT(std::vector(model.end() - 300, model.end()),
+                testing::Pointwise(testing::FloatNear(1e-4), mean))
+        << sync;
   }
 }
 

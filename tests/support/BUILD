@@ -65,3 +65,12 @@ unit(
         "//tools/ctl:client",
     ],
 )
+
+unit(
+    name = "read_data",
+    copts = UNOPTIMISED,
+    deps = [
+        ":expect",
+        "//worker/data:load_data",
+    ],
+)

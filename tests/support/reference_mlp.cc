@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/log/check.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "worker/data/order.h"
@@ -18,8 +19,7 @@ ReferenceMlp::ReferenceMlp(const Job& job, JobData data) : job_(job), data_(std:
   widths_.push_back(data_.shape.classes);
   Layout layout;
   for (size_t l = 1; l < widths_.size(); ++l) {
-    AddTensor(layout, "", {widths_[l], widths_[l - 1] + 1},
-              1 / std::sqrt(static_cast<float>(widths_[l - 1])));
+    AddTensor(layout, "", {widths_[l], widths_[l - 1] + 1}, FanInInit(widths_[l - 1]));
   }
   std::vector<float> first(ParameterCount(layout));
   FillFirstValues(layout, SeedFor(job, Draw::kFirstValues), 0, absl::MakeSpan(first));
@@ -29,9 +29,10 @@ ReferenceMlp::ReferenceMlp(const Job& job, JobData data) : job_(job), data_(std:
 
 double ReferenceMlp::Loss(const Dataset& dataset, int64_t index,
                           std::vector<double>* gradient) const {
-  std::vector<float> features(widths_[0]);
-  const int label = dataset.Read(index, features.data());
-  std::vector<std::vector<double>> x = {{features.begin(), features.end()}};
+  Example example;
+  CHECK_OK(dataset.Read(index, std::nullopt, example));
+  const int label = example.label;
+  std::vector<std::vector<double>> x = {{example.values.begin(), example.values.end()}};
   size_t at = 0;
   for (size_t l = 1; l < widths_.size(); ++l) {
     const size_t in = widths_[l - 1];

@@ -17,6 +17,8 @@ _PACKAGES = {
     "grpc": ["grpc++", "protobuf"],
     "gtest": ["gmock_main", "gmock", "gtest"],
     "highway": ["libhwy"],
+    "jpeg": ["libturbojpeg"],
+    "png": ["libpng"],
     "protobuf": ["protobuf"],
     "spdlog": ["spdlog"],
     "xxhash": ["libxxhash"],
@@ -28,6 +30,7 @@ _PACKAGES = {
 _PLAIN = {
     "cli11": [],
     "grpc_reflection": ["-lgrpc++_reflection"],
+    "iconv": ["-liconv"],
     "json": [],
     "onednn": ["-ldnnl", "-fopenmp"],
 }
@@ -72,14 +75,14 @@ cc_library(
     name = "toolkit",
     includes = ["include"],
     hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/*", "include/nv/**"]),
-    linkopts = ["-L{lib}", "-Wl,-rpath,{lib}", "-lcublas", "-lcudart_static", "-ldl", "-lrt"],
+    linkopts = ["-L{lib}", "-Wl,-rpath,{lib}", "-lcublas", "-lcudnn", "-lcudart_static", "-ldl", "-lrt"],
     visibility = ["//visibility:public"],
 )
 """
 
 def _cuda_repository(ctx):
     home = ctx.getenv("CUDA_HOME", "/usr/local/cuda")
-    if ctx.path(home + "/bin/nvcc").exists:
+    if ctx.path(home + "/bin/nvcc").exists and ctx.path(home + "/include/cudnn.h").exists:
         ctx.symlink(home + "/include", "include")
         ctx.file("BUILD", _CUDA_BUILD.format(lib = home + "/lib64"))
     else:

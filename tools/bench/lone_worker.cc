@@ -4,19 +4,12 @@
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
 
 namespace tandem {
 
 absl::StatusOr<LoneWorker> LoneWorker::Create(const LocalJob& local, int rank, Device* device) {
   LoneWorker worker;
   ASSIGN_OR_RETURN(worker.learner_, Learner::Create(local.job, rank, local.data, device));
-  std::vector<float> values(ParameterCount(worker.learner_->layout()));
-  FillFirstValues(worker.learner_->layout(), SeedFor(local.job, Draw::kFirstValues), 0,
-                  absl::MakeSpan(values));
-  RETURN_IF_ERROR(CopyToDevice(*device, worker.learner_->buffers().weights, values.data(),
-                               values.size() * sizeof(float)));
   return worker;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <type_traits>
 #include <variant>
 
 #include "absl/strings/str_format.h"
@@ -14,12 +15,13 @@
 namespace tandem {
 namespace {
 
-// Passes everything on, and notes the matrix products, without their biases and activations.
+// Passes everything on, and notes the products and convolutions, without their biases and
+// activations.
 class ProductRecorder final : public Device {
  public:
   explicit ProductRecorder(Device* device) : device_(device) {}
 
-  std::vector<ops::Gemm> TakeProducts() {
+  std::vector<ops::Op> TakeProducts() {
     recording_ = false;
     return std::move(products_);
   }
@@ -34,18 +36,27 @@ class ProductRecorder final : public Device {
   std::unique_ptr<Event> NewEvent() override { return device_->NewEvent(); }
 
   void Run(const ops::Op& op) override {
-    if (const auto* gemm = std::get_if<ops::Gemm>(&op); gemm != nullptr && recording_) {
-      ops::Gemm& product = products_.emplace_back(*gemm);
-      product.bias = nullptr;
-      product.relu = false;
-    }
+    if (recording_) std::visit([this](const auto& alternative) { Note(alternative); }, op);
     device_->Run(op);
   }
 
  private:
+  template <typename Op>
+  void Note(Op op) {
+    if constexpr (std::is_same_v<Op, ops::Gemm> || std::is_same_v<Op, ops::Convolve>) {
+      op.bias = nullptr;
+      op.relu = false;
+      products_.emplace_back(op);
+    } else if constexpr (std::is_same_v<Op, ops::BatchedGemm> ||
+                         std::is_same_v<Op, ops::ConvolveBackwardInput> ||
+                         std::is_same_v<Op, ops::ConvolveBackwardWeight>) {
+      products_.emplace_back(op);
+    }
+  }
+
   Device* device_;
   bool recording_ = true;
-  std::vector<ops::Gemm> products_;
+  std::vector<ops::Op> products_;
 };
 
 }  // namespace
@@ -57,18 +68,18 @@ absl::Status BenchStep(const Flags& flags) {
   ASSIGN_OR_RETURN(LoneWorker worker, LoneWorker::Create(local, 0, &recorder));
   constexpr int64_t kTotalSteps = 1000;
   RETURN_IF_ERROR(worker.Run(1, kTotalSteps).status());
-  const std::vector<ops::Gemm> products = recorder.TakeProducts();
+  const std::vector<ops::Op> products = recorder.TakeProducts();
   ASSIGN_OR_RETURN(const double first, worker.Run(1, kTotalSteps));
 
   // The two take turns of about 0.2 s, so that both meet the same machine.
   const auto turn = static_cast<int64_t>(std::clamp(0.2 / first, 1.0, 1000.0));
   std::vector<double> steps;
   std::vector<double> bare;
-  for (int round = 0; round < 25; ++round) {
+  for (const double end = Now() + 10; steps.size() < 5 || Now() < end;) {
     ASSIGN_OR_RETURN(steps.emplace_back(), worker.Run(turn, kTotalSteps));
     const double start = Now();
     for (int64_t i = 0; i < turn; ++i) {
-      for (const ops::Gemm& product : products) device->Run(product);
+      for (const ops::Op& product : products) device->Run(product);
     }
     RETURN_IF_ERROR(device->Synchronize());
     bare.push_back(Now() - start);

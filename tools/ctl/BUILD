@@ -44,7 +44,22 @@ unit(
         ":local_cluster",
         "//common/config:load",
         "//worker/data:load_data",
+        "//worker/models:zoo",
     ],
+)
+
+unit(
+    name = "stored_model",
+    deps = [
+        ":local_job",
+        "//worker:open_device",
+        "//worker:predictor",
+    ],
+)
+
+unit(
+    name = "generate",
+    deps = [":stored_model"],
 )
 
 cc_library(
@@ -52,12 +67,15 @@ cc_library(
     srcs = [
         "check.cc",
         "cluster_commands.cc",
+        "inspect.cc",
+        "model_commands.cc",
         "run.cc",
     ],
     hdrs = ["commands.h"],
     deps = [
         ":follow",
-        ":local_job",
+        ":generate",
+        "@env//:json",
     ],
 )
 

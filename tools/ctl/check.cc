@@ -5,8 +5,10 @@
 #include <iostream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
+#include "worker/data/scan_files.h"
 
 namespace tandem {
 namespace {
@@ -27,8 +29,9 @@ Reading ReadAs(const char* kind, const Flags& flags) {
 void WarnOfMissingData(const Job& job) {
   const DataConfig& data = job.data();
   for (const std::string& path :
-       {data.train(), data.test(), data.train_labels(), data.test_labels()}) {
-    if (!path.empty() && !Exists(path)) {
+       {data.train(), data.test(), data.train_labels(), data.test_labels(), job.init()}) {
+    const auto files = Expand(absl::StrReplaceAll(path, {{"{rank}", "0"}}));
+    if (!path.empty() && !(files.ok() && Exists(files->front()))) {
       std::cerr << "warning: " << path << " is missing here, which `tandem run` would refuse\n";
     }
   }

@@ -9,6 +9,10 @@ namespace tandem {
 absl::Status RunJobHere(const Flags& flags);
 absl::Status CheckFile(const Flags& flags);
 
+absl::Status InspectData(const Flags& flags);
+absl::Status EvaluateModel(const Flags& flags);
+absl::Status PredictWithModel(const Flags& flags);
+
 absl::Status SubmitJob(const Flags& flags);
 absl::Status ShowStatus(const Flags& flags);
 absl::Status CancelJob(const Flags& flags);

@@ -1,6 +1,7 @@
 // The command line, parsed. Each command reads the flags that main.cc gives it.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,14 @@ struct Flags {
   int servers = 2;
   std::string device = "AUTO";
   int threads = 0;
+
+  std::string model;
+  std::string out;
+  bool probabilities = false;
+  std::string prompt;
+  int length = 200;
+  double temperature = 0.8;
+  uint64_t seed = 1;
 
   std::string rate = "100mbit";
   int repeats = 1;

@@ -1,7 +1,9 @@
 #include "tools/ctl/local_job.h"
 
 #include "common/config/load.h"
+#include "common/sync/plan.h"
 #include "worker/data/load_data.h"
+#include "worker/models/zoo.h"
 
 namespace tandem {
 
@@ -15,6 +17,7 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   }
   if (servers.shards() == 0) servers.set_shards(flags.servers);
   ASSIGN_OR_RETURN(local.data, LoadData(local.job, std::filesystem::current_path()));
+  RETURN_IF_ERROR(CheckFit(local.job.model(), local.data.shape, RowsAtOnce(local.job)));
   local.cluster = {.servers = flags.servers,
                    .workers = local.job.workers(),
                    .device = DeviceOf(flags),

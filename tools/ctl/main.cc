@@ -22,6 +22,8 @@ class CommandLine {
     app_.require_subcommand(1);
     AddTraining();
     AddCluster();
+    AddData();
+    AddModels();
     AddBenchmarks();
   }
 
@@ -47,7 +49,11 @@ class CommandLine {
 
   void FileFlags(CLI::App& command, const char* name, const char* description) {
     command.add_option(name, flags_.file, description)->required();
-    command.add_option("--set", flags_.overrides, "Replace a field of the file")
+    SetFlag(command, "Replace a field of the file");
+  }
+
+  void SetFlag(CLI::App& command, const char* description) {
+    command.add_option("--set", flags_.overrides, description)
         ->type_name("PATH=VALUE")
         ->allow_extra_args(false);
   }
@@ -119,6 +125,46 @@ class CommandLine {
     fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
         ->type_name("DIR")
         ->required();
+  }
+
+  void AddData() {
+    CLI::App& data = *app_.add_subcommand("data", "Look at data")->require_subcommand(1);
+    CLI::App& inspect =
+        Add(data, "inspect", "Read a file as a job would, and describe it", InspectData);
+    inspect.add_option("FILE", flags_.file, "A file, a glob or a folder of images")->required();
+    SetFlag(inspect, "A setting of a job's data, as in data.label=price");
+    inspect.add_flag("--json", flags_.json, "Print JSON");
+  }
+
+  CLI::App& AddModelCommand(const char* name, const char* description, Command run) {
+    CLI::App& command = Add(app_, name, description, run);
+    command
+        .add_option("MODEL", flags_.model, "A safetensors file, or a folder with model.safetensors")
+        ->required();
+    SetFlag(command, "A setting of a job's data or model, as in data.encoding=utf-16");
+    DeviceFlags(command);
+    return command;
+  }
+
+  void AddModels() {
+    CLI::App& eval = AddModelCommand("eval", "Test a stored model on labelled data", EvaluateModel);
+    eval.add_option("FILE", flags_.file, "The data")->required();
+    eval.add_flag("--json", flags_.json, "Print JSON");
+
+    CLI::App& predict = AddModelCommand(
+        "predict", "Write a model's predictions as CSV, or a GPT's text", PredictWithModel);
+    CLI::Option* file =
+        predict.add_option("FILE", flags_.file, "The data, with or without its labels");
+    predict.add_option("--out", flags_.out, "Write here and not to stdout")->type_name("FILE");
+    predict.add_flag("--probabilities", flags_.probabilities, "Add a column for each class");
+    predict.add_option("--prompt", flags_.prompt, "GPT: the text to go on from")->excludes(file);
+    predict.add_option("--length", flags_.length, "GPT: tokens to add")
+        ->check(CLI::Range(1, 100'000'000))
+        ->capture_default_str();
+    predict.add_option("--temperature", flags_.temperature, "GPT: 0 takes the likeliest token")
+        ->check(CLI::Range(0.0, 100.0))
+        ->capture_default_str();
+    predict.add_option("--seed", flags_.seed, "GPT: decides the draws")->capture_default_str();
   }
 
   void AddBenchmarks() {

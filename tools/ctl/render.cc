@@ -4,9 +4,11 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "google/protobuf/json/json.h"
 
 namespace tandem {
@@ -32,6 +34,7 @@ std::string Percent(double share, int digits = 1) {
 }
 
 std::string TestMetric(const Metrics& metrics) {
+  if (metrics.has_rmse()) return StrFormat("RMSE %.4g", metrics.rmse());
   return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
 }
 
@@ -79,6 +82,20 @@ std::string Json(const google::protobuf::Message& message, bool one_line) {
   return one_line ? json + "\n" : json;
 }
 
+std::string MetricsText(const Metrics& metrics) {
+  if (metrics.has_rmse()) return TestMetric(metrics);
+  return StrFormat("accuracy %s, loss %.4f", TestMetric(metrics), metrics.loss());
+}
+
+std::string CsvCell(const std::string& text) {
+  double number = 0;
+  const bool formula = text.find_first_of("=+-@\t\r") == 0 &&
+                       !(absl::SimpleAtod(text, &number) && std::isfinite(number));
+  std::string cell = formula ? "'" + text : text;
+  if (cell.find_first_of(",\"\r\n") == std::string::npos) return cell;
+  return StrCat("\"", absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"");
+}
+
 double TimesFewerBytes(const JobStatus& job) {
   return job.dense_bytes() /
          static_cast<double>(std::max<int64_t>(job.bytes_pushed() + job.bytes_pulled(), 1));
@@ -111,8 +128,7 @@ std::string Outcome(const JobStatus& job) {
                                    : absl::AsciiStrToLower(JobStatus::State_Name(job.state())),
                                job.steps(), job.train_seconds());
   if (job.state() != JobStatus::SUCCEEDED) return text;
-  absl::StrAppendFormat(&text, "Test accuracy %s, loss %.4f%s.\n", TestMetric(job.metrics()),
-                        job.metrics().loss(),
+  absl::StrAppendFormat(&text, "Test %s%s.\n", MetricsText(job.metrics()),
                         !job.has_target_reached() ? ""
                         : job.target_reached()    ? ": the target was reached"
                                                   : ": the target was not reached");

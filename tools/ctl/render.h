@@ -1,4 +1,4 @@
-// Statuses as text for people, and as JSON for programs.
+// Statuses and results as text for people, and as JSON for programs.
 #pragma once
 
 #include <string>
@@ -11,6 +11,12 @@ namespace tandem {
 
 // With the schema's field names, every field, and numbers as numbers.
 std::string Json(const google::protobuf::Message& message, bool one_line = false);
+
+// As in "accuracy 87.95%, loss 0.3371".
+std::string MetricsText(const Metrics& metrics);
+
+// Quoted if need be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
+std::string CsvCell(const std::string& text);
 
 // One line of a running job's figures. With a terminal's `width`, it has a bar and fits.
 std::string ProgressLine(const JobStatus& job, int width = 0);

@@ -25,6 +25,13 @@ TEST(Json, HasNumbersAsNumbersAndZerosToo) {
                                               testing::HasSubstr("\"state\": \"RUNNING\"")));
 }
 
+TEST(CsvCell, StaysText) {
+  EXPECT_EQ(CsvCell(">50K"), ">50K");
+  EXPECT_EQ(CsvCell("-1"), "-1");
+  EXPECT_EQ(CsvCell("-1+A1"), "'-1+A1");
+  EXPECT_EQ(CsvCell("=SUM(A1,\"b\")"), "\"'=SUM(A1,\"\"b\"\")\"");
+}
+
 TEST(Table, AlignsByCharactersAndNotBytes) {
   EXPECT_EQ(Table({{"NAME", "N"}, {"été", "1"}}), "NAME  N\nété   1\n");
 }

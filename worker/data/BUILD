@@ -2,7 +2,12 @@ load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = ["//:worker_and_above"])
 
-unit(name = "dataset")
+unit(name = "utf8")
+
+unit(
+    name = "dataset",
+    deps = ["//proto:schema"],
+)
 
 unit(
     name = "order",
@@ -11,23 +16,10 @@ unit(
 )
 
 unit(
-    name = "byte_reader",
-    deps = [
-        "//common/base:file",
-        "@env//:zlib",
-    ],
-)
-
-unit(
-    name = "idx",
-    deps = [":byte_reader"],
-)
-
-unit(
     name = "fetch",
     deps = [
-        ":byte_reader",
         "//common/base:process",
+        "//worker/data/formats:byte_reader",
         "@env//:crypto",
         "@env//:curl",
     ],
@@ -43,17 +35,50 @@ unit(
 )
 
 unit(
+    name = "byte_store",
+    deps = [":fetch"],
+)
+
+unit(
+    name = "scan",
+    deps = [
+        ":byte_store",
+        "//proto:job",
+        "//proto:schema",
+    ],
+)
+
+unit(
+    name = "scan_files",
+    deps = [
+        "//worker/data/formats:detect",
+        "@env//:xxhash",
+    ],
+)
+
+unit(
+    name = "examples",
+    deps = [
+        ":dataset",
+        ":order",
+        ":utf8",
+        "//worker/data/formats:column_builder",
+    ],
+)
+
+unit(
     name = "load_data",
     test_deps = [
-        "//tests/support:expect",
+        "//tests/support:read_data",
         "//tests/support:toy_data",
     ],
     deps = [
-        ":dataset",
+        ":examples",
         ":fashion_mnist",
-        ":idx",
-        ":order",
+        ":scan_files",
+        "//common/checkpoint:safetensors",
+        "//common/schema",
+        "//common/schema:objective",
         "//common/sync:plan",
-        "@env//:xxhash",
     ],
 )

@@ -1,15 +1,47 @@
-// Labelled examples, by index.
+// Labelled examples, by index, as a model takes them.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "proto/schema.pb.h"
 
 namespace tandem {
 
+struct SafetensorsFile;
+
 // What a model must know of its data.
 struct DataShape {
+  enum class Input : uint8_t { kDense, kSparse, kTokens };
+
+  Input input = Input::kDense;
+  // Of one example: its features, or its tokens.
   int features = 0;
+  // For images, whose features are channels first. Otherwise 0.
+  int channels = 0;
+  int height = 0;
+  int width = 0;
+  // The classes or the vocabulary; 0 for regression.
   int classes = 0;
+
+  int outputs() const { return classes > 0 ? classes : 1; }
+  // The labels of one example.
+  int labels() const { return input == Input::kTokens ? features : 1; }
+};
+
+// Its buffers are reused from one example to the next.
+struct Example {
+  // All the features, or those at `indices`.
+  std::vector<float> values;
+  // The features that are present, or the tokens and one more: each token's label is the next.
+  std::vector<int32_t> indices;
+  int32_t label = 0;
+  // For regression: the label, scaled as a column is.
+  float target = 0;
+  std::vector<uint8_t> scratch;
 };
 
 // Immutable, and so thread-safe.
@@ -18,16 +50,20 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual int64_t size() const = 0;
-  // Writes the example's features and returns its class.
-  virtual int32_t Read(int64_t index, float* features) const = 0;
+  // The most indices of a sparse example.
+  virtual int64_t most_entries() const { return 0; }
+  // Training passes `noise`, which picks the example's flip, crop or place in a text.
+  virtual absl::Status Read(int64_t index, std::optional<uint64_t> noise,
+                            Example& example) const = 0;
 };
 
 struct JobData {
+  Schema schema;
   DataShape shape;
   std::shared_ptr<const Dataset> train;
   std::shared_ptr<const Dataset> test;
-  // A hash of the values, equal wherever the same data is loaded.
-  uint64_t digest = 0;
+  // The file that the job starts from, or null.
+  std::shared_ptr<const SafetensorsFile> init;
 };
 
 }  // namespace tandem

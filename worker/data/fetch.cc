@@ -12,7 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "common/base/process.h"
 #include "common/base/status.h"
-#include "worker/data/byte_reader.h"
+#include "worker/data/formats/byte_reader.h"
 
 namespace tandem {
 

@@ -2,152 +2,136 @@
 
 #include <algorithm>
 #include <cmath>
-#include <utility>
-#include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
+#include "common/checkpoint/safetensors.h"
+#include "common/schema/objective.h"
+#include "common/schema/schema.h"
 #include "common/sync/plan.h"
+#include "kernels/ops/portable.h"
+#include "spdlog/spdlog.h"
+#include "worker/data/examples.h"
 #include "worker/data/fashion_mnist.h"
-#include "worker/data/idx.h"
-#include "worker/data/order.h"
-#include "xxhash.h"
+#include "worker/data/scan_files.h"
 
 namespace tandem {
 namespace {
 
-constexpr int kMostFeatures = 1 << 24;
-constexpr int kMostClasses = 1 << 20;
+using Examples = absl::StatusOr<std::shared_ptr<const Dataset>>;
 
-class IdxDataset final : public Dataset {
- public:
-  static absl::StatusOr<std::shared_ptr<IdxDataset>> Load(const Path& examples, Path labels);
-
-  int64_t size() const override { return std::ssize(labels_); }
-
-  // Bytes are pixels, and are scaled to [0, 1].
-  int32_t Read(int64_t index, float* features) const override {
-    if (const auto* bytes = std::get_if<std::vector<uint8_t>>(&examples_.values)) {
-      std::transform(&(*bytes)[index * features_], bytes->data() + (index + 1) * features_,
-                     features, [](uint8_t byte) { return static_cast<float>(byte) / 255; });
-    } else {
-      std::copy_n(&std::get<std::vector<float>>(examples_.values)[index * features_], features_,
-                  features);
-    }
-    return labels_[index];
-  }
-
-  DataShape shape() const { return {features_, std::ranges::max(labels_) + 1}; }
-
-  uint64_t Digest(uint64_t seed) const {
-    const auto hash = [](const auto& values, uint64_t start) {
-      return XXH3_64bits_withSeed(values.data(), values.size() * sizeof(values[0]), start);
-    };
-    return std::visit([&](const auto& values) { return hash(values, hash(labels_, seed)); },
-                      examples_.values);
-  }
-
- private:
-  IdxArray examples_;
-  int features_ = 0;
-  std::vector<int32_t> labels_;
-};
-
-absl::StatusOr<std::vector<int32_t>> ReadLabels(const Path& path) {
-  ASSIGN_OR_RETURN(const IdxArray array, ReadIdx(path));
-  const std::vector<float> values = std::visit(
-      [](const auto& all) { return std::vector<float>(all.begin(), all.end()); }, array.values);
-  if (std::ssize(values) != array.shape[0]) {
-    return Invalid(path.string(), " has more than one value a row, so it is not a file of labels");
-  }
-  for (size_t row = 0; row < values.size(); ++row) {
-    if (values[row] < 0 || values[row] >= kMostClasses || values[row] != std::floor(values[row])) {
-      return Invalid(path.string(), ": label ", row + 1, " is ", values[row],
-                     ", not a whole number from 0 to ", kMostClasses - 1);
-    }
-  }
-  return std::vector<int32_t>(values.begin(), values.end());
+absl::Status BindTokens(const Job& job, const Source& source, JobData& data) {
+  const int context = job.model().gpt().context();
+  const int64_t total = source.train->tokens();
+  const int64_t cut = source.test != nullptr
+                          ? total
+                          : total - std::llround(job.data().holdout() * static_cast<double>(total));
+  const Examples train = TokenExamples(source.train, data.schema, context, 0, cut);
+  const Examples test =
+      source.test != nullptr
+          ? TokenExamples(source.test, data.schema, context, 0, source.test->tokens())
+          : TokenExamples(source.train, data.schema, context, cut, total);
+  RETURN_IF_ERROR(WithContext("the training data", train.status()));
+  RETURN_IF_ERROR(WithContext("the test data", test.status()));
+  data.train = *train;
+  data.test = *test;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<IdxDataset>> IdxDataset::Load(const Path& examples, Path labels) {
-  auto dataset = std::make_shared<IdxDataset>();
-  ASSIGN_OR_RETURN(dataset->examples_, ReadIdx(examples));
-  if (labels.empty()) {
-    labels = examples.parent_path() / absl::StrReplaceAll(examples.filename().string(),
-                                                          {{"images", "labels"}, {"idx3", "idx1"}});
-    if (labels == examples) {
-      return Invalid("cannot tell from its name where the labels of ", examples.string(),
-                     " are; set data.train_labels and data.test_labels");
-    }
+absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
+  const Examples all = RowExamples(source.train, data.schema, job.data());
+  RETURN_IF_ERROR(WithContext("the training data", all.status()));
+  if (source.test != nullptr) {
+    const Examples test = RowExamples(source.test, data.schema, job.data());
+    RETURN_IF_ERROR(WithContext(job.data().test(), test.status()));
+    data.train = *all;
+    data.test = *test;
+    return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(dataset->labels_, ReadLabels(labels));
-
-  const int64_t rows = dataset->examples_.shape[0];
-  if (rows != dataset->size()) {
-    return Invalid(examples.string(), " has ", rows, " examples but ", labels.string(), " has ",
-                   dataset->size(), " labels");
-  }
-  const int64_t features =
-      std::visit([](const auto& all) { return std::ssize(all); }, dataset->examples_.values) / rows;
-  if (features > kMostFeatures) {
-    return Invalid(examples.string(), " has ", features, " features; the limit is ", kMostFeatures);
-  }
-  dataset->features_ = static_cast<int>(features);
-  return dataset;
+  const int64_t size = (*all)->size();
+  if (size < 2)
+    return Invalid(job.data().train(), " has one example, so none can be held out; set data.test");
+  const auto held = std::clamp<int64_t>(
+      std::llround(job.data().holdout() * static_cast<double>(size)), 1, size - 1);
+  data.test = Part(*all, 0, held, SeedFor(job, Draw::kHoldOut));
+  data.train = Part(*all, held, size - held, SeedFor(job, Draw::kHoldOut));
+  return absl::OkStatus();
 }
-
-// A run of a seeded permutation of another data set.
-class Part final : public Dataset {
- public:
-  Part(std::shared_ptr<const Dataset> whole, int64_t first, int64_t size, uint64_t seed)
-      : whole_(std::move(whole)), first_(first), size_(size), seed_(seed) {}
-
-  int64_t size() const override { return size_; }
-  int32_t Read(int64_t index, float* features) const override {
-    return whole_->Read(Permute(first_ + index, whole_->size(), seed_), features);
-  }
-
- private:
-  std::shared_ptr<const Dataset> whole_;
-  int64_t first_;
-  int64_t size_;
-  uint64_t seed_;
-};
 
 }  // namespace
 
-absl::StatusOr<JobData> LoadData(const Job& job, const Path& data_root) {
-  DataConfig files = job.data();
+absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
+  Source source;
+  const Schema* known = nullptr;
+  if (!job.init().empty()) {
+    ASSIGN_OR_RETURN(SafetensorsFile init, SafetensorsFile::Open(options.root / job.init()));
+    source.init = std::make_shared<SafetensorsFile>(std::move(init));
+    if (source.init->card.has_value() && job.init_skip().empty())
+      known = &source.init->card->schema();
+  }
+  ScanOptions reading{job.data(), job.model().has_gpt() ? Wanted::kTokens : Wanted::kRows, known};
+  reading.cancelled = options.cancelled;
+  DataConfig& files = reading.config;
   if (!files.dataset().empty()) {
-    ASSIGN_OR_RETURN(files, FindFashionMnist(data_root));
+    ASSIGN_OR_RETURN(const DataConfig found, FindFashionMnist(options.root));
+    files.MergeFrom(found);
   }
   const auto locate = [&](const std::string& path) {
-    return path.empty() ? Path() : data_root / path;
+    return path.empty()
+               ? Path()
+               : options.root / absl::StrReplaceAll(path, {{"{rank}", absl::StrCat(options.rank)}});
   };
-  ASSIGN_OR_RETURN(const auto train,
-                   IdxDataset::Load(locate(files.train()), locate(files.train_labels())));
-  JobData data{train->shape(), train, nullptr, train->Digest(0)};
 
-  if (files.test().empty()) {
-    if (train->size() < 2) {
-      return Invalid(files.train(), " has one example, so none can be held out; set data.test");
+  ASSIGN_OR_RETURN(source.train,
+                   ScanFiles(locate(files.train()), locate(files.train_labels()), reading));
+  ASSIGN_OR_RETURN(source.digest, Digest(*source.train));
+  source.schema = known != nullptr ? *known : source.train->schema;
+  RETURN_IF_ERROR(WithContext(files.train(), Normalize(source.schema)));
+  if (!files.test().empty()) {
+    reading.known = &source.schema;
+    ASSIGN_OR_RETURN(source.test,
+                     ScanFiles(locate(files.test()), locate(files.test_labels()), reading));
+    ASSIGN_OR_RETURN(const uint64_t digest, Digest(*source.test));
+    source.digest = ops::SubSeed(source.digest, digest);
+    if (known == nullptr) {
+      RETURN_IF_ERROR(WithContext(files.test(), MergeLabels(source.test->schema, source.schema)));
     }
-    const int64_t held = std::max<int64_t>(train->size() / 10, 1);
-    const uint64_t seed = SeedFor(job, Draw::kHoldOut);
-    data.test = std::make_shared<Part>(train, 0, held, seed);
-    data.train = std::make_shared<Part>(train, held, train->size() - held, seed);
-    return data;
   }
-  ASSIGN_OR_RETURN(const auto test,
-                   IdxDataset::Load(locate(files.test()), locate(files.test_labels())));
-  if (test->shape().features != data.shape.features) {
-    return Invalid(files.test(), " has ", test->shape().features, " features but ", files.train(),
-                   " has ", data.shape.features);
+  if (const int rows = job.model().gpt().vocabulary();
+      rows > 0 && source.schema.tokens() == Schema::IDS) {
+    source.schema.set_vocabulary(rows);
   }
-  data.shape.classes = std::max(data.shape.classes, test->shape().classes);
-  data.test = test;
-  data.digest = test->Digest(data.digest);
+  for (const auto& scan : {source.train, source.test}) {
+    if (scan == nullptr) continue;
+    for (const std::string& note : scan->notes) spdlog::info("{}", note);
+  }
+  return source;
+}
+
+absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const Schema& schema) {
+  JobData data{.schema = schema, .init = source.init};
+  ASSIGN_OR_RETURN(data.shape, ShapeOf(schema, job.model().gpt().context()));
+  if (data.shape.classes == 1) {
+    return Invalid(job.data().train(), " has nothing to learn: ",
+                   schema.kind() == Schema::TOKENS
+                       ? "it is one token over and over"
+                       : "every label is " + Quoted(schema.label().values(0)));
+  }
+  RETURN_IF_ERROR(Objective(schema).Check(job.stop()));
+  RETURN_IF_ERROR(schema.kind() == Schema::TOKENS ? BindTokens(job, source, data)
+                                                  : BindRows(job, source, data));
   return data;
+}
+
+absl::StatusOr<JobData> LoadData(const Job& job, const Path& root) {
+  ASSIGN_OR_RETURN(const Source source, ReadSource(job, {root}));
+  Schema schema = source.schema;
+  for (int rank = 1; job.data().partitioned() && rank < job.workers(); ++rank) {
+    ASSIGN_OR_RETURN(const Source part, ReadSource(job, {root, rank}));
+    RETURN_IF_ERROR(WithContext(absl::StrCat("part ", rank, " of the data does not go with part 0"),
+                                Merge(part.schema, schema)));
+  }
+  return BindSource(job, source, schema);
 }
 
 }  // namespace tandem

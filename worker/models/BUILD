@@ -8,6 +8,55 @@ unit(
         "//proto:job",
         "//worker/data:dataset",
         "//worker/nn:linear",
-        "//worker/nn:model",
+    ],
+)
+
+unit(
+    name = "cnn",
+    deps = [
+        "//proto:job",
+        "//worker/data:dataset",
+        "//worker/nn:image_layers",
+        "//worker/nn:linear",
+    ],
+)
+
+unit(
+    name = "resnet",
+    deps = [
+        "//proto:job",
+        "//worker/data:dataset",
+        "//worker/nn:batch_norm",
+        "//worker/nn:linear",
+    ],
+)
+
+unit(
+    name = "gpt",
+    deps = [
+        "//proto:job",
+        "//worker/data:dataset",
+        "//worker/nn:attention",
+        "//worker/nn:layer_norm",
+        "//worker/nn:linear",
+    ],
+)
+
+unit(
+    name = "zoo",
+    deps = [
+        ":cnn",
+        ":gpt",
+        ":mlp",
+        ":resnet",
+        "//common/base:status",
+    ],
+)
+
+unit(
+    name = "weights",
+    deps = [
+        "//common/checkpoint:safetensors",
+        "//kernels:transfer",
     ],
 )

@@ -1,17 +1,20 @@
-// The multi-layer perceptron. Its tensors are named as in PyTorch's
-// nn.Sequential(Linear, ReLU, Linear, ReLU, ..., Linear): 0.weight, 0.bias, 2.weight and so on.
+// Stacks of linear layers, on dense or sparse rows.
 #pragma once
 
 #include <memory>
 
-#include "kernels/arena.h"
 #include "proto/job.pb.h"
 #include "worker/data/dataset.h"
 #include "worker/nn/model.h"
 
 namespace tandem {
 
-std::unique_ptr<Model> NewMlp(const ModelConfig::Mlp& config, DataShape data, int batch_size,
+// Named as PyTorch's nn.Sequential(Linear, ReLU, Linear, ..., Linear) is: 0.weight,
+// 0.bias, 2.weight.
+std::unique_ptr<Model> NewMlp(const ModelConfig::Mlp& config, DataShape data, int rows,
                               Arena& arena);
+
+// One nn.Linear that starts at zero. For two classes it has one output, the second's logit.
+std::unique_ptr<Model> NewLinearModel(DataShape data, int rows, Arena& arena);
 
 }  // namespace tandem

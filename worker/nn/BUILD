@@ -8,7 +8,7 @@ unit(
 )
 
 unit(
-    name = "linear",
+    name = "model",
     deps = [
         ":parameters",
         "//kernels:arena",
@@ -16,6 +16,31 @@ unit(
 )
 
 unit(
-    name = "model",
-    deps = [":parameters"],
+    name = "linear",
+    deps = [":model"],
+)
+
+unit(
+    name = "image_layers",
+    deps = [":model"],
+)
+
+unit(
+    name = "batch_norm",
+    deps = [":image_layers"],
+)
+
+unit(
+    name = "dropout",
+    deps = [":model"],
+)
+
+unit(
+    name = "layer_norm",
+    deps = [":model"],
+)
+
+unit(
+    name = "attention",
+    deps = [":dropout"],
 )

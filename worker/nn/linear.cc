@@ -1,42 +1,52 @@
 #include "worker/nn/linear.h"
 
-#include <cmath>
-
 namespace tandem {
-namespace {
 
-float InitBound(int fan_in) { return 1 / std::sqrt(static_cast<float>(fan_in)); }
+Linear::Linear(const std::string& prefix, Options options, const Builder& builder)
+    : options_(options),
+      weight_(AddTensor(builder.layout, prefix + "weight",
+                        {options.transposed ? options.in : options.out,
+                         options.transposed ? options.out : options.in},
+                        options.init.value_or(FanInInit(options.in)))),
+      bias_(AddTensor(builder.layout, prefix + "bias", {options.out},
+                      options.init.has_value() ? Init() : FanInInit(options.in))),
+      output_(builder.arena.New<float>(int64_t{builder.rows} * options.out)) {}
 
-}  // namespace
-
-Linear::Linear(const std::string& name, Shape shape, int rows, Layout& layout, Arena& arena)
-    : shape_(shape),
-      device_(&arena.device()),
-      weight_(AddTensor(layout, name + ".weight", {shape.out, shape.in}, InitBound(shape.in))),
-      bias_(AddTensor(layout, name + ".bias", {shape.out}, InitBound(shape.in))),
-      output_(arena.New<float>(int64_t{rows} * shape.out)) {}
-
-float* Linear::Forward(ParameterView& parameters, const float* input, int rows) {
+float* Linear::Forward(Pass& pass, const Input& input) {
   input_ = input;
-  rows_ = rows;
-  device_->Run(ops::Gemm{rows, shape_.out, shape_.in, input, false, parameters.Values(weight_),
-                         true, output_, parameters.Values(bias_), shape_.relu});
+  const float* weight = pass.parameters.Values(weight_);
+  const float* bias = pass.parameters.Values(bias_);
+  if (input.offsets != nullptr) {
+    pass.device.Run(
+        ops::SparseLinear{SparseInput(), weight, bias, options_.out, options_.relu, output_});
+  } else {
+    pass.device.Run(ops::Gemm{input.rows, options_.out, options_.in, input.values, false, weight,
+                              !options_.transposed, output_, bias, options_.relu});
+  }
   return output_;
 }
 
-void Linear::Backward(ParameterView& parameters, float* output_gradient, float* input_gradient) {
-  if (shape_.relu) {
-    device_->Run(ops::ReluBackward{output_gradient, output_, int64_t{rows_} * shape_.out});
-  }
+void Linear::Backward(Pass& pass, float* gradient, float* input_gradient) {
+  const int rows = input_.rows;
+  const int in = options_.in;
+  const int out = options_.out;
+  if (options_.relu) pass.device.Run(ops::ReluBackward{gradient, output_, int64_t{rows} * out});
   if (input_gradient != nullptr) {
-    device_->Run(ops::Gemm{rows_, shape_.in, shape_.out, output_gradient, false,
-                           parameters.Values(weight_), false, input_gradient});
+    pass.device.Run(ops::Gemm{rows, in, out, gradient, false, pass.parameters.Values(weight_),
+                              options_.transposed, input_gradient});
   }
-  device_->Run(ops::SumRows{output_gradient, rows_, shape_.out, parameters.Gradient(bias_)});
-  parameters.GradientDone(bias_);
-  device_->Run(ops::Gemm{shape_.out, shape_.in, rows_, output_gradient, true, input_, false,
-                         parameters.Gradient(weight_)});
-  parameters.GradientDone(weight_);
+  pass.device.Run(ops::SumRows{gradient, rows, out, pass.parameters.Gradient(bias_)});
+  pass.parameters.GradientDone(bias_);
+  float* dweight = pass.parameters.Gradient(weight_);
+  if (input_.offsets != nullptr) {
+    pass.device.Run(ops::Fill{dweight, int64_t{in} * out, 0});
+    pass.device.Run(ops::SparseLinearBackward{SparseInput(), gradient, out, dweight});
+  } else if (options_.transposed) {
+    pass.device.Run(ops::Gemm{in, out, rows, input_.values, true, gradient, false, dweight});
+  } else {
+    pass.device.Run(ops::Gemm{out, in, rows, gradient, true, input_.values, false, dweight});
+  }
+  pass.parameters.GradientDone(weight_);
 }
 
 }  // namespace tandem

@@ -1,37 +1,44 @@
-// A fully connected layer with an optional ReLU, laid out and started as PyTorch's nn.Linear is.
+// A fully connected layer with an optional ReLU.
 #pragma once
 
+#include <optional>
 #include <string>
 
-#include "kernels/arena.h"
-#include "worker/nn/parameters.h"
+#include "worker/nn/model.h"
 
 namespace tandem {
 
 class Linear {
  public:
-  struct Shape {
+  struct Options {
     int in;
     int out;
-    bool relu;
+    bool relu = false;
+    // The weight is [in, out], as in GPT-2, and not nn.Linear's [out, in].
+    bool transposed = false;
+    // The weight's. If it is given the bias starts at zero, and otherwise both start as PyTorch's
+    // do.
+    std::optional<Init> init;
   };
 
-  // Adds NAME.weight and NAME.bias to `layout`, and takes buffers for up to `rows` rows.
-  Linear(const std::string& name, Shape shape, int rows, Layout& layout, Arena& arena);
+  // Its tensors are PREFIXweight and PREFIXbias.
+  Linear(const std::string& prefix, Options options, const Builder& builder);
 
-  // Returns the output, which stays valid until the next call. So must `input`.
-  float* Forward(ParameterView& parameters, const float* input, int rows);
-  // Overwrites `output_gradient`. `input_gradient` is null where nothing needs it.
-  void Backward(ParameterView& parameters, float* output_gradient, float* input_gradient);
+  // `input` is dense or sparse.
+  float* Forward(Pass& pass, const Input& input);
+  // `input_gradient` is null where nothing needs it. `gradient` is overwritten only under a ReLU.
+  void Backward(Pass& pass, float* gradient, float* input_gradient);
 
  private:
-  Shape shape_;
-  Device* device_;
+  ops::SparseRows SparseInput() const {
+    return {input_.rows, options_.in, input_.offsets, input_.indices, input_.values};
+  }
+
+  Options options_;
   int weight_;
   int bias_;
   float* output_;
-  const float* input_ = nullptr;
-  int rows_ = 0;
+  Input input_;
 };
 
 }  // namespace tandem

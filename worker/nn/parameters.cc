@@ -1,25 +1,29 @@
 #include "worker/nn/parameters.h"
 
+#include <cmath>
+
 #include "common/sync/layout.h"
 
 namespace tandem {
 
+Init FanInInit(int64_t fan_in) { return {.bound = 1 / std::sqrt(static_cast<float>(fan_in))}; }
+
 int AddTensor(Layout& layout, const std::string& name, std::initializer_list<int64_t> shape,
-              float init_bound) {
+              Init init) {
   Layout::Tensor& tensor = *layout.add_tensors();
   tensor.set_name(name);
   tensor.mutable_shape()->Assign(shape.begin(), shape.end());
-  tensor.set_init_bound(init_bound);
+  tensor.set_init_bound(init.bound);
+  tensor.set_init_mean(init.mean);
+  tensor.set_init_deviation(init.deviation);
+  tensor.set_statistic(init.statistic);
   return layout.tensors_size() - 1;
 }
 
-FlatView::FlatView(const Layout& layout, const float* values, float* gradient)
-    : values_(values), gradient_(gradient) {
-  int64_t offset = 0;
-  for (const Layout::Tensor& tensor : layout.tensors()) {
-    offsets_.push_back(offset);
-    offset += TensorSize(tensor);
-  }
-}
+FlatView::FlatView(const Layout& layout, float* values, float* gradient)
+    : values_(values), writable_(values), gradient_(gradient), offsets_(TensorOffsets(layout)) {}
+
+FlatView::FlatView(const Layout& layout, const float* values)
+    : values_(values), offsets_(TensorOffsets(layout)) {}
 
 }  // namespace tandem

@@ -11,17 +11,30 @@
 
 namespace tandem {
 
+// See Layout::Tensor.
+struct Init {
+  float bound = 0;
+  float mean = 0;
+  float deviation = 0;
+  bool statistic = false;
+};
+
+// PyTorch's default for linear and convolutional layers.
+Init FanInInit(int64_t fan_in);
+
 // Appends a tensor to the layout and returns its index.
 int AddTensor(Layout& layout, const std::string& name, std::initializer_list<int64_t> shape,
-              float init_bound);
+              Init init);
 
 class ParameterView {
  public:
   virtual ~ParameterView() = default;
 
-  // Both are on the device.
+  // All are on the device.
   virtual const float* Values(int tensor) = 0;
   virtual float* Gradient(int tensor) = 0;
+  // The values of a statistic, for training to update.
+  virtual float* Statistic(int tensor) = 0;
   // Says that the ops queued so far complete the tensor's gradient.
   virtual void GradientDone(int tensor) = 0;
 };
@@ -29,16 +42,19 @@ class ParameterView {
 // Tensors that lie back to back in flat buffers.
 class FlatView final : public ParameterView {
  public:
-  // `gradient` may be null for a view that only runs forward.
-  FlatView(const Layout& layout, const float* values, float* gradient);
+  FlatView(const Layout& layout, float* values, float* gradient);
+  // A view that cannot train.
+  FlatView(const Layout& layout, const float* values);
 
   const float* Values(int tensor) override { return values_ + offsets_[tensor]; }
   float* Gradient(int tensor) override { return gradient_ + offsets_[tensor]; }
+  float* Statistic(int tensor) override { return writable_ + offsets_[tensor]; }
   void GradientDone(int /*tensor*/) override {}
 
  private:
   const float* values_;
-  float* gradient_;
+  float* writable_ = nullptr;
+  float* gradient_ = nullptr;
   std::vector<int64_t> offsets_;
 };
 

@@ -1,4 +1,4 @@
-#include "worker/data/byte_reader.h"
+#include "worker/data/formats/byte_reader.h"
 
 #include <zlib.h>
 
@@ -22,6 +22,14 @@ absl::StatusOr<size_t> ByteReader::Read(void* data, size_t size) {
   const char* message = gzerror(file_.get(), &error);
   if (error == Z_OK) return read;
   return Invalid(message, error == Z_ERRNO ? "" : "; the gzip file is cut short or damaged");
+}
+
+absl::StatusOr<std::string> ReadHead(const Path& path) {
+  ASSIGN_OR_RETURN(ByteReader reader, ByteReader::Open(path));
+  std::string head(1 << 16, '\0');
+  ASSIGN_OR_RETURN(const size_t read, reader.Read(head.data(), head.size()));
+  head.resize(read);
+  return head;
 }
 
 }  // namespace tandem

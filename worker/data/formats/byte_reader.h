@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -27,5 +28,8 @@ class ByteReader {
   Path path_;
   File file_;
 };
+
+// The first 64 KiB of its contents.
+absl::StatusOr<std::string> ReadHead(const Path& path);
 
 }  // namespace tandem

@@ -1,0 +1,21 @@
+load("//tools/bazel:rules.bzl", "unit")
+
+package(default_visibility = ["//:above_kernels"])
+
+unit(
+    name = "schema",
+    deps = [
+        "//common/base:status",
+        "//proto:schema",
+    ],
+)
+
+unit(
+    name = "objective",
+    deps = [
+        "//common/base:status",
+        "//proto:job",
+        "//proto:schema",
+        "//proto:status",
+    ],
+)

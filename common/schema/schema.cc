@@ -1,0 +1,123 @@
+#include "common/schema/schema.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "common/base/status.h"
+
+namespace tandem {
+namespace {
+
+void SortValues(Column& column) {
+  std::vector<std::pair<double, std::string>> values;
+  for (const std::string& value : column.values()) {
+    double number = 0;
+    values.emplace_back(column.numeric() && absl::SimpleAtod(value, &number) ? number : 0, value);
+  }
+  std::ranges::sort(values);
+  values.erase(std::ranges::unique(values).begin(), values.end());
+  column.clear_values();
+  for (auto& [number, value] : values) column.add_values(std::move(value));
+}
+
+absl::Status MergeColumn(const Column& part, Column& whole) {
+  // A column with no values at all has no kind of its own.
+  if (whole.count() == 0 && whole.kind() != Column::IGNORED) whole.set_kind(part.kind());
+  if (part.count() > 0 && (part.kind() != whole.kind() || part.numeric() != whole.numeric())) {
+    return Invalid("column ", whole.name(),
+                   " holds numbers in one part and categories in another; "
+                   "say which with data.categorical, data.numeric or data.task");
+  }
+  whole.mutable_values()->MergeFrom(part.values());
+  whole.set_missing(whole.missing() + part.missing());
+  whole.set_count(whole.count() + part.count());
+  if (part.count() == 0) return absl::OkStatus();
+  const double share = static_cast<double>(part.count()) / static_cast<double>(whole.count());
+  const double gap = part.mean() - whole.mean();
+  whole.set_deviation(
+      std::sqrt((1 - share) * (whole.deviation() * whole.deviation() + share * gap * gap) +
+                share * part.deviation() * part.deviation()));
+  whole.set_mean(whole.mean() + share * gap);
+  return absl::OkStatus();
+}
+
+void MergeTokens(const Schema& part, Schema& whole) {
+  whole.mutable_alphabet()->MergeFrom(part.alphabet());
+  whole.set_vocabulary(std::max(whole.vocabulary(), part.vocabulary()));
+}
+
+}  // namespace
+
+absl::Status Validate(const Schema& schema) {
+  const bool characters = schema.kind() == Schema::TOKENS && schema.tokens() == Schema::CHARACTERS;
+  if (!Schema::Kind_IsValid(schema.kind()) || !Schema::Tokens_IsValid(schema.tokens()) ||
+      schema.label_position() < 0 || schema.label_position() > schema.columns_size() ||
+      (schema.kind() != Schema::TABLE && !schema.columns().empty()) ||
+      (schema.kind() == Schema::TOKENS && schema.vocabulary() < 1) ||
+      schema.vocabulary() > 1 << 16 ||
+      schema.alphabet_size() != (characters ? schema.vocabulary() : 0)) {
+    return Invalid("its description of the data is damaged");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Normalize(Schema& schema) {
+  SortValues(*schema.mutable_label());
+  for (Column& column : *schema.mutable_columns()) SortValues(column);
+  auto& alphabet = *schema.mutable_alphabet();
+  std::ranges::sort(alphabet);
+  alphabet.erase(std::ranges::unique(alphabet).begin(), alphabet.end());
+  if (!alphabet.empty()) schema.set_vocabulary(alphabet.size());
+
+  if (schema.ByteSizeLong() <= kLargestSchema) return absl::OkStatus();
+  const Column* largest = &schema.label();
+  for (const Column& column : schema.columns()) {
+    if (column.values_size() > largest->values_size()) largest = &column;
+  }
+  return Invalid("the categories take over ", kLargestSchema >> 20, " MiB, and column ",
+                 largest->name(), " has ", largest->values_size(),
+                 " of them; leave it out with data.ignore");
+}
+
+absl::Status Merge(const Schema& part, Schema& whole) {
+  if (part.kind() != whole.kind() || part.tokens() != whole.tokens() ||
+      !std::ranges::equal(part.shape(), whole.shape()) ||
+      part.label_position() != whole.label_position() ||
+      !std::ranges::equal(part.columns(), whole.columns(), [&](const Column& a, const Column& b) {
+        return a.name() == b.name() || !part.named() || !whole.named();
+      })) {
+    return Invalid("they differ in their format, their shape or their columns");
+  }
+  RETURN_IF_ERROR(MergeColumn(part.label(), *whole.mutable_label()));
+  for (int i = 0; i < part.columns_size(); ++i) {
+    RETURN_IF_ERROR(MergeColumn(part.columns(i), *whole.mutable_columns(i)));
+  }
+  whole.set_index_base(std::min(whole.index_base(), part.index_base()));
+  whole.set_last_index(std::max(whole.last_index(), part.last_index()));
+  std::string& scales = *whole.mutable_scales();
+  scales.resize(std::max(scales.size(), part.scales().size()));
+  for (size_t i = 0; i < part.scales().size(); ++i) {
+    scales[i] = static_cast<char>(std::max<uint8_t>(scales[i], part.scales()[i]));
+  }
+  MergeTokens(part, whole);
+  return Normalize(whole);
+}
+
+absl::Status MergeLabels(const Schema& test, Schema& whole) {
+  MergeTokens(test, whole);
+  if (whole.label().kind() == Column::CATEGORY) {
+    const auto& known = whole.label().values();
+    const auto& tested = test.label().values();
+    if (std::ranges::find_first_of(tested, known) == tested.end()) {
+      return Invalid("the test data has none of the training data's labels: it has \"", tested[0],
+                     "\" and training has \"", known[0], "\"");
+    }
+    whole.mutable_label()->mutable_values()->MergeFrom(tested);
+  }
+  return Normalize(whole);
+}
+
+}  // namespace tandem

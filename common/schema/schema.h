@@ -1,0 +1,25 @@
+// Joins what several sets of files hold into the one schema that a job's workers share.
+#pragma once
+
+#include "absl/status/status.h"
+#include "proto/schema.pb.h"
+
+namespace tandem {
+
+// A schema travels in one message, and in a model's header.
+inline constexpr size_t kLargestSchema = 8 << 20;
+
+// For a schema from a file: whether its parts agree with each other.
+absl::Status Validate(const Schema& schema);
+
+// Sorts the vocabularies, so that the order of the rows does not show.
+absl::Status Normalize(Schema& schema);
+
+// Adds another worker's part. Both are normalised, and so is the result.
+absl::Status Merge(const Schema& part, Schema& whole);
+
+// Adds only the classes or characters of the test data. Features that training never saw stay
+// unused.
+absl::Status MergeLabels(const Schema& test, Schema& whole);
+
+}  // namespace tandem

@@ -1,0 +1,75 @@
+#include "server/coordinator/findings.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/schema/schema.h"
+#include "common/sync/layout.h"
+#include "common/sync/plan.h"
+
+namespace tandem {
+namespace {
+
+uint64_t DigestOf(const TaskReport& report) { return report.findings().data_digest(); }
+
+bool IsPlausible(const Layout& layout) {
+  double total = 0;
+  for (const Layout::Tensor& tensor : layout.tensors()) {
+    double size = 1;
+    for (const int64_t extent : tensor.shape()) {
+      if (extent <= 0) return false;
+      size *= static_cast<double>(extent);
+    }
+    total += size;
+  }
+  return total <= kMostParameters && ParameterCount(layout) > 0;
+}
+
+}  // namespace
+
+absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
+                                   const std::vector<TaskReport>& reports) {
+  if (job.data().partitioned()) {
+    Schema whole = reports[0].findings().schema();
+    for (int rank = 1; rank < plan.workers_size(); ++rank) {
+      RETURN_IF_ERROR(
+          WithContext(absl::StrCat("the data on worker ", plan.workers(rank).name(),
+                                   " does not go with that on worker ", plan.workers(0).name()),
+                      Merge(reports[rank].findings().schema(), whole)));
+    }
+    return whole;
+  }
+  // The odd one out is the one that differs from most of the others.
+  const auto usual = std::ranges::max_element(reports, {}, [&](const TaskReport& report) {
+    return std::ranges::count(reports, DigestOf(report), DigestOf);
+  });
+  for (int rank = 0; rank < plan.workers_size(); ++rank) {
+    if (DigestOf(reports[rank]) == DigestOf(*usual)) continue;
+    return Invalid("the data on worker ", plan.workers(rank).name(),
+                   " differs from the data on worker ",
+                   plan.workers(static_cast<int>(usual - reports.begin())).name(),
+                   "; give each the same files, or set data.partitioned");
+  }
+  return usual->findings().schema();
+}
+
+absl::Status JoinModels(const Job& job, const std::vector<TaskReport>& reports, Plan& plan) {
+  const Layout& layout = reports[0].findings().layout();
+  int64_t examples = 0;
+  for (int rank = 0; rank < plan.workers_size(); ++rank) {
+    const TaskReport::Findings& findings = reports[rank].findings();
+    if (findings.layout().SerializeAsString() != layout.SerializeAsString() ||
+        !IsPlausible(layout) || findings.train_examples() <= 0 ||
+        findings.train_examples() > int64_t{1} << 50) {
+      return absl::InternalError(
+          absl::StrCat("worker ", plan.workers(rank).name(),
+                       " reported a model that is impossible or unlike the others'"));
+    }
+    if (rank == 0 || job.data().partitioned()) examples += findings.train_examples();
+  }
+  *plan.mutable_layout() = layout;
+  plan.set_steps(PlannedSteps(job, examples));
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,19 @@
+// Checks that a job's workers have read data that belongs together, and joins what they found.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/control.pb.h"
+
+namespace tandem {
+
+// `reports` are by rank, all LOADED. An error names the worker whose data does not fit.
+absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
+                                   const std::vector<TaskReport>& reports);
+
+// `reports` are all READY. Sets the plan's layout and steps.
+absl::Status JoinModels(const Job& job, const std::vector<TaskReport>& reports, Plan& plan);
+
+}  // namespace tandem

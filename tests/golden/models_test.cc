@@ -1,0 +1,194 @@
+// Every model against PyTorch, from the files of make_pytorch.py, and against finite differences.
+
+#include <cmath>
+
+#include "common/sync/layout.h"
+#include "kernels/cpu/cpu_device.h"
+#include "kernels/reference/strict_device.h"
+#include "tests/support/expect.h"
+#include "worker/data/examples.h"
+#include "worker/models/weights.h"
+#include "worker/models/zoo.h"
+#include "worker/scoreboard.h"
+
+namespace tandem {
+namespace {
+
+using Floats = std::vector<float>;
+constexpr int kRows = 5;
+
+// A golden file's model and batch on a device.
+class Bench {
+ public:
+  Bench(const std::string& name, std::unique_ptr<Device> device, const std::string& changes = "")
+      : file(SafetensorsFile::Open("tests/golden/pytorch/" + name + ".safetensors").value()),
+        device_(std::move(device)),
+        arena_(device_.get()) {
+    ModelConfig config = file.card->model();
+    MergeText(changes, config);
+    shape_ = ShapeOf(file.card->schema(), config.gpt().context()).value();
+    model = NewModel(config, shape_, kRows, arena_).value();
+    weights = arena_.New<float>(ValueCount(model->layout()));
+    gradient = arena_.New<float>(ValueCount(model->layout()));
+    EXPECT_OK(LoadWeights(model->layout(), file, {"case."}, *device_, weights));
+    const Floats inputs = Expected("inputs");
+    const Floats labels = Expected("labels");
+    batch_ = {{kRows, Upload(inputs), Upload(std::vector<int32_t>(inputs.begin(), inputs.end())),
+               nullptr, shape_.labels()},
+              Upload(std::vector<int32_t>(labels.begin(), labels.end())),
+              Upload(labels)};
+  }
+
+  // Gives the same batch as sparse rows.
+  void Scatter() {
+    std::vector<int32_t> indices;
+    std::vector<int32_t> offsets = {0};
+    for (int row = 0; row < kRows; ++row) {
+      for (int i = 0; i < shape_.features; ++i) indices.push_back(i);
+      offsets.push_back(static_cast<int32_t>(indices.size()));
+    }
+    batch_.input.indices = Upload(indices);
+    batch_.input.offsets = Upload(offsets);
+  }
+
+  // Returns the loss. Training finds the gradient too.
+  double Run(bool training) {
+    FlatView view(model->layout(), weights, gradient);
+    Pass pass{*device_, view, training, 7};
+    Scoreboard scoreboard(file.card->schema(), shape_, model->outputs(), kRows, arena_);
+    float* result = model->Forward(pass, batch_.input);
+    outputs = Download(result, int64_t{kRows} * shape_.labels() * model->outputs());
+    scoreboard.Score(result, batch_);
+    if (training) model->Backward(pass, result);
+    const Scoreboard::Totals totals = scoreboard.Take().value();
+    return totals.loss / static_cast<double>(totals.count);
+  }
+
+  Floats Expected(const std::string& name) const { return file.Read("case." + name).value(); }
+  Floats Download(const float* data, int64_t n) {
+    Floats values(n);
+    EXPECT_OK(CopyToHost(*device_, values.data(), data, 4 * n));
+    return values;
+  }
+
+  const SafetensorsFile file;
+  std::unique_ptr<Model> model;
+  float* weights;
+  float* gradient;
+  Floats outputs;
+
+ private:
+  template <typename T>
+  const T* Upload(const std::vector<T>& values) {
+    T* data = arena_.New<T>(std::ssize(values));
+    EXPECT_OK(CopyToDevice(*device_, data, values.data(), values.size() * sizeof(T)));
+    return data;
+  }
+
+  std::unique_ptr<Device> device_;
+  Arena arena_;
+  DataShape shape_;
+  Batch batch_{};
+};
+
+// The largest difference, as a share of the tensor's largest magnitude.
+double Error(const Floats& actual, const Floats& expected) {
+  EXPECT_EQ(actual.size(), expected.size());
+  double error = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double difference = std::abs(actual[i] - expected[i]);
+    if (!(difference <= error)) error = difference;
+  }
+  return error / ops::LargestMagnitude(expected.data(), std::ssize(expected));
+}
+
+double ErrorAgainstPyTorch(Bench& bench) {
+  double worst = 0;
+  const auto compare = [&](const Floats& actual, const std::string& name) {
+    const double error = Error(actual, bench.Expected(name));
+    EXPECT_LT(error, 1e-4) << name;
+    worst = std::max(worst, error);
+  };
+  compare({static_cast<float>(bench.Run(/*training=*/true))}, "loss");
+  compare(bench.outputs, "outputs");
+  const Layout& layout = bench.model->layout();
+  const std::vector<int64_t> offsets = TensorOffsets(layout);
+  for (int i = 0; i < layout.tensors_size(); ++i) {
+    const Layout::Tensor& tensor = layout.tensors(i);
+    compare(bench.Download((tensor.statistic() ? bench.weights : bench.gradient) + offsets[i],
+                           TensorSize(tensor)),
+            (tensor.statistic() ? "after." : "gradient.") + tensor.name());
+  }
+  bench.Run(/*training=*/false);
+  compare(bench.outputs, "test_outputs");
+  return worst;
+}
+
+// Along each tensor's gradient, the loss's slope must be that gradient's length. A ReLU's kink
+// inside a step spoils it, so the best of a few steps, to either side, counts.
+void ExpectSlopes(Bench& bench) {
+  bench.Run(/*training=*/true);
+  const Layout& layout = bench.model->layout();
+  const Floats gradient = bench.Download(bench.gradient, ParameterCount(layout));
+  const Floats start = bench.Download(bench.weights, ParameterCount(layout));
+  const std::vector<int64_t> offsets = TensorOffsets(layout);
+  for (int index = 0; index < layout.tensors_size(); ++index) {
+    if (layout.tensors(index).statistic()) continue;
+    const int64_t end = offsets[index] + TensorSize(layout.tensors(index));
+    double length = 0;
+    for (int64_t i = offsets[index]; i < end; ++i) length = std::hypot(length, gradient[i]);
+    const auto loss_at = [&](double step) {
+      for (int64_t i = offsets[index]; i < end; ++i)
+        bench.weights[i] = static_cast<float>(start[i] + step * gradient[i] / length);
+      return bench.Run(/*training=*/true);
+    };
+    double error = INFINITY;
+    const double here = loss_at(0);
+    for (double step = 1e-2; step > 1e-5; step /= 2) {
+      const double up = (loss_at(step) - here) / step;
+      const double down = (here - loss_at(-step)) / step;
+      for (const double slope : {up, down, (up + down) / 2})
+        error = std::min(error, std::abs(slope / length - 1));
+    }
+    loss_at(0);
+    EXPECT_LT(error, 0.02) << layout.tensors(index).name();
+  }
+}
+
+using Models = testing::TestWithParam<const char*>;
+
+TEST_P(Models, MatchPyTorch) {
+  Bench cpu(GetParam(), NewCpuDevice(2));
+  RecordProperty("largest_error", absl::StrCat(ErrorAgainstPyTorch(cpu)));
+  Bench strict(GetParam(), NewStrictDevice());
+  ErrorAgainstPyTorch(strict);
+}
+
+TEST_P(Models, MatchFiniteDifferences) {
+  Bench bench(GetParam(), NewCpuDevice(1));
+  ExpectSlopes(bench);
+}
+
+INSTANTIATE_TEST_SUITE_P(Zoo, Models,
+                         testing::Values("logistic", "softmax", "least_squares", "mlp", "cnn",
+                                         "resnet18_small", "resnet18_large", "gpt"),
+                         [](const auto& info) { return info.param; });
+
+TEST(SparseInput, MatchesPyTorch) {
+  for (const char* name : {"logistic", "mlp"}) {
+    Bench bench(name, NewStrictDevice());
+    bench.Scatter();
+    ErrorAgainstPyTorch(bench);
+  }
+}
+
+TEST(Dropout, ActsOnlyInTrainingAndHasTheRightGradient) {
+  Bench bench("gpt", NewCpuDevice(1), "gpt { dropout: 0.3 }");
+  ExpectSlopes(bench);
+  EXPECT_GT(Error(bench.outputs, bench.Expected("outputs")), 0.1);
+  bench.Run(/*training=*/false);
+  EXPECT_LT(Error(bench.outputs, bench.Expected("outputs")), 1e-4);
+}
+
+}  // namespace
+}  // namespace tandem

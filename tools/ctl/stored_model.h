@@ -1,0 +1,26 @@
+// What `eval` and `predict` share: a model's file, and data that is read as its training data was.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tools/ctl/flags.h"
+#include "worker/data/scan.h"
+#include "worker/predictor.h"
+
+namespace tandem {
+
+struct StoredModel {
+  // Reads the data file too, if `flags` has one. A model that Tandem did not write needs its
+  // `model` among the overrides, and takes its schema from that data.
+  static absl::StatusOr<StoredModel> Open(const Flags& flags, bool needs_labels);
+
+  Schema schema;
+  // Null without a data file.
+  std::shared_ptr<const Scan> scan;
+  std::shared_ptr<const Dataset> examples;
+  std::unique_ptr<Device> device;
+  std::unique_ptr<Predictor> predictor;
+};
+
+}  // namespace tandem

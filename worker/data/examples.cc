@@ -1,0 +1,307 @@
+#include "worker/data/examples.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "kernels/ops/portable.h"
+#include "worker/data/formats/column_builder.h"
+#include "worker/data/order.h"
+#include "worker/data/utf8.h"
+
+namespace tandem {
+namespace {
+
+constexpr double kMostFeatures = 1 << 29;
+
+int64_t FeaturesOf(const Column& column) {
+  if (column.kind() == Column::IGNORED) return 0;
+  return (column.kind() == Column::NUMBER ? 1 : column.values_size()) +
+         (column.missing() > 0 ? 1 : 0);
+}
+
+// For each of `own`'s values, its place among `shared`'s, or -1.
+std::vector<int> Places(const Column& own, const Column& shared) {
+  absl::flat_hash_map<std::string_view, int> known;
+  for (const std::string& value : shared.values()) known.emplace(value, known.size());
+  std::vector<int> places;
+  for (const std::string& value : own.values())
+    places.push_back(known.contains(value) ? known[value] : -1);
+  return places;
+}
+
+class Rows final : public Dataset {
+ public:
+  Rows(std::shared_ptr<const Scan> scan, Schema schema, DataShape shape, const DataConfig& config)
+      : scan_(std::move(scan)),
+        schema_(std::move(schema)),
+        shape_(shape),
+        flip_(config.flip()),
+        crop_(config.crop()) {
+    for (int i = 0; i < schema_.columns_size(); ++i) {
+      categories_.push_back(Places(scan_->schema.columns(i), schema_.columns(i)));
+    }
+  }
+
+  absl::Status MapLabels() {
+    if (shape_.classes == 0) return absl::OkStatus();
+    const Column& own = scan_->schema.label();
+    const std::vector<int> places = Places(own, schema_.label());
+    for (int i = 0; i < own.values_size(); ++i) {
+      if (places[i] < 0)
+        return Invalid("the label ", Quoted(own.values(i)), " is not one of the model's classes");
+      classes_[own.numeric() ? ParseNumber(own.values(i)).value_or(i) : i] = places[i];
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t size() const override { return scan_->rows(); }
+  int64_t most_entries() const override {
+    return std::max<int64_t>(schema_.columns_size(),
+                             static_cast<int64_t>(scan_->longest_row() / sizeof(Entry)));
+  }
+
+  absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
+    ASSIGN_OR_RETURN(const double label, scan_->ReadRow(index, example.scratch));
+    const auto found = classes_.find(label);
+    example.label = found != classes_.end() ? found->second : 0;
+    example.target =
+        static_cast<float>((label - schema_.label().mean()) / SpreadOf(schema_.label()));
+    example.indices.clear();
+    example.values.assign(shape_.input == DataShape::Input::kDense ? shape_.features : 0, 0);
+    if (schema_.kind() == Schema::TABLE) {
+      ReadTable(example);
+    } else if (schema_.kind() == Schema::SPARSE) {
+      ReadSparse(example);
+    } else if (scan_->pixels) {
+      ReadDense(noise, example,
+                [&](size_t i) { return static_cast<float>(example.scratch[i]) / 255; });
+    } else {
+      ReadDense(noise, example,
+                [&](size_t i) { return ops::Load<float>(&example.scratch[4 * i]); });
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void Set(Example& example, int64_t feature, double value) const {
+    if (shape_.input == DataShape::Input::kDense) {
+      example.values[feature] = static_cast<float>(value);
+      return;
+    }
+    example.indices.push_back(static_cast<int32_t>(feature));
+    example.values.push_back(static_cast<float>(value));
+  }
+
+  void ReadTable(Example& example) const {
+    int64_t first = 0;
+    for (size_t i = 0; i < categories_.size(); ++i) {
+      const Column& column = schema_.columns(static_cast<int>(i));
+      const auto cell = ops::Load<float>(&example.scratch[4 * i]);
+      const int64_t end = first + FeaturesOf(column);
+      if (first == end || (column.count() == 0 && !std::isnan(cell))) {
+        // Ignored, or never seen in training.
+      } else if (std::isnan(cell)) {
+        if (column.missing() > 0) Set(example, end - 1, 1);
+      } else if (column.kind() == Column::NUMBER) {
+        Set(example, first, (cell - column.mean()) / SpreadOf(column));
+      } else if (const auto own = static_cast<size_t>(cell);
+                 own < categories_[i].size() && categories_[i][own] >= 0) {
+        Set(example, first + categories_[i][own], 1);
+      }
+      first = end;
+    }
+  }
+
+  void ReadSparse(Example& example) const {
+    for (size_t at = 0; at < example.scratch.size(); at += sizeof(Entry)) {
+      const auto [index, value] = ops::Load<Entry>(&example.scratch[at]);
+      if (index < schema_.index_base() || index > schema_.last_index()) continue;
+      const int scale =
+          index < schema_.scales().size() ? static_cast<uint8_t>(schema_.scales()[index]) : 0;
+      Set(example, index - schema_.index_base(),
+          scale == 0 ? value : std::ldexp(value, 128 - scale));
+    }
+  }
+
+  template <typename Value>
+  void ReadDense(std::optional<uint64_t> noise, Example& example, Value value) const {
+    float* out = example.values.data();
+    if (!noise.has_value() || (!flip_ && crop_ == 0)) {
+      for (int i = 0; i < shape_.features; ++i) out[i] = value(i);
+      return;
+    }
+    const auto shift = [&](int which) {
+      return static_cast<int>(ops::SubSeed(*noise, which) % (2 * crop_ + 1)) - crop_;
+    };
+    const int down = shift(0);
+    const int right = shift(1);
+    const bool mirrored = flip_ && (*noise & 1) != 0;
+    for (int line = 0; line < shape_.channels * shape_.height; ++line) {
+      if (const int y = line % shape_.height + down; y < 0 || y >= shape_.height) continue;
+      for (int x = std::max(-right, 0); x < std::min(shape_.width - right, shape_.width); ++x) {
+        out[line * shape_.width + (mirrored ? shape_.width - 1 - x : x)] =
+            value((line + down) * shape_.width + x + right);
+      }
+    }
+  }
+
+  std::shared_ptr<const Scan> scan_;
+  Schema schema_;
+  DataShape shape_;
+  bool flip_;
+  int crop_;
+  // From the scan's own numbering to the schema's.
+  std::vector<std::vector<int>> categories_;
+  absl::flat_hash_map<double, int> classes_;
+};
+
+class Windows final : public Dataset {
+ public:
+  Windows(std::shared_ptr<const Scan> scan, std::vector<int32_t> ids, int context, int64_t begin,
+          int64_t end)
+      : scan_(std::move(scan)), ids_(std::move(ids)), context_(context), begin_(begin), end_(end) {}
+
+  int64_t size() const override { return (end_ - begin_ - 1) / context_; }
+
+  // Training shifts each window, so that every pass cuts the text in other places.
+  absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
+    const auto shift = static_cast<int64_t>(noise.value_or(0) % context_);
+    const size_t count = context_ + 1;
+    example.scratch.resize(2 * count);
+    const absl::Span<uint16_t> own(reinterpret_cast<uint16_t*>(example.scratch.data()), count);
+    RETURN_IF_ERROR(
+        scan_->ReadTokens(std::min(begin_ + index * context_ + shift, end_ - context_ - 1), own));
+    example.indices.resize(count);
+    std::ranges::transform(own, example.indices.begin(), [&](uint16_t id) { return ids_[id]; });
+    return absl::OkStatus();
+  }
+
+ private:
+  std::shared_ptr<const Scan> scan_;
+  std::vector<int32_t> ids_;
+  int context_;
+  int64_t begin_;
+  int64_t end_;
+};
+
+class PermutedPart final : public Dataset {
+ public:
+  PermutedPart(std::shared_ptr<const Dataset> whole, int64_t first, int64_t size, uint64_t seed)
+      : whole_(std::move(whole)), first_(first), size_(size), seed_(seed) {}
+
+  int64_t size() const override { return size_; }
+  int64_t most_entries() const override { return whole_->most_entries(); }
+  absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
+    return whole_->Read(Permute(first_ + index, whole_->size(), seed_), noise, example);
+  }
+
+ private:
+  std::shared_ptr<const Dataset> whole_;
+  int64_t first_;
+  int64_t size_;
+  uint64_t seed_;
+};
+
+double Product(const google::protobuf::RepeatedField<int64_t>& extents) {
+  return std::accumulate(extents.begin(), extents.end(), 1.0, [](double product, int64_t extent) {
+    return product * static_cast<double>(std::max<int64_t>(extent, 0));
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<DataShape> ShapeOf(const Schema& schema, int context) {
+  DataShape shape;
+  double features = 0;
+  if (schema.kind() == Schema::TOKENS) {
+    shape.input = DataShape::Input::kTokens;
+    features = context;
+  } else if (schema.kind() == Schema::SPARSE) {
+    shape.input = DataShape::Input::kSparse;
+    features =
+        static_cast<double>(schema.last_index()) - static_cast<double>(schema.index_base()) + 1;
+  } else if (schema.kind() == Schema::TABLE) {
+    for (const Column& column : schema.columns())
+      features += static_cast<double>(FeaturesOf(column));
+    if (features > std::max(16 * schema.columns_size(), 256))
+      shape.input = DataShape::Input::kSparse;
+  } else {
+    features = Product(schema.shape());
+  }
+  if (!(features >= 1 && features <= kMostFeatures)) {
+    return Invalid("the data has ", features, " features; there must be 1 to ", kMostFeatures);
+  }
+  shape.features = static_cast<int>(features);
+  if (schema.kind() == Schema::DENSE && schema.shape_size() == 3) {
+    shape.channels = static_cast<int>(schema.shape(0));
+    shape.height = static_cast<int>(schema.shape(1));
+    shape.width = static_cast<int>(schema.shape(2));
+  }
+  shape.classes =
+      schema.kind() == Schema::TOKENS ? schema.vocabulary() : schema.label().values_size();
+  return shape;
+}
+
+absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const Scan> scan,
+                                                           const Schema& schema,
+                                                           const DataConfig& config) {
+  const Schema& own = scan->schema;
+  if (own.kind() != schema.kind() || own.columns_size() != schema.columns_size() ||
+      Product(own.shape()) != Product(schema.shape())) {
+    const auto describe = [](const Schema& s) {
+      return absl::StrCat(Schema::Kind_Name(s.kind()), " ", absl::StrJoin(s.shape(), " x "),
+                          s.kind() == Schema::TABLE ? absl::StrCat(s.columns_size()) : "");
+    };
+    return Invalid("its examples are ", describe(own), " where the training data's are ",
+                   describe(schema));
+  }
+  ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, 0));
+  if (shape.channels == 0 && (config.flip() || config.crop() > 0)) {
+    return Invalid("data.flip and data.crop are for images");
+  }
+  auto rows = std::make_shared<Rows>(std::move(scan), schema, shape, config);
+  RETURN_IF_ERROR(rows->MapLabels());
+  return rows;
+}
+
+absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<const Scan> scan,
+                                                             const Schema& schema, int context,
+                                                             int64_t begin, int64_t end) {
+  const Schema& own = scan->schema;
+  if (own.kind() != Schema::TOKENS || own.tokens() != schema.tokens()) {
+    return Invalid("the model reads tokens as ", Schema::Tokens_Name(schema.tokens()),
+                   ", which this does not hold");
+  }
+  if (end - begin <= context) {
+    return Invalid(end - begin, " tokens are too few for a context of ", context,
+                   "; give more text, or lower model.gpt.context");
+  }
+  std::vector<int32_t> ids(own.vocabulary());
+  std::iota(ids.begin(), ids.end(), 0);
+  for (int i = 0; i < own.alphabet_size(); ++i) {
+    const auto place = std::ranges::lower_bound(schema.alphabet(), own.alphabet(i));
+    if (place == schema.alphabet().end() || *place != own.alphabet(i)) {
+      return Invalid("the character ", Quoted(ToUtf8(own.alphabet(i))),
+                     " is not in the model's alphabet");
+    }
+    ids[i] = static_cast<int32_t>(place - schema.alphabet().begin());
+  }
+  if (own.vocabulary() > schema.vocabulary()) {
+    return Invalid("the id ", own.vocabulary() - 1, " is beyond the model's vocabulary of ",
+                   schema.vocabulary());
+  }
+  return std::make_shared<Windows>(std::move(scan), std::move(ids), context, begin, end);
+}
+
+std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,
+                                    int64_t size, uint64_t seed) {
+  return std::make_shared<PermutedPart>(std::move(whole), first, size, seed);
+}
+
+}  // namespace tandem

@@ -1,0 +1,35 @@
+// Turns the rows of a Scan into examples, by the schema that all workers share.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/data/dataset.h"
+#include "worker/data/scan.h"
+
+namespace tandem {
+
+// `context` is the length of an example of tokens. A schema that no data could have is an error.
+absl::StatusOr<DataShape> ShapeOf(const Schema& schema, int context);
+
+// A class that the schema lacks is an error. `config` says how training examples are varied.
+absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const Scan> scan,
+                                                           const Schema& schema,
+                                                           const DataConfig& config);
+
+// The whole windows of `context` tokens from `begin` to `end`.
+absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<const Scan> scan,
+                                                             const Schema& schema, int context,
+                                                             int64_t begin, int64_t end);
+
+// The rows from `first` on of a seeded permutation of `whole`.
+std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,
+                                    int64_t size, uint64_t seed);
+
+// Regression labels and NUMBER columns are divided by this.
+inline double SpreadOf(const Column& column) {
+  return column.deviation() > 0 ? column.deviation() : 1;
+}
+
+}  // namespace tandem

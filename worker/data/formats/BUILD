@@ -1,0 +1,112 @@
+load("//tools/bazel:rules.bzl", "gtest", "unit")
+
+package(default_visibility = ["//:worker_and_above"])
+
+unit(
+    name = "byte_reader",
+    deps = [
+        "//common/base:file",
+        "@env//:zlib",
+    ],
+)
+
+unit(
+    name = "line_reader",
+    deps = [
+        ":byte_reader",
+        "@env//:iconv",
+        "@env//:protobuf",
+    ],
+)
+
+unit(
+    name = "column_builder",
+    deps = ["//worker/data:scan"],
+)
+
+unit(
+    name = "csv_records",
+    deps = [":line_reader"],
+)
+
+unit(
+    name = "csv_layout",
+    deps = [
+        ":column_builder",
+        ":csv_records",
+    ],
+)
+
+unit(
+    name = "array_file",
+    deps = [
+        ":byte_reader",
+        "//kernels/ops",
+        "//worker/data:byte_store",
+    ],
+)
+
+unit(
+    name = "picture",
+    deps = [
+        "//common/base:file",
+        "@env//:jpeg",
+        "@env//:png",
+    ],
+)
+
+cc_library(
+    name = "readers",
+    srcs = [
+        "arrays.cc",
+        "cifar.cc",
+        "csv.cc",
+        "images.cc",
+        "libsvm.cc",
+        "text.cc",
+    ],
+    hdrs = ["readers.h"],
+    deps = [
+        ":array_file",
+        ":csv_layout",
+        ":picture",
+        "//worker/data:utf8",
+    ],
+)
+
+unit(
+    name = "detect",
+    deps = [":readers"],
+)
+
+gtest(
+    name = "csv_test",
+    deps = ["//tests/support:read_data"],
+)
+
+gtest(
+    name = "libsvm_test",
+    deps = ["//tests/support:read_data"],
+)
+
+gtest(
+    name = "text_test",
+    deps = ["//tests/support:read_data"],
+)
+
+gtest(
+    name = "arrays_test",
+    deps = [
+        "//tests/support:read_data",
+        "//tests/support:toy_data",
+    ],
+)
+
+gtest(
+    name = "images_test",
+    deps = [
+        "//tests/support:read_data",
+        "@env//:jpeg",
+        "@env//:png",
+    ],
+)

@@ -1,0 +1,100 @@
+#include "worker/data/formats/column_builder.h"
+
+#include <algorithm>
+#include <array>
+#include <cfloat>
+#include <charconv>
+
+#include "common/base/status.h"
+
+namespace tandem {
+
+std::optional<double> ParseNumber(std::string_view text) {
+  if (text.size() == 1 && text[0] >= '0' && text[0] <= '9') return text[0] - '0';
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= FLT_MAX)) {
+    return std::nullopt;
+  }
+  return value + 0.0;  // Turns -0 into 0.
+}
+
+std::string ClassName(double number) {
+  if (number == std::floor(number) && std::abs(number) < 1e18) {
+    return absl::StrCat(static_cast<int64_t>(number));
+  }
+  std::array<char, 32> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
+}
+
+std::optional<int> ColumnBuilder::AddWord(std::string_view word) {
+  ++count_;
+  const int place = places_.try_emplace(word, places_.size()).first->second;
+  if (places_.size() > kMostCategories) return std::nullopt;
+  return place;
+}
+
+void ColumnBuilder::Finish(Column& column) const {
+  column.set_count(count_);
+  column.set_missing(missing_);
+  for (size_t i = 0; i < places_.size(); ++i) column.add_values();
+  for (const auto& [word, place] : places_) column.set_values(place, word);
+  if (count_ == 0) return;
+  const double shift = sum_ / static_cast<double>(count_);
+  column.set_mean(origin_ + shift);
+  column.set_deviation(
+      std::sqrt(std::max(squares_ / static_cast<double>(count_) - shift * shift, 0.0)));
+}
+
+bool LabelBuilder::LooksLikeClasses() const {
+  const auto count = static_cast<double>(distinct_.size());
+  if (count <= 2) return true;
+  if (std::ranges::any_of(distinct_, [](double value) { return value != std::floor(value); })) {
+    return false;
+  }
+  const auto [least, most] = std::ranges::minmax(distinct_);
+  return count <= 20 || (count <= 1000 && (least == 0 || least == 1) && most - least + 1 == count);
+}
+
+absl::Status LabelBuilder::Finish(const ScanRequest& request, Column& label, bool indices) const {
+  column_.Finish(label);
+  DataConfig::Task task = request.config.task();
+  if (request.known != nullptr) {
+    task = request.known->label().kind() == Column::NUMBER ? DataConfig::REGRESSION
+                                                           : DataConfig::CLASSIFICATION;
+  }
+  const std::string file = request.files[0].string();
+  if (!label.values().empty() && task == DataConfig::REGRESSION) {
+    return Invalid(file, ": regression needs numbers, and a label is ", Quoted(label.values(0)));
+  }
+  if (distinct_.empty()) {
+    label.set_kind(Column::CATEGORY);
+    return absl::OkStatus();
+  }
+  if (task == DataConfig::REGRESSION ||
+      (task == DataConfig::AUTO && !indices && !LooksLikeClasses())) {
+    label.set_kind(Column::NUMBER);
+    return absl::OkStatus();
+  }
+
+  label.set_kind(Column::CATEGORY);
+  label.set_numeric(true);
+  constexpr auto kLimit = static_cast<double>(ColumnBuilder::kMostCategories);
+  const auto odd = std::ranges::find_if(distinct_, [](double value) {
+    return value < 0 || value >= kLimit || value != std::floor(value);
+  });
+  if (distinct_.size() > ColumnBuilder::kMostCategories || (indices && odd != distinct_.end())) {
+    return Invalid(file, " has the label ", *odd, ", and classes are whole numbers from 0 to ",
+                   ColumnBuilder::kMostCategories - 1, "; for numbers set data.task: REGRESSION");
+  }
+  if (indices && request.known == nullptr) {
+    const auto last = static_cast<int>(std::ranges::max(distinct_));
+    for (int index = 0; index <= last; ++index) label.add_values(ClassName(index));
+  } else {
+    for (const double value : distinct_) label.add_values(ClassName(value));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,74 @@
+// Gathers a column's statistics or vocabulary, cell by cell.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "worker/data/scan.h"
+
+namespace tandem {
+
+// A finite number that a float can hold, with an optional sign, and nothing else.
+std::optional<double> ParseNumber(std::string_view text);
+// The one spelling of a number that names a class.
+std::string ClassName(double number);
+
+class ColumnBuilder {
+ public:
+  // A float must be able to hold a category's place.
+  static constexpr size_t kMostCategories = 1 << 20;
+
+  void AddMissing() { ++missing_; }
+  void AddNumber(double value) {
+    // Sums about the first value do not cancel, however far the values are from zero.
+    if (count_++ == 0) origin_ = value;
+    sum_ += value - origin_;
+    squares_ += (value - origin_) * (value - origin_);
+  }
+  // Returns the word's place in the order of first sight, or nothing if there are too many.
+  std::optional<int> AddWord(std::string_view word);
+
+  int64_t count() const { return count_; }
+  // Writes all but the column's name and kind.
+  void Finish(Column& column) const;
+
+ private:
+  int64_t count_ = 0;
+  int64_t missing_ = 0;
+  double origin_ = 0;
+  double sum_ = 0;
+  double squares_ = 0;
+  absl::flat_hash_map<std::string, int> places_;
+};
+
+// A column of labels, which also decides whether numbers are classes.
+class LabelBuilder {
+ public:
+  void AddNumber(double value) {
+    column_.AddNumber(value);
+    if (distinct_.size() <= ColumnBuilder::kMostCategories && value != last_) {
+      distinct_.insert(last_ = value);
+    }
+  }
+  void AddMissing() { column_.AddMissing(); }
+  std::optional<int> AddWord(std::string_view word) { return column_.AddWord(word); }
+
+  // With `indices`, numbers are class indices unless the job says otherwise, and every index up to
+  // the largest is a class.
+  absl::Status Finish(const ScanRequest& request, Column& label, bool indices = false) const;
+
+ private:
+  bool LooksLikeClasses() const;
+
+  ColumnBuilder column_;
+  absl::flat_hash_set<double> distinct_;
+  double last_ = NAN;
+};
+
+}  // namespace tandem

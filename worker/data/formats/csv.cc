@@ -1,0 +1,263 @@
+// CSV and TSV: decides what each column is for, and reads the rows.
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "worker/data/formats/column_builder.h"
+#include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/csv_records.h"
+#include "worker/data/formats/readers.h"
+
+namespace tandem {
+namespace {
+
+// What a file's column is: an index into the schema's columns, or one of these.
+constexpr int kLabel = -1;
+constexpr int kUnused = -2;
+
+std::string Listed(const std::vector<std::string>& names) {
+  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+  return absl::StrCat(absl::StrJoin(absl::MakeSpan(names).subspan(0, 30), ", ", quote),
+                      names.size() > 30 ? ", ..." : "");
+}
+
+absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
+                               const std::string& name) {
+  const auto found = std::ranges::find(layout.names, name);
+  if (found != layout.names.end()) return found - layout.names.begin();
+  if (int n = 0; absl::SimpleAtoi(name, &n) && n >= 1 && n <= std::ssize(layout.names))
+    return n - 1;
+  return Invalid(setting, " is ", Quoted(name), ", but ",
+                 layout.header ? "the columns are " + Listed(layout.names)
+                               : absl::StrCat("no header was found, so columns go by number, 1 to ",
+                                              layout.names.size()));
+}
+
+absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config) {
+  if (config.has_label()) return FindColumn(layout, "data.label", config.label());
+  for (const char* usual : {"label", "target", "class", "y"}) {
+    for (int i = 0; i < std::ssize(layout.names); ++i) {
+      if (absl::AsciiStrToLower(layout.names[i]) == usual) return i;
+    }
+  }
+  return std::ssize(layout.names) - 1;
+}
+
+class TableReader {
+ public:
+  TableReader(const ScanRequest& request, Scan& scan)
+      : request_(request), scan_(scan), schema_(scan.schema) {}
+
+  absl::Status Read() {
+    for (const Path& file : request_.files) {
+      const bool first = &file == request_.files.data();
+      ASSIGN_OR_RETURN(const CsvLayout layout,
+                       SniffCsv(file, request_.config, first ? request_.known : &schema_));
+      if (first) RETURN_IF_ERROR(WithContext(file.string(), DeclareColumns(layout)));
+      RETURN_IF_ERROR(WithContext(file.string(), MatchColumns(layout)));
+      RETURN_IF_ERROR(ReadRows(file, layout));
+    }
+    std::vector<std::string> categorical;
+    for (int i = 0; i < schema_.columns_size(); ++i) {
+      builders_[i].Finish(*schema_.mutable_columns(i));
+      if (schema_.columns(i).kind() == Column::CATEGORY)
+        categorical.push_back(schema_.columns(i).name());
+    }
+    if (request_.known == nullptr) {
+      scan_.notes.push_back(absl::StrCat(
+          "the label is column ", Quoted(schema_.label().name()),
+          categorical.empty() ? "" : "; the categorical columns are ", Listed(categorical)));
+    }
+    return labels_.Finish(request_, *schema_.mutable_label());
+  }
+
+ private:
+  void Declare(const std::string& name, Column::Kind kind, bool settled) {
+    Column& column = *schema_.add_columns();
+    column.set_name(name);
+    column.set_kind(kind);
+    builders_.emplace_back();
+    settled_.push_back(settled);
+  }
+
+  absl::Status DeclareColumns(const CsvLayout& layout) {
+    schema_.set_kind(Schema::TABLE);
+    if (const Schema* known = request_.known) {
+      for (const Column& column : known->columns()) {
+        // Nothing was learnt of a column that training found empty.
+        Declare(column.name(), column.count() > 0 ? column.kind() : Column::IGNORED, true);
+      }
+      schema_.set_named(known->named());
+      schema_.set_label_position(known->label_position());
+      schema_.mutable_label()->set_name(known->label().name());
+      numeric_label_ = known->label().kind() == Column::NUMBER || known->label().numeric();
+      return absl::OkStatus();
+    }
+
+    const DataConfig& config = request_.config;
+    if (layout.names.size() < 2) {
+      return Invalid(
+          "a table needs a label and a feature, and this has one column; if it has more, "
+          "set data.delimiter");
+    }
+    std::map<int, Column::Kind> given;
+    for (const auto& [setting, names, kind] :
+         {std::tuple{"data.numeric", &config.numeric(), Column::NUMBER},
+          {"data.categorical", &config.categorical(), Column::CATEGORY},
+          {"data.ignore", &config.ignore(), Column::IGNORED}}) {
+      for (const std::string& name : *names) {
+        ASSIGN_OR_RETURN(const int column, FindColumn(layout, setting, name));
+        given[column] = kind;
+      }
+    }
+    ASSIGN_OR_RETURN(const int label, FindLabel(layout, config));
+    for (int i = 0; i < std::ssize(layout.names); ++i) {
+      const Column::Kind kind =
+          given.contains(i)
+              ? given[i]
+              : (layout.numeric[i].value_or(true) ? Column::NUMBER : Column::CATEGORY);
+      if (i == label) {
+        numeric_label_ = kind == Column::NUMBER || config.task() == DataConfig::REGRESSION;
+      } else {
+        Declare(layout.names[i], kind, given.contains(i) || layout.numeric[i].has_value());
+      }
+    }
+    schema_.set_named(layout.header);
+    schema_.set_label_position(label);
+    schema_.mutable_label()->set_name(layout.names[label]);
+    return absl::OkStatus();
+  }
+
+  // By name where both sides have names, and otherwise by position.
+  absl::Status MatchColumns(const CsvLayout& layout) {
+    const int width = static_cast<int>(layout.names.size());
+    const int label = request_.needs_labels ? kLabel : kUnused;
+    roles_.assign(width, kUnused);
+    if (layout.header && schema_.named()) {
+      absl::flat_hash_map<std::string, int> places;
+      for (int i = 0; i < width; ++i) places[layout.names[i]] = i;
+      for (int role = kLabel; role < schema_.columns_size(); ++role) {
+        const Column& column = role == kLabel ? schema_.label() : schema_.columns(role);
+        if (column.kind() == Column::IGNORED || (role == kLabel && label == kUnused)) continue;
+        const auto place = places.find(column.name());
+        if (place == places.end()) {
+          return Invalid("column ", Quoted(column.name()), " is missing; there are ",
+                         Listed(layout.names));
+        }
+        roles_[place->second] = role;
+      }
+    } else if (width == schema_.columns_size() + 1 ||
+               (width == schema_.columns_size() && !request_.needs_labels)) {
+      const int position = width > schema_.columns_size() ? schema_.label_position() : width;
+      for (int i = 0; i < width; ++i)
+        roles_[i] = i == position ? label : i - (i > position ? 1 : 0);
+    } else {
+      return Invalid("it has ", width, " columns where ", schema_.columns_size() + 1,
+                     " are expected");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadRows(const Path& file, const CsvLayout& layout) {
+    ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file, request_.config.encoding()));
+    CsvRecords records(std::move(lines), layout.delimiter);
+    for (int i = 0; i < layout.titles && records.Next(); ++i) {
+      scan_.notes.push_back(absl::StrCat("line ", records.line(), " of ", file.filename().string(),
+                                         " is taken for a title: ", Quoted(records.cells()[0])));
+    }
+    if (layout.header) records.Next();
+    std::vector<float> row(schema_.columns_size());
+    while (records.Next()) {
+      const absl::Span<const std::string_view> cells = records.cells();
+      if (cells.size() < roles_.size() ||
+          !std::ranges::all_of(cells.subspan(roles_.size()), &std::string_view::empty)) {
+        return records.Error("this row has ", cells.size(), " cells and the table has ",
+                             roles_.size());
+      }
+      double label = 0;
+      for (size_t i = 0; i < roles_.size(); ++i) {
+        if (roles_[i] == kUnused) continue;
+        const std::optional<double> value = roles_[i] == kLabel
+                                                ? TakeLabel(layout.syntax, cells[i])
+                                                : Take(layout.syntax, roles_[i], cells[i]);
+        if (!value.has_value()) return Complain(records, layout, i);
+        if (roles_[i] == kLabel) {
+          label = *value;
+        } else {
+          row[roles_[i]] = static_cast<float>(*value);
+        }
+      }
+      RETURN_IF_ERROR(scan_.AddRow(label, absl::MakeSpan(row)));
+    }
+    return records.status();
+  }
+
+  std::optional<double> TakeLabel(const CellSyntax& syntax, std::string_view cell) {
+    if (syntax.IsMissing(cell)) {
+      labels_.AddMissing();
+      return request_.labels_may_be_empty ? std::optional<double>(NAN) : std::nullopt;
+    }
+    if (!numeric_label_) return labels_.AddWord(cell);
+    const std::optional<double> number = syntax.Number(cell);
+    if (number.has_value()) labels_.AddNumber(*number);
+    return number;
+  }
+
+  std::optional<double> Take(const CellSyntax& syntax, int index, std::string_view cell) {
+    Column& column = *schema_.mutable_columns(index);
+    ColumnBuilder& builder = builders_[index];
+    if (column.kind() == Column::IGNORED) return 0;
+    if (syntax.IsMissing(cell)) {
+      builder.AddMissing();
+      return NAN;
+    }
+    if (column.kind() == Column::NUMBER) {
+      const std::optional<double> number = syntax.Number(cell);
+      if (number.has_value()) builder.AddNumber(*number);
+      if (number.has_value() || builder.count() > 0 || settled_[index]) return number;
+      // The column has been empty so far, so its first value decides.
+      column.set_kind(Column::CATEGORY);
+    }
+    return builder.AddWord(cell);
+  }
+
+  absl::Status Complain(const CsvRecords& records, const CsvLayout& layout, size_t i) const {
+    const std::string_view cell = records.cells()[i];
+    const std::string column = "column " + Quoted(layout.names[i]);
+    if (layout.syntax.IsMissing(cell)) {
+      return records.Error("the label, in ", column,
+                           ", is empty; remove the row, or set data.label");
+    }
+    if (roles_[i] == kLabel ? !numeric_label_
+                            : schema_.columns(roles_[i]).kind() != Column::NUMBER) {
+      return records.Error(column, " is over the limit of ", ColumnBuilder::kMostCategories,
+                           " distinct values; leave it out with data.ignore");
+    }
+    return records.Error(column, " holds numbers, but ", Quoted(cell),
+                         " is not a plain number with \"", std::string(1, layout.syntax.decimal()),
+                         "\" for its decimal mark; correct it, ",
+                         "or see data.missing, data.decimal and data.categorical");
+  }
+
+  const ScanRequest& request_;
+  Scan& scan_;
+  Schema& schema_;
+  // By the schema's column: its figures, and whether its kind is known yet.
+  std::vector<ColumnBuilder> builders_;
+  std::vector<bool> settled_;
+  LabelBuilder labels_;
+  bool numeric_label_ = false;
+  // By the current file's column.
+  std::vector<int> roles_;
+};
+
+}  // namespace
+
+absl::Status ReadCsv(const ScanRequest& request, Scan& scan) {
+  return TableReader(request, scan).Read();
+}
+
+}  // namespace tandem

@@ -1,0 +1,111 @@
+#include <random>
+
+#include "absl/strings/str_replace.h"
+#include "tests/support/read_data.h"
+
+namespace tandem {
+namespace {
+
+using absl::StrReplaceAll;
+
+const std::string kHeader = "size,colour,label\n";
+const std::string kBody = "1.5,red,yes\n3.5,dark blue,no\n,red,no\n1.5,?,yes\n3.5,red,yes\n";
+
+absl::StatusOr<Matrix> Csv(const std::string& text, const std::string& data = "") {
+  return RowsOfFile("t.csv", text, data);
+}
+
+TEST(Csv, NumbersAreScaledCategoriesAreOneHotAndEmptyCellsAreMarked) {
+  // size, size empty, dark blue, red, colour empty, label
+  EXPECT_EQ(Csv(kHeader + kBody).value(), (Matrix{{-1, 0, 0, 1, 0, 1},
+                                                  {1, 0, 1, 0, 0, 0},
+                                                  {0, 1, 0, 1, 0, 0},
+                                                  {-1, 0, 0, 0, 1, 1},
+                                                  {1, 0, 0, 1, 0, 1}}));
+}
+
+TEST(Csv, AFileAsPeopleSaveItReadsAsItsCleanTwin) {
+  const std::string clean = kHeader + kBody;
+  for (const std::string& twin : {
+           "\xEF\xBB\xBF" + clean,
+           StrReplaceAll(clean, {{"\n", "\r\n"}}),
+           StrReplaceAll(clean, {{"\n", "\r"}}),
+           StrReplaceAll(clean, {{",", ";"}, {".", ","}}),
+           StrReplaceAll(clean, {{",", "\t"}}),
+           StrReplaceAll(clean, {{",", ", "}}),
+           StrReplaceAll(clean, {{"red", "\"red\""}, {"size", "\"the\nsize, \"\"net\"\"\""}}),
+           StrReplaceAll(clean, {{"\n", "\n\n,,\n"}}),
+           StrReplaceAll(clean, {{"\n", ",\n"}}),
+           StrReplaceAll(clean, {{"?", "NA"}, {"1.5", "+15e-1"}}),
+           "Sales of 2024\n\n" + clean,
+           "Sales of 2024,,\n" + clean,
+           kBody,
+ "sep=,\n" + kBody,
+           clean.substr(0, clean.size() - 1),
+       }) {
+    EXPECT_EQ(Csv(twin), Csv(clean)) << twin;
+    EXPECT_EQ(DigestOf(twin), DigestOf(clean)) << twin;
+  }
+  EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"3.5", "3.6"}})), DigestOf(clean));
+  EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"red", "pink"}})), DigestOf(clean));
+}
+
+TEST(Csv, AnotherEncodingIsNamedAndNeverGuessed) {
+  const std::string latin = kHeader + kBody + "1,caf\xe9,no\n";
+  EXPECT_ERROR(Csv(latin),
+               "t.csv:7: this line is not utf-8 text; name the file's encoding with data.encoding");
+  EXPECT_EQ(DigestOf(latin, "encoding: 'windows-1252'").value(),
+            DigestOf(kHeader + kBody + "1,café,no\n").value());
+  std::string wide = "\xff\xfe";
+  for (const char c : kHeader + kBody) wide += {c, '\0'};
+  EXPECT_EQ(DigestOf(wide, "encoding: 'utf-16'").value(), DigestOf(kBody).value());
+  EXPECT_ERROR(Csv(kBody, "encoding: 'klingon'"), "which iconv does not know");
+}
+
+TEST(Csv, ColumnsAndTheTaskCanBeOverridden) {
+  const std::string text = "id,zip,y\n1,10,0\n2,20,4\n";
+  EXPECT_EQ(Csv(text, "ignore: 'id' categorical: '2' task: REGRESSION").value(),
+            (Matrix{{1, 0, -1}, {0, 1, 1}}));
+  EXPECT_EQ(Csv(text, "label: 'id'").value(), (Matrix{{-1, -1, 0}, {1, 1, 1}}));
+  EXPECT_ERROR(Csv(text, "label: 'Y'"), R"(data.label is "Y", but the columns are "id")");
+}
+
+TEST(Csv, TheTestFileIsMatchedByNameAndUsesTheTrainingVocabulary) {
+  WriteTestFile("a.csv", kHeader + kBody);
+  WriteTestFile("b.csv", "label,note,colour,size\nno,x,green,4.5\n");
+  const JobData data = Load("train: 'a.csv' test: 'b.csv'").value();
+  EXPECT_EQ(RowsOf(*data.test, data.shape), (Matrix{{2, 0, 0, 0, 0, 0}}));
+  WriteTestFile("b.csv", kHeader + "1,red,yes.\n");
+  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv'"), "none of the training data's labels");
+}
+
+TEST(Csv, NoRowIsDroppedAndNoColumnRetyped) {
+  std::string long_body;
+  for (int i = 0; i < 400; ++i) long_body += kBody;
+  EXPECT_ERROR(Csv(kHeader + kBody + "1,red\n"),
+               "t.csv:7: this row has 2 cells and the table has 3");
+  EXPECT_ERROR(Csv(kHeader + kBody + "1,red,no,4\n"), "t.csv:7: this row has 4 cells");
+  EXPECT_ERROR(Csv(kHeader + kBody + "1,red,\n"), "t.csv:7: the label");
+  EXPECT_ERROR(Csv(kHeader + kBody + "1,\"red,no\n"),
+               "t.csv:7: the quote that opens cell 2 is never closed");
+  EXPECT_ERROR(Csv(kHeader + kBody + "big,red,no\n"), "t.csv:7: column");
+  EXPECT_ERROR(Csv(kHeader + long_body + "1e999,red,no\n"), "t.csv:2002: column");
+  EXPECT_ERROR(Csv("a;y\n1.234;0\n2.500;1\n"), "may be decimal or may group thousands");
+  EXPECT_ERROR(Csv(kHeader), "t.csv");
+  EXPECT_ERROR(Csv("a,y\n1,no\n2,no\n"), "every label is");
+}
+
+TEST(Csv, DamagedTextGivesRowsOrAnErrorThatNamesTheFile) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    std::string text = kHeader + kBody;
+    for (int i = 0; i < 6; ++i) text[random() % text.size()] = ",;\"\n\r\t .1a\xc3"[random() % 11];
+    text.resize(1 + random() % text.size());
+    if (const auto rows = Csv(text); !rows.ok()) {
+      EXPECT_ERROR(rows, "t.csv") << text;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tandem

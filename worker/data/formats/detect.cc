@@ -1,0 +1,53 @@
+#include "worker/data/formats/detect.h"
+
+#include "absl/strings/ascii.h"
+#include "worker/data/formats/array_file.h"
+#include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/line_reader.h"
+#include "worker/data/formats/picture.h"
+#include "worker/data/formats/readers.h"
+
+namespace tandem {
+namespace {
+
+absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::string& extension,
+                                              const DataConfig& config, Wanted wanted) {
+  if (wanted == Wanted::kTokens) return DataConfig::TEXT;
+  if (extension == ".csv" || extension == ".tsv") return DataConfig::CSV;
+  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path, config.encoding()));
+  // Comments and rows with no features may come first.
+  for (std::string_view line; lines.number() < 100 && lines.Next(line);) {
+    if (LooksLikeLibsvm(line)) return DataConfig::LIBSVM;
+  }
+  if (wanted == Wanted::kRows) return DataConfig::CSV;
+  const absl::StatusOr<CsvLayout> layout = SniffCsv(path, config, nullptr);
+  return layout.ok() && layout->names.size() > 1 && layout->regularity >= 0.7 ? DataConfig::CSV
+                                                                              : DataConfig::TEXT;
+}
+
+}  // namespace
+
+absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
+                                                Wanted wanted) {
+  if (config.format() != DataConfig::DETECT) return config.format();
+  if (std::filesystem::is_directory(path)) return DataConfig::IMAGES;
+  ASSIGN_OR_RETURN(const std::string head, ReadHead(path));
+  if (head.empty()) return Invalid(path.string(), " is empty");
+  if (head.starts_with("PK\x03\x04") || head.starts_with("PAR1")) {
+    return Invalid(path.string(),
+                   " is a zip, .xlsx, .npz or Parquet file; unpack it, or save it as CSV");
+  }
+  const std::string extension =
+      absl::AsciiStrToLower((path.extension() == ".gz" ? path.stem() : path).extension().string());
+  if (LooksLikeNpy(head)) return DataConfig::NPY;
+  if (LooksLikePicture(head)) return DataConfig::IMAGES;
+  if (extension == ".bin") {
+    const bool images =
+        wanted == Wanted::kAnything ? CifarLabelBytes(head).has_value() : wanted == Wanted::kRows;
+    return images ? DataConfig::CIFAR : DataConfig::TOKENS;
+  }
+  if (LooksLikeIdx(head)) return DataConfig::IDX;
+  return DetectText(path, extension, config, wanted);
+}
+
+}  // namespace tandem

@@ -1,0 +1,17 @@
+// Tells a file's format from its first bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "worker/data/scan.h"
+
+namespace tandem {
+
+// What the model needs, which settles a file that could be read two ways.
+enum class Wanted : uint8_t { kAnything, kRows, kTokens };
+
+absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
+                                                Wanted wanted);
+
+}  // namespace tandem

@@ -1,0 +1,109 @@
+// Folders of PNG and JPEG files. A picture's class is the name of the folder, directly under the
+// one given, that holds it.
+
+#include <algorithm>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "common/base/status.h"
+#include "utf8_validity.h"
+#include "worker/data/formats/column_builder.h"
+#include "worker/data/formats/picture.h"
+#include "worker/data/formats/readers.h"
+
+namespace tandem {
+namespace {
+
+struct Item {
+  Path file;
+  // Empty for a file that lies in no class's folder.
+  std::string label;
+
+  auto operator<=>(const Item&) const = default;
+};
+
+// Lists the pictures in the order of their names, and notes what else there is.
+absl::Status List(const Path& root, std::vector<Item>& items, std::vector<std::string>& notes) {
+  if (!std::filesystem::is_directory(root)) {
+    items.push_back({root, root.parent_path().filename()});
+    return absl::OkStatus();
+  }
+  std::vector<Item> found;
+  std::vector<std::string> others;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(
+           root, std::filesystem::directory_options::follow_directory_symlink, error);
+       !error && entry != decltype(entry)(); entry.increment(error)) {
+    const Path& path = entry->path();
+    const std::string extension = absl::AsciiStrToLower(path.extension().string());
+    if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") {
+      entry.disable_recursion_pending();
+    } else if (std::filesystem::is_directory(path)) {
+      continue;
+    } else if (extension == ".png" || extension == ".jpg" || extension == ".jpeg") {
+      found.push_back(
+          {path, entry.depth() > 0 ? path.lexically_relative(root).begin()->string() : ""});
+    } else {
+      others.push_back(path);
+    }
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot list " + root.string());
+  if (found.empty())
+    return Invalid(root.string(),
+                   " is a folder with no PNG or JPEG files; for other files, give a glob");
+  if (!others.empty()) {
+    notes.push_back(absl::StrCat(
+        others.size(), " files that are not PNG or JPEG are left out, such as ", others[0]));
+  }
+  std::sort(found.begin(), found.end());
+  items.insert(items.end(), found.begin(), found.end());
+  return absl::OkStatus();
+}
+
+std::vector<int64_t> ShapeFor(const ScanRequest& request, const Picture& first) {
+  if (request.known != nullptr && request.known->shape_size() == 3) {
+    return {request.known->shape().begin(), request.known->shape().end()};
+  }
+  if (const int side = request.config.image_size(); side > 0) return {3, side, side};
+  if (std::max(first.height, first.width) > 256) return {3, 224, 224};
+  return {3, first.height, first.width};
+}
+
+}  // namespace
+
+absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
+  std::vector<Item> items;
+  for (const Path& root : request.files) RETURN_IF_ERROR(List(root, items, scan.notes));
+  LabelBuilder labels;
+  std::vector<int64_t> shape;
+  for (const Item& item : items) {
+    const std::optional<int> label = request.needs_labels ? labels.AddWord(item.label) : 0;
+    if (!label.has_value() ||
+        (request.needs_labels &&
+         (item.label.empty() || !utf8_range::IsStructurallyValid(item.label)))) {
+      return Invalid(item.file.string(),
+                     " needs to be in a folder that is named, in UTF-8, for its class");
+    }
+    ASSIGN_OR_RETURN(const Picture picture, ReadPicture(item.file));
+    if (shape.empty()) shape = ShapeFor(request, picture);
+    std::vector<uint8_t> planes =
+        Fit(picture, static_cast<int>(shape[1]), static_cast<int>(shape[2]));
+    if (shape[0] == 1) {
+      // For a model that was trained on grey images.
+      const size_t size = planes.size() / 3;
+      for (size_t i = 0; i < size; ++i) {
+        planes[i] = static_cast<uint8_t>(
+            (299 * planes[i] + 587 * planes[size + i] + 114 * planes[2 * size + i] + 500) / 1000);
+      }
+      planes.resize(size);
+    }
+    RETURN_IF_ERROR(scan.AddRow(*label, absl::MakeSpan(planes)));
+    if (!request.needs_labels) scan.row_names.push_back(item.file);
+  }
+  scan.pixels = true;
+  if (shape[0] != 1) shape[0] = 3;
+  scan.schema.mutable_shape()->Assign(shape.begin(), shape.end());
+  return labels.Finish(request, *scan.schema.mutable_label());
+}
+
+}  // namespace tandem

@@ -1,0 +1,55 @@
+#include "worker/data/scan.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "common/base/status.h"
+
+namespace tandem {
+namespace {
+
+struct RowEnd {
+  int64_t offset;
+  double label;
+};
+
+}  // namespace
+
+Scan::Scan(size_t memory_budget, std::function<bool()> cancelled)
+    : cancelled_(std::move(cancelled)), data_(memory_budget), index_(memory_budget / 4) {}
+
+absl::Status Scan::AddBytes(double label, const void* bytes, size_t size) {
+  if (rows_++ % 64 == 0 && cancelled_ != nullptr && cancelled_()) return absl::CancelledError();
+  longest_row_ = std::max(longest_row_, size);
+  RETURN_IF_ERROR(data_.Append(bytes, size));
+  const RowEnd end{data_.size(), label};
+  return index_.Append(&end, sizeof(end));
+}
+
+absl::Status Scan::AddTokens(absl::Span<const uint16_t> tokens) {
+  if (cancelled_ != nullptr && cancelled_()) return absl::CancelledError();
+  return data_.Append(tokens.data(), 2 * tokens.size());
+}
+
+absl::StatusOr<double> Scan::ReadRow(int64_t row, std::vector<uint8_t>& bytes) const {
+  // The end of the row before is this one's start.
+  std::array<RowEnd, 2> ends{};
+  const size_t count = row == 0 ? 1 : 2;
+  RETURN_IF_ERROR(index_.Read(static_cast<int64_t>((row + 1 - count) * sizeof(RowEnd)),
+                              count * sizeof(RowEnd), &ends[2 - count]));
+  bytes.reserve(longest_row_);
+  bytes.resize(ends[1].offset - ends[0].offset);
+  RETURN_IF_ERROR(data_.Read(ends[0].offset, bytes.size(), bytes.data()));
+  return ends[1].label;
+}
+
+std::string Quoted(std::string_view text) {
+  size_t size = std::min<size_t>(text.size(), 60);
+  while (size < text.size() && size > 0 && (text[size] & 0xc0) == 0x80) --size;
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(text.substr(0, size)),
+                      size < text.size() ? "...\"" : "\"");
+}
+
+}  // namespace tandem

@@ -1,0 +1,93 @@
+// What one pass over a set of files leaves: their rows in a compact form, and their own schema.
+// Every reader fills one of these, and examples.h turns its rows into a model's input.
+//
+// A row's bytes, by the schema's kind:
+//
+//   DENSE    the values, as unsigned bytes or as floats
+//   SPARSE   Entry structs, by ascending index
+//   TABLE    a float for each column: the number, or the category's place in that column's
+//   `values`,
+//            which here are in the order of first sight; NaN for an empty cell
+//   TOKENS   no rows; `data` is 16-bit ids, for characters their places in the unsorted `alphabet`
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/base/file.h"
+#include "proto/job.pb.h"
+#include "proto/schema.pb.h"
+#include "worker/data/byte_store.h"
+
+namespace tandem {
+
+struct ScanRequest {
+  // Never empty.
+  std::vector<Path> files;
+  // For arrays: a file of labels for each, or none to go by their names.
+  std::vector<Path> label_files;
+  DataConfig config;
+  // The schema of the training data, when these files are to be read as that was.
+  const Schema* known = nullptr;
+  // False for files whose labels are to be predicted.
+  bool needs_labels = true;
+  // For a look at a table whose label may be another column: an empty label is counted, and is NaN.
+  bool labels_may_be_empty = false;
+};
+
+struct Entry {
+  uint32_t index;
+  float value;
+};
+
+class Scan {
+ public:
+  // Adding a row fails once `cancelled`, which may be null, returns true.
+  Scan(size_t memory_budget, std::function<bool()> cancelled);
+
+  // `label` is a number, or a word's place in the label's `values`.
+  template <typename T>
+  absl::Status AddRow(double label, absl::Span<T> values) {
+    return AddBytes(label, values.data(), values.size() * sizeof(T));
+  }
+  absl::Status AddTokens(absl::Span<const uint16_t> tokens);
+
+  int64_t rows() const { return rows_; }
+  int64_t tokens() const { return data_.size() / 2; }
+  size_t longest_row() const { return longest_row_; }
+  // Returns the label, and resizes `bytes` to the row.
+  absl::StatusOr<double> ReadRow(int64_t row, std::vector<uint8_t>& bytes) const;
+  absl::Status ReadTokens(int64_t first, absl::Span<uint16_t> tokens) const {
+    return data_.Read(2 * first, 2 * tokens.size(), tokens.data());
+  }
+
+  DataConfig::Format format = DataConfig::DETECT;
+  Schema schema;
+  // Whether a DENSE row is unsigned bytes.
+  bool pixels = false;
+  // The files that the rows of a folder of images came from.
+  std::vector<std::string> row_names;
+  // What was decided or left out on the way, for the user to see.
+  std::vector<std::string> notes;
+
+ private:
+  absl::Status AddBytes(double label, const void* bytes, size_t size);
+
+  std::function<bool()> cancelled_;
+  ByteStore data_;
+  // For each row, where it ends in data_ and its label.
+  ByteStore index_;
+  int64_t rows_ = 0;
+  size_t longest_row_ = 0;
+};
+
+// Short enough for a message, in quotes, with nothing in it that a terminal would obey.
+std::string Quoted(std::string_view text);
+
+}  // namespace tandem

@@ -1,0 +1,91 @@
+// Brings a data set's examples to the device, batch by batch. A thread of its own prepares the next
+// batch while the caller computes on this one. One thread calls it.
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "kernels/transfer.h"
+#include "worker/data/dataset.h"
+#include "worker/nn/model.h"
+
+namespace tandem {
+
+// On the device.
+struct Batch {
+  Input input;
+  // For each row or token: its class, or for regression its number.
+  const int32_t* labels;
+  const float* targets;
+};
+
+// With a seed, batches are positions from `first` on of the endless order that it gives. With none,
+// they are the examples from `first` to `end` as they are, over and over.
+struct Sequence {
+  int rows;
+  int64_t first = 0;
+  int64_t end = 0;
+  std::optional<uint64_t> seed;
+  // A seeded sequence takes `run` batches in a row, and then leaves `gap` positions to others.
+  int run = 1;
+  int64_t gap = 0;
+
+  int64_t BatchesInPass() const { return ops::DivideUp<int64_t>(end - first, rows); }
+};
+
+class Feed {
+ public:
+  // Takes its buffers from `arena`, whose status the caller checks.
+  Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena);
+  Feed(const Feed&) = delete;
+  Feed& operator=(const Feed&) = delete;
+  ~Feed();
+
+  const Sequence& sequence() const { return sequence_; }
+
+  // Ops may use the batch if they are queued before the next call.
+  absl::StatusOr<Batch> Next();
+
+ private:
+  // The labels come first in both, and then the offsets of sparse rows.
+  struct Buffers {
+    Mirror<float> floats;
+    Mirror<int32_t> integers;
+    int rows = 0;
+  };
+
+  Buffers NewBuffers(Arena& arena) const;
+  // Has the thread fill the next batch's buffers.
+  absl::Status Request();
+  void Serve();
+  absl::Status Fill(int64_t batch, Buffers& buffers);
+
+  const std::shared_ptr<const Dataset> dataset_;
+  const DataShape shape_;
+  const Sequence sequence_;
+  // Where each part starts.
+  const int64_t values_at_;
+  const int64_t offsets_at_;
+  const int64_t indices_at_;
+  std::array<Buffers, 2> buffers_;
+  int64_t taken_ = 0;
+
+  // The thread's own.
+  Example example_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int64_t requested_ = 0;
+  int64_t filled_ = 0;
+  bool stopping_ = false;
+  absl::Status status_;
+  std::thread thread_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,85 @@
+#include "worker/models/weights.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "common/base/status.h"
+#include "common/sync/layout.h"
+#include "kernels/transfer.h"
+
+namespace tandem {
+namespace {
+
+// Hugging Face saves GPT-2 with this before its names, or without.
+constexpr std::string_view kGptPrefix = "transformer.";
+
+// Counters, masks and copies of tied tensors that PyTorch's files may hold.
+bool IsRedundant(std::string_view name) {
+  return name.ends_with(".num_batches_tracked") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias") || name == "lm_head.weight";
+}
+
+// A shorter context takes the first positions.
+bool Fits(const Layout::Tensor& tensor, const std::vector<int64_t>& stored) {
+  if (tensor.name().ends_with("wpe.weight") && stored.size() == 2) {
+    return stored[0] >= tensor.shape(0) && stored[1] == tensor.shape(1);
+  }
+  return std::ranges::equal(stored, tensor.shape());
+}
+
+}  // namespace
+
+absl::Status DrawWeights(const Layout& layout, uint64_t seed, Device& device, float* weights) {
+  const int64_t count = ValueCount(layout);
+  std::vector<float> values;
+  for (int64_t offset = 0; offset < count; offset += std::ssize(values)) {
+    values.resize(std::min<int64_t>(count - offset, 1 << 20));
+    FillFirstValues(layout, seed, offset, absl::MakeSpan(values));
+    RETURN_IF_ERROR(
+        CopyToDevice(device, weights + offset, values.data(), values.size() * sizeof(float)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
+                         absl::Span<const std::string> skip, Device& device, float* weights) {
+  const auto is_skipped = [&](std::string_view name) {
+    return std::ranges::any_of(skip, [&](std::string_view prefix) {
+      return absl::StripPrefix(name, kGptPrefix).starts_with(absl::StripPrefix(prefix, kGptPrefix));
+    });
+  };
+  constexpr char kAdvice[] = "; change the model to match, or leave the tensor out with init_skip";
+  const std::vector<int64_t> offsets = TensorOffsets(layout);
+  std::set<std::string> used;
+  for (int i = 0; i < layout.tensors_size(); ++i) {
+    const Layout::Tensor& tensor = layout.tensors(i);
+    if (is_skipped(tensor.name())) continue;
+    const std::string name(file.tensors.contains(tensor.name())
+                               ? tensor.name()
+                               : absl::StripPrefix(tensor.name(), kGptPrefix));
+    const auto found = file.tensors.find(name);
+    if (found == file.tensors.end())
+      return Invalid(file.path.string(), " has no tensor ", tensor.name(), kAdvice);
+    if (!Fits(tensor, found->second.shape)) {
+      return Invalid(file.path.string(), ": the tensor ", name, " is ",
+                     absl::StrJoin(found->second.shape, " x "), " and the model's is ",
+                     absl::StrJoin(tensor.shape(), " x "), kAdvice);
+    }
+    ASSIGN_OR_RETURN(const std::vector<float> values, file.Read(name));
+    RETURN_IF_ERROR(CopyToDevice(device, weights + offsets[i], values.data(),
+                                 TensorSize(tensor) * sizeof(float)));
+    used.insert(name);
+  }
+  for (const auto& [name, tensor] : file.tensors) {
+    if (used.contains(name) || is_skipped(name) || IsRedundant(name)) continue;
+    return Invalid(file.path.string(), " has a tensor ", absl::CEscape(name),
+                   " that the model lacks", kAdvice);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,71 @@
+#include "worker/models/zoo.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/sync/layout.h"
+#include "worker/models/cnn.h"
+#include "worker/models/gpt.h"
+#include "worker/models/mlp.h"
+#include "worker/models/resnet.h"
+
+namespace tandem {
+namespace {
+
+// Ops count rows and columns in 32 bits.
+constexpr int64_t kLargestExtent = 1 << 30;
+
+std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data, int rows, Arena& arena) {
+  switch (config.kind_case()) {
+    case ModelConfig::kLinear:
+      return NewLinearModel(data, rows, arena);
+    case ModelConfig::kCnn:
+      return NewCnn(config.cnn(), data, rows, arena);
+    case ModelConfig::kResnet18:
+      return NewResNet18(config.resnet18(), data, rows, arena);
+    case ModelConfig::kGpt:
+      return NewGpt(config.gpt(), data, rows, arena);
+    default:
+      return NewMlp(config.mlp(), data, rows, arena);
+  }
+}
+
+}  // namespace
+
+absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
+  if (config.has_gpt() != (data.input == DataShape::Input::kTokens)) {
+    return Invalid(config.has_gpt()
+                       ? "model.gpt needs text or tokens, and the data is labelled rows"
+                       : "the data is text or tokens, which only model.gpt takes");
+  }
+  if ((config.has_cnn() || config.has_resnet18()) && data.channels == 0) {
+    return Invalid("this model needs images, and the data is rows of ", data.features,
+                   " features; use linear or mlp");
+  }
+  if (config.has_cnn() && std::min(data.height, data.width) < SmallestSide(config.cnn())) {
+    return Invalid("images of ", data.height, " x ", data.width,
+                   " pixels are too small for model.cnn, which needs ", SmallestSide(config.cnn()),
+                   " a side; list fewer channels");
+  }
+  if (config.gpt().has_vocabulary() && config.gpt().vocabulary() < data.classes) {
+    return Invalid("model.gpt.vocabulary is ", config.gpt().vocabulary(), ", and the data needs ",
+                   data.classes);
+  }
+  if (int64_t{rows} * data.labels() > kLargestExtent) {
+    return Invalid("a batch is over the limit of ", kLargestExtent,
+                   " tokens; lower batch_size, or raise accumulation");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataShape data, int rows,
+                                                Arena& arena) {
+  RETURN_IF_ERROR(CheckFit(config, data, rows));
+  std::unique_ptr<Model> model = Build(config, data, rows, arena);
+  if (const int64_t count = ValueCount(model->layout()); count > kMostParameters) {
+    return Invalid("the model has ", count, " parameters; the limit is ", kMostParameters);
+  }
+  return model;
+}
+
+}  // namespace tandem

@@ -1,0 +1,99 @@
+#include "worker/predictor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/schema/objective.h"
+#include "common/sync/layout.h"
+#include "worker/data/examples.h"
+#include "worker/feed.h"
+#include "worker/models/weights.h"
+#include "worker/models/zoo.h"
+#include "worker/scoreboard.h"
+
+namespace tandem {
+
+Predictor::Predictor(Schema schema, DataShape shape, int rows, Device* device)
+    : schema_(std::move(schema)),
+      shape_(shape),
+      rows_(rows),
+      arena_(device),
+      prompt_(arena_, shape.labels()) {}
+
+absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFile& file,
+                                                             const ModelConfig& config,
+                                                             const Schema& schema, int rows,
+                                                             Device* device) {
+  ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, config.gpt().context()));
+  std::unique_ptr<Predictor> predictor(new Predictor(schema, shape, rows, device));
+  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, rows, predictor->arena_));
+  const Layout& layout = predictor->model_->layout();
+  predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
+  RETURN_IF_ERROR(predictor->arena_.status());
+  RETURN_IF_ERROR(LoadWeights(layout, file, {}, *device, predictor->weights_));
+  return predictor;
+}
+
+absl::StatusOr<Metrics> Predictor::Evaluate(const std::shared_ptr<const Dataset>& examples) {
+  Arena arena(&arena_.device());
+  Feed feed(examples, shape_, {rows_, 0, examples->size()}, arena);
+  Scoreboard scoreboard(schema_, shape_, model_->outputs(), rows_, arena);
+  RETURN_IF_ERROR(arena.status());
+  ASSIGN_OR_RETURN(const Scoreboard::Totals totals, Test(*model_, weights_, feed, scoreboard));
+  return Objective(schema_).Measure(totals.count, totals.correct, totals.loss);
+}
+
+std::vector<double> Predictor::Answer(absl::Span<const float> outputs) const {
+  if (shape_.classes == 0) return {schema_.label().mean() + outputs[0] * SpreadOf(schema_.label())};
+  std::vector<double> answer(outputs.begin(), outputs.end());
+  if (answer.size() < static_cast<size_t>(shape_.classes)) answer.insert(answer.begin(), 0);
+  const double largest = std::ranges::max(answer);
+  double sum = 0;
+  for (double& value : answer) sum += value = std::exp(value - largest);
+  for (double& value : answer) value /= sum;
+  return answer;
+}
+
+absl::Status Predictor::Predict(const std::shared_ptr<const Dataset>& examples,
+                                absl::FunctionRef<absl::Status(absl::Span<const double>)> take) {
+  Arena arena(&arena_.device());
+  Feed feed(examples, shape_, {rows_, 0, examples->size()}, arena);
+  RETURN_IF_ERROR(arena.status());
+  FlatView view(model_->layout(), weights_);
+  const size_t width = model_->outputs();
+  std::vector<float> outputs;
+  for (int64_t i = 0; i < feed.sequence().BatchesInPass(); ++i) {
+    ASSIGN_OR_RETURN(const Batch batch, feed.Next());
+    Pass pass{arena.device(), view};
+    outputs.resize(batch.input.rows * width);
+    RETURN_IF_ERROR(CopyToHost(pass.device, outputs.data(), model_->Forward(pass, batch.input),
+                               outputs.size() * sizeof(float)));
+    for (size_t at = 0; at < outputs.size(); at += width)
+      RETURN_IF_ERROR(take(Answer({&outputs[at], width})));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> Predictor::NextLogits(absl::Span<const int32_t> tokens) {
+  tokens = tokens.last(std::min(tokens.size(), prompt_.size()));
+  RETURN_IF_ERROR(prompt_.Wait());
+  std::ranges::copy(tokens, prompt_.host());
+  prompt_.Upload();
+  // What follows a token cannot change its logits. Few lengths mean few shapes for the libraries.
+  const int length =
+      std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features);
+  FlatView view(model_->layout(), weights_);
+  Pass pass{arena_.device(), view};
+  const float* all =
+      model_->Forward(pass, {.rows = 1, .indices = prompt_.device(), .length = length});
+  prompt_.Release();
+  std::vector<float> logits(shape_.classes);
+  RETURN_IF_ERROR(CopyToHost(pass.device, logits.data(),
+                             all + (tokens.size() - 1) * model_->outputs(),
+                             logits.size() * sizeof(float)));
+  return logits;
+}
+
+}  // namespace tandem

@@ -1,0 +1,50 @@
+// A stored model at work: it tests, predicts and writes text, on one device. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/checkpoint/safetensors.h"
+#include "kernels/transfer.h"
+#include "proto/status.pb.h"
+#include "worker/data/dataset.h"
+#include "worker/nn/model.h"
+
+namespace tandem {
+
+class Predictor {
+ public:
+  // It takes `rows` examples at a time.
+  static absl::StatusOr<std::unique_ptr<Predictor>> Create(const SafetensorsFile& file,
+                                                           const ModelConfig& config,
+                                                           const Schema& schema, int rows,
+                                                           Device* device);
+
+  absl::StatusOr<Metrics> Evaluate(const std::shared_ptr<const Dataset>& examples);
+
+  // Passes each row's answer to `take`, in order: the probability of each class, or the one number.
+  absl::Status Predict(const std::shared_ptr<const Dataset>& examples,
+                       absl::FunctionRef<absl::Status(absl::Span<const double>)> take);
+
+  // The logits of the token after `tokens`, which is not empty. It sees the last context of them.
+  absl::StatusOr<std::vector<float>> NextLogits(absl::Span<const int32_t> tokens);
+
+ private:
+  Predictor(Schema schema, DataShape shape, int rows, Device* device);
+
+  std::vector<double> Answer(absl::Span<const float> outputs) const;
+
+  Schema schema_;
+  DataShape shape_;
+  int rows_;
+  Arena arena_;
+  Mirror<int32_t> prompt_;
+  std::unique_ptr<Model> model_;
+  float* weights_ = nullptr;
+};
+
+}  // namespace tandem
