@@ -116,7 +116,8 @@ std::string SafetensorsHeader(const Layout& layout, const ModelCard& card) {
 absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const Path& path) {
   std::error_code error;
   const uint64_t file_size = std::filesystem::file_size(path, error);
-  std::ifstream in(path, std::ios::binary);
+  std::ifstream in;
+  if (!error) in.open(path, std::ios::binary);
   if (error || !in)
     return absl::ErrnoToStatus(error ? error.value() : errno, "cannot read " + path.string());
   uint64_t size = 0;

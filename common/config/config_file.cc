@@ -40,7 +40,8 @@ absl::StatusOr<std::string> ReadText(const Path& path) {
     return Invalid(path.string(), " is not UTF-8 text; if it is UTF-16, save it again as UTF-8");
   }
   // With CR alone for line ends, the first comment would swallow the file.
-  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}, {"\r", "\n"}});
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 std::string FieldNames(const Descriptor& type) {

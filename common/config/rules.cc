@@ -47,9 +47,8 @@ Finding CheckData(const DataConfig& data) {
          "needs dataset: \"fashion-mnist\" or train: \"PATH\""),
       If(named && data.dataset() != "fashion-mnist", "data.dataset",
          absl::StrCat("is \"", data.dataset(), "\"; the one known is \"fashion-mnist\"")),
-      If(named && (data.has_train() || data.has_test() || data.has_train_labels() ||
-                   data.has_test_labels()),
-         "data", "names both a dataset and files; give one or the other"),
+      If(named && (data.has_test() || data.has_train_labels() || data.has_test_labels()), "data",
+         "names both a dataset and files; give one or the other"),
       If(data.has_test_labels() && !data.has_test(), "data.test_labels", "needs data.test"),
       If(named && data.partitioned(), "data.partitioned", "is for files, and not for a dataset"),
       If(!data.partitioned() && absl::StrContains(data.train(), "{rank}"), "data.train",

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "common/base/status.h"
 
@@ -12,6 +13,7 @@ namespace tandem {
 namespace {
 
 void SortValues(Column& column) {
+  if (column.identifier()) column.clear_values();
   std::vector<std::pair<double, std::string>> values;
   for (const std::string& value : column.values()) {
     double number = 0;
@@ -31,6 +33,7 @@ absl::Status MergeColumn(const Column& part, Column& whole) {
                    " holds numbers in one part and categories in another; "
                    "say which with data.categorical, data.numeric or data.task");
   }
+  whole.set_identifier(whole.identifier() && part.identifier());
   whole.mutable_values()->MergeFrom(part.values());
   whole.set_missing(whole.missing() + part.missing());
   whole.set_count(whole.count() + part.count());
@@ -84,12 +87,14 @@ absl::Status Normalize(Schema& schema) {
 
 absl::Status Merge(const Schema& part, Schema& whole) {
   if (part.kind() != whole.kind() || part.tokens() != whole.tokens() ||
-      !std::ranges::equal(part.shape(), whole.shape()) ||
+      part.pixels() != whole.pixels() || !std::ranges::equal(part.shape(), whole.shape()) ||
       part.label_position() != whole.label_position() ||
       !std::ranges::equal(part.columns(), whole.columns(), [&](const Column& a, const Column& b) {
         return a.name() == b.name() || !part.named() || !whole.named();
       })) {
-    return Invalid("they differ in their format, their shape or their columns");
+    return Invalid(
+        "they differ in their format, their type, their shape, or the names or order of their "
+        "columns");
   }
   RETURN_IF_ERROR(MergeColumn(part.label(), *whole.mutable_label()));
   for (int i = 0; i < part.columns_size(); ++i) {
@@ -111,9 +116,17 @@ absl::Status MergeLabels(const Schema& test, Schema& whole) {
   if (whole.label().kind() == Column::CATEGORY) {
     const auto& known = whole.label().values();
     const auto& tested = test.label().values();
-    if (std::ranges::find_first_of(tested, known) == tested.end()) {
-      return Invalid("the test data has none of the training data's labels: it has \"", tested[0],
-                     "\" and training has \"", known[0], "\"");
+    std::vector<std::string> sorted(known.begin(), known.end());
+    std::ranges::sort(sorted);
+    const auto stray = std::ranges::find_if(tested, [&](const std::string& value) {
+      return !std::ranges::binary_search(sorted, value);
+    });
+    // A rare class may be missing from training, but one of two cannot.
+    if (stray != tested.end() &&
+        (known.size() == 2 || std::ranges::find_first_of(tested, known) == tested.end())) {
+      return Invalid("its labels are not the training data's: it has \"",
+                     absl::Utf8SafeCEscape(*stray), "\" where training has \"",
+                     absl::Utf8SafeCEscape(known[0]), "\" and the like");
     }
     whole.mutable_label()->mutable_values()->MergeFrom(tested);
   }

@@ -83,7 +83,7 @@ TEST_F(Daemons, AWorkerStuckOnACancelledJobsFileGetsNoOther) {
   Program& stuck = StartWorker("a");
   const Path pipe = TestDir() / "pipe";
   ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
-  const std::string id = Submit("workers: 1 data { train: '" + pipe.string() + "' }");
+  const std::string id = Submit("workers: 1 data { train_labels: '" + pipe.string() + "' }");
   // This open returns once the worker has opened the other end.
   const std::ofstream silent(pipe);
   ASSERT_OK(client().Cancel(id));

@@ -20,6 +20,7 @@ namespace {
 using Summary = nlohmann::ordered_json;
 
 std::string KindName(const Column& column) {
+  if (column.identifier()) return "identifier";
   return absl::AsciiStrToLower(Column::Kind_Name(column.kind()));
 }
 

@@ -26,6 +26,12 @@ Path NewRunFolder(const Job& job) {
 
 absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
+  const DataShape shape = local.data.shape;
+  const std::string data = absl::StrCat(
+      "Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
+      local.data.train->size(), " examples to train on and ", local.data.test->size(),
+      " to test, of ", shape.features, " inputs; ",
+      shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression", "\n");
   local.data = {};
   const Path dir = local.cluster.dir =
       flags.dir.empty() ? NewRunFolder(local.job) : Path(flags.dir);
@@ -37,7 +43,7 @@ absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
   ASSIGN_OR_RETURN(const std::string id, client.Submit(local.job));
-  std::cerr << absl::StrCat("Job ", id, ": ", local.cluster.workers, " worker(s) and ",
+  std::cerr << absl::StrCat(data, "Job ", id, ": ", local.cluster.workers, " worker(s) and ",
                             local.cluster.servers, " shard(s), coordinator ",
                             cluster->coordinator(), ", logs in ", (dir / "logs").string(), "\n");
   const JobStatus job = Follow(client, id, [&] { return cluster->CheckAlive(); });

@@ -9,6 +9,7 @@
 #include "tools/ctl/local_job.h"
 #include "worker/data/examples.h"
 #include "worker/data/scan_files.h"
+#include "worker/data/token_examples.h"
 #include "worker/open_device.h"
 
 namespace tandem {
@@ -41,6 +42,7 @@ absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, St
   if (known == nullptr) {
     stored.schema = stored.scan->schema;
     RETURN_IF_ERROR(Normalize(stored.schema));
+    RETURN_IF_ERROR(CheckForeignTokens(job.model().gpt(), stored.schema));
   }
   const auto examples = tokens
                             ? TokenExamples(stored.scan, stored.schema, job.model().gpt().context(),

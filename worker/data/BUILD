@@ -61,8 +61,17 @@ unit(
     deps = [
         ":dataset",
         ":order",
-        ":utf8",
         "//worker/data/formats:column_builder",
+    ],
+)
+
+unit(
+    name = "token_examples",
+    deps = [
+        ":dataset",
+        ":scan",
+        ":utf8",
+        "@env//:spdlog",
     ],
 )
 
@@ -76,6 +85,7 @@ unit(
         ":examples",
         ":fashion_mnist",
         ":scan_files",
+        ":token_examples",
         "//common/checkpoint:safetensors",
         "//common/schema",
         "//common/schema:objective",

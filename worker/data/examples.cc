@@ -12,7 +12,6 @@
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
 #include "worker/data/order.h"
-#include "worker/data/utf8.h"
 
 namespace tandem {
 namespace {
@@ -78,7 +77,7 @@ class Rows final : public Dataset {
       ReadTable(example);
     } else if (schema_.kind() == Schema::SPARSE) {
       ReadSparse(example);
-    } else if (scan_->pixels) {
+    } else if (schema_.pixels()) {
       ReadDense(noise, example,
                 [&](size_t i) { return static_cast<float>(example.scratch[i]) / 255; });
     } else {
@@ -109,7 +108,7 @@ class Rows final : public Dataset {
       } else if (std::isnan(cell)) {
         if (column.missing() > 0) Set(example, end - 1, 1);
       } else if (column.kind() == Column::NUMBER) {
-        Set(example, first, (cell - column.mean()) / SpreadOf(column));
+        Set(example, first, (cell + (scan_->origins[i] - column.mean())) / SpreadOf(column));
       } else if (const auto own = static_cast<size_t>(cell);
                  own < categories_[i].size() && categories_[i][own] >= 0) {
         Set(example, first + categories_[i][own], 1);
@@ -161,35 +160,6 @@ class Rows final : public Dataset {
   absl::flat_hash_map<double, int> classes_;
 };
 
-class Windows final : public Dataset {
- public:
-  Windows(std::shared_ptr<const Scan> scan, std::vector<int32_t> ids, int context, int64_t begin,
-          int64_t end)
-      : scan_(std::move(scan)), ids_(std::move(ids)), context_(context), begin_(begin), end_(end) {}
-
-  int64_t size() const override { return (end_ - begin_ - 1) / context_; }
-
-  // Training shifts each window, so that every pass cuts the text in other places.
-  absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
-    const auto shift = static_cast<int64_t>(noise.value_or(0) % context_);
-    const size_t count = context_ + 1;
-    example.scratch.resize(2 * count);
-    const absl::Span<uint16_t> own(reinterpret_cast<uint16_t*>(example.scratch.data()), count);
-    RETURN_IF_ERROR(
-        scan_->ReadTokens(std::min(begin_ + index * context_ + shift, end_ - context_ - 1), own));
-    example.indices.resize(count);
-    std::ranges::transform(own, example.indices.begin(), [&](uint16_t id) { return ids_[id]; });
-    return absl::OkStatus();
-  }
-
- private:
-  std::shared_ptr<const Scan> scan_;
-  std::vector<int32_t> ids_;
-  int context_;
-  int64_t begin_;
-  int64_t end_;
-};
-
 class PermutedPart final : public Dataset {
  public:
   PermutedPart(std::shared_ptr<const Dataset> whole, int64_t first, int64_t size, uint64_t seed)
@@ -212,6 +182,14 @@ double Product(const google::protobuf::RepeatedField<int64_t>& extents) {
   return std::accumulate(extents.begin(), extents.end(), 1.0, [](double product, int64_t extent) {
     return product * static_cast<double>(std::max<int64_t>(extent, 0));
   });
+}
+
+std::string Describe(const Schema& schema) {
+  if (schema.kind() == Schema::TABLE) return absl::StrCat(schema.columns_size(), " columns");
+  if (schema.kind() != Schema::DENSE)
+    return schema.kind() == Schema::SPARSE ? "LIBSVM rows" : "tokens";
+  return absl::StrCat(absl::StrJoin(schema.shape(), " x "),
+                      schema.pixels() ? " unsigned bytes" : " numbers");
 }
 
 }  // namespace
@@ -252,14 +230,22 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
                                                            const Schema& schema,
                                                            const DataConfig& config) {
   const Schema& own = scan->schema;
+  // An image may come flattened.
+  const bool same_shape = own.shape_size() == schema.shape_size()
+                              ? std::ranges::equal(own.shape(), schema.shape())
+                              : Product(own.shape()) == Product(schema.shape());
   if (own.kind() != schema.kind() || own.columns_size() != schema.columns_size() ||
-      Product(own.shape()) != Product(schema.shape())) {
-    const auto describe = [](const Schema& s) {
-      return absl::StrCat(Schema::Kind_Name(s.kind()), " ", absl::StrJoin(s.shape(), " x "),
-                          s.kind() == Schema::TABLE ? absl::StrCat(s.columns_size()) : "");
-    };
-    return Invalid("its examples are ", describe(own), " where the training data's are ",
-                   describe(schema));
+      own.pixels() != schema.pixels() || !same_shape) {
+    return Invalid("its examples are ", Describe(own), " where the training data's are ",
+                   Describe(schema));
+  }
+  for (int i = 0; i < own.columns_size(); ++i) {
+    if (own.columns(i).count() > 0 && schema.columns(i).count() > 0 &&
+        own.columns(i).kind() != schema.columns(i).kind()) {
+      return Invalid("column ", Quoted(own.columns(i).name()),
+                     " holds numbers in one file and categories in another; ",
+                     "say which with data.numeric or data.categorical");
+    }
   }
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, 0));
   if (shape.channels == 0 && (config.flip() || config.crop() > 0)) {
@@ -268,35 +254,6 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
   auto rows = std::make_shared<Rows>(std::move(scan), schema, shape, config);
   RETURN_IF_ERROR(rows->MapLabels());
   return rows;
-}
-
-absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<const Scan> scan,
-                                                             const Schema& schema, int context,
-                                                             int64_t begin, int64_t end) {
-  const Schema& own = scan->schema;
-  if (own.kind() != Schema::TOKENS || own.tokens() != schema.tokens()) {
-    return Invalid("the model reads tokens as ", Schema::Tokens_Name(schema.tokens()),
-                   ", which this does not hold");
-  }
-  if (end - begin <= context) {
-    return Invalid(end - begin, " tokens are too few for a context of ", context,
-                   "; give more text, or lower model.gpt.context");
-  }
-  std::vector<int32_t> ids(own.vocabulary());
-  std::iota(ids.begin(), ids.end(), 0);
-  for (int i = 0; i < own.alphabet_size(); ++i) {
-    const auto place = std::ranges::lower_bound(schema.alphabet(), own.alphabet(i));
-    if (place == schema.alphabet().end() || *place != own.alphabet(i)) {
-      return Invalid("the character ", Quoted(ToUtf8(own.alphabet(i))),
-                     " is not in the model's alphabet");
-    }
-    ids[i] = static_cast<int32_t>(place - schema.alphabet().begin());
-  }
-  if (own.vocabulary() > schema.vocabulary()) {
-    return Invalid("the id ", own.vocabulary() - 1, " is beyond the model's vocabulary of ",
-                   schema.vocabulary());
-  }
-  return std::make_shared<Windows>(std::move(scan), std::move(ids), context, begin, end);
 }
 
 std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,

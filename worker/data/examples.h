@@ -18,11 +18,6 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
                                                            const Schema& schema,
                                                            const DataConfig& config);
 
-// The whole windows of `context` tokens from `begin` to `end`.
-absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<const Scan> scan,
-                                                             const Schema& schema, int context,
-                                                             int64_t begin, int64_t end);
-
 // The rows from `first` on of a seeded permutation of `whole`.
 std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,
                                     int64_t size, uint64_t seed);

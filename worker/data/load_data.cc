@@ -14,6 +14,7 @@
 #include "worker/data/examples.h"
 #include "worker/data/fashion_mnist.h"
 #include "worker/data/scan_files.h"
+#include "worker/data/token_examples.h"
 
 namespace tandem {
 namespace {
@@ -58,6 +59,15 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
+// What the shapes of the tensors would not show.
+absl::Status CheckInit(const Job& job, const SafetensorsFile& init, const Schema& schema) {
+  const ModelConfig::Gpt& gpt = job.model().gpt();
+  if (!init.card.has_value()) return CheckForeignTokens(gpt, schema);
+  const int heads = init.card->model().gpt().heads();
+  if (heads == gpt.heads()) return absl::OkStatus();
+  return Invalid(job.init(), " is another kind of model, or has other model.gpt.heads");
+}
+
 }  // namespace
 
 absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
@@ -72,6 +82,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   ScanOptions reading{job.data(), job.model().has_gpt() ? Wanted::kTokens : Wanted::kRows, known};
   reading.cancelled = options.cancelled;
   DataConfig& files = reading.config;
+  if (known != nullptr) files.mutable_missing()->MergeFrom(source.init->card->missing());
   if (!files.dataset().empty()) {
     ASSIGN_OR_RETURN(const DataConfig found, FindFashionMnist(options.root));
     files.MergeFrom(found);
@@ -85,6 +96,8 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   ASSIGN_OR_RETURN(source.train,
                    ScanFiles(locate(files.train()), locate(files.train_labels()), reading));
   ASSIGN_OR_RETURN(source.digest, Digest(*source.train));
+  // The same rows under another first index would be other features.
+  source.digest += source.train->schema.index_base();
   source.schema = known != nullptr ? *known : source.train->schema;
   RETURN_IF_ERROR(WithContext(files.train(), Normalize(source.schema)));
   if (!files.test().empty()) {
@@ -94,9 +107,14 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
     ASSIGN_OR_RETURN(const uint64_t digest, Digest(*source.test));
     source.digest = ops::SubSeed(source.digest, digest);
     if (known == nullptr) {
+      const int classes = source.schema.label().values_size();
       RETURN_IF_ERROR(WithContext(files.test(), MergeLabels(source.test->schema, source.schema)));
+      if (const int more = source.schema.label().values_size() - classes; more > 0) {
+        spdlog::warn("warning: {} of the test data's classes are not in the training data", more);
+      }
     }
   }
+  if (source.init != nullptr) RETURN_IF_ERROR(CheckInit(job, *source.init, source.schema));
   if (const int rows = job.model().gpt().vocabulary();
       rows > 0 && source.schema.tokens() == Schema::IDS) {
     source.schema.set_vocabulary(rows);

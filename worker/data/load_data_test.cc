@@ -71,12 +71,33 @@ TEST(LoadData, FlipsAndCropsVaryOnlyTraining) {
   EXPECT_THAT(example.values, testing::ElementsAre(0.2F, 1));
 }
 
+TEST(LoadData, ACopyWithAnotherFirstIndexIsNotTheSameData) {
+  const auto digest = [](const std::string& rows) {
+    WriteTestFile("a", rows);
+    return ReadSource(Parse<Job>("data { train: 'a' }"), {TestDir()}).value().digest;
+  };
+  EXPECT_NE(digest("0 0:1\n1 1:1\n"), digest("0 1:1\n1 2:1\n"));
+}
+
+TEST(LoadData, AColumnThatOnePartLacksIsStillTested) {
+  WriteTestFile("0.csv", "a,b,y\n1,,no\n1,,yes\n");
+  WriteTestFile("1.csv", "a,b,y\n1,2,no\n1,4,yes\n");
+  const JobData data =
+      Load("train: '{rank}.csv' test: '1.csv' partitioned: true", "workers: 2").value();
+  EXPECT_EQ(RowsOf(*data.test, data.shape), (Matrix{{0, -1, 0, 0}, {0, 1, 0, 1}}));
+}
+
+TEST(LoadData, APipeIsRefused) {
+  ASSERT_OK(RunCommand({"mkfifo", "pipe"}, 60, TestDir()));
+  EXPECT_ERROR(Load("train: 'pipe'"), "is a pipe");
+}
+
 TEST(LoadData, TestExamplesMustHaveTheTrainingShape) {
   WriteToyData(TestDir(), "a", 5);
-  WriteTestFile("x", IdxBytes(8, {2, 1}, "ab"));
+  WriteTestFile("x", IdxBytes(9, {2, 8, 8}, std::string(128, 'a')));
   WriteTestFile("y", IdxBytes(8, {2}, "\1\2"));
   EXPECT_ERROR(Load("train: 'a-images-idx3' test: 'x' test_labels: 'y'"),
-               "where the training data's are");
+               "1 x 8 x 8 numbers where the training data's are 1 x 8 x 8 unsigned bytes");
 }
 
 }  // namespace

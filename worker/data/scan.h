@@ -5,10 +5,9 @@
 //
 //   DENSE    the values, as unsigned bytes or as floats
 //   SPARSE   Entry structs, by ascending index
-//   TABLE    a float for each column: the number, or the category's place in that column's
-//   `values`,
-//            which here are in the order of first sight; NaN for an empty cell
-//   TOKENS   no rows; `data` is 16-bit ids, for characters their places in the unsorted `alphabet`
+//   TABLE    a float for each column: the number less the column's origin, or the category's place
+//            in `values`, which here are in the order of first sight; NaN for an empty cell
+//   TOKENS   no rows, but 16-bit ids; for characters, their places in the unsorted `alphabet`
 #pragma once
 
 #include <cstdint>
@@ -69,8 +68,8 @@ class Scan {
 
   DataConfig::Format format = DataConfig::DETECT;
   Schema schema;
-  // Whether a DENSE row is unsigned bytes.
-  bool pixels = false;
+  // By column. Numbers are kept less these, so that a float holds the differences of timestamps.
+  std::vector<double> origins;
   // The files that the rows of a folder of images came from.
   std::vector<std::string> row_names;
   // What was decided or left out on the way, for the user to see.

@@ -62,6 +62,12 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                       .needs_labels = options.needs_labels,
                       .labels_may_be_empty = options.labels_may_be_empty};
   ASSIGN_OR_RETURN(request.files, Expand(examples));
+  for (const Path& file : request.files) {
+    if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {
+      return Invalid(file.string(),
+                     " is a pipe or a device, and data is read more than once; save it to a file");
+    }
+  }
   if (!labels.empty()) {
     ASSIGN_OR_RETURN(request.label_files, Expand(labels));
   }
@@ -73,6 +79,11 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
     request.config.set_format(DataConfig::LIBSVM);
   }
   ASSIGN_OR_RETURN(scan->format, DetectFormat(request.files[0], request.config, options.wanted));
+  if (options.wanted == Wanted::kTokens && scan->format != DataConfig::TEXT &&
+      scan->format != DataConfig::TOKENS) {
+    return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),
+                   ", and a GPT needs text or a .bin file of 16-bit ids");
+  }
   RETURN_IF_ERROR(Read(request, *scan));
   if (scan->rows() == 0 && scan->tokens() == 0) return Invalid(examples.string(), " has no rows");
   return scan;
@@ -80,7 +91,7 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
 
 absl::StatusOr<uint64_t> Digest(const Scan& scan) {
   const Schema& schema = scan.schema;
-  uint64_t hash = Hash(schema.alphabet(), 0);
+  uint64_t hash = Hash(schema.alphabet(), Hash(scan.origins, 0));
   if (schema.kind() == Schema::TOKENS) {
     std::vector<uint16_t> tokens;
     for (int64_t first = 0; first < scan.tokens(); first += std::ssize(tokens)) {

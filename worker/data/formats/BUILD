@@ -38,6 +38,11 @@ unit(
 )
 
 unit(
+    name = "csv_columns",
+    deps = [":csv_layout"],
+)
+
+unit(
     name = "array_file",
     deps = [
         ":byte_reader",
@@ -68,7 +73,7 @@ cc_library(
     hdrs = ["readers.h"],
     deps = [
         ":array_file",
-        ":csv_layout",
+        ":csv_columns",
         ":picture",
         "//worker/data:utf8",
     ],

@@ -111,7 +111,9 @@ absl::Status ArrayFile::CheckHeader() {
       {"i4", Convert<int32_t>},  {"u8", Convert<uint64_t>}, {"i8", Convert<int64_t>},
       {"f2", Convert<_Float16>}, {"f4", Convert<float>},    {"f8", Convert<double>}};
   if (!converters.contains(type_)) {
-    return Invalid(path_.string(), " does not hold plain numbers; save it with .astype('float32')");
+    return Invalid(path_.string(),
+                   " does not hold plain numbers; save it with .astype('float32'), and words as "
+                   "class numbers");
   }
   convert_ = converters.at(type_);
   value_size_ = type_[1] - '0';

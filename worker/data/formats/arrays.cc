@@ -42,6 +42,7 @@ class ArrayReader {
       Column& column = *scan_.schema.add_columns();
       column.set_name(absl::StrCat(i + 1));
       columns_[i].Finish(column);
+      scan_.origins.push_back(columns_[i].origin());
     }
     return labels_.Finish(request_, *scan_.schema.mutable_label(), /*indices=*/!npy_);
   }
@@ -95,7 +96,7 @@ class ArrayReader {
       scan_.schema.set_label_position(static_cast<int>(columns_.size()));
       return;
     }
-    scan_.pixels = unsigned_bytes_;
+    scan_.schema.set_pixels(unsigned_bytes_);
     std::vector<int64_t> shape = {examples.row_size()};
     if (row_shape_.size() == 2) shape = {1, row_shape_[0], row_shape_[1]};
     if (row_shape_.size() == 3) shape = row_shape_;
@@ -111,7 +112,7 @@ class ArrayReader {
     const auto planar = [&](int64_t i) {
       return i % interleaved_ * (size / interleaved_) + i / interleaved_;
     };
-    if (scan_.pixels) {
+    if (scan_.schema.pixels()) {
       if (interleaved_ == 1) return scan_.AddRow(label, absl::MakeSpan(examples.bytes()));
       pixels_.resize(size);
       for (int64_t i = 0; i < size; ++i) pixels_[planar(i)] = examples.bytes()[i];
@@ -127,8 +128,8 @@ class ArrayReader {
       }
       if (!(std::abs(value) <= FLT_MAX))
         return Invalid(examples.Where(), " has a NaN or infinite value");
-      if (!columns_.empty()) columns_[i].AddNumber(value);
-      values_[planar(i)] = static_cast<float>(value);
+      values_[planar(i)] =
+          static_cast<float>(columns_.empty() ? value : columns_[i].AddNumber(value));
     }
     return scan_.AddRow(label, absl::MakeSpan(values_));
   }

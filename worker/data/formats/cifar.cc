@@ -50,7 +50,7 @@ absl::Status ReadCifar(const ScanRequest& request, Scan& scan) {
           scan.AddRow(record[label_bytes - 1], absl::MakeSpan(record).subspan(label_bytes)));
     }
   }
-  scan.pixels = true;
+  scan.schema.set_pixels(true);
   for (const int extent : {3, 32, 32}) scan.schema.add_shape(extent);
   return labels.Finish(request, *scan.schema.mutable_label(), /*indices=*/true);
 }

@@ -54,7 +54,8 @@ bool LabelBuilder::LooksLikeClasses() const {
     return false;
   }
   const auto [least, most] = std::ranges::minmax(distinct_);
-  return count <= 20 || (count <= 1000 && (least == 0 || least == 1) && most - least + 1 == count);
+  return (count <= 20 && 2 * count <= static_cast<double>(column_.count())) ||
+         (count <= 1000 && (least == 0 || least == 1) && most - least + 1 == count);
 }
 
 absl::Status LabelBuilder::Finish(const ScanRequest& request, Column& label, bool indices) const {

@@ -1,6 +1,7 @@
 // Gathers a column's statistics or vocabulary, cell by cell.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <optional>
@@ -25,16 +26,19 @@ class ColumnBuilder {
   static constexpr size_t kMostCategories = 1 << 20;
 
   void AddMissing() { ++missing_; }
-  void AddNumber(double value) {
-    // Sums about the first value do not cancel, however far the values are from zero.
-    if (count_++ == 0) origin_ = value;
+  // Returns the value less the origin, which is the first value. Sums about it do not cancel,
+  // however far the values are from zero.
+  double AddNumber(double value) {
+    if (count_++ == 0) origin_ = std::clamp(value, -1e30, 1e30);
     sum_ += value - origin_;
     squares_ += (value - origin_) * (value - origin_);
+    return value - origin_;
   }
   // Returns the word's place in the order of first sight, or nothing if there are too many.
   std::optional<int> AddWord(std::string_view word);
 
   int64_t count() const { return count_; }
+  double origin() const { return origin_; }
   // Writes all but the column's name and kind.
   void Finish(Column& column) const;
 

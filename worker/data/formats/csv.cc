@@ -1,13 +1,9 @@
-// CSV and TSV: decides what each column is for, and reads the rows.
+// CSV and TSV: reads the rows of one or more files into one table.
 
 #include <algorithm>
-#include <map>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
 #include "worker/data/formats/column_builder.h"
-#include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/csv_records.h"
 #include "worker/data/formats/readers.h"
 
@@ -17,34 +13,6 @@ namespace {
 // What a file's column is: an index into the schema's columns, or one of these.
 constexpr int kLabel = -1;
 constexpr int kUnused = -2;
-
-std::string Listed(const std::vector<std::string>& names) {
-  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
-  return absl::StrCat(absl::StrJoin(absl::MakeSpan(names).subspan(0, 30), ", ", quote),
-                      names.size() > 30 ? ", ..." : "");
-}
-
-absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
-                               const std::string& name) {
-  const auto found = std::ranges::find(layout.names, name);
-  if (found != layout.names.end()) return found - layout.names.begin();
-  if (int n = 0; absl::SimpleAtoi(name, &n) && n >= 1 && n <= std::ssize(layout.names))
-    return n - 1;
-  return Invalid(setting, " is ", Quoted(name), ", but ",
-                 layout.header ? "the columns are " + Listed(layout.names)
-                               : absl::StrCat("no header was found, so columns go by number, 1 to ",
-                                              layout.names.size()));
-}
-
-absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config) {
-  if (config.has_label()) return FindColumn(layout, "data.label", config.label());
-  for (const char* usual : {"label", "target", "class", "y"}) {
-    for (int i = 0; i < std::ssize(layout.names); ++i) {
-      if (absl::AsciiStrToLower(layout.names[i]) == usual) return i;
-    }
-  }
-  return std::ssize(layout.names) - 1;
-}
 
 class TableReader {
  public:
@@ -62,13 +30,20 @@ class TableReader {
     }
     std::vector<std::string> categorical;
     for (int i = 0; i < schema_.columns_size(); ++i) {
-      builders_[i].Finish(*schema_.mutable_columns(i));
-      if (schema_.columns(i).kind() == Column::CATEGORY)
-        categorical.push_back(schema_.columns(i).name());
+      Column& column = *schema_.mutable_columns(i);
+      builders_[i].Finish(column);
+      scan_.origins.push_back(builders_[i].origin());
+      if (column.kind() == Column::CATEGORY) categorical.push_back(column.name());
+      if (request_.known != nullptr) {
+        NoteUnseenValues(column, request_.known->columns(i), scan_.notes);
+      } else if (!choices_.kinds.contains(i + (i >= choices_.label ? 1 : 0))) {
+        ReviewColumn(column, scan_.notes);
+      }
     }
     if (request_.known == nullptr) {
       scan_.notes.push_back(absl::StrCat(
-          "the label is column ", Quoted(schema_.label().name()),
+          "the first row is taken for ", schema_.named() ? "names" : "data",
+          " (see data.header); the label is column ", Quoted(schema_.label().name()),
           categorical.empty() ? "" : "; the categorical columns are ", Listed(categorical)));
     }
     return labels_.Finish(request_, *schema_.mutable_label());
@@ -86,10 +61,15 @@ class TableReader {
   absl::Status DeclareColumns(const CsvLayout& layout) {
     schema_.set_kind(Schema::TABLE);
     if (const Schema* known = request_.known) {
+      RETURN_IF_ERROR(CheckChoices(*known, request_.config));
       for (const Column& column : known->columns()) {
-        // Nothing was learnt of a column that training found empty.
-        Declare(column.name(), column.count() > 0 ? column.kind() : Column::IGNORED, true);
+        // Nothing was learnt of a column that training found empty, unless by another worker.
+        const bool unused = column.count() == 0 && !request_.config.partitioned();
+        Declare(column.name(), unused ? Column::IGNORED : column.kind(), column.count() > 0);
       }
+      literal_label_ = std::ranges::any_of(known->label().values(), [&](const std::string& value) {
+        return layout.syntax.IsMissing(value);
+      });
       schema_.set_named(known->named());
       schema_.set_label_position(known->label_position());
       schema_.mutable_label()->set_name(known->label().name());
@@ -103,17 +83,14 @@ class TableReader {
           "a table needs a label and a feature, and this has one column; if it has more, "
           "set data.delimiter");
     }
-    std::map<int, Column::Kind> given;
-    for (const auto& [setting, names, kind] :
-         {std::tuple{"data.numeric", &config.numeric(), Column::NUMBER},
-          {"data.categorical", &config.categorical(), Column::CATEGORY},
-          {"data.ignore", &config.ignore(), Column::IGNORED}}) {
-      for (const std::string& name : *names) {
-        ASSIGN_OR_RETURN(const int column, FindColumn(layout, setting, name));
-        given[column] = kind;
-      }
+    ASSIGN_OR_RETURN(choices_, ChooseColumns(layout, config));
+    auto& [label, given] = choices_;
+    if (layout.indexed && label > 0 && layout.names.size() > 2 &&
+        given.emplace(0, Column::IGNORED).second) {
+      scan_.notes.emplace_back(
+          "the first column has no name, so it is taken for an index and left out");
     }
-    ASSIGN_OR_RETURN(const int label, FindLabel(layout, config));
+    literal_label_ = given.contains(label) && given[label] == Column::CATEGORY;
     for (int i = 0; i < std::ssize(layout.names); ++i) {
       const Column::Kind kind =
           given.contains(i)
@@ -192,11 +169,16 @@ class TableReader {
       }
       RETURN_IF_ERROR(scan_.AddRow(label, absl::MakeSpan(row)));
     }
+    if (records.empty_records() > 0) {
+      scan_.notes.push_back(absl::StrCat(records.empty_records(), " rows of ",
+                                         file.filename().string(),
+                                         " have only empty cells, and are passed over"));
+    }
     return records.status();
   }
 
   std::optional<double> TakeLabel(const CellSyntax& syntax, std::string_view cell) {
-    if (syntax.IsMissing(cell)) {
+    if (literal_label_ ? cell.empty() : syntax.IsMissing(cell)) {
       labels_.AddMissing();
       return request_.labels_may_be_empty ? std::optional<double>(NAN) : std::nullopt;
     }
@@ -216,8 +198,8 @@ class TableReader {
     }
     if (column.kind() == Column::NUMBER) {
       const std::optional<double> number = syntax.Number(cell);
-      if (number.has_value()) builder.AddNumber(*number);
-      if (number.has_value() || builder.count() > 0 || settled_[index]) return number;
+      if (number.has_value()) return builder.AddNumber(*number);
+      if (builder.count() > 0 || settled_[index]) return std::nullopt;
       // The column has been empty so far, so its first value decides.
       column.set_kind(Column::CATEGORY);
     }
@@ -249,7 +231,10 @@ class TableReader {
   std::vector<ColumnBuilder> builders_;
   std::vector<bool> settled_;
   LabelBuilder labels_;
+  ColumnChoices choices_{};
   bool numeric_label_ = false;
+  // "NA" is a class.
+  bool literal_label_ = false;
   // By the current file's column.
   std::vector<int> roles_;
 };

@@ -1,6 +1,7 @@
 #include "worker/data/formats/csv_layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 #include <set>
@@ -52,7 +53,8 @@ absl::StatusOr<Head> ReadRecords(const Path& path, const DataConfig& config, cha
 }
 
 // Commas come last, because in "1,5;2,5" they are decimal marks.
-absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config) {
+absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config,
+                                     const Schema* known) {
   const auto fit = [](const Head& head) {
     return head.width < 2 ? 0 : head.regularity * (head.status.ok() ? 1 : 0.5);
   };
@@ -60,6 +62,11 @@ absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config)
   for (const char delimiter : config.has_delimiter() ? config.delimiter() : std::string("\t;|,")) {
     ASSIGN_OR_RETURN(Head head, ReadRecords(path, config, delimiter));
     if (!best.has_value() || fit(head) > fit(*best) || fit(*best) == 0) best = std::move(head);
+    // Under the name of a model's one column, every line is one cell.
+    if (known != nullptr && known->named() && known->columns_size() == 1 &&
+        !best->records.empty() && best->records[0] == Record{known->columns(0).name()}) {
+      break;
+    }
   }
   RETURN_IF_ERROR(best->status);
   if (best->records.empty()) return Invalid(path.string(), " has no rows");
@@ -106,6 +113,10 @@ absl::StatusOr<char> ChooseDecimal(const Path& path, const DataConfig& config, c
 // True also for "$1,200.50" and "12 %", so that they are refused and not taken for categories.
 bool LooksLikeNumber(const CellSyntax& syntax, const std::string& cell) {
   if (syntax.Number(cell).has_value()) return true;
+  // As in 31.12.2020 or 1.2.3.
+  if (std::ranges::count(cell, '.') > 1 && !absl::StrContains(cell, ',') &&
+      cell.rfind('.') + 4 != cell.size())
+    return false;
   const std::string bare = absl::StrReplaceAll(cell, {{",", ""},
                                                       {".", ""},
                                                       {" ", ""},
@@ -141,6 +152,12 @@ std::optional<bool> IsNumeric(const CellSyntax& syntax, Records body, size_t col
   return numbers >= 9 * words || (distinct.size() == 1 && numbers >= words);
 }
 
+bool IsKnownValue(const Schema* known, const std::string& cell) {
+  return known != nullptr && std::ranges::any_of(known->columns(), [&](const Column& column) {
+           return std::ranges::find(column.values(), cell) != column.values().end();
+         });
+}
+
 bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& config,
               const Schema* known) {
   if (config.has_header()) return config.header();
@@ -156,51 +173,67 @@ bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& confi
       }) > known->columns_size()) {
     return true;
   }
-  // A word above numbers is a name, and so is one that never comes again in a column that repeats.
+  // pandas numbers the columns that have no names.
+  if (first.size() > 3 &&
+      std::ranges::all_of(std::views::iota(size_t{0}, first.size()),
+                          [&](size_t i) { return first[i] == absl::StrCat(i); })) {
+    return true;
+  }
+  // A word above numbers is a name. One that comes again in its column is not.
   int votes = 0;
+  bool has_numbers = false;
   const Records body = records.subspan(1);
   for (size_t column = 0; column < first.size(); ++column) {
-    if (syntax.IsMissing(first[column])) continue;
+    const std::string& cell = first[column];
+    if (syntax.IsMissing(cell)) continue;
     if (IsNumeric(syntax, body, column).value_or(false)) {
-      votes += LooksLikeNumber(syntax, first[column]) ? -1 : 2;
-      continue;
-    }
-    std::set<std::string_view> seen;
-    for (const Record& record : body)
-      seen.insert(column < record.size() ? record[column] : first[0]);
-    if (seen.contains(first[column])) {
+      has_numbers = true;
+      votes += LooksLikeNumber(syntax, cell) ? -1 : 2;
+    } else if (LooksLikeNumber(syntax, cell) || IsKnownValue(known, cell) ||
+               std::ranges::any_of(body, [&](const Record& row) {
+                 return column < row.size() && row[column] == cell;
+               })) {
       --votes;
-    } else if (known == nullptr && !body.empty() && 2 * seen.size() <= body.size()) {
-      ++votes;
     }
   }
-  // pandas numbers the columns that have no names.
-  const bool counts = first.size() > 3 &&
-                      std::ranges::all_of(std::views::iota(size_t{0}, first.size()),
-                                          [&](size_t i) { return first[i] == absl::StrCat(i); });
-  return votes > 0 || counts;
+  return has_numbers ? votes > 0 : votes == 0 && (known == nullptr || known->named());
 }
 
-// A row of the wrong width is a title only above a header; otherwise it may be data, and is an
-// error.
+// Whether its numbers rise in equal whole steps, as years and wavelengths in a header do.
+bool IsScale(const Record& record) {
+  std::vector<double> numbers;
+  for (const std::string& cell : record) {
+    if (const std::optional<double> number = ParseNumber(cell)) numbers.push_back(*number);
+  }
+  if (numbers.size() < 3) return false;
+  const double step = numbers[1] - numbers[0];
+  return step >= 1 && step == std::floor(step) &&
+         std::ranges::adjacent_find(numbers, [=](double a, double b) { return b - a != step; }) ==
+             numbers.end();
+}
+
+// A row of the wrong width, or a mostly empty one, is a title only above a header. Otherwise it may
+// be data, and only a lone word is passed over.
 size_t CountTitles(const Head& head, const CellSyntax& syntax, const DataConfig& config,
                    const Schema* known) {
-  const auto is_lone_word = [&](const Record& record) {
-    return head.width > 1 && std::ranges::count(record, "") + 1 == std::ssize(record) &&
-           !record[0].empty() && !syntax.Number(record[0]).has_value();
+  const auto is_caption = [&](const Record& record) {
+    const auto filled = std::ssize(record) - std::ranges::count(record, "");
+    return 2 * filled <= static_cast<int64_t>(head.width) &&
+           std::ranges::any_of(record, [&](const std::string& cell) {
+             return !cell.empty() && !syntax.Number(cell).has_value();
+           });
   };
   const Records records = head.records;
   size_t titles = 0;
   while (titles + 1 < records.size() &&
-         (records[titles].size() != head.width || is_lone_word(records[titles]))) {
+         (records[titles].size() != head.width || is_caption(records[titles])))
     ++titles;
-  }
   if (IsHeader(records.subspan(titles), syntax, config, known)) return titles;
-  return std::ranges::find_if(
-             records,
-             [&](const Record& record) { // Excel may name its delimiter on the first line.
- return !record[0].starts_with("sep=") && (record.size() > 1 || !is_lone_word(record)); }) -
-         records.begin();
+  // Excel may name its delimiter on the first line.
+  titles = records.size() > 1 && records[0][0].starts_with("sep=") ? 1 : 0;
+  while (titles + 1 < records.size() && records[titles].size() == 1 && is_caption(records[titles]))
+    ++titles;
+  return titles;
 }
 
 }  // namespace
@@ -225,13 +258,20 @@ std::optional<double> CellSyntax::Number(std::string_view cell) const {
 
 absl::StatusOr<CsvLayout> SniffCsv(const Path& path, const DataConfig& config,
                                    const Schema* known) {
-  ASSIGN_OR_RETURN(const Head head, ChooseDelimiter(path, config));
+  ASSIGN_OR_RETURN(const Head head, ChooseDelimiter(path, config, known));
   ASSIGN_OR_RETURN(const char decimal, ChooseDecimal(path, config, head));
   CsvLayout layout{head.delimiter, CellSyntax(config, decimal)};
   layout.regularity = head.regularity;
   layout.titles = static_cast<int>(CountTitles(head, layout.syntax, config, known));
   const Records table = Records(head.records).subspan(layout.titles);
   layout.header = IsHeader(table, layout.syntax, config, known);
+  if (!layout.header && !config.has_header() && known == nullptr && table.size() > 1 &&
+      IsScale(table[0]) && std::ranges::none_of(table.subspan(1), IsScale)) {
+    return Invalid(path.string(),
+                   ": its first row may be names or data; set data.header to true or false");
+  }
+
+  layout.indexed = layout.header && table[0][0].empty();
 
   // A delimiter at the end of every row makes no column. A short file may just have an empty one.
   size_t width = layout.header ? table[0].size() : head.width;

@@ -35,6 +35,8 @@ struct CsvLayout {
   // Records before the data: titles, and then the header if there is one.
   int titles = 0;
   bool header = false;
+  // The header starts with an empty cell, as pandas and R write over their index.
+  bool indexed = false;
   // For each column: its name, or its number from 1; and whether it looks like numbers, unless the
   // head has no value of it.
   std::vector<std::string> names;

@@ -28,12 +28,14 @@ bool CsvRecords::Next() {
   for (std::string_view line; status_.ok() && lines_.Next(line);) {
     line_ = lines_.number();
     cells_.clear();
-    if (line.find('"') == std::string_view::npos) {
+    const bool quoted = line.find('"') != std::string_view::npos;
+    if (!quoted) {
       SplitPlain(line);
     } else if (!SplitQuoted(line)) {
       return false;
     }
     if (!std::ranges::all_of(cells_, &std::string_view::empty)) return true;
+    if (cells_.size() > 1 || quoted) ++empty_records_;
   }
   return false;
 }

@@ -25,6 +25,8 @@ class CsvRecords {
   const std::vector<std::string_view>& cells() const { return cells_; }
   // The line on which the record starts.
   int64_t line() const { return line_; }
+  // Records passed over that had delimiters or quotes, but no value.
+  int64_t empty_records() const { return empty_records_; }
 
   template <typename... Parts>
   absl::Status Error(const Parts&... parts) const {
@@ -40,6 +42,7 @@ class CsvRecords {
   LineReader lines_;
   char delimiter_;
   int64_t line_ = 0;
+  int64_t empty_records_ = 0;
   std::vector<std::string_view> cells_;
   // The text of the cells of a record with quotes.
   std::deque<std::string> copies_;

@@ -40,7 +40,7 @@ TEST(Csv, AFileAsPeopleSaveItReadsAsItsCleanTwin) {
            "Sales of 2024\n\n" + clean,
            "Sales of 2024,,\n" + clean,
            kBody,
- "sep=,\n" + kBody,
+           "sep=,\n" + kBody,
            clean.substr(0, clean.size() - 1),
        }) {
     EXPECT_EQ(Csv(twin), Csv(clean)) << twin;
@@ -48,6 +48,33 @@ TEST(Csv, AFileAsPeopleSaveItReadsAsItsCleanTwin) {
   }
   EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"3.5", "3.6"}})), DigestOf(clean));
   EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"red", "pink"}})), DigestOf(clean));
+}
+
+TEST(Csv, AHeaderOfWordsIsToldFromWordsAndDoubtIsAnError) {
+  const std::string rows = "red,big,yes\nblue,small,no\n";
+  EXPECT_EQ(Csv("colour,size,buy\n" + rows).value().size(), 2);
+  EXPECT_EQ(Csv("A title,,\n,below it,\ncolour,size,buy\n" + rows).value().size(), 2);
+  EXPECT_EQ(Csv("pink,huge,no\n" + rows + rows).value().size(), 5);
+  const std::string years = "land,2019,2020,2021\nA,1,5,2\nB,2,3,1\n";
+  EXPECT_ERROR(Csv(years), "set data.header");
+  EXPECT_EQ(Csv(years, "header: true").value().size(), 2);
+
+  WriteTestFile("a.csv", "colour,size,buy\n" + rows);
+  WriteTestFile("b.csv", "color,Size,Buy\n" + rows);
+  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv'"), "is missing");
+}
+
+TEST(Csv, IndexesAndIdentifiersGiveNoInputsAndTimestampsKeepTheirSeconds) {
+  std::string text = ",id,time,y\n";
+  for (int i = 0; i < 20; ++i)
+    absl::StrAppend(&text, i, ",H", i, ",", 1700000000 + i % 2, ",", i % 2, "\n");
+  EXPECT_THAT(Csv(text).value()[1], testing::ElementsAre(1, 1));
+  EXPECT_EQ(Csv(text, "categorical: 'id'").value()[1].size(), 22);
+}
+
+TEST(Csv, DatesAreCategoriesAndNaCanBeAClass) {
+  EXPECT_EQ(Csv("day,y\n01.01.2020,NA\n02.01.2020,EU\n", "categorical: 'y'").value(),
+            (Matrix{{1, 0, 1}, {0, 1, 0}}));
 }
 
 TEST(Csv, AnotherEncodingIsNamedAndNeverGuessed) {
@@ -76,7 +103,7 @@ TEST(Csv, TheTestFileIsMatchedByNameAndUsesTheTrainingVocabulary) {
   const JobData data = Load("train: 'a.csv' test: 'b.csv'").value();
   EXPECT_EQ(RowsOf(*data.test, data.shape), (Matrix{{2, 0, 0, 0, 0, 0}}));
   WriteTestFile("b.csv", kHeader + "1,red,yes.\n");
-  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv'"), "none of the training data's labels");
+  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv'"), "its labels are not the training data's");
 }
 
 TEST(Csv, NoRowIsDroppedAndNoColumnRetyped) {

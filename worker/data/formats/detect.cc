@@ -20,7 +20,11 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
     if (LooksLikeLibsvm(line)) return DataConfig::LIBSVM;
   }
   if (wanted == Wanted::kRows) return DataConfig::CSV;
-  const absl::StatusOr<CsvLayout> layout = SniffCsv(path, config, nullptr);
+  // Doubt about its header or its decimal mark does not make a table a text.
+  DataConfig plain = config;
+  plain.set_header(false);
+  plain.set_decimal(".");
+  const absl::StatusOr<CsvLayout> layout = SniffCsv(path, plain, nullptr);
   return layout.ok() && layout->names.size() > 1 && layout->regularity >= 0.7 ? DataConfig::CSV
                                                                               : DataConfig::TEXT;
 }

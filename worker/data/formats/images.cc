@@ -82,7 +82,8 @@ absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
         (request.needs_labels &&
          (item.label.empty() || !utf8_range::IsStructurallyValid(item.label)))) {
       return Invalid(item.file.string(),
-                     " needs to be in a folder that is named, in UTF-8, for its class");
+                     " needs to be in a folder that is named, in UTF-8, for its class; give the "
+                     "folder that holds the classes' folders");
     }
     ASSIGN_OR_RETURN(const Picture picture, ReadPicture(item.file));
     if (shape.empty()) shape = ShapeFor(request, picture);
@@ -100,7 +101,7 @@ absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
     RETURN_IF_ERROR(scan.AddRow(*label, absl::MakeSpan(planes)));
     if (!request.needs_labels) scan.row_names.push_back(item.file);
   }
-  scan.pixels = true;
+  scan.schema.set_pixels(true);
   if (shape[0] != 1) shape[0] = 3;
   scan.schema.mutable_shape()->Assign(shape.begin(), shape.end());
   return labels.Finish(request, *scan.schema.mutable_label());

@@ -20,7 +20,7 @@ absl::StatusOr<Picture> Blank(int64_t height, int64_t width) {
     return Invalid("its header claims ", width, " x ", height, " pixels; the limit is 100 million");
   }
   return Picture{static_cast<int>(height), static_cast<int>(width),
-                 std::vector<uint8_t>(3 * height * width)};
+                 std::vector<uint8_t>(3 * height * width, 255)};
 }
 
 absl::StatusOr<Picture> DecodePng(const std::string& bytes) {

@@ -13,7 +13,7 @@ namespace tandem {
 struct Picture {
   int height = 0;
   int width = 0;
-  // Red, green and blue for each pixel. What was transparent is black.
+  // Red, green and blue for each pixel. What was transparent is white.
   std::vector<uint8_t> rgb;
 };
 

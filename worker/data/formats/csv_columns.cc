@@ -1,0 +1,118 @@
+#include "worker/data/formats/csv_columns.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "worker/data/formats/column_builder.h"
+
+namespace tandem {
+namespace {
+
+// Fewer values say little of a column.
+constexpr int kEnoughValues = 20;
+
+absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
+                               const std::string& name) {
+  const auto found = std::ranges::find(layout.names, name);
+  if (found != layout.names.end()) return found - layout.names.begin();
+  if (int n = 0; absl::SimpleAtoi(name, &n) && n >= 1 && n <= std::ssize(layout.names))
+    return n - 1;
+  return Invalid(setting, " is ", Quoted(name), ", but ",
+                 layout.header ? "the columns are " + Listed(layout.names)
+                               : absl::StrCat("no header was found, so columns go by number, 1 to ",
+                                              layout.names.size()));
+}
+
+absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config) {
+  if (config.has_label()) return FindColumn(layout, "data.label", config.label());
+  for (const char* usual : {"label", "target", "class", "y"}) {
+    for (int i = 0; i < std::ssize(layout.names); ++i) {
+      if (absl::AsciiStrToLower(layout.names[i]) == usual) return i;
+    }
+  }
+  return std::ssize(layout.names) - 1;
+}
+
+}  // namespace
+
+std::string Listed(const std::vector<std::string>& names) {
+  const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+  return absl::StrCat(absl::StrJoin(absl::MakeSpan(names).subspan(0, 30), ", ", quote),
+                      names.size() > 30 ? ", ..." : "");
+}
+
+absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config) {
+  ColumnChoices choices{};
+  ASSIGN_OR_RETURN(choices.label, FindLabel(layout, config));
+  for (const auto& [setting, names, kind] :
+       {std::tuple{"data.numeric", &config.numeric(), Column::NUMBER},
+        {"data.categorical", &config.categorical(), Column::CATEGORY},
+        {"data.ignore", &config.ignore(), Column::IGNORED}}) {
+    for (const std::string& name : *names) {
+      ASSIGN_OR_RETURN(const int column, FindColumn(layout, setting, name));
+      choices.kinds[column] = kind;
+    }
+  }
+  return choices;
+}
+
+absl::Status CheckChoices(const Schema& known, const DataConfig& config) {
+  CsvLayout layout{.header = known.named()};
+  for (const Column& column : known.columns()) layout.names.push_back(column.name());
+  const int label = known.label_position();
+  layout.names.insert(layout.names.begin() + label, known.label().name());
+  ASSIGN_OR_RETURN(const ColumnChoices choices, ChooseColumns(layout, config));
+  constexpr char kAdvice[] =
+      "; to read the data afresh under `init`, skip the tensors that change with init_skip";
+  if (config.has_label() && choices.label != label) {
+    return Invalid("the model's label is column ", Quoted(known.label().name()), kAdvice);
+  }
+  for (const auto& [place, kind] : choices.kinds) {
+    if (place == label || known.columns(place - (place > label ? 1 : 0)).kind() == kind) continue;
+    return Invalid("the model reads column ", Quoted(layout.names[place]), " in another way",
+                   kAdvice);
+  }
+  return absl::OkStatus();
+}
+
+void ReviewColumn(Column& column, std::vector<std::string>& notes) {
+  const int distinct = column.values_size();
+  if (distinct < kEnoughValues) return;
+  const std::string subject = "column " + Quoted(column.name());
+  const auto is_number = [](const std::string& value) { return ParseNumber(value).has_value(); };
+  if (distinct == column.count()) {
+    column.set_identifier(true);
+    notes.push_back(subject +
+                    " never repeats a value, so it is taken for an identifier and not learnt from");
+  } else if (2 * distinct > column.count()) {
+    notes.push_back(absl::StrCat("warning: ", subject, " has ", distinct, " categories in ",
+                                 column.count(),
+                                 " cells, which a model can only memorise; consider data.ignore"));
+  }
+  if (2 * std::ranges::count_if(column.values(), is_number) > distinct) {
+    if (const auto word = std::ranges::find_if_not(column.values(), is_number);
+        word != column.values().end()) {
+      notes.push_back(absl::StrCat(
+          "warning: ", subject, " is mostly numbers, but is read as categories for cells such as ",
+          Quoted(*word), "; if they mean \"empty\", list them in data.missing"));
+    }
+  }
+}
+
+void NoteUnseenValues(const Column& column, const Column& known, std::vector<std::string>& notes) {
+  if (known.identifier()) return;
+  const absl::flat_hash_set<std::string_view> seen(known.values().begin(), known.values().end());
+  const auto is_new = [&](const std::string& value) { return !seen.contains(value); };
+  if (const auto count = std::ranges::count_if(column.values(), is_new); count > 0) {
+    notes.push_back(absl::StrCat("column ", Quoted(column.name()), " has ", count,
+                                 " values that training never saw, such as ",
+                                 Quoted(*std::ranges::find_if(column.values(), is_new))));
+  }
+}
+
+}  // namespace tandem

@@ -1,0 +1,33 @@
+// Decides what a table's columns are for, and says what the user should know of them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/data/formats/csv_layout.h"
+
+namespace tandem {
+
+// What the job says of the columns, by their places in the file.
+struct ColumnChoices {
+  int label;
+  std::map<int, Column::Kind> kinds;
+};
+
+absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config);
+
+// An error if the job would read the columns otherwise than `known` does.
+absl::Status CheckChoices(const Schema& known, const DataConfig& config);
+
+// For a finished column of training data whose kind was detected: marks an identifier, and warns of
+// categories that are probably something else.
+void ReviewColumn(Column& column, std::vector<std::string>& notes);
+// For a finished column of other data: notes the values that `known` lacks.
+void NoteUnseenValues(const Column& column, const Column& known, std::vector<std::string>& notes);
+
+// The first names, quoted.
+std::string Listed(const std::vector<std::string>& names);
+
+}  // namespace tandem

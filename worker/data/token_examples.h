@@ -1,0 +1,21 @@
+// Cuts a Scan of tokens into a GPT's examples.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/data/dataset.h"
+#include "worker/data/scan.h"
+
+namespace tandem {
+
+// The whole windows of `context` tokens from `begin` to `end`.
+absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<const Scan> scan,
+                                                             const Schema& schema, int context,
+                                                             int64_t begin, int64_t end);
+
+// Whether weights that come with no schema can be meant for data of this one.
+absl::Status CheckForeignTokens(const ModelConfig::Gpt& config, const Schema& schema);
+
+}  // namespace tandem
