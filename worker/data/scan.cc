@@ -45,6 +45,26 @@ absl::StatusOr<double> Scan::ReadRow(int64_t row, std::vector<uint8_t>& bytes) c
   return ends[1].label;
 }
 
+absl::Status Scan::ForEachRow(absl::FunctionRef<void(double, absl::Span<uint8_t>)> take) const {
+  const auto batch = static_cast<int64_t>((1 << 18) / (longest_row_ + sizeof(RowEnd)) + 1);
+  std::vector<RowEnd> ends;
+  std::vector<uint8_t> bytes;
+  for (int64_t first = 0, start = 0; first < rows_; first += batch) {
+    ends.resize(std::min(batch, rows_ - first));
+    RETURN_IF_ERROR(
+        index_.Read(first * int64_t{sizeof(RowEnd)}, ends.size() * sizeof(RowEnd), ends.data()));
+    bytes.resize(ends.back().offset - start);
+    RETURN_IF_ERROR(data_.Read(start, bytes.size(), bytes.data()));
+    absl::Span<uint8_t> rest(bytes);
+    for (const RowEnd& end : ends) {
+      const size_t size = end.offset - std::exchange(start, end.offset);
+      take(end.label, rest.first(size));
+      rest.remove_prefix(size);
+    }
+  }
+  return absl::OkStatus();
+}
+
 std::string Quoted(std::string_view text) {
   size_t size = std::min<size_t>(text.size(), 60);
   while (size < text.size() && size > 0 && (text[size] & 0xc0) == 0x80) --size;

@@ -16,6 +16,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -62,6 +63,8 @@ class Scan {
   size_t longest_row() const { return longest_row_; }
   // Returns the label, and resizes `bytes` to the row.
   absl::StatusOr<double> ReadRow(int64_t row, std::vector<uint8_t>& bytes) const;
+  // Passes each row's label and a copy of its bytes to `take`, in order and with few reads.
+  absl::Status ForEachRow(absl::FunctionRef<void(double, absl::Span<uint8_t>)> take) const;
   absl::Status ReadTokens(int64_t first, absl::Span<uint16_t> tokens) const {
     return data_.Read(2 * first, 2 * tokens.size(), tokens.data());
   }

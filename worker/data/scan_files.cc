@@ -114,16 +114,14 @@ absl::StatusOr<uint64_t> Digest(const Scan& scan) {
     }
   }
   std::ranges::sort(classes);
-  std::vector<uint8_t> row;
-  for (int64_t i = 0; i < scan.rows(); ++i) {
-    ASSIGN_OR_RETURN(double label, scan.ReadRow(i, row));
+  RETURN_IF_ERROR(scan.ForEachRow([&](double label, absl::Span<uint8_t> row) {
     if (!classes.empty() && !std::isnan(label))
       label = static_cast<double>(std::ranges::lower_bound(classes, label) - classes.begin());
     for (size_t at = 0; schema.index_base() != 0 && at < row.size(); at += sizeof(Entry)) {
       ops::Store(&row[at], ops::Load<uint32_t>(&row[at]) - 1);
     }
     hash = Hash(row, hash ^ std::bit_cast<uint64_t>(label));
-  }
+  }));
   return hash;
 }
 

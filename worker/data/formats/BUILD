@@ -71,6 +71,7 @@ cc_library(
         "text.cc",
     ],
     hdrs = ["readers.h"],
+    copts = ["-O3"],
     deps = [
         ":array_file",
         ":csv_columns",

@@ -9,14 +9,12 @@
 
 namespace tandem {
 
-std::optional<double> ParseNumber(std::string_view text) {
-  if (text.size() == 1 && text[0] >= '0' && text[0] <= '9') return text[0] - '0';
+double ParseOrNan(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= FLT_MAX)) {
-    return std::nullopt;
-  }
+  if (error != std::errc() || end != text.data() + text.size() || !(std::abs(value) <= FLT_MAX))
+    return NAN;
   return value + 0.0;  // Turns -0 into 0.
 }
 
@@ -26,13 +24,6 @@ std::string ClassName(double number) {
   }
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
-}
-
-std::optional<int> ColumnBuilder::AddWord(std::string_view word) {
-  ++count_;
-  const int place = places_.try_emplace(word, places_.size()).first->second;
-  if (places_.size() > kMostCategories) return std::nullopt;
-  return place;
 }
 
 void ColumnBuilder::Finish(Column& column) const {

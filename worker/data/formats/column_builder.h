@@ -16,7 +16,14 @@
 namespace tandem {
 
 // A finite number that a float can hold, with an optional sign, and nothing else.
-std::optional<double> ParseNumber(std::string_view text);
+double ParseOrNan(std::string_view text);
+// Inline, since an optional that crosses a call costs as much as the parse.
+inline std::optional<double> ParseNumber(std::string_view text) {
+  if (text.size() == 1 && text[0] >= '0' && text[0] <= '9') return text[0] - '0';
+  const double value = ParseOrNan(text);
+  return std::isnan(value) ? std::nullopt : std::optional(value);
+}
+
 // The one spelling of a number that names a class.
 std::string ClassName(double number);
 
@@ -35,7 +42,11 @@ class ColumnBuilder {
     return value - origin_;
   }
   // Returns the word's place in the order of first sight, or nothing if there are too many.
-  std::optional<int> AddWord(std::string_view word);
+  std::optional<int> AddWord(std::string_view word) {
+    ++count_;
+    const int place = places_.try_emplace(word, places_.size()).first->second;
+    return places_.size() > kMostCategories ? std::nullopt : std::optional(place);
+  }
 
   int64_t count() const { return count_; }
   double origin() const { return origin_; }

@@ -10,7 +10,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
-#include "worker/data/formats/column_builder.h"
 #include "worker/data/formats/csv_records.h"
 
 namespace tandem {
@@ -248,8 +247,7 @@ bool CellSyntax::IsMissing(std::string_view cell) const {
   return std::ranges::find(missing_, cell) != missing_.end();
 }
 
-std::optional<double> CellSyntax::Number(std::string_view cell) const {
-  if (decimal_ == '.') return ParseNumber(cell);
+std::optional<double> CellSyntax::NumberWithComma(std::string_view cell) {
   if (absl::StrContains(cell, '.')) return std::nullopt;
   std::string dotted(cell);
   std::ranges::replace(dotted, ',', '.');

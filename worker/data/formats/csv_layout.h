@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/data/scan.h"
+#include "worker/data/formats/column_builder.h"
 
 namespace tandem {
 
@@ -21,10 +21,14 @@ class CellSyntax {
       : missing_(config.missing().begin(), config.missing().end()), decimal_(decimal) {}
 
   bool IsMissing(std::string_view cell) const;
-  std::optional<double> Number(std::string_view cell) const;
+  std::optional<double> Number(std::string_view cell) const {
+    return decimal_ == '.' ? ParseNumber(cell) : NumberWithComma(cell);
+  }
   char decimal() const { return decimal_; }
 
  private:
+  static std::optional<double> NumberWithComma(std::string_view cell);
+
   std::vector<std::string> missing_;
   char decimal_ = '.';
 };

@@ -1,6 +1,7 @@
 #include "worker/data/formats/csv_records.h"
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/strip.h"
 
@@ -10,7 +11,7 @@ namespace {
 constexpr size_t kLongestCell = 16 << 20;
 
 // Spreadsheets pad with no-break spaces too.
-std::string_view Trim(std::string_view cell) {
+std::string_view TrimAll(std::string_view cell) {
   constexpr std::string_view kNoBreak = "\xC2\xA0";
   while (!cell.empty() &&
          (cell.front() == ' ' || cell.front() == '\t' || cell.starts_with(kNoBreak))) {
@@ -20,6 +21,13 @@ std::string_view Trim(std::string_view cell) {
     cell.remove_suffix(cell.back() == kNoBreak[1] ? 2 : 1);
   }
   return cell;
+}
+
+// Most cells have one space before them, or none.
+inline std::string_view Trim(std::string_view cell) {
+  if (cell.starts_with(' ')) cell.remove_prefix(1);
+  const auto is_plain = [](char c) { return static_cast<signed char>(c) > ' '; };
+  return cell.empty() || (is_plain(cell.front()) && is_plain(cell.back())) ? cell : TrimAll(cell);
 }
 
 }  // namespace
@@ -40,58 +48,87 @@ bool CsvRecords::Next() {
   return false;
 }
 
+// The delimiters are listed first, by a loop with no branch to mispredict.
 void CsvRecords::SplitPlain(std::string_view line) {
+  constexpr size_t kPiece = 256;
+  const char delimiter = delimiter_;
   size_t start = 0;
-  for (size_t i = 0; i < line.size(); ++i) {
-    if (line[i] != delimiter_) continue;
-    cells_.push_back(Trim({&line[start], i - start}));
-    start = i + 1;
+  for (size_t first = 0; first < line.size(); first += kPiece) {
+    std::array<uint8_t, kPiece> places;
+    size_t count = 0;
+    for (size_t i = 0; i < std::min(kPiece, line.size() - first); ++i) {
+      places[count] = static_cast<uint8_t>(i);
+      count += line[first + i] == delimiter ? 1 : 0;
+    }
+    for (size_t i = 0; i < count; ++i) {
+      cells_.push_back(Trim({&line[start], first + places[i] - start}));
+      start = first + places[i] + 1;
+    }
   }
   cells_.push_back(Trim(line.substr(start)));
 }
 
+// A quote opens a cell only at its start; elsewhere it is text, as in 5" nail.
+size_t CsvRecords::FindOpeningQuote(std::string_view line) const {
+  size_t quote = line.find('"');
+  for (size_t from = 0; quote != std::string_view::npos; quote = line.find('"', from)) {
+    const std::string_view before = line.substr(from, quote - from);
+    if (Trim(before.substr(before.rfind(delimiter_) + 1)).empty()) break;
+    from = line.find(delimiter_, quote);
+  }
+  return quote;
+}
+
 bool CsvRecords::SplitQuoted(std::string_view line) {
-  for (bool more = true; more;) {
-    if (copies_.size() == cells_.size()) copies_.emplace_back();
-    std::string& cell = copies_[cells_.size()];
-    cell.clear();
-    // A quote opens a cell only at its start; elsewhere it is text, as in 5" nail.
-    const bool quoted = Trim(line.substr(0, line.find(delimiter_))).starts_with('"');
-    if (quoted) {
-      line.remove_prefix(line.find('"') + 1);
-      if (!ReadQuotedCell(line, cell)) return false;
+  copies_.clear();
+  kept_cells_ = 0;
+  for (size_t quote = FindOpeningQuote(line); quote != std::string_view::npos;
+       quote = FindOpeningQuote(line)) {
+    SplitPlain(line.substr(0, quote));
+    line.remove_prefix(quote + 1);
+    if (const size_t end = line.find('"');
+        end != std::string_view::npos && !line.substr(end + 1).starts_with('"')) {
+      cells_.back() = Trim(line.substr(0, end));
+      line.remove_prefix(end + 1);
+    } else if (!ReadQuotedCell(line)) {
+      return false;
     }
-    const std::string_view rest = line.substr(0, line.find(delimiter_));
-    if (quoted && !Trim(rest).empty()) {
-      status_ = Error("cell ", cells_.size() + 1, " goes on after its closing quote, on line ",
+    const size_t end = line.find(delimiter_);
+    if (!Trim(line.substr(0, end)).empty()) {
+      status_ = Error("cell ", cells_.size(), " goes on after its closing quote, on line ",
                       lines_.number(), "; a quote inside a quoted cell must be doubled");
       return false;
     }
-    cell += rest;
-    cells_.push_back(Trim(cell));
-    more = rest.size() < line.size();
-    line.remove_prefix(rest.size() + (more ? 1 : 0));
+    if (end == std::string_view::npos) return true;
+    line.remove_prefix(end + 1);
   }
+  SplitPlain(line);
   return true;
 }
 
-bool CsvRecords::ReadQuotedCell(std::string_view& line, std::string& cell) {
+bool CsvRecords::ReadQuotedCell(std::string_view& line) {
+  // The next line would take the place of the one that the earlier cells lie in.
+  for (; kept_cells_ + 1 < cells_.size(); ++kept_cells_)
+    cells_[kept_cells_] = copies_.emplace_back(cells_[kept_cells_]);
+  std::string& cell = copies_.emplace_back();
   while (true) {
     const size_t quote = line.find('"');
     cell += line.substr(0, quote);
     if (quote != std::string_view::npos) {
       line.remove_prefix(quote + 1);
-      if (!absl::ConsumePrefix(&line, "\"")) return true;
+      if (!absl::ConsumePrefix(&line, "\"")) break;
       cell += '"';
     } else if (cell.size() <= kLongestCell && lines_.Next(line)) {
       cell += '\n';
     } else {
       if (lines_.status().ok()) {
-        status_ = Error("the quote that opens cell ", cells_.size() + 1, " is never closed");
+        status_ = Error("the quote that opens cell ", cells_.size(), " is never closed");
       }
       return false;
     }
   }
+  cells_.back() = Trim(cell);
+  return true;
 }
 
 }  // namespace tandem

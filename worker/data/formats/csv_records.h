@@ -36,16 +36,18 @@ class CsvRecords {
  private:
   void SplitPlain(std::string_view line);
   bool SplitQuoted(std::string_view line);
-  // Takes a quoted cell, whose opening quote has gone, off `line` and the lines that follow.
-  bool ReadQuotedCell(std::string_view& line, std::string& cell);
+  size_t FindOpeningQuote(std::string_view line) const;
+  // Takes the last cell, whose opening quote has gone, off `line` and the lines that follow.
+  bool ReadQuotedCell(std::string_view& line);
 
   LineReader lines_;
   char delimiter_;
   int64_t line_ = 0;
   int64_t empty_records_ = 0;
   std::vector<std::string_view> cells_;
-  // The text of the cells of a record with quotes.
+  // The text of the first cells of a record with a doubled quote or a line break.
   std::deque<std::string> copies_;
+  size_t kept_cells_ = 0;
   absl::Status status_;
 };
 

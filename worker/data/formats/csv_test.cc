@@ -77,6 +77,17 @@ TEST(Csv, DatesAreCategoriesAndNaCanBeAClass) {
             (Matrix{{1, 0, 1}, {0, 1, 0}}));
 }
 
+TEST(Csv, QuotedCellsKeepTheirTextAcrossReads) {
+  std::string text = "a,b,c,y\n";
+  for (int i = 0; i < 20000; ++i)
+    absl::StrAppend(&text, "5\" nail, \"x,\"\"y\"\"\nz\" ,\"p,q\",", i % 2, "\n");
+  WriteTestFile("t.csv", text);
+  const Schema schema = Load("train: 't.csv'").value().schema;
+  EXPECT_THAT(schema.columns(0).values(), testing::ElementsAre("5\" nail"));
+  EXPECT_THAT(schema.columns(1).values(), testing::ElementsAre("x,\"y\"\nz"));
+  EXPECT_THAT(schema.columns(2).values(), testing::ElementsAre("p,q"));
+}
+
 TEST(Csv, AnotherEncodingIsNamedAndNeverGuessed) {
   const std::string latin = kHeader + kBody + "1,caf\xe9,no\n";
   EXPECT_ERROR(Csv(latin),

@@ -1,7 +1,6 @@
 // LIBSVM: a label and then INDEX:VALUE pairs on each line.
 
 #include <algorithm>
-#include <charconv>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
@@ -17,12 +16,14 @@ constexpr uint64_t kLastIndex = uint64_t{1} << 28;
 // Later features are left unscaled, to keep the schema small.
 constexpr size_t kMostScales = 1 << 22;
 
+bool IsSpace(char c) { return c == ' ' || c == '\t'; }
+
 // Takes the next word off `line`. It is empty at the end, and at a comment.
 std::string_view NextWord(std::string_view& line) {
   size_t start = 0;
-  while (start < line.size() && (line[start] == ' ' || line[start] == '\t')) ++start;
+  while (start < line.size() && IsSpace(line[start])) ++start;
   size_t end = start;
-  while (end < line.size() && line[end] != ' ' && line[end] != '\t' && line[end] != '#') ++end;
+  while (end < line.size() && !IsSpace(line[end]) && line[end] != '#') ++end;
   const std::string_view word(line.data() + start, end - start);
   line.remove_prefix(end);
   return word;
@@ -31,15 +32,23 @@ std::string_view NextWord(std::string_view& line) {
 absl::Status ParseFeatures(const LineReader& lines, std::string_view line,
                            std::vector<Entry>& row) {
   row.clear();
-  for (std::string_view word = NextWord(line); !word.empty(); word = NextWord(line)) {
-    if (word.starts_with("qid:")) continue;
+  for (const char *at = line.begin(), *end = line.end(); at != end && *at != '#';) {
+    if (IsSpace(*at)) {
+      ++at;
+      continue;
+    }
+    const char* word = at;
     uint64_t index = 0;
-    const auto [colon, error] = std::from_chars(word.begin(), word.end(), index);
-    const std::optional<double> value = error == std::errc() && colon != word.end() && *colon == ':'
-                                            ? ParseNumber({colon + 1, word.end()})
-                                            : std::nullopt;
+    for (; at != end && absl::ascii_isdigit(*at) && at - word < 18; ++at)
+      index = 10 * index + (*at - '0');
+    const char* colon = at;
+    while (at != end && !IsSpace(*at) && *at != '#') ++at;
+    const std::optional<double> value =
+        colon != word && colon != at && *colon == ':' ? ParseNumber({colon + 1, at}) : std::nullopt;
     if (!value.has_value()) {
-      return lines.ErrorAt(lines.number(), Quoted(word), " is not INDEX:VALUE with a finite value");
+      if (std::string_view(word, at).starts_with("qid:")) continue;
+      return lines.ErrorAt(lines.number(), Quoted({word, at}),
+                           " is not INDEX:VALUE with a finite value");
     }
     if (index > kLastIndex) {
       return lines.ErrorAt(lines.number(),
