@@ -44,19 +44,19 @@ ByteMirror::ByteMirror(Arena& arena, size_t bytes)
       released_(device_->NewEvent()),
       copied_(device_->NewEvent()) {}
 
-void ByteMirror::Upload() {
-  Copy(device_side_, host_side_);
+void ByteMirror::Upload(size_t bytes) {
+  Copy(device_side_, host_side_, bytes);
   copied_->Block(Stream::kCompute);
 }
 
-void ByteMirror::Download() {
+void ByteMirror::Download(size_t bytes) {
   Release();
-  Copy(host_side_, device_side_);
+  Copy(host_side_, device_side_, bytes);
 }
 
-void ByteMirror::Copy(void* to, const void* from) {
+void ByteMirror::Copy(void* to, const void* from, size_t bytes) {
   released_->Block(Stream::kCopy);
-  if (to != from) device_->Copy(to, from, bytes_);
+  if (to != from) device_->Copy(to, from, std::min(bytes, bytes_));
   copied_->Record(Stream::kCopy);
 }
 

@@ -22,12 +22,13 @@ class ByteMirror {
 
   // Waits for the last copy. After that the host side is the caller's.
   absl::Status Wait() { return copied_->Wait(); }
-  // The copy overlaps the ops queued since Release(); later ops wait for it.
-  void Upload();
+  // The copy overlaps the ops queued since Release(); later ops wait for it. Both directions copy
+  // the first `bytes`, or all.
+  void Upload(size_t bytes = SIZE_MAX);
   // Says that the ops queued so far are the last to use the device side's contents.
   void Release() { released_->Record(Stream::kCompute); }
   // The copy follows the ops queued so far.
-  void Download();
+  void Download(size_t bytes = SIZE_MAX);
 
   size_t bytes() const { return bytes_; }
 
@@ -36,7 +37,7 @@ class ByteMirror {
   void* device_side() const { return device_side_; }
 
  private:
-  void Copy(void* to, const void* from);
+  void Copy(void* to, const void* from, size_t bytes);
 
   Device* device_;
   size_t bytes_;

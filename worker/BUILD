@@ -54,6 +54,7 @@ unit(
         "//common/base:clock",
         "//common/schema:objective",
         "//common/sync:participant",
+        "//common/sync:tuner",
         "//proto:control",
         "//worker/client:transport",
     ],

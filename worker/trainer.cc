@@ -22,7 +22,8 @@ Trainer::Trainer(Assignment assignment, Learner* learner, Transport* transport)
       transport_(transport),
       arena_(&learner->device()),
       participant_(assignment_.job(), &assignment_.plan(), assignment_.rank(), learner->buffers(),
-                   arena_, std::bind_front(&Transport::Send, transport)) {}
+                   arena_, std::bind_front(&Trainer::Send, this)),
+      tuner_(assignment_.job(), assignment_.plan(), assignment_.rank()) {}
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Assignment assignment, Learner* learner,
                                                          Transport* transport) {
@@ -47,7 +48,7 @@ absl::Status Trainer::Advance() {
       if (!running_since_.has_value()) running_since_ = Now();
       return Push();
     case Action::kMerge:
-      participant_.Merge();
+      Merge();
       break;
     case Action::kEvaluate:
       return Evaluate();
@@ -72,15 +73,40 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
           "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(),
           status);
     }
+    if (next->frame.has_reply()) tuner_.OnReply(next->frame.reply(), next->arrived);
     if (next->frame.has_verdict()) RETURN_IF_ERROR(KeepIfBest());
   }
+}
+
+void Trainer::Send(int owner, WorkerFrame frame) {
+  if (frame.has_push()) tuner_.OnSent(frame.push(), Now());
+  transport_->Send(owner, std::move(frame));
 }
 
 absl::Status Trainer::Push() {
   ASSIGN_OR_RETURN(const std::optional<double> loss, learner_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
   const StopConfig& stop = assignment_.job().stop();
-  return participant_.Push(/*last=*/stop.has_seconds() && TrainSeconds() >= stop.seconds());
+  // Taking the loss has waited for the device, so the steps' time is known.
+  const double busy = TrainSeconds() - wait_seconds_;
+  const int kept =
+      tuner_.BeforePush(participant_.pacer().steps_since_push(),
+                        busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
+  const double start = Now();
+  RETURN_IF_ERROR(
+      participant_.Push(/*last=*/stop.has_seconds() && TrainSeconds() >= stop.seconds(), kept));
+  push_seconds_ = Now() - start;
+  return absl::OkStatus();
+}
+
+void Trainer::Merge() {
+  const double start = Now();
+  participant_.Merge();
+  merge_seconds_ = Now() - start;
+  if (const std::optional<int> period =
+          tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
+    participant_.SetPeriod(*period);
+  }
 }
 
 absl::Status Trainer::Evaluate() {
@@ -131,6 +157,7 @@ WorkerStatus Trainer::Status() const {
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   status.set_train_loss(train_loss_);
+  if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
   const bool shows_best = done() && best_.has_value();
   const Tally& tally = shows_best ? best_->tally : participant_.tally();
   status.set_replica_hash(HashText(tally.replica_hash()));

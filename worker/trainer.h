@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/sync/participant.h"
+#include "common/sync/tuner.h"
 #include "proto/control.pb.h"
 #include "worker/client/transport.h"
 #include "worker/learner.h"
@@ -41,7 +42,9 @@ class Trainer {
 
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
+  void Send(int owner, WorkerFrame frame);
   absl::Status Push();
+  void Merge();
   absl::Status Evaluate();
   absl::Status KeepIfBest();
   double TrainSeconds() const;
@@ -51,11 +54,17 @@ class Trainer {
   Transport* transport_;
   Arena arena_;
   Participant participant_;
+  Tuner tuner_;
 
   // The clock stops from the start of an evaluation to its verdict.
   std::optional<double> running_since_;
   double earlier_seconds_ = 0;
   double wait_seconds_ = 0;
+  // For the Tuner: the time to encode the last push and to merge its reply, and the time not spent
+  // waiting as of that push.
+  double push_seconds_ = 0;
+  double merge_seconds_ = 0;
+  double busy_at_push_ = 0;
   double train_loss_ = 0;
   std::optional<Best> best_;
 };

@@ -1,11 +1,21 @@
 load("//tools/bazel:rules.bzl", "unit")
 
 unit(
+    name = "entropy",
+    visibility = ["//tests/fuzz:__pkg__"],
+    deps = [
+        "//common/base:status",
+        "//kernels/ops",
+        "@env//:zlib",
+    ],
+)
+
+unit(
     name = "codec",
     test_deps = ["//tests/support:expect"],
     visibility = ["//:above_kernels"],
     deps = [
-        "//common/base:status",
+        ":entropy",
         "//kernels/cpu:vector_kernels",
         "//proto:job",
     ],

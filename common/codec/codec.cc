@@ -2,27 +2,36 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/base/status.h"
+#include "common/codec/entropy.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
 namespace {
 
-// A few per cent of a small model would save no packet, and would take many rounds to carry it
-// once.
-Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters) {
-  constexpr double kFewestValues = 4096;
-  if (config.kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp()) {
-    CodecConfig::TopK& top_k = *config.mutable_top_k();
-    top_k.set_density(
-        std::clamp(kFewestValues / static_cast<double>(parameters), top_k.density(), 1.0));
-    if (top_k.density() == 1) top_k.set_bits(8);
-  }
-  return Codec(config);
+ops::Format CasqWith(ops::Format::Kind kind, const CodecConfig::Casq& casq) {
+  return {.kind = kind, .bits = casq.bits(), .buckets = casq.buckets(), .pin = casq.pin()};
 }
 
 }  // namespace
+
+// A few per cent of a small model would save no packet, and would take many rounds to carry it
+// once.
+Codec Codec::WithDefault(const Job& job, CodecConfig config, int64_t parameters) {
+  constexpr double kFewestValues = 4096;
+  const SyncConfig& sync = job.sync();
+  if (config.kind_case() != CodecConfig::KIND_NOT_SET || sync.has_bsp()) return Codec(config);
+  CodecConfig::TopK& top_k = *config.mutable_top_k();
+  top_k.set_density(
+      std::clamp(kFewestValues / static_cast<double>(parameters), top_k.density(), 1.0));
+  if (top_k.density() == 1) top_k.set_bits(8);
+  Codec codec(config);
+  codec.adjustable_ = top_k.density() < 1 && !sync.has_local_sgd() &&
+                      !sync.losp().has_merge_after() && !sync.osp().has_merge_after();
+  return codec;
+}
 
 Codec Codec::ForPush(const Job& job, int64_t parameters) {
   return WithDefault(job, job.push(), parameters);
@@ -36,22 +45,43 @@ Codec::Codec(const CodecConfig& config) {
     format_.kind =
         config.half().format() == CodecConfig::Half::BF16 ? ops::Format::kBf16 : ops::Format::kFp16;
   } else if (config.has_qsgd()) {
-    format_ = {ops::Format::kQsgd, config.qsgd().bits()};
+    format_ = {.kind = ops::Format::kQsgd,
+               .bits = config.qsgd().bits(),
+               .clip = static_cast<float>(config.qsgd().clip())};
+  } else if (config.has_casq()) {
+    format_ = CasqWith(ops::Format::kCasq, config.casq());
+    entropy_coded_ = config.casq().ids() == CodecConfig::Casq::ENTROPY;
   } else if (config.has_top_k()) {
-    const auto k =
-        static_cast<int>(std::lround(config.top_k().density() * ops::TopKFormat::kBlock));
-    format_ = {ops::Format::kTopK, config.top_k().bits(), std::max(k, 1)};
+    const CodecConfig::TopK& top_k = config.top_k();
+    format_ = top_k.has_casq() ? CasqWith(ops::Format::kTopKCasq, top_k.casq())
+                               : ops::Format{ops::Format::kTopK, top_k.bits()};
+    format_.k = std::max(static_cast<int>(std::lround(top_k.density() * kMostKept)), 1);
   }
 }
 
-absl::Status Codec::Validate(absl::Span<const uint8_t> bytes, int64_t n) const {
-  if (std::ssize(bytes) != Bytes(n)) {
-    return Invalid("the payload has ", bytes.size(), " bytes where ", Bytes(n), " belong");
+Codec Codec::Keeping(int kept) const {
+  Codec codec = *this;
+  if (adjustable_ && kept != 0) codec.format_.k = std::clamp(kept, 1, kMostKept);
+  return codec;
+}
+
+absl::Cord Codec::ToPayload(std::string bytes, int64_t n) const {
+  return absl::Cord(entropy_coded_ ? Deflate(format_.Casq(), bytes, n) : std::move(bytes));
+}
+
+absl::StatusOr<absl::Cord> Codec::FromPayload(absl::Cord payload, int64_t n) const {
+  if (entropy_coded_ && n > 0) {
+    ASSIGN_OR_RETURN(std::string bytes, Inflate(format_.Casq(), payload.Flatten(), n, Bytes(n)));
+    payload = std::move(bytes);
   }
-  if (!cpu::IsValidEncoding(format_, bytes.data(), n)) {
-    return Invalid("the payload holds a NaN, an infinity or an index out of place");
+  if (std::cmp_not_equal(payload.size(), Bytes(n))) {
+    return Invalid("the payload has ", payload.size(), " bytes where ", Bytes(n), " belong");
   }
-  return absl::OkStatus();
+  if (!cpu::IsValidEncoding(format_, BytesOf(payload), n)) {
+    return Invalid(
+        "the payload holds a NaN, an infinity, or an index or a table's size out of place");
+  }
+  return payload;
 }
 
 }  // namespace tandem

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
 #include "absl/types/span.h"
 #include "kernels/ops/codec.h"
 #include "proto/job.pb.h"
@@ -19,6 +22,17 @@ class Codec {
   explicit Codec(const CodecConfig& config);
 
   bool lossless() const { return format_.kind == ops::Format::kRaw; }
+
+  // Whether the job has left its density open, for each frame to name.
+  bool adjustable() const { return adjustable_; }
+  // The values kept of a full block.
+  int kept() const { return format_.k; }
+  // An adjustable codec at another density. With 0, and for any other codec, it is this one.
+  Codec Keeping(int kept) const;
+  // The most bytes at any density that it may be given.
+  int64_t MostBytes(int64_t n) const { return Keeping(kMostKept).Bytes(n); }
+  static constexpr int kMostKept = ops::TopKFormat::kBlock;
+
   int64_t Bytes(int64_t n) const { return EncodedBytes(format_, n); }
 
   // Error feedback is built in: the op leaves in `values` what `bytes` fail to carry.
@@ -29,11 +43,23 @@ class Codec {
     return {format_, bytes, n, scale, out};
   }
 
-  // Bytes from a peer must pass this, in host memory, before any device decodes them.
-  absl::Status Validate(absl::Span<const uint8_t> bytes, int64_t n) const;
+  // From an op's bytes, in host memory, to what is sent: the same, unless they are entropy-coded.
+  absl::Cord ToPayload(std::string bytes, int64_t n) const;
+  // And back, to bytes that lie in one piece. A peer's payload must pass this before any device
+  // decodes it.
+  absl::StatusOr<absl::Cord> FromPayload(absl::Cord payload, int64_t n) const;
 
  private:
+  static Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters);
+
   ops::Format format_;
+  bool entropy_coded_ = false;
+  bool adjustable_ = false;
 };
+
+// Of a result of FromPayload.
+inline const uint8_t* BytesOf(absl::Cord& flat) {
+  return reinterpret_cast<const uint8_t*>(flat.Flatten().data());
+}
 
 }  // namespace tandem

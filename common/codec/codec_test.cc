@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <random>
+#include <set>
 
 #include "kernels/cpu/vector_kernels.h"
 #include "tests/support/expect.h"
@@ -20,11 +22,19 @@ std::vector<std::string> EveryCodec() {
     all.push_back(absl::StrCat("qsgd { bits: ", bits, " }"));
     all.push_back(absl::StrCat("top_k { density: ", 0.02 * bits, " bits: ", bits, " }"));
   }
+  for (int bits = 1; bits <= 4; ++bits) {
+    all.push_back(absl::StrCat("casq { bits: ", bits, " buckets: ", 1 << 3 * (bits - 1),
+                               " pin: ", bits % 2, " }"));
+    all.push_back(absl::StrCat("casq { bits: ", bits, " ids: ENTROPY }"));
+    all.push_back(absl::StrCat("top_k { density: ", 0.06 * bits * bits, " casq { bits: ", bits,
+                               " buckets: 200 } }"));
+  }
+  all.emplace_back("qsgd { bits: 2 clip: 2.5 }");
   return all;
 }
 
 struct Coded {
-  std::vector<uint8_t> bytes;
+  std::string payload;
   Floats decoded;
   Floats residual;
 };
@@ -32,10 +42,13 @@ struct Coded {
 Coded RoundTrip(const std::string& config, const Floats& values, uint64_t seed = 1) {
   const Codec codec(Parse<CodecConfig>(config));
   const int64_t n = std::ssize(values);
-  Coded coded{std::vector<uint8_t>(codec.Bytes(n)), Floats(n), values};
-  cpu::RunVectorized(codec.Encode(coded.residual.data(), n, seed, coded.bytes.data()));
-  EXPECT_OK(codec.Validate(coded.bytes, n)) << config;
-  cpu::RunVectorized(codec.DecodeAdd(coded.bytes.data(), n, 1, coded.decoded.data()));
+  Coded coded{"", Floats(n), values};
+  std::string bytes(codec.Bytes(n), '\0');
+  cpu::RunVectorized(
+      codec.Encode(coded.residual.data(), n, seed, reinterpret_cast<uint8_t*>(bytes.data())));
+  coded.payload = std::string(codec.ToPayload(bytes, n));
+  absl::Cord received = codec.FromPayload(absl::Cord(coded.payload), n).value();
+  cpu::RunVectorized(codec.DecodeAdd(BytesOf(received), n, 1, coded.decoded.data()));
   return coded;
 }
 
@@ -56,6 +69,9 @@ double Norm(const Floats& values) {
 TEST(Codec, WhatIsDecodedPlusTheResidualIsWhatWasPutIn) {
   Floats spike(5000);
   spike[4999] = -3;
+  Floats huge_range = Gaussian(4096 + 33, 1);
+  for (int i = 0; i < std::ssize(huge_range); ++i)
+    huge_range[i] = std::ldexp(huge_range[i], i * 7 % 230 - 140);
   const Floats inputs[] = {{},
                            {7},
                            Floats(4100, 0),
@@ -64,7 +80,8 @@ TEST(Codec, WhatIsDecodedPlusTheResidualIsWhatWasPutIn) {
                            Gaussian(9001, 1),
                            Gaussian(4096, 1e-41),
                            Gaussian(4097, 1e-20),
-                           Gaussian(255, 1e29)};
+                           Gaussian(255, 1e29),
+                           huge_range};
   for (const std::string& config : EveryCodec()) {
     for (const Floats& input : inputs) {
       const Coded coded = RoundTrip(config, input);
@@ -80,7 +97,8 @@ TEST(Codec, WhatIsDecodedPlusTheResidualIsWhatWasPutIn) {
 }
 
 TEST(Codec, ErrorFeedbackStaysBoundedAtAnyMagnitude) {
-  for (const char* config : {"qsgd { bits: 1 }", "qsgd { bits: 2 }", "top_k {}", "half {}"}) {
+  for (const char* config : {"qsgd { bits: 1 }", "qsgd { bits: 2 }", "top_k {}", "half {}",
+                             "casq {}", "top_k { casq {} }"}) {
     for (const float scale : {1e-20F, 1e20F}) {
       Floats residual(4096);
       for (int round = 0; round < 200; ++round) {
@@ -121,18 +139,65 @@ TEST(Codec, Fp16RoundsAsTheCompilersOwnTypeDoes) {
   }
 }
 
+// Whatever the clusters and the hash, each decoded value must be the mean of all that decode to it.
+TEST(Codec, CasqDecodesToBucketMeansAndKeepsSignsAndOrder) {
+  Floats input = Gaussian(4096, 1);
+  for (float& value : input) value *= std::abs(value);
+  const Floats decoded = RoundTrip("casq { buckets: 24 }", input).decoded;
+  std::map<float, Floats> buckets;
+  for (size_t i = 0; i < input.size(); ++i) buckets[decoded[i]].push_back(input[i]);
+  EXPECT_EQ(buckets.size(), 24);
+  for (const auto& [mean, members] : buckets) {
+    EXPECT_NEAR(
+        std::reduce(members.begin(), members.end(), 0.0) / static_cast<double>(members.size()),
+        mean, 1e-5);
+    EXPECT_EQ(std::ranges::min(members) > 0, std::ranges::max(members) > 0);
+  }
+  // With no negative values, those clusters need only their one bucket each.
+  for (float& value : input) value = std::abs(value);
+  const Floats positive = RoundTrip("casq { buckets: 24 }", input).decoded;
+  EXPECT_EQ(std::set(positive.begin(), positive.end()).size(), 22);
+}
+
+TEST(Codec, SignAndTernaryHaveTwoAndThreeLevels) {
+  for (const auto& [config, levels] :
+       {std::pair{"qsgd { bits: 1 }", 2}, {"qsgd { bits: 2 clip: 2.5 }", 3}}) {
+    const Floats decoded = RoundTrip(config, Gaussian(256, 1)).decoded;
+    EXPECT_EQ(std::set(decoded.begin(), decoded.end()).size(), levels);
+  }
+}
+
+TEST(Codec, OnlyAnOpenDensityCanBeAdjustedAndThenWithinItsBuffers) {
+  const Codec open = Codec::ForPush(Job(), 1 << 20);
+  for (int kept = -1; kept < 5000; ++kept) {
+    for (const int n : {1, 77, 4096}) ASSERT_LE(open.Keeping(kept).Bytes(n), open.MostBytes(n));
+  }
+  EXPECT_EQ(open.Keeping(7).kept(), 7);
+  for (const char* fixed :
+       {"push { top_k {} }", "sync { local_sgd {} }", "sync { losp { merge_after: 1 } }"}) {
+    EXPECT_EQ(Codec::ForPush(Parse<Job>(fixed), 1 << 20).Keeping(7).kept(), 123) << fixed;
+  }
+}
+
 TEST(Codec, EachHasItsSizeAndItsPrecision) {
   const Floats input = Gaussian(1 << 16, 1e6);
-  const std::tuple<const char*, double, double> cases[] = {{"raw {}", 32, 0},
-                                                           {"half {}", 16.2, 3e-4},
-                                                           {"half { format: BF16 }", 16, 2e-3},
-                                                           {"qsgd { bits: 8 }", 8.2, 0.011},
-                                                           {"qsgd { bits: 4 }", 4.2, 0.2},
-                                                           {"qsgd { bits: 1 }", 1.2, 0.61},
-                                                           {"top_k {}", 0.29, 0.91}};
+  const std::tuple<const char*, double, double> cases[] = {
+      {"raw {}", 32, 0},
+      {"half {}", 16.2, 3e-4},
+      {"half { format: BF16 }", 16, 2e-3},
+      {"qsgd { bits: 8 }", 8.2, 0.011},
+      {"qsgd { bits: 4 }", 4.2, 0.2},
+      {"qsgd { bits: 1 }", 1.2, 0.61},
+      {"casq {}", 2.14, 0.42},
+      {"casq { ids: ENTROPY }", 2.05, 0.42},
+      // The best 4 and 8 levels for a normal variable leave 0.343 and 0.186.
+      {"casq { buckets: 1 pin: false }", 2.05, 0.36},
+      {"casq { bits: 3 buckets: 1 pin: false }", 3.09, 0.21},
+      {"top_k { casq {} }", 0.32, 0.91},
+      {"top_k {}", 0.29, 0.91}};
   for (const auto& [config, bits_a_value, error] : cases) {
     const Coded coded = RoundTrip(config, input);
-    EXPECT_LE(8.0 * static_cast<double>(coded.bytes.size()) / (1 << 16), bits_a_value) << config;
+    EXPECT_LE(8.0 * static_cast<double>(coded.payload.size()) / (1 << 16), bits_a_value) << config;
     EXPECT_LE(Norm(coded.residual) / Norm(input), error) << config;
   }
 }
@@ -141,15 +206,18 @@ TEST(Codec, DamagedBytesAreRefusedOrDecodeSafely) {
   std::mt19937 random(3);
   for (const std::string& config : EveryCodec()) {
     const Codec codec(Parse<CodecConfig>(config));
-    const std::vector<uint8_t> good = RoundTrip(config, Gaussian(333, 1)).bytes;
-    EXPECT_ERROR(codec.Validate(absl::MakeSpan(good).subspan(1), 333), "bytes where");
-    EXPECT_ERROR(codec.Validate(std::vector<uint8_t>(good.size(), 0xff), 333), "NaN");
+    const std::string good = RoundTrip(config, Gaussian(333, 1)).payload;
+    for (const std::string& bad :
+         {good.substr(1), good + "x", std::string(good.size(), '\xff'), std::string()}) {
+      EXPECT_ERROR(codec.FromPayload(absl::Cord(bad), 333), "INVALID_ARGUMENT") << config;
+    }
     for (int trial = 0; trial < 300; ++trial) {
-      std::vector<uint8_t> bytes = good;
-      for (int i = 0; i < 2; ++i) bytes[random() % bytes.size()] = static_cast<uint8_t>(random());
-      if (!codec.Validate(bytes, 333).ok()) continue;
+      std::string payload = good;
+      for (int i = 0; i < 2; ++i) payload[random() % payload.size()] = static_cast<char>(random());
+      absl::StatusOr<absl::Cord> bytes = codec.FromPayload(absl::Cord(payload), 333);
+      if (!bytes.ok()) continue;
       Floats out(4096);
-      cpu::RunVectorized(codec.DecodeAdd(bytes.data(), 333, 1, out.data()));
+      cpu::RunVectorized(codec.DecodeAdd(BytesOf(*bytes), 333, 1, out.data()));
       ASSERT_TRUE(std::ranges::all_of(out, [](float value) { return std::isfinite(value); }));
       ASSERT_EQ(std::count(out.begin() + 333, out.end(), 0), 4096 - 333) << config;
     }

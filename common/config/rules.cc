@@ -72,8 +72,14 @@ Finding CheckOverlap(const std::string& field, const SyncConfig::Overlap& overla
 
 Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
   const int bits = codec.top_k().bits();
-  return If((bits < 1 || bits > 8) && bits != 32, field + ".top_k.bits",
-            absl::StrCat("must be 1 to 8, or 32, not ", bits));
+  return First({
+      If((bits < 1 || bits > 8) && bits != 32, field + ".top_k.bits",
+         absl::StrCat("must be 1 to 8, or 32, not ", bits)),
+      If(codec.top_k().has_bits() && codec.top_k().has_casq(), field + ".top_k.bits",
+         "goes inside casq, where that is given"),
+      If(codec.top_k().casq().ids() != CodecConfig::Casq::PACKED, field + ".top_k.casq.ids",
+         "must be PACKED under top_k"),
+  });
 }
 
 }  // namespace
@@ -93,6 +99,8 @@ std::optional<Problem> Check(const Job& job) {
       CheckOverlap("sync.osp", job.sync().osp()),
       If(job.sync().osp().has_compensation(), "sync.osp.compensation",
          "belongs to losp; osp is losp with none"),
+      If(job.sync().has_bsp() && job.sync().has_outer(), "sync.outer",
+         "is not for bsp, whose workers run the optimizer on the mean"),
       CheckCodec("push", job.push()),
       CheckCodec("pull", job.pull()),
       If(job.optimizer().has_cosine() && !stop.has_steps() && !stop.has_epochs() &&

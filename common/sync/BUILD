@@ -72,8 +72,20 @@ unit(
     name = "owner",
     test_deps = ["//tests/support:expect"],
     deps = [
+        ":policy",
         ":reducer",
         ":referee",
         "//kernels/cpu:host_memory",
+    ],
+)
+
+unit(
+    name = "tuner",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":plan",
+        ":policy",
+        "//common/codec",
+        "//proto:data",
     ],
 )

@@ -31,7 +31,8 @@ class OwnerTest : public testing::Test {
   const Plan plan_ = Parse<Plan>(R"(layout { tensors { shape: 2 } } chunks { size: 2 } steps: 100
       workers { name: "a" } workers { name: "b" } workers { name: "c" } owners {}
       schema { label { kind: CATEGORY } })");
-  const Job job_ = Parse<Job>(R"(workers: 3 batch_size: 1 push { raw {} } pull { raw {} }
+  const Job job_ =
+      Parse<Job>(R"(workers: 3 batch_size: 1 optimizer { sgd {} } push { raw {} } pull { raw {} }
       eval { every_steps: 2 } stop { target: 0.75 })");
   std::unique_ptr<Owner> owner_ = Owner::Create(job_, &plan_, 0).value();
 };
@@ -55,6 +56,33 @@ TEST_F(OwnerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {-3e20, 0})));
   Answer(0, PushOf(0, 1, {3e20, 0}));
   EXPECT_EQ(owner_->Published(0)[0], 1);
+}
+
+TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
+  Job job = job_;
+  MergeText("sync { outer { rate: 0.7 momentum: 0.9 } }", job);
+  owner_ = Owner::Create(job, &plan_, 0).value();
+  double weight = 0;
+  double velocity = 0;
+  for (int round = 0; round < 5; ++round) {
+    const auto mean = static_cast<float>(3 - round);
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(round, 1, {mean, 0})));
+    Answer(2, PushOf(round, 1, {mean, 0}));
+    velocity = 0.9 * velocity + mean;
+    weight += 0.7 * (mean + 0.9 * velocity);
+    EXPECT_NEAR(owner_->Published(0)[0], weight, 1e-5);
+  }
+}
+
+TEST_F(OwnerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {
+  std::optional<OwnerFrame> answer;
+  for (const auto& [rank, kept] : {std::pair{0, 90}, {1, 40}, {2, 60}}) {
+    WorkerFrame frame = PushOf(0, 1, {0, 0});
+    frame.mutable_push()->set_kept(kept);
+    answer = owner_->Receive(rank, frame, 10 + rank * rank).value();
+  }
+  EXPECT_EQ(answer->reply().kept(), 40);
+  EXPECT_THAT(answer->reply().held_seconds(), testing::ElementsAre(4, 3, 0));
 }
 
 TEST_F(OwnerTest, AMalformedFrameChangesNothing) {

@@ -1,6 +1,7 @@
 // Decides what a worker does next. It only counts: it has no model, no frames and no clock.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -32,6 +33,8 @@ class Pacer {
 
   Action Next() const;
 
+  void SetMinSteps(int steps) { policy_.min_steps = std::clamp(steps, 1, policy_.max_steps); }
+
   void OnGradientComputed();
   void OnGradientApplied() { gradient_ready_ = false; }
   // Returns the steps that the push holds.
@@ -44,6 +47,7 @@ class Pacer {
 
   // This worker's own steps, and the rounds that it has merged.
   int64_t steps() const { return steps_; }
+  int64_t steps_since_push() const { return steps_since_push_; }
   int64_t rounds() const { return rounds_; }
   bool awaits_reply() const { return round_ == Round::kInFlight; }
   // Where the step being applied lies in the job, in mean steps a worker from 0. It supposes that

@@ -5,10 +5,14 @@
 namespace tandem {
 namespace {
 
+Policy PolicyOf(const std::string& sync, const std::string& rest = "") {
+  return Policy::From(Parse<Job>("sync { " + sync + " } " + rest));
+}
+
 // A lone worker whose replies arrive `lag` steps after their push, or as soon as it waits.
 // g: gradient, a: apply, P: push, M: merge, W: wait, E: evaluate.
 std::string Transcript(const std::string& sync, int steps, int lag) {
-  Pacer pacer(Policy::From(Parse<SyncConfig>(sync)), 1, 0, steps);
+  Pacer pacer(PolicyOf(sync), 1, 0, steps);
   std::string log;
   int64_t pushed = 0;
   int64_t total = 0;
@@ -67,11 +71,24 @@ TEST(Pacer, AFixedMergeDoesNotDependOnTheLink) {
   EXPECT_EQ(Transcript(sync, 6, 9), "EgagagaPgagaWMgaPWME");
 }
 
+TEST(Policy, OnlyLospWithAdamWScalesWithItsWorkers) {
+  const Policy policy = PolicyOf("", "workers: 8");
+  EXPECT_EQ(policy.keep, 0.25);
+  EXPECT_NEAR(policy.OuterRate({5, 5}, 1), 1.32, 0.01);
+  EXPECT_EQ(policy.OuterRate({5, 0}, 1), 1);
+  EXPECT_NEAR(policy.OuterRate(std::vector<int64_t>(100, 1), 1), 2.3, 0.01);
+  EXPECT_LT(policy.OuterRate(std::vector<int64_t>(8, 640), 10), 1.1);
+  for (const Policy& plain : {PolicyOf("bsp {}"), PolicyOf("osp {}"), PolicyOf("outer {}"),
+                              PolicyOf("", "optimizer { sgd {} }")}) {
+    EXPECT_EQ(plain.OuterRate({5, 5}, 1), 1);
+  }
+}
+
 TEST(Policy, ABoundThatIsGivenOverridesTheOthersDefault) {
-  EXPECT_EQ(Policy::From(Parse<SyncConfig>("losp { max_steps: 4 }")).min_steps, 4);
-  EXPECT_EQ(Policy::From(Parse<SyncConfig>("losp { min_steps: 100 }")).max_steps, 100);
-  EXPECT_EQ(Policy::From(Parse<SyncConfig>("osp {}")).compensation, 0);
-  EXPECT_EQ(Policy::From(SyncConfig()).compensation, 0.5);
+  EXPECT_EQ(PolicyOf("losp { max_steps: 4 }").min_steps, 4);
+  EXPECT_EQ(PolicyOf("losp { min_steps: 100 }").max_steps, 100);
+  EXPECT_EQ(PolicyOf("osp {}").compensation, 0);
+  EXPECT_EQ(PolicyOf("").compensation, 0.5);
 }
 
 }  // namespace

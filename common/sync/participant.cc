@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "common/sync/layout.h"
+#include "common/sync/plan.h"
 #include "common/sync/reducer.h"
 
 namespace tandem {
@@ -14,36 +15,50 @@ Participant::Participant(const Job& job, const Plan* plan, int rank, ModelBuffer
     : plan_(plan),
       batch_size_(job.batch_size()),
       send_(std::move(send)),
-      pacer_(Policy::From(job.sync()), plan->workers_size(), rank, plan->steps()),
+      pacer_(Policy::From(job), plan->workers_size(), rank, plan->steps()),
       replica_(job, plan, rank, model, arena),
-      answered_(plan->chunks_size()) {}
+      pushed_at_(Fragments(*plan)) {
+  SetPeriod(Policy::From(job).min_steps);
+}
 
-absl::Status Participant::Push(bool last) {
+void Participant::SetPeriod(int steps) {
+  pacer_.SetMinSteps(ops::DivideUp(steps, Fragments(*plan_)));
+}
+
+absl::Status Participant::Push(bool last, int kept) {
+  replica_.Begin(pacer_.rounds(), kept);
   ASSIGN_OR_RETURN(const bool finite, replica_.UpdateIsFinite());
   if (!finite) {
     return absl::OutOfRangeError(absl::StrCat("the update is NaN or infinite at step ",
                                               pacer_.steps(), "; try a lower learning rate"));
   }
-  const int64_t samples = pacer_.OnPushed() * batch_size_;
-  unanswered_ = plan_->chunks_size();
-  const auto send = [&](int chunk, const absl::Cord& payload) {
-    WorkerFrame frame;
-    tandem::Push& push = *frame.mutable_push();
-    push.set_round(pacer_.rounds());
-    push.set_chunk(chunk);
-    push.set_samples(samples);
-    push.set_last(last);
-    push.set_payload(payload);
-    send_(plan_->chunks(chunk).owner(), std::move(frame));
+  const int64_t lead_steps = pacer_.OnPushed();
+  const int64_t fragment_steps =
+      pacer_.steps() -
+      std::exchange(pushed_at_[pacer_.rounds() % Fragments(*plan_)], pacer_.steps());
+  const auto samples = [&](int place) {
+    return (place == 0 ? lead_steps : fragment_steps) * batch_size_;
   };
-  if (samples > 0) return replica_.Encode(pacer_.rounds(), send);
-  for (int chunk = 0; chunk < plan_->chunks_size(); ++chunk) send(chunk, {});
-  return absl::OkStatus();
+  answered_.assign(replica_.chunks().size(), false);
+  unanswered_ = static_cast<int>(answered_.size());
+  return replica_.Encode([&](int place) { return samples(place) > 0; },
+                         [&](int place, const absl::Cord& payload) {
+                           WorkerFrame frame;
+                           tandem::Push& push = *frame.mutable_push();
+                           push.set_round(pacer_.rounds());
+                           push.set_chunk(replica_.chunks()[place]);
+                           push.set_samples(samples(place));
+                           push.set_last(last);
+                           push.set_kept(kept);
+                           push.set_payload(payload);
+                           const int owner = plan_->chunks(push.chunk()).owner();
+                           send_(owner, std::move(frame));
+                         });
 }
 
 void Participant::Merge() {
   replica_.Merge();
-  answered_.assign(answered_.size(), false);
+  answered_.clear();
   std::vector<int64_t> steps;
   for (const int64_t samples : lead_reply_.samples()) steps.push_back(samples / batch_size_);
   pacer_.OnMerged(steps, lead_reply_.evaluate());
@@ -84,28 +99,35 @@ absl::Status Participant::ReceiveReply(int owner, const Reply& reply) {
   if (chunk < 0 || chunk >= plan_->chunks_size() || plan_->chunks(chunk).owner() != owner) {
     return Invalid("chunk ", chunk, " is not that shard's");
   }
-  const bool current = reply.round() == pacer_.rounds();
-  if (reply.round() < pacer_.rounds() || (current && answered_[chunk])) return absl::OkStatus();
-  if (!current || !pacer_.awaits_reply()) {
-    return Invalid("it answers round ", reply.round(), ", which was not pushed");
+  if (reply.round() < pacer_.rounds()) return absl::OkStatus();
+  const std::vector<int>& chunks = replica_.chunks();
+  const auto found = std::ranges::lower_bound(chunks, chunk);
+  if (reply.round() > pacer_.rounds() || answered_.empty() || found == chunks.end() ||
+      *found != chunk) {
+    return Invalid("it answers chunk ", chunk, " of round ", reply.round(),
+                   ", which was not pushed");
   }
+  const auto place = static_cast<int>(found - chunks.begin());
+  if (answered_[place]) return absl::OkStatus();
   if (reply.samples_size() != plan_->workers_size() ||
       std::ranges::any_of(reply.samples(), [](int64_t n) { return n < 0 || n > kMostSamples; })) {
     return Invalid("it does not list each worker's samples");
   }
-  RETURN_IF_ERROR(replica_.Accept(chunk, reply.payload()));
+  RETURN_IF_ERROR(replica_.Accept(place, reply.kept(), reply.payload()));
   if (chunk == 0) {
     lead_reply_ = reply;
     lead_reply_.clear_payload();
   }
-  answered_[chunk] = true;
+  answered_[place] = true;
   if (--unanswered_ == 0) pacer_.OnReplyComplete();
   return absl::OkStatus();
 }
 
 int Participant::AwaitedOwner() const {
-  const auto chunk = std::ranges::find(answered_, false) - answered_.begin();
-  return plan_->chunks(static_cast<int>(chunk) % plan_->chunks_size()).owner();
+  const auto awaited = std::ranges::find(answered_, false);
+  return plan_
+      ->chunks(awaited == answered_.end() ? 0 : replica_.chunks()[awaited - answered_.begin()])
+      .owner();
 }
 
 }  // namespace tandem

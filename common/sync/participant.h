@@ -29,8 +29,8 @@ class Participant {
   void OnGradientComputed() { pacer_.OnGradientComputed(); }
   void OnGradientApplied() { pacer_.OnGradientApplied(); }
   // With `last`, asks that this round end the job. A NaN or infinite update is an error, and
-  // touches neither the residual nor the network.
-  absl::Status Push(bool last);
+  // touches neither the residual nor the network. `kept` is for Codec::Keeping.
+  absl::Status Push(bool last, int kept = 0);
   void Merge();
   // `tally` holds this worker's results on its share of the test data.
   absl::Status OnEvaluated(Tally tally);
@@ -38,10 +38,15 @@ class Participant {
   // A repeated frame changes nothing. One that breaks the protocol is an error.
   absl::Status Receive(int owner, const OwnerFrame& frame);
 
+  // Steps in a whole turn of the fragments.
+  void SetPeriod(int steps);
+
   const Pacer& pacer() const { return pacer_; }
   Replica& replica() { return replica_; }
   // The job's examples as of the last merge.
   int64_t job_examples() const { return job_examples_; }
+  // What each worker put into the last round that was answered.
+  const Reply& lead_reply() const { return lead_reply_; }
   // The last tally sent, and the last verdict's metrics.
   const Tally& tally() const { return tally_; }
   const Metrics& metrics() const { return metrics_; }
@@ -56,7 +61,9 @@ class Participant {
   Send send_;
   Pacer pacer_;
   Replica replica_;
-  // Of the round in flight: which chunks are in, and chunk 0's reply without its payload.
+  // By fragment: this worker's steps when it was last pushed.
+  std::vector<int64_t> pushed_at_;
+  // Of the round in flight: which of its chunks are in, and chunk 0's reply without its payload.
   std::vector<bool> answered_;
   int unanswered_ = 0;
   Reply lead_reply_;

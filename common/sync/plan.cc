@@ -30,6 +30,28 @@ void DealChunks(Plan& plan) {
   while (plan.owners_size() > plan.chunks_size()) plan.mutable_owners()->RemoveLast();
 }
 
+void CutFragments(const Job& job, Plan& plan) {
+  if (job.sync().has_bsp() || job.sync().has_local_sgd()) return;
+  const SyncConfig::Overlap& overlap = job.sync().has_osp() ? job.sync().osp() : job.sync().losp();
+  const int64_t wanted = overlap.has_fragments()
+                             ? overlap.fragments()
+                             : std::min<int64_t>(ParameterCount(plan.layout()) / 8'000'000, 4);
+  const int64_t others = plan.chunks_size() - 1;
+  plan.set_fragments(static_cast<int>(std::max<int64_t>(std::min(wanted, others), 1)));
+  for (int i = 1; i <= others; ++i) {
+    plan.mutable_chunks(i)->set_fragment(
+        static_cast<int>(int64_t{i - 1} * plan.fragments() / others));
+  }
+}
+
+std::vector<int> ChunksOfRound(const Plan& plan, int64_t round) {
+  std::vector<int> chunks = {0};
+  for (int i = 1; i < plan.chunks_size(); ++i) {
+    if (plan.chunks(i).fragment() == round % Fragments(plan)) chunks.push_back(i);
+  }
+  return chunks;
+}
+
 int64_t PlannedSteps(const Job& job, int64_t train_examples) {
   const StopConfig& stop = job.stop();
   if (stop.has_epochs()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "proto/job.pb.h"
 #include "proto/plan.pb.h"
@@ -14,6 +15,12 @@ inline constexpr int kLargestChunk = 262144;
 // Cuts plan.layout() into chunks and deals them to plan.owners() by size. Owners left with none are
 // removed. The cuts depend only on the model, so the number of shards cannot change a result.
 void DealChunks(Plan& plan);
+
+// Groups the chunks into as many fragments as the job calls for. Without this there is one.
+void CutFragments(const Job& job, Plan& plan);
+inline int Fragments(const Plan& plan) { return plan.fragments() > 0 ? plan.fragments() : 1; }
+// The chunks that the round carries, ascending from 0.
+std::vector<int> ChunksOfRound(const Plan& plan, int64_t round);
 
 // Mean steps a worker at which the job ends, or 0 if only time or a target ends it.
 int64_t PlannedSteps(const Job& job, int64_t train_examples);

@@ -2,14 +2,16 @@
 // settings of this one struct.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
+#include "absl/types/span.h"
 #include "proto/job.pb.h"
 
 namespace tandem {
 
 struct Policy {
-  static Policy From(const SyncConfig& config);
+  static Policy From(const Job& job);
 
   // Whether gradients are pushed, and the optimizer runs on their mean. Otherwise the optimizer
   // runs on the worker's own gradients, and the change in the weights is pushed.
@@ -22,6 +24,13 @@ struct Policy {
   // The shares of the update in flight, and of the residual, in the worker's own weights.
   float compensation = 0;
   float keep = 0;
+  // Whether min_steps is left to the Tuner.
+  bool automatic_period = false;
+  // The owner's multiplier of the mean update. If absent, it depends on who contributed.
+  std::optional<float> outer_rate;
+
+  // `samples` are a round's, by rank.
+  float OuterRate(absl::Span<const int64_t> samples, int batch_size) const;
 };
 
 }  // namespace tandem

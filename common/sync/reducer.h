@@ -19,21 +19,26 @@ class Reducer {
  public:
   Reducer(Codec codec, int size, int workers) : codec_(codec), size_(size), updates_(workers) {}
 
-  // Takes `payload`, weighted by `samples`. A repeat from `rank`, or an error, changes nothing.
-  absl::Status Add(int rank, int64_t samples, absl::Cord payload);
+  // Takes `payload`, weighted by `samples`. `kept` is for Codec::Keeping. A repeat from `rank`, or
+  // an error, changes nothing.
+  absl::Status Add(int rank, int64_t samples, int kept, absl::Cord payload);
 
   bool Has(int rank) const { return updates_[rank].has_value(); }
   bool Complete() const { return count_ == updates_.size(); }
   // The bytes held for `rank`.
   int64_t HeldBytes(int rank) const;
 
-  // Adds the weighted mean to out[size], sparse updates without expanding them, and starts the next
-  // round. Returns the samples by rank.
-  std::vector<int64_t> AddMeanTo(float* out);
+  // By rank.
+  std::vector<int64_t> Samples() const;
+
+  // Adds `scale` times the weighted mean to out[size], sparse updates without expanding them, and
+  // starts the next round.
+  void AddMeanTo(float* out, float scale = 1);
 
  private:
   struct Update {
     int64_t samples;
+    int kept;
     absl::Cord payload;
   };
 

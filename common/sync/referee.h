@@ -22,7 +22,7 @@ class Milestones {
   bool Ends(int64_t examples) const { return total_ > 0 && examples >= total_; }
   // Whether a round that took the job from `before` to `after` examples is to be evaluated.
   bool Evaluates(int64_t before, int64_t after) const {
-    return Ends(after) || (interval_ > 0 && before / interval_ != after / interval_);
+    return interval_ > 0 && before / interval_ != after / interval_;
   }
 
  private:

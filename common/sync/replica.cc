@@ -1,7 +1,9 @@
 #include "common/sync/replica.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string>
+#include <utility>
 
 #include "common/base/status.h"
 #include "common/sync/layout.h"
@@ -18,7 +20,7 @@ Codec For(const Plan::Chunk& chunk, const Codec& codec) {
 
 Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena)
     : plan_(plan),
-      policy_(Policy::From(job.sync())),
+      policy_(Policy::From(job)),
       push_codec_(Codec::ForPush(job, ParameterCount(plan->layout()))),
       pull_codec_(Codec::ForPull(job, ParameterCount(plan->layout()))),
       push_seed_(ops::SubSeed(SeedFor(job, Draw::kPush), rank)),
@@ -29,29 +31,53 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
                                                                    : arena.New<float>(values_)),
       non_finite_(arena, 1) {
-  for (const Plan::Chunk& chunk : plan->chunks()) {
-    pushes_.emplace_back(arena, For(chunk, push_codec_).Bytes(chunk.size()));
-    replies_.emplace_back(arena, For(chunk, pull_codec_).Bytes(chunk.size()));
+  std::vector<std::pair<int64_t, int64_t>> sizes;
+  for (int round = 0; round < Fragments(*plan); ++round) {
+    Begin(round, 0);
+    sizes.resize(std::max(sizes.size(), chunks_.size()));
+    for (int place = 0; place < std::ssize(chunks_); ++place) {
+      const Plan::Chunk& chunk = ChunkAt(place);
+      sizes[place] = {
+          std::max(sizes[place].first, For(chunk, push_codec_).MostBytes(chunk.size())),
+          std::max(sizes[place].second, For(chunk, pull_codec_).MostBytes(chunk.size()))};
+    }
   }
+  for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
 }
 
 void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, values_}); }
 
+void Replica::Begin(int64_t round, int kept) {
+  round_ = round;
+  kept_ = kept;
+  chunks_ = ChunksOfRound(*plan_, round);
+}
+
 absl::StatusOr<bool> Replica::UpdateIsFinite() {
-  device_->Run(ops::FlagNonFinite{policy_.pushes_gradients ? model_.gradient : model_.weights,
-                                  values_, non_finite_.device()});
+  const float* update = policy_.pushes_gradients ? model_.gradient : model_.weights;
+  // Chunk 0, and then the fragment's, which lie end to end.
+  device_->Run(ops::FlagNonFinite{update, ChunkAt(0).size(), non_finite_.device()});
+  if (chunks_.size() > 1) {
+    const Plan::Chunk& last = plan_->chunks(chunks_.back());
+    const int64_t first = ChunkAt(1).offset();
+    device_->Run(ops::FlagNonFinite{update + first, last.offset() + last.size() - first,
+                                    non_finite_.device()});
+  }
   non_finite_.Download();
   RETURN_IF_ERROR(non_finite_.Wait());
   return *non_finite_.host() == 0;
 }
 
-void Replica::QueueEncode(int index, uint64_t seed) {
-  const int64_t offset = plan_->chunks(index).offset();
-  const int64_t n = plan_->chunks(index).size();
-  uint8_t* bytes = pushes_[index].device();
-  if (plan_->chunks(index).statistics()) {
+void Replica::QueueEncode(int place) {
+  const int64_t offset = ChunkAt(place).offset();
+  const int64_t n = ChunkAt(place).size();
+  const uint64_t seed = ops::SubSeed(ops::SubSeed(push_seed_, round_), chunks_[place]);
+  const Codec codec = push_codec_.Keeping(kept_);
+  Mirror<uint8_t>& push = slots_[place].push;
+  uint8_t* bytes = push.device();
+  if (ChunkAt(place).statistics()) {
     device_->Run(ops::Scale{reinterpret_cast<float*>(bytes), model_.weights + offset, 1, n});
-    pushes_[index].Download();
+    push.Download(n * sizeof(float));
     return;
   }
   if (policy_.pushes_gradients) {
@@ -60,8 +86,8 @@ void Replica::QueueEncode(int index, uint64_t seed) {
       device_->Run(ops::AddScaled{residual_ + offset, residual_ + offset, update, 1, n});
       update = residual_ + offset;
     }
-    device_->Run(push_codec_.Encode(update, n, seed, bytes));
-    pushes_[index].Download();
+    device_->Run(codec.Encode(update, n, seed, bytes));
+    push.Download(codec.Bytes(n));
     return;
   }
   // The last merge left weights = published + keep * residual + the steps since the last push, so
@@ -70,66 +96,67 @@ void Replica::QueueEncode(int index, uint64_t seed) {
   float* residual = residual_ + offset;
   const float* published = published_ + offset;
   device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published, n});
-  device_->Run(push_codec_.Encode(residual, n, seed, bytes));
-  pushes_[index].Download();
+  device_->Run(codec.Encode(residual, n, seed, bytes));
+  push.Download(codec.Bytes(n));
   device_->Run(ops::AddScaled{weights, published, residual, policy_.keep, n});
-  if (compensated_) device_->Run(push_codec_.DecodeAdd(bytes, n, policy_.compensation, weights));
+  if (policy_.compensation > 0)
+    device_->Run(codec.DecodeAdd(bytes, n, policy_.compensation, weights));
 }
 
-absl::Status Replica::Encode(int64_t round, absl::FunctionRef<void(int, absl::Cord)> send) {
-  compensated_ = policy_.compensation > 0;
+absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
+                             absl::FunctionRef<void(int, const absl::Cord&)> send) {
   // A GPU works through all the chunks while the host sends them. The CPU sends each as it is done.
-  const int chunks = plan_->chunks_size();
-  const int ahead = device_->SharesHostMemory() ? 0 : chunks;
-  for (int queued = 0, sent = 0; sent < chunks; ++sent) {
-    for (; queued < chunks && queued <= sent + ahead; ++queued) {
-      QueueEncode(queued, ops::SubSeed(ops::SubSeed(push_seed_, round), queued));
+  const auto count = static_cast<int>(chunks_.size());
+  const int ahead = device_->SharesHostMemory() ? 0 : count;
+  for (int queued = 0, sent = 0; sent < count; ++sent) {
+    for (; queued < count && queued <= sent + ahead; ++queued) {
+      slots_[queued].pushed = has_steps(queued);
+      if (slots_[queued].pushed) QueueEncode(queued);
     }
-    Mirror<uint8_t>& push = pushes_[sent];
+    Mirror<uint8_t>& push = slots_[sent].push;
     RETURN_IF_ERROR(push.Wait());
-    send(sent, absl::Cord(std::string(reinterpret_cast<const char*>(push.host()), push.bytes())));
+    const Codec codec = For(ChunkAt(sent), push_codec_).Keeping(kept_);
+    const int n = slots_[sent].pushed ? ChunkAt(sent).size() : 0;
+    send(sent, codec.ToPayload(
+                   std::string(reinterpret_cast<const char*>(push.host()), codec.Bytes(n)), n));
   }
   return absl::OkStatus();
 }
 
-absl::Status Replica::Accept(int chunk, const absl::Cord& payload) {
-  Mirror<uint8_t>& reply = replies_[chunk];
-  RETURN_IF_ERROR(reply.Wait());
-  if (payload.size() == reply.bytes()) {
-    uint8_t* next = reply.host();
-    for (const std::string_view piece : payload.Chunks()) {
-      std::memcpy(next, piece.data(), piece.size());
-      next += piece.size();
-    }
-  }
-  // A wrong size is refused before anything is read.
-  RETURN_IF_ERROR(For(plan_->chunks(chunk), pull_codec_)
-                      .Validate({reply.host(), payload.size()}, plan_->chunks(chunk).size()));
-  reply.Upload();
+absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
+  const Plan::Chunk& chunk = ChunkAt(place);
+  ASSIGN_OR_RETURN(absl::Cord bytes,
+                   For(chunk, pull_codec_).Keeping(kept).FromPayload(payload, chunk.size()));
+  Slot& slot = slots_[place];
+  RETURN_IF_ERROR(slot.reply.Wait());
+  std::memcpy(slot.reply.host(), BytesOf(bytes), bytes.size());
+  slot.reply.Upload(bytes.size());
+  slot.reply_kept = kept;
   return absl::OkStatus();
 }
 
 void Replica::Merge() {
-  for (int index = 0; index < plan_->chunks_size(); ++index) {
-    const int64_t offset = plan_->chunks(index).offset();
-    const int64_t n = plan_->chunks(index).size();
-    const uint8_t* reply = replies_[index].device();
-    if (plan_->chunks(index).statistics()) {
+  for (int place = 0; place < std::ssize(chunks_); ++place) {
+    const int64_t offset = ChunkAt(place).offset();
+    const int64_t n = ChunkAt(place).size();
+    Slot& slot = slots_[place];
+    const Codec codec = pull_codec_.Keeping(slot.reply_kept);
+    const uint8_t* reply = slot.reply.device();
+    if (ChunkAt(place).statistics()) {
       device_->Run(ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
     } else if (policy_.pushes_gradients) {
       device_->Run(ops::Fill{model_.gradient + offset, n, 0});
-      device_->Run(pull_codec_.DecodeAdd(reply, n, 1, model_.gradient + offset));
+      device_->Run(codec.DecodeAdd(reply, n, 1, model_.gradient + offset));
     } else {
-      device_->Run(pull_codec_.DecodeAdd(reply, n, 1, published_ + offset));
-      device_->Run(pull_codec_.DecodeAdd(reply, n, 1, model_.weights + offset));
-      if (compensated_) {
-        device_->Run(push_codec_.DecodeAdd(pushes_[index].device(), n, -policy_.compensation,
-                                           model_.weights + offset));
+      device_->Run(codec.DecodeAdd(reply, n, 1, published_ + offset));
+      device_->Run(codec.DecodeAdd(reply, n, 1, model_.weights + offset));
+      if (slot.pushed && policy_.compensation > 0) {
+        device_->Run(push_codec_.Keeping(kept_).DecodeAdd(
+            slot.push.device(), n, -policy_.compensation, model_.weights + offset));
       }
     }
-    replies_[index].Release();
+    slot.reply.Release();
   }
-  compensated_ = false;
 }
 
 absl::Status Replica::ReadPublished(

@@ -43,13 +43,20 @@ class Replica {
   // Takes the weights as they are for the first global model.
   void Start();
 
-  // Whether the next push would be free of NaNs and infinities. It changes nothing.
+  // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
+  void Begin(int64_t round, int kept);
+  // The round's chunks. The calls below name each by its place in this list.
+  const std::vector<int>& chunks() const { return chunks_; }
+
+  // Whether the push would be free of NaNs and infinities. It changes nothing.
   absl::StatusOr<bool> UpdateIsFinite();
-  // Passes each chunk's bytes to `send`, in ascending order, while the next chunk is encoded.
-  absl::Status Encode(int64_t round, absl::FunctionRef<void(int, absl::Cord)> send);
+  // Passes each chunk's payload to `send`, in ascending order, while the next chunk is encoded. One
+  // that has no new steps behind it is empty.
+  absl::Status Encode(absl::FunctionRef<bool(int)> has_steps,
+                      absl::FunctionRef<void(int, const absl::Cord&)> send);
 
   // Checks one chunk of the reply and starts its copy to the device.
-  absl::Status Accept(int chunk, const absl::Cord& payload);
+  absl::Status Accept(int place, int kept, const absl::Cord& payload);
   // Applies the reply, once every chunk of it is in.
   void Merge();
 
@@ -60,7 +67,17 @@ class Replica {
       absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
 
  private:
-  void QueueEncode(int index, uint64_t seed);
+  // The buffers of one chunk of a round. A push is kept until its reply, whose merge takes the
+  // compensation out again.
+  struct Slot {
+    Mirror<uint8_t> push;
+    Mirror<uint8_t> reply;
+    bool pushed = false;
+    int reply_kept = 0;
+  };
+
+  const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
+  void QueueEncode(int place);
 
   const Plan* plan_;
   Policy policy_;
@@ -74,10 +91,11 @@ class Replica {
   // Null where gradients are pushed with no loss.
   float* residual_;
   Mirror<int32_t> non_finite_;
-  // By chunk. A push is kept until its reply, whose merge takes the compensation out again.
-  std::vector<Mirror<uint8_t>> pushes_;
-  std::vector<Mirror<uint8_t>> replies_;
-  bool compensated_ = false;
+  // As many as one round needs.
+  std::vector<Slot> slots_;
+  int64_t round_ = 0;
+  int kept_ = 0;
+  std::vector<int> chunks_;
 };
 
 }  // namespace tandem

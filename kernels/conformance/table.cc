@@ -106,6 +106,15 @@ std::vector<Case> Table() {
   for (const auto& [k, bits] : {std::pair{1, 1}, {123, 2}, {700, 5}, {4096, 32}}) {
     AddCodecCases(absl::StrCat("top_", k, "_", bits), {ops::Format::kTopK, bits, k}, table);
   }
+  AddCodecCases("ternary", {.kind = ops::Format::kQsgd, .bits = 2, .clip = 2.5}, table);
+  for (const int bits : {1, 2, 3, 4}) {
+    AddCodecCases(absl::StrCat("casq_", bits),
+                  {.kind = ops::Format::kCasq, .bits = bits, .buckets = 40, .pin = bits < 4},
+                  table);
+  }
+  AddCodecCases("top_123_casq_2",
+                {.kind = ops::Format::kTopKCasq, .bits = 2, .k = 123, .buckets = 400, .pin = true},
+                table);
   return table;
 }
 

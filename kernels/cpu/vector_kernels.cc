@@ -48,13 +48,15 @@ void RunRange(const ops::SumSquares op, int64_t begin, int64_t end) {
   }
 }
 
-void RunRange(const ops::EncodeAs<ops::TopKFormat> op, int64_t begin, int64_t end) {
-  int32_t indices[ops::TopKFormat::kBlock + kKeyStride];
+template <ops::SparseFormat F>
+HWY_FLATTEN void RunRange(const ops::EncodeAs<F> op, int64_t begin, int64_t end) {
+  int32_t indices[F::kBlock + kKeyStride];
   for (int64_t index = begin; index < end; ++index) {
     const ops::Block block = BlockAt(op.format, op.n, index);
     float* values = op.values + block.first;
-    SelectTopK(values, block.size, op.format.ShapeOf(block.size).kept, indices);
-    op.format.Pack(values, block.size, indices, op.bytes + block.byte_offset);
+    SelectTopK(values, block.size, op.format.Kept(block.size), indices);
+    op.format.Pack(values, block.size, indices, ops::BlockSeed(op.seed, index),
+                   op.bytes + block.byte_offset);
   }
 }
 

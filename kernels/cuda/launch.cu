@@ -31,10 +31,11 @@ __global__ void ApplyItems(const Op op, int64_t items) {
   }
 }
 
-// One thread block selects in one codec block, as TopKFormat::Encode does alone. Each thread holds
+// One thread block selects in one codec block, as SelectAndPack does alone. Each thread holds
 // a run of consecutive keys, so prefix sums over the threads give ascending positions.
-__global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<ops::TopKFormat> op) {
-  constexpr int kBlock = ops::TopKFormat::kBlock;
+template <typename F>
+__global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<F> op) {
+  constexpr int kBlock = F::kBlock;
   constexpr int kRun = kBlock / kThreads;
   using Scan = cub::BlockScan<int, kThreads>;
   __shared__ Scan::TempStorage scan_space;
@@ -42,7 +43,7 @@ __global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<ops::
 
   const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
   float* values = op.values + block.first;
-  const int kept = op.format.ShapeOf(block.size).kept;
+  const int kept = op.format.Kept(block.size);
   const int first = static_cast<int>(threadIdx.x) * kRun;
   int32_t keys[kRun];
   for (int j = 0; j < kRun; ++j) {
@@ -75,7 +76,48 @@ __global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<ops::
     }
   }
   __syncthreads();
-  if (threadIdx.x == 0) op.format.Pack(values, block.size, indices, op.bytes + block.byte_offset);
+  if (threadIdx.x != 0) return;
+  op.format.Pack(values, block.size, indices, ops::BlockSeed(op.seed, blockIdx.x),
+                 op.bytes + block.byte_offset);
+}
+
+// ops::SerialLanes, for a thread block of one warp. The formats that call it are compiled for the
+// host too, where it is never run.
+struct WarpLanes : ops::SerialLanes {
+#ifdef __CUDA_ARCH__
+  template <typename Body>
+  TANDEM_OP static void Each(int count, Body&& body) {
+    if (static_cast<int>(threadIdx.x) < count) body(static_cast<int>(threadIdx.x));
+  }
+  template <typename Body>
+  TANDEM_OP static void Once(Body&& body) {
+    __syncwarp();
+    if (threadIdx.x == 0) body();
+    __syncwarp();
+  }
+  TANDEM_OP static void StorePlanes(const int32_t* codes, int planes, uint8_t* out,
+                                    int64_t stride) {
+    for (int plane = 0; plane < planes; ++plane) {
+      const uint32_t word = __ballot_sync(~0U, codes[threadIdx.x] >> plane & 1);
+      if (threadIdx.x == 0) ops::Store(out + plane * stride, word);
+    }
+  }
+#endif
+};
+
+__global__ void EncodeCasq(const ops::EncodeAs<ops::CasqFormat> op) {
+  __shared__ ops::CasqFormat::Scratch scratch;
+  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
+  op.format.EncodeWith<WarpLanes>(op.values + block.first, block.size,
+                                  ops::BlockSeed(op.seed, blockIdx.x), scratch,
+                                  op.bytes + block.byte_offset);
+}
+
+__global__ void DecodeCasq(const ops::DecodeAddAs<ops::CasqFormat> op) {
+  __shared__ ops::CasqFormat::Scratch scratch;
+  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
+  op.format.DecodeAddWith<WarpLanes>(op.bytes + block.byte_offset, block.size, op.scale, scratch,
+                                     op.out + block.first);
 }
 
 struct Launcher {
@@ -99,7 +141,15 @@ struct Launcher {
   void operator()(const ops::ConvolveBackwardInput& /*op*/) const {}
   void operator()(const ops::ConvolveBackwardWeight& /*op*/) const {}
 
-  void operator()(const ops::EncodeAs<ops::TopKFormat>& op) const {
+  void operator()(const ops::EncodeAs<ops::CasqFormat>& op) const {
+    if (op.n > 0) EncodeCasq<<<static_cast<unsigned>(Items(op)), ops::kLanes, 0, stream>>>(op);
+  }
+  void operator()(const ops::DecodeAddAs<ops::CasqFormat>& op) const {
+    if (op.n > 0) DecodeCasq<<<static_cast<unsigned>(Items(op)), ops::kLanes, 0, stream>>>(op);
+  }
+
+  template <ops::SparseFormat F>
+  void operator()(const ops::EncodeAs<F>& op) const {
     if (op.n > 0) EncodeTopK<<<static_cast<unsigned>(Items(op)), kThreads, 0, stream>>>(op);
   }
 

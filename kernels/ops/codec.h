@@ -10,6 +10,7 @@
 //   Valid(in, n)                    whether DecodeAdd would stay in bounds and add finite values
 #pragma once
 
+#include "kernels/ops/casq_format.h"
 #include "kernels/ops/float_formats.h"
 #include "kernels/ops/portable.h"
 #include "kernels/ops/qsgd_format.h"
@@ -18,12 +19,18 @@
 namespace tandem::ops {
 
 struct Format {
-  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK };
+  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK, kCasq, kTopKCasq };
 
   Kind kind = kRaw;
   int bits = 0;
   // For top-k: values kept in a full block.
   int k = 0;
+  // See QsgdFormat and CasqFormat.
+  float clip = 0;
+  int buckets = 0;
+  bool pin = false;
+
+  CasqFormat Casq() const { return {bits, buckets, pin}; }
 };
 
 // Returns visit(the format's own struct).
@@ -35,9 +42,13 @@ auto VisitFormat(const Format& format, Visit&& visit) {
     case Format::kBf16:
       return visit(Bf16Format{});
     case Format::kQsgd:
-      return visit(QsgdFormat{format.bits});
+      return visit(QsgdFormat{format.bits, format.clip});
     case Format::kTopK:
       return visit(TopKFormat{format.k, format.bits});
+    case Format::kCasq:
+      return visit(format.Casq());
+    case Format::kTopKCasq:
+      return visit(TopKCasqFormat{{format.k, 0}, format.Casq()});
     case Format::kRaw:
       break;
   }
@@ -97,6 +108,10 @@ void Specialize(const Op& op, Visit&& visit) {
   visit(op);
 }
 
+TANDEM_OP uint32_t BlockSeed(uint64_t seed, int64_t index) {
+  return static_cast<uint32_t>(SubSeed(seed, index));
+}
+
 // Where block `index` of n values lies.
 struct Block {
   int64_t first;
@@ -119,8 +134,8 @@ TANDEM_OP int64_t Items(const EncodeAs<F>& op) {
 template <typename F>
 TANDEM_OP void Apply(const EncodeAs<F>& op, int64_t index) {
   const Block block = BlockAt(op.format, op.n, index);
-  op.format.Encode(op.values + block.first, block.size,
-                   static_cast<uint32_t>(SubSeed(op.seed, index)), op.bytes + block.byte_offset);
+  op.format.Encode(op.values + block.first, block.size, BlockSeed(op.seed, index),
+                   op.bytes + block.byte_offset);
 }
 
 template <typename F>

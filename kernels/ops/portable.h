@@ -38,6 +38,11 @@ TANDEM_OP void Store(void* to, T value) {
 TANDEM_OP uint32_t BitsOf(float value) { return Load<uint32_t>(&value); }
 TANDEM_OP float FloatOf(uint32_t bits) { return Load<float>(&bits); }
 
+// `value` or 0, with no branch.
+TANDEM_OP float Masked(float value, int keep) {
+  return FloatOf(BitsOf(value) & -static_cast<uint32_t>(keep));
+}
+
 // Orders floats by magnitude, with infinities and NaNs last.
 TANDEM_OP int32_t MagnitudeKey(float value) {
   return static_cast<int32_t>(BitsOf(value) & 0x7fffffffU);
@@ -69,11 +74,11 @@ TANDEM_OP float LargestMagnitude(const float* values, int64_t n) {
 // Sums term(0) to term(n - 1) in 16 interleaved lanes, an order that vectorises.
 template <typename Term>
 TANDEM_OP float LaneSum(int n, Term&& term) {
-  constexpr int kLanes = 16;
-  float lanes[kLanes] = {};
+  constexpr int kWays = 16;
+  float lanes[kWays] = {};
   int i = 0;
-  for (; i + kLanes <= n; i += kLanes) {
-    for (int j = 0; j < kLanes; ++j) lanes[j] += term(i + j);
+  for (; i + kWays <= n; i += kWays) {
+    for (int j = 0; j < kWays; ++j) lanes[j] += term(i + j);
   }
   float sum = 0;
   for (; i < n; ++i) sum += term(i);

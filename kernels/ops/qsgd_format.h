@@ -2,7 +2,7 @@
 // format is.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -14,9 +14,11 @@ namespace tandem::ops {
 // would grow it without bound.
 struct QsgdFormat {
   static constexpr int kBlock = 256;
-  static constexpr int kGroup = 32;
+  static constexpr int kGroup = kLanes;
 
   int bits;
+  // If not 0, the top level is at most this many times the block's root mean square.
+  float clip;
 
   // The largest level.
   TANDEM_OP int Top() const { return Max((1 << (bits - 1)) - 1, 1); }
@@ -26,9 +28,17 @@ struct QsgdFormat {
 
   TANDEM_OP int64_t Bytes(int n) const { return 4 + int64_t{4} * bits * DivideUp(n, kGroup); }
 
+  TANDEM_OP float Range(const float* values, int n) const {
+    const float largest = LargestMagnitude(values, n);
+    if (clip == 0 || largest < 1e-30F) return largest;
+    const float squares =
+        LaneSum(n, [=](int i) { return values[i] / largest * (values[i] / largest); });
+    return largest * Min(clip * sqrtf(squares / static_cast<float>(n)), 1.0F);
+  }
+
   TANDEM_OP void Encode(float* __restrict values, int n, uint32_t seed,
                         uint8_t* __restrict out) const {
-    const float largest = LargestMagnitude(values, n);
+    const float largest = Range(values, n);
     const float divisor = largest > 0 ? largest : 1.0F;
     const auto top = static_cast<float>(Top());
     // Sums are kept lane by lane, so that their order is the same at any vector width.
@@ -39,7 +49,8 @@ struct QsgdFormat {
       const int count = Min(kGroup, n - first);
       for (int j = 0; j < count; ++j) {
         const float scaled = values[first + j] / divisor * top;
-        const auto rounded = static_cast<int32_t>(scaled + top + Uniform(seed, first + j));
+        const float clipped = Min(Max(scaled, -top), top);
+        const auto rounded = static_cast<int32_t>(clipped + top + Uniform(seed, first + j));
         const int32_t sign = scaled > 0 ? 1 : 0;
         const int32_t code = bits == 1 ? sign : Min(rounded, 2 * Top());
         codes[first + j] = code;
@@ -56,13 +67,7 @@ struct QsgdFormat {
     Store(out, unit);
     for (int i = 0; i < n; ++i) values[i] -= unit * Level(codes[i]);
     for (int first = 0; first < n; first += kGroup) {
-      for (int plane = 0; plane < bits; ++plane) {
-        uint32_t word = 0;
-        for (int j = 0; j < kGroup; ++j) {
-          word |= ((static_cast<uint32_t>(codes[first + j]) >> plane) & 1U) << j;
-        }
-        Store(out += 4, word);
-      }
+      SerialLanes::StorePlanes(codes + first, bits, out + 4 + first / 8 * bits, 4);
     }
   }
 

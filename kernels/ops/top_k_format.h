@@ -3,9 +3,30 @@
 #pragma once
 
 #include "kernels/ops/bit_stream.h"
+#include "kernels/ops/casq_format.h"
 #include "kernels/ops/portable.h"
 
 namespace tandem::ops {
+
+// The plain way to select: bisect for the magnitude of the last value kept.
+template <typename F>
+TANDEM_OP void SelectAndPack(const F& format, float* values, int n, uint32_t seed, uint8_t* out) {
+  const int kept = format.Kept(n);
+  int32_t threshold = 0;
+  for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
+    int count = 0;
+    for (int i = 0; i < n; ++i) count += MagnitudeKey(values[i]) >= (threshold | bit) ? 1 : 0;
+    if (count >= kept) threshold |= bit;
+  }
+  int ties = kept;
+  for (int i = 0; i < n; ++i) ties -= MagnitudeKey(values[i]) > threshold ? 1 : 0;
+  int32_t indices[F::kBlock] = {};
+  for (int i = 0, e = 0; i < n; ++i) {
+    const int32_t key = MagnitudeKey(values[i]);
+    if (key > threshold || (key == threshold && ties-- > 0)) indices[e++] = i;
+  }
+  format.Pack(values, n, indices, seed, out);
+}
 
 // A block that keeps k of n values is
 //
@@ -94,51 +115,45 @@ struct TopKFormat {
     return FloatOf(BitsOf(magnitude) ^ code << 31);
   }
 
-  // Encodes the values at `indices`, which ascend. Back ends differ only in how they find them.
-  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint8_t* out) const {
+  TANDEM_OP int Kept(int n) const { return ShapeOf(n).kept; }
+
+  // Writes all but the header. code(index) gives the last `bits` bits of an entry's field.
+  template <typename Code>
+  TANDEM_OP void WriteEntries(int n, const int32_t* indices, uint8_t* bitmap, Code&& code) const {
     const Shape shape = ShapeOf(n);
-    const Levels levels = FitLevels(values, indices, shape.kept);
-    Store(out, levels);
-    uint8_t* bitmap = out + kHeader;
     memset(bitmap, 0, shape.bitmap_bytes);
     BitWriter fields(bitmap + shape.bitmap_bytes);
     for (int e = 0; e < shape.kept; ++e) {
       const int index = indices[e];
       const int bit = e + (index >> shape.low);
       bitmap[bit >> 3] |= static_cast<uint8_t>(1 << (bit & 7));
-      const uint32_t code = Quantize(levels, values[index]);
-      values[index] -= Restore(levels, code);
-      fields.Write(uint64_t{code} << shape.low | (index & ((1 << shape.low) - 1)),
+      fields.Write(uint64_t{code(index)} << shape.low | (index & ((1 << shape.low) - 1)),
                    shape.low + bits);
     }
     fields.Finish();
   }
 
-  // The plain way to select: bisect for the magnitude of the last value kept.
-  TANDEM_OP void Encode(float* values, int n, uint32_t /*seed*/, uint8_t* out) const {
-    const int kept = ShapeOf(n).kept;
-    int32_t threshold = 0;
-    for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
-      int count = 0;
-      for (int i = 0; i < n; ++i) count += MagnitudeKey(values[i]) >= (threshold | bit) ? 1 : 0;
-      if (count >= kept) threshold |= bit;
-    }
-    int ties = kept;
-    for (int i = 0; i < n; ++i) ties -= MagnitudeKey(values[i]) > threshold ? 1 : 0;
-    int32_t indices[kBlock] = {};
-    for (int i = 0, e = 0; i < n; ++i) {
-      const int32_t key = MagnitudeKey(values[i]);
-      if (key > threshold || (key == threshold && ties-- > 0)) indices[e++] = i;
-    }
-    Pack(values, n, indices, out);
+  // Encodes the values at `indices`, which ascend. Back ends differ only in how they find them.
+  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint32_t /*seed*/,
+                      uint8_t* out) const {
+    const Levels levels = FitLevels(values, indices, Kept(n));
+    Store(out, levels);
+    WriteEntries(n, indices, out + kHeader, [&](int index) TANDEM_INLINE_LAMBDA {
+      const uint32_t code = Quantize(levels, values[index]);
+      values[index] -= Restore(levels, code);
+      return code;
+    });
   }
 
-  // Calls visit(index, value) for each entry, and returns whether the bitmap had the right number.
+  TANDEM_OP void Encode(float* values, int n, uint32_t seed, uint8_t* out) const {
+    SelectAndPack(*this, values, n, seed, out);
+  }
+
+  // Calls visit(e, index, code) for each entry, and returns whether the bitmap had the right
+  // number.
   template <typename Visit>
-  TANDEM_OP bool ForEachEntry(const uint8_t* in, int n, Visit&& visit) const {
+  TANDEM_OP bool ForEachEntry(const uint8_t* bitmap, int n, Visit&& visit) const {
     const Shape shape = ShapeOf(n);
-    const auto levels = Load<Levels>(in);
-    const uint8_t* bitmap = in + kHeader;
     const uint8_t* fields = bitmap + shape.bitmap_bytes;
     const int width = shape.low + bits;
     int e = 0;
@@ -148,27 +163,81 @@ struct TopKFormat {
         if (e == shape.kept) return false;
         const uint64_t field = ReadBits(fields, shape.field_bytes, e * width, width);
         const int high = 8 * offset + LowestSetBit(word) - e;
-        visit(high << shape.low | static_cast<int>(field & ((1U << shape.low) - 1)),
-              Restore(levels, static_cast<uint32_t>(field >> shape.low)));
+        visit(e, high << shape.low | static_cast<int>(field & ((1U << shape.low) - 1)),
+              static_cast<uint32_t>(field >> shape.low));
       }
     }
     return e == shape.kept;
   }
 
-  // Touches only the entries that were sent.
-  TANDEM_OP void DecodeAdd(const uint8_t* in, int n, float scale, float* out) const {
-    ForEachEntry(in, n, [=](int index, float value) { out[index] += scale * value; });
-  }
-
-  TANDEM_OP bool Valid(const uint8_t* in, int n) const {
+  // Whether the entries are all there, ascend, stay in the block, and have codes that pass `check`.
+  template <typename Check>
+  TANDEM_OP bool EntriesValid(const uint8_t* bitmap, int n, Check&& check) const {
     int last = -1;
     bool valid = true;
-    const bool complete = ForEachEntry(in, n, [&](int index, float value) {
-      valid = valid && index > last && IsFinite(value);
+    const bool complete = ForEachEntry(bitmap, n, [&](int /*e*/, int index, uint32_t code) {
+      valid = valid && index > last && check(code);
       last = index;
     });
     return complete && valid && last < n;
   }
+
+  // Touches only the entries that were sent.
+  TANDEM_OP void DecodeAdd(const uint8_t* in, int n, float scale, float* out) const {
+    const auto levels = Load<Levels>(in);
+    ForEachEntry(in + kHeader, n, [&](int /*e*/, int index, uint32_t code) {
+      out[index] += scale * Restore(levels, code);
+    });
+  }
+
+  TANDEM_OP bool Valid(const uint8_t* in, int n) const {
+    const auto levels = Load<Levels>(in);
+    return EntriesValid(in + kHeader, n,
+                        [&](uint32_t code) { return IsFinite(Restore(levels, code)); });
+  }
 };
+
+// Top-k's indices with no codes, and then the values that it keeps as one CASQ block.
+struct TopKCasqFormat {
+  static constexpr int kBlock = TopKFormat::kBlock;
+
+  TopKFormat places;
+  CasqFormat casq;
+
+  TANDEM_OP int Kept(int n) const { return places.Kept(n); }
+  TANDEM_OP int64_t IndexBytes(int n) const { return places.Bytes(n) - TopKFormat::kHeader; }
+  TANDEM_OP int64_t Bytes(int n) const { return IndexBytes(n) + casq.Bytes(Kept(n)); }
+
+  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint32_t seed,
+                      uint8_t* out) const {
+    const int kept = Kept(n);
+    uint8_t* coded = out + IndexBytes(n);
+    places.WriteEntries(n, indices, out, [](int /*index*/) { return 0U; });
+    CasqFormat::Scratch scratch;
+    casq.Write<SerialLanes>([=](int e) { return values[indices[e]]; }, kept, seed, scratch, coded);
+    for (int e = 0; e < kept; ++e) values[indices[e]] -= casq.ValueAt(coded, kept, e);
+  }
+
+  TANDEM_OP void Encode(float* values, int n, uint32_t seed, uint8_t* out) const {
+    SelectAndPack(*this, values, n, seed, out);
+  }
+
+  TANDEM_OP void DecodeAdd(const uint8_t* in, int n, float scale, float* out) const {
+    const int kept = Kept(n);
+    const uint8_t* coded = in + IndexBytes(n);
+    places.ForEachEntry(in, n, [&](int e, int index, uint32_t /*code*/) {
+      out[index] += scale * casq.ValueAt(coded, kept, e);
+    });
+  }
+
+  TANDEM_OP bool Valid(const uint8_t* in, int n) const {
+    return places.EntriesValid(in, n, [](uint32_t /*code*/) { return true; }) &&
+           casq.Valid(in + IndexBytes(n), Kept(n));
+  }
+};
+
+// A format that keeps some values. A back end may select them its own way, and call Pack.
+template <typename F>
+concept SparseFormat = requires(const F format) { format.Kept(1); };
 
 }  // namespace tandem::ops

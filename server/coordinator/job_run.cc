@@ -164,6 +164,7 @@ absl::Status JobRun::ShareSchema() {
 absl::Status JobRun::MakePlan() {
   RETURN_IF_ERROR(JoinModels(job(), workers_, plan_));
   DealChunks(plan_);
+  CutFragments(job(), plan_);
   shards_.resize(plan_.owners_size());
   Enter(Stage::kShardsPrepare);
   return absl::OkStatus();

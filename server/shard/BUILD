@@ -5,6 +5,7 @@ package(default_visibility = ["//:server_and_above"])
 unit(
     name = "shard_job",
     deps = [
+        "//common/base:clock",
         "//common/base:queue",
         "//common/net:task",
         "//common/sync:owner",

@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "common/base/clock.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {
@@ -118,8 +119,9 @@ absl::Status ShardJob::Serve(const Open& open, WorkerStream& stream) {
 absl::Status ShardJob::ReadFrames(int rank, WorkerStream& stream) {
   const std::string worker = "worker " + assignment_.plan().workers(rank).name();
   for (WorkerFrame frame; stream.Read(&frame); frame.Clear()) {
+    const double now = Now();
     std::unique_lock lock(mutex_);
-    absl::StatusOr<std::optional<OwnerFrame>> answer = owner_->Receive(rank, std::move(frame));
+    absl::StatusOr<std::optional<OwnerFrame>> answer = owner_->Receive(rank, std::move(frame), now);
     if (absl::IsInvalidArgument(answer.status())) {
       return WithContext("refused a frame from " + worker, answer.status());
     }

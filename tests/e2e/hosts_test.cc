@@ -13,7 +13,7 @@ namespace {
 class Hosts : public ClusterTest {
  protected:
   void SetUp() override {
-    auto network = Network::Create(5, "100mbit");
+    auto network = Network::Create(std::vector<Network::Link>(5, {"100mbit"}));
     if (!network.ok()) GTEST_SKIP() << network.status().message();
     network_ = *std::move(network);
   }
@@ -77,6 +77,47 @@ TEST_F(Hosts, TrainWithNoSharedFolderAndAWorkerBehindNat) {
   ASSERT_EQ(Tandem({"export", report["id"], "--out", "m"}, user).status, 0);
   EXPECT_EQ(report["model_hash"],
             HashText(HashParameters(0, ReadSafetensors(TestDir() / "m/model.safetensors").values)));
+}
+
+TEST_F(Hosts, TheAutomaticModeFollowsTheLinkAndSaysWhy) {
+  const std::vector<Host>& hosts = network_->hosts();
+  Start("tandem-server", "listen: '10.77.0.1:7000'", hosts[0].launcher);
+  Start("tandem-worker", "coordinator: '10.77.0.1:7000' device: CPU threads: 1", hosts[1].launcher);
+  Words user = hosts[2].launcher;
+  user.insert(user.end(), {"env", "TANDEM_COORDINATOR=10.77.0.1:7000"});
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  const Words submit = {"submit",
+                        "job.txtpb",
+                        "--set=workers=1",
+                        "--set=model.mlp.hidden=[1024,1024]",
+                        "--set=stop.steps=1000000000",
+                        "--set=data={train:'train-images-idx3'}",
+                        "--set=eval.every_steps=0"};
+  std::string id;
+  ASSERT_TRUE(Eventually([&] { return !(id = Tandem(submit, user).out).empty(); }));
+  id.pop_back();
+  const auto says = [&](const char* reason) {
+    return Eventually(
+        [&] { return Tandem({"status", id}, user).out.find(reason) != std::string::npos; });
+  };
+  ASSERT_OK(network_->SetRate(1, "200kbit"));
+  EXPECT_TRUE(says("the link is slow"));
+  ASSERT_OK(network_->SetRate(1, "10gbit"));
+  EXPECT_TRUE(Eventually([&] {
+    return Tandem({"status", id}, user).out.find("the link is slow") == std::string::npos;
+  }));
+}
+
+TEST_F(Hosts, BenchQualityComparesSettingsBehindADelayAndDrawsThem) {
+  if (!Exists("/dev/net/tun")) GTEST_SKIP() << "there is no /dev/net/tun";
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  const Finished bench =
+      Tandem({"bench", "quality", "job.txtpb", "--delay", "10", "--device", "cpu", "--set",
+              "stop.steps=20", "--try", "<half>: push={half{}}; pull={half{}}; sync={bsp{}}",
+              "--plot", "plot.svg"});
+  ASSERT_EQ(bench.status, 0) << bench.err;
+  EXPECT_THAT(bench.out, testing::ContainsRegex("BSP +1.0x .*lone worker .*<half> +2.0x"));
+  EXPECT_THAT(ReadFile(TestDir() / "plot.svg").value(), testing::HasSubstr(">&lt;half&gt;</text>"));
 }
 
 TEST_F(Hosts, ReportedBytesAgreeWithInterfaceCounters) {

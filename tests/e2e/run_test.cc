@@ -65,10 +65,12 @@ TEST(Run, BspMatchesOneProcessAndRepeatsOnAnyNumberOfShards) {
 }
 
 TEST(Run, EveryPolicyAndCodecLearns) {
-  const std::pair<const char*, const char*> cases[] = {{"losp {}", "top_k {}"},
-                                                       {"osp { max_steps: 2 }", "half {}"},
-                                                       {"local_sgd { period: 4 }", "qsgd {}"},
-                                                       {"bsp {}", "half { format: BF16 }"}};
+  const std::pair<const char*, const char*> cases[] = {
+      {"losp {}", "top_k {}"},
+      {"osp { max_steps: 2 }", "half {}"},
+      {"local_sgd { period: 4 }", "qsgd {}"},
+      {"losp { fragments: 2 }", "casq { ids: ENTROPY }"},
+      {"bsp {}", "half { format: BF16 }"}};
   for (const auto& [sync, codec] : cases) {
     const nlohmann::json report =
         Succeed({"--set", absl::StrCat("sync={", sync, "}"), "--set", "stop.steps=400", "--set",
@@ -152,6 +154,14 @@ TEST(Run, CtrlCCancelsTheJobAndStopsEveryProcess) {
   for (const Path& log : std::filesystem::directory_iterator(TestDir() / "out/logs")) {
     EXPECT_THAT(ReadFile(log).value(), HasSubstr("stopping")) << log;
   }
+}
+
+TEST(Bench, CodecGivesEachCodecsBytesAndError) {
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  const Finished bench = Tandem({"bench", "codec", "job.txtpb", "--device", "cpu"});
+  EXPECT_THAT(bench.out, testing::ContainsRegex(
+                             "raw \\{\\} +32.000 +0.0000 .*casq \\{ bits: 2 \\} +2.1.. +0\\.[2-7]"))
+      << bench.err;
 }
 
 TEST(Check, AcceptsEveryShippedFileAndTellsTheKindsApart) {

@@ -16,7 +16,7 @@ float Pull(int rank, int64_t step, int64_t index, float weight) {
 }
 
 Job JobOf(const std::string& text) {
-  return Parse<Job>("workers: 3 batch_size: 4 optimizer { learning_rate: 0.05 } " + text);
+  return Parse<Job>("workers: 3 batch_size: 4 optimizer { sgd {} learning_rate: 0.05 } " + text);
 }
 
 // LOSP as the paper has it, for one weight: when model w arrives a worker pushes G, the sum of its
@@ -116,6 +116,39 @@ TEST(Protocol, ReplicasAgreeBitForBitUnderAnySchedule) {
     EXPECT_TRUE(seed % 4 == 0 || job.PublishedByOwners() == job.Published(0));
     EXPECT_GE(job.worker(0).job_examples(), 23 * workers * 4);
     EXPECT_LE(steps, 24 * workers);
+  }
+}
+
+// With a gradient that does not depend on the weights, any schedule must deliver the same sum.
+TEST(Protocol, FragmentsDeliverEveryStepToEveryChunk) {
+  constexpr int kValues = 5 * 4096 + 9;
+  const auto steady = [](int rank, int64_t step, int64_t index, float /*weight*/) {
+    return static_cast<float>((index + step + rank) % 3);
+  };
+  for (const int fragments : {2, 3, 99}) {
+    Simulation job(JobOf(absl::StrCat(
+                       "push { raw {} } pull { raw {} } stop { steps: 21 } eval { every_steps: 4 } "
+                       "sync { losp { min_steps: 4 merge_after: 1 fragments: ",
+                       fragments, " } }")),
+                   kValues, 2, steady, fragments);
+    ASSERT_OK(job.Run());
+    std::vector<float> expected = job.FirstValues();
+    for (float& value : expected) value -= 21 * 0.05F;
+    EXPECT_THAT(job.Published(1), testing::Pointwise(testing::FloatNear(1e-5), expected))
+        << fragments;
+    EXPECT_LE(job.worker(0).replica().chunks().size(), 1 + (5 + fragments - 1) / fragments);
+  }
+}
+
+TEST(Protocol, ReplicasAgreeWhileDensitiesAndFragmentsVary) {
+  for (int seed = 0; seed < 24; ++seed) {
+    Simulation job(JobOf(absl::StrCat(
+                       "stop { steps: 30 } eval { every_steps: 7 } sync { outer { momentum: ",
+                       seed % 2 * 0.5, " } losp { max_steps: 5 fragments: ", 1 + seed % 3, " } }")),
+                   3 * 4096 + 50, 1 + seed % 4, Pull, seed, {1 + seed % 7});
+    ASSERT_OK(job.Run()) << seed;
+    EXPECT_TRUE(job.PublishedByOwners() == job.Published(2)) << seed;
+    EXPECT_GE(job.worker(0).job_examples(), 30 * 3 * 4);
   }
 }
 

@@ -27,6 +27,7 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
   for (int i = 0; i < owners; ++i) plan_.add_owners();
   plan_.set_steps(job_.stop().steps());
   DealChunks(plan_);
+  CutFragments(job_, plan_);
   for (int i = 0; i < plan_.owners_size(); ++i) {
     owners_.push_back(Owner::Create(job_, &plan_, i).value());
   }
@@ -74,7 +75,7 @@ absl::Status Simulation::Act(int rank) {
       participant.OnGradientApplied();
       break;
     case Action::kPush:
-      return participant.Push(/*last=*/false);
+      return participant.Push(/*last=*/false, 1 + static_cast<int>(random_() % 5000));
     case Action::kMerge:
       participant.Merge();
       break;

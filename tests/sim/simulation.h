@@ -1,5 +1,6 @@
 // The protocol core of a whole job in one thread: real Participants and Owners, joined by links
-// that delay and repeat frames as a seed decides. The "model" is a function that the test supplies.
+// that delay and repeat frames as a seed decides. It decides any open density too. The "model" is a
+// function that the test supplies.
 #pragma once
 
 #include <deque>

@@ -69,6 +69,7 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
   plan.add_owners();
   plan.set_steps(job.stop().steps());
   DealChunks(plan);
+  CutFragments(job, plan);
   const auto owner = Owner::Create(job, &plan, 0).value();
   Inboxes inboxes(devices.size());
   std::deque<DirectTransport> transports;
@@ -104,7 +105,10 @@ TEST(Trainer, TheStrictDeviceTrainsAsTheCpuDoes) {
 
 // The owner fails a job whose replicas' hashes differ.
 TEST(Trainer, DifferentDevicesKeepOneReplicaAndLearn) {
-  for (const char* changes : {"", "sync { bsp {} } optimizer { clip_norm: 1 } pull { qsgd {} }"}) {
+  for (const char* changes :
+       {"",
+        "sync { losp { fragments: 2 } } push { casq { ids: ENTROPY } } pull { top_k { casq {} } }",
+        "sync { bsp {} } optimizer { clip_norm: 1 } pull { qsgd {} }"}) {
     const Trained trained =
         Train(ToyJob(changes), {NewStrictDevice().get(), NewCpuDevice(2).get()});
     EXPECT_GT(trained.status.metrics().accuracy(), 0.95) << changes;

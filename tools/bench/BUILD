@@ -3,8 +3,28 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = ["//:top"])
 
 unit(
+    name = "delay_line",
+    deps = [
+        "//common/base:clock",
+        "//common/base:status",
+    ],
+)
+
+unit(name = "plot")
+
+unit(
+    name = "measured_run",
+    deps = [
+        ":network",
+        "//proto:status",
+        "//tools/ctl:local_job",
+    ],
+)
+
+unit(
     name = "network",
     deps = [
+        ":delay_line",
         "//common/base:random",
         "//tools/ctl:local_cluster",
     ],
@@ -21,14 +41,17 @@ unit(
 cc_library(
     name = "benchmarks",
     srcs = [
+        "codec.cc",
         "ops.cc",
+        "quality.cc",
         "step.cc",
         "train.cc",
     ],
     hdrs = ["benchmarks.h"],
     deps = [
         ":lone_worker",
-        ":network",
+        ":measured_run",
+        ":plot",
         "//kernels/reference:strict_device",
         "//tools/ctl:render",
         "//worker:open_device",

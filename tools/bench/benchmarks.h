@@ -8,6 +8,10 @@ namespace tandem {
 
 // A job behind shaped links, the same job on loopback, and its steps on lone workers.
 absl::Status BenchTrain(const Flags& flags);
+// Settings of one job beside BSP and a lone worker, over several seeds.
+absl::Status BenchQuality(const Flags& flags);
+// Each codec on a real gradient.
+absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.
 absl::Status BenchStep(const Flags& flags);
 // The conformance table on a device: agreement with the reference, gradients and time.

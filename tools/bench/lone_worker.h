@@ -18,6 +18,8 @@ class LoneWorker {
   // Takes the next steps of a job of `total_steps`, and returns the seconds that they took.
   absl::StatusOr<double> Run(int64_t steps, int64_t total_steps);
 
+  const Learner& learner() const { return *learner_; }
+
  private:
   std::unique_ptr<Learner> learner_;
   int64_t steps_ = 0;

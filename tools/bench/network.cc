@@ -29,38 +29,47 @@ absl::StatusOr<std::string> Network::AddNamespace() {
   return name;
 }
 
-absl::StatusOr<std::unique_ptr<Network>> Network::Create(int hosts, const std::string& rate) {
-  if (!rate.empty() && !std::regex_match(rate, std::regex("[1-9][0-9]{0,5}[kmg]bit"))) {
-    return Invalid("the rate \"", rate, "\" is not of the form 500kbit, 100mbit or 1gbit");
-  }
-  if (hosts > 250) return Invalid("a test network has at most 250 hosts");
+absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>& links) {
+  if (links.size() > 250) return Invalid("a test network has at most 250 hosts");
   std::unique_ptr<Network> network(new Network());
   ASSIGN_OR_RETURN(const std::string hub, network->AddNamespace());
   RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link add switch up type bridge", hub)}));
-  for (int i = 1; i <= hosts; ++i) {
+  for (int i = 0; i < std::ssize(links); ++i) {
     ASSIGN_OR_RETURN(const std::string space, network->AddNamespace());
-    const Host host{{"ip", "netns", "exec", space}, absl::StrCat("10.77.0.", i)};
+    const Host& host = network->hosts_.emplace_back(
+        Host{{"ip", "netns", "exec", space}, absl::StrCat("10.77.0.", i + 1)});
     const std::string port = absl::StrCat("port", i);
+    if (links[i].delay_seconds > 0) {
+      ASSIGN_OR_RETURN(network->lines_.emplace_back(),
+                       DelayLine::Create({hub, port}, {space, "eth0"}, links[i].delay_seconds / 2));
+    } else {
+      RETURN_IF_ERROR(RunLines({absl::StrFormat(
+          "ip -n %s link add %s type veth peer name eth0 netns %s", hub, port, space)}));
+    }
     RETURN_IF_ERROR(RunLines({
-        absl::StrFormat("ip -n %s link add %s type veth peer name eth0 netns %s", hub, port, space),
         absl::StrFormat("ip -n %s link set %s master switch up", hub, port),
         absl::StrFormat("ip -n %s address add %s/24 dev eth0", space, host.ip),
         absl::StrFormat("ip -n %s link set eth0 up", space),
     }));
-    if (!rate.empty()) {
-      // A bucket as large as a round would let every round through at memory speed.
-      const std::string shape = absl::StrFormat("root tbf rate %s burst %s latency 50ms", rate,
-                                                rate.ends_with("gbit") ? "256kb" : "16kb");
-      RETURN_IF_ERROR(
-          RunLines({absl::StrFormat("tc -n %s qdisc add dev eth0 %s", space, shape),
-                    absl::StrFormat("tc -n %s qdisc add dev %s %s", hub, port, shape)}));
-    }
-    network->hosts_.push_back(host);
+    if (!links[i].rate.empty()) RETURN_IF_ERROR(network->SetRate(i, links[i].rate));
   }
   return network;
 }
 
+absl::Status Network::SetRate(int host, const std::string& rate) const {
+  if (!std::regex_match(rate, std::regex("[1-9][0-9]{0,5}[kmg]bit"))) {
+    return Invalid("the rate \"", rate, "\" is not of the form 500kbit, 100mbit or 1gbit");
+  }
+  // A bucket as large as a round would let every round through at memory speed.
+  const std::string shape = absl::StrFormat("root tbf rate %s burst %s latency 50ms", rate,
+                                            rate.ends_with("gbit") ? "256kb" : "16kb");
+  return RunLines(
+      {absl::StrFormat("tc -n %s qdisc replace dev eth0 %s", hosts_[host].launcher.back(), shape),
+       absl::StrFormat("tc -n %s qdisc replace dev port%d %s", namespaces_[0], host, shape)});
+}
+
 Network::~Network() {
+  lines_.clear();
   for (const std::string& name : namespaces_) RunLines({"ip netns delete " + name}).IgnoreError();
 }
 

@@ -8,19 +8,28 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/bench/delay_line.h"
 #include "tools/ctl/local_cluster.h"
 
 namespace tandem {
 
 class Network {
  public:
-  // Each host's link runs at `rate` each way, as in "100mbit". An empty rate sets no limit.
-  static absl::StatusOr<std::unique_ptr<Network>> Create(int hosts, const std::string& rate);
+  struct Link {
+    // Each way, as in "100mbit". An empty rate sets no limit.
+    std::string rate;
+    // What it adds to a round trip.
+    double delay_seconds = 0;
+  };
+
+  // A host for each link.
+  static absl::StatusOr<std::unique_ptr<Network>> Create(const std::vector<Link>& links);
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
   ~Network();
 
   const std::vector<Host>& hosts() const { return hosts_; }
+  absl::Status SetRate(int host, const std::string& rate) const;
   // What the host's interface has sent and received, with all headers.
   absl::StatusOr<int64_t> InterfaceBytes(int host) const;
 
@@ -32,6 +41,7 @@ class Network {
 
   std::vector<std::string> namespaces_;
   std::vector<Host> hosts_;
+  std::vector<std::unique_ptr<DelayLine>> lines_;
 };
 
 // Runs each line, split at spaces, until one fails.

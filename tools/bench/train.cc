@@ -7,60 +7,15 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
-#include "google/protobuf/json/json.h"
-#include "google/protobuf/text_format.h"
 #include "nlohmann/json.hpp"
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/lone_worker.h"
-#include "tools/bench/network.h"
+#include "tools/bench/measured_run.h"
 #include "tools/ctl/render.h"
 #include "worker/open_device.h"
 
 namespace tandem {
 namespace {
-
-struct Result {
-  JobStatus job;
-  // What the workers' interfaces counted, heartbeats and TCP/IP included. 0 on loopback.
-  int64_t interface_bytes = 0;
-};
-
-// The coordinator may be reachable only from inside the network, so the job is submitted by another
-// `tandem` on the coordinator's own host.
-absl::StatusOr<Result> Train(const LocalJob& local, const Network* network) {
-  ASSIGN_OR_RETURN(const auto dir, TemporaryDirectory::Create());
-  LocalCluster::Options options = local.cluster;
-  options.dir = dir->path();
-  if (network != nullptr) options.hosts = network->hosts();
-  ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
-
-  std::string text;
-  if (!google::protobuf::TextFormat::PrintToString(local.job, &text)) {
-    return absl::InternalError("cannot print the job");
-  }
-  RETURN_IF_ERROR(WriteFile(options.dir / "job.txtpb", text));
-  std::vector<std::string> command =
-      network != nullptr ? options.hosts[0].launcher : Host().launcher;
-  command.insert(command.end(),
-                 {SiblingExecutable("tandem"), "submit", "job.txtpb", "--coordinator",
-                  cluster->coordinator(), "--report", "report.json"});
-  ASSIGN_OR_RETURN(const auto submit,
-                   Child::Start(command, options.dir / "submit.log", options.dir));
-  while (!submit->Wait(0).has_value()) {
-    RETURN_IF_ERROR(cluster->CheckAlive());
-    if (AwaitStop(0.2)) return absl::CancelledError("interrupted");
-  }
-  if (submit->Wait(0) != 0) return absl::AbortedError(LastLine(options.dir / "submit.log"));
-
-  Result result;
-  ASSIGN_OR_RETURN(const std::string report, ReadFile(options.dir / "report.json"));
-  RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(report, &result.job));
-  for (int i = 0; network != nullptr && i < options.workers; ++i) {
-    ASSIGN_OR_RETURN(const int64_t bytes, network->InterfaceBytes(options.servers + i));
-    result.interface_bytes += bytes;
-  }
-  return result;
-}
 
 // The seconds until the last of the job's workers, all running at once, has taken `steps` steps.
 absl::StatusOr<double> TrainAlone(const LocalJob& local, int64_t steps) {
@@ -90,15 +45,11 @@ struct Trial {
   double alone_seconds = 0;
 };
 
-absl::StatusOr<Trial> RunTrial(const LocalJob& local, const std::string& rate) {
+absl::StatusOr<Trial> RunTrial(const LocalJob& local, const Conditions& conditions) {
   Trial trial;
-  {
-    ASSIGN_OR_RETURN(const auto network,
-                     Network::Create(local.cluster.servers + local.cluster.workers, rate));
-    ASSIGN_OR_RETURN(trial.link, Train(local, network.get()));
-  }
+  ASSIGN_OR_RETURN(trial.link, MeasureRun(local, conditions));
   ASSIGN_OR_RETURN(trial.alone_seconds, TrainAlone(local, std::lround(trial.link.job.steps())));
-  ASSIGN_OR_RETURN(trial.loopback, Train(local, nullptr));
+  ASSIGN_OR_RETURN(trial.loopback, MeasureRun(local, {}));
   return trial;
 }
 
@@ -149,12 +100,14 @@ void PrintJson(const std::vector<Trial>& trials, const std::string& rate) {
 absl::Status BenchTrain(const Flags& flags) {
   ASSIGN_OR_RETURN(const LocalJob local, LocalJob::Load(flags));
   CatchStopSignals();
+  Conditions conditions = flags.conditions;
+  if (conditions.rate.empty()) conditions.rate = "100mbit";
   std::vector<Trial> trials;
   for (int i = 1; i <= flags.repeats; ++i) {
     std::cerr << "Trial " << i << " of " << flags.repeats << "\n";
-    ASSIGN_OR_RETURN(trials.emplace_back(), RunTrial(local, flags.rate));
+    ASSIGN_OR_RETURN(trials.emplace_back(), RunTrial(local, conditions));
   }
-  (flags.json ? PrintJson : PrintTable)(trials, flags.rate);
+  (flags.json ? PrintJson : PrintTable)(trials, conditions.rate);
   return absl::OkStatus();
 }
 

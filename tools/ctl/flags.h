@@ -7,6 +7,15 @@
 
 namespace tandem {
 
+// What a benchmark's workers run under. The `last` ones are for the last worker alone.
+struct Conditions {
+  std::string rate;
+  double delay_ms = 0;
+  std::string last_rate;
+  double last_delay_ms = 0;
+  int last_slowdown = 1;
+};
+
 struct Flags {
   std::string file;
   std::string job_id;
@@ -32,7 +41,10 @@ struct Flags {
   double temperature = 0.8;
   uint64_t seed = 1;
 
-  std::string rate = "100mbit";
+  Conditions conditions;
+  std::vector<std::string> variants;
+  bool references = true;
+  std::string plot;
   int repeats = 1;
 };
 

@@ -167,17 +167,57 @@ class CommandLine {
     predict.add_option("--seed", flags_.seed, "GPT: decides the draws")->capture_default_str();
   }
 
+  void ConditionFlags(CLI::App& command, const char* default_rate) {
+    Conditions& conditions = flags_.conditions;
+    command
+        .add_option("--rate", conditions.rate, "Of each process's link, each way, as tc spells it")
+        ->default_str(default_rate);
+    command
+        .add_option("--delay", conditions.delay_ms,
+                    "Milliseconds added to each worker's round trip")
+        ->check(CLI::Range(0, 2000));
+    command.add_option("--last-rate", conditions.last_rate, "--rate for the last worker alone");
+    command
+        .add_option("--last-delay", conditions.last_delay_ms, "--delay for the last worker alone")
+        ->check(CLI::Range(0, 2000));
+    command
+        .add_option("--last-slowdown", conditions.last_slowdown,
+                    "Let the last worker run one part in this many")
+        ->check(CLI::Range(1, 100));
+  }
+
   void AddBenchmarks() {
     CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
     CLI::App& train =
         Add(bench, "train", "Time a job behind shaped links (needs root)", BenchTrain);
     LocalClusterFlags(train);
-    train.add_option("--rate", flags_.rate, "Of each process's link, each way, as tc spells it")
-        ->capture_default_str();
+    ConditionFlags(train, "100mbit");
     train.add_option("--repeats", flags_.repeats, "Runs of each kind, taken in turn")
         ->check(CLI::Range(1, 100))
         ->capture_default_str();
     train.add_flag("--json", flags_.json, "Print JSON");
+
+    CLI::App& quality =
+        Add(bench, "quality", "Compare settings by final metric, bytes and time", BenchQuality);
+    LocalClusterFlags(quality);
+    ConditionFlags(quality, "loopback");
+    quality
+        .add_option("--try", flags_.variants,
+                    "Settings to compare (default: 500, 1000 and 2000 times fewer bytes)")
+        ->type_name("'NAME: PATH=VALUE; ...'")
+        ->allow_extra_args(false);
+    quality.add_option("--seeds", flags_.repeats, "Runs of each")
+        ->check(CLI::Range(1, 100))
+        ->capture_default_str();
+    quality.add_flag("!--no-references", flags_.references, "Leave out BSP and the lone worker");
+    quality.add_option("--plot", flags_.plot, "Draw the metric against bytes, as SVG")
+        ->type_name("FILE");
+
+    CLI::App& codec =
+        Add(bench, "codec", "Measure every codec's speed, bytes and error on a job's gradient",
+            BenchCodec);
+    FileFlags(codec, "JOB", "The job file");
+    DeviceFlags(codec);
 
     CLI::App& step = Add(bench, "step", "Time a lone worker's step and its products", BenchStep);
     FileFlags(step, "JOB", "The job file");

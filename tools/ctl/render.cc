@@ -50,6 +50,21 @@ double Done(const JobStatus& job) {
                                 : 0;
 }
 
+std::string Tunings(const JobStatus& job) {
+  Rows rows = {{"AUTOMATIC", "PERIOD", "DENSITY", "STEP", "CODING", "DELAY", "RATE", "WHY"}};
+  const auto milliseconds = [](double seconds) { return StrFormat("%.1f ms", 1e3 * seconds); };
+  for (const WorkerStatus& worker : job.workers()) {
+    if (!worker.has_tuning()) continue;
+    const Tuning& tuning = worker.tuning();
+    rows.push_back({worker.name(), tuning.has_period() ? StrCat(tuning.period()) : "-",
+                    tuning.has_density() ? Percent(tuning.density()) : "-",
+                    milliseconds(tuning.step_seconds()), milliseconds(tuning.coding_seconds()),
+                    milliseconds(tuning.delay_seconds()),
+                    StrFormat("%.0f Mbit/s", 8e-6 * tuning.bytes_per_second()), tuning.reason()});
+  }
+  return rows.size() > 1 ? "\n" + Table(rows) : "";
+}
+
 std::string Details(const JobStatus& job) {
   Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED",
                    "REPLICA @ROUND", "WAITING FOR"}};
@@ -66,7 +81,8 @@ std::string Details(const JobStatus& job) {
     shards.push_back({shard.name(), StrCat(shard.parameters()), StrCat(shard.rounds()),
                       Replica(shard.replica_hash(), shard.replica_round()), shard.waiting_for()});
   }
-  return job.workers().empty() ? "" : StrCat("\n", Table(workers), "\n", Table(shards));
+  return job.workers().empty() ? ""
+                               : StrCat("\n", Table(workers), Tunings(job), "\n", Table(shards));
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ class ShardStream {
       }
     });
     for (OwnerFrame frame; stream.Read(&frame); frame.Clear()) {
-      inbox_->Push(Transport::Delivery{index_, std::move(frame)});
+      inbox_->Push(Transport::Delivery{index_, std::move(frame), Now()});
     }
     outbox_.Close();
     writer.join();

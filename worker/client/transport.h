@@ -15,6 +15,8 @@ class Transport {
   struct Delivery {
     int owner;
     OwnerFrame frame;
+    // By Now().
+    double arrived = 0;
   };
 
   struct Traffic {

@@ -1,0 +1,125 @@
+// `tandem bench codec`.
+
+#include <cmath>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/codec/codec.h"
+#include "common/sync/layout.h"
+#include "common/sync/plan.h"
+#include "google/protobuf/text_format.h"
+#include "tools/bench/benchmarks.h"
+#include "tools/bench/lone_worker.h"
+#include "tools/ctl/render.h"
+#include "worker/open_device.h"
+
+namespace tandem {
+namespace {
+
+constexpr const char* kCodecs[] = {"raw {}",
+                                   "half {}",
+                                   "half { format: BF16 }",
+                                   "qsgd { bits: 1 }",
+                                   "qsgd { bits: 2 }",
+                                   "qsgd { bits: 2 clip: 2.5 }",
+                                   "qsgd { bits: 3 }",
+                                   "qsgd { bits: 4 }",
+                                   "qsgd { bits: 8 }",
+                                   "casq { bits: 1 }",
+                                   "casq { bits: 2 }",
+                                   "casq { bits: 2 ids: ENTROPY }",
+                                   "casq { bits: 2 buckets: 128 }",
+                                   "casq { bits: 2 buckets: 1 pin: false }",
+                                   "casq { bits: 3 }",
+                                   "casq { bits: 3 buckets: 1 pin: false }",
+                                   "casq { bits: 4 }",
+                                   "top_k { density: 0.01 }",
+                                   "top_k { density: 0.03 }",
+                                   "top_k { density: 0.03 casq {} }",
+                                   "top_k { density: 0.1 }"};
+
+struct Measurement {
+  double encode_seconds = 0;
+  double decode_seconds = 0;
+  size_t bytes = 0;
+  // Of the residual.
+  double squares = 0;
+};
+
+double SquaresOf(const std::vector<float>& values) {
+  double sum = 0;
+  for (const double value : values) sum += value * value;
+  return sum;
+}
+
+// Adds one chunk, which is on the device. The times are medians, of what a round does: to encode is
+// also to find the residual, and to decode is also to check.
+absl::Status Measure(const Codec& codec, const float* values, int n, Device& device,
+                     Measurement& total) {
+  Arena arena(&device);
+  auto* residual = arena.New<float>(n);
+  auto* sum = arena.New<float>(n);
+  Mirror<uint8_t> bytes(arena, codec.Bytes(n));
+  RETURN_IF_ERROR(arena.status());
+  std::vector<double> encodes;
+  std::vector<double> decodes;
+  absl::Cord payload;
+  for (int run = 0; run < 7; ++run) {
+    device.Run(ops::Scale{residual, values, 1, n});
+    RETURN_IF_ERROR(device.Synchronize());
+    const double start = Now();
+    device.Run(codec.Encode(residual, n, run, bytes.device()));
+    bytes.Download();
+    RETURN_IF_ERROR(bytes.Wait());
+    payload =
+        codec.ToPayload(std::string(reinterpret_cast<const char*>(bytes.host()), bytes.size()), n);
+    const double middle = Now();
+    RETURN_IF_ERROR(codec.FromPayload(payload, n).status());
+    device.Run(codec.DecodeAdd(bytes.device(), n, 1, sum));
+    RETURN_IF_ERROR(device.Synchronize());
+    decodes.push_back(Now() - middle);
+    encodes.push_back(middle - start);
+  }
+  std::vector<float> left(n);
+  RETURN_IF_ERROR(CopyToHost(device, left.data(), residual, left.size() * sizeof(float)));
+  total = {total.encode_seconds + Median(encodes), total.decode_seconds + Median(decodes),
+           total.bytes + payload.size(), total.squares + SquaresOf(left)};
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status BenchCodec(const Flags& flags) {
+  ASSIGN_OR_RETURN(const LocalJob local, LocalJob::Load(flags));
+  ASSIGN_OR_RETURN(const auto device, OpenDevice(local.cluster.device, std::max(flags.threads, 1)));
+  ASSIGN_OR_RETURN(LoneWorker worker, LoneWorker::Create(local, 0, device.get()));
+  RETURN_IF_ERROR(worker.Run(100, 1000).status());
+  const float* gradient = worker.learner().buffers().gradient;
+  std::vector<float> values(ParameterCount(worker.learner().layout()));
+  RETURN_IF_ERROR(CopyToHost(*device, values.data(), gradient, values.size() * sizeof(float)));
+
+  const auto count = static_cast<double>(values.size());
+  Rows rows = {{"CODEC", "BITS A VALUE", "ERROR", "ENCODE GB/S", "DECODE GB/S"}};
+  for (const char* text : kCodecs) {
+    CodecConfig config;
+    if (!google::protobuf::TextFormat::ParseFromString(text, &config))
+      return absl::InternalError(text);
+    Measurement total;
+    for (int64_t first = 0; first < std::ssize(values); first += kLargestChunk) {
+      const auto n = static_cast<int>(std::min<int64_t>(kLargestChunk, std::ssize(values) - first));
+      RETURN_IF_ERROR(Measure(Codec(config), gradient + first, n, *device, total));
+    }
+    rows.push_back({text, absl::StrFormat("%.3f", 8 * static_cast<double>(total.bytes) / count),
+                    absl::StrFormat("%.4f", std::sqrt(total.squares / SquaresOf(values))),
+                    absl::StrFormat("%.2f", 4e-9 * count / total.encode_seconds),
+                    absl::StrFormat("%.2f", 4e-9 * count / total.decode_seconds)});
+  }
+  std::cout << Table(rows) << "\nThe gradient of step 100, " << values.size() << " values, on "
+            << device->Description()
+            << ". The error is the residual's length over the gradient's.\n";
+  return absl::OkStatus();
+}
+
+}  // namespace tandem
