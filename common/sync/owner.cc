@@ -102,7 +102,7 @@ absl::StatusOr<OwnerFrame> Owner::Publish(int index, Chunk& chunk) {
   }
   const int64_t n = std::ssize(chunk.unpublished);
   const std::vector<int64_t> samples = chunk.reducer.Samples();
-  if (plan_->chunks(index).statistics()) {
+  if (plan_->chunks(index).statistics() || std::ranges::max(samples) == 0) {
     chunk.reducer.AddMeanTo(chunk.unpublished.data());
   } else {
     TakeOuterStep(chunk, policy_.OuterRate(samples, batch_size_));
@@ -183,12 +183,11 @@ void Owner::Count(Chunk& chunk, const std::vector<int64_t>& samples, Reply& repl
   if (reply.chunk() == 0 && reply.evaluate() && referee_.has_value())
     referee_->Await(rounds, chunk.last_round.has_value());
   status_.set_rounds(std::max(status_.rounds(), rounds));
-  if (fragments == 1 && ++replies_ % std::ssize(chunks_) == 0 && reply.evaluate())
-    HashReplica(rounds);
+  if (++replies_ % std::ssize(chunks_) == 0 && reply.evaluate()) HashReplica(rounds);
 }
 
 void Owner::HashReplica(int64_t rounds) {
-  if (!holds_model_) return;
+  if (!holds_model_ || Fragments(*plan_) > 1) return;
   uint64_t hash = 0;
   for (const auto& [index, chunk] : chunks_) {
     hash += HashParameters(plan_->chunks(index).offset(), chunk.published);

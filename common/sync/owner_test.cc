@@ -72,6 +72,9 @@ TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
     weight += 0.7 * (mean + 0.9 * velocity);
     EXPECT_NEAR(owner_->Published(0)[0], weight, 1e-5);
   }
+  for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(5, 0, {})));
+  Answer(2, PushOf(5, 0, {}));
+  EXPECT_NEAR(owner_->Published(0)[0], weight, 1e-5) << "a round with no samples is no step";
 }
 
 TEST_F(OwnerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {

@@ -35,6 +35,11 @@ class Pacer {
 
   void SetMinSteps(int steps) { policy_.min_steps = std::clamp(steps, 1, policy_.max_steps); }
 
+  void TakeNoMoreSteps() {
+    quota_ = steps_;
+    quota_final_ = true;
+  }
+
   void OnGradientComputed();
   void OnGradientApplied() { gradient_ready_ = false; }
   // Returns the steps that the push holds.

@@ -32,6 +32,8 @@ absl::Status Participant::Push(bool last, int kept) {
     return absl::OutOfRangeError(absl::StrCat("the update is NaN or infinite at step ",
                                               pacer_.steps(), "; try a lower learning rate"));
   }
+  // The other fragments' last rounds are still to come, and later steps would miss this one.
+  if (last && Fragments(*plan_) > 1) pacer_.TakeNoMoreSteps();
   const int64_t lead_steps = pacer_.OnPushed();
   const int64_t fragment_steps =
       pacer_.steps() -

@@ -67,9 +67,12 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
   trips_.clear();
   bytes_up_ = bytes_down_ = 0;
   if (!codec_.adjustable()) return 0;
+  // A worker that is out of steps must not thin the replies that carry the others'.
+  if (steps == 0 && tuning_.has_density())
+    return static_cast<int>(tuning_.density() * Codec::kMostKept);
 
   // All are bytes one way, in a turn of the fragments at this round's length.
-  const auto turn = static_cast<double>(std::max<int64_t>(steps, 1) * fragments_);
+  const auto turn = static_cast<double>(steps * fragments_);
   const double mean_pace =
       std::reduce(paces_.begin(), paces_.end()) / static_cast<double>(paces_.size());
   const double harmless =

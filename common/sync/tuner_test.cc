@@ -52,6 +52,7 @@ class Rig {
     return tuner_.tuning();
   }
 
+  int KeptWithNoSteps() { return tuner_.BeforePush(0, 0); }
   bool active() const { return tuner_.active(); }
   double times_fewer = 0;
 
@@ -98,6 +99,12 @@ TEST(Tuner, ThePeriodFollowsTheCostOfCodingAndAWorkersPace) {
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .step = 1}).period(), 2);
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .coding = 0.006}).period(), 20);
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .coding = 0.006, .other_pace = 4}).period(), 5);
+}
+
+TEST(Tuner, AWorkerThatIsOutOfStepsKeepsItsDensity) {
+  Rig rig;
+  const double density = rig.Run({12e6}).density();
+  EXPECT_EQ(rig.KeptWithNoSteps(), density * 4096);
 }
 
 TEST(Tuner, WhatTheJobGivesIsLeftAlone) {

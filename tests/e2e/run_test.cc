@@ -98,7 +98,9 @@ TEST(Run, ATargetStopsTheJobWithTheModelThatMetIt) {
 }
 
 TEST(Run, StopsByTimeOrEpochsAndCopesWithFewerRowsThanWorkers) {
-  EXPECT_GE(Succeed({"--set", "stop={seconds:0.3}"})["train_seconds"], 0.3);
+  EXPECT_GE(
+      Succeed({"--set", "stop={seconds:0.3}", "--set", "sync.losp.fragments=2"})["train_seconds"],
+      0.3);
   const std::string tiny = WriteToyData(TestDir(), "tiny", 2);
   EXPECT_EQ(Succeed({"--set", "data={train:'" + tiny + "'}", "--set", "workers=3", "--set",
                      "stop={epochs:100}", "--set", "model.mlp.hidden=[]"})["steps"],
