@@ -92,9 +92,10 @@ struct CasqFormat {
     Lanes::Once([&]() TANDEM_INLINE_LAMBDA {
       // One value from each of equal stretches.
       const int samples = Min(n, kClusterSample);
-      const auto stretch = static_cast<float>(n / samples);
+      const int stretch = n / samples;
       for (int i = 0; i < samples; ++i) {
-        scratch.values[i] = at(i * (n / samples) + static_cast<int>(Uniform(seed, i) * stretch));
+        scratch.values[i] =
+            at(i * stretch + static_cast<int>(Uniform(seed, i) * static_cast<float>(stretch)));
       }
       FitClusters(scratch.values, samples, Ids(), pin, scratch.clusters);
     });
@@ -129,7 +130,7 @@ struct CasqFormat {
       const float above = bounds[rank];
       const float below = bounds[-rank];
       Lanes::Each(count, [&](int lane) TANDEM_INLINE_LAMBDA {
-        ids[lane] += 2 * ((row(lane) > above) | (row(lane) <= below));
+        ids[lane] += (row(lane) > above ? 2 : 0) + (row(lane) <= below ? 2 : 0);
       });
     }
     Lanes::Each(count, [&](int lane) TANDEM_INLINE_LAMBDA {
@@ -139,10 +140,14 @@ struct CasqFormat {
     });
   }
 
-  TANDEM_OP float Mean(const uint8_t* in, int id, int lane) const {
-    int bucket = BucketOf(lane, in[Ids()], in[id]);
-    for (int before = 0; before < id; ++before) bucket += in[before];
-    return Load<float>(in + Ids() + 1 + 4 * int64_t{bucket});
+  TANDEM_OP const uint8_t* MeansOf(const uint8_t* in, int id) const {
+    int64_t first = 0;
+    for (int before = 0; before < id; ++before) first += in[before];
+    return in + Ids() + 1 + 4 * first;
+  }
+
+  TANDEM_OP static float Mean(const uint8_t* means, int lane, int key, int size) {
+    return Load<float>(means + 4 * int64_t{BucketOf(lane, key, size)});
   }
 
   // One decoded value.
@@ -150,7 +155,7 @@ struct CasqFormat {
     int id = 0;
     for (int plane = 0; plane < bits; ++plane)
       id |= (in[TableBytes(n) + plane * PlaneBytes(n) + i / 8] >> i % 8 & 1) << plane;
-    return Mean(in, id, i % kLanes);
+    return Mean(MeansOf(in, id), i % kLanes, in[Ids()], in[id]);
   }
 
   // Picks among a lane's means by the planes' bits, from the last plane down.
@@ -184,8 +189,11 @@ struct CasqFormat {
   TANDEM_OP void DecodeAddWith(const uint8_t* in, int n, float scale, Scratch& scratch,
                                float* out) const {
     for (int id = 0; id < Ids(); ++id) {
+      const uint8_t* means = MeansOf(in, id);
+      const int key = in[Ids()];
+      const int size = in[id];
       Lanes::Each(kLanes, [&](int lane) TANDEM_INLINE_LAMBDA {
-        scratch.values[id * kLanes + lane] = scale * Mean(in, id, lane);
+        scratch.values[id * kLanes + lane] = scale * Mean(means, lane, key, size);
       });
     }
     if (bits == 1) AddRows<Lanes, 1>(in, n, scratch.values, out);

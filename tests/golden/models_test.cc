@@ -144,7 +144,8 @@ void ExpectSlopes(Bench& bench) {
     };
     double error = INFINITY;
     const double here = loss_at(0);
-    for (double step = 1e-2; step > 1e-5; step /= 2) {
+    for (int halvings = 0; halvings < 10; ++halvings) {
+      const double step = std::ldexp(1e-2, -halvings);
       const double up = (loss_at(step) - here) / step;
       const double down = (here - loss_at(-step)) / step;
       for (const double slope : {up, down, (up + down) / 2})

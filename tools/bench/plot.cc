@@ -27,10 +27,10 @@ std::string Line(double x1, double y1, double x2, double y2, const char* colour)
 
 std::string Plot(const std::vector<PlotPoint>& points, const std::vector<PlotPoint>& levels,
                  const std::string& x_title, const std::string& y_title) {
-  double first = INFINITY;
-  double last = -INFINITY;
-  double low = INFINITY;
-  double high = -INFINITY;
+  double first = HUGE_VAL;
+  double last = -HUGE_VAL;
+  double low = HUGE_VAL;
+  double high = -HUGE_VAL;
   for (const PlotPoint& point : points) {
     first = std::min(first, std::log2(point.x) - 0.5);
     last = std::max(last, std::log2(point.x) + 0.5);

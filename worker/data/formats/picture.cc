@@ -63,9 +63,11 @@ std::vector<Taps> Filter(int from, int to, double step) {
   const double radius = std::max(step, 1.0);
   for (int i = 0; i < to; ++i) {
     const double centre = (from - to * step) / 2 + (i + 0.5) * step;
-    Taps& taps = all.emplace_back(Taps{std::max(static_cast<int>(centre - radius + 0.5), 0)});
+    Taps& taps =
+        all.emplace_back(Taps{std::max(static_cast<int>(std::lround(centre - radius)), 0)});
     float sum = 0;
-    for (int at = taps.first; at < std::min(static_cast<int>(centre + radius + 0.5), from); ++at) {
+    for (int at = taps.first; at < std::min(static_cast<int>(std::lround(centre + radius)), from);
+         ++at) {
       sum += taps.weights.emplace_back(std::max(1 - std::abs(at + 0.5 - centre) / radius, 0.0));
     }
     for (float& weight : taps.weights) weight /= sum;
