@@ -2,7 +2,10 @@ load("//tools/bazel:rules.bzl", "gtest")
 
 gtest(
     name = "golden_test",
-    data = glob(["state_*/**"]),
+    data = glob([
+        "model_*.safetensors",
+        "state_*/**",
+    ]),
     deps = [
         "//common/sync:layout",
         "//proto:record",

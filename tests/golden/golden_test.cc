@@ -31,6 +31,13 @@ TEST_F(Golden, AStateDirectoryOfFormat1OpensWhole) {
   EXPECT_TRUE(Submit().starts_with("2-"));
 }
 
+TEST_F(Golden, AModelOfFormat1Predicts) {
+  WriteTestFile("rows.csv", "town,area\nRye,9\nEly,\n");
+  const Path model = std::filesystem::absolute("tests/golden/model_v1.safetensors");
+  EXPECT_THAT(Tandem({"predict", model, "rows.csv"}).out,
+              testing::MatchesRegex("prediction,probability\nyes,0.9[0-9]*\nno,0.9[0-9]*\n"));
+}
+
 TEST_F(Golden, ANewerOrDamagedRecordIsRefusedByName) {
   const Path record = CopyState("state_v1") / "record.pb";
   for (const auto& [bytes, cause] :
