@@ -24,18 +24,40 @@ proto_cc(
 proto_cc(name = "status")
 
 proto_cc(
+    name = "progress",
+    deps = ["status"],
+)
+
+proto_cc(
+    name = "checkpoint",
+    deps = [
+        "job",
+        "options",
+        "plan",
+        "progress",
+        "schema",
+        "status",
+    ],
+)
+
+proto_cc(
     name = "data",
     service = True,
-    deps = ["status"],
+    deps = [
+        "progress",
+        "status",
+    ],
 )
 
 proto_cc(
     name = "control",
     service = True,
     deps = [
+        "checkpoint",
         "job",
         "options",
         "plan",
+        "progress",
         "schema",
         "status",
     ],
@@ -46,6 +68,8 @@ proto_cc(
     deps = [
         "job",
         "options",
+        "plan",
+        "schema",
         "status",
     ],
 )

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "common/config/address.h"
@@ -42,8 +43,9 @@ absl::Status Serve(const DaemonFlags& flags) {
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
   if (HasRole(config, ServerConfig::COORDINATOR)) {
-    ASSIGN_OR_RETURN(coordinator,
-                     JobCoordinator::Start(config.state_dir(), config.member_timeout_seconds()));
+    absl::StatusOr<std::unique_ptr<JobCoordinator>> started = JobCoordinator::Start(config);
+    if (absl::IsCancelled(started.status())) return absl::OkStatus();
+    ASSIGN_OR_RETURN(coordinator, std::move(started));
     services.push_back(NewCoordinatorService(coordinator.get()));
     services.push_back(NewMembershipService(coordinator.get()));
   }
@@ -76,6 +78,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   }
   // Calls that are still open by then are cancelled.
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  if (coordinator != nullptr && coordinator->replaced()) return absl::AbortedError("another coordinator has taken over");
   return status;
 }
 

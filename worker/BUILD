@@ -47,12 +47,14 @@ unit(
     ],
 )
 
+unit(name = "stopwatch")
+
 unit(
     name = "trainer",
     deps = [
         ":learner",
+        ":stopwatch",
         "//common/base:clock",
-        "//common/schema:objective",
         "//common/sync:participant",
         "//common/sync:tuner",
         "//proto:control",
@@ -64,6 +66,7 @@ unit(
     name = "worker_task",
     deps = [
         ":trainer",
+        "//common/base:errand",
         "//common/net:task",
         "//proto:daemon",
         "//worker/client:shard_streams",

@@ -49,6 +49,13 @@ absl::Status Feed::Request() {
   return absl::OkStatus();
 }
 
+void Feed::Restart(Sequence sequence) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return filled_ == requested_; });
+  sequence_ = sequence;
+  taken_ = requested_ = filled_ = 0;
+}
+
 absl::StatusOr<Batch> Feed::Next() {
   if (taken_ == 0) RETURN_IF_ERROR(Request());
   {
@@ -87,9 +94,7 @@ void Feed::Serve() {
 absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
   const std::optional<uint64_t>& seed = sequence_.seed;
   const int64_t first =
-      sequence_.first + (seed.has_value()
-                             ? batch * sequence_.rows + batch / sequence_.run * sequence_.gap
-                             : batch % sequence_.BatchesInPass() * sequence_.rows);
+      sequence_.PositionOf(seed.has_value() ? batch : batch % sequence_.BatchesInPass());
   buffers.rows = seed.has_value()
                      ? sequence_.rows
                      : static_cast<int>(std::min<int64_t>(sequence_.rows, sequence_.end - first));

@@ -36,6 +36,7 @@ struct Sequence {
   int run = 1;
   int64_t gap = 0;
 
+  int64_t PositionOf(int64_t batch) const { return first + batch * rows + batch / run * gap; }
   int64_t BatchesInPass() const { return ops::DivideUp<int64_t>(end - first, rows); }
 };
 
@@ -48,6 +49,11 @@ class Feed {
   ~Feed();
 
   const Sequence& sequence() const { return sequence_; }
+
+  // Goes on with another sequence of as many rows.
+  void Restart(Sequence sequence);
+  // Where the next batch of a seeded sequence starts.
+  int64_t position() const { return sequence_.PositionOf(taken_); }
 
   // Ops may use the batch if they are queued before the next call.
   absl::StatusOr<Batch> Next();
@@ -68,7 +74,7 @@ class Feed {
 
   const std::shared_ptr<const Dataset> dataset_;
   const DataShape shape_;
-  const Sequence sequence_;
+  Sequence sequence_;
   // Where each part starts.
   const int64_t values_at_;
   const int64_t offsets_at_;

@@ -1,5 +1,6 @@
 #include "worker/learner.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -15,19 +16,19 @@ namespace tandem {
 namespace {
 
 // Workers with the same data take turns at the batches of one order.
-Sequence TrainingSequence(const Job& job, int rank) {
+Sequence TrainingSequence(const Job& job, int rank, Turn turn, int64_t position) {
   const uint64_t seed = SeedFor(job, Draw::kExampleOrder);
-  if (job.data().partitioned()) return {.rows = RowsAtOnce(job), .seed = ops::SubSeed(seed, rank)};
+  if (job.data().partitioned()) return {.rows = RowsAtOnce(job), .first = position, .seed = ops::SubSeed(seed, rank)};
   return {.rows = RowsAtOnce(job),
-          .first = int64_t{rank} * job.batch_size(),
+          .first = position,
           .seed = seed,
           .run = job.accumulation(),
-          .gap = ExamplesPerStep(job) - job.batch_size()};
+          .gap = int64_t{turn.of - 1} * job.batch_size()};
 }
 
-Sequence TestSequence(const Job& job, int rank, int64_t size) {
+Sequence TestSequence(const Job& job, Turn turn, int64_t size) {
   if (job.data().partitioned()) return {RowsAtOnce(job), 0, size};
-  return {RowsAtOnce(job), size * rank / job.workers(), size * (rank + 1) / job.workers()};
+  return {RowsAtOnce(job), size * turn.index / turn.of, size * (turn.index + 1) / turn.of};
 }
 
 absl::Status NotFinite(const char* what, int64_t step) {
@@ -39,7 +40,7 @@ absl::Status NotFinite(const char* what, int64_t step) {
 
 Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
                  std::unique_ptr<Model> model)
-    : arena_(std::move(arena)),
+    : job_(job), rank_(rank), test_size_(data.test->size()), arena_(std::move(arena)),
       model_(std::move(model)),
       parameters_(ParameterCount(layout())),
       parts_(job.accumulation()),
@@ -48,10 +49,33 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
       view_(layout(), buffers_.weights, part_gradient_),
       optimizer_(job.optimizer(), parameters_, *arena_),
       dropout_seed_(ops::SubSeed(SeedFor(job, Draw::kDropout), rank)),
-      train_(data.train, data.shape, TrainingSequence(job, rank), *arena_),
-      test_(data.test, data.shape, TestSequence(job, rank, data.test->size()), *arena_),
+      train_(data.train, data.shape, {RowsAtOnce(job)}, *arena_),
+      test_(data.test, data.shape, {RowsAtOnce(job)}, *arena_),
       train_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_),
-      test_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_) {}
+      test_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_) {
+  buffers_.moments = optimizer_.moments();
+  buffers_.optimizer_updates = optimizer_.updates();
+  Deal({rank % job.workers(), job.workers()}, 0);
+}
+
+// Workers may hear of a new plan at different counts. Starting at a whole step of all of them keeps
+// their batches apart all the same.
+void Learner::Deal(Turn turn, int64_t job_examples) {
+  const int64_t step = int64_t{turn.of} * job_.batch_size();
+  Restart(turn, job_.data().partitioned()
+                    ? std::max(job_examples / job_.workers(), train_.position())
+                    : ops::DivideUp(job_examples, step) * step + int64_t{turn.index} * job_.batch_size());
+}
+
+void Learner::Resume(Turn turn, int64_t steps, int64_t data_position) {
+  steps_ = steps;
+  Restart(turn, data_position);
+}
+
+void Learner::Restart(Turn turn, int64_t position) {
+  train_.Restart(TrainingSequence(job_, rank_, turn, position));
+  test_.Restart(TestSequence(job_, turn, test_size_));
+}
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
                                                          const JobData& data, Device* device) {

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/optim/optimizer.h"
+#include "common/sync/plan.h"
 #include "common/sync/replica.h"
 #include "kernels/arena.h"
 #include "proto/data.pb.h"
@@ -29,6 +30,12 @@ class Learner {
   const Layout& layout() const { return model_->layout(); }
   ModelBuffers buffers() const { return buffers_; }
 
+  // Takes that turn at the data, from the place that a job of so many examples has reached.
+  void Deal(Turn turn, int64_t job_examples);
+  // Takes it up where this worker's own checkpoint left off.
+  void Resume(Turn turn, int64_t steps, int64_t data_position);
+  int64_t data_position() const { return train_.position(); }
+
   // Queues the gradient of this worker's next batch. The host waits only if it is two batches
   // ahead.
   absl::Status ComputeGradient();
@@ -46,6 +53,11 @@ class Learner {
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
           std::unique_ptr<Model> model);
 
+  void Restart(Turn turn, int64_t position);
+
+  const Job job_;
+  int rank_;
+  int64_t test_size_;
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<Model> model_;
   int64_t parameters_;

@@ -1,63 +1,103 @@
 #include "worker/trainer.h"
 
-#include <algorithm>
 #include <functional>
 #include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "common/schema/objective.h"
 #include "common/sync/layout.h"
 
 namespace tandem {
 namespace {
 
-constexpr double kLongestWait = 0.1;
+constexpr double kLongestWait = 0.02;
 
 }  // namespace
 
-Trainer::Trainer(Assignment assignment, Learner* learner, Transport* transport)
-    : assignment_(std::move(assignment)),
+Trainer::Trainer(const Assignment& assignment, Learner* learner, Transport* transport)
+    : job_(assignment.job()),
+      rank_(assignment.rank()),
       learner_(learner),
       transport_(transport),
       arena_(&learner->device()),
-      participant_(assignment_.job(), &assignment_.plan(), assignment_.rank(), learner->buffers(),
-                   arena_, std::bind_front(&Trainer::Send, this)),
-      tuner_(assignment_.job(), assignment_.plan(), assignment_.rank()) {}
+      participant_(job_, assignment.plan(), rank_, learner->buffers(), arena_, std::bind_front(&Trainer::Send, this)),
+      tuner_(job_, assignment.plan(), rank_) {}
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Assignment assignment, Learner* learner,
-                                                         Transport* transport) {
-  std::unique_ptr<Trainer> trainer(new Trainer(std::move(assignment), learner, transport));
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment, Learner* learner,
+                                                         Transport* transport, const CheckpointReader* checkpoint) {
+  std::unique_ptr<Trainer> trainer(new Trainer(assignment, learner, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
-  trainer->participant_.Start();
+  const bool joining = assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
+  if (checkpoint != nullptr) {
+    ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, trainer->participant_.Restore(*checkpoint));
+    trainer->OnModel(own);
+  } else if (!joining) {
+    trainer->participant_.Start();
+    trainer->OnModel(std::nullopt);
+  }
+  transport->Connect(assignment.plan(), joining);
   return trainer;
+}
+
+void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
+  const Progress& progress = participant_.progress();
+  if (own.has_value()) {
+    inherited_steps_ = own->steps();
+    learner_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
+  } else {
+    learner_->Deal(TurnOf(plan(), rank_), progress.examples());
+  }
+  watch_.earlier = watch_.inherited = progress.train_seconds();
+  watch_.waiting = progress.wait_seconds();
+  busy_at_push_ = watch_.earlier - watch_.waiting;
+}
+
+void Trainer::Follow(const Assignment& assignment) {
+  const Plan& next = assignment.plan();
+  if (next.generation() > plan().generation()) {
+    if (RanksTakingPart(next) != RanksTakingPart(plan())) {
+      learner_->Deal(TurnOf(next, rank_), participant_.progress().examples());
+      tuner_ = Tuner(job_, next, rank_);
+    }
+    participant_.Regroup(next);
+    transport_->Connect(next, !participant_.has_model());
+  }
+  const CheckpointOrder& order = assignment.checkpoint();
+  if (order.at_once() && std::exchange(ordered_checkpoint_, order.number()) != order.number()) {
+    participant_.OrderSave(order.number());
+  }
 }
 
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
   switch (participant_.Next()) {
     case Action::kComputeGradient:
-      if (!running_since_.has_value()) running_since_ = Now();
+      watch_.Start(Now());
       participant_.OnGradientComputed();
       return learner_->ComputeGradient();
     case Action::kApplyGradient:
-      learner_->ApplyGradient(participant_.pacer().JobStep(), assignment_.plan().steps());
+      learner_->ApplyGradient(participant_.pacer().JobStep(), plan().steps());
       participant_.OnGradientApplied();
       break;
     case Action::kPush:
-      if (!running_since_.has_value()) running_since_ = Now();
+      watch_.Start(Now());
       return Push();
     case Action::kMerge:
       Merge();
       break;
     case Action::kEvaluate:
       return Evaluate();
+    case Action::kDonate:
+      participant_.SetClock(watch_.Training(Now()), watch_.waiting);
+      return participant_.Donate();
+    case Action::kSave:
+      return Save();
     case Action::kAwaitReply:
-      return TakeFrames(kLongestWait, &wait_seconds_);
+      return TakeFrames(kLongestWait, &watch_.waiting);
+    case Action::kAwaitModel:
     case Action::kAwaitVerdict:
-      return TakeFrames(kLongestWait);
     case Action::kDone:
-      break;
+      return TakeFrames(kLongestWait);
   }
   return absl::OkStatus();
 }
@@ -68,13 +108,12 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
     ASSIGN_OR_RETURN(const std::optional<Transport::Delivery> next, transport_->Receive(seconds));
     if (waited != nullptr) *waited += Now() - start;
     if (!next.has_value()) return absl::OkStatus();
+    const bool had_model = participant_.has_model();
     if (const absl::Status status = participant_.Receive(next->owner, next->frame); !status.ok()) {
-      return WithContext(
-          "cannot take a frame from shard " + assignment_.plan().owners(next->owner).name(),
-          status);
+      return WithContext("cannot take a frame from shard " + plan().owners(next->owner).name(), status);
     }
+    if (participant_.has_model() != had_model) OnModel(std::nullopt);
     if (next->frame.has_reply()) tuner_.OnReply(next->frame.reply(), next->arrived);
-    if (next->frame.has_verdict()) RETURN_IF_ERROR(KeepIfBest());
   }
 }
 
@@ -86,15 +125,13 @@ void Trainer::Send(int owner, WorkerFrame frame) {
 absl::Status Trainer::Push() {
   ASSIGN_OR_RETURN(const std::optional<double> loss, learner_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
-  const StopConfig& stop = assignment_.job().stop();
   // Taking the loss has waited for the device, so the steps' time is known.
-  const double busy = TrainSeconds() - wait_seconds_;
-  const int kept =
-      tuner_.BeforePush(participant_.pacer().steps_since_push(),
-                        busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const double start = Now();
-  RETURN_IF_ERROR(
-      participant_.Push(/*last=*/stop.has_seconds() && TrainSeconds() >= stop.seconds(), kept));
+  const double busy = watch_.Training(start) - watch_.waiting;
+  const int kept = tuner_.BeforePush(participant_.pacer().steps_since_push(),
+                                     busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
+  const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
+  RETURN_IF_ERROR(participant_.Push(last, kept));
   push_seconds_ = Now() - start;
   return absl::OkStatus();
 }
@@ -102,43 +139,29 @@ absl::Status Trainer::Push() {
 void Trainer::Merge() {
   const double start = Now();
   participant_.Merge();
+  watch_.OnRound(start);
   merge_seconds_ = Now() - start;
-  if (const std::optional<int> period =
-          tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
+  if (const std::optional<int> period = tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
     participant_.SetPeriod(*period);
   }
 }
 
 absl::Status Trainer::Evaluate() {
   RETURN_IF_ERROR(learner_->device().Synchronize());
-  earlier_seconds_ = TrainSeconds();
-  running_since_.reset();
+  const double start = Now();
+  watch_.Stop(start);
   Tally tally;
   if (participant_.pacer().rounds() > 0) {
     ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
   }
+  watch_.Excuse(Now() - start);
   return participant_.OnEvaluated(std::move(tally));
 }
 
-// No step comes between an evaluation and its verdict, so the global model is still the one tested.
-absl::Status Trainer::KeepIfBest() {
-  const Metrics& metrics = participant_.metrics();
-  if (!assignment_.job().eval().keep_best() || !metrics.has_loss() ||
-      (best_.has_value() &&
-       !Objective(assignment_.plan().schema()).Better(metrics, best_->metrics))) {
-    return absl::OkStatus();
-  }
-  best_.reset();
-  std::vector<float> model;
-  if (assignment_.rank() == 0) {
-    ASSIGN_OR_RETURN(model, CopyModel());
-  }
-  best_ = {metrics, participant_.tally(), std::move(model)};
+absl::Status Trainer::Save() {
+  participant_.SetClock(watch_.Training(Now()), watch_.waiting);
+  ASSIGN_OR_RETURN(share_, participant_.Save(learner_->data_position()));
   return absl::OkStatus();
-}
-
-double Trainer::TrainSeconds() const {
-  return earlier_seconds_ + (running_since_.has_value() ? Now() - *running_since_ : 0);
 }
 
 WorkerStatus Trainer::Status() const {
@@ -146,38 +169,37 @@ WorkerStatus Trainer::Status() const {
   status.set_device(learner_->device().Description());
   status.set_steps(participant_.pacer().steps());
   status.set_rounds(participant_.pacer().rounds());
-  status.set_job_examples(participant_.job_examples());
-  status.set_train_seconds(TrainSeconds());
-  status.set_wait_seconds(wait_seconds_);
-  if (status.train_seconds() > 0) {
-    status.set_examples_per_second(
-        static_cast<double>(status.steps() * assignment_.job().batch_size()) /
-        status.train_seconds());
+  status.set_job_examples(participant_.progress().examples());
+  status.set_train_seconds(watch_.Training(Now()));
+  status.set_wait_seconds(watch_.waiting);
+  if (const double own = status.train_seconds() - watch_.inherited; own > 0) {
+    status.set_examples_per_second(static_cast<double>((status.steps() - inherited_steps_) * job_.batch_size()) / own);
   }
+  status.set_stalls(watch_.stalls);
+  status.set_last_stall_seconds(watch_.last_stall);
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   status.set_train_loss(train_loss_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
-  const bool shows_best = done() && best_.has_value();
-  const Tally& tally = shows_best ? best_->tally : participant_.tally();
-  status.set_replica_hash(HashText(tally.replica_hash()));
-  status.set_replica_round(tally.rounds());
-  *status.mutable_metrics() = shows_best ? best_->metrics : participant_.metrics();
+  const Verdict& verdict = participant_.verdict();
+  status.set_replica_hash(HashText(verdict.replica_hash()));
+  status.set_replica_round(verdict.rounds());
+  *status.mutable_metrics() = verdict.metrics();
 
-  const std::string& owner = assignment_.plan().owners(participant_.AwaitedOwner()).name();
+  const std::string& owner = plan().owners(participant_.AwaitedOwner()).name();
   if (participant_.Next() == Action::kAwaitReply) {
     status.set_waiting_for(absl::StrCat("round ", status.rounds(), " from shard ", owner));
   } else if (participant_.Next() == Action::kAwaitVerdict) {
     status.set_waiting_for("the other workers' evaluations, from shard " + owner);
+  } else if (participant_.Next() == Action::kAwaitModel) {
+    status.set_waiting_for("the model, from another worker");
   }
   return status;
 }
 
 absl::StatusOr<std::vector<float>> Trainer::CopyModel() {
-  if (done() && best_.has_value()) return best_->model;
-  std::vector<float> model(ValueCount(assignment_.plan().layout()));
-  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.replica().published(),
-                             model.size() * sizeof(float)));
+  std::vector<float> model(ValueCount(plan().layout()));
+  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.result(), model.size() * sizeof(float)));
   return model;
 }
 

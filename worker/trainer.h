@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,61 +13,65 @@
 #include "proto/control.pb.h"
 #include "worker/client/transport.h"
 #include "worker/learner.h"
+#include "worker/stopwatch.h"
 
 namespace tandem {
 
 class Trainer {
  public:
-  // `assignment` has the plan. `learner` and `transport` must outlive the trainer.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Assignment assignment, Learner* learner,
-                                                         Transport* transport);
+  // `assignment` has the plan. `learner` and `transport` must outlive the trainer. A holder starts
+  // from `checkpoint`, if there is one.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const Assignment& assignment, Learner* learner,
+                                                         Transport* transport,
+                                                         const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
-  // 0.1 s.
+  // 0.02 s. It is due after the end too, since other workers may need this one's help.
   absl::Status Advance();
-  bool done() const { return participant_.Next() == Action::kDone; }
+  // Follows later orders.
+  void Follow(const Assignment& assignment);
+  void Leave() { participant_.Leave(); }
 
+  const Participant& participant() const { return participant_; }
+  bool done() const { return participant_.done(); }
+  // Its share of a checkpoint, once for each.
+  std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
   WorkerStatus Status() const;
   // The global model as of the last merge; at the end of a job that keeps its best, that one.
   absl::StatusOr<std::vector<float>> CopyModel();
 
  private:
-  struct Best {
-    Metrics metrics;
-    Tally tally;
-    // Only at the worker that hands the model in.
-    std::vector<float> model;
-  };
+  Trainer(const Assignment& assignment, Learner* learner, Transport* transport);
 
-  Trainer(Assignment assignment, Learner* learner, Transport* transport);
-
+  const Plan& plan() const { return participant_.plan(); }
+  void OnModel(const std::optional<Manifest::Worker>& own);
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
   void Send(int owner, WorkerFrame frame);
   absl::Status Push();
   void Merge();
   absl::Status Evaluate();
-  absl::Status KeepIfBest();
-  double TrainSeconds() const;
+  absl::Status Save();
 
-  const Assignment assignment_;
+  const Job job_;
+  const int rank_;
   Learner* learner_;
   Transport* transport_;
   Arena arena_;
   Participant participant_;
   Tuner tuner_;
+  Stopwatch watch_;
 
-  // The clock stops from the start of an evaluation to its verdict.
-  std::optional<double> running_since_;
-  double earlier_seconds_ = 0;
-  double wait_seconds_ = 0;
   // For the Tuner: the time to encode the last push and to merge its reply, and the time not spent
   // waiting as of that push.
   double push_seconds_ = 0;
   double merge_seconds_ = 0;
   double busy_at_push_ = 0;
   double train_loss_ = 0;
-  std::optional<Best> best_;
+  // The steps that came with a checkpoint.
+  int64_t inherited_steps_ = 0;
+  uint64_t ordered_checkpoint_ = 0;
+  std::optional<CheckpointShare> share_;
 };
 
 }  // namespace tandem

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <future>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -42,8 +41,14 @@ class WorkerTask final : public Task {
   void Update(const Assignment& assignment) override {
     const std::scoped_lock lock(mutex_);
     assignment_ = assignment;
-    model_request_ = assignment.model_request();
+    has_news_ = true;
     ordered_.notify_all();
+  }
+
+  void HandIn(double seconds) override {
+    std::unique_lock lock(mutex_);
+    leaving_ = has_news_ = true;
+    ordered_.wait_for(lock, Seconds(seconds), [this] { return !training_; });
   }
 
   TaskReport Report() const override {
@@ -55,8 +60,7 @@ class WorkerTask final : public Task {
   void Run() {
     const absl::Status status = Work();
     if (status.ok() || ended_) return;
-    // Shards close their streams when a job is withdrawn, and may hear of that first.
-    if (!absl::IsUnavailable(status)) spdlog::error("{}", status.message());
+    spdlog::error("{}", status.message());
     ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
   }
 
@@ -65,7 +69,7 @@ class WorkerTask final : public Task {
     const Assignment first = AwaitOrders([] { return true; });
     ASSIGN_OR_RETURN(const Source source,
                      ReadSource(first.job(), {config_.data_root(), first.rank(),
-                                              [this] { return ended_.load(); }}));
+ ended()}));
     ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::LOADED);
       *report.mutable_findings()->mutable_schema() = source.schema;
@@ -79,71 +83,95 @@ class WorkerTask final : public Task {
     ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
     ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::READY);
+      report.mutable_findings()->set_data_digest(source.digest);
       *report.mutable_findings()->mutable_layout() = learner->layout();
       report.mutable_findings()->set_train_examples(data.train->size());
     });
     return learner;
   }
 
-  absl::Status Work() {
+    absl::Status Work() {
     ASSIGN_OR_RETURN(const auto learner, Prepare());
     const Assignment planned = AwaitOrders([this] { return assignment_.has_plan(); });
     if (ended_) return absl::OkStatus();
-    ChangeReport([](TaskReport& report) { report.clear_findings(); });
-    transport_ = ConnectToShards(planned, config_.use_proxy());
-    ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(planned, learner.get(), transport_.get()));
-    RETURN_IF_ERROR(Train(*trainer));
-    while (!ended_) {
-      RETURN_IF_ERROR(AnswerModelRequest(*trainer));
-      AwaitOrders([this] { return ModelIsWanted(); });
+    std::optional<CheckpointReader> checkpoint;
+    if (!planned.resume_from().empty()) {
+      ASSIGN_OR_RETURN(checkpoint, host_->OpenCheckpoint(planned, ended()));
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status Train(Trainer& trainer) {
-    absl::Status status;
-    for (double reported = 0; status.ok() && !trainer.done() && !ended_;) {
-      status = trainer.Advance();
-      status.Update(AnswerModelRequest(trainer));
-      if (Now() - reported < 0.1) continue;
-      reported = Now();
-      const std::scoped_lock lock(mutex_);
-      *report_.mutable_worker() = trainer.Status();
-    }
-    ChangeReport([&](TaskReport& report) {
-      *report.mutable_worker() = trainer.Status();
-      if (trainer.done()) report.set_phase(TaskReport::FINISHED);
-    });
+    transport_ = NewShardStreams(planned.job_id(), planned.rank(), config_.use_proxy());
+    ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(planned, learner.get(), transport_.get(),
+                                                         checkpoint.has_value() ? &*checkpoint : nullptr));
+    checkpoint.reset();
+    SetTraining(true);
+    absl::Status status = Train(*trainer, planned.job_id());
+    ReportProgress(*trainer);
+    SetTraining(false);
     return status;
   }
 
-  bool ModelIsWanted() const {
-    const uint64_t request = model_request_;
-    return request != 0 && request != answered_request_;
-  }
-
-  // Copies the model between two steps, and sends the copy while training goes on.
-  absl::Status AnswerModelRequest(Trainer& trainer) {
-    if (!ModelIsWanted()) return absl::OkStatus();
-    Assignment request = AwaitOrders([] { return true; });
-    answered_request_ = request.model_request();
-    ASSIGN_OR_RETURN(std::vector<float> model, trainer.CopyModel());
-    upload_ = std::async(
-        std::launch::async,
-        [this](const Assignment& asked, std::vector<float> values) {
-          host_->StoreModel(
-              asked,
-              [&](int index) {
-                const Plan::Chunk& chunk = asked.plan().chunks(index);
-                return absl::MakeConstSpan(&values[chunk.offset()], chunk.size());
-              },
-              [&] { return ended_ || model_request_ != asked.model_request(); });
-        },
-        std::move(request), std::move(model));
+  absl::Status Train(Trainer& trainer, const std::string& job_id) {
+    has_news_ = true;
+    for (double reported = 0; !ended_ && !trainer.participant().handed_in();) {
+      if (has_news_) RETURN_IF_ERROR(FollowOrders(trainer));
+      const bool was_done = trainer.done();
+      const bool had_model = trainer.participant().has_model();
+      RETURN_IF_ERROR(trainer.Advance());
+      if (std::optional<CheckpointShare> share = trainer.TakeShare()) {
+        checkpoint_upload_.Start([this, job_id, copy = *std::move(share)](const Cancelled& cancelled) mutable {
+          host_->StoreCheckpoint(job_id, std::move(copy), cancelled);
+        });
+      }
+      const bool changed = trainer.done() != was_done || trainer.participant().has_model() != had_model;
+      if (!changed && Now() - reported < 0.1) continue;
+      reported = Now();
+      ReportProgress(trainer);
+      if (changed) host_->ReportSoon();
+    }
     return absl::OkStatus();
   }
 
-  // Returns the latest orders once `ready` holds or the task has ended.
+  absl::Status FollowOrders(Trainer& trainer) {
+    has_news_ = false;
+    Assignment orders = AwaitOrders([] { return true; });
+    trainer.Follow(orders);
+    if (leaving_.exchange(false)) trainer.Leave();
+    if (std::exchange(model_request_, orders.model_request()) == orders.model_request()) return absl::OkStatus();
+    model_upload_.Cancel();
+    if (model_request_ == 0) return absl::OkStatus();
+    // The model is copied between two steps, and the copy is sent while training goes on.
+    ASSIGN_OR_RETURN(std::vector<float> model, trainer.CopyModel());
+    model_upload_.Start([this, asked = std::move(orders), values = std::move(model)](const Cancelled& cancelled) {
+      const auto source = [&](int index) {
+        const Plan::Chunk& chunk = asked.plan().chunks(index);
+        return absl::MakeConstSpan(&values[chunk.offset()], chunk.size());
+      };
+      host_->StoreModel(asked, source, cancelled);
+    });
+    return absl::OkStatus();
+  }
+
+  void ReportProgress(const Trainer& trainer) {
+    const std::vector<TaskReport::Outage> outages = transport_->outages();
+    const std::scoped_lock lock(mutex_);
+    report_.clear_findings();
+    *report_.mutable_worker() = trainer.Status();
+    report_.set_generation(trainer.participant().plan().generation());
+    report_.set_has_model(trainer.participant().has_model());
+    report_.mutable_outages()->Assign(outages.begin(), outages.end());
+    if (trainer.done()) report_.set_phase(TaskReport::FINISHED);
+  }
+
+  void SetTraining(bool training) {
+    const std::scoped_lock lock(mutex_);
+    training_ = training;
+    ordered_.notify_all();
+  }
+
+  Cancelled ended() {
+    return [this] { return ended_.load(); };
+  }
+
+// Returns the latest orders once `ready` holds or the task has ended.
   Assignment AwaitOrders(absl::FunctionRef<bool()> ready) {
     std::unique_lock lock(mutex_);
     ordered_.wait(lock, [&] { return ended_ || ready(); });
@@ -166,16 +194,19 @@ class WorkerTask final : public Task {
   std::condition_variable ordered_;
   Assignment assignment_;
   TaskReport report_;
-  // Written under the lock, and read between steps without it.
+    bool training_ = false;
+  // Read between steps without the lock.
   std::atomic<bool> ended_ = false;
-  std::atomic<uint64_t> model_request_ = 0;
+  std::atomic<bool> has_news_ = false;
+  std::atomic<bool> leaving_ = false;
 
   // The thread's own. The streams outlive a failure; see Task.
   std::unique_ptr<Transport> transport_;
-  uint64_t answered_request_ = 0;
-  std::future<void> upload_;
+  uint64_t model_request_ = 0;
+  Errand model_upload_;
+  Errand checkpoint_upload_;
 
-  std::thread thread_;
+std::thread thread_;
 };
 
 }  // namespace

@@ -10,6 +10,8 @@ unit(name = "queue")
 
 unit(name = "random")
 
+unit(name = "errand")
+
 unit(
     name = "file",
     test_deps = ["//tests/support:expect"],

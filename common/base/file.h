@@ -34,7 +34,8 @@ class AtomicFile {
   ~AtomicFile();
 
   absl::Status WriteAt(int64_t offset, std::string_view data);
-  absl::Status Commit();
+  // Without `replace`, a file that is there already is an AlreadyExists error.
+  absl::Status Commit(bool replace = true);
 
  private:
   AtomicFile(Path path, Path temporary, int descriptor);

@@ -13,3 +13,14 @@ unit(
         "@env//:json",
     ],
 )
+
+unit(
+    name = "checkpoint",
+    test_deps = ["//tests/support:expect"],
+    visibility = ["//:above_kernels"],
+    deps = [
+        "//common/base:status",
+        "//proto:checkpoint",
+        "@env//:xxhash",
+    ],
+)

@@ -17,10 +17,7 @@ ops::Format CasqWith(ops::Format::Kind kind, const CodecConfig::Casq& casq) {
 
 }  // namespace
 
-// A few per cent of a small model would save no packet, and would take many rounds to carry it
-// once.
 Codec Codec::WithDefault(const Job& job, CodecConfig config, int64_t parameters) {
-  constexpr double kFewestValues = 4096;
   const SyncConfig& sync = job.sync();
   if (config.kind_case() != CodecConfig::KIND_NOT_SET || sync.has_bsp()) return Codec(config);
   CodecConfig::TopK& top_k = *config.mutable_top_k();

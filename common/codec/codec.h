@@ -25,13 +25,17 @@ class Codec {
 
   // Whether the job has left its density open, for each frame to name.
   bool adjustable() const { return adjustable_; }
-  // The values kept of a full block.
-  int kept() const { return format_.k; }
+  // The share of the values that it sends.
+  double density() const { return format_.k > 0 ? static_cast<double>(format_.k) / kMostKept : 1; }
+  // This one, unless the values must travel whole, as statistics do.
+  Codec For(bool whole) const { return whole ? Raw() : *this; }
   // An adjustable codec at another density. With 0, and for any other codec, it is this one.
   Codec Keeping(int kept) const;
   // The most bytes at any density that it may be given.
   int64_t MostBytes(int64_t n) const { return Keeping(kMostKept).Bytes(n); }
   static constexpr int kMostKept = ops::TopKFormat::kBlock;
+  // Fewer values in a round would save no packet, and a small model would take many rounds to cross.
+  static constexpr double kFewestValues = 4096;
 
   int64_t Bytes(int64_t n) const { return EncodedBytes(format_, n); }
 

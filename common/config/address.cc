@@ -8,6 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -54,5 +56,18 @@ bool Address::IsWildcard() const {
 }
 
 std::string Address::ToString() const { return absl::StrCat(host, ":", port); }
+
+std::vector<std::string> SplitAddresses(std::string_view list) {
+  std::vector<std::string> addresses = absl::StrSplit(list, ',');
+  for (std::string& address : addresses) absl::StripAsciiWhitespace(&address);
+  return addresses;
+}
+
+absl::Status CheckAddresses(std::string_view list) {
+  for (const std::string& address : SplitAddresses(list)) {
+    RETURN_IF_ERROR(Address::Parse(address).status());
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace tandem

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -19,5 +20,9 @@ struct Address {
   std::string host;
   int port = 0;
 };
+
+// The addresses in a list that is separated by commas.
+std::vector<std::string> SplitAddresses(std::string_view list);
+absl::Status CheckAddresses(std::string_view list);
 
 }  // namespace tandem

@@ -29,6 +29,11 @@ Finding CheckAddress(const char* field, const std::string& text, bool for_listen
   return If(!status.ok(), field, std::string(status.message()));
 }
 
+Finding CheckCoordinators(const std::string& list) {
+  const absl::Status status = CheckAddresses(list);
+  return If(!status.ok(), "coordinator", std::string(status.message()));
+}
+
 Finding CheckModel(const ModelConfig& model) {
   return First({
       If(model.kind_case() == ModelConfig::KIND_NOT_SET, "model",
@@ -88,6 +93,7 @@ std::optional<Problem> Check(const Job& job) {
   // The rules below count on the ranges.
   if (Finding out_of_range = CheckFields(job)) return out_of_range;
   const StopConfig& stop = job.stop();
+  const std::string& store = job.checkpoint().store();
   return First({
       CheckModel(job.model()),
       CheckData(job.data()),
@@ -95,6 +101,12 @@ std::optional<Problem> Check(const Job& job) {
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
                       job.batch_size())),
       If(job.init().empty() && !job.init_skip().empty(), "init_skip", "needs init"),
+      If(job.min_workers() > job.workers(), "min_workers",
+         absl::StrCat("is ", job.min_workers(), ", above workers, which is ", job.workers())),
+      If(job.has_max_workers() && job.max_workers() < job.workers(), "max_workers",
+         absl::StrCat("is ", job.max_workers(), ", below workers, which is ", job.workers())),
+      If(!store.empty() && !store.starts_with("/") && !store.starts_with("s3://"), "checkpoint.store",
+         "must be an absolute folder on the coordinator, or s3://BUCKET/PREFIX"),
       CheckOverlap("sync.losp", job.sync().losp()),
       CheckOverlap("sync.osp", job.sync().osp()),
       If(job.sync().osp().has_compensation(), "sync.osp.compensation",
@@ -129,13 +141,15 @@ std::optional<Problem> Check(const ServerConfig& config) {
          "is for a server that does not have the COORDINATOR role itself"),
       If(!leads && !config.has_coordinator(), "roles",
          "lacks COORDINATOR, so `coordinator` must give the address of the server that has it"),
-      config.has_coordinator() ? CheckAddress("coordinator", config.coordinator()) : std::nullopt,
+      config.has_coordinator() ? CheckCoordinators(config.coordinator()) : std::nullopt,
       If(leads && config.state_dir().empty(), "state_dir", "may not be empty"),
+      If(config.has_store() && !config.store().starts_with("s3://"), "store",
+         "must be s3://BUCKET/PREFIX; a folder, shared or not, goes in state_dir"),
   });
 }
 
 std::optional<Problem> Check(const WorkerConfig& config) {
-  return First({CheckFields(config), CheckAddress("coordinator", config.coordinator())});
+  return First({CheckFields(config), CheckCoordinators(config.coordinator())});
 }
 
 bool HasRole(const ServerConfig& config, ServerConfig::Role role) {

@@ -13,13 +13,14 @@ unit(
 unit(
     name = "task",
     deps = [
-        "//common/base:status",
+        "//common/base:errand",
+        "//common/checkpoint",
         "//proto:control",
     ],
 )
 
 unit(
-    name = "model_upload",
+    name = "transfers",
     deps = [
         ":rpc",
         ":task",
@@ -30,8 +31,9 @@ unit(
 unit(
     name = "member",
     deps = [
-        ":model_upload",
         ":task",
+        ":transfers",
+        "//common/config:address",
         "//common/base:process",
         "@env//:spdlog",
     ],

@@ -6,8 +6,9 @@
 #include "common/base/clock.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
-#include "common/net/model_upload.h"
+#include "common/config/address.h"
 #include "common/net/rpc.h"
+#include "common/net/transfers.h"
 #include "proto/control.grpc.pb.h"
 #include "spdlog/spdlog.h"
 
@@ -17,15 +18,25 @@ namespace {
 constexpr double kRetrySeconds = 0.2;
 // A name is held for a moment by the killed process that this one replaces, and for good by a twin.
 constexpr double kNamePatienceSeconds = 5;
+// Of the 4 s that a daemon has to stop.
+constexpr double kHandInSeconds = 2.5;
 
 }  // namespace
 
-Member::Member(Options options) : options_(std::move(options)), incarnation_(RandomId()) {
+Member::Member(Options options) : options_(std::move(options)), incarnation_(RandomId()), addresses_(SplitAddresses(options_.coordinator)) {
   heartbeat_thread_ = std::thread(&Member::HeartbeatLoop, this);
   orders_thread_ = std::thread(&Member::OrdersLoop, this);
 }
 
 Member::~Member() {
+  std::vector<std::shared_ptr<Task>> tasks;
+  {
+    const std::scoped_lock lock(tasks_mutex_);
+    for (const auto& [job_id, running] : tasks_) {
+      if (running.task != nullptr) tasks.push_back(running.task);
+    }
+  }
+  for (const std::shared_ptr<Task>& task : std::exchange(tasks, {})) task->HandIn(kHandInSeconds);
   {
     const std::scoped_lock lock(mutex_);
     stopping_ = true;
@@ -49,15 +60,62 @@ void Member::ReportSoon() {
   if (call_ != nullptr) call_->TryCancel();
 }
 
-void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
-                        const std::function<bool()>& cancelled) {
+std::string Member::coordinator() const { return addresses_[address_ % addresses_.size()]; }
+
+absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled, absl::FunctionRef<absl::Status()> call) const {
   while (!cancelled()) {
-    const absl::Status status =
-        UploadModel(Dial(options_.coordinator, options_.use_proxy), assignment, source, cancelled);
-    // The last two mean that the coordinator no longer wants it. A repeated chunk does no harm.
-    if (status.ok() || absl::IsAborted(status) || absl::IsNotFound(status)) return;
-    std::this_thread::sleep_for(Seconds(kRetrySeconds));
+    if (channel == nullptr) channel = Dial(coordinator(), options_.use_proxy);
+    absl::Status status = call();
+    if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return status;
+    channel = nullptr;
+    if (!cancelled()) std::this_thread::sleep_for(Seconds(kRetrySeconds));
   }
+  return absl::CancelledError();
+}
+
+// A repeated chunk does no harm. The coordinator knows of any error, and asks again if it wants to.
+void Member::StoreModel(const Assignment& assignment, const ChunkSource& source, const Cancelled& cancelled) {
+  Channel channel;
+  Insist(channel, cancelled, [&] { return UploadModel(channel, assignment, source, cancelled); }).IgnoreError();
+}
+
+void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) {
+  if (const absl::Status sealed = share.Seal(); !sealed.ok()) {
+    spdlog::warn("job {}: no checkpoint: {}", job_id, sealed.message());
+    return;
+  }
+  Channel channel;
+  CheckpointPiece piece;
+  piece.set_job_id(job_id);
+  piece.set_number(share.number);
+  {
+    const std::scoped_lock lock(tasks_mutex_);
+    if (const auto found = tasks_.find(job_id); found != tasks_.end()) piece.set_ticket(found->second.ticket);
+  }
+  const auto send = [&] { return Insist(channel, cancelled, [&] { return UploadPiece(channel, piece, cancelled); }); };
+  for (int i = 0; i < share.manifest.parts_size(); ++i) {
+    *piece.mutable_part() = share.manifest.parts(i);
+    piece.set_data(share.Bytes(i));
+    if (!send().ok()) return;
+    share.values[i] = std::vector<float>();
+  }
+  piece.clear_part();
+  piece.clear_data();
+  *piece.mutable_share() = share.manifest;
+  send().IgnoreError();
+}
+
+absl::StatusOr<CheckpointReader> Member::OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) {
+  ReadCheckpointRequest request;
+  request.set_job_id(assignment.job_id());
+  request.set_checkpoint(assignment.resume_from());
+  return CheckpointReader::Open([this, request, cancelled = std::move(cancelled), channel = Channel()](
+                                    const std::string& file) mutable -> absl::StatusOr<std::string> {
+    request.set_file(file);
+    absl::StatusOr<std::string> bytes;
+    RETURN_IF_ERROR(Insist(channel, cancelled, [&] { return (bytes = DownloadFile(channel, request, cancelled)).status(); }));
+    return bytes;
+  });
 }
 
 absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat) {
@@ -67,11 +125,14 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   report.set_incarnation(incarnation_);
   report.set_sequence(++sequence_);
   report.set_view(view_);
+  report.set_cluster(cluster_);
+  report.set_epoch(epoch_);
   report.set_leaving(beat == Beat::kLeaving);
   {
     const std::scoped_lock lock(tasks_mutex_);
-    for (const auto& [job_id, task] : tasks_) {
-      TaskReport& entry = *report.add_tasks() = task != nullptr ? task->Report() : TaskReport();
+    for (const auto& [job_id, running] : tasks_) {
+      TaskReport& entry = *report.add_tasks() = running.task != nullptr ? running.task->Report() : TaskReport();
+      entry.set_ticket(running.ticket);
       entry.set_job_id(job_id);
     }
   }
@@ -89,11 +150,17 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   const std::scoped_lock lock(mutex_);
   call_ = nullptr;
   if (!status.ok()) return FromRpc(status);
+  if (orders.cluster() == cluster_ && orders.epoch() < epoch_) {
+    return absl::UnavailableError("that coordinator has been replaced");
+  }
+  // Views are counted within a cluster.
+  if (std::exchange(cluster_, orders.cluster()) != orders.cluster()) view_ = 0;
+  epoch_ = orders.epoch();
   return orders;
 }
 
 void Member::HeartbeatLoop() {
-  std::shared_ptr<grpc::Channel> channel = Dial(options_.coordinator, options_.use_proxy);
+  std::shared_ptr<grpc::Channel> channel = Dial(coordinator(), options_.use_proxy);
   std::optional<bool> connected;
   double last_not_refused = Now();
   std::unique_lock lock(mutex_);
@@ -105,14 +172,14 @@ void Member::HeartbeatLoop() {
     const absl::Status status = orders.status();
     if (!absl::IsAlreadyExists(status)) last_not_refused = Now();
     if (status.ok()) {
-      if (connected != true) spdlog::info("joined the coordinator at {}", options_.coordinator);
+      if (connected != true) spdlog::info("joined the coordinator at {}", coordinator());
       connected = true;
       if (std::exchange(view_, orders->view()) != orders->view()) new_orders_ = *std::move(orders);
       changed_.notify_all();
     } else if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
                Now() - last_not_refused > kNamePatienceSeconds) {
       refusal_ = Invalid(
-          options_.coordinator, " refused ", options_.identity.name(), ": ",
+          coordinator(), " refused ", options_.identity.name(), ": ",
           absl::IsUnimplemented(status) ? "that server is not a coordinator" : status.message());
       RequestStop();
       return;
@@ -124,7 +191,8 @@ void Member::HeartbeatLoop() {
       connected = false;
       changed_.wait_for(lock, Seconds(kRetrySeconds), [this] { return stopping_; });
       // A new channel has no back-off, however long the coordinator has been away.
-      channel = Dial(options_.coordinator, options_.use_proxy);
+      if (!absl::IsAlreadyExists(status)) ++address_;
+      channel = Dial(coordinator(), options_.use_proxy);
     }
   }
   lock.unlock();
@@ -148,13 +216,13 @@ void Member::CarryOut(const Orders& orders) {
   for (auto entry = tasks_.begin(); entry != tasks_.end();) {
     const auto current = entry++;
     if (std::ranges::any_of(orders.assignments(), [&](const Assignment& assignment) {
-          return assignment.job_id() == current->first;
+          return assignment.job_id() == current->first && assignment.ticket() == current->second.ticket;
         })) {
       continue;
     }
     spdlog::info("leaving job {}", current->first);
     std::unique_lock lock(tasks_mutex_);
-    std::unique_ptr<Task> ending = std::move(current->second);
+    std::shared_ptr<Task> ending = std::move(current->second.task);
     lock.unlock();
     ending.reset();
     lock.lock();
@@ -166,9 +234,9 @@ void Member::CarryOut(const Orders& orders) {
       spdlog::info("joining job {} ({})", assignment.job_id(), assignment.job().name());
       // Under the lock, so that the task's first call of ReportSoon finds it listed.
       const std::scoped_lock lock(tasks_mutex_);
-      tasks_.emplace(assignment.job_id(), options_.new_task(assignment, this));
+      tasks_.emplace(assignment.job_id(), Running{assignment.ticket(), options_.new_task(assignment, this)});
     }
-    tasks_.at(assignment.job_id())->Update(assignment);
+    tasks_.at(assignment.job_id()).task->Update(assignment);
   }
 }
 

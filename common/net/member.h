@@ -3,6 +3,7 @@
 // slow step or a full link never looks like a death.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -12,7 +13,9 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "common/net/task.h"
@@ -32,6 +35,7 @@ class Member final : public TaskHost {
   struct Options {
     // Its name, role, and device or addresses.
     MemberStatus identity;
+    // Separated by commas.
     std::string coordinator;
     bool use_proxy = false;
     TaskFactory new_task;
@@ -41,7 +45,7 @@ class Member final : public TaskHost {
   explicit Member(Options options);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
-  // Tells the coordinator that it is leaving, and ends its tasks.
+  // Lets its tasks hand in, tells the coordinator that it is leaving, and ends them.
   ~Member() override;
 
   // An error once the coordinator has refused this member for good. The member then also requests
@@ -50,10 +54,24 @@ class Member final : public TaskHost {
 
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
-                  const std::function<bool()>& cancelled) override;
+                  const Cancelled& cancelled) override;
+  void StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) override;
+  absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) override;
 
  private:
   enum class Beat : uint8_t { kIdle, kNews, kLeaving };
+  using Channel = std::shared_ptr<grpc::Channel>;
+
+  struct Running {
+    uint64_t ticket;
+    // Null while it ends. It is still reported, so that the member is not given new work.
+    std::shared_ptr<Task> task;
+  };
+
+  // The address that heartbeats go to now.
+  std::string coordinator() const;
+  // Repeats `call`, on a new channel each time, while the coordinator cannot be reached.
+  absl::Status Insist(Channel& channel, const Cancelled& cancelled, absl::FunctionRef<absl::Status()> call) const;
 
   void HeartbeatLoop();
   absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);
@@ -63,11 +81,12 @@ class Member final : public TaskHost {
 
   const Options options_;
   const uint64_t incarnation_;
+  const std::vector<std::string> addresses_;
+  std::atomic<size_t> address_ = 0;
 
   // Tasks call back into the member, so they are never called with mutex_ held.
   std::mutex tasks_mutex_;
-  // A task that is ending is null, and still reported, so that the member is not given new work.
-  std::map<std::string, std::unique_ptr<Task>> tasks_;
+  std::map<std::string, Running> tasks_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -80,6 +99,8 @@ class Member final : public TaskHost {
   // The heartbeat thread's own.
   uint64_t sequence_ = 0;
   uint64_t view_ = 0;
+  uint64_t cluster_ = 0;
+  uint64_t epoch_ = 0;
 
   std::thread heartbeat_thread_;
   std::thread orders_thread_;

@@ -3,10 +3,13 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "common/base/errand.h"
 #include "common/base/status.h"
+#include "common/checkpoint/checkpoint.h"
 #include "proto/control.pb.h"
 
 namespace tandem {
@@ -25,7 +28,11 @@ class TaskHost {
   // Sends chunks to the coordinator, trying again while it cannot be reached, until `cancelled`
   // returns true. It blocks.
   virtual void StoreModel(const Assignment& assignment, const ChunkSource& source,
-                          const std::function<bool()>& cancelled) = 0;
+                          const Cancelled& cancelled) = 0;
+  // Likewise. It also gives up when the coordinator no longer wants that checkpoint.
+  virtual void StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) = 0;
+  // The one that the assignment names. Reading from it is as patient as the calls above.
+  virtual absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) = 0;
 };
 
 // A task that fails says so in its report, and keeps its streams open until the coordinator has
@@ -38,6 +45,9 @@ class Task {
   // These are thread-safe and return promptly.
   virtual void Update(const Assignment& assignment) = 0;
   virtual TaskReport Report() const = 0;
+
+  // The process is stopping. Takes up to `seconds` to pass on what only this member has.
+  virtual void HandIn(double /*seconds*/) {}
 };
 
 // Keeps the first failure.

@@ -27,6 +27,7 @@ Optimizer::Optimizer(OptimizerConfig config, int64_t parameters, Arena& arena)
     first_moment_ = arena.New<float>(parameters);
   }
   if (!config_.has_sgd()) second_moment_ = arena.New<float>(parameters);
+  if (arena.status().ok()) device_->Run(ops::Fill{gradient_scale_, 1, 1});
 }
 
 void Optimizer::Step(float* weights, const float* gradient, double job_step, int64_t total_steps) {
@@ -34,17 +35,18 @@ void Optimizer::Step(float* weights, const float* gradient, double job_step, int
     device_->Run(ops::SumSquares{gradient, parameters_, norm_lanes_});
     device_->Run(
         ops::ClipFactor{norm_lanes_, static_cast<float>(config_.clip_norm()), gradient_scale_});
-  } else if (updates_ == 0) {
-    device_->Run(ops::Fill{gradient_scale_, 1, 1});
   }
+  // With no history, Adam moves every weight by the full rate, which would shake a trained model.
+  if (updates_ == 0) started_late_ = job_step >= 1 && !config_.has_sgd();
   const auto t = static_cast<double>(++updates_);
+  const double ramp = started_late_ ? std::min(t / 20, 1.0) : 1;
   const OptimizerConfig::AdamW& adam = config_.adamw();
   const ops::Step step{
       weights,
       gradient,
       gradient_scale_,
       parameters_,
-      static_cast<float>(LearningRate(config_, job_step, total_steps)),
+      static_cast<float>(ramp * LearningRate(config_, job_step, total_steps)),
       static_cast<float>(config_.has_sgd() ? config_.sgd().weight_decay() : adam.weight_decay())};
   if (!config_.has_sgd()) {
     device_->Run(

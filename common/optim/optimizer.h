@@ -1,6 +1,7 @@
 // A worker's optimizer: clipping, the schedule and one fused update of the flat buffer.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kernels/arena.h"
@@ -19,6 +20,10 @@ class Optimizer {
   // Queues one update. The rate follows the job's progress, not this worker's own count of steps.
   void Step(float* weights, const float* gradient, double job_step, int64_t total_steps);
 
+  // Its state, for checkpoints and joiners. A moment that it does not use is null.
+  std::array<float*, 2> moments() const { return {first_moment_, second_moment_}; }
+  int64_t* updates() { return &updates_; }
+
  private:
   OptimizerConfig config_;
   int64_t parameters_;
@@ -29,6 +34,7 @@ class Optimizer {
   float* first_moment_ = nullptr;
   float* second_moment_ = nullptr;
   int64_t updates_ = 0;
+  bool started_late_ = false;
 };
 
 }  // namespace tandem

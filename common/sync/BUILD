@@ -44,12 +44,35 @@ unit(
 )
 
 unit(
-    name = "participant",
+    name = "state_arrays",
     deps = [
-        ":pacer",
-        ":reducer",
-        ":replica",
+        "//common/checkpoint",
+        "//kernels:transfer",
         "//proto:data",
+    ],
+)
+
+unit(
+    name = "ledger",
+    deps = [
+        "//proto:data",
+        "//proto:plan",
+    ],
+)
+
+cc_library(
+    name = "participant",
+    srcs = [
+        "participant.cc",
+        "participant_state.cc",
+    ],
+    hdrs = ["participant.h"],
+    deps = [
+        ":ledger",
+        ":pacer",
+        ":referee",
+        ":replica",
+        ":state_arrays",
     ],
 )
 
@@ -68,14 +91,26 @@ unit(
     ],
 )
 
+unit(name = "usher")
+
 unit(
-    name = "owner",
-    test_deps = ["//tests/support:expect"],
+    name = "owned_chunk",
     deps = [
         ":policy",
         ":reducer",
         ":referee",
+        "//common/checkpoint",
+    ],
+)
+
+unit(
+    name = "owner",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":owned_chunk",
+        ":usher",
         "//kernels/cpu:host_memory",
+        "//proto:control",
     ],
 )
 

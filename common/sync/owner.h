@@ -1,89 +1,90 @@
-// An owner's side of the protocol for one job: a worker's frame in, a frame for all workers out.
-// Not thread-safe: its shard serialises calls.
-//
-// For each chunk it keeps `published`, the model that every worker also has, and `unpublished`, the
-// summed updates that the pull codec has not carried yet. It encodes `unpublished` once a round,
-// and adds to `published` exactly what the workers will decode. Statistics travel whole, and their
-// mean replaces the last one.
+// An owner's side of the protocol for one job: a worker's frame in, frames for workers out. Not
+// thread-safe: its shard serialises calls.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/codec/codec.h"
-#include "common/sync/policy.h"
-#include "common/sync/reducer.h"
+#include "common/checkpoint/checkpoint.h"
+#include "common/sync/owned_chunk.h"
 #include "common/sync/referee.h"
-#include "kernels/cpu/host_memory.h"
+#include "common/sync/usher.h"
+#include "proto/control.pb.h"
 #include "proto/data.pb.h"
-#include "proto/job.pb.h"
-#include "proto/plan.pb.h"
 
 namespace tandem {
 
 class Owner {
  public:
-  // The owner with that `index` in `plan`, which must outlive it.
-  static absl::StatusOr<std::unique_ptr<Owner>> Create(const Job& job, const Plan* plan, int index);
+  // For those of `ranks` that have an open stream.
+  struct Letter {
+    std::vector<int> ranks;
+    OwnerFrame frame;
+  };
+  using Letters = std::vector<Letter>;
 
-  // Returns the frame to send to every worker, if this one completes a chunk or an evaluation. A
-  // repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now` is
+  // The owner with that `index` in `plan`.
+  static absl::StatusOr<std::unique_ptr<Owner>> Create(const Job& job, const Plan& plan, int index);
+  absl::Status Restore(const CheckpointReader& checkpoint);
+  // Follows the plan of a later generation. The caller ends all streams first.
+  absl::Status Regroup(const Plan& plan, int index);
+  const Plan& plan() const { return plan_; }
+
+  // Admits a stream in place of that rank's last. Anyone but a worker of this generation is refused.
+  absl::StatusOr<Letters> Connect(const Open& open);
+  Letters Disconnect(int rank);
+  // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now` is
   // when it came, in seconds.
-  absl::StatusOr<std::optional<OwnerFrame>> Receive(int rank, WorkerFrame frame, double now = 0);
+  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now = 0);
+
+  void Order(const CheckpointOrder& order);
+  // Its share of a checkpoint, once for each.
+  std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
 
   // The bytes of `rank`'s pushes that wait for other workers' pushes.
   int64_t HeldBytes(int rank) const { return held_bytes_[rank]; }
-  // Empty for another owner's chunk. Only for a job in which OwnersHoldModel.
+  // While it has, a snapshot may lie behind any worker's pushes, so all streams must be read.
+  bool HasJoiners() const { return !usher_.joiners().empty(); }
+  // Empty for another owner's chunk, and unless OwnersHoldModel.
   absl::Span<const float> Published(int chunk) const;
   ShardStatus Status() const;
 
  private:
-  struct Chunk {
-    Reducer reducer;
-    absl::Span<float> unpublished;
-    absl::Span<float> published;
-    // Of the outer optimizer, if it has momentum.
-    absl::Span<float> velocity;
-    int64_t round = 0;
-    int64_t examples = 0;
-    // The round that ends the job, once that is known.
-    std::optional<int64_t> last_round;
-    // Of the open round: whether a push asked to end, the least that one kept, and when each came.
-    bool last = false;
-    int kept = 0;
-    std::vector<double> arrivals;
-  };
+  Owner(const Job& job, const Plan& plan);
 
-  Owner(const Job& job, const Plan* plan, int index);
-  absl::StatusOr<std::optional<OwnerFrame>> ReceivePush(int rank, Push& push, double now);
-  absl::StatusOr<OwnerFrame> Publish(int index, Chunk& chunk);
-  void TakeOuterStep(Chunk& chunk, float rate) const;
-  absl::Cord EncodeUnpublished(int index, Chunk& chunk) const;
-  void Count(Chunk& chunk, const std::vector<int64_t>& samples, Reply& reply);
+  absl::StatusOr<OwnedChunk*> Find(int chunk);
+  absl::Status Take(int rank, WorkerFrame& frame, double now, Letters& out);
+  absl::Status TakePush(int rank, Push& push, double now, Letters& out);
+  absl::Status TakeReply(const Reply& reply, Letters& out);
+  void CountHeld(const OwnedChunk& chunk, int64_t sign);
+  void AskDonor(Letters& out);
+  void Save(uint64_t number);
   void HashReplica(int64_t rounds);
 
-  const Plan* plan_;
-  int index_;
-  bool holds_model_;
-  Policy policy_;
-  int batch_size_;
-  float outer_momentum_;
-  Codec pull_codec_;
-  uint64_t pull_seed_;
-  Milestones milestones_;
-  // Only at the owner of chunk 0.
-  std::optional<Referee> referee_;
-  std::unique_ptr<float, cpu::FreeDeleter> memory_;
+  const Job job_;
+  Plan plan_;
+  std::vector<int> everyone_;
+  OwnedChunk::Rules rules_;
   // By index in the plan.
-  std::map<int, Chunk> chunks_;
+  std::map<int, OwnedChunk> chunks_;
+  // Used only at the owner of chunk 0.
+  Referee referee_;
+  Usher usher_;
   std::vector<int64_t> held_bytes_;
   int64_t replies_ = 0;
   ShardStatus status_;
+
+  CheckpointOrder order_;
+  // The last checkpoint that a reply has called, and the last that it has saved.
+  uint64_t called_ = 0;
+  uint64_t saved_ = 0;
+  std::optional<CheckpointShare> share_;
 };
 
 }  // namespace tandem

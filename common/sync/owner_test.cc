@@ -22,10 +22,10 @@ class OwnerTest : public testing::Test {
  protected:
   // Whether the frame was taken with no answer.
   bool Absorbs(int rank, const WorkerFrame& frame) {
-    return !owner_->Receive(rank, frame).value().has_value();
+    return owner_->Receive(rank, frame).value().empty();
   }
   OwnerFrame Answer(int rank, const WorkerFrame& frame) {
-    return owner_->Receive(rank, frame).value().value();
+    return owner_->Receive(rank, frame).value().at(0).frame;
   }
 
   const Plan plan_ = Parse<Plan>(R"(layout { tensors { shape: 2 } } chunks { size: 2 } steps: 100
@@ -34,7 +34,7 @@ class OwnerTest : public testing::Test {
   const Job job_ =
       Parse<Job>(R"(workers: 3 batch_size: 1 optimizer { sgd {} } push { raw {} } pull { raw {} }
       eval { every_steps: 2 } stop { target: 0.75 })");
-  std::unique_ptr<Owner> owner_ = Owner::Create(job_, &plan_, 0).value();
+  std::unique_ptr<Owner> owner_ = Owner::Create(job_, plan_, 0).value();
 };
 
 TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
@@ -46,7 +46,7 @@ TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
   const Reply reply = Answer(0, PushOf(0, 1, {0, 8})).reply();
   EXPECT_THAT(reply.samples(), testing::ElementsAre(1, 3, 0));
   EXPECT_EQ(reply.examples(), 4);
-  EXPECT_TRUE(Absorbs(0, PushOf(0, 1, {0, 8})));
+  EXPECT_EQ(Answer(0, PushOf(0, 1, {0, 8})).reply().payload(), reply.payload()) << "it is answered again";
   EXPECT_THAT(owner_->Published(0), testing::ElementsAre(3, 2));
   EXPECT_EQ(owner_->HeldBytes(1), 0);
 }
@@ -61,7 +61,7 @@ TEST_F(OwnerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
 TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
   Job job = job_;
   MergeText("sync { outer { rate: 0.7 momentum: 0.9 } }", job);
-  owner_ = Owner::Create(job, &plan_, 0).value();
+  owner_ = Owner::Create(job, plan_, 0).value();
   double weight = 0;
   double velocity = 0;
   for (int round = 0; round < 5; ++round) {
@@ -78,17 +78,31 @@ TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
 }
 
 TEST_F(OwnerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {
-  std::optional<OwnerFrame> answer;
+  Owner::Letters answer;
   for (const auto& [rank, kept] : {std::pair{0, 90}, {1, 40}, {2, 60}}) {
     WorkerFrame frame = PushOf(0, 1, {0, 0});
     frame.mutable_push()->set_kept(kept);
     answer = owner_->Receive(rank, frame, 10 + rank * rank).value();
   }
-  EXPECT_EQ(answer->reply().kept(), 40);
-  EXPECT_THAT(answer->reply().held_seconds(), testing::ElementsAre(4, 3, 0));
+  EXPECT_EQ(answer.at(0).frame.reply().kept(), 40);
+  EXPECT_THAT(answer.at(0).frame.reply().held_seconds(), testing::ElementsAre(4, 3, 0));
+}
+
+TEST_F(OwnerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
+  Plan next = plan_;
+  next.set_generation(2);
+  next.mutable_workers(1)->set_standing(Plan::Worker::VACANT);
+  next.mutable_workers(2)->set_incarnation(7);
+  ASSERT_OK(owner_->Regroup(next, 0));
+  for (const char* open : {"", "generation: 2 rank: 1", "generation: 2 rank: 2", "generation: 2 rank: 3", "generation: 2 owner: 'x'"}) {
+    EXPECT_FALSE(owner_->Connect(Parse<Open>(open)).ok()) << open;
+  }
+  EXPECT_OK(owner_->Connect(Parse<Open>("generation: 2 rank: 2 incarnation: 7")));
 }
 
 TEST_F(OwnerTest, AMalformedFrameChangesNothing) {
+  EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {1, 1})));
+  EXPECT_TRUE(Absorbs(1, Parse<WorkerFrame>("tally {}")));
   for (const WorkerFrame& frame :
        {WorkerFrame(), Parse<WorkerFrame>("open {}"), Parse<WorkerFrame>("tally { rounds: 3 }"),
         Parse<WorkerFrame>("tally { correct: 1 }"), PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}),
@@ -97,7 +111,7 @@ TEST_F(OwnerTest, AMalformedFrameChangesNothing) {
         PushOf(0, 1, {INFINITY, 1})}) {
     EXPECT_TRUE(absl::IsInvalidArgument(owner_->Receive(0, frame).status())) << frame.DebugString();
   }
-  EXPECT_EQ(owner_->Status().waiting_for(), "a, b, c");
+  EXPECT_EQ(owner_->Status().waiting_for(), "a, c");
 }
 
 TEST_F(OwnerTest, ASumThatOverflowsIsNotPublished) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -18,7 +19,11 @@ enum class Action : uint8_t {
   kMerge,
   // Test the global model and send the tally.
   kEvaluate,
+  // Send the model to joiners, or copy the state for a checkpoint. Only a Participant asks for these.
+  kDonate,
+  kSave,
   // Nothing can be done until a frame arrives.
+  kAwaitModel,
   kAwaitReply,
   kAwaitVerdict,
   kDone,
@@ -28,16 +33,26 @@ enum class Action : uint8_t {
 // reported at any time.
 class Pacer {
  public:
-  // `planned_steps` is a mean over the workers, or 0 for no limit.
+  // `planned_steps` is a mean over that many `workers`, or 0 for no limit.
   Pacer(const Policy& policy, int workers, int rank, int64_t planned_steps);
 
   Action Next() const;
+
+  // `ranks` are those who take part from now on.
+  void Regroup(const std::vector<int>& ranks);
+  // Starts in the middle of a job. `job_steps` are all the workers' together. A joiner's first push
+  // is empty, since that round may have ended without it.
+  void StartAt(int64_t rounds, int64_t job_steps, bool joiner);
+  // Comes before StartAt, for a worker that goes on from a checkpoint with its own state.
+  void SetSteps(int64_t steps, int64_t since_push);
+  // Asks for an evaluation, or for the last one again.
+  void Evaluate() { phase_ = Phase::kEvaluating; }
 
   void SetMinSteps(int steps) { policy_.min_steps = std::clamp(steps, 1, policy_.max_steps); }
 
   void TakeNoMoreSteps() {
     quota_ = steps_;
-    quota_final_ = true;
+    stopped_ = true;
   }
 
   void OnGradientComputed();
@@ -66,6 +81,7 @@ class Pacer {
   void DealRemainingSteps(int64_t last_round_steps);
 
   Policy policy_;
+  int workers_;
   int rank_;
   int64_t planned_steps_;
   // A job opens with a tally, which checks the replicas and starts the workers together.
@@ -75,12 +91,16 @@ class Pacer {
   int64_t steps_ = 0;
   int64_t steps_since_push_ = 0;
   int64_t rounds_ = 0;
-  // Each worker's steps in the rounds merged so far, and their sum.
-  std::vector<int64_t> merged_steps_;
+  bool joining_ = false;
+  // In the rounds merged so far: this worker's steps, and all the workers'.
+  int64_t merged_own_ = 0;
   int64_t merged_total_ = 0;
+  // By rank, for those who take part: one more than their steps since that last changed.
+  std::map<int, int64_t> paces_;
   // The most steps that this worker may take in the job.
   int64_t quota_;
-  bool quota_final_;
+  bool quota_final_ = false;
+  bool stopped_ = false;
 };
 
 }  // namespace tandem

@@ -30,6 +30,49 @@ void DealChunks(Plan& plan) {
   while (plan.owners_size() > plan.chunks_size()) plan.mutable_owners()->RemoveLast();
 }
 
+void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan) {
+  std::vector<int64_t> loads(owners.size());
+  std::vector<Plan::Chunk*> orphans;
+  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
+    const auto owner = std::ranges::find(owners, plan.owners(chunk.owner()).ticket(), &Plan::Owner::ticket);
+    if (owner == owners.end()) {
+      orphans.push_back(&chunk);
+    } else {
+      chunk.set_owner(static_cast<int>(owner - owners.begin()));
+      loads[chunk.owner()] += chunk.size();
+    }
+  }
+  const std::vector<int64_t> kept = loads;
+  const auto lightest = [&] { return static_cast<int>(std::ranges::min_element(loads) - loads.begin()); };
+  const auto move = [&](Plan::Chunk& chunk, int to) {
+    chunk.set_owner(to);
+    chunk.set_since(plan.generation());
+    loads[to] += chunk.size();
+  };
+  for (Plan::Chunk* chunk : orphans) move(*chunk, lightest());
+  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
+    const int to = lightest();
+    if (kept[to] > 0 || loads[chunk.owner()] - loads[to] <= chunk.size()) continue;
+    loads[chunk.owner()] -= chunk.size();
+    move(chunk, to);
+  }
+  plan.mutable_owners()->Assign(owners.begin(), owners.end());
+  plan.set_only_workers_hold_model(true);
+}
+
+std::vector<int> RanksTakingPart(const Plan& plan) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < plan.workers_size(); ++rank) {
+    if (TakesPart(plan.workers(rank))) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+Turn TurnOf(const Plan& plan, int rank) {
+  const std::vector<int> ranks = RanksTakingPart(plan);
+  return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()), static_cast<int>(ranks.size())};
+}
+
 void CutFragments(const Job& job, Plan& plan) {
   if (job.sync().has_bsp() || job.sync().has_local_sgd()) return;
   const SyncConfig::Overlap& overlap = job.sync().has_osp() ? job.sync().osp() : job.sync().losp();

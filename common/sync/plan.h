@@ -16,6 +16,27 @@ inline constexpr int kLargestChunk = 262144;
 // removed. The cuts depend only on the model, so the number of shards cannot change a result.
 void DealChunks(Plan& plan);
 
+// Replaces plan.owners(), knowing those who stay by their tickets. The chunks of those who have gone
+// are dealt again, and newcomers get an even part. There must be no more owners than chunks.
+void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan);
+
+// Whether rounds wait for that worker, and the ranks of all for whom they do.
+inline bool TakesPart(const Plan::Worker& worker) {
+  return worker.standing() == Plan::Worker::HOLDER || worker.standing() == Plan::Worker::JOINER;
+}
+std::vector<int> RanksTakingPart(const Plan& plan);
+
+// One worker's share of the batches and of the test data.
+struct Turn {
+  int index = 0;
+  int of = 1;
+  bool operator==(const Turn&) const = default;
+};
+Turn TurnOf(const Plan& plan, int rank);
+
+inline int MinWorkers(const Job& job) { return job.has_min_workers() ? job.min_workers() : job.workers(); }
+inline int MaxWorkers(const Job& job) { return job.has_max_workers() ? job.max_workers() : job.workers(); }
+
 // Groups the chunks into as many fragments as the job calls for. Without this there is one.
 void CutFragments(const Job& job, Plan& plan);
 inline int Fragments(const Plan& plan) { return plan.fragments() > 0 ? plan.fragments() : 1; }
@@ -32,7 +53,9 @@ inline int64_t ExamplesPerStep(const Job& job) { return int64_t{job.workers()} *
 inline int RowsAtOnce(const Job& job) { return job.batch_size() / job.accumulation(); }
 
 // Owners follow the model only where they can draw its first values and are sent its changes.
-inline bool OwnersHoldModel(const Job& job) { return !job.sync().has_bsp() && job.init().empty(); }
+inline bool OwnersHoldModel(const Job& job, const Plan& plan) {
+  return !job.sync().has_bsp() && job.init().empty() && !plan.only_workers_hold_model();
+}
 
 // The job's independent sequences of random numbers.
 enum class Draw : uint8_t { kFirstValues, kExampleOrder, kHoldOut, kPush, kPull, kDropout };

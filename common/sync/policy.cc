@@ -34,6 +34,8 @@ Policy AsWritten(const SyncConfig& config) {
 // No more workers than this have been measured, so the rules below go no further.
 constexpr double kMostWorkers = 8;
 constexpr double kShortRound = 6;
+constexpr double kSparse = 0.05;
+constexpr double kMostDenseRate = 1.4;
 
 }  // namespace
 
@@ -53,7 +55,7 @@ Policy Policy::From(const Job& job) {
   return policy;
 }
 
-float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size) const {
+float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size, double density) const {
   if (outer_rate.has_value()) return *outer_rate;
   double sum = 0;
   double squares = 0;
@@ -67,7 +69,9 @@ float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size) const
   // In a long round each worker goes most of the way by itself, and a rate above 1.5 then
   // overshoots by more each time.
   const double steps = squares / sum / batch_size;
-  return static_cast<float>(std::pow(workers, 0.4 * std::min(kShortRound / steps, 1.0)));
+  const double rate = std::pow(workers, 0.4 * std::min(kShortRound / steps, 1.0));
+  // So it does in the steepest directions of any round, unless few of their values are sent at once.
+  return static_cast<float>(density > kSparse ? std::min(rate, kMostDenseRate) : rate);
 }
 
 }  // namespace tandem

@@ -29,8 +29,8 @@ struct Policy {
   // The owner's multiplier of the mean update. If absent, it depends on who contributed.
   std::optional<float> outer_rate;
 
-  // `samples` are a round's, by rank.
-  float OuterRate(absl::Span<const int64_t> samples, int batch_size) const;
+  // `samples` are a round's, by rank, and `density` is that of the denser codec.
+  float OuterRate(absl::Span<const int64_t> samples, int batch_size, double density = 0) const;
 };
 
 }  // namespace tandem

@@ -1,5 +1,6 @@
 #include "common/sync/reducer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/status.h"
@@ -7,12 +8,12 @@
 
 namespace tandem {
 
-absl::Status Reducer::Add(int rank, int64_t samples, int kept, absl::Cord payload) {
+absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload) {
   if (Has(rank)) return absl::OkStatus();
   if (samples < 0 || samples > kMostSamples) return Invalid("it claims ", samples, " samples");
   ASSIGN_OR_RETURN(payload,
-                   codec_.Keeping(kept).FromPayload(std::move(payload), samples > 0 ? size_ : 0));
-  updates_[rank] = Update{samples, kept, std::move(payload)};
+                   codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
+  updates_[rank] = Update{samples, codec, std::move(payload)};
   ++count_;
   return absl::OkStatus();
 }
@@ -35,11 +36,14 @@ void Reducer::AddMeanTo(float* out, float scale) {
   for (std::optional<Update>& update : updates_) {
     if (update.has_value() && update->samples > 0) {
       const auto weight = static_cast<float>(static_cast<double>(update->samples) / total);
-      cpu::RunVectorized(codec_.Keeping(update->kept)
-                             .DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
+      cpu::RunVectorized(update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
     }
-    update.reset();
   }
+  Clear();
+}
+
+void Reducer::Clear() {
+  std::ranges::fill(updates_, std::nullopt);
   count_ = 0;
 }
 

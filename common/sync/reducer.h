@@ -17,14 +17,17 @@ inline constexpr int64_t kMostSamples = int64_t{1} << 40;
 
 class Reducer {
  public:
-  Reducer(Codec codec, int size, int workers) : codec_(codec), size_(size), updates_(workers) {}
+  // `awaited` of the `ranks` will contribute.
+  Reducer(int size, int ranks, int awaited) : size_(size), awaited_(awaited), updates_(ranks) {}
 
-  // Takes `payload`, weighted by `samples`. `kept` is for Codec::Keeping. A repeat from `rank`, or
-  // an error, changes nothing.
-  absl::Status Add(int rank, int64_t samples, int kept, absl::Cord payload);
+  // Takes `payload`, weighted by `samples`. A repeat from `rank`, or an error, changes nothing.
+  absl::Status Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload);
+  // Drops all that it has taken.
+  void Clear();
 
   bool Has(int rank) const { return updates_[rank].has_value(); }
-  bool Complete() const { return count_ == updates_.size(); }
+  bool Complete() const { return count_ == awaited_; }
+  bool Empty() const { return count_ == 0; }
   // The bytes held for `rank`.
   int64_t HeldBytes(int rank) const;
 
@@ -38,14 +41,14 @@ class Reducer {
  private:
   struct Update {
     int64_t samples;
-    int kept;
+    Codec codec;
     absl::Cord payload;
   };
 
-  Codec codec_;
   int size_;
+  int awaited_;
   std::vector<std::optional<Update>> updates_;
-  size_t count_ = 0;
+  int count_ = 0;
 };
 
 }  // namespace tandem

@@ -14,47 +14,54 @@ Milestones::Milestones(const Job& job, const Plan& plan)
     : total_(plan.steps() * ExamplesPerStep(job)),
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
 
-Referee::Referee(const Job& job, const Plan* plan)
-    : plan_(plan), objective_(plan->schema()), tallies_(plan->workers_size()) {
+Referee::Referee(const Job& job, const Plan* plan) : plan_(plan), objective_(plan->schema()) {
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
-void Referee::Await(int64_t rounds, bool last) {
-  open_ = true;
-  rounds_ = rounds;
-  last_ = last;
-  std::ranges::fill(tallies_, std::nullopt);
+void Referee::Regroup() { tallies_.clear(); }
+
+bool Referee::Adopt(const Verdict& verdict) {
+  if (verdict_.has_value() && verdict.rounds() <= verdict_->rounds()) return false;
+  verdict_ = verdict;
+  std::erase_if(tallies_, [&](const auto& entry) { return entry.second.rounds() <= verdict.rounds(); });
+  return true;
 }
 
 absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally) {
-  if (tally.rounds() > rounds_) return Invalid("no tally is due after round ", tally.rounds());
-  if (tally.rounds() < rounds_ || !Awaits(rank)) return std::nullopt;
+  if (verdict_.has_value() && tally.rounds() <= verdict_->rounds()) return verdict_;
   if (tally.correct() < 0 || tally.correct() > tally.examples() ||
       tally.examples() > kMostSamples || !std::isfinite(tally.loss_sum())) {
     return Invalid("the tally's counts are impossible");
   }
+  if (!tallies_.empty()) {
+    const auto& [other, first] = *tallies_.begin();
+    if (tally.rounds() != first.rounds()) return Invalid("no tally is due after round ", tally.rounds());
+    if (tally.replica_hash() != first.replica_hash()) {
+      return absl::InternalError(absl::StrCat(
+          "after ", tally.rounds(), " rounds the replicas differ: worker ", plan_->workers(other).name(),
+          " has ", HashText(first.replica_hash()), " and worker ", plan_->workers(rank).name(),
+          " has ", HashText(tally.replica_hash())));
+    }
+  }
   tallies_[rank] = tally;
+  if (tallies_.size() < RanksTakingPart(*plan_).size()) return std::nullopt;
+  Adopt(Judge(tally));
+  return verdict_;
+}
 
+Verdict Referee::Judge(const Tally& any) const {
   int64_t examples = 0;
   int64_t correct = 0;
   double loss = 0;
-  for (int other = 0; other < plan_->workers_size(); ++other) {
-    const std::optional<Tally>& part = tallies_[other];
-    if (!part.has_value()) return std::nullopt;
-    if (part->replica_hash() != tally.replica_hash()) {
-      return absl::InternalError(absl::StrCat(
-          "after ", rounds_, " rounds the replicas differ: worker ", plan_->workers(other).name(),
-          " has ", HashText(part->replica_hash()), " and worker ", plan_->workers(rank).name(),
-          " has ", HashText(tally.replica_hash())));
-    }
-    examples += part->examples();
-    correct += part->correct();
-    loss += part->loss_sum();
+  for (const auto& [rank, part] : tallies_) {
+    examples += part.examples();
+    correct += part.correct();
+    loss += part.loss_sum();
   }
-  open_ = false;
   Verdict verdict;
-  verdict.set_rounds(rounds_);
-  verdict.set_stop(last_);
+  verdict.set_rounds(any.rounds());
+  verdict.set_replica_hash(any.replica_hash());
+  verdict.set_stop(any.last());
   if (examples > 0) {
     *verdict.mutable_metrics() = objective_.Measure(examples, correct, loss);
     if (target_.has_value() && objective_.Reached(verdict.metrics(), *target_))

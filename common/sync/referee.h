@@ -1,10 +1,10 @@
-// Decides when a job evaluates and when it ends, from the rounds of chunk 0 and the workers'
-// tallies. It runs at that chunk's owner, so the coordinator is not on the path. Not thread-safe.
+// Decides when a job evaluates and when it ends, from its count of examples and the workers'
+// tallies. It runs at the owner of chunk 0, so the coordinator is not on the path. Not thread-safe.
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/schema/objective.h"
@@ -32,24 +32,26 @@ class Milestones {
 
 class Referee {
  public:
-  // `plan` must outlive it. It starts by awaiting the tallies that open a job.
+  // `plan` must outlive it.
   Referee(const Job& job, const Plan* plan);
 
-  // Awaits tallies for the model after `rounds` rounds. With `last`, the verdict is to stop.
-  void Await(int64_t rounds, bool last);
-  bool Awaits(int rank) const { return open_ && !tallies_[rank].has_value(); }
-
-  // Returns the verdict once all tallies are in. Replicas that differ are an error.
+  // Drops the tallies that it has, since the plan has changed.
+  void Regroup();
+  // Returns the verdict once all tallies are in, and again for a tally that comes after that.
+  // Replicas that differ are an error.
   absl::StatusOr<std::optional<Verdict>> Add(int rank, const Tally& tally);
+  // Takes an earlier referee's verdict. Returns whether it is news.
+  bool Adopt(const Verdict& verdict);
 
  private:
+  Verdict Judge(const Tally& any) const;
+
   const Plan* plan_;
   Objective objective_;
   std::optional<double> target_;
-  bool open_ = true;
-  int64_t rounds_ = 0;
-  bool last_ = false;
-  std::vector<std::optional<Tally>> tallies_;
+  std::optional<Verdict> verdict_;
+  // By rank. All are of one round.
+  std::map<int, Tally> tallies_;
 };
 
 }  // namespace tandem

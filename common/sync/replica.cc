@@ -10,13 +10,6 @@
 #include "common/sync/plan.h"
 
 namespace tandem {
-namespace {
-
-Codec For(const Plan::Chunk& chunk, const Codec& codec) {
-  return chunk.statistics() ? Codec::Raw() : codec;
-}
-
-}  // namespace
 
 Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena)
     : plan_(plan),
@@ -38,8 +31,8 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
     for (int place = 0; place < std::ssize(chunks_); ++place) {
       const Plan::Chunk& chunk = ChunkAt(place);
       sizes[place] = {
-          std::max(sizes[place].first, For(chunk, push_codec_).MostBytes(chunk.size())),
-          std::max(sizes[place].second, For(chunk, pull_codec_).MostBytes(chunk.size()))};
+          std::max(sizes[place].first, push_codec_.For(chunk.statistics()).MostBytes(chunk.size())),
+          std::max(sizes[place].second, pull_codec_.For(chunk.statistics()).MostBytes(chunk.size()))};
     }
   }
   for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
@@ -47,7 +40,10 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
 
 void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, values_}); }
 
-void Replica::Begin(int64_t round, int kept) {
+void Replica::FollowPublished() { device_->Run(ops::Scale{model_.weights, published_, 1, values_}); }
+
+void Replica::Begin(int64_t round, int kept, bool whole) {
+  whole_ = whole;
   round_ = round;
   kept_ = kept;
   chunks_ = ChunksOfRound(*plan_, round);
@@ -103,10 +99,32 @@ void Replica::QueueEncode(int place) {
     device_->Run(codec.DecodeAdd(bytes, n, policy_.compensation, weights));
 }
 
+absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
+  const int64_t offset = ChunkAt(place).offset();
+  const int64_t n = ChunkAt(place).size();
+  float* weights = model_.weights + offset;
+  float* residual = residual_ + offset;
+  const bool statistics = ChunkAt(place).statistics();
+  if (!statistics) device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published_ + offset, n});
+  std::string bytes(n * sizeof(float), '\0');
+  RETURN_IF_ERROR(CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));
+  device_->Run(ops::Fill{residual, n, 0});
+  device_->Run(ops::Scale{weights, published_ + offset, 1, n});
+  return absl::Cord(std::move(bytes));
+}
+
 absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
                              absl::FunctionRef<void(int, const absl::Cord&)> send) {
-  // A GPU works through all the chunks while the host sends them. The CPU sends each as it is done.
   const auto count = static_cast<int>(chunks_.size());
+  if (whole_) {
+    for (int place = 0; place < count; ++place) {
+      slots_[place].pushed = false;
+      ASSIGN_OR_RETURN(const absl::Cord payload, has_steps(place) ? TakeWhole(place) : absl::Cord());
+      send(place, payload);
+    }
+    return absl::OkStatus();
+  }
+  // A GPU works through all the chunks while the host sends them. The CPU sends each as it is done.
   const int ahead = device_->SharesHostMemory() ? 0 : count;
   for (int queued = 0, sent = 0; sent < count; ++sent) {
     for (; queued < count && queued <= sent + ahead; ++queued) {
@@ -115,7 +133,7 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
     }
     Mirror<uint8_t>& push = slots_[sent].push;
     RETURN_IF_ERROR(push.Wait());
-    const Codec codec = For(ChunkAt(sent), push_codec_).Keeping(kept_);
+    const Codec codec = push_codec_.For(ChunkAt(sent).statistics()).Keeping(kept_);
     const int n = slots_[sent].pushed ? ChunkAt(sent).size() : 0;
     send(sent, codec.ToPayload(
                    std::string(reinterpret_cast<const char*>(push.host()), codec.Bytes(n)), n));
@@ -125,9 +143,12 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
 
 absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const Plan::Chunk& chunk = ChunkAt(place);
-  ASSIGN_OR_RETURN(absl::Cord bytes,
-                   For(chunk, pull_codec_).Keeping(kept).FromPayload(payload, chunk.size()));
   Slot& slot = slots_[place];
+  // Statistics stay as they are after a round with no samples.
+  slot.reply_empty = chunk.statistics() && payload.empty();
+  if (slot.reply_empty) return absl::OkStatus();
+  ASSIGN_OR_RETURN(absl::Cord bytes,
+                   pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, chunk.size()));
   RETURN_IF_ERROR(slot.reply.Wait());
   std::memcpy(slot.reply.host(), BytesOf(bytes), bytes.size());
   slot.reply.Upload(bytes.size());
@@ -140,6 +161,7 @@ void Replica::Merge() {
     const int64_t offset = ChunkAt(place).offset();
     const int64_t n = ChunkAt(place).size();
     Slot& slot = slots_[place];
+    if (slot.reply_empty) continue;
     const Codec codec = pull_codec_.Keeping(slot.reply_kept);
     const uint8_t* reply = slot.reply.device();
     if (ChunkAt(place).statistics()) {

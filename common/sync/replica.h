@@ -12,6 +12,7 @@
 // Statistics are pushed whole, as raw floats, and their mean replaces the published ones.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -29,10 +30,13 @@
 
 namespace tandem {
 
-// The model's flat buffers on the device. The caller owns them.
+// The model's flat buffers on the device, and its optimizer's state. The caller owns them.
 struct ModelBuffers {
   float* weights;
   float* gradient;
+  // Null where unused.
+  std::array<float*, 2> moments{};
+  int64_t* optimizer_updates = nullptr;
 };
 
 class Replica {
@@ -42,9 +46,12 @@ class Replica {
 
   // Takes the weights as they are for the first global model.
   void Start();
+  // The reverse, once `published` has been loaded.
+  void FollowPublished();
 
   // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
-  void Begin(int64_t round, int kept);
+  // A `whole` push is raw, and leaves no residual.
+  void Begin(int64_t round, int kept, bool whole = false);
   // The round's chunks. The calls below name each by its place in this list.
   const std::vector<int>& chunks() const { return chunks_; }
 
@@ -61,7 +68,9 @@ class Replica {
   void Merge();
 
   // The global model on the device: what is evaluated and exported.
-  const float* published() const { return published_; }
+  float* published() const { return published_; }
+  // Null where gradients are pushed with no loss.
+  float* residual() const { return residual_; }
   // Passes it to `take` chunk by chunk, in host memory.
   absl::Status ReadPublished(
       absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
@@ -74,10 +83,12 @@ class Replica {
     Mirror<uint8_t> reply;
     bool pushed = false;
     int reply_kept = 0;
+    bool reply_empty = false;
   };
 
   const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
   void QueueEncode(int place);
+  absl::StatusOr<absl::Cord> TakeWhole(int place);
 
   const Plan* plan_;
   Policy policy_;
@@ -88,13 +99,13 @@ class Replica {
   Device* device_;
   ModelBuffers model_;
   float* published_;
-  // Null where gradients are pushed with no loss.
   float* residual_;
   Mirror<int32_t> non_finite_;
   // As many as one round needs.
   std::vector<Slot> slots_;
   int64_t round_ = 0;
   int kept_ = 0;
+  bool whole_ = false;
   std::vector<int> chunks_;
 };
 

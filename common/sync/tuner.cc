@@ -17,14 +17,13 @@ constexpr double kCodingShare = 0.03;
 // part, since the density rises with it.
 constexpr double kEvenDensity = 0.02;
 constexpr int kShortestPeriod = 2;
-// This many times fewer bytes than dense exchange costs no quality that the benchmarks can see.
-constexpr double kHarmlessRatio = 600;
+// How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that costs.
+constexpr double kUsualRatio = 600;
 // More is sent only within the first share of the time, and less where it would take over the
 // second.
 constexpr double kIdleShare = 0.02;
 constexpr double kBusyShare = 0.5;
 constexpr double kLeastDensity = 0.01;
-constexpr double kFewestValues = 4096;
 constexpr double kFrameBytes = 50;
 
 }  // namespace
@@ -46,7 +45,8 @@ Tuner::Tuner(const Job& job, const Plan& plan, int rank)
       header_bytes_(kFrameBytes * plan.chunks_size()),
       fewest_kept_(static_cast<int>(
           Codec::kMostKept *
-          std::clamp(kFewestValues / static_cast<double>(parameters_), kLeastDensity, 1.0))),
+          std::clamp(Codec::kFewestValues / static_cast<double>(parameters_), kLeastDensity, 1.0))),
+      workers_(TurnOf(plan, rank).of),
       paces_(plan.workers_size(), 1e-3) {
   if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
   tuning_.set_reason("nothing has been measured yet");
@@ -74,17 +74,17 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
   // All are bytes one way, in a turn of the fragments at this round's length.
   const auto turn = static_cast<double>(steps * fragments_);
   const double mean_pace =
-      std::reduce(paces_.begin(), paces_.end()) / static_cast<double>(paces_.size());
-  const double harmless =
-      4 * static_cast<double>(parameters_) * turn * mean_pace / paces_[rank_] / kHarmlessRatio;
+      std::reduce(paces_.begin(), paces_.end()) / workers_;
+  const double usual =
+      4 * static_cast<double>(parameters_) * turn * mean_pace / paces_[rank_] / kUsualRatio;
   const double capacity = tuning_.bytes_per_second() * turn * tuning_.step_seconds();
-  double bytes = harmless;
+  double bytes = usual;
   if (capacity > 0) {
-    bytes = std::clamp(harmless, kIdleShare * capacity, kBusyShare * capacity);
+    bytes = std::clamp(usual, kIdleShare * capacity, kBusyShare * capacity);
     tuning_.set_reason(
-        bytes > harmless   ? "the link and the codec have time to spare, so updates are denser"
-        : bytes < harmless ? "the link is slow, so updates are sparser to stay hidden"
-                           : "about 600 times fewer bytes fit the link, and cost no quality");
+        bytes > usual   ? "the link and the codec have time to spare, so updates are denser"
+        : bytes < usual ? "the link is slow, so updates are sparser to stay hidden"
+                           : "the usual 600 times fewer bytes fit the link");
   }
   const int kept = KeptWithin(bytes);
   tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);
@@ -110,7 +110,7 @@ void Tuner::OnReply(const Reply& reply, double now) {
 
 std::optional<int> Tuner::AfterMerge(const Reply& lead, double coding_seconds) {
   tuning_.set_coding_seconds(coding_seconds_.Add(coding_seconds));
-  for (size_t rank = 0; rank < paces_.size(); ++rank) {
+  for (size_t rank = 0; rank < std::min<size_t>(paces_.size(), lead.samples_size()); ++rank) {
     paces_[rank] = std::max(
         0.9 * paces_[rank] + static_cast<double>(lead.samples(static_cast<int>(rank))), 1e-3);
   }

@@ -2,9 +2,55 @@ load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = ["//:server_and_above"])
 
+unit(name = "term")
+
+unit(
+    name = "crew",
+    deps = [
+        ":roster",
+        "//common/sync:plan",
+    ],
+)
+
+unit(
+    name = "triage",
+    deps = [":crew"],
+)
+
+unit(
+    name = "checkpointer",
+    deps = [
+        ":term",
+        "//common/sync:plan",
+        "//proto:control",
+    ],
+)
+
+unit(
+    name = "leadership",
+    deps = [
+        "//common/base:errand",
+        "//common/base:process",
+        "//proto:record",
+        "//server/store",
+        "@env//:spdlog",
+    ],
+)
+
+unit(
+    name = "checkpoint_store",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":job_run",
+        "//server/store:directory_store",
+        "//server/store:s3_store",
+    ],
+)
+
 unit(
     name = "roster",
     deps = [
+        ":term",
         "//common/base:status",
         "//proto:control",
     ],
@@ -28,12 +74,19 @@ unit(
     ],
 )
 
-unit(
+cc_library(
     name = "job_run",
+    srcs = [
+        "job_run.cc",
+        "job_run_crew.cc",
+    ],
+    hdrs = ["job_run.h"],
     deps = [
+        ":checkpointer",
         ":findings",
-        ":roster",
         ":summary",
+        ":triage",
+        "//common/checkpoint",
         "//proto:record",
     ],
 )
@@ -50,8 +103,10 @@ unit(
 unit(
     name = "job_store",
     deps = [
-        "//common/base:file",
+        "//proto:daemon",
         "//proto:record",
+        "//server/store:directory_store",
+        "//server/store:s3_store",
     ],
 )
 
@@ -63,14 +118,23 @@ unit(
     ],
 )
 
-unit(
+cc_library(
     name = "coordinator",
+    srcs = [
+        "coordinator.cc",
+        "coordinator_files.cc",
+    ],
+    hdrs = ["coordinator.h"],
     deps = [
+        ":checkpoint_store",
         ":job_store",
+        ":leadership",
         ":model_assembly",
         ":scheduler",
         "//common/base:clock",
+        "//common/base:queue",
         "//common/config:rules",
+        "//common/net:rpc",
         "@env//:spdlog",
     ],
 )

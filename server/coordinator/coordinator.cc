@@ -1,10 +1,11 @@
 #include "server/coordinator/coordinator.h"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "common/base/clock.h"
-#include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/config/rules.h"
 #include "spdlog/spdlog.h"
@@ -13,21 +14,39 @@ namespace tandem {
 namespace {
 
 constexpr int kMostOpenJobs = 10000;
+constexpr double kTickSeconds = 0.1;
+constexpr int kTicksToRetry = 20;
+
+absl::Status CheckJob(const Job& job) {
+  const std::optional<Problem> problem = Check(job);
+  if (!problem.has_value()) return absl::OkStatus();
+  return Invalid(problem->field.empty() ? "the job" : problem->field, " ", problem->message);
+}
 
 }  // namespace
 
-JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store, double member_timeout_seconds)
+JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership, double member_timeout)
     : store_(std::move(store)),
-      scheduler_(member_timeout_seconds, RandomId(),
-                 std::bind_front(&JobCoordinator::OnChange, this)) {}
+      leadership_(std::move(leadership)),
+      scheduler_({leadership_->epoch(), member_timeout, Now(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()},
+                 std::bind_front(&JobCoordinator::OnChange, this)),
+      clerk_([this] {
+        while (const std::optional<std::function<void()>> chore = chores_.Pop()) (*chore)();
+      }) {}
 
-absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(
-    const Path& state_dir, double member_timeout_seconds) {
-  ASSIGN_OR_RETURN(std::unique_ptr<JobStore> store, JobStore::Open(state_dir));
+absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const ServerConfig& config) {
+  ASSIGN_OR_RETURN(std::unique_ptr<JobStore> store, JobStore::Open(config));
+  ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership, Leadership::Acquire(store->store().get(), !config.has_store()));
   ASSIGN_OR_RETURN(std::vector<JobRecord> records, store->LoadAll());
+  spdlog::info("leading in epoch {}, with {} job(s) in {}", leadership->epoch(), records.size(), store->store()->Describe(""));
   std::unique_ptr<JobCoordinator> coordinator(
-      new JobCoordinator(std::move(store), member_timeout_seconds));
-  for (JobRecord& record : records) coordinator->scheduler_.Add(std::move(record));
+      new JobCoordinator(std::move(store), std::move(leadership), config.member_timeout_seconds()));
+  for (JobRecord& record : records) {
+    if (!HasEnded(record.status()) && !record.events().empty()) {
+      coordinator->logged_[record.status().id()] = *record.events().rbegin();
+    }
+    coordinator->scheduler_.Add(std::move(record));
+  }
   coordinator->ticker_ = std::thread(&JobCoordinator::TickLoop, coordinator.get());
   return coordinator;
 }
@@ -39,114 +58,141 @@ JobCoordinator::~JobCoordinator() {
     changed_.notify_all();
   }
   ticker_.join();
+  // What is queued is done first, so that no unfinished checkpoint is left behind.
+  chores_.Push([this] { chores_.Close(); });
+  clerk_.join();
 }
 
 void JobCoordinator::TickLoop() {
-  std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, Seconds(0.25), [this] { return stopping_; })) {
+  Lock lock(mutex_);
+  for (int64_t tick = 0; !changed_.wait_for(lock, Seconds(kTickSeconds), [this] { return stopping_; }); ++tick) {
+    if (!leadership_->Check().ok()) continue;
     scheduler_.Tick(Now());
+    for (JobRun* run : scheduler_.open_jobs()) StartSearch(*run);
+    if (tick % kTicksToRetry != 0) continue;
+    for (const auto& [id, error] : std::map(unsaved_)) Save(**scheduler_.Find(id));
   }
 }
 
-// Runs under the lock, so a change is on disk before anyone hears of it.
-void JobCoordinator::OnChange(const JobRecord& record) {
-  const JobStatus& status = record.status();
-  if (const absl::Status saved = store_->Save(record); !saved.ok()) {
-    spdlog::error("job {}: {}", status.id(), saved.message());
+// Runs under the lock, so a change is in the store before anyone hears of it.
+void JobCoordinator::OnChange(const JobRun& run, bool durable) {
+  if (durable) {
+    Save(run);
+    const auto& events = run.record().events();
+    JobEvent& last = logged_[run.id()];
+    const auto seen = std::find_if(events.rbegin(), events.rend(), [&](const JobEvent& event) {
+      return event.time() == last.time() && event.text() == last.text();
+    });
+    for (auto event = seen.base(); event != events.end(); ++event) {
+      spdlog::info("job {}: {}", run.id(), event->text());
+      last = *event;
+    }
   }
-  if (HasEnded(status)) {
-    spdlog::info("job {} {} {}", status.id(), JobStatus::State_Name(status.state()),
-                 status.error());
-    if (const auto upload = uploads_.extract(status.id())) upload.mapped().assembly->Abandon();
+  if (!run.running()) DropUpload(run.id());
+  if (HasEnded(run.record().status())) {
+    logged_.erase(run.id());
+    if (run.record().has_trained()) Prune(run, scheduler_.last_number());
   }
   changed_.notify_all();
 }
 
+// A store that is full or away must not stop the job, so the change goes ahead and is saved later.
+void JobCoordinator::Save(const JobRun& run) {
+  absl::Status saved = leadership_->Check();
+  if (saved.ok()) saved = store_->Save(run.record());
+  if (saved.ok()) {
+    unsaved_.erase(run.id());
+  } else if (unsaved_.insert_or_assign(run.id(), std::string(saved.message())).second) {
+    spdlog::error("job {}: {}", run.id(), saved.message());
+  }
+}
+
+absl::StatusOr<JobRun*> JobCoordinator::Find(const std::string& job_id) {
+  RETURN_IF_ERROR(leadership_->Check());
+  return scheduler_.Find(job_id);
+}
+
+absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job) const {
+  if (job.checkpoint().store().empty()) return absl::OkStatus();
+  const absl::StatusOr<CheckpointStore> store = CheckpointStore::Open(job_id, job, nullptr);
+  const absl::Status status = store.ok() ? store->Claim(leadership_->cluster()) : store.status();
+  return status.ok() ? status : Invalid("checkpoint.store: ", status.message());
+}
+
 absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
-  if (const std::optional<Problem> problem = Check(job)) {
-    return Invalid(problem->field.empty() ? "the job" : problem->field, " ", problem->message);
+  RETURN_IF_ERROR(CheckJob(job));
+  RETURN_IF_ERROR(leadership_->Check());
+  Lock lock(mutex_);
+  if (std::ssize(scheduler_.open_jobs()) >= kMostOpenJobs) {
+    return absl::ResourceExhaustedError(absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
   }
-  const std::scoped_lock lock(mutex_);
-  if (scheduler_.open_jobs() >= kMostOpenJobs) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
-  }
-  ASSIGN_OR_RETURN(const JobRecord record, store_->Create(job));
-  spdlog::info("job {} ({}) submitted", record.status().id(), job.name());
+  const JobRecord record = store_->NewRecord(job);
+  lock.unlock();
+  RETURN_IF_ERROR(TryStore(record.status().id(), job));
+  if (const absl::Status saved = store_->Save(record); !saved.ok()) return absl::InternalError(saved.message());
+  // Only then is the next leader sure to load it.
+  if (!leadership_->Check().ok()) return absl::AbortedError("the coordinator lost its store; the job may or may not be queued");
+  lock.lock();
   scheduler_.Add(record);
   scheduler_.Tick(Now());
   return record.status().id();
 }
 
 absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) {
+  RETURN_IF_ERROR(leadership_->Check());
   const std::scoped_lock lock(mutex_);
-  return scheduler_.Status(job_id, Now());
+  ASSIGN_OR_RETURN(ClusterStatus status, scheduler_.Status(job_id));
+  for (JobStatus& job : *status.mutable_jobs()) {
+    const auto unsaved = unsaved_.find(job.id());
+    if (unsaved != unsaved_.end() && job.warning().empty()) job.set_warning(unsaved->second);
+  }
+  return status;
 }
 
-absl::StatusOr<JobStatus> JobCoordinator::Cancel(const std::string& job_id) {
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(JobRun * run, scheduler_.Find(job_id));
+absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone) {
+  Lock lock(mutex_);
+  ASSIGN_OR_RETURN(JobRun * run, Find(request.job_id()));
+  if (request.save_seconds() > 0) run->RequestCheckpoint();
+  for (const double deadline = Now() + request.save_seconds(); run->checkpoint_requested() && Now() < deadline && !gone();) {
+    changed_.wait_for(lock, Seconds(kTickSeconds));
+  }
   run->Cancel();
   return run->Status();
 }
 
-absl::StatusOr<Path> JobCoordinator::LatestModel(const std::string& job_id,
-                                                 absl::FunctionRef<bool()> gone) {
-  std::unique_lock lock(mutex_);
-  ASSIGN_OR_RETURN(JobRun * run, scheduler_.Find(job_id));
-  if (run->running()) {
-    run->RequestModel();
-    while (run->open_request() != 0) {
-      if (gone()) return absl::CancelledError("the caller has gone");
-      changed_.wait_for(lock, Seconds(0.25));
-    }
-    RETURN_IF_ERROR(run->last_store_status());
-  }
-  const JobStatus& status = run->record().status();
-  if (status.model_hash().empty()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "job ", job_id, " is ", JobStatus::State_Name(status.state()), " and has stored no model"));
-  }
-  return store_->ModelPath(job_id);
+absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
+  Lock lock(mutex_);
+  ASSIGN_OR_RETURN(const JobRun* run, Find(request.job_id()));
+  const Job job = request.has_job() ? request.job() : run->job();
+  lock.unlock();
+  RETURN_IF_ERROR(CheckJob(job));
+  RETURN_IF_ERROR(TryStore(request.job_id(), job));
+  lock.lock();
+  RETURN_IF_ERROR(scheduler_.Resume(request.job_id(), job));
+  scheduler_.Tick(Now());
+  return run->Status();
+}
+
+absl::StatusOr<JobLog> JobCoordinator::Logs(const std::string& job_id) {
+  const std::scoped_lock lock(mutex_);
+  ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
+  return run->Log();
 }
 
 absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
-  std::unique_lock lock(mutex_);
+  const bool ours = report.cluster() == leadership_->cluster();
+  if (ours && report.epoch() > leadership_->epoch()) leadership_->StepDown();
+  Lock lock(mutex_);
+  RETURN_IF_ERROR(leadership_->Check());
   RETURN_IF_ERROR(scheduler_.OnReport(report, Now()));
-  const auto has_news = [&] { return scheduler_.view() != report.view(); };
-  if (report.hold()) changed_.wait_for(lock, Seconds(0.5), has_news);
-  if (has_news()) return scheduler_.OrdersFor(report.member());
-  Orders unchanged;
-  unchanged.set_view(report.view());
-  return unchanged;
-}
-
-absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
-  std::unique_lock lock(mutex_);
-  ASSIGN_OR_RETURN(JobRun * run, scheduler_.Find(piece.job_id()));
-  if (piece.model_request() == 0 || piece.model_request() != run->open_request()) {
-    return absl::AbortedError("that model is not wanted");
-  }
-  Upload& upload = uploads_[piece.job_id()];
-  if (upload.request != piece.model_request()) {
-    if (upload.assembly != nullptr) upload.assembly->Abandon();
-    upload = {piece.model_request(),
-              std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()),
-                                              store_->ModelPath(piece.job_id()))};
-  }
-  const std::shared_ptr<ModelAssembly> assembly = upload.assembly;
-
-  // Heartbeats and the status go on while the disk works.
-  lock.unlock();
-  const absl::StatusOr<std::optional<uint64_t>> added =
-      assembly->Add(piece.chunk(), piece.values());
-  lock.lock();
-  if (!added.ok()) {
-    run->OnModelStored(piece.model_request(), added.status());
-  } else if (const std::optional<uint64_t> hash = *added) {
-    run->OnModelStored(piece.model_request(), *hash);
-  }
-  return added.status();
+  const auto has_news = [&] { return !ours || scheduler_.view() != report.view(); };
+  if (report.hold()) changed_.wait_for(lock, Seconds(0.4), has_news);
+  RETURN_IF_ERROR(leadership_->Check());
+  Orders orders = has_news() ? scheduler_.OrdersFor(report) : Orders();
+  orders.set_view(scheduler_.view());
+  orders.set_cluster(leadership_->cluster());
+  orders.set_epoch(leadership_->epoch());
+  return orders;
 }
 
 }  // namespace tandem

@@ -1,20 +1,27 @@
 // The coordinator role: a Scheduler with a store, a clock and a lock around it. Updates never pass
 // through here. Thread-safe.
+//
+// coordinator.cc has the jobs and the members, and coordinator_files.cc the models and checkpoints,
+// for which the lock is let go while the store works.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/base/file.h"
+#include "common/base/queue.h"
 #include "proto/control.pb.h"
+#include "server/coordinator/checkpoint_store.h"
 #include "server/coordinator/job_store.h"
+#include "server/coordinator/leadership.h"
 #include "server/coordinator/model_assembly.h"
 #include "server/coordinator/scheduler.h"
 
@@ -22,41 +29,68 @@ namespace tandem {
 
 class JobCoordinator {
  public:
-  static absl::StatusOr<std::unique_ptr<JobCoordinator>> Start(const Path& state_dir,
-                                                               double member_timeout_seconds);
+  // Returns once it leads; see Leadership.
+  static absl::StatusOr<std::unique_ptr<JobCoordinator>> Start(const ServerConfig& config);
   JobCoordinator(const JobCoordinator&) = delete;
   JobCoordinator& operator=(const JobCoordinator&) = delete;
   ~JobCoordinator();
 
-  // Returns the job's id once the job is on disk.
+  bool replaced() const { return leadership_->replaced(); }
+
+  // Returns the job's id once the job is in the store.
   absl::StatusOr<std::string> Submit(const Job& job);
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
-  absl::StatusOr<JobStatus> Cancel(const std::string& job_id);
-  // The file of the job's latest model. For a running job it waits for a fresh one, unless the
+  absl::StatusOr<JobStatus> Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone);
+  absl::StatusOr<JobStatus> Resume(const ResumeRequest& request);
+  absl::StatusOr<JobLog> Logs(const std::string& job_id);
+  // Reads the file of the job's latest model. For a running job it waits for a fresh one, unless the
   // caller has `gone`.
-  absl::StatusOr<Path> LatestModel(const std::string& job_id, absl::FunctionRef<bool()> gone);
+  absl::Status Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take);
 
   absl::StatusOr<Orders> Heartbeat(const MemberReport& report);
   absl::Status StorePiece(const ModelPiece& piece);
+  absl::Status StoreCheckpoint(const CheckpointPiece& piece);
+  absl::StatusOr<FilePiece> ReadCheckpoint(const ReadCheckpointRequest& request);
 
  private:
+  using Lock = std::unique_lock<std::mutex>;
+
   struct Upload {
     uint64_t request = 0;
     std::shared_ptr<ModelAssembly> assembly;
   };
 
-  JobCoordinator(std::unique_ptr<JobStore> store, double member_timeout_seconds);
-  void OnChange(const JobRecord& record);
+  JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership, double member_timeout);
+  absl::Status TryStore(const std::string& job_id, const Job& job) const;
   void TickLoop();
+
+  // Call these with the lock held.
+  absl::StatusOr<JobRun*> Find(const std::string& job_id);
+  absl::StatusOr<CheckpointStore> CheckpointsOf(const JobRun& run) const;
+  void OnChange(const JobRun& run, bool durable);
+  void Save(const JobRun& run);
+  void DropUpload(const std::string& job_id);
+  void StartSearch(JobRun& run);
+  void Prune(const JobRun& run, uint64_t number);
+
+  const std::unique_ptr<JobStore> store_;
+  const std::unique_ptr<Leadership> leadership_;
 
   std::mutex mutex_;
   // Signalled when the view changes, and at the end.
   std::condition_variable changed_;
   bool stopping_ = false;
-  std::unique_ptr<JobStore> store_;
   Scheduler scheduler_;
-  // By job.
+  // By job: models on their way, why a record is not in the store, the last event
+  // logged, and whether the store is being searched.
   std::map<std::string, Upload> uploads_;
+  std::map<std::string, std::string> unsaved_;
+  std::map<std::string, JobEvent> logged_;
+  std::set<std::string> searching_;
+
+  // Slow work on the store, which the clerk does in order.
+  Queue<std::function<void()>> chores_;
+  std::thread clerk_;
   std::thread ticker_;
 };
 

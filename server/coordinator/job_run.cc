@@ -4,82 +4,113 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/checkpoint/checkpoint.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "server/coordinator/findings.h"
-#include "server/coordinator/roster.h"
 #include "server/coordinator/summary.h"
 
 namespace tandem {
 namespace {
 
-bool AllReached(const std::vector<TaskReport>& reports, TaskReport::Phase phase) {
-  return std::ranges::all_of(reports, [=](const TaskReport& r) { return r.phase() >= phase; });
-}
+using absl::StrCat;
 
-template <typename Members>
-std::optional<int> IndexOf(const Members& members, const std::string& name) {
-  for (int i = 0; i < members.size(); ++i) {
-    if (members[i].name() == name) return i;
-  }
-  return std::nullopt;
-}
-
-template <typename Members>
-std::string NamesBefore(TaskReport::Phase phase, const Members& members,
-                        const std::vector<TaskReport>& reports) {
-  std::vector<std::string> names;
-  for (int i = 0; i < members.size(); ++i) {
-    if (reports[i].phase() < phase) names.push_back(members[i].name());
-  }
-  return absl::StrJoin(names, ", ");
-}
+constexpr int kMostEvents = 500;
+constexpr double kRetryModelSeconds = 3;
 
 }  // namespace
 
-JobRun::JobRun(JobRecord record, OnChange on_change)
-    : record_(std::move(record)), on_change_(std::move(on_change)) {}
+JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
+    : record_(std::move(record)),
+      term_(term),
+      roster_(roster),
+      on_change_(std::move(on_change)),
+      attempt_(record_.attempt()),
+      crew_(attempt_.mutable_plan()) {
+  if (queued() && record_.events().empty()) Note("submitted");
+  if (!running()) return;
+  if (!record_.has_attempt()) {
+    record_.mutable_status()->set_state(JobStatus::QUEUED);
+    return;
+  }
+  stage_ = Stage::kTraining;
+  has_advanced_ = true;
+  inherited_generation_ = plan().generation();
+  checkpointer_.emplace(job().checkpoint(), term_, record_.status().checkpoint_round());
+  // A coordinator that restarts more often than the interval must still take checkpoints.
+  if (job().checkpoint().every_seconds() > 0) checkpointer_->Request();
+  for (const Plan::Worker& worker : plan().workers()) {
+    roster_->Presume({MemberStatus::WORKER, worker.name()}, worker.incarnation());
+  }
+  for (const Plan::Owner& owner : plan().owners()) {
+    roster_->Presume({MemberStatus::SHARD, owner.name()}, owner.incarnation());
+  }
+  Note(StrCat("taken up by the coordinator of epoch ", term_->epoch));
+}
+
+void JobRun::Note(const std::string& text) {
+  if (record_.events_size() >= kMostEvents) record_.mutable_events()->DeleteSubrange(0, 1);
+  JobEvent& event = *record_.add_events();
+  event.set_time(term_->now + term_->unix_offset);
+  event.set_text(text);
+  record_changed_ = true;
+}
+
+void JobRun::Announce() {
+  if (running() && checkpointer_.has_value() && checkpointer_->Review(plan())) orders_changed_ = true;
+  if (!orders_changed_ && !record_changed_) return;
+  if (record_changed_ && running() && stage_ >= Stage::kTraining) *record_.mutable_attempt() = attempt_;
+  orders_changed_ = false;
+  on_change_(*this, std::exchange(record_changed_, false));
+}
 
 JobStatus JobRun::Status() const {
   JobStatus status = record_.status();
-  if (workers_.empty()) return status;
-  for (int rank = 0; rank < plan_.workers_size(); ++rank) {
-    (*status.add_workers() = workers_[rank].worker()).set_name(plan_.workers(rank).name());
+  if (!running()) return status;
+  for (const int rank : RanksTakingPart(plan())) {
+    (*status.add_workers() = crew_.WorkerReport(rank).worker()).set_name(plan().workers(rank).name());
   }
-  for (int rank = 0; rank < plan_.owners_size(); ++rank) {
-    (*status.add_shards() = shards_[rank].shard()).set_name(plan_.owners(rank).name());
+  for (int rank = 0; rank < plan().owners_size(); ++rank) {
+    (*status.add_shards() = crew_.ShardReport(rank).shard()).set_name(plan().owners(rank).name());
   }
   status.set_waiting_for(WaitingFor());
-  Summarize(job(), plan_, status);
+  if (!status.workers().empty()) Summarize(job(), plan(), status);
   return status;
 }
 
+JobLog JobRun::Log() const {
+  JobLog log;
+  *log.mutable_job() = job();
+  *log.mutable_events() = record_.events();
+  for (const int rank : RanksTakingPart(plan())) {
+    for (const TaskReport::Outage& outage : crew_.WorkerReport(rank).outages()) {
+      if (outage.error().empty()) continue;
+      JobEvent& event = *log.add_events();
+      event.set_time(term_->now + term_->unix_offset);
+      event.set_text(StrCat("worker ", plan().workers(rank).name(), ": ", outage.error()));
+    }
+  }
+  return log;
+}
+
 std::string JobRun::WaitingFor() const {
+  if (!held_up_by_.empty()) return held_up_by_;
   switch (stage_) {
+    case Stage::kSearch:
+      return "its checkpoint to be verified";
     case Stage::kWorkersRead:
-      return "data to load on " + NamesBefore(TaskReport::LOADED, plan_.workers(), workers_);
+      return "data to load on " + crew_.Before(TaskReport::LOADED, MemberStatus::WORKER);
     case Stage::kWorkersBuild:
-      return "the model to be built on " +
-             NamesBefore(TaskReport::READY, plan_.workers(), workers_);
+      return "the model to be built on " + crew_.Before(TaskReport::READY, MemberStatus::WORKER);
     case Stage::kShardsPrepare:
-      return "the model to be laid out on " +
-             NamesBefore(TaskReport::READY, plan_.owners(), shards_);
+      return "the model to be laid out on " + crew_.Before(TaskReport::READY, MemberStatus::SHARD);
     case Stage::kStoring:
       return "the model to be stored";
     case Stage::kTraining:
       break;
   }
-  return "";
-}
-
-void JobRun::Start(Plan members) {
-  plan_ = std::move(members);
-  workers_.resize(plan_.workers_size());
-  shards_.resize(plan_.owners_size());
-  record_.mutable_status()->set_state(JobStatus::RUNNING);
-  on_change_(*this);
+  return plan().paused() ? StrCat("workers: it has ", RanksTakingPart(plan()).size(), " and needs ", FewestWorkers()) : "";
 }
 
 void JobRun::Fail(const std::string& error, bool bad_input) {
@@ -89,116 +120,291 @@ void JobRun::Fail(const std::string& error, bool bad_input) {
   End(JobStatus::FAILED);
 }
 
-void JobRun::End(JobStatus::State state) {
-  if (HasEnded(record_.status())) return;
+// The record's status takes over the members' last figures.
+void JobRun::EndAttempt() {
   JobStatus& status = *record_.mutable_status() = Status();
-  status.set_state(state);
   status.clear_waiting_for();
   status.clear_seconds_left();
   for (WorkerStatus& worker : *status.mutable_workers()) worker.clear_waiting_for();
   for (ShardStatus& shard : *status.mutable_shards()) shard.clear_waiting_for();
-  plan_ = Plan();
-  schema_ = Schema();
-  workers_.clear();
-  shards_.clear();
-  open_request_ = 0;
-  on_change_(*this);
+  record_.clear_attempt();
+  attempt_ = Attempt();
+  crew_ = Crew(attempt_.mutable_plan());
+  stage_ = Stage::kSearch;
+  saved_layout_.reset();
+  checkpointer_.reset();
+  held_up_by_.clear();
+  search_ = open_request_ = inherited_generation_ = 0;
+  has_advanced_ = model_stored_ = false;
 }
 
-std::optional<int> JobRun::RankOf(const MemberStatus& member) const {
-  return member.role() == MemberStatus::WORKER ? IndexOf(plan_.workers(), member.name())
-                                               : IndexOf(plan_.owners(), member.name());
+void JobRun::End(JobStatus::State state) {
+  if (HasEnded(record_.status())) return;
+  EndAttempt();
+  record_.mutable_status()->set_state(state);
+  bans_.clear();
+  failed_workers_ = restarts_ = 0;
+  Note(state == JobStatus::FAILED ? "failed: " + record_.status().error() : state == JobStatus::CANCELLED ? "cancelled" : "succeeded");
+  Announce();
 }
 
-std::optional<Assignment> JobRun::AssignmentFor(const MemberStatus& member) const {
-  const bool worker = member.role() == MemberStatus::WORKER;
-  const std::optional<int> rank = RankOf(member);
-  if (!rank.has_value() || (!worker && stage_ < Stage::kShardsPrepare)) return std::nullopt;
-  Assignment assignment;
-  assignment.set_job_id(record_.status().id());
-  *assignment.mutable_job() = job();
-  assignment.set_rank(*rank);
-  if (stage_ == Stage::kWorkersBuild) *assignment.mutable_schema() = schema_;
-  if (!worker || stage_ >= Stage::kTraining) *assignment.mutable_plan() = plan_;
-  // The final model comes from the shards where they have it, which spares a worker's link a dense
-  // copy. In mid-job only a worker has all the chunks at one round.
-  const bool from_shards =
-      stage_ == Stage::kStoring && OwnersHoldModel(job()) && !job().eval().keep_best();
-  if (from_shards ? !worker : worker && *rank == 0) assignment.set_model_request(open_request_);
-  return assignment;
-}
-
-void JobRun::OnReport(const MemberStatus& member, const TaskReport& report) {
-  const std::optional<int> rank = RankOf(member);
-  if (!rank.has_value()) return;
-  (member.role() == MemberStatus::WORKER ? workers_ : shards_)[*rank] = report;
-  if (report.phase() == TaskReport::FAILED) {
-    Fail(absl::StrCat(Describe(member), ": ", report.error()), report.bad_input());
-  } else if (const absl::Status status = Advance(); !status.ok()) {
-    Fail(std::string(status.message()), IsBadInput(status));
+absl::Status JobRun::Resume(const Job& job) {
+  JobStatus& status = *record_.mutable_status();
+  if (!HasEnded(status)) {
+    return absl::FailedPreconditionError(StrCat("job ", id(), " is ", JobStatus::State_Name(status.state()), " already"));
   }
-}
-
-absl::Status JobRun::Advance() {
-  if (stage_ == Stage::kWorkersRead && AllReached(workers_, TaskReport::LOADED))
-    return ShareSchema();
-  if (stage_ == Stage::kWorkersBuild && AllReached(workers_, TaskReport::READY)) return MakePlan();
-  if (stage_ == Stage::kShardsPrepare && AllReached(shards_, TaskReport::READY)) {
-    Enter(Stage::kTraining);
-  } else if (stage_ == Stage::kTraining && AllReached(workers_, TaskReport::FINISHED)) {
-    stage_ = Stage::kStoring;
-    open_request_ = 0;
-    RequestModel();
+  if (status.has_checkpoint_round()) {
+    if (const absl::Status same = CheckSameModel(this->job().model(), job.model()); !same.ok()) {
+      return Invalid("the checkpoint of job ", id(), " ", same.message());
+    }
   }
+  *record_.mutable_job() = job;
+  status.set_name(job.name());
+  status.set_state(JobStatus::QUEUED);
+  status.clear_error();
+  status.clear_bad_input();
+  status.clear_warning();
+  status.clear_workers();
+  status.clear_shards();
+  Note("resumed");
+  Announce();
   return absl::OkStatus();
 }
 
+std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member, uint64_t incarnation) const {
+  const bool worker = member.first == MemberStatus::WORKER;
+  const std::optional<int> rank = crew_.RankOf(member);
+  if (!rank.has_value() || stage_ < (worker ? Stage::kWorkersRead : Stage::kShardsPrepare) ||
+      incarnation != (worker ? plan().workers(*rank).incarnation() : plan().owners(*rank).incarnation())) {
+    return std::nullopt;
+  }
+  Assignment assignment;
+  assignment.set_job_id(id());
+  *assignment.mutable_job() = job();
+  assignment.set_rank(*rank);
+  assignment.set_ticket(crew_.TicketOf(member.first, *rank));
+  const Plan::Worker::Standing standing = worker ? plan().workers(*rank).standing() : Plan::Worker::HOLDER;
+  if (stage_ == Stage::kWorkersBuild || standing == Plan::Worker::CANDIDATE) *assignment.mutable_schema() = schema();
+  if (worker && (stage_ < Stage::kTraining || standing == Plan::Worker::CANDIDATE)) return assignment;
+
+  *assignment.mutable_plan() = plan();
+  if (worker ? standing == Plan::Worker::HOLDER : stage_ == Stage::kShardsPrepare) {
+    assignment.set_resume_from(attempt_.checkpoint());
+  }
+  if (checkpointer_.has_value()) *assignment.mutable_checkpoint() = checkpointer_->order();
+  // The final model comes from the shards where they have it, which spares a worker's link a dense
+  // copy. In mid-job only a worker has all the chunks at one round.
+  const bool from_shards = stage_ == Stage::kStoring && OwnersHoldModel(job(), plan()) && !job().eval().keep_best();
+  if (from_shards ? !worker : worker && rank == crew_.FirstHolder()) assignment.set_model_request(open_request_);
+  return assignment;
+}
+
+void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
+  // The store missed a change, so the record may name members that have since fallen out of step.
+  if (inherited_generation_ != 0 && report.generation() > inherited_generation_ && !term_->Issued(report.generation())) {
+    return Requeue(Describe(member) + " follows a later plan than the one that was stored");
+  }
+  if (crew_.Take(member, report) && report.worker().rounds() > 0) has_advanced_ = true;
+}
+
+void JobRun::Review(const Idle& idle) {
+  if (running()) ReviewCrew(idle);
+  if (running()) {
+    if (const absl::Status status = Advance(); !status.ok()) Fail(std::string(status.message()), IsBadInput(status));
+  }
+  Announce();
+}
+
+absl::Status JobRun::Advance() {
+  const auto all = [this](TaskReport::Phase phase, MemberStatus::Role role) { return crew_.Before(phase, role).empty(); };
+  if (stage_ == Stage::kWorkersRead && all(TaskReport::LOADED, MemberStatus::WORKER)) return ShareSchema();
+  if (stage_ == Stage::kWorkersBuild && all(TaskReport::READY, MemberStatus::WORKER)) return MakePlan();
+  if (stage_ == Stage::kShardsPrepare && all(TaskReport::READY, MemberStatus::SHARD)) {
+    StartTraining();
+  } else if (stage_ == Stage::kTraining && all(TaskReport::FINISHED, MemberStatus::WORKER) && checkpointer_.has_value()) {
+    stage_ = Stage::kStoring;
+    open_request_ = 0;
+    retry_model_at_ = 0;
+    if (job().checkpoint().at_end()) {
+      checkpointer_->Request(/*at_once=*/true);
+    } else {
+      checkpointer_.reset();
+    }
+  }
+  if (stage_ == Stage::kStoring) Finish();
+  return absl::OkStatus();
+}
+
+void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheckpoint>> found,
+                        const std::vector<std::string>& skipped) {
+  if (search == 0 || search != search_) return;
+  JobStatus& status = *record_.mutable_status();
+  if (absl::IsUnavailable(found.status())) {
+    held_up_by_ = StrCat("its store: ", found.status().message());
+    return;
+  }
+  for (const std::string& warning : skipped) {
+    Note(warning);
+    status.set_warning(warning);
+  }
+  if (!found.ok()) return Fail(std::string(found.status().message()), IsBadInput(found.status()));
+  std::optional<FoundCheckpoint> checkpoint = *std::move(found);
+  const Progress& progress = checkpoint.has_value() ? checkpoint->manifest.progress() : Progress::default_instance();
+  if (checkpoint.has_value()) {
+    const Manifest& manifest = checkpoint->manifest;
+    if (const absl::Status same = CheckSameModel(manifest.job().model(), job().model()); !same.ok()) {
+      return Fail(StrCat("checkpoint ", checkpoint->name, " ", same.message()), /*bad_input=*/true);
+    }
+    attempt_.set_checkpoint(checkpoint->name);
+    *attempt_.mutable_schema() = manifest.schema();
+    attempt_.set_data_digest(manifest.data_digest());
+    saved_layout_ = manifest.layout();
+    status.set_checkpoint_round(progress.rounds());
+    Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
+  } else if (record_.has_trained()) {
+    status.clear_checkpoint_round();
+    Note("there is no checkpoint, so it starts from the beginning");
+  }
+  if (record_.has_trained()) status.set_resumed_from_round(progress.rounds());
+  status.set_rounds(progress.rounds());
+  status.set_examples(progress.examples());
+  status.set_train_seconds(progress.train_seconds());
+  search_ = 0;
+  held_up_by_.clear();
+  stage_ = Stage::kWorkersRead;
+  orders_changed_ = true;
+  Announce();
+}
+
 absl::Status JobRun::ShareSchema() {
-  ASSIGN_OR_RETURN(schema_, JoinSchemas(job(), plan_, workers_));
-  plan_.mutable_schema()->set_kind(schema_.kind());
-  plan_.mutable_schema()->mutable_label()->set_kind(schema_.label().kind());
-  Enter(Stage::kWorkersBuild);
+  const std::vector<TaskReport> reports = crew_.WorkerReports();
+  ASSIGN_OR_RETURN(Schema joined, JoinSchemas(job(), plan(), reports));
+  const uint64_t digest = job().data().partitioned() ? 0 : reports[0].findings().data_digest();
+  if (attempt_.checkpoint().empty()) {
+    *attempt_.mutable_schema() = std::move(joined);
+    attempt_.set_data_digest(digest);
+  } else if (digest != attempt_.data_digest()) {
+    return Invalid("checkpoint ", attempt_.checkpoint(), " was trained on other data; start a new job, with `init` to keep its weights");
+  }
+  Schema& kinds = *attempt_.mutable_plan()->mutable_schema();
+  kinds.set_kind(schema().kind());
+  kinds.mutable_label()->set_kind(schema().label().kind());
+  stage_ = Stage::kWorkersBuild;
+  orders_changed_ = true;
   return absl::OkStatus();
 }
 
 absl::Status JobRun::MakePlan() {
-  RETURN_IF_ERROR(JoinModels(job(), workers_, plan_));
-  DealChunks(plan_);
-  CutFragments(job(), plan_);
-  shards_.resize(plan_.owners_size());
-  Enter(Stage::kShardsPrepare);
+  Plan& plan = *attempt_.mutable_plan();
+  RETURN_IF_ERROR(JoinModels(job(), crew_.WorkerReports(), plan));
+  if (const std::optional<Layout> saved = std::exchange(saved_layout_, std::nullopt)) {
+    if (const absl::Status same = CheckSameLayout(*saved, plan.layout()); !same.ok()) {
+      return Invalid("checkpoint ", attempt_.checkpoint(), " ", same.message());
+    }
+    plan.set_only_workers_hold_model(true);
+  }
+  DealChunks(plan);
+  CutFragments(job(), plan);
+  plan.set_generation(term_->NextNumber());
+  attempt_.set_shards(plan.owners_size());
+  // Its first order goes out with the plan.
+  checkpointer_.emplace(job().checkpoint(), term_, record_.status().rounds());
+  stage_ = Stage::kShardsPrepare;
+  orders_changed_ = true;
   return absl::OkStatus();
 }
 
-void JobRun::Enter(Stage stage) {
-  stage_ = stage;
-  on_change_(*this);
+void JobRun::StartTraining() {
+  stage_ = Stage::kTraining;
+  record_.set_has_trained(true);
+  Note(StrCat("training on ", plan().workers_size(), " worker(s) and ", plan().owners_size(), " shard(s)"));
+}
+
+void JobRun::Finish() {
+  if (!model_stored_) {
+    if (term_->now >= retry_model_at_) RequestModel();
+  } else if (!checkpoint_requested()) {
+    End(JobStatus::SUCCEEDED);
+  }
 }
 
 uint64_t JobRun::RequestModel() {
   if (open_request_ == 0) {
-    open_request_ = ++requests_;
-    on_change_(*this);
+    open_request_ = term_->NextNumber();
+    orders_changed_ = true;
+    Announce();
   }
   return open_request_;
 }
 
 void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash) {
-  if (request != open_request_) return;
+  if (request == 0 || request != open_request_) return;
   open_request_ = 0;
-  last_store_status_ = hash.status();
-  if (hash.ok()) record_.mutable_status()->set_model_hash(HashText(*hash));
-  if (stage_ != Stage::kStoring) {
-    on_change_(*this);
-  } else if (!hash.ok()) {
-    Fail(absl::StrCat("cannot store the model: ", hash.status().message()));
-  } else if (HashText(*hash) != workers_[0].worker().replica_hash()) {
-    record_.mutable_status()->clear_model_hash();
-    Fail(absl::StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ",
-                      workers_[0].worker().replica_hash()));
-  } else {
-    End(JobStatus::SUCCEEDED);
+  orders_changed_ = true;
+  JobStatus& status = *record_.mutable_status();
+  const bool failed_before = !std::exchange(last_store_status_, hash.status()).ok();
+  if (hash.ok()) {
+    status.set_model_hash(HashText(*hash));
+    if (failed_before) status.clear_warning();
+    record_changed_ = true;
   }
+  if (stage_ != Stage::kStoring) return Announce();
+  const std::string& expected = crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
+  if (!hash.ok()) {
+    // The workers keep the model until there is room for it.
+    status.set_warning(StrCat("cannot store the model: ", hash.status().message()));
+    if (!failed_before) Note(status.warning());
+    retry_model_at_ = term_->now + kRetryModelSeconds;
+  } else if (HashText(*hash) != expected) {
+    status.clear_model_hash();
+    Fail(StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ", expected));
+  } else {
+    model_stored_ = true;
+    Finish();
+  }
+  Announce();
+}
+
+void JobRun::RequestCheckpoint() {
+  if (stage_ != Stage::kTraining || !checkpointer_.has_value() || !WaitingFor().empty()) return;
+  checkpointer_->Request();
+  Announce();
+}
+
+bool JobRun::WantsCheckpoint(uint64_t number) const {
+  return number != 0 && checkpointer_.has_value() && checkpointer_->order().number() == number;
+}
+
+std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const Manifest& share) {
+  if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return std::nullopt;
+  std::optional<Manifest> manifest = checkpointer_->Add(ticket, share);
+  if (!manifest.has_value()) return std::nullopt;
+  *manifest->mutable_job() = job();
+  *manifest->mutable_schema() = schema();
+  manifest->set_data_digest(attempt_.data_digest());
+  *manifest->mutable_layout() = plan().layout();
+  return manifest;
+}
+
+void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds) {
+  if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return;
+  constexpr std::string_view kFailure = "cannot store a checkpoint: ";
+  JobStatus& status = *record_.mutable_status();
+  const bool failed_before = status.warning().starts_with(kFailure);
+  checkpointer_->Close(rounds.ok() ? std::optional(*rounds) : std::nullopt);
+  orders_changed_ = true;
+  if (rounds.ok()) {
+    restarts_ = 0;
+    status.set_checkpoint_round(*rounds);
+    status.set_checkpoint_time(term_->now + term_->unix_offset);
+    if (failed_before) status.clear_warning();
+    Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", *rounds));
+  } else {
+    status.set_warning(StrCat(kFailure, rounds.status().message()));
+    if (!failed_before) Note(status.warning());
+  }
+  if (stage_ == Stage::kStoring) Finish();
+  Announce();
 }
 
 }  // namespace tandem

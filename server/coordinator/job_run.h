@@ -1,20 +1,27 @@
 // The coordinator's state machine for one job: members' reports in, their assignments out. It does
 // no I/O. Not thread-safe.
 //
-//   queued -> workers read -> workers build -> shards prepare -> training -> storing -> succeeded
+//   queued -> find a checkpoint -> workers read -> workers build -> shards prepare -> training
+//          -> storing -> succeeded
 //
-// and from any of these to failed or cancelled.
+// and from any of these to failed or cancelled, or back to queued when no worker has the model.
+// job_run.cc has the stages, and job_run_crew.cc the members that come and go.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "proto/control.pb.h"
 #include "proto/record.pb.h"
+#include "server/coordinator/checkpointer.h"
+#include "server/coordinator/crew.h"
+#include "server/coordinator/roster.h"
+#include "server/coordinator/triage.h"
 
 namespace tandem {
 
@@ -22,32 +29,57 @@ inline bool HasEnded(const JobStatus& status) {
   return status.state() != JobStatus::QUEUED && status.state() != JobStatus::RUNNING;
 }
 
+// The members that are alive: workers that no job has, and all shards.
+struct Idle {
+  std::vector<const Roster::Entry*> workers;
+  std::vector<const Roster::Entry*> shards;
+};
+
+struct FoundCheckpoint {
+  std::string name;
+  Manifest manifest;
+};
+
 class JobRun {
  public:
-  // Called whenever the record or an assignment has changed.
-  using OnChange = std::function<void(const JobRun&)>;
+  // Called whenever an assignment or the record has changed, and says whether the record has.
+  using OnChange = std::function<void(const JobRun&, bool)>;
 
-  JobRun(JobRecord record, OnChange on_change);
+  // A job that was training under an earlier coordinator goes on.
+  JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change);
+  JobRun(const JobRun&) = delete;
+  JobRun& operator=(const JobRun&) = delete;
 
   const JobRecord& record() const { return record_; }
+  const std::string& id() const { return record_.status().id(); }
   const Job& job() const { return record_.job(); }
   bool queued() const { return record_.status().state() == JobStatus::QUEUED; }
   bool running() const { return record_.status().state() == JobStatus::RUNNING; }
-  const Plan& plan() const { return plan_; }
-  const Schema& schema() const { return schema_; }
+  const Plan& plan() const { return attempt_.plan(); }
+  const Schema& schema() const { return attempt_.schema(); }
   // The record's status, with the members' latest reports in it.
   JobStatus Status() const;
+  JobLog Log() const;
 
+  // What a queued job needs. One that has lost its members makes do with fewer.
+  int FewestWorkers() const;
+  int FewestShards() const;
+  bool Admits(const Roster::Entry& member) const;
   void SetWaitingFor(const std::string& what) { record_.mutable_status()->set_waiting_for(what); }
-  // `members` names the workers and owners.
-  void Start(Plan members);
+  // Takes its workers out of `idle`.
+  void Start(Idle& idle);
   void Cancel() { End(JobStatus::CANCELLED); }
   void Fail(const std::string& error, bool bad_input = false);
+  // Queues a job that has ended, with these settings.
+  absl::Status Resume(const Job& job);
 
-  // The member's rank, if the job is running and needs it.
-  std::optional<int> RankOf(const MemberStatus& member) const;
-  std::optional<Assignment> AssignmentFor(const MemberStatus& member) const;
-  void OnReport(const MemberStatus& member, const TaskReport& report);
+  bool Needs(const MemberKey& member) const { return crew_.RankOf(member).has_value(); }
+  std::optional<Assignment> AssignmentFor(const MemberKey& member, uint64_t incarnation) const;
+  void OnReport(const MemberKey& member, const TaskReport& report);
+  // Lets go of lost members, replaces lost shards, and does what has become due.
+  void Review(const Idle& idle);
+  // Takes workers out of `idle` until it has that many.
+  void Recruit(Idle& idle, int workers);
 
   // Asks the members for the model, unless they have been asked already. Returns the request's
   // number; `open_request` is 0 again, or another number, when it has been answered.
@@ -57,27 +89,77 @@ class JobRun {
   void OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash);
   const absl::Status& last_store_status() const { return last_store_status_; }
 
+  // Not 0 while the store is to be searched for a checkpoint. `skipped` says why newer ones won't do.
+  uint64_t search() const { return search_; }
+  void OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheckpoint>> found,
+                  const std::vector<std::string>& skipped);
+  void RequestCheckpoint();
+  bool checkpoint_requested() const { return checkpointer_.has_value() && checkpointer_->requested(); }
+  bool WantsCheckpoint(uint64_t number) const;
+  // Returns the manifest to store, when that was the last share.
+  std::optional<Manifest> OnShare(uint64_t number, uint64_t ticket, const Manifest& share);
+  // The rounds in it, or why it or one of its files could not be stored.
+  void OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds);
+
  private:
-  enum class Stage : uint8_t { kWorkersRead, kWorkersBuild, kShardsPrepare, kTraining, kStoring };
+  enum class Stage : uint8_t { kSearch, kWorkersRead, kWorkersBuild, kShardsPrepare, kTraining, kStoring };
+
+  // A process that the job will not take on before that time.
+  struct Ban {
+    uint64_t incarnation;
+    double until;
+  };
 
   absl::Status Advance();
   absl::Status ShareSchema();
   absl::Status MakePlan();
-  void Enter(Stage stage);
+  void StartTraining();
+  void Finish();
+  void EndAttempt();
   void End(JobStatus::State state);
   std::string WaitingFor() const;
+  void Note(const std::string& text);
+  // Tells of all changes since the last call.
+  void Announce();
+
+  void Requeue(const std::string& reason);
+  void ReviewCrew(const Idle& idle);
+  void ReviewPreparation(const Casualty& casualty);
+  void GiveUpWorker(const Casualty& casualty, bool replaceable);
+  void ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle);
+  void ReviewNewcomers();
+  void SetAside(const Casualty& casualty);
+  void NextGeneration();
 
   JobRecord record_;
+  Term* term_;
+  Roster* roster_;
   OnChange on_change_;
-  Stage stage_ = Stage::kWorkersRead;
-  Plan plan_;
-  Schema schema_;
-  // The latest reports, by rank.
-  std::vector<TaskReport> workers_;
-  std::vector<TaskReport> shards_;
-  uint64_t requests_ = 0;
+  bool orders_changed_ = false;
+  bool record_changed_ = false;
+
+  Stage stage_ = Stage::kSearch;
+  Attempt attempt_;
+  Crew crew_;
+  // Of the checkpoint that the attempt starts from, until the workers' has been compared with it.
+  std::optional<Layout> saved_layout_;
+  uint64_t search_ = 0;
+  std::optional<Checkpointer> checkpointer_;
+  // Whether this coordinator knows the attempt to have ended a round.
+  bool has_advanced_ = false;
+  // The generation that the stored record had, for a job taken up from an earlier coordinator.
+  uint64_t inherited_generation_ = 0;
+  // What stops rounds, other than too few workers.
+  std::string held_up_by_;
+  std::map<MemberKey, Ban> bans_;
+  int failed_workers_ = 0;
+  // Since its last checkpoint.
+  int restarts_ = 0;
+
   uint64_t open_request_ = 0;
   absl::Status last_store_status_;
+  bool model_stored_ = false;
+  double retry_model_at_ = 0;
 };
 
 }  // namespace tandem

@@ -7,73 +7,78 @@
 #include "absl/strings/numbers.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "server/store/directory_store.h"
+#include "server/store/s3_store.h"
 
 namespace tandem {
 namespace {
 
 constexpr int kFormatVersion = 1;
-constexpr char kRecordName[] = "record.pb";
 
-absl::StatusOr<JobRecord> LoadRecord(const Path& folder) {
-  const Path path = folder / kRecordName;
-  ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+std::string RecordKey(const std::string& id) { return absl::StrCat("jobs/", id, "/record.pb"); }
+
+absl::StatusOr<JobRecord> LoadRecord(Store& store, const std::string& id) {
+  ASSIGN_OR_RETURN(const std::string bytes, store.Get(RecordKey(id)));
+  const std::string path = store.Describe(RecordKey(id));
   JobRecord record;
   const bool parsed = record.ParseFromString(bytes);
   if (parsed && record.format_version() > kFormatVersion) {
-    return Invalid(path.string(), " has format version ", record.format_version(),
-                   " and this release reads up to ", kFormatVersion, "; use a newer release");
+    return Invalid(path, " has format version ", record.format_version(), " and this release reads up to ",
+                   kFormatVersion, "; use a newer release");
   }
-  if (!parsed || record.status().id() != folder.filename()) {
-    return Invalid(path.string(), " is damaged; move its folder away to start without that job");
+  if (!parsed || record.status().id() != id) {
+    return Invalid(path, " is damaged; move its folder away to start without that job");
   }
   return record;
 }
 
 }  // namespace
 
-JobStore::JobStore(Path jobs, std::unique_ptr<FileLock> lock)
-    : jobs_(std::move(jobs)), lock_(std::move(lock)) {}
+JobStore::JobStore(Path state_dir, std::unique_ptr<FileLock> lock, std::shared_ptr<Store> store)
+    : state_dir_(std::move(state_dir)), lock_(std::move(lock)), store_(std::move(store)) {}
 
-absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& state_dir) {
+absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const ServerConfig& config) {
+  const Path state_dir = config.state_dir();
   RETURN_IF_ERROR(MakeDirectories(state_dir / "jobs"));
   ASSIGN_OR_RETURN(auto lock, FileLock::Acquire(state_dir / "lock", /*wait=*/false));
-  return std::unique_ptr<JobStore>(new JobStore(state_dir / "jobs", std::move(lock)));
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, config.has_store() ? OpenS3Store(config.store()) : NewDirectoryStore(state_dir));
+  return std::unique_ptr<JobStore>(new JobStore(state_dir, std::move(lock), std::move(store)));
 }
 
 absl::StatusOr<std::vector<JobRecord>> JobStore::LoadAll() {
-  std::multimap<int64_t, Path> folders;
-  std::error_code error;
-  for (const Path& folder : std::filesystem::directory_iterator(jobs_, error)) {
-    const std::string name = folder.filename();
-    // A folder with no record is a submission that was never acknowledged.
-    if (int64_t serial = 0;
-        absl::SimpleAtoi(name.substr(0, name.find('-')), &serial) && Exists(folder / kRecordName)) {
-      folders.emplace(serial, folder);
-    }
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->List("jobs/"));
+  std::multimap<int64_t, std::string> ids;
+  for (const std::string& name : names) {
+    if (int64_t serial = 0; absl::SimpleAtoi(name.substr(0, name.find('-')), &serial)) ids.emplace(serial, name);
   }
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + jobs_.string());
   std::vector<JobRecord> records;
-  for (const auto& [serial, folder] : folders) {
-    ASSIGN_OR_RETURN(records.emplace_back(), LoadRecord(folder));
+  for (const auto& [serial, id] : ids) {
+    absl::StatusOr<JobRecord> record = LoadRecord(*store_, id);
+    // A folder with no record is a submission that was never acknowledged.
+    if (absl::IsNotFound(record.status())) continue;
+    ASSIGN_OR_RETURN(records.emplace_back(), std::move(record));
     last_serial_ = serial;
   }
   return records;
 }
 
-absl::StatusOr<JobRecord> JobStore::Create(const Job& job) {
+JobRecord JobStore::NewRecord(const Job& job) {
   JobRecord record;
   record.set_format_version(kFormatVersion);
   *record.mutable_job() = job;
-  record.mutable_status()->set_id(
-      absl::StrCat(++last_serial_, "-", absl::Hex(RandomId() & 0xffff, absl::kZeroPad4)));
+  record.mutable_status()->set_id(absl::StrCat(++last_serial_, "-", absl::Hex(RandomId() & 0xffff, absl::kZeroPad4)));
   record.mutable_status()->set_name(job.name());
-  RETURN_IF_ERROR(MakeDirectories(jobs_ / record.status().id()));
-  RETURN_IF_ERROR(Save(record));
   return record;
 }
 
 absl::Status JobStore::Save(const JobRecord& record) const {
-  return WriteFile(jobs_ / record.status().id() / kRecordName, record.SerializeAsString());
+  return store_->Put(RecordKey(record.status().id()), record.SerializeAsString());
+}
+
+absl::Status JobStore::KeepModel(const std::string& id) const {
+  RETURN_IF_ERROR(store_->PutFile(ModelKey(id), ModelPath(id)));
+  if (std::error_code ignored; store_->Describe(ModelKey(id)) != ModelPath(id)) std::filesystem::remove(ModelPath(id), ignored);
+  return absl::OkStatus();
 }
 
 }  // namespace tandem

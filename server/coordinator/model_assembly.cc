@@ -7,10 +7,11 @@
 
 namespace tandem {
 
-ModelAssembly::ModelAssembly(Plan plan, const ModelCard& card, Path path)
+ModelAssembly::ModelAssembly(Plan plan, const ModelCard& card, Path path, std::function<absl::Status()> keep)
     : plan_(std::move(plan)),
       path_(std::move(path)),
       header_(SafetensorsHeader(plan_.layout(), card)),
+      keep_(std::move(keep)),
       written_(plan_.chunks_size()),
       missing_(plan_.chunks_size()) {}
 
@@ -22,6 +23,7 @@ absl::StatusOr<std::optional<uint64_t>> ModelAssembly::Add(int chunk, std::strin
   const std::scoped_lock lock(mutex_);
   if (abandoned_ || written_[chunk]) return std::nullopt;
   if (file_ == nullptr) {
+    RETURN_IF_ERROR(MakeDirectories(path_.parent_path()));
     ASSIGN_OR_RETURN(file_, AtomicFile::Create(path_));
     RETURN_IF_ERROR(file_->WriteAt(0, header_));
   }
@@ -32,6 +34,7 @@ absl::StatusOr<std::optional<uint64_t>> ModelAssembly::Add(int chunk, std::strin
   written_[chunk] = true;
   if (--missing_ > 0) return std::nullopt;
   RETURN_IF_ERROR(file_->Commit());
+  RETURN_IF_ERROR(keep_());
   return hash_;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -18,7 +19,8 @@ namespace tandem {
 
 class ModelAssembly {
  public:
-  ModelAssembly(Plan plan, const ModelCard& card, Path path);
+  // `keep` is called once the file is whole, and before Abandon() can return.
+  ModelAssembly(Plan plan, const ModelCard& card, Path path, std::function<absl::Status()> keep);
 
   // Returns the model's hash with the last chunk, when the file appears. A repeat changes nothing.
   absl::StatusOr<std::optional<uint64_t>> Add(int chunk, std::string_view values);
@@ -29,6 +31,7 @@ class ModelAssembly {
   const Plan plan_;
   const Path path_;
   const std::string header_;
+  const std::function<absl::Status()> keep_;
 
   std::mutex mutex_;
   bool abandoned_ = false;

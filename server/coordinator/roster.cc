@@ -5,50 +5,69 @@
 #include "common/base/status.h"
 
 namespace tandem {
+namespace {
 
-std::string Describe(const MemberStatus& member) {
-  return absl::StrCat(member.role() == MemberStatus::WORKER ? "worker " : "shard ", member.name());
+constexpr double kOverdueSeconds = 1.1;
+
+}  // namespace
+
+std::string Describe(const MemberKey& member) {
+  return absl::StrCat(member.first == MemberStatus::WORKER ? "worker " : "shard ", member.second);
 }
 
-absl::StatusOr<bool> Roster::Hear(const MemberReport& report, double now) {
+absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
   const MemberStatus& member = report.member();
   if (member.name().empty() || !MemberStatus::Role_IsValid(member.role()) ||
       (member.role() == MemberStatus::SHARD && member.addresses().empty())) {
     return Invalid("a member needs a name and a role, and a shard needs an address");
   }
-  const std::pair key(member.role(), member.name());
-  if (const auto old = entries_.find(key);
-      old != entries_.end() && old->second.incarnation != report.incarnation()) {
-    if (!old->second.Overdue(now)) {
-      return absl::AlreadyExistsError(
-          absl::StrCat("there is already a ", Describe(member), "; give this one another name"));
-    }
-    Remove(old, "was restarted");
-  }
-
-  const auto found = entries_.try_emplace(key).first;
-  Entry& entry = found->second;
-  if (report.sequence() < entry.sequence) return false;
-  entry = {member, report.incarnation(), report.sequence(), now, !report.tasks().empty()};
-  if (report.leaving()) Remove(found, "was stopped");
-  return !report.leaving();
-}
-
-void Roster::Expire(double now) {
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    const auto entry = next++;
-    if (now - entry->second.heard > timeout_seconds_) {
-      Remove(entry, absl::StrCat("has been silent for ", timeout_seconds_, " s"));
+  const MemberKey key(member.role(), member.name());
+  if (const auto old = entries_.find(key); old != entries_.end()) {
+    const Entry& entry = old->second;
+    if (entry.incarnation == report.incarnation()) {
+      if (report.sequence() < entry.sequence) return false;
+    } else if (!entry.presumed && FateOf(entry) == Fate::kAlive) {
+      return absl::AlreadyExistsError(absl::StrCat("there is already a ", Describe(key), "; give this one another name"));
     }
   }
+  entries_[key] = {member, report.incarnation(), report.sequence(), term_->now, !report.tasks().empty(), report.leaving()};
+  return true;
 }
 
-void Roster::Forgive(double seconds, double now) {
-  for (auto& [key, entry] : entries_) entry.heard = std::min(entry.heard + seconds, now);
+void Roster::Presume(const MemberKey& member, uint64_t incarnation) {
+  entries_.try_emplace(member, Entry{.incarnation = incarnation, .heard = term_->now, .presumed = true});
 }
 
-void Roster::Remove(Entries::iterator entry, const std::string& reason) {
-  on_loss_(entries_.extract(entry).mapped().member, reason);
+bool Roster::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeconds; }
+
+void Roster::Forgive(double seconds) {
+  forgiven_at_ = term_->now;
+  for (auto& [key, entry] : entries_) entry.heard = std::min(entry.heard + seconds, term_->now);
+}
+
+void Roster::ForgetTheLongSilent() {
+  std::erase_if(entries_, [this](const auto& item) { return term_->now - item.second.heard > 6 * term_->member_timeout; });
+}
+
+Roster::Fate Roster::FateOf(const Entry& entry) const {
+  const double silence = term_->now - entry.heard;
+  if (entry.stopped) return Fate::kStopped;
+  if (silence > term_->member_timeout) return Fate::kSilent;
+  return silence > kOverdueSeconds ? Fate::kOverdue : Fate::kAlive;
+}
+
+Roster::Fate Roster::FateOf(const MemberKey& member, uint64_t incarnation) const {
+  const auto found = entries_.find(member);
+  if (found == entries_.end()) return Fate::kLongSilent;
+  return found->second.incarnation == incarnation ? FateOf(found->second) : Fate::kRestarted;
+}
+
+std::vector<const Roster::Entry*> Roster::Members(Fate worst) const {
+  std::vector<const Entry*> members;
+  for (const auto& [key, entry] : entries_) {
+    if (!entry.presumed && FateOf(entry) <= worst) members.push_back(&entry);
+  }
+  return members;
 }
 
 }  // namespace tandem

@@ -1,59 +1,73 @@
-// The members that the coordinator takes to be alive. It does no I/O and is told the time. Not
-// thread-safe.
+// What the coordinator has heard from its members, and when. It does no I/O. Not thread-safe.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
+#include "server/coordinator/term.h"
 
 namespace tandem {
 
+using MemberKey = std::pair<MemberStatus::Role, std::string>;
+
 // As in "worker box-2".
-std::string Describe(const MemberStatus& member);
+std::string Describe(const MemberKey& member);
 
 class Roster {
  public:
+  // What has become of one process, from the least doubt about its life to the least about its end.
+  enum class Fate : uint8_t {
+    kAlive,
+    // Members report at least twice a second. One that is overdue gets no new job, and a newcomer
+    // may take its name.
+    kOverdue,
+    // For the member timeout, and for six times that.
+    kSilent,
+    kLongSilent,
+    kStopped,
+    kRestarted,
+  };
+
   struct Entry {
     MemberStatus member;
     uint64_t incarnation = 0;
     uint64_t sequence = 0;
     double heard = 0;
-    // Whether its last report listed a job.
+    // Whether its last report listed a job, and whether it was its last.
     bool busy = false;
-
-    // Members report at least twice a second. One that is overdue is probably dead, so it gets no
-    // new job, and a newcomer may take its name.
-    bool Overdue(double now) const { return now - heard > 1.5; }
+    bool stopped = false;
+    // Only an earlier coordinator has heard it.
+    bool presumed = false;
   };
-  // In order of role and name.
-  using Entries = std::map<std::pair<MemberStatus::Role, std::string>, Entry>;
-  // Called with a member that is gone and the reason, as in "stopped".
-  using OnLoss = std::function<void(const MemberStatus&, const std::string&)>;
 
-  Roster(double timeout_seconds, OnLoss on_loss)
-      : timeout_seconds_(timeout_seconds), on_loss_(std::move(on_loss)) {}
+  explicit Roster(const Term* term) : term_(term) {}
 
-  // Returns false for a report that was overtaken by a later one, or whose sender is leaving. While
-  // another process is using the name, the error is AlreadyExists.
-  absl::StatusOr<bool> Hear(const MemberReport& report, double now);
-  // Gives up the members that have been silent for too long.
-  void Expire(double now);
+  // Returns false for a report that was overtaken by a later one. While another process is using
+  // the name, the error is AlreadyExists.
+  absl::StatusOr<bool> Hear(const MemberReport& report);
+  // Gives a member of an earlier coordinator's the usual time to report.
+  void Presume(const MemberKey& member, uint64_t incarnation);
   // Takes `seconds` in which the coordinator itself stood still off every member's silence.
-  void Forgive(double seconds, double now);
+  void Forgive(double seconds);
+  void ForgetTheLongSilent();
 
-  const Entries& entries() const { return entries_; }
+  // False for a moment after Forgive, when a dead member looks alive.
+  bool IsSettled() const;
+  Fate FateOf(const MemberKey& member, uint64_t incarnation) const;
+  // Those that have been heard, and whose fate is no worse than that, in order of role and name.
+  std::vector<const Entry*> Members(Fate worst = Fate::kAlive) const;
 
  private:
-  void Remove(Entries::iterator entry, const std::string& reason);
+  Fate FateOf(const Entry& entry) const;
 
-  double timeout_seconds_;
-  OnLoss on_loss_;
-  Entries entries_;
+  const Term* term_;
+  double forgiven_at_ = 0;
+  std::map<MemberKey, Entry> entries_;
 };
 
 }  // namespace tandem

@@ -7,21 +7,26 @@
 
 #include "absl/strings/escaping.h"
 #include "common/base/status.h"
+#include "common/sync/plan.h"
 
 namespace tandem {
+namespace {
 
-Scheduler::Scheduler(double member_timeout_seconds, uint64_t first_view, OnChange on_change)
-    : view_(first_view),
-      on_change_(std::move(on_change)),
-      roster_(member_timeout_seconds, std::bind_front(&Scheduler::OnLoss, this)) {}
+// Workers that are started together should start a job together, which spares them a snapshot.
+constexpr double kGatherSeconds = 2;
+constexpr double kLongestTick = 0.5;
+
+}  // namespace
+
+Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
+    : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), roster_(&term_) {}
 
 void Scheduler::Add(JobRecord record) {
-  JobRun& run = jobs_.emplace_back(std::move(record), [this](const JobRun& changed) {
+  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_, [this](const JobRun& changed, bool durable) {
     ++view_;
-    on_change_(changed.record());
+    on_change_(changed, durable);
   });
-  if (run.running()) run.Fail("the coordinator stopped while the job was running");
-  if (run.queued()) open_.push_back(&run);
+  if (!HasEnded(run.record().status())) open_.push_back(&run);
 }
 
 absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
@@ -32,94 +37,109 @@ absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
                                           "\"; `tandem status` lists the jobs"));
 }
 
-absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
-  ASSIGN_OR_RETURN(const bool current, roster_.Hear(report, now));
-  if (!current) return absl::OkStatus();
-  for (const TaskReport& task : report.tasks()) {
-    if (const absl::StatusOr<JobRun*> run = Find(task.job_id()); run.ok()) {
-      (*run)->OnReport(report.member(), task);
-    }
-  }
-  StartJobs(now);
+absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
+  ASSIGN_OR_RETURN(JobRun * run, Find(id));
+  RETURN_IF_ERROR(run->Resume(job));
+  std::erase(open_, run);
+  open_.push_back(run);
   return absl::OkStatus();
 }
 
-void Scheduler::OnLoss(const MemberStatus& member, const std::string& reason) {
-  for (JobRun* run : open_) {
-    if (run->RankOf(member).has_value()) run->Fail(absl::StrCat(Describe(member), " ", reason));
+void Scheduler::SetTime(double now) {
+  const double gap = now - std::exchange(term_.now, now);
+  if (gap > kLongestTick) roster_.Forgive(gap);
+}
+
+absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
+  SetTime(now);
+  ASSIGN_OR_RETURN(const bool current, roster_.Hear(report));
+  if (!current) return absl::OkStatus();
+  for (const TaskReport& task : report.tasks()) {
+    if (const absl::StatusOr<JobRun*> run = Find(task.job_id()); run.ok()) {
+      (*run)->OnReport({report.member().role(), report.member().name()}, task);
+    }
   }
+  // A report with no news waits for the next tick, so that many members cost no more than few.
+  if (!report.hold() || report.view() != view_) Review();
+  return absl::OkStatus();
 }
 
 void Scheduler::Tick(double now) {
-  if (const double gap = now - last_tick_.value_or(now); gap > 2) roster_.Forgive(gap, now);
-  last_tick_ = now;
-  roster_.Expire(now);
+  SetTime(now);
+  roster_.ForgetTheLongSilent();
   std::erase_if(open_, [](const JobRun* run) { return HasEnded(run->record().status()); });
-  StartJobs(now);
+  std::erase_if(startable_since_, [](const auto& entry) { return !entry.first->queued(); });
+  Review();
 }
 
-// Jobs start in the order of their submission, so a large one is not starved. Only a job that is
-// too large for the whole cluster lets later ones pass.
-void Scheduler::StartJobs(double now) {
+Idle Scheduler::FindIdle() const {
   std::set<std::string> taken;
   for (const JobRun* run : open_) {
     for (const Plan::Worker& worker : run->plan().workers()) taken.insert(worker.name());
   }
-  // The shards that are up and the workers that are free.
-  Plan idle;
-  int workers_up = 0;
-  for (const auto& [key, entry] : roster_.entries()) {
-    if (entry.Overdue(now)) continue;
-    if (entry.member.role() == MemberStatus::SHARD) {
-      Plan::Owner& owner = *idle.add_owners();
-      owner.set_name(entry.member.name());
-      *owner.mutable_addresses() = entry.member.addresses();
-      continue;
+  Idle idle;
+  for (const Roster::Entry* entry : roster_.Members()) {
+    if (entry->member.role() == MemberStatus::SHARD) {
+      idle.shards.push_back(entry);
+    } else if (!entry->busy && !taken.contains(entry->member.name())) {
+      idle.workers.push_back(entry);
     }
-    ++workers_up;
-    if (entry.busy || taken.contains(entry.member.name())) continue;
-    Plan::Worker& worker = *idle.add_workers();
-    worker.set_name(entry.member.name());
-    worker.set_incarnation(entry.incarnation);
   }
+  return idle;
+}
 
+// A free worker first fills a gap in a running job, then starts a queued one, then enlarges one.
+void Scheduler::Review() {
+  Idle idle = FindIdle();
+  for (JobRun* run : open_) run->Review(idle);
+  idle = FindIdle();
+  for (JobRun* run : open_) run->Recruit(idle, run->job().workers());
+  StartJobs(idle);
+  for (JobRun* run : open_) run->Recruit(idle, MaxWorkers(run->job()));
+}
+
+// Jobs start in the order of their submission, so a large one is not starved. Only a job that is
+// too large for the whole cluster lets later ones pass.
+void Scheduler::StartJobs(Idle& idle) {
+  const int64_t workers_up = std::ssize(roster_.Members()) - std::ssize(idle.shards);
   bool blocked = false;
   for (JobRun* run : open_) {
     if (!run->queued()) continue;
-    const int workers = run->job().workers();
-    const int asked = run->job().plan().servers().shards();
-    const int shards = asked > 0 ? asked : std::max(idle.owners_size(), 1);
-    if (idle.owners_size() < shards) {
-      run->SetWaitingFor(absl::StrCat("shards: ", idle.owners_size(), " of ", shards, " are up"));
-    } else if (idle.workers_size() < workers) {
-      run->SetWaitingFor(
-          absl::StrCat("workers: ", idle.workers_size(), " of ", workers, " are free"));
-      blocked = blocked || workers_up >= workers;
+    const auto admits = [run](const Roster::Entry* entry) { return run->Admits(*entry); };
+    const int64_t shards = std::ranges::count_if(idle.shards, admits);
+    const int64_t workers = std::ranges::count_if(idle.workers, admits);
+    if (shards < run->FewestShards()) {
+      run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
+    } else if (workers < run->FewestWorkers()) {
+      run->SetWaitingFor(absl::StrCat("workers: ", workers, " of ", run->FewestWorkers(), " are free"));
+      blocked = blocked || workers_up >= run->FewestWorkers();
     } else if (blocked) {
       run->SetWaitingFor("an earlier job to start");
+    } else if (workers < run->job().workers() &&
+               term_.now - startable_since_.try_emplace(run, term_.now).first->second < kGatherSeconds) {
+      run->SetWaitingFor(absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
+      blocked = true;
     } else {
-      Plan members;
-      members.mutable_owners()->Add(idle.owners().begin(), idle.owners().begin() + shards);
-      members.mutable_workers()->Add(idle.workers().begin(), idle.workers().begin() + workers);
-      idle.mutable_workers()->DeleteSubrange(0, workers);
-      run->Start(std::move(members));
+      run->Start(idle);
     }
   }
 }
 
-Orders Scheduler::OrdersFor(const MemberStatus& member) const {
+Orders Scheduler::OrdersFor(const MemberReport& report) const {
   Orders orders;
   orders.set_view(view_);
   for (const JobRun* run : open_) {
-    if (std::optional<Assignment> assignment = run->AssignmentFor(member)) {
+    if (std::optional<Assignment> assignment =
+            run->AssignmentFor({report.member().role(), report.member().name()}, report.incarnation())) {
       *orders.add_assignments() = *std::move(assignment);
     }
   }
   return orders;
 }
 
-absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id, double now) {
+absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
   ClusterStatus status;
+  status.set_epoch(term_.epoch);
   if (job_id.empty()) {
     int ended = 0;
     for (const JobRun& run : std::views::reverse(jobs_)) {
@@ -130,11 +150,11 @@ absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id, doubl
     ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
     *status.add_jobs() = run->Status();
   }
-  for (const auto& [key, entry] : roster_.entries()) {
-    MemberStatus& member = *status.add_members() = entry.member;
-    member.set_seconds_since_heard(now - entry.heard);
+  for (const Roster::Entry* entry : roster_.Members(Roster::Fate::kOverdue)) {
+    MemberStatus& member = *status.add_members() = entry->member;
+    member.set_seconds_since_heard(term_.now - entry->heard);
     for (const JobRun* run : open_) {
-      if (run->RankOf(member).has_value()) member.add_jobs(run->record().status().id());
+      if (run->Needs({member.role(), member.name()})) member.add_jobs(run->id());
     }
   }
   return status;

@@ -4,56 +4,60 @@
 
 #include <cstdint>
 #include <deque>
-#include <functional>
 #include <list>
-#include <optional>
+#include <map>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/job_run.h"
 #include "server/coordinator/roster.h"
+#include "server/coordinator/term.h"
 
 namespace tandem {
 
 class Scheduler {
  public:
-  // Called whenever the view has changed, with the job that changed it.
-  using OnChange = std::function<void(const JobRecord&)>;
-
-  // `first_view` should differ from the views of any earlier coordinator.
-  Scheduler(double member_timeout_seconds, uint64_t first_view, OnChange on_change);
+  // `on_change` is called whenever the view has changed, with the job that changed it.
+  Scheduler(Term term, JobRun::OnChange on_change);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Takes a new job, or one from the store. One that was running when its coordinator stopped
-  // fails.
+  // Takes a new job, or one from the store.
   void Add(JobRecord record);
   absl::StatusOr<JobRun*> Find(const std::string& id);
-  int64_t open_jobs() const { return std::ssize(open_); }
+  absl::Status Resume(const std::string& id, const Job& job);
+  // In the order of the queue. Jobs that have ended leave at the next tick.
+  const std::list<JobRun*>& open_jobs() const { return open_; }
 
   absl::Status OnReport(const MemberReport& report, double now);
-  // Gives up silent members and starts the jobs that can start. It is due several times a second;
-  // a longer gap is the coordinator's own pause, and is not held against the members.
+  // Lets jobs go on without lost members, and starts the jobs that can start. It is due several
+  // times a second; a longer gap is the coordinator's own pause, and is not held against the members.
   void Tick(double now);
 
+  // No generation, ticket or checkpoint so far has a higher one.
+  uint64_t last_number() const { return term_.epoch << 32 | term_.count; }
   // Changes whenever any member's orders may have.
   uint64_t view() const { return view_; }
-  Orders OrdersFor(const MemberStatus& member) const;
+  Orders OrdersFor(const MemberReport& report) const;
   // With an empty `job_id`, the jobs that have not ended and the last 100 that have.
-  absl::StatusOr<ClusterStatus> Status(const std::string& job_id, double now);
+  absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
 
  private:
-  void OnLoss(const MemberStatus& member, const std::string& reason);
-  void StartJobs(double now);
+  void SetTime(double now);
+  void Review();
+  Idle FindIdle() const;
+  void StartJobs(Idle& idle);
 
+  Term term_;
   uint64_t view_;
-  OnChange on_change_;
+  JobRun::OnChange on_change_;
   Roster roster_;
-  std::optional<double> last_tick_;
-  // Oldest first. Jobs that have ended leave open_ at the next tick.
+  // Oldest first.
   std::deque<JobRun> jobs_;
   std::list<JobRun*> open_;
+  // Since when each queued job could have started with fewer workers than it is meant for.
+  std::map<const JobRun*, double> startable_since_;
 };
 
 }  // namespace tandem

@@ -25,11 +25,13 @@ class SchedulerTest : public testing::Test {
     return scheduler_.OnReport(report, now_);
   }
   void Task(const std::string& name, const std::string& task) {
-    ASSERT_OK(Hear(name, "tasks { job_id: '1' " + task + " }"));
+    ASSERT_OK(Hear(name, absl::StrCat("tasks { job_id: '1' ticket: ", AssignmentOf(name).ticket(), " ", task, " }")));
   }
-  JobStatus Job(const std::string& id) { return scheduler_.Status(id, now_).value().jobs(0); }
+  JobStatus Job(const std::string& id) { return scheduler_.Status(id).value().jobs(0); }
   Assignment AssignmentOf(const std::string& name) {
-    const Orders orders = scheduler_.OrdersFor(Named(name));
+    MemberReport report;
+    *report.mutable_member() = Named(name);
+    const Orders orders = scheduler_.OrdersFor(report);
     return orders.assignments().empty() ? Assignment() : orders.assignments(0);
   }
   void Join(std::initializer_list<std::string> names) {
@@ -43,8 +45,25 @@ class SchedulerTest : public testing::Test {
     Task("s1", "phase: READY");
   }
 
+  void TrainOnTwoWorkers(const std::string& job) {
+    Join({"s1", "w1", "w2"});
+    Submit("1", "workers: 2 " + job);
+    for (const char* report : {"phase: LOADED", kReady}) {
+      Task("w1", report);
+      Task("w2", report);
+    }
+    Task("s1", "phase: READY");
+  }
+  // Only `heard` report meanwhile.
+  void Pass(double seconds, std::initializer_list<std::string> heard) {
+    for (const double end = now_ + seconds; now_ < end;) {
+      scheduler_.Tick(now_ += 0.25);
+      Join(heard);
+    }
+  }
+
   double now_ = 100;
-  Scheduler scheduler_{10, 0, [](const JobRecord& /*record*/) {}};
+  Scheduler scheduler_{{.member_timeout = 10}, [](const JobRun& /*run*/, bool /*durable*/) {}};
 };
 
 TEST_F(SchedulerTest, AJobSaysWhatItWaitsFor) {
@@ -123,26 +142,59 @@ TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) 
   EXPECT_THAT(Job("1").error(), testing::HasSubstr("the stored model has the hash"));
 }
 
-TEST_F(SchedulerTest, ASilentMemberFailsItsJob) {
+TEST_F(SchedulerTest, BelowItsMinimumAJobWaitsAndSaysSo) {
+  TrainOnTwoWorkers("");
+  Pass(9, {"s1", "w1"});
+  EXPECT_EQ(Job("1").workers_size(), 2);
+  Pass(2, {"s1", "w1"});
+  EXPECT_EQ(Job("1").waiting_for(), "workers: it has 1 and needs 2");
+  EXPECT_TRUE(AssignmentOf("s1").plan().paused());
+  Join({"w3"});
+  EXPECT_FALSE(AssignmentOf("w3").has_plan());
+  Task("w3", kReady);
+  EXPECT_EQ(AssignmentOf("w3").plan().workers(1).standing(), Plan::Worker::JOINER);
+  EXPECT_EQ(Job("1").waiting_for(), "");
+}
+
+TEST_F(SchedulerTest, TheOnlyWorkerWithTheModelIsAwaitedUntilAnotherIsFree) {
   TrainOnOneWorker("");
-  for (int second = 1; second <= 11; ++second) {
-    EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
-    scheduler_.Tick(++now_);
-    Task("s1", "phase: READY");
-  }
-  EXPECT_EQ(Job("1").error(), "worker w1 has been silent for 10 s");
-  EXPECT_EQ(AssignmentOf("s1").job_id(), "");
+  Pass(100, {"s1"});
+  EXPECT_THAT(Job("1").waiting_for(), testing::HasSubstr("the only worker that has the model"));
+  Join({"w2"});
+  EXPECT_EQ(Job("1").workers(0).name(), "w2");
+}
+
+TEST_F(SchedulerTest, AJobGrowsToItsMaximumButNotAtAQueuedJobsCost) {
+  TrainOnOneWorker("max_workers: 2");
+  Join({"w2", "w3"});
+  EXPECT_EQ(AssignmentOf("w2").job_id(), "1");
+  EXPECT_EQ(AssignmentOf("w3").job_id(), "");
+  Submit("2", "");
+  Task("w2", std::string(kReady) + " findings { data_digest: 9 }");
+  EXPECT_EQ(Job("1").warning(), "set aside worker w2: its data differs from the job's");
+  Pass(1, {"s1", "w1", "w2", "w3"});
+  EXPECT_EQ(AssignmentOf("w2").job_id(), "");
+  EXPECT_EQ(AssignmentOf("w3").job_id(), "2");
+}
+
+TEST_F(SchedulerTest, AFailedWorkerIsSetAsideAndTheLastFailsTheJob) {
+  TrainOnTwoWorkers("");
+  Task("w1", "phase: FAILED error: 'NaN'");
+  EXPECT_EQ(Job("1").warning(), "set aside worker w1: NaN");
+  EXPECT_FALSE(AssignmentOf("w2").plan().paused());
+  Task("w2", "phase: FAILED error: 'NaN'");
+  EXPECT_EQ(Job("1").error(), "worker w2: NaN");
 }
 
 TEST_F(SchedulerTest, ItsOwnPauseIsNotHeldAgainstTheMembers) {
-  TrainOnOneWorker("");
+  TrainOnTwoWorkers("");
   scheduler_.Tick(now_ + 60);
-  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  EXPECT_EQ(Job("1").waiting_for(), "");
 }
 
 TEST_F(SchedulerTest, AnOverdueMemberGetsNoJob) {
   Join({"s0", "w0"});
-  now_ += 2;
+  Pass(2, {});
   TrainOnOneWorker("");
   EXPECT_EQ(Job("1").workers(0).name(), "w1");
   EXPECT_EQ(Job("1").shards_size(), 1);
@@ -152,9 +204,9 @@ TEST_F(SchedulerTest, ATwinIsRefusedButARestartedMemberIsTaken) {
   TrainOnOneWorker("");
   EXPECT_ERROR(Hear("w1", "incarnation: 2"), "there is already a worker w1");
   EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
-  now_ += 2;
+  Pass(2, {"s1"});
   EXPECT_OK(Hear("w1", "incarnation: 2"));
-  EXPECT_EQ(Job("1").error(), "worker w1 was restarted");
+  EXPECT_EQ(Job("1").waiting_for(), "its checkpoint to be verified");
 }
 
 }  // namespace

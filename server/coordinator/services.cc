@@ -29,18 +29,24 @@ class CoordinatorService final : public Coordinator::Service {
     return Answer(coordinator_->Status(request->job_id()), response);
   }
 
-  grpc::Status Cancel(grpc::ServerContext* /*context*/, const CancelRequest* request,
+  grpc::Status Cancel(grpc::ServerContext* context, const CancelRequest* request,
                       JobStatus* response) override {
-    return Answer(coordinator_->Cancel(request->job_id()), response);
+    return Answer(coordinator_->Cancel(*request, [=] { return context->IsCancelled(); }), response);
+  }
+
+  grpc::Status Resume(grpc::ServerContext* /*context*/, const ResumeRequest* request, JobStatus* response) override {
+    return Answer(coordinator_->Resume(*request), response);
+  }
+
+  grpc::Status Logs(grpc::ServerContext* /*context*/, const LogsRequest* request, JobLog* response) override {
+    return Answer(coordinator_->Logs(request->job_id()), response);
   }
 
   grpc::Status Export(grpc::ServerContext* context, const ExportRequest* request,
                       grpc::ServerWriter<FilePiece>* writer) override {
-    const absl::StatusOr<Path> path =
-        coordinator_->LatestModel(request->job_id(), [=] { return context->IsCancelled(); });
-    if (!path.ok()) return ToRpc(path.status());
-    return ToRpc(ReadPieces(*path, [=](std::string_view data) {
-      FilePiece piece;
+        const auto gone = [=] { return context->IsCancelled(); };
+    return ToRpc(coordinator_->Export(request->job_id(), gone, [=](std::string_view data) {
+FilePiece piece;
       piece.set_data(data);
       return writer->Write(piece) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
     }));
@@ -66,6 +72,16 @@ class MembershipService final : public Membership::Service {
       status = coordinator_->StorePiece(piece);
     }
     return ToRpc(status);
+  }
+
+  grpc::Status StoreCheckpoint(grpc::ServerContext* /*context*/, const CheckpointPiece* piece,
+                               StoreCheckpointResponse* /*response*/) override {
+    return ToRpc(coordinator_->StoreCheckpoint(*piece));
+  }
+
+  grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/, const ReadCheckpointRequest* request,
+                              FilePiece* piece) override {
+    return Answer(coordinator_->ReadCheckpoint(*request), piece);
   }
 
  private:

@@ -13,10 +13,12 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
   double seconds = 0;
   double waited = 0;
   double loss = 0;
+  int with_loss = 0;
   for (const WorkerStatus& worker : status.workers()) {
     seconds += worker.train_seconds();
     waited += worker.wait_seconds();
     loss += worker.train_loss();
+    if (worker.train_loss() != 0) ++with_loss;
     status.set_train_seconds(std::max(status.train_seconds(), worker.train_seconds()));
     status.set_bytes_pushed(status.bytes_pushed() + worker.bytes_pushed());
     status.set_bytes_pulled(status.bytes_pulled() + worker.bytes_pulled());
@@ -24,13 +26,16 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
   // Reports are of different ages, and the newest knows most.
   const WorkerStatus& newest =
       *std::ranges::max_element(status.workers(), {}, &WorkerStatus::rounds);
-  const auto examples = static_cast<double>(newest.job_examples());
-  status.set_rounds(newest.rounds());
-  status.set_examples(newest.job_examples());
+  if (newest.rounds() >= status.rounds()) {
+    status.set_rounds(newest.rounds());
+    status.set_examples(newest.job_examples());
+  }
+  const auto examples = static_cast<double>(status.examples());
   status.set_steps(examples / static_cast<double>(ExamplesPerStep(job)));
   status.set_total_examples(plan.steps() * ExamplesPerStep(job));
-  status.set_train_loss(loss / status.workers_size());
+  status.set_train_loss(loss / std::max(with_loss, 1));
   *status.mutable_metrics() = newest.metrics();
+  status.clear_target_reached();
   if (job.stop().has_target()) {
     status.set_target_reached(
         Objective(plan.schema()).Reached(newest.metrics(), job.stop().target()));

@@ -1,11 +1,13 @@
 // One job on a shard: an Owner with a lock around it, and a stream for each worker. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <vector>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "common/base/queue.h"
@@ -31,43 +33,51 @@ class ShardJob {
   // `host` is used only until End().
   ShardJob(Assignment assignment, TaskHost* host);
 
-  // The task's thread: lays out the chunks, then stores the model when asked, until End().
+  // The task's thread: lays out the chunks, then follows the orders, until End().
   void Run();
   // Breaks the streams, and makes Run() return.
   void End();
 
-  void RequestModel(uint64_t request);
+  void Update(const Assignment& assignment);
   TaskReport Report() const;
 
-  // Serves the worker that sent `open` until its stream or the job ends. Only a worker of the job
-  // can fail it; anyone else is just refused.
+  // Serves the worker that sent `open` until its stream or the job ends. A worker whose frame is refused
+  // is reported to the coordinator.
   absl::Status Serve(const Open& open, WorkerStream& stream);
 
  private:
-  struct Link {
-    bool opened = false;
-    WorkerStream* stream = nullptr;
+    struct Link {
+    int rank;
+    WorkerStream* stream;
     // A reply is shared by the queues of all the workers.
     Queue<std::shared_ptr<const OwnerFrame>> outbox;
   };
 
-  absl::Status Admit(const Open& open, WorkerStream& stream);
-  absl::Status ReadFrames(int rank, WorkerStream& stream);
-  // Call with the lock held.
+  absl::StatusOr<std::unique_ptr<Owner>> Prepare(const Assignment& first);
+  absl::Status Admit(const Open& open, Link& link);
+  absl::Status ReadFrames(Link& link);
+
+  // Call these with the lock held.
+  bool IsCurrent(const Link& link) const;
+  void Post(Owner::Letters letters);
+  void CutLinks();
+  absl::Status Follow();
   void Fail(const absl::Status& status);
 
-  const Assignment assignment_;
   TaskHost* const host_;
 
   mutable std::mutex mutex_;
-  std::condition_variable window_freed_;
+  // Signalled when a window may have been freed or the plan has changed, and when the thread has work.
+  std::condition_variable moved_;
   std::condition_variable ordered_;
-  bool ended_ = false;
-  uint64_t model_request_ = 0;
+  Assignment assignment_;
+  bool has_news_ = true;
+  std::atomic<bool> ended_ = false;
   TaskReport report_;
   std::unique_ptr<Owner> owner_;
+  std::optional<CheckpointShare> share_;
   // By rank.
-  std::vector<Link> links_;
+  std::map<int, Link*> links_;
 };
 
 }  // namespace tandem

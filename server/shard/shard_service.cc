@@ -34,9 +34,7 @@ class ShardTask final : public Task {
     thread_.join();
   }
 
-  void Update(const Assignment& assignment) override {
-    job_->RequestModel(assignment.model_request());
-  }
+  void Update(const Assignment& assignment) override { job_->Update(assignment); }
   TaskReport Report() const override { return job_->Report(); }
 
  private:

@@ -28,6 +28,19 @@ gtest(
 )
 
 gtest(
+    name = "checkpoints_test",
+    deps = ["//tests/support:cluster"],
+)
+
+gtest(
+    name = "s3_test",
+    deps = [
+        "//server/store:s3_store",
+        "//tests/support:cluster",
+    ],
+)
+
+gtest(
     name = "hosts_test",
     deps = [
         "//common/sync:layout",

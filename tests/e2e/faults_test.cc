@@ -1,4 +1,4 @@
-// Members that die, freeze or talk nonsense. The job fails and says why; the other daemons live on.
+// Members that die, freeze or talk nonsense. The job goes on. Its evaluations compare the replicas.
 
 #include <csignal>
 
@@ -48,63 +48,122 @@ class Faults : public ClusterTest {
 
 std::string Frame(const std::string& text) { return Parse<WorkerFrame>(text).SerializeAsString(); }
 
-TEST_F(Faults, AKilledOrStoppedWorkerFailsItsJobAndMayReturn) {
+TEST_F(Faults, AJobWaitsForAKilledOrStoppedWorkerAndGoesOnWithItsReplacement) {
   StartCoordinator();
   StartWorker("a");
+  Program* victim = &StartWorker("b");
+  const std::string id = SubmitEndless();
   for (const int signal : {SIGKILL, SIGTERM}) {
-    Program& victim = StartWorker("b");
-    ASSERT_TRUE(Eventually([&] { return victim.err().find("joined") != std::string::npos; }));
-    const std::string id = SubmitEndless();
-    victim.Signal(signal);
-    const JobStatus job = AwaitEnd(id);
-    EXPECT_EQ(job.state(), JobStatus::FAILED);
-    EXPECT_THAT(job.error(), HasSubstr("worker b"));
+    victim->Signal(signal);
+    Await(id, [](const JobStatus& job) { return job.waiting_for() == "workers: it has 1 and needs 2"; });
+    victim = &StartWorker("b");
+    EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
   }
-  ExpectToTrainAgain();
+  EXPECT_THAT(Logs(id), testing::AllOf(HasSubstr("worker b is silent"), HasSubstr("worker b was stopped"), HasSubstr("worker b has joined")));
 }
 
-TEST_F(Faults, AFrozenWorkerIsAwaitedByNameAndThenGivenUp) {
-  StartCoordinator("member_timeout_seconds: 5");
+TEST_F(Faults, AnElasticJobGrowsShrinksAndTakesAFrozenWorkerBack) {
+  StartCoordinator();
   StartWorker("a");
+  const std::string id = SubmitEndless("workers: 1 max_workers: 2 sync { bsp {} } eval { keep_best: true }");
   Program& victim = StartWorker("b");
-  const std::string id = SubmitEndless("eval { every_steps: 0 }");
+  AwaitProgress(id, 2);
   victim.Signal(SIGSTOP);
-  Await(id, [](const JobStatus& job) {
-    return job.shards(0).waiting_for() == "b" && job.workers(0).waiting_for().starts_with("round");
-  });
-  EXPECT_THAT(AwaitEnd(id).error(), HasSubstr("worker b has been silent"));
+  Await(id, [](const JobStatus& job) { return job.shards(0).waiting_for() == "b" || job.workers(0).waiting_for().starts_with("the other"); });
+  AwaitProgress(id, 1);
   victim.Signal(SIGCONT);
-  EXPECT_EQ(AwaitEnd(Submit()).state(), JobStatus::SUCCEEDED);
+  const int64_t rounds = AwaitProgress(id, 2).rounds();
+  Await(id, [=](const JobStatus& job) { return job.workers(1).replica_round() > rounds; });
+  EXPECT_THAT(Logs(id), HasSubstr("worker b has been silent for 5 s"));
 }
 
-TEST_F(Faults, AKilledOrFrozenShardFailsItsJob) {
-  StartCoordinator("member_timeout_seconds: 4");
+// With a period this long, nothing that the worker has done is in the model until it leaves.
+TEST_F(Faults, AStoppedWorkerHandsInItsSteps) {
+  StartCoordinator();
+  Program& worker = StartWorker("a");
+  const std::string id = Submit("workers: 1 stop { steps: 1000000000 } sync { local_sgd { period: 1000000 } }");
+  const int64_t steps = Await(id, [](const JobStatus& job) { return !job.workers().empty() && job.workers(0).steps() > 0; }).workers(0).steps();
+  worker.Signal(SIGTERM);
+  EXPECT_EQ(worker.Wait(), 0);
+  const JobStatus job = Await(id, [](const JobStatus& status) { return status.state() == JobStatus::QUEUED; });
+  EXPECT_EQ(job.rounds(), 1);
+  EXPECT_GE(job.examples(), 16 * steps);
+}
+
+TEST_F(Faults, BspEndsWithTheSameModelWhateverHappensToShardsAndTheCoordinator) {
+  Program& coordinator = StartCoordinator("member_timeout_seconds: 3");
+  Program* shard = &StartShard();
   StartWorker("a");
-  for (const int signal : {SIGKILL, SIGSTOP}) {
-    Program& victim = StartShard();
-    const std::string id = SubmitEndless("workers: 1 plan { servers { shards: 2 } }");
-    victim.Signal(signal);
-    EXPECT_THAT(AwaitEnd(id).error(), HasSubstr("shard second"));
-    victim.Signal(SIGKILL);
-    ASSERT_TRUE(AwaitMembers(2));
+  StartWorker("b");
+  const std::string changes = "sync { bsp {} } stop { steps: 1000000000 } plan { servers { shards: 2 } }";
+  const std::string id = SubmitEndless(changes);
+  const auto await_shards = [&](int count) {
+    Await(id, [=](const JobStatus& job) { return job.shards_size() == count; });
+    AwaitProgress(id, 2);
+  };
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    shard->Signal(signal);
+    await_shards(1);
+    if (signal == SIGKILL) shard = &StartShard();
+    shard->Signal(SIGCONT);
+    await_shards(2);
   }
-  ExpectToTrainAgain();
+  coordinator.Signal(SIGKILL);
+  coordinator.Wait();
+  StartCoordinator();
+  EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
+
+  const int64_t round = client().Cancel(id, 60).value().checkpoint_round();
+  const std::string steps = absl::StrCat("stop { steps: ", round + 10, " }");
+  ASSERT_OK(client().Resume(id, Parse<Job>(ToyJobText(TestDir()) + changes + steps)));
+  const JobStatus broken = AwaitEnd(id);
+  EXPECT_EQ(broken.resumed_from_round(), round);
+  EXPECT_EQ(broken.model_hash(), AwaitEnd(Submit(changes + steps)).model_hash());
+  EXPECT_EQ(broken.state(), JobStatus::SUCCEEDED) << broken.error();
 }
 
-TEST_F(Faults, ARestartedCoordinatorKeepsItsModelsAndItsQueue) {
-  Program& coordinator = StartCoordinator();
+TEST_F(Faults, TrainingAndWatchersOutliveTheCoordinatorAndSoDoesItsQueue) {
+  Program& coordinator = StartCoordinator("roles: COORDINATOR");
+  StartShard();
   StartWorker("a");
   const std::string done = Submit("workers: 1");
   const std::string hash = AwaitEnd(done).model_hash();
   const std::string running = SubmitEndless("workers: 1");
-  const std::string queued = Submit("workers: 1");
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  Program waiter({"tandem", "submit", "job.txtpb", "--set", "workers=1", "--wait", "--coordinator", address_});
+  Program watcher({"tandem", "status", "--watch", "--coordinator", address_});
+  ASSERT_TRUE(Eventually([&] { return !waiter.out().empty() && !watcher.out().empty(); }));
   coordinator.Signal(SIGKILL);
   coordinator.Wait();
-  StartCoordinator();
+  ASSERT_TRUE(Eventually([&] { return watcher.err().find("waiting for the coordinator") != std::string::npos; }));
+  const size_t shown = watcher.out().size();
+  StartCoordinator("roles: COORDINATOR");
   EXPECT_EQ(AwaitEnd(done).model_hash(), hash);
   EXPECT_EQ(Ctl({"export", done, "--out", "m"}).status, 0);
-  EXPECT_THAT(AwaitEnd(running).error(), HasSubstr("the coordinator stopped"));
-  EXPECT_EQ(AwaitEnd(queued).state(), JobStatus::SUCCEEDED);
+  EXPECT_FALSE(AwaitProgress(running, 1).has_resumed_from_round());
+  EXPECT_TRUE(Eventually([&] { return watcher.out().size() > shown; }));
+  EXPECT_THAT(Ctl({"cancel", running}).err, HasSubstr("Its newest checkpoint is of round"));
+  EXPECT_EQ(waiter.Wait(), 0) << waiter.err();
+}
+
+TEST_F(Faults, AWorkerWhoseDataGivesNanIsSetAside) {
+  StartCoordinator();
+    // The job's scales come from the first worker's part, and the second's values overflow them.
+  for (const auto& [name, scale] : {std::pair{"a", "1"}, {"b", "1e30"}}) {
+    ASSERT_OK(MakeDirectories(TestDir() / name));
+    std::string rows;
+    for (int i = 0; i < 200; ++i) absl::StrAppend(&rows, i % 7 / 2.0, " 1:", i % 5, " 2:", scale, "\n");
+    WriteTestFile(absl::StrCat(name, "/rows.svm"), rows);
+  }
+  StartWorker("a");
+  const std::string id = client().Submit(Parse<Job>(R"(model { linear {} } max_workers: 2 stop { steps: 1000000000 }
+      optimizer { sgd {} learning_rate: 0.01 } data { train: "rows.svm" partitioned: true })")).value();
+  AwaitProgress(id, 1);
+  StartWorker("b");
+  Await(id, [](const JobStatus& job) { return !job.warning().empty(); });
+  const JobStatus job = AwaitProgress(id, 1);
+  EXPECT_THAT(job.warning(), testing::MatchesRegex("set aside worker b: .*NaN.*"));
+  EXPECT_LT(job.metrics().loss(), 10);
 }
 
 TEST_F(Faults, AStrangersFramesAreRefusedAndTheJobGoesOn) {
@@ -137,12 +196,12 @@ TEST_F(Faults, AMembersMalformedFrameFailsOnlyItsJob) {
     return orders.assignments().empty() ? Assignment() : orders.assignments(0);
   };
   ASSERT_TRUE(Eventually([&] { return beat().job_id() == id; }));
-  MergeText("tasks { job_id: '" + id +
+  MergeText(absl::StrCat("tasks { ticket: ", beat().ticket(), " job_id: '", id) +
                 "' phase: READY findings { train_examples: 1 layout { tensors { shape: 9 } } } }",
             report);
   ASSERT_TRUE(Eventually([&] { return beat().has_plan(); }));
 
-  EXPECT_ERROR(Exchange({Frame("open { owner: 'first' incarnation: 5 job_id: '" + id + "' }"),
+  EXPECT_ERROR(Exchange({Frame(absl::StrCat("open { owner: 'first' incarnation: 5 job_id: '", id, "' generation: ", beat().plan().generation(), " }")),
                          Frame("push { samples: 1 payload: 'short' }")}),
                "the payload has 5 bytes");
   EXPECT_THAT(AwaitEnd(id).error(), HasSubstr("refused a frame from worker fake"));

@@ -18,6 +18,32 @@ gtest(
     ],
 )
 
+cc_library(
+    name = "schedule",
+    testonly = True,
+    srcs = [
+        "fake_member.h",
+        "fake_shard.cc",
+        "fake_worker.cc",
+        "schedule.cc",
+    ],
+    hdrs = ["schedule.h"],
+    deps = [
+        "//common/sync:owner",
+        "//common/sync:participant",
+        "//kernels/cpu:cpu_device",
+        "//server/coordinator:scheduler",
+    ],
+)
+
+gtest(
+    name = "schedules_test",
+    deps = [
+        ":schedule",
+        "//tests/support:expect",
+    ],
+)
+
 LEARNER = [
     "//kernels/cpu:cpu_device",
     "//tests/support:expect",

@@ -114,7 +114,7 @@ TEST(Protocol, ReplicasAgreeBitForBitUnderAnySchedule) {
       steps += job.worker(rank).pacer().steps();
     }
     EXPECT_TRUE(seed % 4 == 0 || job.PublishedByOwners() == job.Published(0));
-    EXPECT_GE(job.worker(0).job_examples(), 23 * workers * 4);
+    EXPECT_GE(job.worker(0).progress().examples(), 23 * workers * 4);
     EXPECT_LE(steps, 24 * workers);
   }
 }
@@ -148,7 +148,7 @@ TEST(Protocol, ReplicasAgreeWhileDensitiesAndFragmentsVary) {
                    3 * 4096 + 50, 1 + seed % 4, Pull, seed, {1 + seed % 7});
     ASSERT_OK(job.Run()) << seed;
     EXPECT_TRUE(job.PublishedByOwners() == job.Published(2)) << seed;
-    EXPECT_GE(job.worker(0).job_examples(), 30 * 3 * 4);
+    EXPECT_GE(job.worker(0).progress().examples(), 30 * 3 * 4);
   }
 }
 
@@ -165,7 +165,7 @@ TEST(Protocol, AFastWorkerTakesMoreStepsAndTheJobEndsOnItsCount) {
   Simulation job(JobOf("workers: 2 stop { steps: 1000 }"), 10, 1, Pull, 1, {4, 1});
   ASSERT_OK(job.Run());
   EXPECT_GT(job.worker(0).pacer().steps(), 3 * job.worker(1).pacer().steps());
-  EXPECT_EQ(job.worker(0).job_examples(), 2 * 1000 * 4);
+  EXPECT_EQ(job.worker(0).progress().examples(), 2 * 1000 * 4);
 }
 
 TEST(Protocol, ANanReachesNoOne) {
@@ -182,8 +182,7 @@ TEST(Protocol, ANanReachesNoOne) {
 
 TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
   Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
-  for (const char* text : {"", "opened {}", "verdict { rounds: 4 }", "reply { chunk: 1 }",
-                           "reply { chunk: 9 }", "reply {}", "reply { round: 1 }"}) {
+  for (const char* text : {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }"}) {
     EXPECT_FALSE(job.worker(0).Receive(0, Parse<OwnerFrame>(text)).ok()) << text;
   }
   ASSERT_OK(job.worker(0).Push(false));

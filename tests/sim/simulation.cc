@@ -29,7 +29,7 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
   DealChunks(plan_);
   CutFragments(job_, plan_);
   for (int i = 0; i < plan_.owners_size(); ++i) {
-    owners_.push_back(Owner::Create(job_, &plan_, i).value());
+    owners_.push_back(Owner::Create(job_, plan_, i).value());
   }
   for (int rank = 0; rank < job_.workers(); ++rank) {
     const ModelBuffers model{arena_.New<float>(parameters), arena_.New<float>(parameters)};
@@ -37,7 +37,7 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
       up_[{rank, owner}].push_back(std::move(frame));
     };
     workers_.push_back(
-        {model, std::make_unique<Participant>(job_, &plan_, rank, model, arena_, send)});
+        {model, std::make_unique<Participant>(job_, plan_, rank, model, arena_, send)});
   }
 }
 
@@ -90,11 +90,11 @@ absl::Status Simulation::Act(int rank) {
 // One frame in eight stays at the head of its link, and so arrives again.
 absl::Status Simulation::Deliver(int rank, int owner) {
   if (auto& link = up_[{rank, owner}]; !link.empty()) {
-    ASSIGN_OR_RETURN(const std::optional<OwnerFrame> answer,
+    ASSIGN_OR_RETURN(const Owner::Letters letters,
                      owners_[owner]->Receive(rank, link.front()));
     if (random_() % 8 != 0) link.pop_front();
-    for (int to = 0; answer.has_value() && to < job_.workers(); ++to) {
-      down_[{to, owner}].push_back(*answer);
+    for (const Owner::Letter& letter : letters) {
+      for (const int to : letter.ranks) down_[{to, owner}].push_back(letter.frame);
     }
   }
   if (auto& link = down_[{rank, owner}]; !link.empty()) {

@@ -28,11 +28,13 @@ class DirectTransport final : public Transport {
       : rank_(rank), owner_(owner), inboxes_(inboxes) {}
 
   void Send(int /*owner*/, WorkerFrame frame) override {
-    const std::optional<OwnerFrame> answer = owner_->Receive(rank_, std::move(frame)).value();
-    for (auto& inbox : *inboxes_) {
-      if (answer.has_value()) inbox.push_back({0, *answer});
+    const Owner::Letters letters = owner_->Receive(rank_, std::move(frame)).value();
+    for (const Owner::Letter& letter : letters) {
+      for (const int to : letter.ranks) (*inboxes_)[to].push_back({0, letter.frame});
     }
   }
+  void Connect(const Plan& /*plan*/, bool /*joining*/) override {}
+  std::vector<TaskReport::Outage> outages() const override { return {}; }
   absl::StatusOr<std::optional<Delivery>> Receive(double /*seconds*/) override {
     auto& inbox = (*inboxes_)[rank_];
     if (inbox.empty()) return std::nullopt;
@@ -70,7 +72,7 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
   plan.set_steps(job.stop().steps());
   DealChunks(plan);
   CutFragments(job, plan);
-  const auto owner = Owner::Create(job, &plan, 0).value();
+  const auto owner = Owner::Create(job, plan, 0).value();
   Inboxes inboxes(devices.size());
   std::deque<DirectTransport> transports;
   std::vector<std::unique_ptr<Trainer>> trainers;

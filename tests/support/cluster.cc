@@ -1,5 +1,7 @@
 #include "tests/support/cluster.h"
 
+#include <algorithm>
+
 #include "tests/support/toy_data.h"
 
 namespace tandem {
@@ -59,6 +61,19 @@ std::string ClusterTest::SubmitEndless(const std::string& changes) {
   std::string id = Submit("stop { steps: 1000000000 } " + changes);
   Await(id, [](const JobStatus& job) { return job.rounds() > 0; });
   return id;
+}
+
+JobStatus ClusterTest::AwaitProgress(const std::string& id, int workers) {
+  const auto trains = [=](const JobStatus& job) {
+    return job.workers_size() == workers && job.waiting_for().empty() &&
+           std::ranges::all_of(job.workers(), &WorkerStatus::rounds);
+  };
+  // A report may tell of rounds from before a fault, so two more are awaited.
+  JobStatus last = Await(id, trains);
+  for (int report = 0; report < 2; ++report) {
+    last = Await(id, [&](const JobStatus& job) { return trains(job) && job.workers(0).rounds() > last.rounds(); });
+  }
+  return last;
 }
 
 bool ClusterTest::AwaitMembers(int count) {

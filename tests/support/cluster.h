@@ -27,7 +27,11 @@ class ClusterTest : public testing::Test {
   JobStatus AwaitEnd(const std::string& id);
   // Submits a job that never ends, and returns once it has completed a round.
   std::string SubmitEndless(const std::string& changes = "");
+  // Returns once the job has that many workers, and has then completed more rounds.
+  JobStatus AwaitProgress(const std::string& id, int workers);
   bool AwaitMembers(int count);
+  // The output of `tandem logs`.
+  std::string Logs(const std::string& id) const { return Ctl({"logs", id}).out; }
 
   Client client() const { return Client::Connect(address_).value(); }
   // Runs a command of the CLI against the coordinator.

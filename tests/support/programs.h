@@ -24,6 +24,7 @@ class Program {
   // Returns its exit status, or -1 if it is still there after `seconds`.
   int Wait(double seconds = 240) { return child_->Wait(seconds).value_or(-1); }
   void Signal(int signal) const { child_->Signal(signal); }
+  int pid() const { return child_->pid(); }
   std::string out() const;
   std::string err() const;
 

@@ -41,9 +41,11 @@ unit(
 cc_library(
     name = "benchmarks",
     srcs = [
+        "chaos.cc",
         "codec.cc",
         "ops.cc",
         "quality.cc",
+        "soak.cc",
         "step.cc",
         "train.cc",
     ],
@@ -53,7 +55,7 @@ cc_library(
         ":measured_run",
         ":plot",
         "//kernels/reference:strict_device",
-        "//tools/ctl:render",
+        "//tools/ctl:follow",
         "//worker:open_device",
         "@env//:json",
     ],

@@ -10,6 +10,10 @@ namespace tandem {
 absl::Status BenchTrain(const Flags& flags);
 // Settings of one job beside BSP and a lone worker, over several seeds.
 absl::Status BenchQuality(const Flags& flags);
+// A job through random faults, beside the same job undisturbed.
+absl::Status BenchChaos(const Flags& flags);
+// The daemons' memory, threads and open files over many jobs.
+absl::Status BenchSoak(const Flags& flags);
 // Each codec on a real gradient.
 absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.

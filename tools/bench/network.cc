@@ -1,5 +1,10 @@
 #include "tools/bench/network.h"
 
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <regex>
 
 #include "absl/strings/numbers.h"
@@ -66,6 +71,27 @@ absl::Status Network::SetRate(int host, const std::string& rate) const {
   return RunLines(
       {absl::StrFormat("tc -n %s qdisc replace dev eth0 %s", hosts_[host].launcher.back(), shape),
        absl::StrFormat("tc -n %s qdisc replace dev port%d %s", namespaces_[0], host, shape)});
+}
+
+absl::Status Network::Cut(int host, std::optional<int> other) const {
+  const std::string nft = absl::StrFormat("ip netns exec %s nft add ", hosts_[host].launcher.back());
+  const auto peer = [&](const char* field) { return other.has_value() ? absl::StrCat(" ip ", field, " ", hosts_[*other].ip) : ""; };
+  return RunLines({nft + "table ip cut",
+                   nft + "chain ip cut in { type filter hook input priority 0 ; }",
+                   nft + "chain ip cut out { type filter hook output priority 0 ; }",
+                   nft + "rule ip cut in iifname eth0" + peer("saddr") + " drop",
+                   nft + "rule ip cut out oifname eth0" + peer("daddr") + " drop"});
+}
+
+absl::Status Network::Heal(int host) const {
+  return RunLines({absl::StrFormat("ip netns exec %s nft delete table ip cut", hosts_[host].launcher.back())});
+}
+
+absl::Status Network::Enter(int host) const {
+  const int space = open(("/run/netns/" + hosts_[host].launcher.back()).c_str(), O_RDONLY | O_CLOEXEC);
+  const absl::Status status = setns(space, CLONE_NEWNET) == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot enter a network namespace");
+  close(space);
+  return status;
 }
 
 Network::~Network() {

@@ -24,6 +24,7 @@ unit(
     name = "follow",
     deps = [
         ":client",
+        ":flags",
         ":render",
         "//common/base:process",
     ],

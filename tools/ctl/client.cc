@@ -10,14 +10,15 @@
 namespace tandem {
 namespace {
 
+// Returns a function that makes that call on a channel.
 template <typename Request, typename Response>
-absl::Status Call(const std::shared_ptr<grpc::Channel>& channel,
-                  grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&,
-                                                            Response*),
-                  const Request& request, Response* response) {
-  grpc::ClientContext context;
-  SetTimeout(context, 5);
-  return FromRpc((*Coordinator::NewStub(channel).*method)(&context, request, response));
+auto Rpc(grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&, Response*), Request request,
+         Response* response, double seconds = 5) {
+  return [=](const std::shared_ptr<grpc::Channel>& channel) {
+    grpc::ClientContext context;
+    SetTimeout(context, seconds);
+    return FromRpc((*Coordinator::NewStub(channel).*method)(&context, request, response));
+  };
 }
 
 template <typename Request>
@@ -29,58 +30,85 @@ Request About(const std::string& job_id) {
 
 }  // namespace
 
-Client::Client(std::string address, std::shared_ptr<grpc::Channel> channel)
-    : address_(std::move(address)), channel_(std::move(channel)) {}
+absl::StatusOr<Client> Client::Connect(const std::string& addresses, bool use_proxy) {
+  RETURN_IF_ERROR(WithContext("the coordinator's address", CheckAddresses(addresses)));
+  Client client;
+  client.addresses_ = addresses;
+  for (const std::string& address : SplitAddresses(addresses)) client.channels_.push_back(Dial(address, use_proxy));
+  return client;
+}
 
-absl::StatusOr<Client> Client::Connect(const std::string& address, bool use_proxy) {
-  RETURN_IF_ERROR(WithContext("the coordinator's address", Address::Parse(address).status()));
-  return Client(address, Dial(address, use_proxy));
+absl::Status Client::Call(bool repeatable, absl::FunctionRef<absl::Status(const Channel&)> call) const {
+  absl::Status status;
+  for (size_t tries = repeatable ? channels_.size() : 1; tries > 0; --tries) {
+    status = call(channels_[current_]);
+    if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) break;
+    current_ = (current_ + 1) % channels_.size();
+  }
+  return Explain(status);
 }
 
 absl::Status Client::Explain(const absl::Status& status) const {
   if (absl::IsUnimplemented(status)) {
-    return Invalid("the server at ", address_, " does not have the COORDINATOR role");
+    return Invalid("the server at ", addresses_, " does not have the COORDINATOR role");
   }
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
   // gRPC's message ends with the cause.
   const std::string_view message = status.message();
   const size_t last_part = message.rfind(": ");
   return absl::FailedPreconditionError(absl::StrCat(
-      "cannot reach a coordinator at ", address_, " (",
+      "cannot reach a coordinator at ", addresses_, " (",
       last_part == std::string_view::npos ? message : message.substr(last_part + 2),
       "); check that tandem-server runs there, or set --coordinator or TANDEM_COORDINATOR"));
 }
 
 absl::StatusOr<std::string> Client::Submit(const Job& job) const {
+  // This call may not be repeated, so it goes to an address that has just answered.
+  if (channels_.size() > 1) RETURN_IF_ERROR(Status().status());
   SubmitRequest request;
   *request.mutable_job() = job;
   SubmitResponse response;
-  RETURN_IF_ERROR(Explain(Call(channel_, &Coordinator::Stub::Submit, request, &response)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Submit, request, &response)));
   return response.job_id();
 }
 
 absl::StatusOr<ClusterStatus> Client::Status(const std::string& job_id) const {
   ClusterStatus status;
-  RETURN_IF_ERROR(
-      Explain(Call(channel_, &Coordinator::Stub::Status, About<StatusRequest>(job_id), &status)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Status, About<StatusRequest>(job_id), &status)));
   return status;
 }
 
-absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id) const {
+absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id, double save_seconds) const {
+  auto request = About<CancelRequest>(job_id);
+  request.set_save_seconds(save_seconds);
   JobStatus status;
-  RETURN_IF_ERROR(
-      Explain(Call(channel_, &Coordinator::Stub::Cancel, About<CancelRequest>(job_id), &status)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Cancel, request, &status, 5 + save_seconds)));
   return status;
+}
+
+absl::Status Client::Resume(const std::string& job_id, const Job& job) const {
+  RETURN_IF_ERROR(Status(job_id).status());
+  auto request = About<ResumeRequest>(job_id);
+  *request.mutable_job() = job;
+  JobStatus status;
+  return Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Resume, request, &status));
+}
+
+absl::StatusOr<JobLog> Client::Logs(const std::string& job_id) const {
+  JobLog log;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Logs, About<LogsRequest>(job_id), &log)));
+  return log;
 }
 
 absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder) const {
+  RETURN_IF_ERROR(Status(job_id).status());
   RETURN_IF_ERROR(MakeDirectories(folder));
   Path path = folder / "model.safetensors";
   // Made with the first piece, so that giving up on a long wait leaves nothing behind.
   std::unique_ptr<AtomicFile> file;
   grpc::ClientContext context;
   const auto reader =
-      Coordinator::NewStub(channel_)->Export(&context, About<ExportRequest>(job_id));
+      Coordinator::NewStub(channels_[current_])->Export(&context, About<ExportRequest>(job_id));
   int64_t size = 0;
   for (FilePiece piece; reader->Read(&piece); size += std::ssize(piece.data())) {
     if (file == nullptr) {

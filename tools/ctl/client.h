@@ -3,11 +3,12 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
-#include "proto/job.pb.h"
-#include "proto/status.pb.h"
+#include "proto/control.pb.h"
 
 namespace grpc {
 class Channel;
@@ -15,26 +16,35 @@ class Channel;
 
 namespace tandem {
 
-// A coordinator that cannot be reached is a FailedPrecondition error, within 5 s.
+// A coordinator that cannot be reached is a FailedPrecondition error, within 5 s for each address.
+// Not thread-safe.
 class Client {
  public:
-  static absl::StatusOr<Client> Connect(const std::string& address, bool use_proxy = false);
+  // Of several addresses, separated by commas, each call takes the first that answers.
+  static absl::StatusOr<Client> Connect(const std::string& addresses, bool use_proxy = false);
 
   absl::StatusOr<std::string> Submit(const Job& job) const;
   // Of all jobs if `job_id` is empty.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id = "") const;
-  absl::StatusOr<JobStatus> Cancel(const std::string& job_id) const;
+  // A job that is training first gets up to `save_seconds` to store a checkpoint.
+  absl::StatusOr<JobStatus> Cancel(const std::string& job_id, double save_seconds = 0) const;
+  absl::Status Resume(const std::string& job_id, const Job& job) const;
+  absl::StatusOr<JobLog> Logs(const std::string& job_id) const;
   // Downloads the job's latest model into `folder`, and returns the file's path. It has no
   // deadline.
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
 
  private:
-  Client(std::string address, std::shared_ptr<grpc::Channel> channel);
+    using Channel = std::shared_ptr<grpc::Channel>;
 
+  Client() = default;
+  // A `repeatable` call that gets no answer goes on to the next address.
+  absl::Status Call(bool repeatable, absl::FunctionRef<absl::Status(const Channel&)> call) const;
   absl::Status Explain(const absl::Status& status) const;
 
-  std::string address_;
-  std::shared_ptr<grpc::Channel> channel_;
+  std::string addresses_;
+  std::vector<Channel> channels_;
+  mutable size_t current_ = 0;
 };
 
 }  // namespace tandem

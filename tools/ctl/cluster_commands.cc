@@ -1,4 +1,4 @@
-// The commands that talk to a running cluster: submit, status, cancel and export.
+// The commands that talk to a running cluster: submit, resume, status, logs, cancel and export.
 
 #include <unistd.h>
 
@@ -13,6 +13,14 @@
 #include "tools/ctl/render.h"
 
 namespace tandem {
+namespace {
+
+absl::Status WaitIfAsked(const Client& client, const std::string& id, const Flags& flags) {
+  if (!flags.wait && flags.report.empty()) return absl::OkStatus();
+  return Conclude(Follow(client, id, flags), flags.report, /*outcome_to_stdout=*/false);
+}
+
+}  // namespace
 
 absl::Status SubmitJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Job job, LoadConfig<Job>(flags.file, flags.overrides, Paths::kKeep));
@@ -20,16 +28,35 @@ absl::Status SubmitJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
   ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
   std::cout << id << '\n' << std::flush;
-  if (!flags.wait && flags.report.empty()) return absl::OkStatus();
-  return Conclude(Follow(client, id), flags.report, /*outcome_to_stdout=*/false);
+  return WaitIfAsked(client, id, flags);
+}
+
+absl::Status ResumeJob(const Flags& flags) {
+  RETURN_IF_ERROR(CheckReportPath(flags.report));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
+  ASSIGN_OR_RETURN(const Job job, WithOverrides(log.job(), flags.overrides));
+  RETURN_IF_ERROR(client.Resume(flags.job_id, job));
+  ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
+  std::cerr << ResumptionText(status.jobs(0));
+  std::cout << flags.job_id << '\n' << std::flush;
+  return WaitIfAsked(client, flags.job_id, flags);
+}
+
+absl::Status ShowLogs(const Flags& flags) {
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
+  for (const JobEvent& event : log.events()) std::cout << (flags.json ? Json(event, /*one_line=*/true) : EventLine(event));
+  return absl::OkStatus();
 }
 
 absl::Status ShowStatus(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
   const bool one_job = !flags.job_id.empty();
   const bool redraw = flags.watch && !flags.json && isatty(STDOUT_FILENO) == 1;
-  while (true) {
-    ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
+  // A coordinator that has never answered is more likely a wrong address than a restart.
+  for (double patience = 0;; patience = flags.patience) {
+    ASSIGN_OR_RETURN(const ClusterStatus status, AwaitStatus(client, flags.job_id, patience));
     std::cout << (redraw ? "\x1b[H\x1b[J" : "")
               << (flags.json ? Json(status, flags.watch) : StatusText(status, one_job))
               << std::flush;
@@ -44,9 +71,10 @@ absl::Status ShowStatus(const Flags& flags) {
 
 absl::Status CancelJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
-  ASSIGN_OR_RETURN(const JobStatus job, client.Cancel(flags.job_id));
+  ASSIGN_OR_RETURN(const JobStatus job, client.Cancel(flags.job_id, flags.save_seconds));
   std::cout << job.id() << (job.state() == JobStatus::CANCELLED ? " is " : " had already ended: ")
             << JobStatus::State_Name(job.state()) << "\n";
+  if (job.state() == JobStatus::CANCELLED && job.rounds() > 0) std::cerr << CheckpointText(job);
   return absl::OkStatus();
 }
 

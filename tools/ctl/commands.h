@@ -14,6 +14,8 @@ absl::Status EvaluateModel(const Flags& flags);
 absl::Status PredictWithModel(const Flags& flags);
 
 absl::Status SubmitJob(const Flags& flags);
+absl::Status ResumeJob(const Flags& flags);
+absl::Status ShowLogs(const Flags& flags);
 absl::Status ShowStatus(const Flags& flags);
 absl::Status CancelJob(const Flags& flags);
 absl::Status ExportModel(const Flags& flags);

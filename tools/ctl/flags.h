@@ -28,6 +28,8 @@ struct Flags {
   bool use_proxy = false;
   bool wait = false;
   bool watch = false;
+  double patience = 600;
+  double save_seconds = 3;
 
   int servers = 2;
   std::string device = "AUTO";
@@ -46,6 +48,8 @@ struct Flags {
   bool references = true;
   std::string plot;
   int repeats = 1;
+  int faults = 50;
+  int jobs = 200;
 };
 
 }  // namespace tandem

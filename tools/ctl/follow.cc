@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/process.h"
@@ -14,7 +15,6 @@ namespace tandem {
 namespace {
 
 constexpr double kPollSeconds = 0.2;
-constexpr double kPatienceSeconds = 15;
 
 // On a terminal, one line drawn over and over. Elsewhere, a line for each evaluation or new wait,
 // and at least every 10 s.
@@ -28,6 +28,10 @@ class ProgressDisplay {
   }
 
   void Show(const JobStatus& job) {
+    if (std::exchange(warning_, job.warning()) != job.warning() && !warning_.empty()) {
+      std::cerr << absl::StrCat(terminal_ ? kEraseLine : "", "warning: ", warning_, "\n");
+    }
+    if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return;
     if (terminal_) {
       winsize size{};
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
@@ -46,40 +50,45 @@ class ProgressDisplay {
 
   bool terminal_ = isatty(STDERR_FILENO) == 1;
   std::string news_;
+  std::string warning_;
   double shown_at_ = Now();
 };
 
 }  // namespace
 
-JobStatus Follow(const Client& client, const std::string& job_id,
-                 const std::function<absl::Status()>& check_daemons) {
+absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id, double patience,
+                                          const std::function<absl::Status()>& tend) {
+  bool said = false;
+  for (const double start = Now();;) {
+    if (tend != nullptr) RETURN_IF_ERROR(tend());
+    absl::StatusOr<ClusterStatus> cluster = client.Status(job_id);
+    if (!absl::IsFailedPrecondition(cluster.status()) || Now() - start >= patience) return cluster;
+    if (!std::exchange(said, true)) std::cerr << "waiting for the coordinator to come back\n";
+    if (AwaitStop(kPollSeconds)) return absl::CancelledError("");
+  }
+}
+
+JobStatus Follow(const Client& client, const std::string& job_id, const Flags& flags,
+                 const std::function<absl::Status()>& tend) {
   ProgressDisplay display;
   JobStatus job;
   job.set_id(job_id);
-  for (double heard = Now();;) {
-    const absl::StatusOr<ClusterStatus> cluster = client.Status(job_id);
-    absl::Status trouble;
+  while (true) {
+    const absl::StatusOr<ClusterStatus> cluster = AwaitStatus(client, job_id, flags.patience, tend);
     if (cluster.ok()) {
-      heard = Now();
       job = cluster->jobs(0);
-      if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return job;
       display.Show(job);
-    } else if (Now() - heard > kPatienceSeconds) {
-      trouble = cluster.status();
-    }
-    if (check_daemons != nullptr && (!cluster.ok() || job.state() == JobStatus::QUEUED)) {
-      trouble.Update(check_daemons());
-      if (!trouble.ok()) client.Cancel(job_id).IgnoreError();
-    }
-    if (!trouble.ok()) {
+      if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return job;
+    } else if (!absl::IsCancelled(cluster.status())) {
+      if (tend != nullptr) client.Cancel(job_id).IgnoreError();
       job.set_state(JobStatus::FAILED);
-      job.set_error(trouble.message());
-      job.set_bad_input(absl::IsInvalidArgument(trouble));
+      job.set_error(cluster.status().message());
+      job.set_bad_input(absl::IsInvalidArgument(cluster.status()));
       return job;
     }
-    if (AwaitStop(kPollSeconds)) {
+    if (!cluster.ok() || AwaitStop(kPollSeconds)) {
       job.set_state(JobStatus::CANCELLED);
-      return client.Cancel(job_id).value_or(job);
+      return client.Cancel(job_id, flags.save_seconds).value_or(job);
     }
   }
 }

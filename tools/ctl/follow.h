@@ -7,16 +7,21 @@
 #include "absl/status/status.h"
 #include "proto/status.pb.h"
 #include "tools/ctl/client.h"
+#include "tools/ctl/flags.h"
 
 namespace tandem {
 
-// Returns the job's last status. If the coordinator is lost for 15 s, that status is FAILED. Where
-// stop signals are caught, one cancels the job.
+// Returns the job's last status. If the coordinator stays away for `flags.patience`, that status is
+// FAILED. Where stop signals are caught, one cancels the job.
 //
-// `check_daemons` is asked while the coordinator cannot speak for them: when the job is queued, or
-// the coordinator does not answer. Its error fails the job at once.
-JobStatus Follow(const Client& client, const std::string& job_id,
-                 const std::function<absl::Status()>& check_daemons = nullptr);
+// `tend` is called several times a second. Its error fails the job at once.
+JobStatus Follow(const Client& client, const std::string& job_id, const Flags& flags,
+                 const std::function<absl::Status()>& tend = nullptr);
+
+// Asks for a status until the coordinator answers, or has been away for `patience` seconds. It says
+// once on stderr that it waits. `tend` is as above, and so is a stop signal, which is Cancelled.
+absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id, double patience,
+                                          const std::function<absl::Status()>& tend = nullptr);
 
 // Fails early if a report could not be written there. An empty path asks for no report.
 absl::Status CheckReportPath(const Path& report);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <iostream>
 #include <optional>
 #include <ranges>
 #include <system_error>
@@ -59,6 +60,7 @@ absl::Status LocalCluster::LaunchServer(int number) {
     config.set_coordinator(coordinator_);
     return Launch("tandem-server", config.name(), config);
   }
+  if (options_.lone_coordinator) config.add_roles(ServerConfig::COORDINATOR);
   config.set_address_file("coordinator.address");
   const Path address_file = options_.dir / config.address_file();
   std::error_code ignored;
@@ -70,23 +72,28 @@ absl::Status LocalCluster::LaunchServer(int number) {
       return absl::DeadlineExceededError("the coordinator did not start in 60 s");
   }
   ASSIGN_OR_RETURN(coordinator_, ReadFile(address_file));
-  return absl::OkStatus();
+  // Should it die, it comes back where its members look for it.
+  config.set_listen(coordinator_);
+  return WriteConfig(config.name(), config);
 }
 
-absl::Status LocalCluster::Launch(const std::string& executable, const std::string& name,
-                                  const google::protobuf::Message& config) {
-  const Path file = options_.dir / (name + ".txtpb");
+absl::Status LocalCluster::WriteConfig(const std::string& name, const google::protobuf::Message& config) const {
   std::string text;
   if (!google::protobuf::TextFormat::PrintToString(config, &text)) {
     return absl::InternalError("cannot print the config of " + name);
   }
-  RETURN_IF_ERROR(WriteFile(file, text));
-  std::vector<std::string> command = NextHost().launcher;
-  command.insert(command.end(),
+  return WriteFile(options_.dir / (name + ".txtpb"), text);
+}
+
+absl::Status LocalCluster::Launch(const std::string& executable, const std::string& name,
+                                  const google::protobuf::Message& config) {
+  RETURN_IF_ERROR(WriteConfig(name, config));
+  Daemon daemon{name, options_.dir / "logs" / (name + ".log"), NextHost().launcher};
+  daemon.command.insert(daemon.command.end(),
                  {options_.bin.empty() ? SiblingExecutable(executable) : options_.bin / executable,
-                  "--config", file});
-  Daemon daemon{name, options_.dir / "logs" / (name + ".log")};
-  ASSIGN_OR_RETURN(daemon.process, Child::Start(command, daemon.log));
+                  "--config", options_.dir / (name + ".txtpb")});
+  ASSIGN_OR_RETURN(daemon.process, Child::Start(daemon.command, daemon.log));
+  daemon.started = Now();
   daemons_.push_back(std::move(daemon));
   return absl::OkStatus();
 }
@@ -95,16 +102,29 @@ Child& LocalCluster::daemon(const std::string& name) {
   return *std::ranges::find(daemons_, name, &Daemon::name)->process;
 }
 
+absl::Status LocalCluster::Exit(const Daemon& daemon) {
+  const std::optional<int> status = daemon.process->Wait(0);
+  if (!status.has_value()) return absl::OkStatus();
+  if (*status == 2) return Invalid(daemon.name, ": ", absl::StripPrefix(LastLine(daemon.log), "error: "));
+  return absl::AbortedError(absl::StrCat(daemon.name, " exited with status ", *status, "; its log is ", daemon.log.string()));
+}
+
 absl::Status LocalCluster::CheckAlive() {
-  for (const Daemon& daemon : daemons_) {
-    const std::optional<int> status = daemon.process->Wait(0);
-    if (status == 2) {
-      return Invalid(daemon.name, ": ", absl::StripPrefix(LastLine(daemon.log), "error: "));
-    }
-    if (status.has_value()) {
-      return absl::AbortedError(absl::StrCat(daemon.name, " exited with status ", *status,
-                                             "; its log is ", daemon.log.string()));
-    }
+  for (const Daemon& daemon : daemons_) RETURN_IF_ERROR(Exit(daemon));
+  return absl::OkStatus();
+}
+
+absl::Status LocalCluster::Revive() {
+  constexpr double kEarlySeconds = 2;
+  constexpr int kMostEarlyDeaths = 5;
+  for (Daemon& daemon : daemons_) {
+    absl::Status exit = Exit(daemon);
+    if (exit.ok()) continue;
+    daemon.early_deaths = Now() - daemon.started < kEarlySeconds ? daemon.early_deaths + 1 : 0;
+    if (absl::IsInvalidArgument(exit) || daemon.early_deaths > kMostEarlyDeaths) return exit;
+    std::cerr << absl::StrCat("warning: ", exit.message(), "; starting it again\n");
+    ASSIGN_OR_RETURN(daemon.process, Child::Start(daemon.command, daemon.log));
+    daemon.started = Now();
   }
   return absl::OkStatus();
 }

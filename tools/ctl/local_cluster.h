@@ -25,6 +25,8 @@ class LocalCluster {
     Path dir;
     int servers = 2;
     int workers = 1;
+    // The first server is then no shard.
+    bool lone_coordinator = false;
     WorkerConfig::DeviceChoice device = WorkerConfig::AUTO;
     // For each worker; 0 shares out the processors.
     int threads = 0;
@@ -45,19 +47,26 @@ class LocalCluster {
   Child& daemon(const std::string& name);
   // An error, with the end of its log, if a daemon has exited.
   absl::Status CheckAlive();
+  // Starts any such daemon again, unless it refused its input or keeps dying as soon as it starts.
+  absl::Status Revive();
 
  private:
   struct Daemon {
     std::string name;
     Path log;
+    std::vector<std::string> command;
     std::unique_ptr<Child> process;
+    double started = 0;
+    int early_deaths = 0;
   };
 
   explicit LocalCluster(Options options) : options_(std::move(options)) {}
   Host NextHost() const;
   absl::Status Launch(const std::string& executable, const std::string& name,
                       const google::protobuf::Message& config);
+  absl::Status WriteConfig(const std::string& name, const google::protobuf::Message& config) const;
   absl::Status LaunchServer(int number);
+  static absl::Status Exit(const Daemon& daemon);
 
   Options options_;
   std::unique_ptr<FileLock> lock_;

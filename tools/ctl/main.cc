@@ -84,9 +84,28 @@ class CommandLine {
     command.add_option("--report", flags_.report, description)->type_name("FILE");
   }
 
+  void PatienceFlag(CLI::App& command) {
+    command.add_option("--patience", flags_.patience, "Seconds to wait for a coordinator that has gone away")
+        ->check(CLI::Range(0.0, 1e9))
+        ->capture_default_str();
+  }
+
+  void SaveFlag(CLI::App& command, const char* description) {
+    command.add_option("--save-within", flags_.save_seconds, description)
+        ->type_name("SECONDS")
+        ->check(CLI::Range(0.0, 1e6))
+        ->capture_default_str();
+  }
+
+  void WaitFlags(CLI::App& command) {
+    command.add_flag("--wait", flags_.wait, "Show progress until the job ends");
+    ReportFlag(command, "Wait, and write the job's figures as JSON");
+    PatienceFlag(command);
+  }
+
   CLI::App& AddClusterCommand(const char* name, const char* description, Command run) {
     CLI::App& command = Add(app_, name, description, run);
-    command.add_option("--coordinator", flags_.coordinator, "The coordinator's address")
+    command.add_option("--coordinator", flags_.coordinator, "The coordinator's address; several are separated by commas")
         ->type_name("HOST:PORT")
         ->envname("TANDEM_COORDINATOR")
         ->capture_default_str();
@@ -99,7 +118,8 @@ class CommandLine {
     CLI::App& run = Add(app_, "run", "Train a job on servers and workers started here", RunJobHere);
     LocalClusterFlags(run);
     ReportFlag(run, "Write the job's figures as JSON");
-    run.add_option("--dir", flags_.dir, "For logs and the model (default: in ./tandem-runs)")
+    SaveFlag(run, "Time for a checkpoint after Ctrl-C");
+    run.add_option("--dir", flags_.dir, "For logs, checkpoints and the model; a job there is resumed (default: new, in ./tandem-runs)")
         ->type_name("DIR");
 
     FileFlags(Add(app_, "check", "Validate a job, server or worker file", CheckFile), "FILE",
@@ -109,16 +129,26 @@ class CommandLine {
   void AddCluster() {
     CLI::App& submit = AddClusterCommand("submit", "Queue a job and print its id", SubmitJob);
     FileFlags(submit, "JOB", "The job file");
-    submit.add_flag("--wait", flags_.wait, "Show progress until the job ends");
-    ReportFlag(submit, "Wait, and write the job's figures as JSON");
+    WaitFlags(submit);
+
+    CLI::App& resume = AddClusterCommand("resume", "Queue an ended job, from its checkpoint", ResumeJob);
+    JobIdFlag(resume, "The job")->required();
+    SetFlag(resume, "Replace a field of the job");
+    WaitFlags(resume);
+
+    CLI::App& logs = AddClusterCommand("logs", "Show a job's events and errors", ShowLogs);
+    JobIdFlag(logs, "The job")->required();
+    logs.add_flag("--json", flags_.json, "Print one JSON object a line");
 
     CLI::App& status = AddClusterCommand("status", "Show jobs and members", ShowStatus);
     JobIdFlag(status, "Show this job, with its workers and shards");
     status.add_flag("--watch", flags_.watch, "Repeat every second, until the job ends");
     status.add_flag("--json", flags_.json, "Print JSON; with --watch, one object a line");
+    PatienceFlag(status);
 
-    JobIdFlag(AddClusterCommand("cancel", "End a queued or running job", CancelJob), "The job")
-        ->required();
+    CLI::App& cancel = AddClusterCommand("cancel", "End a queued or running job", CancelJob);
+    JobIdFlag(cancel, "The job")->required();
+    SaveFlag(cancel, "Time for a checkpoint first");
 
     CLI::App& fetch = AddClusterCommand("export", "Download a job's latest model", ExportModel);
     JobIdFlag(fetch, "The job, which may still be running")->required();
@@ -222,6 +252,18 @@ class CommandLine {
     CLI::App& step = Add(bench, "step", "Time a lone worker's step and its products", BenchStep);
     FileFlags(step, "JOB", "The job file");
     DeviceFlags(step);
+
+    CLI::App& chaos = Add(bench, "chaos", "Run a job through kills, freezes and partitions (needs root)", BenchChaos);
+    LocalClusterFlags(chaos);
+    chaos.add_option("--faults", flags_.faults, "Kills and freezes; a partition follows every fifth")
+        ->check(CLI::Range(1, 100000))
+        ->capture_default_str();
+    chaos.add_option("--seed", flags_.seed, "Decides the faults")->capture_default_str();
+    chaos.add_flag("!--no-references", flags_.references, "Leave out the undisturbed run");
+
+    CLI::App& soak = Add(bench, "soak", "Run a job many times, and watch the daemons' resources", BenchSoak);
+    LocalClusterFlags(soak);
+    soak.add_option("--jobs", flags_.jobs, "How many times")->check(CLI::Range(1, 100000))->capture_default_str();
 
     DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
   }

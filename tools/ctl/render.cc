@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
 #include "google/protobuf/json/json.h"
 
 namespace tandem {
@@ -27,6 +28,10 @@ std::string Clock(double seconds) {
   const auto whole = static_cast<int64_t>(std::min(std::ceil(seconds), 1e12));
   return whole < 3600 ? StrFormat("%d:%02d", whole / 60, whole % 60)
                       : StrFormat("%d:%02d:%02d", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string Date(double unix_seconds) {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%E1S", absl::UnixEpoch() + absl::Seconds(unix_seconds), absl::LocalTimeZone());
 }
 
 std::string Percent(double share, int digits = 1) {
@@ -136,6 +141,21 @@ std::string ProgressLine(const JobStatus& job, int width) {
   return width == 0 ? line : line.substr(0, width - 1);
 }
 
+std::string EventLine(const JobEvent& event) {
+  std::string text = event.text();
+  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
+  return StrCat(Date(event.time()), "  ", text, "\n");
+}
+
+std::string CheckpointText(const JobStatus& job) {
+  if (!job.has_checkpoint_round()) return "It has no checkpoint.\n";
+  return StrCat("Its newest checkpoint is of round ", job.checkpoint_round(), ", from ", Date(job.checkpoint_time()), ".\n");
+}
+
+std::string ResumptionText(const JobStatus& job) {
+  return StrCat("Resuming job ", job.id(), ". ", CheckpointText(job));
+}
+
 std::string Outcome(const JobStatus& job) {
   std::string text = StrFormat("Job %s (%s) %s after %.0f steps a worker, in %.1f s of training.\n",
                                job.id(), job.name(),
@@ -143,7 +163,7 @@ std::string Outcome(const JobStatus& job) {
                                    ? "was cancelled"
                                    : absl::AsciiStrToLower(JobStatus::State_Name(job.state())),
                                job.steps(), job.train_seconds());
-  if (job.state() != JobStatus::SUCCEEDED) return text;
+  if (job.state() != JobStatus::SUCCEEDED) return text + CheckpointText(job);
   absl::StrAppendFormat(&text, "Test %s%s.\n", MetricsText(job.metrics()),
                         !job.has_target_reached() ? ""
                         : job.target_reached()    ? ": the target was reached"
@@ -163,8 +183,10 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                     StrFormat("%.0f", job.steps()), StrCat(job.rounds()),
                     job.rounds() > 0 ? StrFormat("%.3f", job.train_loss()) : "-",
                     TestMetric(job.metrics()), StrFormat("%.0f", job.examples_per_second()),
-                    job.waiting_for().empty() ? job.error() : "waiting for " + job.waiting_for()});
-    if (details) detail += Details(job);
+                    !job.waiting_for().empty() ? "waiting for " + job.waiting_for()
+                    : job.error().empty() ? job.warning() : job.error()});
+    if (details && !job.warning().empty()) absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
+    if (details) absl::StrAppend(&detail, CheckpointText(job), Details(job));
   }
   Rows members = {{"MEMBER", "ROLE", "JOBS", "PEAK MEMORY", "DEVICE OR ADDRESSES"}};
   for (const MemberStatus& member : cluster.members()) {

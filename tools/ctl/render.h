@@ -32,4 +32,9 @@ std::string Table(const Rows& rows);
 // How many times fewer bytes the job moved than dense exchange at every step would have.
 double TimesFewerBytes(const JobStatus& job);
 
+// Each is one line, whatever its texts hold.
+std::string EventLine(const JobEvent& event);
+std::string CheckpointText(const JobStatus& job);
+std::string ResumptionText(const JobStatus& job);
+
 }  // namespace tandem

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/time/clock.h"
@@ -10,6 +11,7 @@
 #include "tools/ctl/commands.h"
 #include "tools/ctl/follow.h"
 #include "tools/ctl/local_job.h"
+#include "tools/ctl/render.h"
 
 namespace tandem {
 namespace {
@@ -20,6 +22,57 @@ Path NewRunFolder(const Job& job) {
   const std::string stem = absl::StrCat(
       "tandem-runs/", name, absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
   return Exists(stem) ? absl::StrCat(stem, "-", getpid()) : stem;
+}
+
+// Whether `job` is the finished job `earlier` again, or that job made longer, on any machines.
+bool Continues(Job earlier, Job job) {
+  if (earlier.SerializeAsString() == job.SerializeAsString()) return true;
+  const bool longer = (job.stop().steps() > earlier.stop().steps() && earlier.stop().has_steps()) ||
+                      (job.stop().epochs() > earlier.stop().epochs() && earlier.stop().has_epochs()) ||
+                      (job.stop().seconds() > earlier.stop().seconds() && earlier.stop().has_seconds());
+  for (Job* each : {&earlier, &job}) {
+    each->clear_name();
+    each->clear_stop();
+    each->clear_eval();
+    each->clear_checkpoint();
+    each->clear_plan();
+    each->clear_workers();
+    each->clear_min_workers();
+    each->clear_max_workers();
+  }
+  return longer && earlier.SerializeAsString() == job.SerializeAsString();
+}
+
+// The folder's last job, if this run is to go on from its checkpoint.
+absl::StatusOr<std::optional<JobStatus>> JobToResume(const Client& client, const Job& job) {
+  ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
+  if (status.jobs().empty()) return std::nullopt;
+  // A run that was killed has left its job open, with the settings of that time.
+  ASSIGN_OR_RETURN(JobStatus last, client.Cancel(status.jobs().rbegin()->id()));
+  ASSIGN_OR_RETURN(const JobLog log, client.Logs(last.id()));
+  if (!last.has_checkpoint_round() || (last.state() == JobStatus::SUCCEEDED && !Continues(log.job(), job))) return std::nullopt;
+  return last;
+}
+
+absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client& client, LocalCluster& cluster,
+                                const std::string& where) {
+  const auto follow = [&](const std::string& id) {
+    std::cerr << absl::StrCat("Job ", id, ": ", where);
+    return Follow(client, id, flags, [&] { return cluster.Revive(); });
+  };
+  ASSIGN_OR_RETURN(const std::optional<JobStatus> last, JobToResume(client, job));
+  if (last.has_value()) {
+    if (const absl::Status resumed = client.Resume(last->id(), job); !resumed.ok()) {
+      return absl::Status(resumed.code(), absl::StrCat(resumed.message(), "; give another --dir to start anew"));
+    }
+    std::cerr << ResumptionText(*last);
+    JobStatus outcome = follow(last->id());
+    // A finished job has nothing to lose, so changed data makes a new one.
+    if (last->state() != JobStatus::SUCCEEDED || !outcome.bad_input()) return outcome;
+    std::cerr << "Starting anew: " << outcome.error() << "\n";
+  }
+  ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
+  return follow(id);
 }
 
 }  // namespace
@@ -33,6 +86,7 @@ absl::Status RunJobHere(const Flags& flags) {
       " to test, of ", shape.features, " inputs; ",
       shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression", "\n");
   local.data = {};
+  if (!local.job.checkpoint().has_at_end()) local.job.mutable_checkpoint()->set_at_end(true);
   const Path dir = local.cluster.dir =
       flags.dir.empty() ? NewRunFolder(local.job) : Path(flags.dir);
   // The report may be meant for the run's own folder.
@@ -42,16 +96,16 @@ absl::Status RunJobHere(const Flags& flags) {
   CatchStopSignals();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
-  ASSIGN_OR_RETURN(const std::string id, client.Submit(local.job));
-  std::cerr << absl::StrCat(data, "Job ", id, ": ", local.cluster.workers, " worker(s) and ",
-                            local.cluster.servers, " shard(s), coordinator ",
-                            cluster->coordinator(), ", logs in ", (dir / "logs").string(), "\n");
-  const JobStatus job = Follow(client, id, [&] { return cluster->CheckAlive(); });
+    std::cerr << data;
+  ASSIGN_OR_RETURN(const JobStatus job,
+                   Train(flags, local.job, client, *cluster,
+                         absl::StrCat(local.cluster.workers, " worker(s) and ", local.cluster.servers, " shard(s), coordinator ",
+                                      cluster->coordinator(), ", logs in ", (dir / "logs").string(), "\n")));
 
-  // The model is in place before the report says that the job has succeeded.
+// The model is in place before the report says that the job has succeeded.
   Path model;
   if (job.state() == JobStatus::SUCCEEDED) {
-    ASSIGN_OR_RETURN(model, client.Export(id, dir));
+    ASSIGN_OR_RETURN(model, client.Export(job.id(), dir));
   }
   RETURN_IF_ERROR(Conclude(job, flags.report, /*outcome_to_stdout=*/true));
   std::cout << "The model is " << model.string() << "\n";

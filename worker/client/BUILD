@@ -4,7 +4,10 @@ package(default_visibility = ["//:worker_and_above"])
 
 unit(
     name = "transport",
-    deps = ["//proto:data"],
+    deps = [
+        "//proto:control",
+        "//proto:data",
+    ],
 )
 
 unit(

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "proto/control.pb.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
@@ -26,12 +28,17 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  // Returns at once; the frame travels while the caller computes.
+  // Ends any streams, drops what has come by them, and opens one to each of the plan's owners. A
+  // stream that breaks is opened again. Each time, the first frame by it is `opened`.
+  virtual void Connect(const Plan& plan, bool joining) = 0;
+  // Returns at once; the frame travels while the caller computes. It is lost if its stream, the one
+  // of the last `opened` received, breaks.
   virtual void Send(int owner, WorkerFrame frame) = 0;
-  // Waits up to `seconds` for a frame. A stream that has broken is an error.
+  // Waits up to `seconds` for a frame. A frame that an owner has refused is an error.
   virtual absl::StatusOr<std::optional<Delivery>> Receive(double seconds) = 0;
   // In bytes, headers included.
   virtual Traffic traffic() const = 0;
+  virtual std::vector<TaskReport::Outage> outages() const = 0;
 };
 
 }  // namespace tandem

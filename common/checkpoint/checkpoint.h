@@ -1,0 +1,78 @@
+// The checkpoint format: checksummed parts of arrays, and a manifest that is written last. It does
+// no I/O of its own.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "proto/checkpoint.pb.h"
+
+namespace tandem {
+
+inline constexpr const char* kManifestFile = "manifest.pb";
+
+// Names sort as their numbers do.
+std::string CheckpointName(uint64_t number);
+std::string FileOf(const Manifest::Part& part);
+// The bytes of the manifest's file.
+std::string EncodeManifest(Manifest manifest);
+
+// What one member saves, copied to the host so that training can go on.
+struct CheckpointShare {
+  // Returns the place for the values of a new part.
+  float* Add(std::string_view array, std::optional<int> rank, int64_t offset, int size);
+  // Fills in the checksums. A NaN or an infinity is an error, so no checkpoint holds one.
+  absl::Status Seal();
+  std::string_view Bytes(int part) const;
+
+  uint64_t number = 0;
+  Manifest manifest;
+  // By part.
+  std::vector<std::vector<float>> values;
+};
+
+// Damage is a DataLoss error, and a newer format a FailedPrecondition.
+class CheckpointReader {
+ public:
+  // Returns the named file of the checkpoint.
+  using Files = std::function<absl::StatusOr<std::string>(const std::string&)>;
+
+  static absl::StatusOr<CheckpointReader> Open(Files files);
+
+  const Manifest& manifest() const { return manifest_; }
+  // Reads every part.
+  absl::Status Verify() const;
+  // Fills `values` with the array's from `offset` on, however the array was cut. What the checkpoint
+  // lacks is left as it is.
+  absl::Status Read(std::string_view array, std::optional<int> rank, int64_t offset,
+                    absl::Span<float> values) const;
+
+  // Whether `job` steps and synchronises as the saved one did, so that more than the model carries
+  // over.
+  bool HasMethodOf(const Job& job) const;
+
+ private:
+  // An array, its rank or -1, and the end of a part.
+  using Key = std::tuple<std::string, int, int64_t>;
+
+  CheckpointReader(Files files, Manifest manifest);
+  absl::StatusOr<std::string> ReadPart(const Manifest::Part& part) const;
+
+  Files files_;
+  Manifest manifest_;
+  std::map<Key, int> parts_;
+};
+
+// Each names the difference, as the end of a sentence about the checkpoint.
+absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted);
+absl::Status CheckSameLayout(const Layout& saved, const Layout& wanted);
+
+}  // namespace tandem

@@ -1,0 +1,141 @@
+// A Participant's state on its way to and from joiners and checkpoints.
+
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/sync/participant.h"
+#include "common/sync/plan.h"
+#include "common/sync/referee.h"
+
+namespace tandem {
+
+void Participant::SetClock(double train_seconds, double wait_seconds) {
+  progress_.set_train_seconds(train_seconds);
+  progress_.set_wait_seconds(wait_seconds);
+}
+
+Progress Participant::ProgressToPassOn() const {
+  Progress progress = progress_;
+  if (job_.sync().has_bsp() && model_.optimizer_updates != nullptr) {
+    progress.set_optimizer_updates(*model_.optimizer_updates);
+  }
+  return progress;
+}
+
+void Participant::TakeProgress(const Progress& progress, bool joiner) {
+  progress_ = progress;
+  has_model_ = true;
+  if (model_.optimizer_updates != nullptr) *model_.optimizer_updates = progress.optimizer_updates();
+  pacer_.StartAt(progress.rounds(), progress.examples() / job_.batch_size(), joiner);
+  if (judged() || !progress.evaluate()) pacer_.OnVerdict(done());
+}
+
+absl::Status Participant::Donate() {
+  for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
+    const auto want = wanted_.find(plan_.chunks(chunk).owner());
+    if (want == wanted_.end() || want->second > version()) continue;
+    WorkerFrame frame;
+    Snapshot& snapshot = *frame.mutable_snapshot();
+    snapshot.set_version(version());
+    snapshot.set_chunk(chunk);
+    *snapshot.mutable_progress() = ProgressToPassOn();
+    RETURN_IF_ERROR(arrays_.Pack(snapshot));
+    if (const Reply* reply = ledger_.ReplyFor(chunk); reply != nullptr && reply->round() < progress_.rounds()) {
+      *snapshot.mutable_reply() = *reply;
+    }
+    send_(want->first, std::move(frame));
+  }
+  std::erase_if(wanted_, [&](const auto& want) { return want.second <= version(); });
+  return absl::OkStatus();
+}
+
+void Participant::SendWant(int owner) {
+  WorkerFrame frame;
+  frame.mutable_want()->set_version(joining_version_);
+  send_(owner, std::move(frame));
+}
+
+// Rounds wait for a joiner, so donors are at most a round and a verdict apart, and do not move on.
+absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
+  RETURN_IF_ERROR(CheckOwner(owner, snapshot.chunk()));
+  if (has_model_) return absl::OkStatus();
+  if (snapshot.version() > joining_version_) {
+    joining_version_ = snapshot.version();
+    std::set<int> outdated;
+    for (const int chunk : std::exchange(joined_chunks_, {})) outdated.insert(plan_.chunks(chunk).owner());
+    for (const int other : outdated) SendWant(other);
+    ledger_ = Ledger();
+  } else if (snapshot.version() < joining_version_) {
+    // Each owner's chunks come in ascending order, so this asks once.
+    const auto first = std::ranges::find(plan_.chunks(), owner, &Plan::Chunk::owner);
+    if (snapshot.chunk() == first - plan_.chunks().begin()) SendWant(owner);
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(arrays_.Unpack(snapshot));
+  if (snapshot.has_reply()) {
+    RETURN_IF_ERROR(CheckOwner(owner, snapshot.reply().chunk()));
+    ledger_.OnReply(snapshot.reply(), std::nullopt);
+  }
+  joined_chunks_.insert(snapshot.chunk());
+  if (std::ssize(joined_chunks_) < plan_.chunks_size()) return absl::OkStatus();
+  replica_.FollowPublished();
+  TakeProgress(snapshot.progress(), /*joiner=*/true);
+  for (int other = 0; other < plan_.owners_size(); ++other) Resend(other);
+  return absl::OkStatus();
+}
+
+void Participant::SendSave(int owner) {
+  WorkerFrame frame;
+  frame.mutable_save()->set_checkpoint(saved_);
+  send_(owner, std::move(frame));
+}
+
+absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
+  CheckpointShare share;
+  share.number = saved_ = std::exchange(save_due_, 0);
+  for (int owner = 0; owner < plan_.owners_size(); ++owner) SendSave(owner);
+  const bool first = TurnOf(plan_, rank_).index == 0;
+  if (first) *share.manifest.mutable_progress() = ProgressToPassOn();
+  Manifest::Worker& own = *share.manifest.add_workers();
+  own.set_rank(rank_);
+  own.set_steps(pacer_.steps());
+  own.set_steps_since_push(pacer_.steps_since_push());
+  own.mutable_pushed_at()->Assign(pushed_at_.begin(), pushed_at_.end());
+  if (model_.optimizer_updates != nullptr) own.set_optimizer_updates(*model_.optimizer_updates);
+  own.set_data_position(data_position);
+  RETURN_IF_ERROR(arrays_.Save(rank_, first, share));
+  return share;
+}
+
+absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(const CheckpointReader& checkpoint) {
+  const Manifest& manifest = checkpoint.manifest();
+  const bool same_method = checkpoint.HasMethodOf(job_);
+  const Turn turn = TurnOf(plan_, rank_);
+  std::optional<Manifest::Worker> own;
+  if (same_method && turn.of == manifest.workers_size() && manifest.job().batch_size() == job_.batch_size()) {
+    own = manifest.workers(turn.index);
+  }
+  RETURN_IF_ERROR(arrays_.Load(checkpoint, /*models_only=*/!same_method,
+                               own.has_value() ? std::optional(own->rank()) : std::nullopt));
+  if (own.has_value()) {
+    pacer_.SetSteps(own->steps(), own->steps_since_push());
+    pushed_at_.assign(own->pushed_at().begin(), own->pushed_at().end());
+    pushed_at_.resize(Fragments(plan_), own->steps());
+  } else {
+    replica_.FollowPublished();
+  }
+
+  // Like any start, this one opens with a tally.
+  Progress progress = manifest.progress();
+  progress.clear_verdict();
+  progress.set_evaluate(true);
+  progress.set_last(Milestones(job_, plan_).Ends(progress.examples()));
+  if (best_ == nullptr) progress.clear_best();
+  if (!same_method) progress.clear_optimizer_updates();
+  if (own.has_value()) progress.set_optimizer_updates(own->optimizer_updates());
+  TakeProgress(progress, /*joiner=*/false);
+  progress_.clear_optimizer_updates();
+  return own;
+}
+
+}  // namespace tandem

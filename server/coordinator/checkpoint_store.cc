@@ -1,0 +1,95 @@
+#include "server/coordinator/checkpoint_store.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "absl/strings/ascii.h"
+#include "common/checkpoint/checkpoint.h"
+#include "server/store/directory_store.h"
+#include "server/store/s3_store.h"
+
+namespace tandem {
+namespace {
+
+using absl::StrCat;
+
+// Names come from members, and become parts of paths.
+absl::Status CheckName(const std::string& name) {
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.'; };
+  if (!name.empty() && name.size() < 200 && name[0] != '.' && std::ranges::all_of(name, is_plain)) return absl::OkStatus();
+  return Invalid("that is no name of a checkpoint or of its file");
+}
+
+}  // namespace
+
+absl::StatusOr<CheckpointStore> CheckpointStore::Open(const std::string& job_id, const Job& job, std::shared_ptr<Store> own) {
+  const std::string& place = job.checkpoint().store();
+  if (place.empty()) return CheckpointStore(std::move(own), job_id);
+  if (place.starts_with("/")) return CheckpointStore(NewDirectoryStore(place), job_id);
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, OpenS3Store(place));
+  return CheckpointStore(std::move(store), job_id);
+}
+
+absl::Status CheckpointStore::Claim(uint64_t cluster) const {
+  const std::string key = job_ + "cluster";
+  const std::string mark = StrCat(absl::Hex(cluster, absl::kZeroPad16), "\n");
+  absl::Status created = store_->Create(key, mark);
+  if (!absl::IsAlreadyExists(created)) return created;
+  ASSIGN_OR_RETURN(const std::string found, store_->Get(key));
+  return found == mark ? absl::OkStatus() : Invalid(store_->Describe(job_), " belongs to another cluster's job");
+}
+
+absl::Status CheckpointStore::PutPart(const CheckpointPiece& piece) const {
+  RETURN_IF_ERROR(CheckName(FileOf(piece.part())));
+  return store_->Put(StrCat(folder_, CheckpointName(piece.number()), "/", FileOf(piece.part())), piece.data());
+}
+
+absl::Status CheckpointStore::PutManifest(uint64_t number, const Manifest& manifest) const {
+  return store_->Put(StrCat(folder_, CheckpointName(number), "/", kManifestFile), EncodeManifest(manifest));
+}
+
+absl::StatusOr<std::string> CheckpointStore::Get(const std::string& checkpoint, const std::string& file) const {
+  RETURN_IF_ERROR(CheckName(checkpoint));
+  RETURN_IF_ERROR(CheckName(file));
+  return store_->Get(StrCat(folder_, checkpoint, "/", file));
+}
+
+absl::StatusOr<std::optional<FoundCheckpoint>> CheckpointStore::FindNewest(std::vector<std::string>& skipped) const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->List(folder_));
+  for (const std::string& name : std::views::reverse(names)) {
+    if (!CheckName(name).ok()) continue;
+    const absl::StatusOr<CheckpointReader> reader =
+        CheckpointReader::Open([&](const std::string& file) { return Get(name, file); });
+    const absl::Status status = reader.ok() ? reader->Verify() : reader.status();
+    if (status.ok()) return FoundCheckpoint{name, reader->manifest()};
+    const std::string checkpoint = "checkpoint " + store_->Describe(folder_ + name);
+    if (absl::IsDataLoss(status)) {
+      skipped.push_back(StrCat(checkpoint, " is damaged and was passed over: ", status.message()));
+    } else if (!absl::IsNotFound(status)) {
+      return WithContext(checkpoint, status);
+    }
+  }
+  if (skipped.empty()) return std::nullopt;
+  return Invalid("every checkpoint in ", store_->Describe(folder_), " is damaged; remove them to start from the beginning");
+}
+
+absl::Status CheckpointStore::Prune(uint64_t number, int keep) const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->List(folder_));
+  for (const std::string& name : std::views::reverse(names)) {
+    // Whatever else someone has put there stays.
+    if (name > CheckpointName(number) || name.size() != CheckpointName(number).size() ||
+        name.find_first_not_of("0123456789-") != std::string::npos) {
+      continue;
+    }
+    const std::string folder = StrCat(folder_, name, "/");
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, store_->List(folder));
+    if (std::ranges::binary_search(files, kManifestFile) && keep-- > 0) continue;
+    // First, so that what is left at any moment is unfinished and not damaged.
+    RETURN_IF_ERROR(store_->Remove(folder + kManifestFile));
+    for (const std::string& file : files) RETURN_IF_ERROR(store_->Remove(folder + file));
+    RETURN_IF_ERROR(store_->Remove(folder_ + name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tandem

@@ -1,0 +1,118 @@
+// A JobCoordinator's models and checkpoints.
+
+#include <optional>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/net/rpc.h"
+#include "server/coordinator/coordinator.h"
+#include "spdlog/spdlog.h"
+
+namespace tandem {
+
+absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take) {
+  Lock lock(mutex_);
+  ASSIGN_OR_RETURN(JobRun * run, Find(job_id));
+  if (run->running()) {
+    run->RequestModel();
+    while (run->open_request() != 0) {
+      if (gone()) return absl::CancelledError("the caller has gone");
+      changed_.wait_for(lock, Seconds(0.25));
+    }
+    RETURN_IF_ERROR(run->last_store_status());
+  }
+  const JobStatus& status = run->record().status();
+  if (status.model_hash().empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", job_id, " is ", JobStatus::State_Name(status.state()), " and has stored no model"));
+  }
+  lock.unlock();
+  return store_->ReadModel(job_id, take);
+}
+
+void JobCoordinator::DropUpload(const std::string& job_id) {
+  if (const auto upload = uploads_.extract(job_id)) upload.mapped().assembly->Abandon();
+}
+
+absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
+  Lock lock(mutex_);
+  const std::string& id = piece.job_id();
+  ASSIGN_OR_RETURN(JobRun * run, Find(id));
+  if (piece.model_request() == 0 || piece.model_request() != run->open_request()) {
+    return absl::AbortedError("that model is not wanted");
+  }
+  if (!uploads_.contains(id) || uploads_[id].request != piece.model_request()) {
+    DropUpload(id);
+    uploads_[id] = {piece.model_request(),
+                    std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()), store_->ModelPath(id),
+                                                    [this, id] { return store_->KeepModel(id); })};
+  }
+  const std::shared_ptr<ModelAssembly> assembly = uploads_[id].assembly;
+  lock.unlock();
+  const absl::StatusOr<std::optional<uint64_t>> added = assembly->Add(piece.chunk(), piece.values());
+  if (!added.ok()) assembly->Abandon();
+  lock.lock();
+  if (!added.ok()) {
+    run->OnModelStored(piece.model_request(), added.status());
+    return absl::AbortedError(added.status().message());
+  }
+  if (const std::optional<uint64_t> hash = *added) run->OnModelStored(piece.model_request(), *hash);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CheckpointStore> JobCoordinator::CheckpointsOf(const JobRun& run) const {
+  return CheckpointStore::Open(run.id(), run.job(), store_->store());
+}
+
+absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {
+  Lock lock(mutex_);
+  ASSIGN_OR_RETURN(JobRun * run, Find(piece.job_id()));
+  if (!run->WantsCheckpoint(piece.number())) return absl::AbortedError("that checkpoint is not wanted");
+  const absl::StatusOr<CheckpointStore> store = CheckpointsOf(*run);
+  std::optional<Manifest> manifest;
+  if (!piece.has_part()) {
+    manifest = run->OnShare(piece.number(), piece.ticket(), piece.share());
+    if (!manifest.has_value()) return absl::OkStatus();
+  }
+  lock.unlock();
+  absl::Status stored = store.status();
+  if (stored.ok()) stored = manifest.has_value() ? store->PutManifest(piece.number(), *manifest) : store->PutPart(piece);
+  if (stored.ok() && !manifest.has_value()) return stored;
+  lock.lock();
+  Prune(*run, piece.number());
+  run->OnCheckpointStored(piece.number(), stored.ok() && manifest.has_value() ? absl::StatusOr<int64_t>(manifest->progress().rounds()) : stored);
+  return stored.ok() ? stored : absl::AbortedError(stored.message());
+}
+
+absl::StatusOr<FilePiece> JobCoordinator::ReadCheckpoint(const ReadCheckpointRequest& request) {
+  Lock lock(mutex_);
+  ASSIGN_OR_RETURN(const JobRun* run, Find(request.job_id()));
+  ASSIGN_OR_RETURN(const CheckpointStore store, CheckpointsOf(*run));
+  lock.unlock();
+  ASSIGN_OR_RETURN(const std::string bytes, store.Get(request.checkpoint(), request.file()));
+  if (request.offset() < 0 || request.offset() > std::ssize(bytes)) return Invalid("the file has no such offset");
+  FilePiece piece;
+  piece.set_data(std::string_view(bytes).substr(request.offset(), kLargestPiece));
+  return piece;
+}
+
+void JobCoordinator::StartSearch(JobRun& run) {
+  if (run.search() == 0 || !searching_.insert(run.id()).second) return;
+  chores_.Push([this, &run, search = run.search(), store = CheckpointsOf(run)] {
+    std::vector<std::string> skipped;
+    absl::StatusOr<std::optional<FoundCheckpoint>> found = store.ok() ? store->FindNewest(skipped) : store.status();
+    const std::scoped_lock lock(mutex_);
+    searching_.erase(run.id());
+    run.OnSearched(search, std::move(found), skipped);
+  });
+}
+
+void JobCoordinator::Prune(const JobRun& run, uint64_t number) {
+  chores_.Push([this, number, id = run.id(), keep = run.job().checkpoint().keep(), store = CheckpointsOf(run)] {
+    if (!store.ok() || !leadership_->Check().ok()) return;
+    if (const absl::Status pruned = store->Prune(number, keep); !pruned.ok()) spdlog::warn("job {}: {}", id, pruned.message());
+  });
+}
+
+}  // namespace tandem

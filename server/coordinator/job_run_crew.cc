@@ -1,0 +1,198 @@
+// A JobRun's members as they come and go.
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/sync/plan.h"
+#include "server/coordinator/job_run.h"
+
+namespace tandem {
+namespace {
+
+using absl::StrCat;
+using Cause = Casualty::Cause;
+
+// A job that gets no checkpoint between this many restarts is probably what kills its members.
+constexpr int kMostRestarts = 20;
+// How long a member that was cut off from its peers is left out.
+constexpr double kCutOffSeconds = 30;
+
+}  // namespace
+
+int JobRun::FewestWorkers() const { return std::max(MinWorkers(job()) - failed_workers_, 1); }
+
+int JobRun::FewestShards() const { return restarts_ > 0 ? 1 : std::max(job().plan().servers().shards(), 1); }
+
+bool JobRun::Admits(const Roster::Entry& member) const {
+  const auto ban = bans_.find({member.member.role(), member.member.name()});
+  return ban == bans_.end() || ban->second.incarnation != member.incarnation || term_->now >= ban->second.until;
+}
+
+void JobRun::Start(Idle& idle) {
+  const int shards = job().plan().servers().shards();
+  for (const Roster::Entry* shard : idle.shards) {
+    if (!Admits(*shard) || (shards > 0 && plan().owners_size() == shards)) continue;
+    *attempt_.mutable_plan()->add_owners() = Crew::OwnerFrom(*shard, term_->NextNumber());
+  }
+  std::erase_if(idle.workers, [this](const Roster::Entry* worker) {
+    if (!Admits(*worker) || crew_.workers() == job().workers()) return false;
+    crew_.AddWorker(*worker, Plan::Worker::HOLDER, term_->NextNumber());
+    return true;
+  });
+  record_.mutable_status()->set_state(JobStatus::RUNNING);
+  record_changed_ = true;
+  search_ = term_->NextNumber();
+  if (!record_.has_trained()) OnSearched(search_, std::nullopt, {});
+  Announce();
+}
+
+void JobRun::Requeue(const std::string& reason) {
+  if (++restarts_ > kMostRestarts) {
+    return Fail(StrCat(reason, ", and the job has restarted ", kMostRestarts, " times with no checkpoint between"));
+  }
+  EndAttempt();
+  JobStatus& status = *record_.mutable_status();
+  status.set_state(JobStatus::QUEUED);
+  status.clear_workers();
+  status.clear_shards();
+  Note(reason + "; the job starts again");
+  Announce();
+}
+
+void JobRun::SetAside(const Casualty& casualty) {
+  if (casualty.cause != Cause::kError && casualty.cause != Cause::kCutOff) return;
+  bans_[casualty.member] = {casualty.incarnation, casualty.cause == Cause::kError ? INFINITY : term_->now + kCutOffSeconds};
+}
+
+void JobRun::ReviewCrew(const Idle& idle) {
+  const auto admits = [this](const Roster::Entry* entry) { return Admits(*entry); };
+  const std::vector<Casualty> casualties =
+      Triage(plan(), crew_, *roster_, term_->member_timeout, std::ranges::count_if(idle.shards, admits) > 1);
+  if (stage_ < Stage::kTraining) {
+    if (!casualties.empty()) ReviewPreparation(casualties[0]);
+    return;
+  }
+  for (const Casualty& casualty : casualties) {
+    // A shard fails over the job's own numbers, and a link that has never worked is a wrong address.
+    if ((casualty.cause == Cause::kError && casualty.member.first == MemberStatus::SHARD) ||
+        (casualty.cause == Cause::kCutOff && !has_advanced_ && !record_.status().has_resumed_from_round())) {
+      return Fail(casualty.reason, casualty.bad_input);
+    }
+  }
+  held_up_by_.clear();
+  const std::vector<int> before = RanksTakingPart(plan());
+  ReviewNewcomers();
+  for (const Casualty& casualty : casualties) {
+    if (casualty.member.first != MemberStatus::WORKER || !Needs(casualty.member)) continue;
+    GiveUpWorker(casualty, crew_.workers() > 1 || std::ranges::any_of(idle.workers, admits));
+    if (!running()) return;
+  }
+  const bool paused = std::ssize(RanksTakingPart(plan())) < FewestWorkers();
+  if (RanksTakingPart(plan()) != before || paused != plan().paused()) {
+    attempt_.mutable_plan()->set_paused(paused);
+    NextGeneration();
+  }
+  ReviewShards(casualties, idle);
+}
+
+void JobRun::ReviewPreparation(const Casualty& casualty) {
+  if (casualty.cause == Cause::kError) return Fail(casualty.reason, casualty.bad_input);
+  Requeue(casualty.reason);
+}
+
+void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
+  const Plan::Worker& worker = plan().workers(casualty.rank);
+  const bool took_part = TakesPart(worker);
+  if (worker.standing() == Plan::Worker::HOLDER && crew_.Count(Plan::Worker::HOLDER) == 1) {
+    if (casualty.cause == Cause::kError) return Fail(casualty.reason, casualty.bad_input);
+    if (casualty.cause == Cause::kEnded || (casualty.cause == Cause::kVanished && replaceable)) {
+      return Requeue(casualty.reason + ", and no other worker has the model");
+    }
+    held_up_by_ = StrCat("the only worker that has the model: ", casualty.reason);
+    return;
+  }
+  JobStatus& status = *record_.mutable_status();
+  const JobStatus now = Status();
+  status.set_rounds(now.rounds());
+  status.set_examples(now.examples());
+  const WorkerStatus& last = crew_.WorkerReport(casualty.rank).worker();
+  status.set_bytes_pushed(status.bytes_pushed() + last.bytes_pushed());
+  status.set_bytes_pulled(status.bytes_pulled() + last.bytes_pulled());
+  SetAside(casualty);
+  const bool failed = casualty.cause == Cause::kError;
+  if (failed && took_part) ++failed_workers_;
+  if (failed) status.set_warning("set aside " + casualty.reason);
+  Note(failed ? status.warning() : casualty.reason);
+  crew_.RemoveWorker(casualty.rank);
+}
+
+void JobRun::ReviewNewcomers() {
+  for (int rank = 0; rank < plan().workers_size(); ++rank) {
+    const Plan::Worker& worker = plan().workers(rank);
+    const TaskReport& report = crew_.WorkerReport(rank);
+    if (worker.standing() == Plan::Worker::JOINER && report.has_model()) {
+      crew_.SetStanding(rank, Plan::Worker::HOLDER);
+      Note(StrCat("worker ", worker.name(), " has joined, at round ", report.worker().rounds()));
+    }
+    if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY || stage_ == Stage::kStoring) continue;
+    const TaskReport::Findings& findings = report.findings();
+    if ((job().data().partitioned() || findings.data_digest() == attempt_.data_digest()) &&
+        findings.layout().SerializeAsString() == plan().layout().SerializeAsString()) {
+      crew_.SetStanding(rank, Plan::Worker::JOINER);
+    } else {
+      GiveUpWorker({{MemberStatus::WORKER, worker.name()}, rank, worker.incarnation(), Cause::kError,
+                    StrCat("worker ", worker.name(), ": its data differs from the job's")}, true);
+    }
+  }
+}
+
+void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle) {
+  std::vector<const Casualty*> lost;
+  std::vector<Plan::Owner> owners(plan().owners().begin(), plan().owners().end());
+  for (const Casualty& casualty : casualties) {
+    if (casualty.member.first != MemberStatus::SHARD) continue;
+    lost.push_back(&casualty);
+    std::erase_if(owners, [&](const Plan::Owner& owner) { return owner.name() == casualty.member.second; });
+    SetAside(casualty);
+  }
+  std::vector<std::string> newcomers;
+  for (const Roster::Entry* shard : idle.shards) {
+    const std::string& name = shard->member.name();
+    if (std::ssize(owners) >= attempt_.shards() || (stage_ == Stage::kStoring && !owners.empty())) break;
+    if (!Admits(*shard) || std::ranges::find(owners, name, &Plan::Owner::name) != owners.end()) continue;
+    owners.push_back(Crew::OwnerFrom(*shard, term_->NextNumber()));
+    newcomers.push_back(name);
+  }
+  if (lost.empty() && newcomers.empty()) return;
+  if (owners.empty()) {
+    held_up_by_ = "a shard: " + lost[0]->reason;
+    return;
+  }
+  for (const Casualty* casualty : lost) Note(casualty->reason + "; its chunks move");
+  for (const std::string& name : newcomers) Note(StrCat("shard ", name, " has joined"));
+  NextGeneration();
+  crew_.ReplaceOwners(owners);
+}
+
+void JobRun::NextGeneration() {
+  attempt_.mutable_plan()->set_generation(term_->NextNumber());
+  if (checkpointer_.has_value()) checkpointer_->Abandon();
+  // Chunks of one model must all be of one round, and so from one sender.
+  if (open_request_ != 0) open_request_ = term_->NextNumber();
+  record_changed_ = true;
+}
+
+void JobRun::Recruit(Idle& idle, int workers) {
+  if (!running() || stage_ != Stage::kTraining) return;
+  std::erase_if(idle.workers, [&](const Roster::Entry* worker) {
+    if (crew_.workers() >= workers || !Admits(*worker)) return false;
+    crew_.AddWorker(*worker, Plan::Worker::CANDIDATE, term_->NextNumber());
+    record_changed_ = true;
+    return true;
+  });
+  Announce();
+}
+
+}  // namespace tandem

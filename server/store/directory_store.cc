@@ -1,0 +1,62 @@
+#include "server/store/directory_store.h"
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+namespace tandem {
+namespace {
+
+class DirectoryStore final : public Store {
+ public:
+  explicit DirectoryStore(Path root) : root_(std::move(root)) {}
+
+  std::string Describe(const std::string& key) const override { return root_ / key; }
+
+  absl::Status Put(const std::string& key, std::string_view bytes) override {
+    RETURN_IF_ERROR(MakeDirectories((root_ / key).parent_path()));
+    return WriteFile(root_ / key, bytes);
+  }
+
+  absl::Status PutFile(const std::string& key, const Path& file) override {
+    if (file == root_ / key) return absl::OkStatus();
+    return absl::UnimplementedError("a folder takes only files that were written in their place");
+  }
+
+  absl::Status Create(const std::string& key, std::string_view bytes) override {
+    RETURN_IF_ERROR(MakeDirectories((root_ / key).parent_path()));
+    ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(root_ / key));
+    RETURN_IF_ERROR(file->WriteAt(0, bytes));
+    return file->Commit(/*replace=*/false);
+  }
+
+  absl::Status Read(const std::string& key, Take take) override { return ReadPieces(root_ / key, take); }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(root_ / folder, error), end; entry != end; entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    if (error && error != std::errc::no_such_file_or_directory) {
+      return absl::ErrnoToStatus(error.value(), "cannot read " + Describe(folder));
+    }
+    std::ranges::sort(names);
+    return names;
+  }
+
+  absl::Status Remove(const std::string& key) override {
+    std::error_code error;
+    std::filesystem::remove(root_ / key, error);
+    return error ? absl::ErrnoToStatus(error.value(), "cannot remove " + Describe(key)) : absl::OkStatus();
+  }
+
+ private:
+  const Path root_;
+};
+
+}  // namespace
+
+std::unique_ptr<Store> NewDirectoryStore(Path root) { return std::make_unique<DirectoryStore>(std::move(root)); }
+
+}  // namespace tandem

@@ -1,0 +1,12 @@
+// A Store whose blobs are the files under a folder.
+#pragma once
+
+#include <memory>
+
+#include "server/store/store.h"
+
+namespace tandem {
+
+std::unique_ptr<Store> NewDirectoryStore(Path root);
+
+}  // namespace tandem

@@ -1,0 +1,295 @@
+#include "tests/sim/schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "absl/strings/str_format.h"
+#include "common/base/status.h"
+#include "common/sync/layout.h"
+#include "google/protobuf/text_format.h"
+#include "kernels/cpu/cpu_device.h"
+#include "server/coordinator/scheduler.h"
+#include "tests/sim/fake_member.h"
+
+namespace tandem {
+
+absl::StatusOr<CheckpointReader> Surroundings::OpenCheckpoint(const std::string& name) {
+  return CheckpointReader::Open([this, name](const std::string& file) -> absl::StatusOr<std::string> {
+    const auto found = checkpoints[name].find(file);
+    if (found == checkpoints[name].end()) return absl::NotFoundError(file);
+    return found->second;
+  });
+}
+
+namespace {
+
+using absl::StrCat;
+
+constexpr double kTick = 0.02;
+// A stream that nothing has crossed for this long breaks, as a keepalive would have it.
+constexpr double kKeepalive = 8;
+
+struct Process {
+  MemberReport report;
+  std::unique_ptr<FakeTask> task;
+  // Until when it is dead, frozen, cut off from all, and handing in before it stops.
+  double dead = 0;
+  double frozen = 0;
+  double isolated = 0;
+  std::optional<double> leaving;
+};
+
+class Schedule {
+ public:
+  explicit Schedule(uint64_t seed) : random_(seed), spare_first_(seed % 2 == 0) {
+    static const std::unique_ptr<Device> device = NewCpuDevice(1);
+    world_.device = device.get();
+    const int workers = 1 + Below(4);
+    for (int i = 0, count = workers + Below(2); i < count; ++i) Add(StrCat("w", i), MemberStatus::WORKER);
+    for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
+    const char* syncs[] = {"bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
+                           "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
+    const char* sync = syncs[Below(5)];
+    const int least = 1 + Below(workers);
+    const int most = workers + Below(2);
+    const bool raw = Below(3) > 0;
+    const bool keep_best = Below(4) == 0;
+    const bool at_end = Below(2) == 0;
+    text_ = absl::StrFormat(
+        "status { id: '1' } job { workers: %d min_workers: %d max_workers: %d batch_size: 4 stop { steps: 50 } "
+        "optimizer { sgd {} learning_rate: 0.015625 } sync { %s } %s eval { every_steps: 7 keep_best: %v } "
+        "checkpoint { every_rounds: 6 at_end: %v } }",
+        workers, least, most, sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end);
+    faults_left_ = 1 + Below(12);
+  }
+
+  absl::StatusOr<JobLog> Run() {
+    if (!google::protobuf::TextFormat::ParseFromString(text_, &stored_)) return Invalid(text_);
+    absl::Status status;
+    while (status.ok() && (scheduler_ == nullptr || !HasEnded(run().record().status()))) {
+      status = world_.now > 1000 ? absl::DeadlineExceededError("the job hangs") : Step();
+    }
+    if (status.ok()) status = CheckOutcome();
+    if (status.ok()) return run().Log();
+    std::string story = StrCat(status.message(), "\n", text_, "\n", faults_);
+    for (const JobEvent& event : (scheduler_ == nullptr ? stored_ : run().record()).events()) {
+      absl::StrAppendFormat(&story, "%.2f %s\n", event.time(), event.text());
+    }
+    return absl::Status(status.code(), story);
+  }
+
+ private:
+  int Below(int count) { return static_cast<int>(random_() % count); }
+  JobRun& run() { return **scheduler_->Find("1"); }
+  bool Runs(const Process& process) const { return world_.now >= std::max(process.dead, process.frozen); }
+  bool Reaches(const Process& process) const { return Runs(process) && world_.now >= process.isolated; }
+  bool DiskIsFull() const { return world_.now < disk_full_; }
+
+  void Add(const std::string& name, MemberStatus::Role role) {
+    MemberStatus& member = *members_[name].report.mutable_member();
+    member.set_name(name);
+    member.set_role(role);
+    member.add_addresses(name);
+    members_[name].report.set_incarnation(random_());
+  }
+
+  absl::Status Step() {
+    world_.now += kTick;
+    if (faults_left_ > 0 && Below(60) == 0) Strike();
+    if (Runs(coordinator_)) RETURN_IF_ERROR(Coordinate());
+    for (auto& [name, process] : members_) {
+      if (process.leaving.has_value() && (process.task == nullptr || process.task->HasLeft() || world_.now > *process.leaving)) {
+        process.report.set_leaving(true);
+        RETURN_IF_ERROR(Beat(process));
+        Kill(process);
+      }
+      if (!Runs(process)) continue;
+      // Often enough to be alive, and at odd times, so that members hear news in any order.
+      if (Below(12) == 0 || std::lround(world_.now / kTick) % 20 == 0) RETURN_IF_ERROR(Beat(process));
+      for (int acts = Below(3); acts > 0 && process.task != nullptr; --acts) {
+        RETURN_IF_ERROR(WithContext(name, process.task->Act(random_())));
+      }
+    }
+    std::erase_if(world_.wires, [](const auto& wire) { return wire->broken; });
+    for (const std::shared_ptr<Wire>& wire : world_.wires) RETURN_IF_ERROR(Carry(wire));
+    return absl::OkStatus();
+  }
+
+  absl::Status Carry(const std::shared_ptr<Wire>& wire) {
+    Process& worker = members_[wire->worker];
+    Process& shard = members_[wire->shard];
+    if (!Reaches(worker) || !Reaches(shard) || world_.now < cuts_[{wire->worker, wire->shard}]) {
+      wire->broken = wire->broken || world_.now - wire->moved > kKeepalive;
+      return absl::OkStatus();
+    }
+    wire->moved = world_.now;
+    for (Process* end : {&shard, &worker}) {
+      for (int frames = Below(3); frames > 0 && end->task != nullptr && !wire->broken; --frames) {
+        RETURN_IF_ERROR(WithContext(end->report.member().name(), end->task->Deliver(wire, Below(10) == 0)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void Kill(Process& process) {
+    MemberReport report;
+    *report.mutable_member() = process.report.member();
+    report.set_incarnation(random_());
+    process = {report, nullptr, world_.now + (Below(4) == 0 ? Below(40) : 0.2)};
+  }
+
+  void Strike() {
+    --faults_left_;
+    const auto pick = [&] { return std::next(members_.begin(), Below(static_cast<int>(members_.size()))); };
+    auto& [name, process] = *pick();
+    const std::string other = pick()->first;
+    const double until = world_.now + (Below(3) == 0 ? Below(40) : Below(30) / 10.0);
+    const int kind = Below(12);
+    absl::StrAppendFormat(&faults_, "%.2f fault %d on %s, %s until %.2f\n", world_.now, kind, name, other, until);
+    if (kind == 0) {
+      scheduler_.reset();
+      coordinator_.dead = until;
+    } else if (kind == 1) {
+      coordinator_.frozen = until;
+    } else if (kind == 2 && !world_.wires.empty()) {
+      world_.wires[Below(static_cast<int>(world_.wires.size()))]->broken = true;
+    } else if (kind == 3 && !spare_first_) {
+      (Below(2) == 0 ? disk_full_ : coordinator_.isolated) = until;
+    } else if (kind >= 4 && !(spare_first_ && name == "w0")) {
+      StrikeMember(kind, process, other, until);
+    }
+  }
+
+  void StrikeMember(int kind, Process& process, const std::string& other, double until) {
+    if (kind <= 6) {
+      Kill(process);
+    } else if (kind == 7) {
+      process.frozen = until;
+    } else if (kind == 8) {
+      process.isolated = until;
+    } else if (kind == 9) {
+      // A link that has never worked fails a job, as a wrong address should.
+      if (scheduler_ != nullptr && run().Status().rounds() > 0) cuts_[{process.report.member().name(), other}] = until;
+    } else if (process.task != nullptr && kind == 10 && !process.leaving.has_value()) {
+      process.task->Leave();
+      process.leaving = world_.now + 2.5;
+    } else if (process.task != nullptr && anchored_) {
+      process.task->Poison();
+    }
+  }
+
+  absl::Status Coordinate() {
+    if (scheduler_ == nullptr) {
+      if (DiskIsFull()) return absl::OkStatus();
+      scheduler_ = std::make_unique<Scheduler>(Term{++epoch_, 5, world_.now}, [this](const JobRun& changed, bool durable) {
+        if (durable && !DiskIsFull()) stored_ = changed.record();
+      });
+      scheduler_->Add(stored_);
+    }
+    if (Below(4) == 0) scheduler_->Tick(world_.now);
+    const bool first_holds = run().record().has_attempt() && std::ranges::any_of(run().plan().workers(), [](const Plan::Worker& worker) {
+      return worker.name() == "w0" && worker.standing() == Plan::Worker::HOLDER;
+    });
+    if (anchored_ && !first_holds && !HasEnded(run().record().status())) {
+      return absl::InternalError("the job has given up a sound worker that had the model");
+    }
+    anchored_ = spare_first_ && first_holds;
+    if (run().search() == 0 || Below(10) > 0) return absl::OkStatus();
+    std::optional<FoundCheckpoint> newest;
+    for (const auto& [name, files] : world_.checkpoints) {
+      if (!files.contains(kManifestFile)) continue;
+      ASSIGN_OR_RETURN(const CheckpointReader reader, world_.OpenCheckpoint(name));
+      newest = {name, reader.manifest()};
+    }
+    run().OnSearched(run().search(), newest, {});
+    return absl::OkStatus();
+  }
+
+  absl::Status Beat(Process& process) {
+    if (scheduler_ == nullptr || !Reaches(coordinator_) || !Reaches(process)) return absl::OkStatus();
+    MemberReport& report = process.report;
+    report.set_sequence(report.sequence() + 1);
+    report.clear_tasks();
+    if (process.task != nullptr) {
+      TaskReport& task = *report.add_tasks() = process.task->Report();
+      task.set_job_id("1");
+      task.set_ticket(process.task->assignment.ticket());
+      if (Below(2) == 0) Upload(process);
+    }
+    // The name may still be taken, and an answer may be lost.
+    if (!scheduler_->OnReport(report, world_.now).ok() || Below(10) == 0) return absl::OkStatus();
+    const Orders orders = scheduler_->OrdersFor(report);
+    if (orders.assignments().empty()) {
+      process.task = nullptr;
+      return absl::OkStatus();
+    }
+    if (process.task == nullptr || process.task->assignment.ticket() != orders.assignments(0).ticket()) {
+      process.task = report.member().role() == MemberStatus::WORKER ? NewFakeWorker(report.member().name(), &world_) : NewFakeShard(&world_);
+    }
+    process.task->assignment = orders.assignments(0);
+    return absl::OkStatus();
+  }
+
+  void Upload(Process& process) {
+    FakeTask& task = *process.task;
+    if (std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt); share.has_value() && share->Seal().ok()) {
+      Store(*share, task.assignment.ticket());
+    }
+    const uint64_t request = task.assignment.model_request();
+    if (request == 0 || request != run().open_request() || task.Report().generation() != run().plan().generation()) return;
+    if (DiskIsFull()) return run().OnModelStored(request, absl::ResourceExhaustedError("full"));
+    std::map<int, uint64_t>& hashes = models_[request];
+    for (int chunk = 0; chunk < run().plan().chunks_size(); ++chunk) {
+      if (!task.Model(chunk).empty()) hashes[chunk] = HashParameters(run().plan().chunks(chunk).offset(), task.Model(chunk));
+    }
+    uint64_t hash = 0;
+    for (const auto& [chunk, part] : hashes) hash += part;
+    if (std::ssize(hashes) == run().plan().chunks_size()) run().OnModelStored(request, hash);
+  }
+
+  void Store(const CheckpointShare& share, uint64_t ticket) {
+    if (!run().WantsCheckpoint(share.number)) return;
+    if (DiskIsFull()) return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
+    std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(share.number)];
+    for (int i = 0; i < share.manifest.parts_size(); ++i) files[FileOf(share.manifest.parts(i))] = share.Bytes(i);
+    if (const std::optional<Manifest> manifest = run().OnShare(share.number, ticket, share.manifest)) {
+      files[kManifestFile] = EncodeManifest(*manifest);
+      run().OnCheckpointStored(share.number, manifest->progress().rounds());
+    }
+  }
+
+  absl::Status CheckOutcome() {
+    const JobStatus status = run().Status();
+    if (status.state() != JobStatus::SUCCEEDED) return absl::InternalError(status.error());
+    if (status.examples() < status.total_examples()) return absl::InternalError("the job ended early");
+    return absl::OkStatus();
+  }
+
+  std::mt19937_64 random_;
+  // No fault touches the first worker or the coordinator's records. Once that worker has the model,
+  // no round may ever be lost.
+  bool spare_first_;
+  bool anchored_ = false;
+  std::string text_;
+  std::string faults_;
+  int faults_left_ = 0;
+  Surroundings world_;
+  std::map<std::string, Process> members_;
+  // By worker and shard: until when.
+  std::map<std::pair<std::string, std::string>, double> cuts_;
+
+  Process coordinator_;
+  std::unique_ptr<Scheduler> scheduler_;
+  uint64_t epoch_ = 0;
+  JobRecord stored_;
+  double disk_full_ = 0;
+  // By request and chunk.
+  std::map<uint64_t, std::map<int, uint64_t>> models_;
+};
+
+}  // namespace
+
+absl::StatusOr<JobLog> RunSchedule(uint64_t seed) { return Schedule(seed).Run(); }
+
+}  // namespace tandem
