@@ -78,7 +78,8 @@ absl::Status Serve(const DaemonFlags& flags) {
   }
   // Calls that are still open by then are cancelled.
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
-  if (coordinator != nullptr && coordinator->replaced()) return absl::AbortedError("another coordinator has taken over");
+  if (coordinator != nullptr && coordinator->replaced())
+    return absl::AbortedError("another coordinator has taken over");
   return status;
 }
 

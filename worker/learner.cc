@@ -18,7 +18,8 @@ namespace {
 // Workers with the same data take turns at the batches of one order.
 Sequence TrainingSequence(const Job& job, int rank, Turn turn, int64_t position) {
   const uint64_t seed = SeedFor(job, Draw::kExampleOrder);
-  if (job.data().partitioned()) return {.rows = RowsAtOnce(job), .first = position, .seed = ops::SubSeed(seed, rank)};
+  if (job.data().partitioned())
+    return {.rows = RowsAtOnce(job), .first = position, .seed = ops::SubSeed(seed, rank)};
   return {.rows = RowsAtOnce(job),
           .first = position,
           .seed = seed,
@@ -40,7 +41,10 @@ absl::Status NotFinite(const char* what, int64_t step) {
 
 Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
                  std::unique_ptr<Model> model)
-    : job_(job), rank_(rank), test_size_(data.test->size()), arena_(std::move(arena)),
+    : job_(job),
+      rank_(rank),
+      test_size_(data.test->size()),
+      arena_(std::move(arena)),
       model_(std::move(model)),
       parameters_(ParameterCount(layout())),
       parts_(job.accumulation()),
@@ -62,9 +66,10 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
 // their batches apart all the same.
 void Learner::Deal(Turn turn, int64_t job_examples) {
   const int64_t step = int64_t{turn.of} * job_.batch_size();
-  Restart(turn, job_.data().partitioned()
-                    ? std::max(job_examples / job_.workers(), train_.position())
-                    : ops::DivideUp(job_examples, step) * step + int64_t{turn.index} * job_.batch_size());
+  Restart(turn,
+          job_.data().partitioned()
+              ? std::max(job_examples / job_.workers(), train_.position())
+              : ops::DivideUp(job_examples, step) * step + int64_t{turn.index} * job_.batch_size());
 }
 
 void Learner::Resume(Turn turn, int64_t steps, int64_t data_position) {

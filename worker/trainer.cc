@@ -20,16 +20,20 @@ Trainer::Trainer(const Assignment& assignment, Learner* learner, Transport* tran
       learner_(learner),
       transport_(transport),
       arena_(&learner->device()),
-      participant_(job_, assignment.plan(), rank_, learner->buffers(), arena_, std::bind_front(&Trainer::Send, this)),
+      participant_(job_, assignment.plan(), rank_, learner->buffers(), arena_,
+                   std::bind_front(&Trainer::Send, this)),
       tuner_(job_, assignment.plan(), rank_) {}
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment, Learner* learner,
-                                                         Transport* transport, const CheckpointReader* checkpoint) {
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
+                                                         Learner* learner, Transport* transport,
+                                                         const CheckpointReader* checkpoint) {
   std::unique_ptr<Trainer> trainer(new Trainer(assignment, learner, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
-  const bool joining = assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
+  const bool joining =
+      assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
   if (checkpoint != nullptr) {
-    ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, trainer->participant_.Restore(*checkpoint));
+    ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own,
+                     trainer->participant_.Restore(*checkpoint));
     trainer->OnModel(own);
   } else if (!joining) {
     trainer->participant_.Start();
@@ -110,7 +114,8 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
     if (!next.has_value()) return absl::OkStatus();
     const bool had_model = participant_.has_model();
     if (const absl::Status status = participant_.Receive(next->owner, next->frame); !status.ok()) {
-      return WithContext("cannot take a frame from shard " + plan().owners(next->owner).name(), status);
+      return WithContext("cannot take a frame from shard " + plan().owners(next->owner).name(),
+                         status);
     }
     if (participant_.has_model() != had_model) OnModel(std::nullopt);
     if (next->frame.has_reply()) tuner_.OnReply(next->frame.reply(), next->arrived);
@@ -128,8 +133,9 @@ absl::Status Trainer::Push() {
   // Taking the loss has waited for the device, so the steps' time is known.
   const double start = Now();
   const double busy = watch_.Training(start) - watch_.waiting;
-  const int kept = tuner_.BeforePush(participant_.pacer().steps_since_push(),
-                                     busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
+  const int kept =
+      tuner_.BeforePush(participant_.pacer().steps_since_push(),
+                        busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
   RETURN_IF_ERROR(participant_.Push(last, kept));
   push_seconds_ = Now() - start;
@@ -141,7 +147,8 @@ void Trainer::Merge() {
   participant_.Merge();
   watch_.OnRound(start);
   merge_seconds_ = Now() - start;
-  if (const std::optional<int> period = tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
+  if (const std::optional<int> period =
+          tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
     participant_.SetPeriod(*period);
   }
 }
@@ -173,7 +180,8 @@ WorkerStatus Trainer::Status() const {
   status.set_train_seconds(watch_.Training(Now()));
   status.set_wait_seconds(watch_.waiting);
   if (const double own = status.train_seconds() - watch_.inherited; own > 0) {
-    status.set_examples_per_second(static_cast<double>((status.steps() - inherited_steps_) * job_.batch_size()) / own);
+    status.set_examples_per_second(
+        static_cast<double>((status.steps() - inherited_steps_) * job_.batch_size()) / own);
   }
   status.set_stalls(watch_.stalls);
   status.set_last_stall_seconds(watch_.last_stall);
@@ -199,7 +207,8 @@ WorkerStatus Trainer::Status() const {
 
 absl::StatusOr<std::vector<float>> Trainer::CopyModel() {
   std::vector<float> model(ValueCount(plan().layout()));
-  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.result(), model.size() * sizeof(float)));
+  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.result(),
+                             model.size() * sizeof(float)));
   return model;
 }
 

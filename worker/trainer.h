@@ -21,9 +21,9 @@ class Trainer {
  public:
   // `assignment` has the plan. `learner` and `transport` must outlive the trainer. A holder starts
   // from `checkpoint`, if there is one.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const Assignment& assignment, Learner* learner,
-                                                         Transport* transport,
-                                                         const CheckpointReader* checkpoint = nullptr);
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(
+      const Assignment& assignment, Learner* learner, Transport* transport,
+      const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
   // 0.02 s. It is due after the end too, since other workers may need this one's help.

@@ -68,8 +68,7 @@ class WorkerTask final : public Task {
   absl::StatusOr<std::unique_ptr<Learner>> Prepare() {
     const Assignment first = AwaitOrders([] { return true; });
     ASSIGN_OR_RETURN(const Source source,
-                     ReadSource(first.job(), {config_.data_root(), first.rank(),
- ended()}));
+                     ReadSource(first.job(), {config_.data_root(), first.rank(), ended()}));
     ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::LOADED);
       *report.mutable_findings()->mutable_schema() = source.schema;
@@ -90,7 +89,7 @@ class WorkerTask final : public Task {
     return learner;
   }
 
-    absl::Status Work() {
+  absl::Status Work() {
     ASSIGN_OR_RETURN(const auto learner, Prepare());
     const Assignment planned = AwaitOrders([this] { return assignment_.has_plan(); });
     if (ended_) return absl::OkStatus();
@@ -99,8 +98,9 @@ class WorkerTask final : public Task {
       ASSIGN_OR_RETURN(checkpoint, host_->OpenCheckpoint(planned, ended()));
     }
     transport_ = NewShardStreams(planned.job_id(), planned.rank(), config_.use_proxy());
-    ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(planned, learner.get(), transport_.get(),
-                                                         checkpoint.has_value() ? &*checkpoint : nullptr));
+    ASSIGN_OR_RETURN(const auto trainer,
+                     Trainer::Create(planned, learner.get(), transport_.get(),
+                                     checkpoint.has_value() ? &*checkpoint : nullptr));
     checkpoint.reset();
     SetTraining(true);
     absl::Status status = Train(*trainer, planned.job_id());
@@ -117,11 +117,13 @@ class WorkerTask final : public Task {
       const bool had_model = trainer.participant().has_model();
       RETURN_IF_ERROR(trainer.Advance());
       if (std::optional<CheckpointShare> share = trainer.TakeShare()) {
-        checkpoint_upload_.Start([this, job_id, copy = *std::move(share)](const Cancelled& cancelled) mutable {
-          host_->StoreCheckpoint(job_id, std::move(copy), cancelled);
-        });
+        checkpoint_upload_.Start(
+            [this, job_id, copy = *std::move(share)](const Cancelled& cancelled) mutable {
+              host_->StoreCheckpoint(job_id, std::move(copy), cancelled);
+            });
       }
-      const bool changed = trainer.done() != was_done || trainer.participant().has_model() != had_model;
+      const bool changed =
+          trainer.done() != was_done || trainer.participant().has_model() != had_model;
       if (!changed && Now() - reported < 0.1) continue;
       reported = Now();
       ReportProgress(trainer);
@@ -135,18 +137,20 @@ class WorkerTask final : public Task {
     Assignment orders = AwaitOrders([] { return true; });
     trainer.Follow(orders);
     if (leaving_.exchange(false)) trainer.Leave();
-    if (std::exchange(model_request_, orders.model_request()) == orders.model_request()) return absl::OkStatus();
+    if (std::exchange(model_request_, orders.model_request()) == orders.model_request())
+      return absl::OkStatus();
     model_upload_.Cancel();
     if (model_request_ == 0) return absl::OkStatus();
     // The model is copied between two steps, and the copy is sent while training goes on.
     ASSIGN_OR_RETURN(std::vector<float> model, trainer.CopyModel());
-    model_upload_.Start([this, asked = std::move(orders), values = std::move(model)](const Cancelled& cancelled) {
-      const auto source = [&](int index) {
-        const Plan::Chunk& chunk = asked.plan().chunks(index);
-        return absl::MakeConstSpan(&values[chunk.offset()], chunk.size());
-      };
-      host_->StoreModel(asked, source, cancelled);
-    });
+    model_upload_.Start(
+        [this, asked = std::move(orders), values = std::move(model)](const Cancelled& cancelled) {
+          const auto source = [&](int index) {
+            const Plan::Chunk& chunk = asked.plan().chunks(index);
+            return absl::MakeConstSpan(&values[chunk.offset()], chunk.size());
+          };
+          host_->StoreModel(asked, source, cancelled);
+        });
     return absl::OkStatus();
   }
 
@@ -171,7 +175,7 @@ class WorkerTask final : public Task {
     return [this] { return ended_.load(); };
   }
 
-// Returns the latest orders once `ready` holds or the task has ended.
+  // Returns the latest orders once `ready` holds or the task has ended.
   Assignment AwaitOrders(absl::FunctionRef<bool()> ready) {
     std::unique_lock lock(mutex_);
     ordered_.wait(lock, [&] { return ended_ || ready(); });
@@ -194,7 +198,7 @@ class WorkerTask final : public Task {
   std::condition_variable ordered_;
   Assignment assignment_;
   TaskReport report_;
-    bool training_ = false;
+  bool training_ = false;
   // Read between steps without the lock.
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_news_ = false;
@@ -206,7 +210,7 @@ class WorkerTask final : public Task {
   Errand model_upload_;
   Errand checkpoint_upload_;
 
-std::thread thread_;
+  std::thread thread_;
 };
 
 }  // namespace

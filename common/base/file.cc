@@ -85,7 +85,8 @@ absl::Status AtomicFile::WriteAt(int64_t offset, std::string_view data) {
 }
 
 absl::Status AtomicFile::Commit(bool replace) {
-  if (fsync(descriptor_) != 0 || (replace ? rename : link)(temporary_.c_str(), path_.c_str()) != 0) {
+  if (fsync(descriptor_) != 0 ||
+      (replace ? rename : link)(temporary_.c_str(), path_.c_str()) != 0) {
     return SystemError("write", path_);
   }
   // The new name is durable only once its folder is.

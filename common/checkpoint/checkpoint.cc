@@ -51,8 +51,8 @@ std::string CheckpointName(uint64_t number) {
 }
 
 std::string FileOf(const Manifest::Part& part) {
-  return absl::StrCat(part.array(), part.has_rank() ? absl::StrCat("-of-", part.rank()) : "", "-at-",
-                      part.offset(), ".f32");
+  return absl::StrCat(part.array(), part.has_rank() ? absl::StrCat("-of-", part.rank()) : "",
+                      "-at-", part.offset(), ".f32");
 }
 
 std::string EncodeManifest(Manifest manifest) {
@@ -61,7 +61,8 @@ std::string EncodeManifest(Manifest manifest) {
   return bytes + Trailer(bytes);
 }
 
-float* CheckpointShare::Add(std::string_view array, std::optional<int> rank, int64_t offset, int size) {
+float* CheckpointShare::Add(std::string_view array, std::optional<int> rank, int64_t offset,
+                            int size) {
   Manifest::Part& part = *manifest.add_parts();
   part.set_array(array);
   if (rank.has_value()) part.set_rank(*rank);
@@ -96,11 +97,12 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(Files files) {
   ASSIGN_OR_RETURN(const std::string file, files(kManifestFile));
   const std::string_view body(file.data(), std::max<size_t>(file.size(), 16) - 16);
   Manifest manifest;
-  if (!file.ends_with(Trailer(body)) || !manifest.ParseFromString(body)) return Damaged(kManifestFile);
+  if (!file.ends_with(Trailer(body)) || !manifest.ParseFromString(body))
+    return Damaged(kManifestFile);
   if (manifest.format_version() > kFormatVersion) {
     return absl::FailedPreconditionError(
-        absl::StrCat("has format version ", manifest.format_version(), " and this release reads up to ",
-                     kFormatVersion, "; use a newer release"));
+        absl::StrCat("has format version ", manifest.format_version(),
+                     " and this release reads up to ", kFormatVersion, "; use a newer release"));
   }
   return CheckpointReader(std::move(files), std::move(manifest));
 }
@@ -108,7 +110,8 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(Files files) {
 absl::StatusOr<std::string> CheckpointReader::ReadPart(const Manifest::Part& part) const {
   absl::StatusOr<std::string> bytes = files_(FileOf(part));
   if (absl::IsNotFound(bytes.status())) return absl::DataLossError(FileOf(part) + " is missing");
-  if (bytes.ok() && (bytes->size() != part.size() * sizeof(float) || Checksum(*bytes) != part.checksum())) {
+  if (bytes.ok() &&
+      (bytes->size() != part.size() * sizeof(float) || Checksum(*bytes) != part.checksum())) {
     return Damaged(FileOf(part));
   }
   return bytes;
@@ -147,7 +150,8 @@ absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted)
     if (model.has_gpt()) model.mutable_gpt()->clear_dropout();
     return model;
   };
-  if (saved.kind_case() == wanted.kind_case() && MessageDifferencer::Equivalent(shape(saved), shape(wanted))) {
+  if (saved.kind_case() == wanted.kind_case() &&
+      MessageDifferencer::Equivalent(shape(saved), shape(wanted))) {
     return absl::OkStatus();
   }
   return Invalid("is of another model: ", OneLine(saved), ", where the job has ", OneLine(wanted));
@@ -156,7 +160,8 @@ absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted)
 absl::Status CheckSameLayout(const Layout& saved, const Layout& wanted) {
   for (int i = 0; i < std::max(saved.tensors_size(), wanted.tensors_size()); ++i) {
     if (TensorAt(saved, i) == TensorAt(wanted, i)) continue;
-    return Invalid("is of another model: it has ", TensorAt(saved, i), " where the job has ", TensorAt(wanted, i));
+    return Invalid("is of another model: it has ", TensorAt(saved, i), " where the job has ",
+                   TensorAt(wanted, i));
   }
   return absl::OkStatus();
 }

@@ -50,8 +50,8 @@ class CheckpointReader {
   const Manifest& manifest() const { return manifest_; }
   // Reads every part.
   absl::Status Verify() const;
-  // Fills `values` with the array's from `offset` on, however the array was cut. What the checkpoint
-  // lacks is left as it is.
+  // Fills `values` with the array's from `offset` on, however the array was cut. What the
+  // checkpoint lacks is left as it is.
   absl::Status Read(std::string_view array, std::optional<int> rank, int64_t offset,
                     absl::Span<float> values) const;
 

@@ -77,7 +77,8 @@ TEST(Checkpoint, AnotherModelIsNamed) {
   EXPECT_OK(same("gpt {}", "gpt { heads: 12 dropout: 0.1 }"));
   EXPECT_ERROR(same("gpt {}", "gpt { heads: 6 }"), "where the job has gpt { heads: 6 }");
   EXPECT_ERROR(same("mlp {}", "linear {}"), "another model: mlp { }");
-  EXPECT_ERROR(CheckSameLayout(Parse<Layout>("tensors { name: 'w' shape: [2, 3] }"), Parse<Layout>("tensors { name: 'w' shape: [3, 2] }")),
+  EXPECT_ERROR(CheckSameLayout(Parse<Layout>("tensors { name: 'w' shape: [2, 3] }"),
+                               Parse<Layout>("tensors { name: 'w' shape: [3, 2] }")),
                "it has w [2, 3] where the job has w [3, 2]");
 }
 

@@ -172,10 +172,11 @@ TEST(Codec, OnlyAnOpenDensityCanBeAdjustedAndThenWithinItsBuffers) {
   for (int kept = -1; kept < 5000; ++kept) {
     for (const int n : {1, 77, 4096}) ASSERT_LE(open.Keeping(kept).Bytes(n), open.MostBytes(n));
   }
-  EXPECT_EQ(open.Keeping(7).kept(), 7);
+  EXPECT_EQ(open.Keeping(7).density(), 7.0 / 4096);
   for (const char* fixed :
        {"push { top_k {} }", "sync { local_sgd {} }", "sync { losp { merge_after: 1 } }"}) {
-    EXPECT_EQ(Codec::ForPush(Parse<Job>(fixed), 1 << 20).Keeping(7).kept(), 123) << fixed;
+    EXPECT_EQ(Codec::ForPush(Parse<Job>(fixed), 1 << 20).Keeping(7).density(), 123.0 / 4096)
+        << fixed;
   }
 }
 

@@ -34,6 +34,8 @@ Finding CheckCoordinators(const std::string& list) {
   return If(!status.ok(), "coordinator", std::string(status.message()));
 }
 
+bool NamesBucket(const std::string& url) { return url.starts_with("s3://") && url.size() > 5; }
+
 Finding CheckModel(const ModelConfig& model) {
   return First({
       If(model.kind_case() == ModelConfig::KIND_NOT_SET, "model",
@@ -105,7 +107,7 @@ std::optional<Problem> Check(const Job& job) {
          absl::StrCat("is ", job.min_workers(), ", above workers, which is ", job.workers())),
       If(job.has_max_workers() && job.max_workers() < job.workers(), "max_workers",
          absl::StrCat("is ", job.max_workers(), ", below workers, which is ", job.workers())),
-      If(!store.empty() && !store.starts_with("/") && !store.starts_with("s3://"), "checkpoint.store",
+      If(!store.empty() && !store.starts_with("/") && !NamesBucket(store), "checkpoint.store",
          "must be an absolute folder on the coordinator, or s3://BUCKET/PREFIX"),
       CheckOverlap("sync.losp", job.sync().losp()),
       CheckOverlap("sync.osp", job.sync().osp()),
@@ -143,7 +145,7 @@ std::optional<Problem> Check(const ServerConfig& config) {
          "lacks COORDINATOR, so `coordinator` must give the address of the server that has it"),
       config.has_coordinator() ? CheckCoordinators(config.coordinator()) : std::nullopt,
       If(leads && config.state_dir().empty(), "state_dir", "may not be empty"),
-      If(config.has_store() && !config.store().starts_with("s3://"), "store",
+      If(config.has_store() && !NamesBucket(config.store()), "store",
          "must be s3://BUCKET/PREFIX; a folder, shared or not, goes in state_dir"),
   });
 }

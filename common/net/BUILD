@@ -33,8 +33,8 @@ unit(
     deps = [
         ":task",
         ":transfers",
-        "//common/config:address",
         "//common/base:process",
+        "//common/config:address",
         "@env//:spdlog",
     ],
 )

@@ -23,7 +23,10 @@ constexpr double kHandInSeconds = 2.5;
 
 }  // namespace
 
-Member::Member(Options options) : options_(std::move(options)), incarnation_(RandomId()), addresses_(SplitAddresses(options_.coordinator)) {
+Member::Member(Options options)
+    : options_(std::move(options)),
+      incarnation_(RandomId()),
+      addresses_(SplitAddresses(options_.coordinator)) {
   heartbeat_thread_ = std::thread(&Member::HeartbeatLoop, this);
   orders_thread_ = std::thread(&Member::OrdersLoop, this);
 }
@@ -62,7 +65,8 @@ void Member::ReportSoon() {
 
 std::string Member::coordinator() const { return addresses_[address_ % addresses_.size()]; }
 
-absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled, absl::FunctionRef<absl::Status()> call) const {
+absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled,
+                            absl::FunctionRef<absl::Status()> call) const {
   while (!cancelled()) {
     if (channel == nullptr) channel = Dial(coordinator(), options_.use_proxy);
     absl::Status status = call();
@@ -74,48 +78,62 @@ absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled, absl::
 }
 
 // A repeated chunk does no harm. The coordinator knows of any error, and asks again if it wants to.
-void Member::StoreModel(const Assignment& assignment, const ChunkSource& source, const Cancelled& cancelled) {
+void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
+                        const Cancelled& cancelled) {
   Channel channel;
-  Insist(channel, cancelled, [&] { return UploadModel(channel, assignment, source, cancelled); }).IgnoreError();
+  Insist(channel, cancelled, [&] {
+    return UploadModel(channel, assignment, source, cancelled);
+  }).IgnoreError();
 }
 
-void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) {
-  if (const absl::Status sealed = share.Seal(); !sealed.ok()) {
-    spdlog::warn("job {}: no checkpoint: {}", job_id, sealed.message());
-    return;
-  }
+void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
+                             const Cancelled& cancelled) {
   Channel channel;
   CheckpointPiece piece;
   piece.set_job_id(job_id);
   piece.set_number(share.number);
   {
     const std::scoped_lock lock(tasks_mutex_);
-    if (const auto found = tasks_.find(job_id); found != tasks_.end()) piece.set_ticket(found->second.ticket);
+    if (const auto found = tasks_.find(job_id); found != tasks_.end())
+      piece.set_ticket(found->second.ticket);
   }
-  const auto send = [&] { return Insist(channel, cancelled, [&] { return UploadPiece(channel, piece, cancelled); }); };
-  for (int i = 0; i < share.manifest.parts_size(); ++i) {
+  const auto send = [&] {
+    return Insist(channel, cancelled, [&] { return UploadPiece(channel, piece, cancelled); });
+  };
+  absl::Status status = share.Seal();
+  for (int i = 0; status.ok() && i < share.manifest.parts_size(); ++i) {
     *piece.mutable_part() = share.manifest.parts(i);
     piece.set_data(share.Bytes(i));
-    if (!send().ok()) return;
+    status = send();
     share.values[i] = std::vector<float>();
   }
   piece.clear_part();
   piece.clear_data();
-  *piece.mutable_share() = share.manifest;
+  if (status.ok()) {
+    *piece.mutable_share() = share.manifest;
+    status = send();
+  }
+  if (status.ok() || absl::IsAborted(status) || absl::IsCancelled(status)) return;
+  piece.clear_share();
+  piece.set_error(absl::StrCat(options_.identity.name(), ": ", status.message()));
   send().IgnoreError();
 }
 
-absl::StatusOr<CheckpointReader> Member::OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) {
+absl::StatusOr<CheckpointReader> Member::OpenCheckpoint(const Assignment& assignment,
+                                                        Cancelled cancelled) {
   ReadCheckpointRequest request;
   request.set_job_id(assignment.job_id());
   request.set_checkpoint(assignment.resume_from());
-  return CheckpointReader::Open([this, request, cancelled = std::move(cancelled), channel = Channel()](
-                                    const std::string& file) mutable -> absl::StatusOr<std::string> {
-    request.set_file(file);
-    absl::StatusOr<std::string> bytes;
-    RETURN_IF_ERROR(Insist(channel, cancelled, [&] { return (bytes = DownloadFile(channel, request, cancelled)).status(); }));
-    return bytes;
-  });
+  return CheckpointReader::Open(
+      [this, request, cancelled = std::move(cancelled),
+       channel = Channel()](const std::string& file) mutable -> absl::StatusOr<std::string> {
+        request.set_file(file);
+        absl::StatusOr<std::string> bytes;
+        RETURN_IF_ERROR(Insist(channel, cancelled, [&] {
+          return (bytes = DownloadFile(channel, request, cancelled)).status();
+        }));
+        return bytes;
+      });
 }
 
 absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat) {
@@ -131,7 +149,8 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   {
     const std::scoped_lock lock(tasks_mutex_);
     for (const auto& [job_id, running] : tasks_) {
-      TaskReport& entry = *report.add_tasks() = running.task != nullptr ? running.task->Report() : TaskReport();
+      TaskReport& entry = *report.add_tasks() =
+          running.task != nullptr ? running.task->Report() : TaskReport();
       entry.set_ticket(running.ticket);
       entry.set_job_id(job_id);
     }
@@ -216,7 +235,8 @@ void Member::CarryOut(const Orders& orders) {
   for (auto entry = tasks_.begin(); entry != tasks_.end();) {
     const auto current = entry++;
     if (std::ranges::any_of(orders.assignments(), [&](const Assignment& assignment) {
-          return assignment.job_id() == current->first && assignment.ticket() == current->second.ticket;
+          return assignment.job_id() == current->first &&
+                 assignment.ticket() == current->second.ticket;
         })) {
       continue;
     }
@@ -234,7 +254,8 @@ void Member::CarryOut(const Orders& orders) {
       spdlog::info("joining job {} ({})", assignment.job_id(), assignment.job().name());
       // Under the lock, so that the task's first call of ReportSoon finds it listed.
       const std::scoped_lock lock(tasks_mutex_);
-      tasks_.emplace(assignment.job_id(), Running{assignment.ticket(), options_.new_task(assignment, this)});
+      tasks_.emplace(assignment.job_id(),
+                     Running{assignment.ticket(), options_.new_task(assignment, this)});
     }
     tasks_.at(assignment.job_id()).task->Update(assignment);
   }

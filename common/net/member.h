@@ -55,8 +55,10 @@ class Member final : public TaskHost {
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
                   const Cancelled& cancelled) override;
-  void StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) override;
-  absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) override;
+  void StoreCheckpoint(const std::string& job_id, CheckpointShare share,
+                       const Cancelled& cancelled) override;
+  absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment,
+                                                  Cancelled cancelled) override;
 
  private:
   enum class Beat : uint8_t { kIdle, kNews, kLeaving };
@@ -71,7 +73,8 @@ class Member final : public TaskHost {
   // The address that heartbeats go to now.
   std::string coordinator() const;
   // Repeats `call`, on a new channel each time, while the coordinator cannot be reached.
-  absl::Status Insist(Channel& channel, const Cancelled& cancelled, absl::FunctionRef<absl::Status()> call) const;
+  absl::Status Insist(Channel& channel, const Cancelled& cancelled,
+                      absl::FunctionRef<absl::Status()> call) const;
 
   void HeartbeatLoop();
   absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);

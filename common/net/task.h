@@ -30,9 +30,11 @@ class TaskHost {
   virtual void StoreModel(const Assignment& assignment, const ChunkSource& source,
                           const Cancelled& cancelled) = 0;
   // Likewise. It also gives up when the coordinator no longer wants that checkpoint.
-  virtual void StoreCheckpoint(const std::string& job_id, CheckpointShare share, const Cancelled& cancelled) = 0;
+  virtual void StoreCheckpoint(const std::string& job_id, CheckpointShare share,
+                               const Cancelled& cancelled) = 0;
   // The one that the assignment names. Reading from it is as patient as the calls above.
-  virtual absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment, Cancelled cancelled) = 0;
+  virtual absl::StatusOr<CheckpointReader> OpenCheckpoint(const Assignment& assignment,
+                                                          Cancelled cancelled) = 0;
 };
 
 // A task that fails says so in its report, and keeps its streams open until the coordinator has

@@ -10,7 +10,8 @@
 namespace tandem {
 namespace {
 
-absl::Status CallUnless(const Cancelled& cancelled, absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
+absl::Status CallUnless(const Cancelled& cancelled,
+                        absl::FunctionRef<grpc::Status(grpc::ClientContext*)> call) {
   grpc::ClientContext context;
   std::future<grpc::Status> result = std::async(std::launch::async, call, &context);
   while (result.wait_for(Seconds(0.02)) != std::future_status::ready) {
@@ -21,8 +22,9 @@ absl::Status CallUnless(const Cancelled& cancelled, absl::FunctionRef<grpc::Stat
 
 }  // namespace
 
-absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel, const Assignment& assignment,
-                         const ChunkSource& source, const Cancelled& cancelled) {
+absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel,
+                         const Assignment& assignment, const ChunkSource& source,
+                         const Cancelled& cancelled) {
   return CallUnless(cancelled, [&](grpc::ClientContext* context) {
     StoreModelResponse response;
     const auto writer = Membership::NewStub(channel)->StoreModel(context, &response);
@@ -33,7 +35,8 @@ absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel, const As
       const absl::Span<const float> values = source(chunk);
       if (values.empty()) continue;
       piece.set_chunk(chunk);
-      piece.mutable_values()->assign(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+      piece.mutable_values()->assign(reinterpret_cast<const char*>(values.data()),
+                                     values.size() * sizeof(float));
       if (!writer->Write(piece)) break;
     }
     writer->WritesDone();
@@ -41,8 +44,8 @@ absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel, const As
   });
 }
 
-absl::Status UploadPiece(const std::shared_ptr<grpc::Channel>& channel, const CheckpointPiece& piece,
-                         const Cancelled& cancelled) {
+absl::Status UploadPiece(const std::shared_ptr<grpc::Channel>& channel,
+                         const CheckpointPiece& piece, const Cancelled& cancelled) {
   return CallUnless(cancelled, [&](grpc::ClientContext* context) {
     StoreCheckpointResponse response;
     return Membership::NewStub(channel)->StoreCheckpoint(context, piece, &response);
@@ -50,7 +53,8 @@ absl::Status UploadPiece(const std::shared_ptr<grpc::Channel>& channel, const Ch
 }
 
 absl::StatusOr<std::string> DownloadFile(const std::shared_ptr<grpc::Channel>& channel,
-                                         ReadCheckpointRequest request, const Cancelled& cancelled) {
+                                         ReadCheckpointRequest request,
+                                         const Cancelled& cancelled) {
   std::string file;
   FilePiece piece;
   do {

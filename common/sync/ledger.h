@@ -19,7 +19,8 @@ class Ledger {
   // `since` is the chunk's when its owner sent the reply, and absent if it came in a snapshot.
   void OnReply(const Reply& reply, std::optional<uint64_t> since) {
     // Any reply shows that everyone has pushed that round, and so has merged the one before.
-    if (!replies_.empty() && replies_.begin()->second.reply.round() != reply.round()) replies_.clear();
+    if (!replies_.empty() && replies_.begin()->second.reply.round() != reply.round())
+      replies_.clear();
     replies_[reply.chunk()] = {reply, since};
     pushes_.erase(reply.chunk());
   }

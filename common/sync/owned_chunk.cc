@@ -29,10 +29,12 @@ OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
       holds_model(OwnersHoldModel(job, plan)) {}
 
 int64_t OwnedChunk::Floats(const Rules& rules, const Plan::Chunk& place) {
-  return int64_t{place.size()} * (1 + (rules.holds_model ? 1 : 0) + (rules.outer_momentum > 0 ? 1 : 0));
+  return int64_t{place.size()} *
+         (1 + (rules.holds_model ? 1 : 0) + (rules.outer_momentum > 0 ? 1 : 0));
 }
 
-OwnedChunk::OwnedChunk(const Rules* rules, const Plan& plan, int index, std::shared_ptr<float> memory)
+OwnedChunk::OwnedChunk(const Rules* rules, const Plan& plan, int index,
+                       std::shared_ptr<float> memory)
     : rules_(rules),
       index_(index),
       place_(plan.chunks(index)),
@@ -45,20 +47,31 @@ OwnedChunk::OwnedChunk(const Rules* rules, const Plan& plan, int index, std::sha
 }
 
 void OwnedChunk::Regroup(const Plan& plan) {
-  reducer_ = Reducer(place_.size(), plan.workers_size(), static_cast<int>(RanksTakingPart(plan).size()));
+  reducer_ =
+      Reducer(place_.size(), plan.workers_size(), static_cast<int>(RanksTakingPart(plan).size()));
   arrivals_.assign(plan.workers_size(), 0);
   if (!rules_->holds_model) published_ = {};
 }
 
-bool OwnedChunk::Adopt(const Reply& reply) {
+absl::StatusOr<bool> OwnedChunk::Adopt(const Reply& reply) {
   if (reply.round() < rounds()) return false;
+  if (place_.since() == 0 || reply.round() > kMostCount || reply.samples().empty()) {
+    return Invalid("no earlier owner can have sent that reply");
+  }
+  if (!place_.statistics() || !reply.payload().empty()) {
+    RETURN_IF_ERROR(rules_->pull_codec.For(place_.statistics())
+                        .Keeping(reply.kept())
+                        .FromPayload(reply.payload(), place_.size())
+                        .status());
+  }
   reply_ = reply;
   if (open_.round() <= reply.round()) reducer_.Clear();
   return true;
 }
 
 absl::Status OwnedChunk::Add(int rank, Push push, double now) {
-  if (push.round() < 0 || push.round() > kMostCount || push.examples() < 0 || push.examples() > kMostCount) {
+  if (push.round() < 0 || push.round() > kMostCount || push.examples() < 0 ||
+      push.examples() > kMostCount) {
     return Invalid("its counts are impossible");
   }
   if (push.round() < rounds() || reducer_.Has(rank)) return absl::OkStatus();
@@ -68,13 +81,15 @@ absl::Status OwnedChunk::Add(int rank, Push push, double now) {
   }
   absl::Cord payload = push.payload();
   push.clear_payload();
-  RETURN_IF_ERROR(reducer_.Add(rank, push.samples(),
-                               rules_->push_codec.For(place_.statistics() || push.raw()).Keeping(push.kept()),
-                               std::move(payload)));
+  RETURN_IF_ERROR(
+      reducer_.Add(rank, push.samples(),
+                   rules_->push_codec.For(place_.statistics() || push.raw()).Keeping(push.kept()),
+                   std::move(payload)));
   arrivals_[rank] = now;
   if (first) open_ = push;
   open_.set_last(open_.last() || push.last());
-  if (push.kept() > 0 && (open_.kept() <= 0 || push.kept() < open_.kept())) open_.set_kept(push.kept());
+  if (push.kept() > 0 && (open_.kept() <= 0 || push.kept() < open_.kept()))
+    open_.set_kept(push.kept());
   return absl::OkStatus();
 }
 
@@ -104,13 +119,15 @@ absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
     reply.set_payload(EncodeUnpublished());
   } else if (has_samples) {
     if (!published_.empty()) std::ranges::copy(unpublished_, published_.begin());
-    reply.set_payload(std::string_view(reinterpret_cast<const char*>(unpublished_.data()), n * sizeof(float)));
+    reply.set_payload(
+        std::string_view(reinterpret_cast<const char*>(unpublished_.data()), n * sizeof(float)));
     std::ranges::fill(unpublished_, 0);
   }
   reply.set_kept(open_.kept());
   if (reply.kept() > 0) {
     const double now = std::ranges::max(arrivals_);
-    for (const double arrival : arrivals_) reply.add_held_seconds(static_cast<float>(now - arrival));
+    for (const double arrival : arrivals_)
+      reply.add_held_seconds(static_cast<float>(now - arrival));
   }
   Count(samples, reply);
   reply_ = std::move(reply);
@@ -142,7 +159,8 @@ absl::Cord OwnedChunk::EncodeUnpublished() {
   return codec.ToPayload(std::move(encoded), n);
 }
 
-// Workers heed only chunk 0's counts. With one fragment and no fault, every chunk has the same ones.
+// Workers heed only chunk 0's counts. With one fragment and no fault, every chunk has the same
+// ones.
 void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const {
   reply.set_examples(open_.examples());
   for (const int64_t count : samples) {
@@ -155,12 +173,14 @@ void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const 
     // Every fragment gets one more round, so that the last steps reach all of the model.
     reply.set_last_round(reply.round() + rules_->fragments - 1);
   }
-  reply.set_evaluate(reply.has_last_round() ? reply.round() >= reply.last_round()
-                                            : rules_->milestones.Evaluates(open_.examples(), reply.examples()));
+  reply.set_evaluate(reply.has_last_round()
+                         ? reply.round() >= reply.last_round()
+                         : rules_->milestones.Evaluates(open_.examples(), reply.examples()));
 }
 
 void OwnedChunk::Save(CheckpointShare& share) const {
-  for (const auto& [name, values] : {std::pair{"unpublished", unpublished_}, {"velocity", velocity_}}) {
+  for (const auto& [name, values] :
+       {std::pair{"unpublished", unpublished_}, {"velocity", velocity_}}) {
     // A lossless reply leaves nothing behind.
     if (std::ranges::all_of(values, [](float value) { return value == 0; })) continue;
     std::ranges::copy(values, share.Add(name, std::nullopt, place_.offset(), place_.size()));

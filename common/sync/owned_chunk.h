@@ -52,7 +52,7 @@ class OwnedChunk {
   // Ends the round, once the reducer is complete. The reply names that `checkpoint`.
   absl::Status Publish(uint64_t checkpoint);
   // Takes an earlier owner's reply. Returns whether it is news.
-  bool Adopt(const Reply& reply);
+  absl::StatusOr<bool> Adopt(const Reply& reply);
 
   void Save(CheckpointShare& share) const;
   absl::Status Restore(const CheckpointReader& checkpoint);

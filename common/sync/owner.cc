@@ -19,7 +19,8 @@ OwnerFrame& Post(Owner::Letters& out, std::vector<int> ranks) {
 
 }  // namespace
 
-Owner::Owner(const Job& job, const Plan& plan) : job_(job), plan_(plan), rules_(job, plan), referee_(job, &plan_) {}
+Owner::Owner(const Job& job, const Plan& plan)
+    : job_(job), plan_(plan), rules_(job, plan), referee_(job, &plan_) {}
 
 absl::StatusOr<std::unique_ptr<Owner>> Owner::Create(const Job& job, const Plan& plan, int index) {
   std::unique_ptr<Owner> owner(new Owner(job, plan));
@@ -70,7 +71,8 @@ absl::Status Owner::Regroup(const Plan& plan, int index) {
 }
 
 absl::StatusOr<Owner::Letters> Owner::Connect(const Open& open) {
-  if (open.owner() != status_.name()) return Invalid("this address leads to shard ", status_.name());
+  if (open.owner() != status_.name())
+    return Invalid("this address leads to shard ", status_.name());
   if (open.generation() != plan_.generation()) {
     return absl::UnavailableError("the shard follows another plan of that job");
   }
@@ -143,9 +145,10 @@ void Owner::CountHeld(const OwnedChunk& chunk, int64_t sign) {
 absl::Status Owner::TakeReply(const Reply& reply, Letters& out) {
   ASSIGN_OR_RETURN(OwnedChunk * chunk, Find(reply.chunk()));
   CountHeld(*chunk, -1);
-  if (chunk->Adopt(reply)) *Post(out, everyone_).mutable_reply() = reply;
+  const absl::StatusOr<bool> news = chunk->Adopt(reply);
   CountHeld(*chunk, 1);
-  return absl::OkStatus();
+  if (news.value_or(false)) *Post(out, everyone_).mutable_reply() = reply;
+  return news.status();
 }
 
 absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
@@ -161,7 +164,8 @@ absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
   held_bytes_[rank] += chunk->reducer().HeldBytes(rank) - held;
   if (!chunk->reducer().Complete() || plan_.paused()) return absl::OkStatus();
 
-  const bool calls = index == 0 && order_.number() > called_ && chunk->open_round() + 1 >= order_.rounds();
+  const bool calls =
+      index == 0 && order_.number() > called_ && chunk->open_round() + 1 >= order_.rounds();
   if (calls) called_ = order_.number();
   CountHeld(*chunk, -1);
   RETURN_IF_ERROR(chunk->Publish(calls ? called_ : 0));
@@ -187,7 +191,8 @@ void Owner::Save(uint64_t number) {
 void Owner::HashReplica(int64_t rounds) {
   if (!rules_.holds_model || rules_.fragments > 1) return;
   uint64_t hash = 0;
-  for (const auto& [index, chunk] : chunks_) hash += HashParameters(chunk.place().offset(), chunk.published());
+  for (const auto& [index, chunk] : chunks_)
+    hash += HashParameters(chunk.place().offset(), chunk.published());
   status_.set_replica_hash(HashText(hash));
   status_.set_replica_round(rounds);
 }
@@ -199,10 +204,12 @@ absl::Span<const float> Owner::Published(int chunk) const {
 
 ShardStatus Owner::Status() const {
   // Workers push in ascending order, so the first chunk still in the round is the one awaited.
-  const auto open = std::ranges::min_element(chunks_, {}, [](const auto& entry) { return entry.second.rounds(); });
+  const auto open = std::ranges::min_element(
+      chunks_, {}, [](const auto& entry) { return entry.second.rounds(); });
   std::vector<std::string> awaited;
   for (const int rank : everyone_) {
-    if (open != chunks_.end() && !open->second.reducer().Has(rank)) awaited.push_back(plan_.workers(rank).name());
+    if (open != chunks_.end() && !open->second.reducer().Has(rank))
+      awaited.push_back(plan_.workers(rank).name());
   }
   ShardStatus status = status_;
   status.set_waiting_for(absl::StrJoin(awaited, ", "));

@@ -36,11 +36,12 @@ class Owner {
   absl::Status Regroup(const Plan& plan, int index);
   const Plan& plan() const { return plan_; }
 
-  // Admits a stream in place of that rank's last. Anyone but a worker of this generation is refused.
+  // Admits a stream in place of that rank's last. Anyone but a worker of this generation is
+  // refused.
   absl::StatusOr<Letters> Connect(const Open& open);
   Letters Disconnect(int rank);
-  // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now` is
-  // when it came, in seconds.
+  // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now`
+  // is when it came, in seconds.
   absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now = 0);
 
   void Order(const CheckpointOrder& order);

@@ -46,7 +46,8 @@ TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
   const Reply reply = Answer(0, PushOf(0, 1, {0, 8})).reply();
   EXPECT_THAT(reply.samples(), testing::ElementsAre(1, 3, 0));
   EXPECT_EQ(reply.examples(), 4);
-  EXPECT_EQ(Answer(0, PushOf(0, 1, {0, 8})).reply().payload(), reply.payload()) << "it is answered again";
+  EXPECT_EQ(Answer(0, PushOf(0, 1, {0, 8})).reply().payload(), reply.payload())
+      << "it is answered again";
   EXPECT_THAT(owner_->Published(0), testing::ElementsAre(3, 2));
   EXPECT_EQ(owner_->HeldBytes(1), 0);
 }
@@ -94,7 +95,8 @@ TEST_F(OwnerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
   next.mutable_workers(1)->set_standing(Plan::Worker::VACANT);
   next.mutable_workers(2)->set_incarnation(7);
   ASSERT_OK(owner_->Regroup(next, 0));
-  for (const char* open : {"", "generation: 2 rank: 1", "generation: 2 rank: 2", "generation: 2 rank: 3", "generation: 2 owner: 'x'"}) {
+  for (const char* open : {"", "generation: 2 rank: 1", "generation: 2 rank: 2",
+                           "generation: 2 rank: 3", "generation: 2 owner: 'x'"}) {
     EXPECT_FALSE(owner_->Connect(Parse<Open>(open)).ok()) << open;
   }
   EXPECT_OK(owner_->Connect(Parse<Open>("generation: 2 rank: 2 incarnation: 7")));
@@ -104,11 +106,12 @@ TEST_F(OwnerTest, AMalformedFrameChangesNothing) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {1, 1})));
   EXPECT_TRUE(Absorbs(1, Parse<WorkerFrame>("tally {}")));
   for (const WorkerFrame& frame :
-       {WorkerFrame(), Parse<WorkerFrame>("open {}"), Parse<WorkerFrame>("tally { rounds: 3 }"),
-        Parse<WorkerFrame>("tally { correct: 1 }"), PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}),
-        PushOf(0, 1, {1, 1}, 1), PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}), PushOf(0, 0, {1, 1}),
-        PushOf(0, -1, {}), PushOf(0, INT64_MAX, {1, 1}), PushOf(0, 1, {1, NAN}),
-        PushOf(0, 1, {INFINITY, 1})}) {
+       {WorkerFrame(), Parse<WorkerFrame>("open {}"),
+        Parse<WorkerFrame>("reply { round: 9 samples: 1 }"),
+        Parse<WorkerFrame>("tally { rounds: 3 }"), Parse<WorkerFrame>("tally { correct: 1 }"),
+        PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}), PushOf(0, 1, {1, 1}, 1),
+        PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}), PushOf(0, 0, {1, 1}), PushOf(0, -1, {}),
+        PushOf(0, INT64_MAX, {1, 1}), PushOf(0, 1, {1, NAN}), PushOf(0, 1, {INFINITY, 1})}) {
     EXPECT_TRUE(absl::IsInvalidArgument(owner_->Receive(0, frame).status())) << frame.DebugString();
   }
   EXPECT_EQ(owner_->Status().waiting_for(), "a, c");

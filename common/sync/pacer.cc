@@ -47,8 +47,9 @@ Action Pacer::Next() const {
 
   // A round waits for every worker, so one that is out of steps still pushes, if only nothing.
   if (round_ == Round::kNone) {
-    return !joining_ && steps_ < quota_ && steps_since_push_ < policy_.min_steps ? Action::kComputeGradient
-                                                                    : Action::kPush;
+    return !joining_ && steps_ < quota_ && steps_since_push_ < policy_.min_steps
+               ? Action::kComputeGradient
+               : Action::kPush;
   }
   const bool may_step =
       steps_ < quota_ && steps_since_push_ < policy_.merge_after.value_or(policy_.max_steps);
@@ -73,7 +74,7 @@ int64_t Pacer::OnPushed() {
 void Pacer::OnMerged(absl::Span<const int64_t> steps, bool evaluate) {
   round_ = Round::kNone;
   ++rounds_;
-    if (evaluate) phase_ = Phase::kEvaluating;
+  if (evaluate) phase_ = Phase::kEvaluating;
   for (auto& [rank, pace] : paces_) pace += rank < std::ssize(steps) ? steps[rank] : 0;
   const int64_t round_steps = std::reduce(steps.begin(), steps.end());
   gradient_ready_ = policy_.pushes_gradients && round_steps > 0;
@@ -95,7 +96,9 @@ void Pacer::DealRemainingSteps(int64_t last_round_steps) {
     if (rank < rank_) before += pace;
     all += pace;
   }
-  const auto share = [&](int64_t pace) { return static_cast<int64_t>(absl::int128(remaining) * pace / all); };
+  const auto share = [&](int64_t pace) {
+    return static_cast<int64_t>(absl::int128(remaining) * pace / all);
+  };
   quota_ = merged_own_ + share(before + paces_.at(rank_)) - share(before);
   quota_final_ = remaining <= 4 * last_round_steps;
   // Workers hear of a new plan at different rounds, so their splits may leave a step to nobody.

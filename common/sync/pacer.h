@@ -19,7 +19,8 @@ enum class Action : uint8_t {
   kMerge,
   // Test the global model and send the tally.
   kEvaluate,
-  // Send the model to joiners, or copy the state for a checkpoint. Only a Participant asks for these.
+  // Send the model to joiners, or copy the state for a checkpoint. Only a Participant asks for
+  // these.
   kDonate,
   kSave,
   // Nothing can be done until a frame arrives.

@@ -11,7 +11,8 @@
 
 namespace tandem {
 
-Participant::Participant(const Job& job, Plan plan, int rank, ModelBuffers model, Arena& arena, Send send)
+Participant::Participant(const Job& job, Plan plan, int rank, ModelBuffers model, Arena& arena,
+                         Send send)
     : job_(job),
       plan_(std::move(plan)),
       rank_(rank),
@@ -40,7 +41,8 @@ void Participant::Start() {
 }
 
 void Participant::Regroup(const Plan& plan) {
-  if (pacer_.Next() == Action::kAwaitVerdict && TurnOf(plan, rank_) != TurnOf(plan_, rank_)) pacer_.Evaluate();
+  if (pacer_.Next() == Action::kAwaitVerdict && TurnOf(plan, rank_) != TurnOf(plan_, rank_))
+    pacer_.Evaluate();
   plan_ = plan;
   pacer_.Regroup(RanksTakingPart(plan_));
   saved_ = 0;
@@ -66,8 +68,10 @@ Action Participant::Next() const {
   const Action next = pacer_.Next();
   // Under BSP the weights are not a round's model until its gradient has been applied.
   if (next == Action::kApplyGradient) return next;
-  if (std::ranges::any_of(wanted_, [&](const auto& want) { return want.second <= version(); })) return Action::kDonate;
-  if (save_due_ != 0 && next != Action::kEvaluate && next != Action::kAwaitVerdict) return Action::kSave;
+  if (std::ranges::any_of(wanted_, [&](const auto& want) { return want.second <= version(); }))
+    return Action::kDonate;
+  if (save_due_ != 0 && next != Action::kEvaluate && next != Action::kAwaitVerdict)
+    return Action::kSave;
   return next;
 }
 
@@ -83,8 +87,11 @@ absl::Status Participant::Push(bool last, int kept) {
   if (last && Fragments(plan_) > 1) pacer_.TakeNoMoreSteps();
   const int64_t lead_steps = pacer_.OnPushed();
   const int64_t fragment_steps =
-      pacer_.steps() - std::exchange(pushed_at_[pacer_.rounds() % Fragments(plan_)], pacer_.steps());
-  const auto samples = [&](int place) { return (place == 0 ? lead_steps : fragment_steps) * job_.batch_size(); };
+      pacer_.steps() -
+      std::exchange(pushed_at_[pacer_.rounds() % Fragments(plan_)], pacer_.steps());
+  const auto samples = [&](int place) {
+    return (place == 0 ? lead_steps : fragment_steps) * job_.batch_size();
+  };
   return replica_.Encode([&](int place) { return samples(place) > 0; },
                          [&](int place, const absl::Cord& payload) {
                            WorkerFrame frame;
@@ -118,9 +125,10 @@ void Participant::Merge() {
 
 absl::Status Participant::OnEvaluated(Tally tally) {
   uint64_t hash = 0;
-  RETURN_IF_ERROR(replica_.ReadPublished([&](const Plan::Chunk& chunk, absl::Span<const float> values) {
-    hash += HashParameters(chunk.offset(), values);
-  }));
+  RETURN_IF_ERROR(
+      replica_.ReadPublished([&](const Plan::Chunk& chunk, absl::Span<const float> values) {
+        hash += HashParameters(chunk.offset(), values);
+      }));
   tally_ = std::move(tally);
   tally_.set_rounds(pacer_.rounds());
   tally_.set_replica_hash(hash);
@@ -171,7 +179,8 @@ void Participant::ReceiveVerdict(const Verdict& verdict) {
   *progress_.mutable_verdict() = verdict;
   pacer_.OnVerdict(verdict.stop());
   if (best_ == nullptr || !verdict.metrics().has_loss() ||
-      (progress_.has_best() && !Objective(plan_.schema()).Better(verdict.metrics(), progress_.best().metrics()))) {
+      (progress_.has_best() &&
+       !Objective(plan_.schema()).Better(verdict.metrics(), progress_.best().metrics()))) {
     return;
   }
   *progress_.mutable_best() = verdict;
@@ -179,7 +188,8 @@ void Participant::ReceiveVerdict(const Verdict& verdict) {
 }
 
 absl::Status Participant::CheckOwner(int owner, int chunk) const {
-  if (chunk >= 0 && chunk < plan_.chunks_size() && plan_.chunks(chunk).owner() == owner) return absl::OkStatus();
+  if (chunk >= 0 && chunk < plan_.chunks_size() && plan_.chunks(chunk).owner() == owner)
+    return absl::OkStatus();
   return Invalid("chunk ", chunk, " is not that shard's");
 }
 
@@ -193,8 +203,9 @@ absl::Status Participant::ReceiveReply(int owner, const Reply& reply) {
     return Invalid("it does not list each worker's samples");
   }
   const std::vector<int>& chunks = replica_.chunks();
-  RETURN_IF_ERROR(replica_.Accept(static_cast<int>(std::ranges::lower_bound(chunks, chunk) - chunks.begin()),
-                                  reply.kept(), reply.payload()));
+  RETURN_IF_ERROR(
+      replica_.Accept(static_cast<int>(std::ranges::lower_bound(chunks, chunk) - chunks.begin()),
+                      reply.kept(), reply.payload()));
   if (chunk == 0) {
     lead_reply_ = reply;
     lead_reply_.clear_payload();

@@ -24,7 +24,8 @@ namespace tandem {
 
 class Participant {
  public:
-  // Queues a frame for the owner with that index, or drops it if no stream is open. It must not block.
+  // Queues a frame for the owner with that index, or drops it if no stream is open. It must not
+  // block.
   using Send = std::function<void(int, WorkerFrame)>;
 
   // Takes its buffers from `arena`.
@@ -76,8 +77,8 @@ class Participant {
   const Progress& progress() const { return progress_; }
   // What each worker put into the last round that was answered.
   const Reply& lead_reply() const { return lead_reply_; }
-  // The model that the job stands for, on the device, and its last verdict. That is the global model,
-  // except at the end of a job that keeps its best.
+  // The model that the job stands for, on the device, and its last verdict. That is the global
+  // model, except at the end of a job that keeps its best.
   const float* result() const { return shows_best() ? best_ : replica_.published(); }
   const Verdict& verdict() const { return shows_best() ? progress_.best() : progress_.verdict(); }
   // The owner of the first frame that is awaited.
@@ -85,7 +86,9 @@ class Participant {
 
  private:
   bool shows_best() const { return done() && progress_.has_best(); }
-  bool judged() const { return progress_.has_verdict() && progress_.verdict().rounds() == progress_.rounds(); }
+  bool judged() const {
+    return progress_.has_verdict() && progress_.verdict().rounds() == progress_.rounds();
+  }
   int64_t version() const { return 2 * progress_.rounds() + (judged() ? 1 : 0); }
 
   void Resend(int owner);

@@ -40,7 +40,8 @@ absl::Status Participant::Donate() {
     snapshot.set_chunk(chunk);
     *snapshot.mutable_progress() = ProgressToPassOn();
     RETURN_IF_ERROR(arrays_.Pack(snapshot));
-    if (const Reply* reply = ledger_.ReplyFor(chunk); reply != nullptr && reply->round() < progress_.rounds()) {
+    if (const Reply* reply = ledger_.ReplyFor(chunk);
+        reply != nullptr && reply->round() < progress_.rounds()) {
       *snapshot.mutable_reply() = *reply;
     }
     send_(want->first, std::move(frame));
@@ -62,7 +63,8 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   if (snapshot.version() > joining_version_) {
     joining_version_ = snapshot.version();
     std::set<int> outdated;
-    for (const int chunk : std::exchange(joined_chunks_, {})) outdated.insert(plan_.chunks(chunk).owner());
+    for (const int chunk : std::exchange(joined_chunks_, {}))
+      outdated.insert(plan_.chunks(chunk).owner());
     for (const int other : outdated) SendWant(other);
     ledger_ = Ledger();
   } else if (snapshot.version() < joining_version_) {
@@ -107,12 +109,14 @@ absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   return share;
 }
 
-absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(const CheckpointReader& checkpoint) {
+absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
+    const CheckpointReader& checkpoint) {
   const Manifest& manifest = checkpoint.manifest();
   const bool same_method = checkpoint.HasMethodOf(job_);
   const Turn turn = TurnOf(plan_, rank_);
   std::optional<Manifest::Worker> own;
-  if (same_method && turn.of == manifest.workers_size() && manifest.job().batch_size() == job_.batch_size()) {
+  if (same_method && turn.of == manifest.workers_size() &&
+      manifest.job().batch_size() == job_.batch_size()) {
     own = manifest.workers(turn.index);
   }
   RETURN_IF_ERROR(arrays_.Load(checkpoint, /*models_only=*/!same_method,

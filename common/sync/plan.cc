@@ -34,7 +34,8 @@ void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan) {
   std::vector<int64_t> loads(owners.size());
   std::vector<Plan::Chunk*> orphans;
   for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
-    const auto owner = std::ranges::find(owners, plan.owners(chunk.owner()).ticket(), &Plan::Owner::ticket);
+    const auto owner =
+        std::ranges::find(owners, plan.owners(chunk.owner()).ticket(), &Plan::Owner::ticket);
     if (owner == owners.end()) {
       orphans.push_back(&chunk);
     } else {
@@ -43,7 +44,9 @@ void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan) {
     }
   }
   const std::vector<int64_t> kept = loads;
-  const auto lightest = [&] { return static_cast<int>(std::ranges::min_element(loads) - loads.begin()); };
+  const auto lightest = [&] {
+    return static_cast<int>(std::ranges::min_element(loads) - loads.begin());
+  };
   const auto move = [&](Plan::Chunk& chunk, int to) {
     chunk.set_owner(to);
     chunk.set_since(plan.generation());
@@ -70,7 +73,8 @@ std::vector<int> RanksTakingPart(const Plan& plan) {
 
 Turn TurnOf(const Plan& plan, int rank) {
   const std::vector<int> ranks = RanksTakingPart(plan);
-  return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()), static_cast<int>(ranks.size())};
+  return {static_cast<int>(std::ranges::find(ranks, rank) - ranks.begin()),
+          static_cast<int>(ranks.size())};
 }
 
 void CutFragments(const Job& job, Plan& plan) {

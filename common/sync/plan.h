@@ -16,8 +16,8 @@ inline constexpr int kLargestChunk = 262144;
 // removed. The cuts depend only on the model, so the number of shards cannot change a result.
 void DealChunks(Plan& plan);
 
-// Replaces plan.owners(), knowing those who stay by their tickets. The chunks of those who have gone
-// are dealt again, and newcomers get an even part. There must be no more owners than chunks.
+// Replaces plan.owners(), knowing those who stay by their tickets. The chunks of those who have
+// gone are dealt again, and newcomers get an even part. There must be no more owners than chunks.
 void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan);
 
 // Whether rounds wait for that worker, and the ranks of all for whom they do.
@@ -34,8 +34,12 @@ struct Turn {
 };
 Turn TurnOf(const Plan& plan, int rank);
 
-inline int MinWorkers(const Job& job) { return job.has_min_workers() ? job.min_workers() : job.workers(); }
-inline int MaxWorkers(const Job& job) { return job.has_max_workers() ? job.max_workers() : job.workers(); }
+inline int MinWorkers(const Job& job) {
+  return job.has_min_workers() ? job.min_workers() : job.workers();
+}
+inline int MaxWorkers(const Job& job) {
+  return job.has_max_workers() ? job.max_workers() : job.workers();
+}
 
 // Groups the chunks into as many fragments as the job calls for. Without this there is one.
 void CutFragments(const Job& job, Plan& plan);

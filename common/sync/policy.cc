@@ -70,7 +70,8 @@ float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size, doubl
   // overshoots by more each time.
   const double steps = squares / sum / batch_size;
   const double rate = std::pow(workers, 0.4 * std::min(kShortRound / steps, 1.0));
-  // So it does in the steepest directions of any round, unless few of their values are sent at once.
+  // So it does in the steepest directions of any round, unless few of their values are sent at
+  // once.
   return static_cast<float>(density > kSparse ? std::min(rate, kMostDenseRate) : rate);
 }
 

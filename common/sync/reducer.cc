@@ -11,8 +11,7 @@ namespace tandem {
 absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload) {
   if (Has(rank)) return absl::OkStatus();
   if (samples < 0 || samples > kMostSamples) return Invalid("it claims ", samples, " samples");
-  ASSIGN_OR_RETURN(payload,
-                   codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
+  ASSIGN_OR_RETURN(payload, codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
   updates_[rank] = Update{samples, codec, std::move(payload)};
   ++count_;
   return absl::OkStatus();
@@ -36,7 +35,8 @@ void Reducer::AddMeanTo(float* out, float scale) {
   for (std::optional<Update>& update : updates_) {
     if (update.has_value() && update->samples > 0) {
       const auto weight = static_cast<float>(static_cast<double>(update->samples) / total);
-      cpu::RunVectorized(update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
+      cpu::RunVectorized(
+          update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
     }
   }
   Clear();

@@ -23,7 +23,8 @@ void Referee::Regroup() { tallies_.clear(); }
 bool Referee::Adopt(const Verdict& verdict) {
   if (verdict_.has_value() && verdict.rounds() <= verdict_->rounds()) return false;
   verdict_ = verdict;
-  std::erase_if(tallies_, [&](const auto& entry) { return entry.second.rounds() <= verdict.rounds(); });
+  std::erase_if(tallies_,
+                [&](const auto& entry) { return entry.second.rounds() <= verdict.rounds(); });
   return true;
 }
 
@@ -35,12 +36,13 @@ absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally
   }
   if (!tallies_.empty()) {
     const auto& [other, first] = *tallies_.begin();
-    if (tally.rounds() != first.rounds()) return Invalid("no tally is due after round ", tally.rounds());
+    if (tally.rounds() != first.rounds())
+      return Invalid("no tally is due after round ", tally.rounds());
     if (tally.replica_hash() != first.replica_hash()) {
       return absl::InternalError(absl::StrCat(
-          "after ", tally.rounds(), " rounds the replicas differ: worker ", plan_->workers(other).name(),
-          " has ", HashText(first.replica_hash()), " and worker ", plan_->workers(rank).name(),
-          " has ", HashText(tally.replica_hash())));
+          "after ", tally.rounds(), " rounds the replicas differ: worker ",
+          plan_->workers(other).name(), " has ", HashText(first.replica_hash()), " and worker ",
+          plan_->workers(rank).name(), " has ", HashText(tally.replica_hash())));
     }
   }
   tallies_[rank] = tally;

@@ -32,7 +32,8 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
       const Plan::Chunk& chunk = ChunkAt(place);
       sizes[place] = {
           std::max(sizes[place].first, push_codec_.For(chunk.statistics()).MostBytes(chunk.size())),
-          std::max(sizes[place].second, pull_codec_.For(chunk.statistics()).MostBytes(chunk.size()))};
+          std::max(sizes[place].second,
+                   pull_codec_.For(chunk.statistics()).MostBytes(chunk.size()))};
     }
   }
   for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
@@ -40,7 +41,9 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
 
 void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, values_}); }
 
-void Replica::FollowPublished() { device_->Run(ops::Scale{model_.weights, published_, 1, values_}); }
+void Replica::FollowPublished() {
+  device_->Run(ops::Scale{model_.weights, published_, 1, values_});
+}
 
 void Replica::Begin(int64_t round, int kept, bool whole) {
   whole_ = whole;
@@ -105,9 +108,11 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
   float* weights = model_.weights + offset;
   float* residual = residual_ + offset;
   const bool statistics = ChunkAt(place).statistics();
-  if (!statistics) device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published_ + offset, n});
+  if (!statistics)
+    device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published_ + offset, n});
   std::string bytes(n * sizeof(float), '\0');
-  RETURN_IF_ERROR(CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));
+  RETURN_IF_ERROR(
+      CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));
   device_->Run(ops::Fill{residual, n, 0});
   device_->Run(ops::Scale{weights, published_ + offset, 1, n});
   return absl::Cord(std::move(bytes));
@@ -119,7 +124,8 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
   if (whole_) {
     for (int place = 0; place < count; ++place) {
       slots_[place].pushed = false;
-      ASSIGN_OR_RETURN(const absl::Cord payload, has_steps(place) ? TakeWhole(place) : absl::Cord());
+      ASSIGN_OR_RETURN(const absl::Cord payload,
+                       has_steps(place) ? TakeWhole(place) : absl::Cord());
       send(place, payload);
     }
     return absl::OkStatus();
@@ -147,8 +153,9 @@ absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   // Statistics stay as they are after a round with no samples.
   slot.reply_empty = chunk.statistics() && payload.empty();
   if (slot.reply_empty) return absl::OkStatus();
-  ASSIGN_OR_RETURN(absl::Cord bytes,
-                   pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, chunk.size()));
+  ASSIGN_OR_RETURN(
+      absl::Cord bytes,
+      pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, chunk.size()));
   RETURN_IF_ERROR(slot.reply.Wait());
   std::memcpy(slot.reply.host(), BytesOf(bytes), bytes.size());
   slot.reply.Upload(bytes.size());

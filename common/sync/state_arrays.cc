@@ -50,21 +50,25 @@ absl::Status StateArrays::Save(int rank, bool shared_too, CheckpointShare& share
   for (const Plan::Chunk& chunk : plan_->chunks()) {
     for (const Array& array : In(chunk, /*shared_only=*/false)) {
       if (array.shared && !shared_too) continue;
-      float* copy = share.Add(array.name, array.shared ? std::nullopt : std::optional(rank), chunk.offset(), chunk.size());
+      float* copy = share.Add(array.name, array.shared ? std::nullopt : std::optional(rank),
+                              chunk.offset(), chunk.size());
       RETURN_IF_ERROR(CopyToHost(*device_, copy, array.values, chunk.size() * sizeof(float)));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status StateArrays::Load(const CheckpointReader& checkpoint, bool models_only, std::optional<int> rank) const {
+absl::Status StateArrays::Load(const CheckpointReader& checkpoint, bool models_only,
+                               std::optional<int> rank) const {
   std::vector<float> values;
   for (const Plan::Chunk& chunk : plan_->chunks()) {
     for (const Array& array : In(chunk, /*shared_only=*/!rank.has_value())) {
       if (models_only && !array.whole_model) continue;
       values.assign(chunk.size(), 0);
-      RETURN_IF_ERROR(checkpoint.Read(array.name, array.shared ? std::nullopt : rank, chunk.offset(), absl::MakeSpan(values)));
-      RETURN_IF_ERROR(CopyToDevice(*device_, array.values, values.data(), values.size() * sizeof(float)));
+      RETURN_IF_ERROR(checkpoint.Read(array.name, array.shared ? std::nullopt : rank,
+                                      chunk.offset(), absl::MakeSpan(values)));
+      RETURN_IF_ERROR(
+          CopyToDevice(*device_, array.values, values.data(), values.size() * sizeof(float)));
     }
   }
   return absl::OkStatus();

@@ -33,7 +33,8 @@ class StateArrays {
   // One worker saves the shared arrays, and each its own.
   absl::Status Save(int rank, bool shared_too, CheckpointShare& share) const;
   // Loads the shared arrays, or only the models among them, and the own arrays of that `rank`.
-  absl::Status Load(const CheckpointReader& checkpoint, bool models_only, std::optional<int> rank) const;
+  absl::Status Load(const CheckpointReader& checkpoint, bool models_only,
+                    std::optional<int> rank) const;
 
  private:
   std::vector<Array> In(const Plan::Chunk& chunk, bool shared_only) const;

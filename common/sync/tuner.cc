@@ -17,7 +17,8 @@ constexpr double kCodingShare = 0.03;
 // part, since the density rises with it.
 constexpr double kEvenDensity = 0.02;
 constexpr int kShortestPeriod = 2;
-// How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that costs.
+// How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that
+// costs.
 constexpr double kUsualRatio = 600;
 // More is sent only within the first share of the time, and less where it would take over the
 // second.
@@ -73,18 +74,17 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
 
   // All are bytes one way, in a turn of the fragments at this round's length.
   const auto turn = static_cast<double>(steps * fragments_);
-  const double mean_pace =
-      std::reduce(paces_.begin(), paces_.end()) / workers_;
+  const double mean_pace = std::reduce(paces_.begin(), paces_.end()) / workers_;
   const double usual =
       4 * static_cast<double>(parameters_) * turn * mean_pace / paces_[rank_] / kUsualRatio;
   const double capacity = tuning_.bytes_per_second() * turn * tuning_.step_seconds();
   double bytes = usual;
   if (capacity > 0) {
     bytes = std::clamp(usual, kIdleShare * capacity, kBusyShare * capacity);
-    tuning_.set_reason(
-        bytes > usual   ? "the link and the codec have time to spare, so updates are denser"
-        : bytes < usual ? "the link is slow, so updates are sparser to stay hidden"
-                           : "the usual 600 times fewer bytes fit the link");
+    tuning_.set_reason(bytes > usual
+                           ? "the link and the codec have time to spare, so updates are denser"
+                       : bytes < usual ? "the link is slow, so updates are sparser to stay hidden"
+                                       : "the usual 600 times fewer bytes fit the link");
   }
   const int kept = KeptWithin(bytes);
   tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);

@@ -42,6 +42,7 @@ unit(
     test_deps = ["//tests/support:expect"],
     deps = [
         ":job_run",
+        "//common/checkpoint:safetensors",
         "//server/store:directory_store",
         "//server/store:s3_store",
     ],

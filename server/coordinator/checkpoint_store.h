@@ -19,7 +19,8 @@ namespace tandem {
 class CheckpointStore {
  public:
   // In the store that the job names, and otherwise in `own`.
-  static absl::StatusOr<CheckpointStore> Open(const std::string& job_id, const Job& job, std::shared_ptr<Store> own);
+  static absl::StatusOr<CheckpointStore> Open(const std::string& job_id, const Job& job,
+                                              std::shared_ptr<Store> own);
 
   // Tries the store, and keeps any other cluster's job of the same id out of the folder.
   absl::Status Claim(uint64_t cluster) const;
@@ -29,8 +30,12 @@ class CheckpointStore {
 
   // The newest one that is whole, with all its parts read. `skipped` gets a warning for each newer
   // one. It is an error if all are damaged, or if one is of a newer format.
-  absl::StatusOr<std::optional<FoundCheckpoint>> FindNewest(std::vector<std::string>& skipped) const;
-  // Of those up to that number, removes the unfinished ones, and all but the newest `keep` others.
+  absl::StatusOr<std::optional<FoundCheckpoint>> FindNewest(
+      std::vector<std::string>& skipped) const;
+  // The global model in that one, as a safetensors file.
+  absl::Status ReadModel(Store::Take take) const;
+  // Of those up to that number, removes the unfinished ones, and all that are older than the
+  // newest `keep` sound ones.
   absl::Status Prune(uint64_t number, int keep) const;
 
  private:

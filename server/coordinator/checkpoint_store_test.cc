@@ -23,9 +23,12 @@ class CheckpointStoreTest : public testing::Test {
     ASSERT_OK(store_.PutPart(piece));
     ASSERT_OK(finished ? store_.PutManifest(number, share.manifest) : absl::OkStatus());
   }
-  static Path Folder(uint64_t number) { return TestDir() / "jobs/1/checkpoints" / CheckpointName(number); }
+  static Path Folder(uint64_t number) {
+    return TestDir() / "jobs/1/checkpoints" / CheckpointName(number);
+  }
 
-  const CheckpointStore store_ = CheckpointStore::Open("1", Job(), NewDirectoryStore(TestDir())).value();
+  const CheckpointStore store_ =
+      CheckpointStore::Open("1", Job(), NewDirectoryStore(TestDir())).value();
   std::vector<std::string> skipped_;
 };
 
@@ -35,7 +38,12 @@ TEST_F(CheckpointStoreTest, TheNewestWholeOneIsFound) {
   std::filesystem::remove(Folder(10) / "model-at-0.f32");
   EXPECT_EQ(store_.FindNewest(skipped_).value().value().name, CheckpointName(9));
   EXPECT_THAT(skipped_, testing::ElementsAre(testing::HasSubstr("model-at-0.f32 is missing")));
-  for (const int number : {8, 9}) ASSERT_OK(WriteFile(Folder(number) / kManifestFile, ""));
+  ASSERT_OK(store_.Prune(11, 1));
+  ASSERT_OK(WriteFile(Folder(9).parent_path() / "notes.txt", ""));
+  EXPECT_EQ(store_.FindNewest(skipped_).value().value().name, CheckpointName(9))
+      << "the damaged one does not count";
+  EXPECT_FALSE(Exists(Folder(8)));
+  for (const int number : {9, 10}) ASSERT_OK(WriteFile(Folder(number) / kManifestFile, ""));
   EXPECT_ERROR(store_.FindNewest(skipped_), "every checkpoint in");
 }
 
@@ -43,7 +51,8 @@ TEST_F(CheckpointStoreTest, ANewerFormatIsRefusedByName) {
   Put(1);
   const std::string body = Parse<Manifest>("format_version: 2").SerializeAsString();
   Put(2);
-  ASSERT_OK(WriteFile(Folder(2) / kManifestFile, absl::StrFormat("%s%016x", body, XXH3_64bits(body.data(), body.size()))));
+  ASSERT_OK(WriteFile(Folder(2) / kManifestFile,
+                      absl::StrFormat("%s%016x", body, XXH3_64bits(body.data(), body.size()))));
   EXPECT_ERROR(store_.FindNewest(skipped_), Folder(2).string() + ": has format version 2");
 }
 
@@ -51,7 +60,8 @@ TEST_F(CheckpointStoreTest, PruningKeepsTheNewestAndWhatIsStillBeingWritten) {
   for (const int number : {1, 2, 3, 4, 5, 6}) Put(number, number != 3 && number < 5);
   ASSERT_OK(MakeDirectories(Folder(1).parent_path() / "0 notes"));
   ASSERT_OK(store_.Prune(5, 2));
-  for (const int number : {1, 2, 3, 4, 5, 6}) EXPECT_EQ(Exists(Folder(number)), number % 2 == 0) << number;
+  for (const int number : {1, 2, 3, 4, 5, 6})
+    EXPECT_EQ(Exists(Folder(number)), number % 2 == 0) << number;
   EXPECT_TRUE(Exists(Folder(1).parent_path() / "0 notes"));
 }
 

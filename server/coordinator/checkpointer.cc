@@ -50,8 +50,9 @@ std::optional<Manifest> Checkpointer::Add(uint64_t ticket, const Manifest& share
   if (missing_.erase(ticket) == 0) return std::nullopt;
   manifest_.MergeFrom(share);
   if (!missing_.empty()) return std::nullopt;
-  std::sort(manifest_.mutable_workers()->pointer_begin(), manifest_.mutable_workers()->pointer_end(),
-            [](const Manifest::Worker* a, const Manifest::Worker* b) { return a->rank() < b->rank(); });
+  std::sort(
+      manifest_.mutable_workers()->pointer_begin(), manifest_.mutable_workers()->pointer_end(),
+      [](const Manifest::Worker* a, const Manifest::Worker* b) { return a->rank() < b->rank(); });
   return std::exchange(manifest_, {});
 }
 

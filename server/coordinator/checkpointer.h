@@ -1,5 +1,5 @@
-// Decides when a job's next checkpoint is due, and collects the members' shares of its manifest. One
-// is open at a time. It does no I/O. Not thread-safe.
+// Decides when a job's next checkpoint is due, and collects the members' shares of its manifest.
+// One is open at a time. It does no I/O. Not thread-safe.
 #pragma once
 
 #include <cstdint>

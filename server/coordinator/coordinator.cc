@@ -25,10 +25,12 @@ absl::Status CheckJob(const Job& job) {
 
 }  // namespace
 
-JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership, double member_timeout)
+JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
+                               std::unique_ptr<Leadership> leadership, double member_timeout)
     : store_(std::move(store)),
       leadership_(std::move(leadership)),
-      scheduler_({leadership_->epoch(), member_timeout, Now(), absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()},
+      scheduler_({leadership_->epoch(), member_timeout, Now(),
+                  absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()},
                  std::bind_front(&JobCoordinator::OnChange, this)),
       clerk_([this] {
         while (const std::optional<std::function<void()>> chore = chores_.Pop()) (*chore)();
@@ -36,9 +38,11 @@ JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<
 
 absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const ServerConfig& config) {
   ASSIGN_OR_RETURN(std::unique_ptr<JobStore> store, JobStore::Open(config));
-  ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership, Leadership::Acquire(store->store().get(), !config.has_store()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership,
+                   Leadership::Acquire(store->store().get(), !config.has_store()));
   ASSIGN_OR_RETURN(std::vector<JobRecord> records, store->LoadAll());
-  spdlog::info("leading in epoch {}, with {} job(s) in {}", leadership->epoch(), records.size(), store->store()->Describe(""));
+  spdlog::info("leading in epoch {}, with {} job(s) in {}", leadership->epoch(), records.size(),
+               store->store()->Describe(""));
   std::unique_ptr<JobCoordinator> coordinator(
       new JobCoordinator(std::move(store), std::move(leadership), config.member_timeout_seconds()));
   for (JobRecord& record : records) {
@@ -58,14 +62,16 @@ JobCoordinator::~JobCoordinator() {
     changed_.notify_all();
   }
   ticker_.join();
-  // What is queued is done first, so that no unfinished checkpoint is left behind.
-  chores_.Push([this] { chores_.Close(); });
+  // What is queued is done first, and what that queues, so that no unfinished checkpoint is left
+  // behind.
+  chores_.Push([this] { chores_.Push([this] { chores_.Close(); }); });
   clerk_.join();
 }
 
 void JobCoordinator::TickLoop() {
   Lock lock(mutex_);
-  for (int64_t tick = 0; !changed_.wait_for(lock, Seconds(kTickSeconds), [this] { return stopping_; }); ++tick) {
+  for (int64_t tick = 0;
+       !changed_.wait_for(lock, Seconds(kTickSeconds), [this] { return stopping_; }); ++tick) {
     if (!leadership_->Check().ok()) continue;
     scheduler_.Tick(Now());
     for (JobRun* run : scheduler_.open_jobs()) StartSearch(*run);
@@ -89,10 +95,9 @@ void JobCoordinator::OnChange(const JobRun& run, bool durable) {
     }
   }
   if (!run.running()) DropUpload(run.id());
-  if (HasEnded(run.record().status())) {
-    logged_.erase(run.id());
-    if (run.record().has_trained()) Prune(run, scheduler_.last_number());
-  }
+  if (HasEnded(run.record().status())) logged_.erase(run.id());
+  // Any such change may have abandoned a checkpoint.
+  if (durable && run.record().has_trained()) Prune(run, /*finished_too=*/false);
   changed_.notify_all();
 }
 
@@ -124,14 +129,17 @@ absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
   RETURN_IF_ERROR(leadership_->Check());
   Lock lock(mutex_);
   if (std::ssize(scheduler_.open_jobs()) >= kMostOpenJobs) {
-    return absl::ResourceExhaustedError(absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
   }
   const JobRecord record = store_->NewRecord(job);
   lock.unlock();
   RETURN_IF_ERROR(TryStore(record.status().id(), job));
-  if (const absl::Status saved = store_->Save(record); !saved.ok()) return absl::InternalError(saved.message());
+  if (const absl::Status saved = store_->Save(record); !saved.ok())
+    return absl::InternalError(saved.message());
   // Only then is the next leader sure to load it.
-  if (!leadership_->Check().ok()) return absl::AbortedError("the coordinator lost its store; the job may or may not be queued");
+  if (!leadership_->Check().ok())
+    return absl::AbortedError("the coordinator lost its store; the job may or may not be queued");
   lock.lock();
   scheduler_.Add(record);
   scheduler_.Tick(Now());
@@ -149,11 +157,13 @@ absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) 
   return status;
 }
 
-absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone) {
+absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request,
+                                                 absl::FunctionRef<bool()> gone) {
   Lock lock(mutex_);
   ASSIGN_OR_RETURN(JobRun * run, Find(request.job_id()));
   if (request.save_seconds() > 0) run->RequestCheckpoint();
-  for (const double deadline = Now() + request.save_seconds(); run->checkpoint_requested() && Now() < deadline && !gone();) {
+  for (const double deadline = Now() + request.save_seconds();
+       run->checkpoint_requested() && Now() < deadline && !gone();) {
     changed_.wait_for(lock, Seconds(kTickSeconds));
   }
   run->Cancel();

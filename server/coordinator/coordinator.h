@@ -43,8 +43,8 @@ class JobCoordinator {
   absl::StatusOr<JobStatus> Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone);
   absl::StatusOr<JobStatus> Resume(const ResumeRequest& request);
   absl::StatusOr<JobLog> Logs(const std::string& job_id);
-  // Reads the file of the job's latest model. For a running job it waits for a fresh one, unless the
-  // caller has `gone`.
+  // Reads the file of the job's latest model. For a running job it waits for a fresh one, unless
+  // the caller has `gone`.
   absl::Status Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take);
 
   absl::StatusOr<Orders> Heartbeat(const MemberReport& report);
@@ -60,7 +60,8 @@ class JobCoordinator {
     std::shared_ptr<ModelAssembly> assembly;
   };
 
-  JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership, double member_timeout);
+  JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership,
+                 double member_timeout);
   absl::Status TryStore(const std::string& job_id, const Job& job) const;
   void TickLoop();
 
@@ -71,7 +72,8 @@ class JobCoordinator {
   void Save(const JobRun& run);
   void DropUpload(const std::string& job_id);
   void StartSearch(JobRun& run);
-  void Prune(const JobRun& run, uint64_t number);
+  void Complete(JobRun& run, CheckpointStore store, uint64_t number, Manifest manifest);
+  void Prune(const JobRun& run, bool finished_too);
 
   const std::unique_ptr<JobStore> store_;
   const std::unique_ptr<Leadership> leadership_;

@@ -1,5 +1,6 @@
 // A JobCoordinator's models and checkpoints.
 
+#include <climits>
 #include <optional>
 #include <utility>
 
@@ -11,7 +12,8 @@
 
 namespace tandem {
 
-absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take) {
+absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef<bool()> gone,
+                                    Store::Take take) {
   Lock lock(mutex_);
   ASSIGN_OR_RETURN(JobRun * run, Find(job_id));
   if (run->running()) {
@@ -23,9 +25,14 @@ absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef
     RETURN_IF_ERROR(run->last_store_status());
   }
   const JobStatus& status = run->record().status();
+  if (status.state() != JobStatus::SUCCEEDED && run->record().checkpoint_is_later()) {
+    ASSIGN_OR_RETURN(const CheckpointStore store, CheckpointsOf(*run));
+    lock.unlock();
+    return store.ReadModel(take);
+  }
   if (status.model_hash().empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("job ", job_id, " is ", JobStatus::State_Name(status.state()), " and has stored no model"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "job ", job_id, " is ", JobStatus::State_Name(status.state()), " and has stored no model"));
   }
   lock.unlock();
   return store_->ReadModel(job_id, take);
@@ -45,12 +52,14 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
   if (!uploads_.contains(id) || uploads_[id].request != piece.model_request()) {
     DropUpload(id);
     uploads_[id] = {piece.model_request(),
-                    std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()), store_->ModelPath(id),
+                    std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()),
+                                                    store_->ModelPath(id),
                                                     [this, id] { return store_->KeepModel(id); })};
   }
   const std::shared_ptr<ModelAssembly> assembly = uploads_[id].assembly;
   lock.unlock();
-  const absl::StatusOr<std::optional<uint64_t>> added = assembly->Add(piece.chunk(), piece.values());
+  const absl::StatusOr<std::optional<uint64_t>> added =
+      assembly->Add(piece.chunk(), piece.values());
   if (!added.ok()) assembly->Abandon();
   lock.lock();
   if (!added.ok()) {
@@ -68,21 +77,36 @@ absl::StatusOr<CheckpointStore> JobCoordinator::CheckpointsOf(const JobRun& run)
 absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {
   Lock lock(mutex_);
   ASSIGN_OR_RETURN(JobRun * run, Find(piece.job_id()));
-  if (!run->WantsCheckpoint(piece.number())) return absl::AbortedError("that checkpoint is not wanted");
+  if (!run->WantsCheckpoint(piece.number()))
+    return absl::AbortedError("that checkpoint is not wanted");
   const absl::StatusOr<CheckpointStore> store = CheckpointsOf(*run);
-  std::optional<Manifest> manifest;
-  if (!piece.has_part()) {
-    manifest = run->OnShare(piece.number(), piece.ticket(), piece.share());
-    if (!manifest.has_value()) return absl::OkStatus();
+  absl::Status status = piece.error().empty() ? store.status() : absl::InternalError(piece.error());
+  if (status.ok() && piece.has_part()) {
+    lock.unlock();
+    status = store->PutPart(piece);
+    lock.lock();
+  } else if (status.ok()) {
+    if (std::optional<Manifest> manifest =
+            run->OnShare(piece.number(), piece.ticket(), piece.share())) {
+      Complete(*run, *store, piece.number(), *std::move(manifest));
+    }
   }
-  lock.unlock();
-  absl::Status stored = store.status();
-  if (stored.ok()) stored = manifest.has_value() ? store->PutManifest(piece.number(), *manifest) : store->PutPart(piece);
-  if (stored.ok() && !manifest.has_value()) return stored;
-  lock.lock();
-  Prune(*run, piece.number());
-  run->OnCheckpointStored(piece.number(), stored.ok() && manifest.has_value() ? absl::StatusOr<int64_t>(manifest->progress().rounds()) : stored);
-  return stored.ok() ? stored : absl::AbortedError(stored.message());
+  if (status.ok()) return status;
+  run->OnCheckpointStored(piece.number(), status);
+  Prune(*run, /*finished_too=*/false);
+  return absl::AbortedError(status.message());
+}
+
+// The clerk does this, so that no pruning takes the checkpoint for an unfinished one meanwhile.
+void JobCoordinator::Complete(JobRun& run, CheckpointStore store, uint64_t number,
+                              Manifest manifest) {
+  chores_.Push([this, &run, number, store = std::move(store), manifest = std::move(manifest)] {
+    const absl::Status stored = store.PutManifest(number, manifest);
+    const std::scoped_lock lock(mutex_);
+    run.OnCheckpointStored(
+        number, stored.ok() ? absl::StatusOr<int64_t>(manifest.progress().rounds()) : stored);
+    Prune(run, /*finished_too=*/stored.ok());
+  });
 }
 
 absl::StatusOr<FilePiece> JobCoordinator::ReadCheckpoint(const ReadCheckpointRequest& request) {
@@ -91,7 +115,8 @@ absl::StatusOr<FilePiece> JobCoordinator::ReadCheckpoint(const ReadCheckpointReq
   ASSIGN_OR_RETURN(const CheckpointStore store, CheckpointsOf(*run));
   lock.unlock();
   ASSIGN_OR_RETURN(const std::string bytes, store.Get(request.checkpoint(), request.file()));
-  if (request.offset() < 0 || request.offset() > std::ssize(bytes)) return Invalid("the file has no such offset");
+  if (request.offset() < 0 || request.offset() > std::ssize(bytes))
+    return Invalid("the file has no such offset");
   FilePiece piece;
   piece.set_data(std::string_view(bytes).substr(request.offset(), kLargestPiece));
   return piece;
@@ -101,17 +126,21 @@ void JobCoordinator::StartSearch(JobRun& run) {
   if (run.search() == 0 || !searching_.insert(run.id()).second) return;
   chores_.Push([this, &run, search = run.search(), store = CheckpointsOf(run)] {
     std::vector<std::string> skipped;
-    absl::StatusOr<std::optional<FoundCheckpoint>> found = store.ok() ? store->FindNewest(skipped) : store.status();
+    absl::StatusOr<std::optional<FoundCheckpoint>> found =
+        store.ok() ? store->FindNewest(skipped) : store.status();
     const std::scoped_lock lock(mutex_);
     searching_.erase(run.id());
     run.OnSearched(search, std::move(found), skipped);
   });
 }
 
-void JobCoordinator::Prune(const JobRun& run, uint64_t number) {
-  chores_.Push([this, number, id = run.id(), keep = run.job().checkpoint().keep(), store = CheckpointsOf(run)] {
+void JobCoordinator::Prune(const JobRun& run, bool finished_too) {
+  chores_.Push([this, number = run.last_closed_checkpoint(), id = run.id(),
+                keep = finished_too ? run.job().checkpoint().keep() : INT_MAX,
+                store = CheckpointsOf(run)] {
     if (!store.ok() || !leadership_->Check().ok()) return;
-    if (const absl::Status pruned = store->Prune(number, keep); !pruned.ok()) spdlog::warn("job {}: {}", id, pruned.message());
+    if (const absl::Status pruned = store->Prune(number, keep); !pruned.ok())
+      spdlog::warn("job {}: {}", id, pruned.message());
   });
 }
 

@@ -24,7 +24,8 @@ std::optional<int> Crew::RankOf(const MemberKey& member) const {
 }
 
 uint64_t Crew::TicketOf(MemberStatus::Role role, int rank) const {
-  return role == MemberStatus::WORKER ? plan_->workers(rank).ticket() : plan_->owners(rank).ticket();
+  return role == MemberStatus::WORKER ? plan_->workers(rank).ticket()
+                                      : plan_->owners(rank).ticket();
 }
 
 bool Crew::Take(const MemberKey& member, const TaskReport& report) {
@@ -33,7 +34,6 @@ bool Crew::Take(const MemberKey& member, const TaskReport& report) {
   reports_[report.ticket()] = report;
   return true;
 }
-
 
 const TaskReport& Crew::ReportOf(uint64_t ticket) const {
   const auto found = reports_.find(ticket);
@@ -65,13 +65,15 @@ int Crew::Count(Plan::Worker::Standing standing) const {
 }
 
 std::optional<int> Crew::FirstHolder() const {
-  const auto found = std::ranges::find(plan_->workers(), Plan::Worker::HOLDER, &Plan::Worker::standing);
+  const auto found =
+      std::ranges::find(plan_->workers(), Plan::Worker::HOLDER, &Plan::Worker::standing);
   if (found == plan_->workers().end()) return std::nullopt;
   return static_cast<int>(found - plan_->workers().begin());
 }
 
 void Crew::AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing, uint64_t ticket) {
-  const auto free = std::ranges::find(*plan_->mutable_workers(), Plan::Worker::VACANT, &Plan::Worker::standing);
+  const auto free =
+      std::ranges::find(*plan_->mutable_workers(), Plan::Worker::VACANT, &Plan::Worker::standing);
   Plan::Worker& worker = free == plan_->mutable_workers()->end() ? *plan_->add_workers() : *free;
   worker.set_name(entry.member.name());
   worker.set_incarnation(entry.incarnation);
@@ -96,7 +98,8 @@ Plan::Owner Crew::OwnerFrom(const Roster::Entry& entry, uint64_t ticket) {
 
 void Crew::ReplaceOwners(const std::vector<Plan::Owner>& owners) {
   for (const Plan::Owner& old : plan_->owners()) {
-    if (std::ranges::find(owners, old.ticket(), &Plan::Owner::ticket) == owners.end()) reports_.erase(old.ticket());
+    if (std::ranges::find(owners, old.ticket(), &Plan::Owner::ticket) == owners.end())
+      reports_.erase(old.ticket());
   }
   MoveChunks(owners, *plan_);
 }

@@ -39,7 +39,9 @@ class Crew {
   // It takes the lowest free rank.
   void AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing, uint64_t ticket);
   void RemoveWorker(int rank);
-  void SetStanding(int rank, Plan::Worker::Standing standing) { plan_->mutable_workers(rank)->set_standing(standing); }
+  void SetStanding(int rank, Plan::Worker::Standing standing) {
+    plan_->mutable_workers(rank)->set_standing(standing);
+  }
   static Plan::Owner OwnerFrom(const Roster::Entry& entry, uint64_t ticket);
   void ReplaceOwners(const std::vector<Plan::Owner>& owners);
 

@@ -58,9 +58,11 @@ void JobRun::Note(const std::string& text) {
 }
 
 void JobRun::Announce() {
-  if (running() && checkpointer_.has_value() && checkpointer_->Review(plan())) orders_changed_ = true;
+  if (running() && checkpointer_.has_value() && checkpointer_->Review(plan()))
+    orders_changed_ = true;
   if (!orders_changed_ && !record_changed_) return;
-  if (record_changed_ && running() && stage_ >= Stage::kTraining) *record_.mutable_attempt() = attempt_;
+  if (record_changed_ && running() && stage_ >= Stage::kTraining)
+    *record_.mutable_attempt() = attempt_;
   orders_changed_ = false;
   on_change_(*this, std::exchange(record_changed_, false));
 }
@@ -69,7 +71,8 @@ JobStatus JobRun::Status() const {
   JobStatus status = record_.status();
   if (!running()) return status;
   for (const int rank : RanksTakingPart(plan())) {
-    (*status.add_workers() = crew_.WorkerReport(rank).worker()).set_name(plan().workers(rank).name());
+    (*status.add_workers() = crew_.WorkerReport(rank).worker())
+        .set_name(plan().workers(rank).name());
   }
   for (int rank = 0; rank < plan().owners_size(); ++rank) {
     (*status.add_shards() = crew_.ShardReport(rank).shard()).set_name(plan().owners(rank).name());
@@ -110,7 +113,9 @@ std::string JobRun::WaitingFor() const {
     case Stage::kTraining:
       break;
   }
-  return plan().paused() ? StrCat("workers: it has ", RanksTakingPart(plan()).size(), " and needs ", FewestWorkers()) : "";
+  return plan().paused() ? StrCat("workers: it has ", RanksTakingPart(plan()).size(), " and needs ",
+                                  FewestWorkers())
+                         : "";
 }
 
 void JobRun::Fail(const std::string& error, bool bad_input) {
@@ -143,15 +148,19 @@ void JobRun::End(JobStatus::State state) {
   EndAttempt();
   record_.mutable_status()->set_state(state);
   bans_.clear();
-  failed_workers_ = restarts_ = 0;
-  Note(state == JobStatus::FAILED ? "failed: " + record_.status().error() : state == JobStatus::CANCELLED ? "cancelled" : "succeeded");
+  record_.clear_failed_workers();
+  record_.clear_restarts();
+  Note(state == JobStatus::FAILED      ? "failed: " + record_.status().error()
+       : state == JobStatus::CANCELLED ? "cancelled"
+                                       : "succeeded");
   Announce();
 }
 
 absl::Status JobRun::Resume(const Job& job) {
   JobStatus& status = *record_.mutable_status();
   if (!HasEnded(status)) {
-    return absl::FailedPreconditionError(StrCat("job ", id(), " is ", JobStatus::State_Name(status.state()), " already"));
+    return absl::FailedPreconditionError(
+        StrCat("job ", id(), " is ", JobStatus::State_Name(status.state()), " already"));
   }
   if (status.has_checkpoint_round()) {
     if (const absl::Status same = CheckSameModel(this->job().model(), job.model()); !same.ok()) {
@@ -171,11 +180,13 @@ absl::Status JobRun::Resume(const Job& job) {
   return absl::OkStatus();
 }
 
-std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member, uint64_t incarnation) const {
+std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
+                                                uint64_t incarnation) const {
   const bool worker = member.first == MemberStatus::WORKER;
   const std::optional<int> rank = crew_.RankOf(member);
   if (!rank.has_value() || stage_ < (worker ? Stage::kWorkersRead : Stage::kShardsPrepare) ||
-      incarnation != (worker ? plan().workers(*rank).incarnation() : plan().owners(*rank).incarnation())) {
+      incarnation !=
+          (worker ? plan().workers(*rank).incarnation() : plan().owners(*rank).incarnation())) {
     return std::nullopt;
   }
   Assignment assignment;
@@ -183,9 +194,12 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member, uint64_
   *assignment.mutable_job() = job();
   assignment.set_rank(*rank);
   assignment.set_ticket(crew_.TicketOf(member.first, *rank));
-  const Plan::Worker::Standing standing = worker ? plan().workers(*rank).standing() : Plan::Worker::HOLDER;
-  if (stage_ == Stage::kWorkersBuild || standing == Plan::Worker::CANDIDATE) *assignment.mutable_schema() = schema();
-  if (worker && (stage_ < Stage::kTraining || standing == Plan::Worker::CANDIDATE)) return assignment;
+  const Plan::Worker::Standing standing =
+      worker ? plan().workers(*rank).standing() : Plan::Worker::HOLDER;
+  if (stage_ == Stage::kWorkersBuild || standing == Plan::Worker::CANDIDATE)
+    *assignment.mutable_schema() = schema();
+  if (worker && (stage_ < Stage::kTraining || standing == Plan::Worker::CANDIDATE))
+    return assignment;
 
   *assignment.mutable_plan() = plan();
   if (worker ? standing == Plan::Worker::HOLDER : stage_ == Stage::kShardsPrepare) {
@@ -194,14 +208,17 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member, uint64_
   if (checkpointer_.has_value()) *assignment.mutable_checkpoint() = checkpointer_->order();
   // The final model comes from the shards where they have it, which spares a worker's link a dense
   // copy. In mid-job only a worker has all the chunks at one round.
-  const bool from_shards = stage_ == Stage::kStoring && OwnersHoldModel(job(), plan()) && !job().eval().keep_best();
-  if (from_shards ? !worker : worker && rank == crew_.FirstHolder()) assignment.set_model_request(open_request_);
+  const bool from_shards =
+      stage_ == Stage::kStoring && OwnersHoldModel(job(), plan()) && !job().eval().keep_best();
+  if (from_shards ? !worker : worker && rank == crew_.FirstHolder())
+    assignment.set_model_request(open_request_);
   return assignment;
 }
 
 void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
   // The store missed a change, so the record may name members that have since fallen out of step.
-  if (inherited_generation_ != 0 && report.generation() > inherited_generation_ && !term_->Issued(report.generation())) {
+  if (inherited_generation_ != 0 && report.generation() > inherited_generation_ &&
+      !term_->Issued(report.generation())) {
     return Requeue(Describe(member) + " follows a later plan than the one that was stored");
   }
   if (crew_.Take(member, report) && report.worker().rounds() > 0) has_advanced_ = true;
@@ -210,18 +227,24 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
 void JobRun::Review(const Idle& idle) {
   if (running()) ReviewCrew(idle);
   if (running()) {
-    if (const absl::Status status = Advance(); !status.ok()) Fail(std::string(status.message()), IsBadInput(status));
+    if (const absl::Status status = Advance(); !status.ok())
+      Fail(std::string(status.message()), IsBadInput(status));
   }
   Announce();
 }
 
 absl::Status JobRun::Advance() {
-  const auto all = [this](TaskReport::Phase phase, MemberStatus::Role role) { return crew_.Before(phase, role).empty(); };
-  if (stage_ == Stage::kWorkersRead && all(TaskReport::LOADED, MemberStatus::WORKER)) return ShareSchema();
-  if (stage_ == Stage::kWorkersBuild && all(TaskReport::READY, MemberStatus::WORKER)) return MakePlan();
+  const auto all = [this](TaskReport::Phase phase, MemberStatus::Role role) {
+    return crew_.Before(phase, role).empty();
+  };
+  if (stage_ == Stage::kWorkersRead && all(TaskReport::LOADED, MemberStatus::WORKER))
+    return ShareSchema();
+  if (stage_ == Stage::kWorkersBuild && all(TaskReport::READY, MemberStatus::WORKER))
+    return MakePlan();
   if (stage_ == Stage::kShardsPrepare && all(TaskReport::READY, MemberStatus::SHARD)) {
     StartTraining();
-  } else if (stage_ == Stage::kTraining && all(TaskReport::FINISHED, MemberStatus::WORKER) && checkpointer_.has_value()) {
+  } else if (stage_ == Stage::kTraining && all(TaskReport::FINISHED, MemberStatus::WORKER) &&
+             checkpointer_.has_value()) {
     stage_ = Stage::kStoring;
     open_request_ = 0;
     retry_model_at_ = 0;
@@ -249,10 +272,12 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
   }
   if (!found.ok()) return Fail(std::string(found.status().message()), IsBadInput(found.status()));
   std::optional<FoundCheckpoint> checkpoint = *std::move(found);
-  const Progress& progress = checkpoint.has_value() ? checkpoint->manifest.progress() : Progress::default_instance();
+  const Progress& progress =
+      checkpoint.has_value() ? checkpoint->manifest.progress() : Progress::default_instance();
   if (checkpoint.has_value()) {
     const Manifest& manifest = checkpoint->manifest;
-    if (const absl::Status same = CheckSameModel(manifest.job().model(), job().model()); !same.ok()) {
+    if (const absl::Status same = CheckSameModel(manifest.job().model(), job().model());
+        !same.ok()) {
       return Fail(StrCat("checkpoint ", checkpoint->name, " ", same.message()), /*bad_input=*/true);
     }
     attempt_.set_checkpoint(checkpoint->name);
@@ -261,8 +286,12 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     saved_layout_ = manifest.layout();
     status.set_checkpoint_round(progress.rounds());
     Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
+  } else if (status.has_checkpoint_round()) {
+    // The store may just not be mounted, and starting anew would bury what it holds.
+    return Fail(StrCat("its checkpoint of round ", status.checkpoint_round(),
+                       " is not in its store; put it back, or start a new job"),
+                /*bad_input=*/true);
   } else if (record_.has_trained()) {
-    status.clear_checkpoint_round();
     Note("there is no checkpoint, so it starts from the beginning");
   }
   if (record_.has_trained()) status.set_resumed_from_round(progress.rounds());
@@ -284,7 +313,9 @@ absl::Status JobRun::ShareSchema() {
     *attempt_.mutable_schema() = std::move(joined);
     attempt_.set_data_digest(digest);
   } else if (digest != attempt_.data_digest()) {
-    return Invalid("checkpoint ", attempt_.checkpoint(), " was trained on other data; start a new job, with `init` to keep its weights");
+    return Invalid("checkpoint ", attempt_.checkpoint(),
+                   " was trained on other data; set the data back, or export the model and start a "
+                   "new job with `init`");
   }
   Schema& kinds = *attempt_.mutable_plan()->mutable_schema();
   kinds.set_kind(schema().kind());
@@ -317,7 +348,8 @@ absl::Status JobRun::MakePlan() {
 void JobRun::StartTraining() {
   stage_ = Stage::kTraining;
   record_.set_has_trained(true);
-  Note(StrCat("training on ", plan().workers_size(), " worker(s) and ", plan().owners_size(), " shard(s)"));
+  Note(StrCat("training on ", plan().workers_size(), " worker(s) and ", plan().owners_size(),
+              " shard(s)"));
 }
 
 void JobRun::Finish() {
@@ -328,13 +360,12 @@ void JobRun::Finish() {
   }
 }
 
-uint64_t JobRun::RequestModel() {
+void JobRun::RequestModel() {
   if (open_request_ == 0) {
     open_request_ = term_->NextNumber();
     orders_changed_ = true;
     Announce();
   }
-  return open_request_;
 }
 
 void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash) {
@@ -345,11 +376,13 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& has
   const bool failed_before = !std::exchange(last_store_status_, hash.status()).ok();
   if (hash.ok()) {
     status.set_model_hash(HashText(*hash));
+    record_.clear_checkpoint_is_later();
     if (failed_before) status.clear_warning();
     record_changed_ = true;
   }
   if (stage_ != Stage::kStoring) return Announce();
-  const std::string& expected = crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
+  const std::string& expected =
+      crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
   if (!hash.ok()) {
     // The workers keep the model until there is room for it.
     status.set_warning(StrCat("cannot store the model: ", hash.status().message()));
@@ -357,7 +390,8 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& has
     retry_model_at_ = term_->now + kRetryModelSeconds;
   } else if (HashText(*hash) != expected) {
     status.clear_model_hash();
-    Fail(StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ", expected));
+    Fail(StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ",
+                expected));
   } else {
     model_stored_ = true;
     Finish();
@@ -373,6 +407,11 @@ void JobRun::RequestCheckpoint() {
 
 bool JobRun::WantsCheckpoint(uint64_t number) const {
   return number != 0 && checkpointer_.has_value() && checkpointer_->order().number() == number;
+}
+
+uint64_t JobRun::last_closed_checkpoint() const {
+  return checkpointer_.has_value() && checkpointer_->open() ? checkpointer_->order().number() - 1
+                                                            : term_->LastNumber();
 }
 
 std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const Manifest& share) {
@@ -394,7 +433,8 @@ void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& 
   checkpointer_->Close(rounds.ok() ? std::optional(*rounds) : std::nullopt);
   orders_changed_ = true;
   if (rounds.ok()) {
-    restarts_ = 0;
+    record_.clear_restarts();
+    record_.set_checkpoint_is_later(true);
     status.set_checkpoint_round(*rounds);
     status.set_checkpoint_time(term_->now + term_->unix_offset);
     if (failed_before) status.clear_warning();

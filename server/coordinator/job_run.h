@@ -81,33 +81,47 @@ class JobRun {
   // Takes workers out of `idle` until it has that many.
   void Recruit(Idle& idle, int workers);
 
-  // Asks the members for the model, unless they have been asked already. Returns the request's
-  // number; `open_request` is 0 again, or another number, when it has been answered.
-  uint64_t RequestModel();
+  // Asks the members for the model, unless they have been asked already. `open_request` is 0
+  // again when they have answered.
+  void RequestModel();
   uint64_t open_request() const { return open_request_; }
   // The outcome of a request: the stored model's hash, or why it could not be stored.
   void OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash);
   const absl::Status& last_store_status() const { return last_store_status_; }
 
-  // Not 0 while the store is to be searched for a checkpoint. `skipped` says why newer ones won't do.
+  // Not 0 while the store is to be searched for a checkpoint. `skipped` says why newer ones won't
+  // do.
   uint64_t search() const { return search_; }
   void OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheckpoint>> found,
                   const std::vector<std::string>& skipped);
   void RequestCheckpoint();
-  bool checkpoint_requested() const { return checkpointer_.has_value() && checkpointer_->requested(); }
+  bool checkpoint_requested() const {
+    return checkpointer_.has_value() && checkpointer_->requested();
+  }
   bool WantsCheckpoint(uint64_t number) const;
+  // No checkpoint of this number or a lower one will get any further.
+  uint64_t last_closed_checkpoint() const;
   // Returns the manifest to store, when that was the last share.
   std::optional<Manifest> OnShare(uint64_t number, uint64_t ticket, const Manifest& share);
   // The rounds in it, or why it or one of its files could not be stored.
   void OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds);
 
  private:
-  enum class Stage : uint8_t { kSearch, kWorkersRead, kWorkersBuild, kShardsPrepare, kTraining, kStoring };
+  enum class Stage : uint8_t {
+    kSearch,
+    kWorkersRead,
+    kWorkersBuild,
+    kShardsPrepare,
+    kTraining,
+    kStoring
+  };
 
   // A process that the job will not take on before that time.
   struct Ban {
     uint64_t incarnation;
     double until;
+    // Each time that it is cut off, it is left out for twice as long.
+    double seconds;
   };
 
   absl::Status Advance();
@@ -152,9 +166,6 @@ class JobRun {
   // What stops rounds, other than too few workers.
   std::string held_up_by_;
   std::map<MemberKey, Ban> bans_;
-  int failed_workers_ = 0;
-  // Since its last checkpoint.
-  int restarts_ = 0;
 
   uint64_t open_request_ = 0;
   absl::Status last_store_status_;

@@ -16,18 +16,24 @@ using Cause = Casualty::Cause;
 
 // A job that gets no checkpoint between this many restarts is probably what kills its members.
 constexpr int kMostRestarts = 20;
-// How long a member that was cut off from its peers is left out.
+// How long a member that was cut off from its peers is left out, the first time.
 constexpr double kCutOffSeconds = 30;
 
 }  // namespace
 
-int JobRun::FewestWorkers() const { return std::max(MinWorkers(job()) - failed_workers_, 1); }
+int JobRun::FewestWorkers() const {
+  return std::max(MinWorkers(job()) - record_.failed_workers_size(), 1);
+}
 
-int JobRun::FewestShards() const { return restarts_ > 0 ? 1 : std::max(job().plan().servers().shards(), 1); }
+int JobRun::FewestShards() const {
+  return record_.restarts() > 0 ? 1 : std::max(job().plan().servers().shards(), 1);
+}
 
 bool JobRun::Admits(const Roster::Entry& member) const {
+  if (std::ranges::count(record_.failed_workers(), member.incarnation) > 0) return false;
   const auto ban = bans_.find({member.member.role(), member.member.name()});
-  return ban == bans_.end() || ban->second.incarnation != member.incarnation || term_->now >= ban->second.until;
+  return ban == bans_.end() || ban->second.incarnation != member.incarnation ||
+         term_->now >= ban->second.until;
 }
 
 void JobRun::Start(Idle& idle) {
@@ -49,8 +55,10 @@ void JobRun::Start(Idle& idle) {
 }
 
 void JobRun::Requeue(const std::string& reason) {
-  if (++restarts_ > kMostRestarts) {
-    return Fail(StrCat(reason, ", and the job has restarted ", kMostRestarts, " times with no checkpoint between"));
+  record_.set_restarts(record_.restarts() + 1);
+  if (record_.restarts() > kMostRestarts) {
+    return Fail(StrCat(reason, ", and the job has restarted ", kMostRestarts,
+                       " times with no checkpoint between"));
   }
   EndAttempt();
   JobStatus& status = *record_.mutable_status();
@@ -63,21 +71,27 @@ void JobRun::Requeue(const std::string& reason) {
 
 void JobRun::SetAside(const Casualty& casualty) {
   if (casualty.cause != Cause::kError && casualty.cause != Cause::kCutOff) return;
-  bans_[casualty.member] = {casualty.incarnation, casualty.cause == Cause::kError ? INFINITY : term_->now + kCutOffSeconds};
+  Ban& ban = bans_[casualty.member];
+  const double again = ban.incarnation == casualty.incarnation ? 2 * ban.seconds : 0;
+  const double seconds =
+      casualty.cause == Cause::kError ? INFINITY : std::max(kCutOffSeconds, again);
+  ban = {casualty.incarnation, term_->now + seconds, seconds};
 }
 
 void JobRun::ReviewCrew(const Idle& idle) {
   const auto admits = [this](const Roster::Entry* entry) { return Admits(*entry); };
-  const std::vector<Casualty> casualties =
-      Triage(plan(), crew_, *roster_, term_->member_timeout, std::ranges::count_if(idle.shards, admits) > 1);
+  const std::vector<Casualty> casualties = Triage(plan(), crew_, *roster_, term_->member_timeout,
+                                                  std::ranges::count_if(idle.shards, admits) > 1);
   if (stage_ < Stage::kTraining) {
     if (!casualties.empty()) ReviewPreparation(casualties[0]);
     return;
   }
   for (const Casualty& casualty : casualties) {
-    // A shard fails over the job's own numbers, and a link that has never worked is a wrong address.
+    // A shard fails over the job's own numbers, and a link that has never worked is a wrong
+    // address.
     if ((casualty.cause == Cause::kError && casualty.member.first == MemberStatus::SHARD) ||
-        (casualty.cause == Cause::kCutOff && !has_advanced_ && !record_.status().has_resumed_from_round())) {
+        (casualty.cause == Cause::kCutOff && !has_advanced_ &&
+         !record_.status().has_resumed_from_round())) {
       return Fail(casualty.reason, casualty.bad_input);
     }
   }
@@ -122,7 +136,7 @@ void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
   status.set_bytes_pulled(status.bytes_pulled() + last.bytes_pulled());
   SetAside(casualty);
   const bool failed = casualty.cause == Cause::kError;
-  if (failed && took_part) ++failed_workers_;
+  if (failed && took_part) record_.add_failed_workers(casualty.incarnation);
   if (failed) status.set_warning("set aside " + casualty.reason);
   Note(failed ? status.warning() : casualty.reason);
   crew_.RemoveWorker(casualty.rank);
@@ -136,14 +150,20 @@ void JobRun::ReviewNewcomers() {
       crew_.SetStanding(rank, Plan::Worker::HOLDER);
       Note(StrCat("worker ", worker.name(), " has joined, at round ", report.worker().rounds()));
     }
-    if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY || stage_ == Stage::kStoring) continue;
+    if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY ||
+        stage_ == Stage::kStoring)
+      continue;
     const TaskReport::Findings& findings = report.findings();
     if ((job().data().partitioned() || findings.data_digest() == attempt_.data_digest()) &&
         findings.layout().SerializeAsString() == plan().layout().SerializeAsString()) {
       crew_.SetStanding(rank, Plan::Worker::JOINER);
     } else {
-      GiveUpWorker({{MemberStatus::WORKER, worker.name()}, rank, worker.incarnation(), Cause::kError,
-                    StrCat("worker ", worker.name(), ": its data differs from the job's")}, true);
+      GiveUpWorker({{MemberStatus::WORKER, worker.name()},
+                    rank,
+                    worker.incarnation(),
+                    Cause::kError,
+                    StrCat("worker ", worker.name(), ": its data differs from the job's")},
+                   true);
     }
   }
 }
@@ -154,14 +174,17 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
   for (const Casualty& casualty : casualties) {
     if (casualty.member.first != MemberStatus::SHARD) continue;
     lost.push_back(&casualty);
-    std::erase_if(owners, [&](const Plan::Owner& owner) { return owner.name() == casualty.member.second; });
+    std::erase_if(owners,
+                  [&](const Plan::Owner& owner) { return owner.name() == casualty.member.second; });
     SetAside(casualty);
   }
   std::vector<std::string> newcomers;
   for (const Roster::Entry* shard : idle.shards) {
     const std::string& name = shard->member.name();
-    if (std::ssize(owners) >= attempt_.shards() || (stage_ == Stage::kStoring && !owners.empty())) break;
-    if (!Admits(*shard) || std::ranges::find(owners, name, &Plan::Owner::name) != owners.end()) continue;
+    if (std::ssize(owners) >= attempt_.shards() || (stage_ == Stage::kStoring && !owners.empty()))
+      break;
+    if (!Admits(*shard) || std::ranges::find(owners, name, &Plan::Owner::name) != owners.end())
+      continue;
     owners.push_back(Crew::OwnerFrom(*shard, term_->NextNumber()));
     newcomers.push_back(name);
   }

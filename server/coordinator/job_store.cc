@@ -23,8 +23,8 @@ absl::StatusOr<JobRecord> LoadRecord(Store& store, const std::string& id) {
   JobRecord record;
   const bool parsed = record.ParseFromString(bytes);
   if (parsed && record.format_version() > kFormatVersion) {
-    return Invalid(path, " has format version ", record.format_version(), " and this release reads up to ",
-                   kFormatVersion, "; use a newer release");
+    return Invalid(path, " has format version ", record.format_version(),
+                   " and this release reads up to ", kFormatVersion, "; use a newer release");
   }
   if (!parsed || record.status().id() != id) {
     return Invalid(path, " is damaged; move its folder away to start without that job");
@@ -41,7 +41,8 @@ absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const ServerConfig& con
   const Path state_dir = config.state_dir();
   RETURN_IF_ERROR(MakeDirectories(state_dir / "jobs"));
   ASSIGN_OR_RETURN(auto lock, FileLock::Acquire(state_dir / "lock", /*wait=*/false));
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, config.has_store() ? OpenS3Store(config.store()) : NewDirectoryStore(state_dir));
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
+                   config.has_store() ? OpenS3Store(config.store()) : NewDirectoryStore(state_dir));
   return std::unique_ptr<JobStore>(new JobStore(state_dir, std::move(lock), std::move(store)));
 }
 
@@ -49,7 +50,8 @@ absl::StatusOr<std::vector<JobRecord>> JobStore::LoadAll() {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->List("jobs/"));
   std::multimap<int64_t, std::string> ids;
   for (const std::string& name : names) {
-    if (int64_t serial = 0; absl::SimpleAtoi(name.substr(0, name.find('-')), &serial)) ids.emplace(serial, name);
+    if (int64_t serial = 0; absl::SimpleAtoi(name.substr(0, name.find('-')), &serial))
+      ids.emplace(serial, name);
   }
   std::vector<JobRecord> records;
   for (const auto& [serial, id] : ids) {
@@ -66,7 +68,8 @@ JobRecord JobStore::NewRecord(const Job& job) {
   JobRecord record;
   record.set_format_version(kFormatVersion);
   *record.mutable_job() = job;
-  record.mutable_status()->set_id(absl::StrCat(++last_serial_, "-", absl::Hex(RandomId() & 0xffff, absl::kZeroPad4)));
+  record.mutable_status()->set_id(
+      absl::StrCat(++last_serial_, "-", absl::Hex(RandomId() & 0xffff, absl::kZeroPad4)));
   record.mutable_status()->set_name(job.name());
   return record;
 }
@@ -76,8 +79,10 @@ absl::Status JobStore::Save(const JobRecord& record) const {
 }
 
 absl::Status JobStore::KeepModel(const std::string& id) const {
+  const std::scoped_lock lock(keeping_);
   RETURN_IF_ERROR(store_->PutFile(ModelKey(id), ModelPath(id)));
-  if (std::error_code ignored; store_->Describe(ModelKey(id)) != ModelPath(id)) std::filesystem::remove(ModelPath(id), ignored);
+  if (std::error_code ignored; store_->Describe(ModelKey(id)) != ModelPath(id))
+    std::filesystem::remove(ModelPath(id), ignored);
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -23,15 +24,17 @@ class JobStore {
 
   // Oldest first. Call it before NewRecord.
   absl::StatusOr<std::vector<JobRecord>> LoadAll();
-  // Of a new, queued job. Its id is a serial number and a random part, so that it is not taken for a
-  // job of another store.
+  // Of a new, queued job. Its id is a serial number and a random part, so that it is not taken for
+  // a job of another store.
   JobRecord NewRecord(const Job& job);
   absl::Status Save(const JobRecord& record) const;
 
   // A model is put together in this file, and then kept.
   Path ModelPath(const std::string& id) const { return state_dir_ / ModelKey(id); }
   absl::Status KeepModel(const std::string& id) const;
-  absl::Status ReadModel(const std::string& id, Store::Take take) const { return store_->Read(ModelKey(id), take); }
+  absl::Status ReadModel(const std::string& id, Store::Take take) const {
+    return store_->Read(ModelKey(id), take);
+  }
 
  private:
   JobStore(Path state_dir, std::unique_ptr<FileLock> lock, std::shared_ptr<Store> store);
@@ -41,6 +44,8 @@ class JobStore {
   std::unique_ptr<FileLock> lock_;
   std::shared_ptr<Store> store_;
   int64_t last_serial_ = 0;
+  // Keeps uploads in order.
+  mutable std::mutex keeping_;
 };
 
 }  // namespace tandem

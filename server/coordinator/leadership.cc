@@ -20,6 +20,7 @@ namespace {
 constexpr double kBeatSeconds = 1;
 constexpr double kGoodSeconds = 4;
 constexpr double kLapseSeconds = 5;
+constexpr const char* kReserve = "epochs/reserve";
 
 std::string KeyOf(uint64_t epoch) { return absl::StrFormat("epochs/%06d", epoch); }
 
@@ -33,7 +34,8 @@ absl::StatusOr<Latest> ReadLatest(Store& store) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, store.List("epochs/"));
   Latest latest;
   for (const std::string& name : names) {
-    if (uint64_t epoch = 0; absl::SimpleAtoi(name, &epoch)) latest.epoch = std::max(latest.epoch, epoch);
+    if (uint64_t epoch = 0; absl::SimpleAtoi(name, &epoch))
+      latest.epoch = std::max(latest.epoch, epoch);
   }
   if (latest.epoch > 0) {
     ASSIGN_OR_RETURN(latest.bytes, store.Get(KeyOf(latest.epoch)));
@@ -41,7 +43,9 @@ absl::StatusOr<Latest> ReadLatest(Store& store) {
   return latest;
 }
 
-absl::Status Pause(double seconds) { return AwaitStop(seconds) ? absl::CancelledError("") : absl::OkStatus(); }
+absl::Status Pause(double seconds) {
+  return AwaitStop(seconds) ? absl::CancelledError("") : absl::OkStatus();
+}
 
 // Returns once `latest` has stayed as it is for a whole lapse. A store that cannot be read starts
 // that time anew.
@@ -54,7 +58,8 @@ absl::Status AwaitLapse(Store& store, Latest& latest) {
     since = Now();
     if (!seen.ok()) continue;
     latest = *seen;
-    if (!std::exchange(said, true)) spdlog::info("standing by while the coordinator of epoch {} leads", latest.epoch);
+    if (!std::exchange(said, true))
+      spdlog::info("standing by while the coordinator of epoch {} leads", latest.epoch);
   }
   return absl::OkStatus();
 }
@@ -67,21 +72,26 @@ absl::StatusOr<std::unique_ptr<Leadership>> Leadership::Acquire(Store* store, bo
     if (!locked && latest.epoch > 0) RETURN_IF_ERROR(AwaitLapse(*store, latest));
     Lease lease;
     if (!lease.ParseFromString(latest.bytes) || lease.cluster() == 0) lease.set_cluster(RandomId());
+    // This makes room for the claim on a full disk.
+    if (locked) store->Remove(kReserve).IgnoreError();
     const absl::Status created = store->Create(KeyOf(latest.epoch + 1), lease.SerializeAsString());
     if (absl::IsAlreadyExists(created)) continue;
     RETURN_IF_ERROR(created);
 
     std::unique_ptr<Leadership> self(new Leadership(store, lease.cluster(), latest.epoch + 1));
     if (locked) {
+      store->Put(kReserve, std::string(16384, ' ')).IgnoreError();
       self->good_until_ = INFINITY;
       return self;
     }
     if (store->Create(KeyOf(self->epoch_), lease.SerializeAsString()).ok()) {
-      return Invalid(store->Describe(""), " ignores If-None-Match, so it cannot keep a second coordinator out");
+      return Invalid(store->Describe(""),
+                     " ignores If-None-Match, so it cannot keep a second coordinator out");
     }
     self->Renew();
     self->renewal_.Start([leadership = self.get()](const Cancelled& cancelled) {
-      for (double last = Now(); !cancelled() && !leadership->replaced(); std::this_thread::sleep_for(Seconds(0.1))) {
+      for (double last = Now(); !cancelled() && !leadership->replaced();
+           std::this_thread::sleep_for(Seconds(0.1))) {
         if (Now() - last < kBeatSeconds) continue;
         last = Now();
         leadership->Renew();
@@ -112,7 +122,8 @@ void Leadership::StepDown() {
 
 absl::Status Leadership::Check() const {
   if (replaced_) return absl::UnavailableError("another coordinator has taken over");
-  return Now() < good_until_ ? absl::OkStatus() : absl::UnavailableError("the coordinator cannot reach its store");
+  return Now() < good_until_ ? absl::OkStatus()
+                             : absl::UnavailableError("the coordinator cannot reach its store");
 }
 
 }  // namespace tandem

@@ -1,9 +1,9 @@
-// The right to lead a store's cluster, which one coordinator has at a time. Each takes the next epoch
-// by creating epochs/N, which only one can. Thread-safe.
+// The right to lead a store's cluster, which one coordinator has at a time. Each takes the next
+// epoch by creating epochs/N, which only one can. Thread-safe.
 //
-// A folder is also locked, so its next leader need not wait. In any other store the leader rewrites its
-// blob every second and then looks for the next, which is good for 4 s. The next waits until the
-// blob has not changed for 5 s. Only each host's own clock is read.
+// A folder is also locked, so its next leader need not wait. In any other store the leader rewrites
+// its blob every second and then looks for the next, which is good for 4 s. The next waits until
+// the blob has not changed for 5 s. Only each host's own clock is read.
 #pragma once
 
 #include <atomic>
@@ -32,7 +32,8 @@ class Leadership {
   void StepDown();
 
  private:
-  Leadership(Store* store, uint64_t cluster, uint64_t epoch) : store_(store), cluster_(cluster), epoch_(epoch) {}
+  Leadership(Store* store, uint64_t cluster, uint64_t epoch)
+      : store_(store), cluster_(cluster), epoch_(epoch) {}
   void Renew();
 
   Store* const store_;

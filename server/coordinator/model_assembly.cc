@@ -7,7 +7,8 @@
 
 namespace tandem {
 
-ModelAssembly::ModelAssembly(Plan plan, const ModelCard& card, Path path, std::function<absl::Status()> keep)
+ModelAssembly::ModelAssembly(Plan plan, const ModelCard& card, Path path,
+                             std::function<absl::Status()> keep)
     : plan_(std::move(plan)),
       path_(std::move(path)),
       header_(SafetensorsHeader(plan_.layout(), card)),
@@ -32,16 +33,15 @@ absl::StatusOr<std::optional<uint64_t>> ModelAssembly::Add(int chunk, std::strin
   hash_ += HashParameters(
       offset, {reinterpret_cast<const float*>(values.data()), values.size() / sizeof(float)});
   written_[chunk] = true;
-  if (--missing_ > 0) return std::nullopt;
+  if (--missing_ > 0 || abandoned_) return std::nullopt;
   RETURN_IF_ERROR(file_->Commit());
   RETURN_IF_ERROR(keep_());
   return hash_;
 }
 
 void ModelAssembly::Abandon() {
-  const std::scoped_lock lock(mutex_);
   abandoned_ = true;
-  file_.reset();
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock.owns_lock()) file_.reset();
 }
 
 }  // namespace tandem

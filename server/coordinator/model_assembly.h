@@ -2,6 +2,7 @@
 // the model in memory. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -19,12 +20,12 @@ namespace tandem {
 
 class ModelAssembly {
  public:
-  // `keep` is called once the file is whole, and before Abandon() can return.
+  // `keep` is called once the file is whole.
   ModelAssembly(Plan plan, const ModelCard& card, Path path, std::function<absl::Status()> keep);
 
   // Returns the model's hash with the last chunk, when the file appears. A repeat changes nothing.
   absl::StatusOr<std::optional<uint64_t>> Add(int chunk, std::string_view values);
-  // After this the file does not appear, and so cannot replace a newer one.
+  // After this no chunk is taken, so the file cannot replace a newer one. It does not block.
   void Abandon();
 
  private:
@@ -34,7 +35,7 @@ class ModelAssembly {
   const std::function<absl::Status()> keep_;
 
   std::mutex mutex_;
-  bool abandoned_ = false;
+  std::atomic<bool> abandoned_ = false;
   std::unique_ptr<AtomicFile> file_;
   std::vector<bool> written_;
   int missing_;

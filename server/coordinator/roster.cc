@@ -27,15 +27,18 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
     if (entry.incarnation == report.incarnation()) {
       if (report.sequence() < entry.sequence) return false;
     } else if (!entry.presumed && FateOf(entry) == Fate::kAlive) {
-      return absl::AlreadyExistsError(absl::StrCat("there is already a ", Describe(key), "; give this one another name"));
+      return absl::AlreadyExistsError(
+          absl::StrCat("there is already a ", Describe(key), "; give this one another name"));
     }
   }
-  entries_[key] = {member, report.incarnation(), report.sequence(), term_->now, !report.tasks().empty(), report.leaving()};
+  entries_[key] = {member,     report.incarnation(),    report.sequence(),
+                   term_->now, !report.tasks().empty(), report.leaving()};
   return true;
 }
 
 void Roster::Presume(const MemberKey& member, uint64_t incarnation) {
-  entries_.try_emplace(member, Entry{.incarnation = incarnation, .heard = term_->now, .presumed = true});
+  entries_.try_emplace(member,
+                       Entry{.incarnation = incarnation, .heard = term_->now, .presumed = true});
 }
 
 bool Roster::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeconds; }
@@ -46,7 +49,9 @@ void Roster::Forgive(double seconds) {
 }
 
 void Roster::ForgetTheLongSilent() {
-  std::erase_if(entries_, [this](const auto& item) { return term_->now - item.second.heard > 6 * term_->member_timeout; });
+  std::erase_if(entries_, [this](const auto& item) {
+    return term_->now - item.second.heard > 6 * term_->member_timeout;
+  });
 }
 
 Roster::Fate Roster::FateOf(const Entry& entry) const {

@@ -22,10 +22,11 @@ Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
     : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), roster_(&term_) {}
 
 void Scheduler::Add(JobRecord record) {
-  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_, [this](const JobRun& changed, bool durable) {
-    ++view_;
-    on_change_(changed, durable);
-  });
+  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_,
+                                   [this](const JobRun& changed, bool durable) {
+                                     ++view_;
+                                     on_change_(changed, durable);
+                                   });
   if (!HasEnded(run.record().status())) open_.push_back(&run);
 }
 
@@ -111,13 +112,16 @@ void Scheduler::StartJobs(Idle& idle) {
     if (shards < run->FewestShards()) {
       run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
     } else if (workers < run->FewestWorkers()) {
-      run->SetWaitingFor(absl::StrCat("workers: ", workers, " of ", run->FewestWorkers(), " are free"));
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->FewestWorkers(), " are free"));
       blocked = blocked || workers_up >= run->FewestWorkers();
     } else if (blocked) {
       run->SetWaitingFor("an earlier job to start");
     } else if (workers < run->job().workers() &&
-               term_.now - startable_since_.try_emplace(run, term_.now).first->second < kGatherSeconds) {
-      run->SetWaitingFor(absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
+               term_.now - startable_since_.try_emplace(run, term_.now).first->second <
+                   kGatherSeconds) {
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
       blocked = true;
     } else {
       run->Start(idle);
@@ -127,10 +131,9 @@ void Scheduler::StartJobs(Idle& idle) {
 
 Orders Scheduler::OrdersFor(const MemberReport& report) const {
   Orders orders;
-  orders.set_view(view_);
   for (const JobRun* run : open_) {
-    if (std::optional<Assignment> assignment =
-            run->AssignmentFor({report.member().role(), report.member().name()}, report.incarnation())) {
+    if (std::optional<Assignment> assignment = run->AssignmentFor(
+            {report.member().role(), report.member().name()}, report.incarnation())) {
       *orders.add_assignments() = *std::move(assignment);
     }
   }

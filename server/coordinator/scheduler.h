@@ -32,11 +32,10 @@ class Scheduler {
 
   absl::Status OnReport(const MemberReport& report, double now);
   // Lets jobs go on without lost members, and starts the jobs that can start. It is due several
-  // times a second; a longer gap is the coordinator's own pause, and is not held against the members.
+  // times a second; a longer gap is the coordinator's own pause, and is not held against the
+  // members.
   void Tick(double now);
 
-  // No generation, ticket or checkpoint so far has a higher one.
-  uint64_t last_number() const { return term_.epoch << 32 | term_.count; }
   // Changes whenever any member's orders may have.
   uint64_t view() const { return view_; }
   Orders OrdersFor(const MemberReport& report) const;

@@ -25,7 +25,8 @@ class SchedulerTest : public testing::Test {
     return scheduler_.OnReport(report, now_);
   }
   void Task(const std::string& name, const std::string& task) {
-    ASSERT_OK(Hear(name, absl::StrCat("tasks { job_id: '1' ticket: ", AssignmentOf(name).ticket(), " ", task, " }")));
+    ASSERT_OK(Hear(name, absl::StrCat("tasks { job_id: '1' ticket: ", AssignmentOf(name).ticket(),
+                                      " ", task, " }")));
   }
   JobStatus Job(const std::string& id) { return scheduler_.Status(id).value().jobs(0); }
   Assignment AssignmentOf(const std::string& name) {
@@ -132,7 +133,8 @@ TEST_F(SchedulerTest, PartsAreMergedAndTheirExamplesAddUp) {
 TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) {
   TrainOnOneWorker("");
   JobRun& run = *scheduler_.Find("1").value();
-  const uint64_t early = run.RequestModel();
+  run.RequestModel();
+  const uint64_t early = run.open_request();
   EXPECT_EQ(AssignmentOf("w1").model_request(), early);
   Task("w1", "phase: FINISHED worker { replica_hash: '0000000000000007' }");
   EXPECT_EQ(AssignmentOf("w1").model_request(), 0);

@@ -34,19 +34,21 @@ class CoordinatorService final : public Coordinator::Service {
     return Answer(coordinator_->Cancel(*request, [=] { return context->IsCancelled(); }), response);
   }
 
-  grpc::Status Resume(grpc::ServerContext* /*context*/, const ResumeRequest* request, JobStatus* response) override {
+  grpc::Status Resume(grpc::ServerContext* /*context*/, const ResumeRequest* request,
+                      JobStatus* response) override {
     return Answer(coordinator_->Resume(*request), response);
   }
 
-  grpc::Status Logs(grpc::ServerContext* /*context*/, const LogsRequest* request, JobLog* response) override {
+  grpc::Status Logs(grpc::ServerContext* /*context*/, const LogsRequest* request,
+                    JobLog* response) override {
     return Answer(coordinator_->Logs(request->job_id()), response);
   }
 
   grpc::Status Export(grpc::ServerContext* context, const ExportRequest* request,
                       grpc::ServerWriter<FilePiece>* writer) override {
-        const auto gone = [=] { return context->IsCancelled(); };
+    const auto gone = [=] { return context->IsCancelled(); };
     return ToRpc(coordinator_->Export(request->job_id(), gone, [=](std::string_view data) {
-FilePiece piece;
+      FilePiece piece;
       piece.set_data(data);
       return writer->Write(piece) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
     }));
@@ -79,8 +81,8 @@ class MembershipService final : public Membership::Service {
     return ToRpc(coordinator_->StoreCheckpoint(*piece));
   }
 
-  grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/, const ReadCheckpointRequest* request,
-                              FilePiece* piece) override {
+  grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/,
+                              const ReadCheckpointRequest* request, FilePiece* piece) override {
     return Answer(coordinator_->ReadCheckpoint(*request), piece);
   }
 

@@ -1,4 +1,5 @@
-// What all of one coordinator's state machines share: the time, and numbers that no other gives out.
+// What all of one coordinator's state machines share: the time, and numbers that no other gives
+// out.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,11 @@ namespace tandem {
 
 struct Term {
   // Above all that it or any earlier coordinator of the store has returned.
-  uint64_t NextNumber() { return epoch << 32 | ++count; }
+  uint64_t NextNumber() {
+    ++count;
+    return LastNumber();
+  }
+  uint64_t LastNumber() const { return epoch << 32 | count; }
   bool Issued(uint64_t number) const { return number >> 32 == epoch; }
 
   uint64_t epoch = 1;

@@ -17,7 +17,8 @@ using Fate = Roster::Fate;
 struct Complaints {
   std::set<uint64_t> unconnected_workers;
   std::map<uint64_t, std::string> refusals;
-  // By shard: how many workers have no stream to it, and the error of each that has had none for long.
+  // By shard: how many workers have no stream to it, and the error of each that has had none for
+  // long.
   std::map<std::string, int> outages;
   std::map<std::string, std::map<int, std::string>> lasting;
 };
@@ -31,14 +32,16 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
     all.unconnected_workers.insert(report.unconnected().begin(), report.unconnected().end());
     all.refusals.insert(report.refusals().begin(), report.refusals().end());
     if (report.generation() != plan.generation()) continue;
-    for (const uint64_t ticket : report.unconnected()) missed.emplace(plan.owners(rank).name(), ticket);
+    for (const uint64_t ticket : report.unconnected())
+      missed.emplace(plan.owners(rank).name(), ticket);
   }
   for (const int rank : RanksTakingPart(plan)) {
     const TaskReport& report = crew.WorkerReport(rank);
     for (const TaskReport::Outage& outage : report.outages()) {
       ++all.outages[outage.shard()];
-      if (report.generation() == plan.generation() && missed.contains({outage.shard(), plan.workers(rank).ticket()}) && !outage.error().empty() &&
-          outage.seconds() > patience) {
+      if (report.generation() == plan.generation() &&
+          missed.contains({outage.shard(), plan.workers(rank).ticket()}) &&
+          !outage.error().empty() && outage.seconds() > patience) {
         all.lasting[outage.shard()][rank] = outage.error();
       }
     }
@@ -48,15 +51,17 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
 
 }  // namespace
 
-std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster, double member_timeout,
-                             bool spare_shard) {
+std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
+                             double member_timeout, bool spare_shard) {
   Complaints complaints = Gather(plan, crew, member_timeout);
   if (!roster.IsSettled()) complaints.lasting.clear();
   std::vector<Casualty> found;
   // Returns whether the member is being heard.
-  const auto examine = [&](const MemberKey& member, int rank, uint64_t incarnation, const TaskReport& report, bool unconnected) {
+  const auto examine = [&](const MemberKey& member, int rank, uint64_t incarnation,
+                           const TaskReport& report, bool unconnected) {
     const auto add = [&](Cause cause, std::string_view what) {
-      found.push_back({member, rank, incarnation, cause, absl::StrCat(Describe(member), what), report.bad_input()});
+      found.push_back({member, rank, incarnation, cause, absl::StrCat(Describe(member), what),
+                       report.bad_input()});
       return false;
     };
     const Fate fate = roster.FateOf(member, incarnation);
@@ -64,8 +69,10 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     if (fate == Fate::kRestarted) return add(Cause::kEnded, " was restarted");
     if (fate == Fate::kStopped) return add(Cause::kEnded, " was stopped");
     if (fate == Fate::kLongSilent) return add(Cause::kVanished, " has not come back");
-    if (fate != Fate::kAlive && unconnected) return add(Cause::kVanished, " is silent and has lost its connections");
-    if (fate == Fate::kSilent) return add(Cause::kSilent, absl::StrCat(" has been silent for ", member_timeout, " s"));
+    if (fate != Fate::kAlive && unconnected)
+      return add(Cause::kVanished, " is silent and has lost its connections");
+    if (fate == Fate::kSilent)
+      return add(Cause::kSilent, absl::StrCat(" has been silent for ", member_timeout, " s"));
     return fate == Fate::kAlive;
   };
 
@@ -75,10 +82,13 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     const MemberKey member(MemberStatus::SHARD, owner.name());
     const int outages = complaints.outages[owner.name()];
     const std::map<int, std::string>& lasting = complaints.lasting[owner.name()];
-    if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank), outages > 0) || lasting.empty()) continue;
+    if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank), outages > 0) ||
+        lasting.empty())
+      continue;
     if (spare_shard && outages == std::ssize(RanksTakingPart(plan))) {
       const auto& [worker, error] = *lasting.begin();
-      found.push_back({member, rank, owner.incarnation(), Cause::kCutOff, absl::StrCat("worker ", plan.workers(worker).name(), ": ", error)});
+      found.push_back({member, rank, owner.incarnation(), Cause::kCutOff,
+                       absl::StrCat("worker ", plan.workers(worker).name(), ": ", error)});
     } else {
       cut_off.insert(lasting.begin(), lasting.end());
     }
@@ -89,11 +99,15 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     if (worker.standing() == Plan::Worker::VACANT) continue;
     const TaskReport& report = crew.WorkerReport(rank);
     // A worker that is still loading a checkpoint has not tried to connect.
-    const bool unconnected = report.generation() != 0 && complaints.unconnected_workers.contains(worker.ticket());
+    const bool unconnected =
+        report.generation() != 0 && complaints.unconnected_workers.contains(worker.ticket());
     if (complaints.refusals.contains(worker.ticket())) {
-      found.push_back({member, rank, worker.incarnation(), Cause::kError, "a shard " + complaints.refusals[worker.ticket()]});
-    } else if (examine(member, rank, worker.incarnation(), report, unconnected) && cut_off.contains(rank)) {
-      found.push_back({member, rank, worker.incarnation(), Cause::kCutOff, absl::StrCat(Describe(member), ": ", cut_off[rank])});
+      found.push_back({member, rank, worker.incarnation(), Cause::kError,
+                       "a shard " + complaints.refusals[worker.ticket()]});
+    } else if (examine(member, rank, worker.incarnation(), report, unconnected) &&
+               cut_off.contains(rank)) {
+      found.push_back({member, rank, worker.incarnation(), Cause::kCutOff,
+                       absl::StrCat(Describe(member), ": ", cut_off[rank])});
     }
   }
   std::ranges::stable_sort(found, {}, &Casualty::cause);

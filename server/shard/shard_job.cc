@@ -17,12 +17,15 @@ constexpr int64_t kWindowBytes = 2 << 20;
 
 }  // namespace
 
-ShardJob::ShardJob(Assignment assignment, TaskHost* host) : host_(host), assignment_(std::move(assignment)) {}
+ShardJob::ShardJob(Assignment assignment, TaskHost* host)
+    : host_(host), assignment_(std::move(assignment)) {}
 
 absl::StatusOr<std::unique_ptr<Owner>> ShardJob::Prepare(const Assignment& first) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Owner> owner, Owner::Create(first.job(), first.plan(), first.rank()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Owner> owner,
+                   Owner::Create(first.job(), first.plan(), first.rank()));
   if (first.resume_from().empty()) return owner;
-  ASSIGN_OR_RETURN(const CheckpointReader checkpoint, host_->OpenCheckpoint(first, [this] { return ended_.load(); }));
+  ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
+                   host_->OpenCheckpoint(first, [this] { return ended_.load(); }));
   RETURN_IF_ERROR(owner->Restore(checkpoint));
   return owner;
 }
@@ -48,7 +51,8 @@ void ShardJob::Run() {
       if (const absl::Status status = Follow(); !status.ok()) Fail(status);
     }
     // A shard is asked only for the final model, when rounds are over and nothing changes any more.
-    if (std::exchange(model_request, assignment_.model_request()) != assignment_.model_request() && model_request != 0) {
+    if (std::exchange(model_request, assignment_.model_request()) != assignment_.model_request() &&
+        model_request != 0) {
       model_upload.Start([this, asked = assignment_](const Cancelled& cancelled) {
         host_->StoreModel(asked, [this](int chunk) { return owner_->Published(chunk); }, cancelled);
       });
@@ -124,7 +128,8 @@ void ShardJob::Post(Owner::Letters letters) {
   for (Owner::Letter& letter : letters) {
     const auto shared = std::make_shared<const OwnerFrame>(std::move(letter.frame));
     for (const int rank : letter.ranks) {
-      if (const auto link = links_.find(rank); link != links_.end()) link->second->outbox.Push(shared);
+      if (const auto link = links_.find(rank); link != links_.end())
+        link->second->outbox.Push(shared);
     }
   }
   if (!letters.empty() || owner_->HasJoiners()) moved_.notify_all();
@@ -137,7 +142,9 @@ void ShardJob::Post(Owner::Letters letters) {
 absl::Status ShardJob::Admit(const Open& open, Link& link) {
   std::unique_lock lock(mutex_);
   // The worker may have heard of a new plan a moment before this shard.
-  const auto ready = [&] { return owner_ != nullptr && owner_->plan().generation() >= open.generation(); };
+  const auto ready = [&] {
+    return owner_ != nullptr && owner_->plan().generation() >= open.generation();
+  };
   moved_.wait_for(lock, Seconds(1), [&] { return ended_ || ready(); });
   if (ended_ || !ready() || report_.phase() == TaskReport::FAILED) {
     return absl::UnavailableError("the shard is not ready for that job");
@@ -178,7 +185,8 @@ absl::Status ShardJob::ReadFrames(Link& link) {
     absl::StatusOr<Owner::Letters> letters = owner_->Receive(link.rank, std::move(frame), now);
     if (absl::IsInvalidArgument(letters.status())) {
       const Plan::Worker& worker = owner_->plan().workers(link.rank);
-      absl::Status refusal = WithContext("refused a frame from worker " + worker.name(), letters.status());
+      absl::Status refusal =
+          WithContext("refused a frame from worker " + worker.name(), letters.status());
       (*report_.mutable_refusals())[worker.ticket()] = refusal.message();
       host_->ReportSoon();
       return refusal;
@@ -189,7 +197,8 @@ absl::Status ShardJob::ReadFrames(Link& link) {
     }
     Post(*std::move(letters));
     moved_.wait(lock, [&] {
-      return !IsCurrent(link) || owner_->HasJoiners() || owner_->HeldBytes(link.rank) < kWindowBytes;
+      return !IsCurrent(link) || owner_->HasJoiners() ||
+             owner_->HeldBytes(link.rank) < kWindowBytes;
     });
   }
   return absl::UnavailableError("the stream has ended");

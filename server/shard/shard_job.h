@@ -41,12 +41,12 @@ class ShardJob {
   void Update(const Assignment& assignment);
   TaskReport Report() const;
 
-  // Serves the worker that sent `open` until its stream or the job ends. A worker whose frame is refused
-  // is reported to the coordinator.
+  // Serves the worker that sent `open` until its stream or the job ends. A worker whose frame is
+  // refused is reported to the coordinator.
   absl::Status Serve(const Open& open, WorkerStream& stream);
 
  private:
-    struct Link {
+  struct Link {
     int rank;
     WorkerStream* stream;
     // A reply is shared by the queues of all the workers.
@@ -67,7 +67,8 @@ class ShardJob {
   TaskHost* const host_;
 
   mutable std::mutex mutex_;
-  // Signalled when a window may have been freed or the plan has changed, and when the thread has work.
+  // Signalled when a window may have been freed or the plan has changed, and when the thread has
+  // work.
   std::condition_variable moved_;
   std::condition_variable ordered_;
   Assignment assignment_;

@@ -30,12 +30,15 @@ class DirectoryStore final : public Store {
     return file->Commit(/*replace=*/false);
   }
 
-  absl::Status Read(const std::string& key, Take take) override { return ReadPieces(root_ / key, take); }
+  absl::Status Read(const std::string& key, Take take) override {
+    return ReadPieces(root_ / key, take);
+  }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
     std::vector<std::string> names;
     std::error_code error;
-    for (std::filesystem::directory_iterator entry(root_ / folder, error), end; entry != end; entry.increment(error)) {
+    for (std::filesystem::directory_iterator entry(root_ / folder, error), end; entry != end;
+         entry.increment(error)) {
       names.push_back(entry->path().filename());
     }
     if (error && error != std::errc::no_such_file_or_directory) {
@@ -48,7 +51,8 @@ class DirectoryStore final : public Store {
   absl::Status Remove(const std::string& key) override {
     std::error_code error;
     std::filesystem::remove(root_ / key, error);
-    return error ? absl::ErrnoToStatus(error.value(), "cannot remove " + Describe(key)) : absl::OkStatus();
+    return error ? absl::ErrnoToStatus(error.value(), "cannot remove " + Describe(key))
+                 : absl::OkStatus();
   }
 
  private:
@@ -57,6 +61,8 @@ class DirectoryStore final : public Store {
 
 }  // namespace
 
-std::unique_ptr<Store> NewDirectoryStore(Path root) { return std::make_unique<DirectoryStore>(std::move(root)); }
+std::unique_ptr<Store> NewDirectoryStore(Path root) {
+  return std::make_unique<DirectoryStore>(std::move(root));
+}
 
 }  // namespace tandem

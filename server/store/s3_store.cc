@@ -45,21 +45,31 @@ struct Request {
 
 class S3Store final : public Store {
  public:
-  S3Store(std::string bucket, std::string prefix) : bucket_(std::move(bucket)), prefix_(std::move(prefix)) {}
+  S3Store(std::string bucket, std::string prefix)
+      : bucket_(std::move(bucket)), prefix_(std::move(prefix)) {}
 
-  std::string Describe(const std::string& key) const override { return absl::StrCat("s3://", bucket_, "/", prefix_, key); }
+  std::string Describe(const std::string& key) const override {
+    return absl::StrCat("s3://", bucket_, "/", prefix_, key);
+  }
 
-  absl::Status Put(const std::string& key, std::string_view bytes) override { return PutBytes(key, bytes, false); }
-  absl::Status Create(const std::string& key, std::string_view bytes) override { return PutBytes(key, bytes, true); }
+  absl::Status Put(const std::string& key, std::string_view bytes) override {
+    return PutBytes(key, bytes, false);
+  }
+  absl::Status Create(const std::string& key, std::string_view bytes) override {
+    return PutBytes(key, bytes, true);
+  }
 
   absl::Status PutFile(const std::string& key, const Path& path) override {
     const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
     if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + path.string());
     std::error_code ignored;
-    return Perform(key, {"PUT", TargetOf(key), file.get(), static_cast<int64_t>(std::filesystem::file_size(path, ignored))});
+    return Perform(key, {"PUT", TargetOf(key), file.get(),
+                         static_cast<int64_t>(std::filesystem::file_size(path, ignored))});
   }
 
-  absl::Status Read(const std::string& key, Take take) override { return Perform(key, {.target = TargetOf(key), .take = take}); }
+  absl::Status Read(const std::string& key, Take take) override {
+    return Perform(key, {.target = TargetOf(key), .take = take});
+  }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
     const std::string prefix = prefix_ + folder;
@@ -70,8 +80,9 @@ class S3Store final : public Store {
         xml += piece;
         return absl::OkStatus();
       };
-      const std::string query = absl::StrCat("?", token[0].empty() ? "" : "continuation-token=" + Escape(token[0]) + "&",
-                                             "delimiter=%2F&list-type=2&prefix=", Escape(prefix));
+      const std::string query =
+          absl::StrCat("?", token[0].empty() ? "" : "continuation-token=" + Escape(token[0]) + "&",
+                       "delimiter=%2F&list-type=2&prefix=", Escape(prefix));
       RETURN_IF_ERROR(Perform(folder, {.target = query, .take = take}));
       for (const char* element : {"Key", "Prefix"}) {
         for (const std::string& key : Elements(xml, element)) {
@@ -100,7 +111,8 @@ class S3Store final : public Store {
   };
 
   static std::string Escape(const std::string& text) {
-    const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0), curl_free);
+    const std::unique_ptr<char, void (*)(void*)> escaped(curl_easy_escape(nullptr, text.c_str(), 0),
+                                                         curl_free);
     return escaped.get();
   }
 
@@ -125,23 +137,20 @@ class S3Store final : public Store {
   }
 
   absl::Status Perform(const std::string& key, const Request& request) const {
-    // A handle keeps its connection open for the thread's next request. One that has been refused goes
-    // on signing wrongly even after a reset, so it is dropped.
-    thread_local std::unique_ptr<CURL, void (*)(CURL*)> handle(nullptr, curl_easy_cleanup);
-    if (handle == nullptr) handle.reset(curl_easy_init());
-    absl::Status status = PerformWith(handle.get(), key, request);
-    if (!status.ok() && !absl::IsNotFound(status)) handle = nullptr;
-    return status;
-  }
-
-  absl::Status PerformWith(CURL* curl, const std::string& key, const Request& request) const {
+    // A handle keeps its connection open for the thread's next request.
+    thread_local const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl_easy_init(),
+                                                                     curl_easy_cleanup);
+    CURL* curl = handle.get();
     curl_easy_reset(curl);
     curl_slist* list = curl_slist_append(nullptr, "Expect:");
     if (request.only_if_absent) list = curl_slist_append(list, "If-None-Match: *");
-    if (!token_.empty()) list = curl_slist_append(list, ("x-amz-security-token: " + token_).c_str());
+    if (!token_.empty())
+      list = curl_slist_append(list, ("x-amz-security-token: " + token_).c_str());
     const std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(list, curl_slist_free_all);
     Transfer transfer{curl, request.take};
-    curl_easy_setopt(curl, CURLOPT_URL, absl::StrCat(absl::StripSuffix(endpoint_, "/"), "/", bucket_, request.target).c_str());
+    curl_easy_setopt(
+        curl, CURLOPT_URL,
+        absl::StrCat(absl::StripSuffix(endpoint_, "/"), "/", bucket_, request.target).c_str());
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, list);
@@ -162,14 +171,17 @@ class S3Store final : public Store {
     }
     const CURLcode result = curl_easy_perform(curl);
     RETURN_IF_ERROR(transfer.taken);
-    const std::string what = absl::StrCat("cannot ", request.take.has_value() ? "read " : "write ", Describe(key), ": ");
+    const std::string what =
+        absl::StrCat("cannot ", request.take.has_value() ? "read " : "write ", Describe(key), ": ");
     if (result != CURLE_OK) return absl::UnavailableError(what + curl_easy_strerror(result));
     long code = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
     if (code < 300) return absl::OkStatus();
     const std::vector<std::string> names = Elements(transfer.error, "Code");
-    const std::string message = absl::StrCat(what, names.empty() ? "" : names[0] + ", ", "HTTP status ", code);
-    if (code == 404 && !absl::StrContains(message, "NoSuchBucket")) return absl::NotFoundError(message);
+    const std::string message =
+        absl::StrCat(what, names.empty() ? "" : names[0] + ", ", "HTTP status ", code);
+    if (code == 404 && !absl::StrContains(message, "NoSuchBucket"))
+      return absl::NotFoundError(message);
     if (code == 412) return absl::AlreadyExistsError(message);
     if (code >= 500 || code == 409 || code == 429) return absl::UnavailableError(message);
     return absl::PermissionDeniedError(message);
@@ -179,7 +191,8 @@ class S3Store final : public Store {
   // Empty, or it ends in "/".
   const std::string prefix_;
   const std::string region_ = Variable("AWS_REGION", "us-east-1");
-  const std::string endpoint_ = Variable("AWS_ENDPOINT_URL", absl::StrCat("https://s3.", region_, ".amazonaws.com"));
+  const std::string endpoint_ =
+      Variable("AWS_ENDPOINT_URL", absl::StrCat("https://s3.", region_, ".amazonaws.com"));
   const std::string access_key_ = Variable("AWS_ACCESS_KEY_ID");
   const std::string secret_key_ = Variable("AWS_SECRET_ACCESS_KEY");
   const std::string token_ = Variable("AWS_SESSION_TOKEN");
@@ -188,15 +201,19 @@ class S3Store final : public Store {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> OpenS3Store(const std::string& url) {
-  const std::vector<std::string> parts = absl::StrSplit(absl::StripPrefix(url, "s3://"), '/', absl::SkipEmpty());
+  const std::vector<std::string> parts =
+      absl::StrSplit(absl::StripPrefix(url, "s3://"), '/', absl::SkipEmpty());
   const auto is_plain = [](const std::string& part) {
-    return part[0] != '.' && std::ranges::all_of(part, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_.", c); });
+    return part[0] != '.' && std::ranges::all_of(part, [](char c) {
+             return absl::ascii_isalnum(c) || absl::StrContains("-_.", c);
+           });
   };
   if (parts.empty() || !std::ranges::all_of(parts, is_plain)) {
     return Invalid(url, " is not s3://BUCKET/PREFIX in letters, digits, -, _ and .");
   }
   if (Variable("AWS_ACCESS_KEY_ID").empty() || Variable("AWS_SECRET_ACCESS_KEY").empty()) {
-    return Invalid(url, " needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the coordinator's environment");
+    return Invalid(
+        url, " needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the coordinator's environment");
   }
   std::string prefix;
   for (size_t i = 1; i < parts.size(); ++i) absl::StrAppend(&prefix, parts[i], "/");

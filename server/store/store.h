@@ -37,7 +37,9 @@ class Store {
     std::string bytes;
     RETURN_IF_ERROR(Read(key, [&](std::string_view piece) {
       bytes += piece;
-      return bytes.size() <= size_t{1} << 30 ? absl::OkStatus() : absl::DataLossError(Describe(key) + " is over 1 GiB");
+      return bytes.size() <= size_t{1} << 30
+                 ? absl::OkStatus()
+                 : absl::DataLossError(Describe(key) + " is over 1 GiB");
     }));
     return bytes;
   }

@@ -13,7 +13,8 @@ using testing::HasSubstr;
 
 Words RunWords(const std::string& dir, const Words& sets, const Words& more = {}) {
   WriteTestFile("job.txtpb", ToyJobText(TestDir()));
-  Words words = {"run", "job.txtpb", "--dir", dir, "--report", "report.json", "--device", "cpu", "--threads", "1"};
+  Words words = {"run",         "job.txtpb", "--dir", dir,         "--report",
+                 "report.json", "--device",  "cpu",   "--threads", "1"};
   for (const std::string& set : sets) words.insert(words.end(), {"--set", set});
   words.insert(words.end(), more.begin(), more.end());
   return words;
@@ -29,7 +30,8 @@ nlohmann::json Succeed(const std::string& dir, const Words& sets, const Words& m
 std::vector<Path> CheckpointsIn(const Path& store) {
   std::vector<Path> folders;
   std::error_code error;
-  for (std::filesystem::recursive_directory_iterator entry(store, error), end; entry != end; entry.increment(error)) {
+  for (std::filesystem::recursive_directory_iterator entry(store, error), end; entry != end;
+       entry.increment(error)) {
     if (entry->path().filename() == "manifest.pb") folders.push_back(entry->path().parent_path());
   }
   std::ranges::sort(folders);
@@ -42,14 +44,17 @@ TEST(Checkpoints, ARunResumedPastDamageEqualsAnUnbrokenOne) {
   int number = 0;
   for (const Words& method :
        {Words{"sync={bsp{}}", "push={top_k{density:0.2}}", "pull={qsgd{}}"},
-        Words{"sync={losp{min_steps:3 merge_after:1 fragments:2} outer{rate:0.7 momentum:0.5}}", "eval.keep_best=true"}}) {
+        Words{"sync={losp{min_steps:3 merge_after:1 fragments:2} outer{rate:0.7 momentum:0.5}}",
+              "eval.keep_best=true"}}) {
     const std::string dir = absl::StrCat("out", ++number);
-    Words sets = {"optimizer.cosine={}", "eval.every_steps=10", "checkpoint={every_rounds:20 keep:100}"};
+    Words sets = {"optimizer.cosine={}", "eval.every_steps=10",
+                  "checkpoint={every_rounds:20 keep:100}"};
     sets.insert(sets.end(), method.begin(), method.end());
     const nlohmann::json unbroken = Succeed(dir, sets);
     std::vector<Path> checkpoints = CheckpointsIn(TestDir() / dir);
     ASSERT_GE(checkpoints.size(), 2);
-    for (size_t i = 1; i < checkpoints.size(); ++i) std::filesystem::resize_file(checkpoints[i] / "model-at-0.f32", 100);
+    for (size_t i = 1; i < checkpoints.size(); ++i)
+      std::filesystem::resize_file(checkpoints[i] / "model-at-0.f32", 100);
     const Finished again = Tandem(RunWords(dir, sets));
     EXPECT_THAT(again.err, HasSubstr("is damaged and was passed over: model-at-0.f32"));
     const nlohmann::json resumed = ReadJson(TestDir() / "report.json");
@@ -77,11 +82,14 @@ TEST(Checkpoints, RunRestartsItsDaemonsSavesAtCtrlCAndRefusesAnotherModel) {
   for (const char* name : {"server-1", "worker-2"}) {
     std::ifstream children(absl::StrCat("/proc/", run.pid(), "/task/", run.pid(), "/children"));
     for (int child = 0; children >> child;) {
-      if (ReadFile(absl::StrCat("/proc/", child, "/cmdline")).value_or("").find(name) != std::string::npos) kill(child, SIGKILL);
+      if (ReadFile(absl::StrCat("/proc/", child, "/cmdline")).value_or("").find(name) !=
+          std::string::npos)
+        kill(child, SIGKILL);
     }
     const std::string joined = absl::StrCat(name, " has joined");
     ASSERT_TRUE(Eventually([&] {
-      return ReadFile(TestDir() / "out/logs/server-1.log").value().find(joined) != std::string::npos;
+      return ReadFile(TestDir() / "out/logs/server-1.log").value().find(joined) !=
+             std::string::npos;
     }));
   }
   run.Signal(SIGINT);
@@ -101,10 +109,15 @@ TEST_F(Stores, AJobThatDivergesFailsAndResumesFromItsOwnFolder) {
   StartCoordinator();
   StartWorker("a");
   StartWorker("b");
-  EXPECT_ERROR(client().Submit(Parse<Job>(ToyJobText(TestDir()) + "checkpoint { store: '/dev/null/x' }")), "checkpoint.store: cannot make");
-  const std::string id = Submit(absl::StrCat("optimizer { sgd {} } checkpoint { at_end: true every_rounds: 1 keep: 1 store: '", TestDir().string(), "/shared' }"));
+  EXPECT_ERROR(
+      client().Submit(Parse<Job>(ToyJobText(TestDir()) + "checkpoint { store: '/dev/null/x' }")),
+      "checkpoint.store: cannot make");
+  const std::string id = Submit(absl::StrCat(
+      "optimizer { sgd {} } checkpoint { at_end: true every_rounds: 1 keep: 1 store: '",
+      TestDir().string(), "/shared' }"));
   const int64_t rounds = AwaitEnd(id).rounds();
-  const Finished diverged = Ctl({"resume", id, "--wait", "--set", "stop.steps=200", "--set", "optimizer.learning_rate=1e30"});
+  const Finished diverged = Ctl(
+      {"resume", id, "--wait", "--set", "stop.steps=200", "--set", "optimizer.learning_rate=1e30"});
   EXPECT_EQ(diverged.status, 1);
   EXPECT_THAT(diverged.err, HasSubstr("NaN"));
   EXPECT_EQ(Ctl({"resume", id, "--wait", "--set", "optimizer.learning_rate=1e-3"}).status, 0);
@@ -113,12 +126,15 @@ TEST_F(Stores, AJobThatDivergesFailsAndResumesFromItsOwnFolder) {
 }
 
 TEST_F(Stores, AFullDiskIsReportedAndCostsNeitherTheRunNorACheckpoint) {
-  const Words small_disk = {"unshare", "--mount", "sh", "-c", "mount -t tmpfs -o size=8m none state && exec \"$@\"", "sh"};
+  const Words small_disk = {
+      "unshare", "--mount", "sh", "-c", "mount -t tmpfs -o size=8m none state && exec \"$@\"",
+      "sh"};
   ASSERT_OK(MakeDirectories(TestDir() / "state"));
   Words probe = small_disk;
   probe.emplace_back("true");
   if (!RunCommand(probe, 30, TestDir()).ok()) GTEST_SKIP() << "it needs root";
-  const Path state = absl::StrCat("/proc/", StartCoordinator("", small_disk).pid(), "/root", TestDir().string(), "/state");
+  const Path state = absl::StrCat("/proc/", StartCoordinator("", small_disk).pid(), "/root",
+                                  TestDir().string(), "/state");
   StartWorker("a");
   Program& victim = StartWorker("b");
   const std::string id = SubmitEndless("min_workers: 1 checkpoint { every_seconds: 0.5 keep: 1 }");

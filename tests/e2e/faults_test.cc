@@ -55,21 +55,29 @@ TEST_F(Faults, AJobWaitsForAKilledOrStoppedWorkerAndGoesOnWithItsReplacement) {
   const std::string id = SubmitEndless();
   for (const int signal : {SIGKILL, SIGTERM}) {
     victim->Signal(signal);
-    Await(id, [](const JobStatus& job) { return job.waiting_for() == "workers: it has 1 and needs 2"; });
+    Await(id, [](const JobStatus& job) {
+      return job.waiting_for() == "workers: it has 1 and needs 2";
+    });
     victim = &StartWorker("b");
     EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
   }
-  EXPECT_THAT(Logs(id), testing::AllOf(HasSubstr("worker b is silent"), HasSubstr("worker b was stopped"), HasSubstr("worker b has joined")));
+  EXPECT_THAT(Logs(id),
+              testing::AllOf(HasSubstr("worker b is silent"), HasSubstr("worker b was stopped"),
+                             HasSubstr("worker b has joined")));
 }
 
 TEST_F(Faults, AnElasticJobGrowsShrinksAndTakesAFrozenWorkerBack) {
   StartCoordinator();
   StartWorker("a");
-  const std::string id = SubmitEndless("workers: 1 max_workers: 2 sync { bsp {} } eval { keep_best: true }");
+  const std::string id =
+      SubmitEndless("workers: 1 max_workers: 2 sync { bsp {} } eval { keep_best: true }");
   Program& victim = StartWorker("b");
   AwaitProgress(id, 2);
   victim.Signal(SIGSTOP);
-  Await(id, [](const JobStatus& job) { return job.shards(0).waiting_for() == "b" || job.workers(0).waiting_for().starts_with("the other"); });
+  Await(id, [](const JobStatus& job) {
+    return job.shards(0).waiting_for() == "b" ||
+           job.workers(0).waiting_for().starts_with("the other");
+  });
   AwaitProgress(id, 1);
   victim.Signal(SIGCONT);
   const int64_t rounds = AwaitProgress(id, 2).rounds();
@@ -81,11 +89,18 @@ TEST_F(Faults, AnElasticJobGrowsShrinksAndTakesAFrozenWorkerBack) {
 TEST_F(Faults, AStoppedWorkerHandsInItsSteps) {
   StartCoordinator();
   Program& worker = StartWorker("a");
-  const std::string id = Submit("workers: 1 stop { steps: 1000000000 } sync { local_sgd { period: 1000000 } }");
-  const int64_t steps = Await(id, [](const JobStatus& job) { return !job.workers().empty() && job.workers(0).steps() > 0; }).workers(0).steps();
+  const std::string id =
+      Submit("workers: 1 stop { steps: 1000000000 } sync { local_sgd { period: 1000000 } }");
+  const int64_t steps = Await(id,
+                              [](const JobStatus& job) {
+                                return !job.workers().empty() && job.workers(0).steps() > 0;
+                              })
+                            .workers(0)
+                            .steps();
   worker.Signal(SIGTERM);
   EXPECT_EQ(worker.Wait(), 0);
-  const JobStatus job = Await(id, [](const JobStatus& status) { return status.state() == JobStatus::QUEUED; });
+  const JobStatus job =
+      Await(id, [](const JobStatus& status) { return status.state() == JobStatus::QUEUED; });
   EXPECT_EQ(job.rounds(), 1);
   EXPECT_GE(job.examples(), 16 * steps);
 }
@@ -95,7 +110,8 @@ TEST_F(Faults, BspEndsWithTheSameModelWhateverHappensToShardsAndTheCoordinator) 
   Program* shard = &StartShard();
   StartWorker("a");
   StartWorker("b");
-  const std::string changes = "sync { bsp {} } stop { steps: 1000000000 } plan { servers { shards: 2 } }";
+  const std::string changes =
+      "sync { bsp {} } stop { steps: 1000000000 } plan { servers { shards: 2 } }";
   const std::string id = SubmitEndless(changes);
   const auto await_shards = [&](int count) {
     Await(id, [=](const JobStatus& job) { return job.shards_size() == count; });
@@ -130,12 +146,14 @@ TEST_F(Faults, TrainingAndWatchersOutliveTheCoordinatorAndSoDoesItsQueue) {
   const std::string hash = AwaitEnd(done).model_hash();
   const std::string running = SubmitEndless("workers: 1");
   WriteTestFile("job.txtpb", ToyJobText(TestDir()));
-  Program waiter({"tandem", "submit", "job.txtpb", "--set", "workers=1", "--wait", "--coordinator", address_});
+  Program waiter(
+      {"tandem", "submit", "job.txtpb", "--set", "workers=1", "--wait", "--coordinator", address_});
   Program watcher({"tandem", "status", "--watch", "--coordinator", address_});
   ASSERT_TRUE(Eventually([&] { return !waiter.out().empty() && !watcher.out().empty(); }));
   coordinator.Signal(SIGKILL);
   coordinator.Wait();
-  ASSERT_TRUE(Eventually([&] { return watcher.err().find("waiting for the coordinator") != std::string::npos; }));
+  ASSERT_TRUE(Eventually(
+      [&] { return watcher.err().find("waiting for the coordinator") != std::string::npos; }));
   const size_t shown = watcher.out().size();
   StartCoordinator("roles: COORDINATOR");
   EXPECT_EQ(AwaitEnd(done).model_hash(), hash);
@@ -143,21 +161,29 @@ TEST_F(Faults, TrainingAndWatchersOutliveTheCoordinatorAndSoDoesItsQueue) {
   EXPECT_FALSE(AwaitProgress(running, 1).has_resumed_from_round());
   EXPECT_TRUE(Eventually([&] { return watcher.out().size() > shown; }));
   EXPECT_THAT(Ctl({"cancel", running}).err, HasSubstr("Its newest checkpoint is of round"));
+  EXPECT_THAT(Ctl({"export", running, "--out", "early"}).err, HasSubstr("did not finish"));
+  ASSERT_EQ(Ctl({"resume", running, "--set", "stop.steps=1", "--wait"}).status, 0);
+  EXPECT_EQ(ReadSafetensors(TestDir() / "early/model.safetensors").values,
+            ReadSafetensors(client().Export(running, TestDir()).value()).values);
   EXPECT_EQ(waiter.Wait(), 0) << waiter.err();
 }
 
 TEST_F(Faults, AWorkerWhoseDataGivesNanIsSetAside) {
   StartCoordinator();
-    // The job's scales come from the first worker's part, and the second's values overflow them.
+  // The job's scales come from the first worker's part, and the second's values overflow them.
   for (const auto& [name, scale] : {std::pair{"a", "1"}, {"b", "1e30"}}) {
     ASSERT_OK(MakeDirectories(TestDir() / name));
     std::string rows;
-    for (int i = 0; i < 200; ++i) absl::StrAppend(&rows, i % 7 / 2.0, " 1:", i % 5, " 2:", scale, "\n");
+    for (int i = 0; i < 200; ++i)
+      absl::StrAppend(&rows, i % 7 / 2.0, " 1:", i % 5, " 2:", scale, "\n");
     WriteTestFile(absl::StrCat(name, "/rows.svm"), rows);
   }
   StartWorker("a");
-  const std::string id = client().Submit(Parse<Job>(R"(model { linear {} } max_workers: 2 stop { steps: 1000000000 }
-      optimizer { sgd {} learning_rate: 0.01 } data { train: "rows.svm" partitioned: true })")).value();
+  const std::string id =
+      client()
+          .Submit(Parse<Job>(R"(model { linear {} } max_workers: 2 stop { steps: 1000000000 }
+      optimizer { sgd {} learning_rate: 0.01 } data { train: "rows.svm" partitioned: true })"))
+          .value();
   AwaitProgress(id, 1);
   StartWorker("b");
   Await(id, [](const JobStatus& job) { return !job.warning().empty(); });
@@ -201,7 +227,8 @@ TEST_F(Faults, AMembersMalformedFrameFailsOnlyItsJob) {
             report);
   ASSERT_TRUE(Eventually([&] { return beat().has_plan(); }));
 
-  EXPECT_ERROR(Exchange({Frame(absl::StrCat("open { owner: 'first' incarnation: 5 job_id: '", id, "' generation: ", beat().plan().generation(), " }")),
+  EXPECT_ERROR(Exchange({Frame(absl::StrCat("open { owner: 'first' incarnation: 5 job_id: '", id,
+                                            "' generation: ", beat().plan().generation(), " }")),
                          Frame("push { samples: 1 payload: 'short' }")}),
                "the payload has 5 bytes");
   EXPECT_THAT(AwaitEnd(id).error(), HasSubstr("refused a frame from worker fake"));

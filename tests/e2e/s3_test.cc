@@ -32,27 +32,41 @@ class S3 : public ClusterTest {
  protected:
   void SetUp() override {
     const char* weed = std::getenv("TANDEM_WEED");
-    if (weed == nullptr) GTEST_SKIP() << "tools/test installs SeaweedFS and names it in TANDEM_WEED";
+    if (weed == nullptr)
+      GTEST_SKIP() << "tools/test installs SeaweedFS and names it in TANDEM_WEED";
     WriteTestFile("s3.json", R"({"identities": [{"name": "test", "actions": ["Admin"],
                                  "credentials": [{"accessKey": "key", "secretKey": "secret"}]}]})");
-    Words command = {weed, "server", "-dir=.", "-ip=127.0.0.1", "-s3", "-s3.config=s3.json", "-s3.port.iceberg=0",
-                     "-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64", "-volume.max=32",
-                     "-volume.minFreeSpace=0.01", "-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"};
+    Words command = {weed,
+                     "server",
+                     "-dir=.",
+                     "-ip=127.0.0.1",
+                     "-s3",
+                     "-s3.config=s3.json",
+                     "-s3.port.iceberg=0",
+                     "-master.telemetry=false",
+                     "-master.peers=none",
+                     "-master.volumeSizeLimitMB=64",
+                     "-volume.max=32",
+                     "-volume.minFreeSpace=0.01",
+                     "-filer.localSocket=filer.sock",
+                     "-s3.localSocket=s3.sock"};
     std::string port;
     for (const char* part : {"master", "volume", "filer", "s3"}) {
       command.push_back(absl::StrCat("-", part, ".port.grpc=", FreePort()));
       command.push_back(absl::StrCat("-", part, ".port=", port = FreePort()));
     }
-    server_ = Child::Start(command, TestDir() / "weed.log", TestDir()).value();
     setenv("AWS_ENDPOINT_URL", ("http://127.0.0.1:" + port).c_str(), 1);
     setenv("AWS_ACCESS_KEY_ID", "key", 1);
     setenv("AWS_SECRET_ACCESS_KEY", "secret", 1);
+    // The server takes an identity from these variables too, so it starts after they are set.
+    server_ = Child::Start(command, TestDir() / "weed.log", TestDir()).value();
     // A PUT of the bucket itself makes it.
     const std::unique_ptr<Store> store = OpenS3Store("s3://bucket").value();
     ASSERT_TRUE(Eventually([&] {
       store->Put("", "").IgnoreError();
       return store->Put("ready", "yes").ok();
-    })) << store->Put("ready", "yes") << LastLine(TestDir() / "weed.log");
+    })) << store->Put("ready", "yes")
+        << LastLine(TestDir() / "weed.log");
   }
   void TearDown() override {
     if (server_ != nullptr) server_->Signal(SIGKILL);
@@ -80,7 +94,9 @@ TEST_F(S3, TheStoreKeepsListsAndRefusesAsAFolderWould) {
 TEST_F(S3, AJobOutlivesItsCoordinatorsHostAndTwoCoordinatorsNeverBothLead) {
   const std::vector<std::string> addresses = {"127.0.0.1:" + FreePort(), "127.0.0.1:" + FreePort()};
   const auto start = [&](int host, const char* disk) -> Program& {
-    return Start("tandem-server", absl::StrCat("roles: COORDINATOR store: 's3://bucket/cluster' listen: '", addresses[host], "' state_dir: '", disk, "'"));
+    return Start("tandem-server",
+                 absl::StrCat("roles: COORDINATOR store: 's3://bucket/cluster' listen: '",
+                              addresses[host], "' state_dir: '", disk, "'"));
   };
   Program& first = start(0, "disk1");
   address_ = addresses[0] + "," + addresses[1];

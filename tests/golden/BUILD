@@ -3,6 +3,7 @@ load("//tools/bazel:rules.bzl", "gtest")
 gtest(
     name = "golden_test",
     data = glob([
+        "*.csv",
         "model_*.safetensors",
         "state_*/**",
     ]),

@@ -31,6 +31,27 @@ TEST_F(Golden, AStateDirectoryOfFormat1OpensWhole) {
   EXPECT_TRUE(Submit().starts_with("2-"));
 }
 
+// It has every kind of array: LOSP on two workers, with outer momentum and keep_best.
+TEST_F(Golden, ACheckpointOfFormat1Resumes) {
+  const std::string id = CopyState("state_checkpoint_v1").filename();
+  StartCoordinator();
+  for (const char* worker : {"a", "b"}) {
+    ASSERT_OK(MakeDirectories(TestDir() / worker));
+    std::filesystem::copy("tests/golden/checkpoint_v1_rows.csv", TestDir() / worker / "rows.csv");
+    StartWorker(worker);
+  }
+  ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "checkpoint.at_end=false"}).status, 0);
+  const JobStatus same = AwaitEnd(id);
+  EXPECT_EQ(same.resumed_from_round(), 10);
+  EXPECT_EQ(same.model_hash(), "3f8c885297b84dc8");
+  ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "stop.steps=42"}).status, 0);
+  const JobStatus longer = AwaitEnd(id);
+  EXPECT_EQ(longer.workers(1).steps(), 42);
+  EXPECT_EQ(longer.model_hash(), same.model_hash())
+      << "the best model is right on every row already";
+  EXPECT_EQ(client().Status().value().epoch(), 2);
+}
+
 TEST_F(Golden, AModelOfFormat1Predicts) {
   WriteTestFile("rows.csv", "town,area\nRye,9\nEly,\n");
   const Path model = std::filesystem::absolute("tests/golden/model_v1.safetensors");

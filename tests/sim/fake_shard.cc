@@ -16,9 +16,11 @@ class FakeShard final : public FakeTask {
 
   absl::Status Act(uint64_t /*random*/) override {
     if (core_ == nullptr) {
-      ASSIGN_OR_RETURN(core_, Owner::Create(assignment.job(), assignment.plan(), assignment.rank()));
+      ASSIGN_OR_RETURN(core_,
+                       Owner::Create(assignment.job(), assignment.plan(), assignment.rank()));
       if (!assignment.resume_from().empty()) {
-        ASSIGN_OR_RETURN(const CheckpointReader checkpoint, world_->OpenCheckpoint(assignment.resume_from()));
+        ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
+                         world_->OpenCheckpoint(assignment.resume_from()));
         RETURN_IF_ERROR(core_->Restore(checkpoint));
       }
     } else if (assignment.plan().generation() > core_->plan().generation()) {
@@ -86,6 +88,8 @@ class FakeShard final : public FakeTask {
 
 }  // namespace
 
-std::unique_ptr<FakeTask> NewFakeShard(Surroundings* world) { return std::make_unique<FakeShard>(world); }
+std::unique_ptr<FakeTask> NewFakeShard(Surroundings* world) {
+  return std::make_unique<FakeShard>(world);
+}
 
 }  // namespace tandem

@@ -12,11 +12,14 @@
 namespace tandem {
 namespace {
 
-float GradientOf(int rank, int chunk) { return static_cast<float>((1 + rank) * (1 + chunk % 2)) / 8; }
+float GradientOf(int rank, int chunk) {
+  return static_cast<float>((1 + rank) * (1 + chunk % 2)) / 8;
+}
 
 class FakeWorker final : public FakeTask {
  public:
-  FakeWorker(std::string name, Surroundings* world) : name_(std::move(name)), world_(world), arena_(world->device) {}
+  FakeWorker(std::string name, Surroundings* world)
+      : name_(std::move(name)), world_(world), arena_(world->device) {}
   FakeWorker(const FakeWorker&) = delete;
   FakeWorker& operator=(const FakeWorker&) = delete;
   ~FakeWorker() override { Hang(); }
@@ -66,7 +69,9 @@ class FakeWorker final : public FakeTask {
 
   TaskReport Report() const override {
     TaskReport report;
-    report.set_phase(core_ != nullptr || assignment.has_schema() || assignment.has_plan() ? TaskReport::READY : TaskReport::LOADED);
+    report.set_phase(core_ != nullptr || assignment.has_schema() || assignment.has_plan()
+                         ? TaskReport::READY
+                         : TaskReport::LOADED);
     report.mutable_findings()->set_train_examples(1);
     Layout::Tensor& tensor = *report.mutable_findings()->mutable_layout()->add_tensors();
     tensor.add_shape(kFakeParameters);
@@ -93,7 +98,8 @@ class FakeWorker final : public FakeTask {
 
   absl::Span<const float> Model(int chunk) const override {
     if (core_ == nullptr || !core_->has_model()) return {};
-    return absl::MakeConstSpan(core_->result() + plan().chunks(chunk).offset(), plan().chunks(chunk).size());
+    return absl::MakeConstSpan(core_->result() + plan().chunks(chunk).offset(),
+                               plan().chunks(chunk).size());
   }
 
   void Leave() override {
@@ -114,8 +120,8 @@ class FakeWorker final : public FakeTask {
   absl::Status Begin() {
     const auto buffer = [this] { return arena_.New<float>(kFakeParameters); };
     model_ = {buffer(), buffer(), {job().sync().has_bsp() ? buffer() : nullptr}};
-    core_ = std::make_unique<Participant>(job(), assignment.plan(), assignment.rank(), model_, arena_,
-                                          [this](int owner, WorkerFrame frame) {
+    core_ = std::make_unique<Participant>(job(), assignment.plan(), assignment.rank(), model_,
+                                          arena_, [this](int owner, WorkerFrame frame) {
                                             if (links_[owner].down_since.has_value()) return;
                                             links_[owner].wire->up.push_back(std::move(frame));
                                           });
@@ -123,18 +129,23 @@ class FakeWorker final : public FakeTask {
     links_.assign(plan().owners_size(), {nullptr, world_->now});
     joiner_ = plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
     if (!assignment.resume_from().empty()) {
-      ASSIGN_OR_RETURN(const CheckpointReader checkpoint, world_->OpenCheckpoint(assignment.resume_from()));
+      ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
+                       world_->OpenCheckpoint(assignment.resume_from()));
       ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, core_->Restore(checkpoint));
       // The steps that it inherits were taken with another rank's gradient.
       const float* published = core_->replica().published();
       for (int i = 0; own.has_value() && i < kFakeParameters; ++i) {
-        model_.weights[i] = std::lerp(published[i], model_.weights[i], GradientOf(assignment.rank(), 0) / GradientOf(own->rank(), 0));
+        model_.weights[i] =
+            std::lerp(published[i], model_.weights[i],
+                      GradientOf(assignment.rank(), 0) / GradientOf(own->rank(), 0));
       }
       for (int i = 0; own.has_value() && i < plan().chunks_size(); ++i) {
-        unpushed_[i] = i == 0 ? own->steps_since_push() : own->steps() - own->pushed_at(plan().chunks(i).fragment());
+        unpushed_[i] = i == 0 ? own->steps_since_push()
+                              : own->steps() - own->pushed_at(plan().chunks(i).fragment());
       }
     } else if (!joiner_) {
-      FillFirstValues(plan().layout(), SeedFor(job(), Draw::kFirstValues), 0, absl::MakeSpan(model_.weights, kFakeParameters));
+      FillFirstValues(plan().layout(), SeedFor(job(), Draw::kFirstValues), 0,
+                      absl::MakeSpan(model_.weights, kFakeParameters));
       core_->Start();
     }
     return absl::OkStatus();
@@ -153,14 +164,17 @@ class FakeWorker final : public FakeTask {
       links_.assign(plan().owners_size(), {nullptr, world_->now});
     }
     const CheckpointOrder& order = assignment.checkpoint();
-    if (order.at_once() && std::exchange(ordered_, order.number()) != order.number()) core_->OrderSave(order.number());
+    if (order.at_once() && std::exchange(ordered_, order.number()) != order.number())
+      core_->OrderSave(order.number());
   }
 
   void Dial() {
     for (int owner = 0; owner < std::ssize(links_); ++owner) {
       Link& link = links_[owner];
       if (link.wire != nullptr && !link.wire->broken) continue;
-      link = {world_->wires.emplace_back(std::make_shared<Wire>(name_, plan().owners(owner).name())), link.down_since.value_or(world_->now)};
+      link = {
+          world_->wires.emplace_back(std::make_shared<Wire>(name_, plan().owners(owner).name())),
+          link.down_since.value_or(world_->now)};
       link.wire->moved = world_->now;
       Open& open = link.wire->open;
       open.set_rank(assignment.rank());
@@ -173,7 +187,8 @@ class FakeWorker final : public FakeTask {
 
   void Compute() {
     for (int i = 0; i < plan().chunks_size(); ++i) {
-      std::fill_n(model_.gradient + plan().chunks(i).offset(), plan().chunks(i).size(), poisoned_ ? NAN : GradientOf(assignment.rank(), i));
+      std::fill_n(model_.gradient + plan().chunks(i).offset(), plan().chunks(i).size(),
+                  poisoned_ ? NAN : GradientOf(assignment.rank(), i));
       ++unpushed_[i];
     }
     core_->OnGradientComputed();
@@ -184,13 +199,16 @@ class FakeWorker final : public FakeTask {
     const auto rate = static_cast<float>(job().optimizer().learning_rate());
     float* velocity = model_.moments[0];
     for (int i = 0; i < kFakeParameters; ++i) {
-      model_.weights[i] -= rate * (velocity == nullptr ? model_.gradient[i] : velocity[i] = velocity[i] / 2 + model_.gradient[i]);
+      model_.weights[i] -=
+          rate * (velocity == nullptr ? model_.gradient[i]
+                                      : velocity[i] = velocity[i] / 2 + model_.gradient[i]);
     }
     core_->OnGradientApplied();
   }
 
   absl::Status Push(int kept) {
-    for (const int chunk : ChunksOfRound(plan(), core_->pacer().rounds())) pushed_[chunk] = std::exchange(unpushed_[chunk], 0);
+    for (const int chunk : ChunksOfRound(plan(), core_->pacer().rounds()))
+      pushed_[chunk] = std::exchange(unpushed_[chunk], 0);
     absl::Status status = core_->Push(/*last=*/false, kept);
     if (status.ok() || !poisoned_) return status;
     error_ = status.message();
@@ -203,7 +221,9 @@ class FakeWorker final : public FakeTask {
     double total = 0;
     for (int rank = 0; rank < reply.samples_size(); ++rank) {
       const auto samples = static_cast<double>(reply.samples(rank));
-      const double scale = job().sync().has_bsp() ? 1 : -job().optimizer().learning_rate() * samples / job().batch_size();
+      const double scale = job().sync().has_bsp()
+                               ? 1
+                               : -job().optimizer().learning_rate() * samples / job().batch_size();
       sum += samples * scale * GradientOf(rank, reply.chunk());
       total += samples;
     }
@@ -213,23 +233,30 @@ class FakeWorker final : public FakeTask {
   absl::Status Merge() {
     const float* published = core_->replica().published();
     std::map<int, float> before;
-    for (const auto& [chunk, steps] : pushed_) before[chunk] = published[plan().chunks(chunk).offset()];
+    for (const auto& [chunk, steps] : pushed_)
+      before[chunk] = published[plan().chunks(chunk).offset()];
     int64_t examples = core_->progress().examples();
     core_->Merge();
     for (const auto& [chunk, steps] : std::exchange(pushed_, {})) {
       const Reply& reply = *core_->ledger().ReplyFor(chunk);
       const auto fault = [&](const char* what) {
-        return absl::InternalError(absl::StrCat("chunk ", reply.chunk(), " of round ", reply.round(), what));
+        return absl::InternalError(
+            absl::StrCat("chunk ", reply.chunk(), " of round ", reply.round(), what));
       };
       // A joiner's first round may have ended without it.
-      if ((steps > 0 || !joiner_) && reply.samples(assignment.rank()) != steps * job().batch_size()) return fault(" does not count this worker's steps once");
+      if ((steps > 0 || !joiner_) && reply.samples(assignment.rank()) != steps * job().batch_size())
+        return fault(" does not count this worker's steps once");
       const int64_t offset = plan().chunks(chunk).offset();
-      const double got = job().sync().has_bsp() ? model_.gradient[offset] : published[offset] - before[chunk];
-      if (job().push().has_raw() && !(std::abs(got - Expected(reply)) < 1e-4)) return fault(" is not the mean of the updates that it lists");
+      const double got =
+          job().sync().has_bsp() ? model_.gradient[offset] : published[offset] - before[chunk];
+      if (job().push().has_raw() && !(std::abs(got - Expected(reply)) < 1e-4))
+        return fault(" is not the mean of the updates that it lists");
       for (const int64_t samples : reply.samples()) examples += chunk == 0 ? samples : 0;
     }
     joiner_ = false;
-    return examples == core_->progress().examples() ? absl::OkStatus() : absl::InternalError("the job's examples do not add up");
+    return examples == core_->progress().examples()
+               ? absl::OkStatus()
+               : absl::InternalError("the job's examples do not add up");
   }
 
   const std::string name_;

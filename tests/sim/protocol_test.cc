@@ -182,7 +182,8 @@ TEST(Protocol, ANanReachesNoOne) {
 
 TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
   Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
-  for (const char* text : {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }"}) {
+  for (const char* text :
+       {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }"}) {
     EXPECT_FALSE(job.worker(0).Receive(0, Parse<OwnerFrame>(text)).ok()) << text;
   }
   ASSERT_OK(job.worker(0).Push(false));

@@ -15,11 +15,12 @@
 namespace tandem {
 
 absl::StatusOr<CheckpointReader> Surroundings::OpenCheckpoint(const std::string& name) {
-  return CheckpointReader::Open([this, name](const std::string& file) -> absl::StatusOr<std::string> {
-    const auto found = checkpoints[name].find(file);
-    if (found == checkpoints[name].end()) return absl::NotFoundError(file);
-    return found->second;
-  });
+  return CheckpointReader::Open(
+      [this, name](const std::string& file) -> absl::StatusOr<std::string> {
+        const auto found = checkpoints[name].find(file);
+        if (found == checkpoints[name].end()) return absl::NotFoundError(file);
+        return found->second;
+      });
 }
 
 namespace {
@@ -46,10 +47,12 @@ class Schedule {
     static const std::unique_ptr<Device> device = NewCpuDevice(1);
     world_.device = device.get();
     const int workers = 1 + Below(4);
-    for (int i = 0, count = workers + Below(2); i < count; ++i) Add(StrCat("w", i), MemberStatus::WORKER);
+    for (int i = 0, count = workers + Below(2); i < count; ++i)
+      Add(StrCat("w", i), MemberStatus::WORKER);
     for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
-    const char* syncs[] = {"bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
-                           "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
+    const char* syncs[] = {
+        "bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
+        "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
     const char* sync = syncs[Below(5)];
     const int least = 1 + Below(workers);
     const int most = workers + Below(2);
@@ -57,10 +60,13 @@ class Schedule {
     const bool keep_best = Below(4) == 0;
     const bool at_end = Below(2) == 0;
     text_ = absl::StrFormat(
-        "status { id: '1' } job { workers: %d min_workers: %d max_workers: %d batch_size: 4 stop { steps: 50 } "
-        "optimizer { sgd {} learning_rate: 0.015625 } sync { %s } %s eval { every_steps: 7 keep_best: %v } "
+        "status { id: '1' } job { workers: %d min_workers: %d max_workers: %d batch_size: 4 stop { "
+        "steps: 50 } "
+        "optimizer { sgd {} learning_rate: 0.015625 } sync { %s } %s eval { every_steps: 7 "
+        "keep_best: %v } "
         "checkpoint { every_rounds: 6 at_end: %v } }",
-        workers, least, most, sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end);
+        workers, least, most, sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best,
+        at_end);
     faults_left_ = 1 + Below(12);
   }
 
@@ -82,8 +88,12 @@ class Schedule {
  private:
   int Below(int count) { return static_cast<int>(random_() % count); }
   JobRun& run() { return **scheduler_->Find("1"); }
-  bool Runs(const Process& process) const { return world_.now >= std::max(process.dead, process.frozen); }
-  bool Reaches(const Process& process) const { return Runs(process) && world_.now >= process.isolated; }
+  bool Runs(const Process& process) const {
+    return world_.now >= std::max(process.dead, process.frozen);
+  }
+  bool Reaches(const Process& process) const {
+    return Runs(process) && world_.now >= process.isolated;
+  }
   bool DiskIsFull() const { return world_.now < disk_full_; }
 
   void Add(const std::string& name, MemberStatus::Role role) {
@@ -99,14 +109,16 @@ class Schedule {
     if (faults_left_ > 0 && Below(60) == 0) Strike();
     if (Runs(coordinator_)) RETURN_IF_ERROR(Coordinate());
     for (auto& [name, process] : members_) {
-      if (process.leaving.has_value() && (process.task == nullptr || process.task->HasLeft() || world_.now > *process.leaving)) {
+      if (process.leaving.has_value() &&
+          (process.task == nullptr || process.task->HasLeft() || world_.now > *process.leaving)) {
         process.report.set_leaving(true);
         RETURN_IF_ERROR(Beat(process));
         Kill(process);
       }
       if (!Runs(process)) continue;
       // Often enough to be alive, and at odd times, so that members hear news in any order.
-      if (Below(12) == 0 || std::lround(world_.now / kTick) % 20 == 0) RETURN_IF_ERROR(Beat(process));
+      if (Below(12) == 0 || std::lround(world_.now / kTick) % 20 == 0)
+        RETURN_IF_ERROR(Beat(process));
       for (int acts = Below(3); acts > 0 && process.task != nullptr; --acts) {
         RETURN_IF_ERROR(WithContext(name, process.task->Act(random_())));
       }
@@ -126,7 +138,8 @@ class Schedule {
     wire->moved = world_.now;
     for (Process* end : {&shard, &worker}) {
       for (int frames = Below(3); frames > 0 && end->task != nullptr && !wire->broken; --frames) {
-        RETURN_IF_ERROR(WithContext(end->report.member().name(), end->task->Deliver(wire, Below(10) == 0)));
+        RETURN_IF_ERROR(
+            WithContext(end->report.member().name(), end->task->Deliver(wire, Below(10) == 0)));
       }
     }
     return absl::OkStatus();
@@ -141,12 +154,15 @@ class Schedule {
 
   void Strike() {
     --faults_left_;
-    const auto pick = [&] { return std::next(members_.begin(), Below(static_cast<int>(members_.size()))); };
+    const auto pick = [&] {
+      return std::next(members_.begin(), Below(static_cast<int>(members_.size())));
+    };
     auto& [name, process] = *pick();
     const std::string other = pick()->first;
     const double until = world_.now + (Below(3) == 0 ? Below(40) : Below(30) / 10.0);
     const int kind = Below(12);
-    absl::StrAppendFormat(&faults_, "%.2f fault %d on %s, %s until %.2f\n", world_.now, kind, name, other, until);
+    absl::StrAppendFormat(&faults_, "%.2f fault %d on %s, %s until %.2f\n", world_.now, kind, name,
+                          other, until);
     if (kind == 0) {
       scheduler_.reset();
       coordinator_.dead = until;
@@ -170,7 +186,8 @@ class Schedule {
       process.isolated = until;
     } else if (kind == 9) {
       // A link that has never worked fails a job, as a wrong address should.
-      if (scheduler_ != nullptr && run().Status().rounds() > 0) cuts_[{process.report.member().name(), other}] = until;
+      if (scheduler_ != nullptr && run().Status().rounds() > 0)
+        cuts_[{process.report.member().name(), other}] = until;
     } else if (process.task != nullptr && kind == 10 && !process.leaving.has_value()) {
       process.task->Leave();
       process.leaving = world_.now + 2.5;
@@ -182,15 +199,19 @@ class Schedule {
   absl::Status Coordinate() {
     if (scheduler_ == nullptr) {
       if (DiskIsFull()) return absl::OkStatus();
-      scheduler_ = std::make_unique<Scheduler>(Term{++epoch_, 5, world_.now}, [this](const JobRun& changed, bool durable) {
-        if (durable && !DiskIsFull()) stored_ = changed.record();
-      });
+      scheduler_ = std::make_unique<Scheduler>(Term{++epoch_, 5, world_.now},
+                                               [this](const JobRun& changed, bool durable) {
+                                                 if (durable && !DiskIsFull())
+                                                   stored_ = changed.record();
+                                               });
       scheduler_->Add(stored_);
     }
     if (Below(4) == 0) scheduler_->Tick(world_.now);
-    const bool first_holds = run().record().has_attempt() && std::ranges::any_of(run().plan().workers(), [](const Plan::Worker& worker) {
-      return worker.name() == "w0" && worker.standing() == Plan::Worker::HOLDER;
-    });
+    const bool first_holds =
+        run().record().has_attempt() &&
+        std::ranges::any_of(run().plan().workers(), [](const Plan::Worker& worker) {
+          return worker.name() == "w0" && worker.standing() == Plan::Worker::HOLDER;
+        });
     if (anchored_ && !first_holds && !HasEnded(run().record().status())) {
       return absl::InternalError("the job has given up a sound worker that had the model");
     }
@@ -207,7 +228,8 @@ class Schedule {
   }
 
   absl::Status Beat(Process& process) {
-    if (scheduler_ == nullptr || !Reaches(coordinator_) || !Reaches(process)) return absl::OkStatus();
+    if (scheduler_ == nullptr || !Reaches(coordinator_) || !Reaches(process))
+      return absl::OkStatus();
     MemberReport& report = process.report;
     report.set_sequence(report.sequence() + 1);
     report.clear_tasks();
@@ -224,8 +246,11 @@ class Schedule {
       process.task = nullptr;
       return absl::OkStatus();
     }
-    if (process.task == nullptr || process.task->assignment.ticket() != orders.assignments(0).ticket()) {
-      process.task = report.member().role() == MemberStatus::WORKER ? NewFakeWorker(report.member().name(), &world_) : NewFakeShard(&world_);
+    if (process.task == nullptr ||
+        process.task->assignment.ticket() != orders.assignments(0).ticket()) {
+      process.task = report.member().role() == MemberStatus::WORKER
+                         ? NewFakeWorker(report.member().name(), &world_)
+                         : NewFakeShard(&world_);
     }
     process.task->assignment = orders.assignments(0);
     return absl::OkStatus();
@@ -233,15 +258,19 @@ class Schedule {
 
   void Upload(Process& process) {
     FakeTask& task = *process.task;
-    if (std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt); share.has_value() && share->Seal().ok()) {
+    if (std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt);
+        share.has_value() && share->Seal().ok()) {
       Store(*share, task.assignment.ticket());
     }
     const uint64_t request = task.assignment.model_request();
-    if (request == 0 || request != run().open_request() || task.Report().generation() != run().plan().generation()) return;
+    if (request == 0 || request != run().open_request() ||
+        task.Report().generation() != run().plan().generation())
+      return;
     if (DiskIsFull()) return run().OnModelStored(request, absl::ResourceExhaustedError("full"));
     std::map<int, uint64_t>& hashes = models_[request];
     for (int chunk = 0; chunk < run().plan().chunks_size(); ++chunk) {
-      if (!task.Model(chunk).empty()) hashes[chunk] = HashParameters(run().plan().chunks(chunk).offset(), task.Model(chunk));
+      if (!task.Model(chunk).empty())
+        hashes[chunk] = HashParameters(run().plan().chunks(chunk).offset(), task.Model(chunk));
     }
     uint64_t hash = 0;
     for (const auto& [chunk, part] : hashes) hash += part;
@@ -250,10 +279,13 @@ class Schedule {
 
   void Store(const CheckpointShare& share, uint64_t ticket) {
     if (!run().WantsCheckpoint(share.number)) return;
-    if (DiskIsFull()) return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
+    if (DiskIsFull())
+      return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
     std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(share.number)];
-    for (int i = 0; i < share.manifest.parts_size(); ++i) files[FileOf(share.manifest.parts(i))] = share.Bytes(i);
-    if (const std::optional<Manifest> manifest = run().OnShare(share.number, ticket, share.manifest)) {
+    for (int i = 0; i < share.manifest.parts_size(); ++i)
+      files[FileOf(share.manifest.parts(i))] = share.Bytes(i);
+    if (const std::optional<Manifest> manifest =
+            run().OnShare(share.number, ticket, share.manifest)) {
       files[kManifestFile] = EncodeManifest(*manifest);
       run().OnCheckpointStored(share.number, manifest->progress().rounds());
     }
@@ -262,7 +294,8 @@ class Schedule {
   absl::Status CheckOutcome() {
     const JobStatus status = run().Status();
     if (status.state() != JobStatus::SUCCEEDED) return absl::InternalError(status.error());
-    if (status.examples() < status.total_examples()) return absl::InternalError("the job ended early");
+    if (status.examples() < status.total_examples())
+      return absl::InternalError("the job ended early");
     return absl::OkStatus();
   }
 

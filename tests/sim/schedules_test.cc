@@ -16,8 +16,9 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
   const char* range = std::getenv("TANDEM_SEEDS");
   const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? "1-400" : range, '-');
   std::map<std::string, int> seen;
-  for (const char* event : {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up", "set aside",
-                            "was stopped", "has been silent", "cannot store"}) {
+  for (const char* event :
+       {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
+        "set aside", "was stopped", "has been silent", "cannot store"}) {
     seen[event] = 0;
   }
   int failures = 0;
@@ -29,7 +30,8 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
       continue;
     }
     for (auto& [text, count] : seen) {
-      for (const JobEvent& event : log->events()) count += absl::StrContains(event.text(), text) ? 1 : 0;
+      for (const JobEvent& event : log->events())
+        count += absl::StrContains(event.text(), text) ? 1 : 0;
     }
   }
   for (const auto& [text, count] : seen) {

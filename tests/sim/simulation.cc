@@ -90,8 +90,7 @@ absl::Status Simulation::Act(int rank) {
 // One frame in eight stays at the head of its link, and so arrives again.
 absl::Status Simulation::Deliver(int rank, int owner) {
   if (auto& link = up_[{rank, owner}]; !link.empty()) {
-    ASSIGN_OR_RETURN(const Owner::Letters letters,
-                     owners_[owner]->Receive(rank, link.front()));
+    ASSIGN_OR_RETURN(const Owner::Letters letters, owners_[owner]->Receive(rank, link.front()));
     if (random_() % 8 != 0) link.pop_front();
     for (const Owner::Letter& letter : letters) {
       for (const int to : letter.ranks) down_[{to, owner}].push_back(letter.frame);

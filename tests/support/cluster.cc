@@ -71,7 +71,9 @@ JobStatus ClusterTest::AwaitProgress(const std::string& id, int workers) {
   // A report may tell of rounds from before a fault, so two more are awaited.
   JobStatus last = Await(id, trains);
   for (int report = 0; report < 2; ++report) {
-    last = Await(id, [&](const JobStatus& job) { return trains(job) && job.workers(0).rounds() > last.rounds(); });
+    last = Await(id, [&](const JobStatus& job) {
+      return trains(job) && job.workers(0).rounds() > last.rounds();
+    });
   }
   return last;
 }

@@ -1,5 +1,6 @@
-// `tandem bench chaos`. The coordinator, each shard and each worker have a network namespace of their
-// own. Faults come one at a time, evenly over the job's examples, and what dies is started again.
+// `tandem bench chaos`. The coordinator, each shard and each worker have a network namespace of
+// their own. Faults come one at a time, evenly over the job's examples, and what dies is started
+// again.
 
 #include <algorithm>
 #include <csignal>
@@ -40,9 +41,11 @@ std::vector<Fault> DrawFaults(const LocalCluster::Options& cluster, int signals,
   const auto seconds = [&] { return 1 + below(900) / 100.0; };
   std::vector<Fault> faults;
   for (int count = 1; count <= signals; ++count) {
-    faults.push_back({below(2) == 0 ? Fault::Kind::kKill : Fault::Kind::kFreeze, below(cluster.servers + cluster.workers), std::nullopt, seconds()});
+    faults.push_back({below(2) == 0 ? Fault::Kind::kKill : Fault::Kind::kFreeze,
+                      below(cluster.servers + cluster.workers), std::nullopt, seconds()});
     if (count % 5 != 0) continue;
-    Fault& cut = faults.emplace_back(Fault::Kind::kPartition, below(cluster.servers + cluster.workers), std::nullopt, seconds());
+    Fault& cut = faults.emplace_back(
+        Fault::Kind::kPartition, below(cluster.servers + cluster.workers), std::nullopt, seconds());
     if (cut.host >= cluster.servers && below(2) == 0) cut.peer = below(cluster.servers);
   }
   return faults;
@@ -65,7 +68,8 @@ class Trial {
       if (AwaitStop(0.1)) return absl::CancelledError("interrupted");
       RETURN_IF_ERROR(cluster->Revive());
       if (heal_at_.has_value() && Now() > *heal_at_) RETURN_IF_ERROR(Heal(*cluster));
-      const bool coordinator_frozen = heal_at_.has_value() && last().host == 0 && last().kind == Fault::Kind::kFreeze;
+      const bool coordinator_frozen =
+          heal_at_.has_value() && last().host == 0 && last().kind == Fault::Kind::kFreeze;
       if (coordinator_frozen) continue;
       const absl::StatusOr<ClusterStatus> status = client.Status(id);
       if (!status.ok()) continue;
@@ -84,8 +88,13 @@ class Trial {
   double examples_per_second() const { return static_cast<double>(job_.examples()) / seconds_; }
 
   std::vector<std::string> Row(const char* name, double reference) const {
-    return {name, StrCat(struck_), StrFormat("%.0f", seconds_), StrFormat("%.0f", examples_per_second()),
-            StrFormat("%.1f%%", 100 * examples_per_second() / reference), StrCat(rollbacks_), MetricsText(job_.metrics())};
+    return {name,
+            StrCat(struck_),
+            StrFormat("%.0f", seconds_),
+            StrFormat("%.0f", examples_per_second()),
+            StrFormat("%.1f%%", 100 * examples_per_second() / reference),
+            StrCat(rollbacks_),
+            MetricsText(job_.metrics())};
   }
 
   Rows Stalls() const {
@@ -94,8 +103,11 @@ class Trial {
     Rows rows = {{"FAULT", "COUNT", "MEDIAN STALL, S", "LONGEST"}};
     for (auto& [title, seconds] : stalls) {
       std::ranges::sort(seconds);
-      const auto text = [](double stall) { return stall == 0 ? "under 0.5" : StrFormat("%.1f", stall); };
-      rows.push_back({title, StrCat(seconds.size()), text(seconds[seconds.size() / 2]), text(seconds.back())});
+      const auto text = [](double stall) {
+        return stall == 0 ? "under 0.5" : StrFormat("%.1f", stall);
+      };
+      rows.push_back(
+          {title, StrCat(seconds.size()), text(seconds[seconds.size() / 2]), text(seconds.back())});
     }
     return rows;
   }
@@ -109,8 +121,12 @@ class Trial {
   }
 
   std::string Title(const Fault& fault) const {
-    return StrCat(fault.host == 0 ? "coordinator" : fault.host < local_->cluster.servers ? "shard" : "worker",
-                  fault.kind == Fault::Kind::kKill ? " killed" : fault.kind == Fault::Kind::kFreeze ? " frozen" : " cut off");
+    return StrCat(fault.host == 0                        ? "coordinator"
+                  : fault.host < local_->cluster.servers ? "shard"
+                                                         : "worker",
+                  fault.kind == Fault::Kind::kKill     ? " killed"
+                  : fault.kind == Fault::Kind::kFreeze ? " frozen"
+                                                       : " cut off");
   }
 
   bool IsDue() const {
@@ -164,13 +180,16 @@ absl::Status BenchChaos(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
   local.data = {};
   if (!local.job.stop().has_steps() && !local.job.stop().has_epochs()) {
-    return Invalid("faults are spread over the job's length, so it needs stop.steps or stop.epochs");
+    return Invalid(
+        "faults are spread over the job's length, so it needs stop.steps or stop.epochs");
   }
   if (!local.job.has_min_workers()) local.job.set_min_workers(1);
   local.cluster.lone_coordinator = true;
   ++local.cluster.servers;
   CatchStopSignals();
-  ASSIGN_OR_RETURN(const auto network, Network::Create(std::vector<Network::Link>(local.cluster.servers + local.cluster.workers)));
+  ASSIGN_OR_RETURN(
+      const auto network,
+      Network::Create(std::vector<Network::Link>(local.cluster.servers + local.cluster.workers)));
   local.cluster.hosts = network->hosts();
   RETURN_IF_ERROR(network->Enter(0));
 
@@ -183,7 +202,8 @@ absl::Status BenchChaos(const Flags& flags) {
     RETURN_IF_ERROR(calm.Run());
     rows.push_back(calm.Row("undisturbed", calm.examples_per_second()));
   }
-  rows.push_back(disturbed.Row("disturbed", (flags.references ? calm : disturbed).examples_per_second()));
+  rows.push_back(
+      disturbed.Row("disturbed", (flags.references ? calm : disturbed).examples_per_second()));
   std::cout << Table(rows);
   return absl::OkStatus();
 }

@@ -74,8 +74,11 @@ absl::Status Network::SetRate(int host, const std::string& rate) const {
 }
 
 absl::Status Network::Cut(int host, std::optional<int> other) const {
-  const std::string nft = absl::StrFormat("ip netns exec %s nft add ", hosts_[host].launcher.back());
-  const auto peer = [&](const char* field) { return other.has_value() ? absl::StrCat(" ip ", field, " ", hosts_[*other].ip) : ""; };
+  const std::string nft =
+      absl::StrFormat("ip netns exec %s nft add ", hosts_[host].launcher.back());
+  const auto peer = [&](const char* field) {
+    return other.has_value() ? absl::StrCat(" ip ", field, " ", hosts_[*other].ip) : "";
+  };
   return RunLines({nft + "table ip cut",
                    nft + "chain ip cut in { type filter hook input priority 0 ; }",
                    nft + "chain ip cut out { type filter hook output priority 0 ; }",
@@ -84,12 +87,16 @@ absl::Status Network::Cut(int host, std::optional<int> other) const {
 }
 
 absl::Status Network::Heal(int host) const {
-  return RunLines({absl::StrFormat("ip netns exec %s nft delete table ip cut", hosts_[host].launcher.back())});
+  return RunLines(
+      {absl::StrFormat("ip netns exec %s nft delete table ip cut", hosts_[host].launcher.back())});
 }
 
 absl::Status Network::Enter(int host) const {
-  const int space = open(("/run/netns/" + hosts_[host].launcher.back()).c_str(), O_RDONLY | O_CLOEXEC);
-  const absl::Status status = setns(space, CLONE_NEWNET) == 0 ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot enter a network namespace");
+  const int space =
+      open(("/run/netns/" + hosts_[host].launcher.back()).c_str(), O_RDONLY | O_CLOEXEC);
+  const absl::Status status = setns(space, CLONE_NEWNET) == 0
+                                  ? absl::OkStatus()
+                                  : absl::ErrnoToStatus(errno, "cannot enter a network namespace");
   close(space);
   return status;
 }

@@ -31,8 +31,8 @@ class Network {
 
   const std::vector<Host>& hosts() const { return hosts_; }
   absl::Status SetRate(int host, const std::string& rate) const;
-  // Drops all packets between `host` and `other`, or with none, all others, until Heal(host). It needs
-  // nftables.
+  // Drops all packets between `host` and `other`, or with none, all others, until Heal(host). It
+  // needs nftables.
   absl::Status Cut(int host, std::optional<int> other = std::nullopt) const;
   absl::Status Heal(int host) const;
   // Moves the calling thread, and the threads that it starts from now on, to that host.

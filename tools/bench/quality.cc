@@ -36,7 +36,7 @@ struct Variant {
 
 absl::StatusOr<Variant> ParseVariant(const Job& job, const std::string& text) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits(':', 1));
-  if (parts.first.find('=') != std::string::npos)
+  if (parts.first == text || parts.first.find('=') != std::string::npos)
     return Invalid("--try ", text, ": expected NAME: PATH=VALUE; ...");
   std::vector<std::string> overrides = absl::StrSplit(parts.second, ';', absl::SkipWhitespace());
   for (std::string& assignment : overrides) absl::StripAsciiWhitespace(&assignment);

@@ -25,7 +25,8 @@ std::string Resources(const Child& daemon) {
   double size = 0;
   double resident = 0;
   std::ifstream(folder / "statm") >> size >> resident;
-  return absl::StrFormat("%.1f MB, %d, %d", resident * getpagesize() / 1e6, count("task"), count("fd"));
+  return absl::StrFormat("%.1f MB, %d, %d", resident * getpagesize() / 1e6, count("task"),
+                         count("fd"));
 }
 
 }  // namespace
@@ -38,7 +39,8 @@ absl::Status BenchSoak(const Flags& flags) {
   CatchStopSignals();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
-  const std::vector<std::string> daemons = {"server-1", absl::StrCat("server-", local.cluster.servers), "worker-1"};
+  const std::vector<std::string> daemons = {
+      "server-1", absl::StrCat("server-", local.cluster.servers), "worker-1"};
   Rows rows = {{"JOBS", "ROUNDS"}};
   rows[0].insert(rows[0].end(), daemons.begin(), daemons.end());
   int64_t rounds = 0;

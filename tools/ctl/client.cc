@@ -12,8 +12,8 @@ namespace {
 
 // Returns a function that makes that call on a channel.
 template <typename Request, typename Response>
-auto Rpc(grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&, Response*), Request request,
-         Response* response, double seconds = 5) {
+auto Rpc(grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+         Request request, Response* response, double seconds = 5) {
   return [=](const std::shared_ptr<grpc::Channel>& channel) {
     grpc::ClientContext context;
     SetTimeout(context, seconds);
@@ -34,11 +34,13 @@ absl::StatusOr<Client> Client::Connect(const std::string& addresses, bool use_pr
   RETURN_IF_ERROR(WithContext("the coordinator's address", CheckAddresses(addresses)));
   Client client;
   client.addresses_ = addresses;
-  for (const std::string& address : SplitAddresses(addresses)) client.channels_.push_back(Dial(address, use_proxy));
+  for (const std::string& address : SplitAddresses(addresses))
+    client.channels_.push_back(Dial(address, use_proxy));
   return client;
 }
 
-absl::Status Client::Call(bool repeatable, absl::FunctionRef<absl::Status(const Channel&)> call) const {
+absl::Status Client::Call(bool repeatable,
+                          absl::FunctionRef<absl::Status(const Channel&)> call) const {
   absl::Status status;
   for (size_t tries = repeatable ? channels_.size() : 1; tries > 0; --tries) {
     status = call(channels_[current_]);
@@ -74,7 +76,8 @@ absl::StatusOr<std::string> Client::Submit(const Job& job) const {
 
 absl::StatusOr<ClusterStatus> Client::Status(const std::string& job_id) const {
   ClusterStatus status;
-  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Status, About<StatusRequest>(job_id), &status)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/true,
+                       Rpc(&Coordinator::Stub::Status, About<StatusRequest>(job_id), &status)));
   return status;
 }
 
@@ -82,7 +85,8 @@ absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id, double save_
   auto request = About<CancelRequest>(job_id);
   request.set_save_seconds(save_seconds);
   JobStatus status;
-  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Cancel, request, &status, 5 + save_seconds)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/true,
+                       Rpc(&Coordinator::Stub::Cancel, request, &status, 5 + save_seconds)));
   return status;
 }
 
@@ -96,7 +100,8 @@ absl::Status Client::Resume(const std::string& job_id, const Job& job) const {
 
 absl::StatusOr<JobLog> Client::Logs(const std::string& job_id) const {
   JobLog log;
-  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Logs, About<LogsRequest>(job_id), &log)));
+  RETURN_IF_ERROR(
+      Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Logs, About<LogsRequest>(job_id), &log)));
   return log;
 }
 

@@ -35,7 +35,7 @@ class Client {
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
 
  private:
-    using Channel = std::shared_ptr<grpc::Channel>;
+  using Channel = std::shared_ptr<grpc::Channel>;
 
   Client() = default;
   // A `repeatable` call that gets no answer goes on to the next address.

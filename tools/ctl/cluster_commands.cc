@@ -46,7 +46,8 @@ absl::Status ResumeJob(const Flags& flags) {
 absl::Status ShowLogs(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
-  for (const JobEvent& event : log.events()) std::cout << (flags.json ? Json(event, /*one_line=*/true) : EventLine(event));
+  for (const JobEvent& event : log.events())
+    std::cout << (flags.json ? Json(event, /*one_line=*/true) : EventLine(event));
   return absl::OkStatus();
 }
 
@@ -86,8 +87,9 @@ absl::Status ExportModel(const Flags& flags) {
     std::cerr << "waiting for " << job.waiting_for() << "\n";
   }
   ASSIGN_OR_RETURN(const Path model, client.Export(flags.job_id, flags.dir));
-  if (job.state() == JobStatus::FAILED || job.state() == JobStatus::CANCELLED) {
-    std::cerr << "warning: the job did not finish; this is the model last exported while it ran\n";
+  if (job.state() != JobStatus::RUNNING && job.state() != JobStatus::SUCCEEDED) {
+    std::cerr
+        << "warning: the job did not finish; this is the model of its last checkpoint or export\n";
   }
   std::cout << model.string() << "\n";
   return absl::OkStatus();

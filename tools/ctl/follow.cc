@@ -56,7 +56,8 @@ class ProgressDisplay {
 
 }  // namespace
 
-absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id, double patience,
+absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id,
+                                          double patience,
                                           const std::function<absl::Status()>& tend) {
   bool said = false;
   for (const double start = Now();;) {

@@ -20,7 +20,8 @@ JobStatus Follow(const Client& client, const std::string& job_id, const Flags& f
 
 // Asks for a status until the coordinator answers, or has been away for `patience` seconds. It says
 // once on stderr that it waits. `tend` is as above, and so is a stop signal, which is Cancelled.
-absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id, double patience,
+absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::string& job_id,
+                                          double patience,
                                           const std::function<absl::Status()>& tend = nullptr);
 
 // Fails early if a report could not be written there. An empty path asks for no report.

@@ -77,7 +77,8 @@ absl::Status LocalCluster::LaunchServer(int number) {
   return WriteConfig(config.name(), config);
 }
 
-absl::Status LocalCluster::WriteConfig(const std::string& name, const google::protobuf::Message& config) const {
+absl::Status LocalCluster::WriteConfig(const std::string& name,
+                                       const google::protobuf::Message& config) const {
   std::string text;
   if (!google::protobuf::TextFormat::PrintToString(config, &text)) {
     return absl::InternalError("cannot print the config of " + name);
@@ -89,9 +90,9 @@ absl::Status LocalCluster::Launch(const std::string& executable, const std::stri
                                   const google::protobuf::Message& config) {
   RETURN_IF_ERROR(WriteConfig(name, config));
   Daemon daemon{name, options_.dir / "logs" / (name + ".log"), NextHost().launcher};
-  daemon.command.insert(daemon.command.end(),
-                 {options_.bin.empty() ? SiblingExecutable(executable) : options_.bin / executable,
-                  "--config", options_.dir / (name + ".txtpb")});
+  daemon.command.insert(daemon.command.end(), {options_.bin.empty() ? SiblingExecutable(executable)
+                                                                    : options_.bin / executable,
+                                               "--config", options_.dir / (name + ".txtpb")});
   ASSIGN_OR_RETURN(daemon.process, Child::Start(daemon.command, daemon.log));
   daemon.started = Now();
   daemons_.push_back(std::move(daemon));
@@ -105,8 +106,10 @@ Child& LocalCluster::daemon(const std::string& name) {
 absl::Status LocalCluster::Exit(const Daemon& daemon) {
   const std::optional<int> status = daemon.process->Wait(0);
   if (!status.has_value()) return absl::OkStatus();
-  if (*status == 2) return Invalid(daemon.name, ": ", absl::StripPrefix(LastLine(daemon.log), "error: "));
-  return absl::AbortedError(absl::StrCat(daemon.name, " exited with status ", *status, "; its log is ", daemon.log.string()));
+  if (*status == 2)
+    return Invalid(daemon.name, ": ", absl::StripPrefix(LastLine(daemon.log), "error: "));
+  return absl::AbortedError(absl::StrCat(daemon.name, " exited with status ", *status,
+                                         "; its log is ", daemon.log.string()));
 }
 
 absl::Status LocalCluster::CheckAlive() {

@@ -85,7 +85,9 @@ class CommandLine {
   }
 
   void PatienceFlag(CLI::App& command) {
-    command.add_option("--patience", flags_.patience, "Seconds to wait for a coordinator that has gone away")
+    command
+        .add_option("--patience", flags_.patience,
+                    "Seconds to wait for a coordinator that has gone away")
         ->check(CLI::Range(0.0, 1e9))
         ->capture_default_str();
   }
@@ -105,7 +107,9 @@ class CommandLine {
 
   CLI::App& AddClusterCommand(const char* name, const char* description, Command run) {
     CLI::App& command = Add(app_, name, description, run);
-    command.add_option("--coordinator", flags_.coordinator, "The coordinator's address; several are separated by commas")
+    command
+        .add_option("--coordinator", flags_.coordinator,
+                    "The coordinator's address; several are separated by commas")
         ->type_name("HOST:PORT")
         ->envname("TANDEM_COORDINATOR")
         ->capture_default_str();
@@ -119,7 +123,9 @@ class CommandLine {
     LocalClusterFlags(run);
     ReportFlag(run, "Write the job's figures as JSON");
     SaveFlag(run, "Time for a checkpoint after Ctrl-C");
-    run.add_option("--dir", flags_.dir, "For logs, checkpoints and the model; a job there is resumed (default: new, in ./tandem-runs)")
+    run.add_option("--dir", flags_.dir,
+                   "For logs, checkpoints and the model; a job there is resumed (default: new, in "
+                   "./tandem-runs)")
         ->type_name("DIR");
 
     FileFlags(Add(app_, "check", "Validate a job, server or worker file", CheckFile), "FILE",
@@ -131,7 +137,8 @@ class CommandLine {
     FileFlags(submit, "JOB", "The job file");
     WaitFlags(submit);
 
-    CLI::App& resume = AddClusterCommand("resume", "Queue an ended job, from its checkpoint", ResumeJob);
+    CLI::App& resume =
+        AddClusterCommand("resume", "Queue an ended job, from its checkpoint", ResumeJob);
     JobIdFlag(resume, "The job")->required();
     SetFlag(resume, "Replace a field of the job");
     WaitFlags(resume);
@@ -253,17 +260,22 @@ class CommandLine {
     FileFlags(step, "JOB", "The job file");
     DeviceFlags(step);
 
-    CLI::App& chaos = Add(bench, "chaos", "Run a job through kills, freezes and partitions (needs root)", BenchChaos);
+    CLI::App& chaos = Add(
+        bench, "chaos", "Run a job through kills, freezes and partitions (needs root)", BenchChaos);
     LocalClusterFlags(chaos);
-    chaos.add_option("--faults", flags_.faults, "Kills and freezes; a partition follows every fifth")
+    chaos
+        .add_option("--faults", flags_.faults, "Kills and freezes; a partition follows every fifth")
         ->check(CLI::Range(1, 100000))
         ->capture_default_str();
     chaos.add_option("--seed", flags_.seed, "Decides the faults")->capture_default_str();
     chaos.add_flag("!--no-references", flags_.references, "Leave out the undisturbed run");
 
-    CLI::App& soak = Add(bench, "soak", "Run a job many times, and watch the daemons' resources", BenchSoak);
+    CLI::App& soak =
+        Add(bench, "soak", "Run a job many times, and watch the daemons' resources", BenchSoak);
     LocalClusterFlags(soak);
-    soak.add_option("--jobs", flags_.jobs, "How many times")->check(CLI::Range(1, 100000))->capture_default_str();
+    soak.add_option("--jobs", flags_.jobs, "How many times")
+        ->check(CLI::Range(1, 100000))
+        ->capture_default_str();
 
     DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
   }

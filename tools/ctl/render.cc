@@ -31,7 +31,8 @@ std::string Clock(double seconds) {
 }
 
 std::string Date(double unix_seconds) {
-  return absl::FormatTime("%Y-%m-%d %H:%M:%E1S", absl::UnixEpoch() + absl::Seconds(unix_seconds), absl::LocalTimeZone());
+  return absl::FormatTime("%Y-%m-%d %H:%M:%E1S", absl::UnixEpoch() + absl::Seconds(unix_seconds),
+                          absl::LocalTimeZone());
 }
 
 std::string Percent(double share, int digits = 1) {
@@ -149,7 +150,8 @@ std::string EventLine(const JobEvent& event) {
 
 std::string CheckpointText(const JobStatus& job) {
   if (!job.has_checkpoint_round()) return "It has no checkpoint.\n";
-  return StrCat("Its newest checkpoint is of round ", job.checkpoint_round(), ", from ", Date(job.checkpoint_time()), ".\n");
+  return StrCat("Its newest checkpoint is of round ", job.checkpoint_round(), ", from ",
+                Date(job.checkpoint_time()), ".\n");
 }
 
 std::string ResumptionText(const JobStatus& job) {
@@ -184,8 +186,10 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                     job.rounds() > 0 ? StrFormat("%.3f", job.train_loss()) : "-",
                     TestMetric(job.metrics()), StrFormat("%.0f", job.examples_per_second()),
                     !job.waiting_for().empty() ? "waiting for " + job.waiting_for()
-                    : job.error().empty() ? job.warning() : job.error()});
-    if (details && !job.warning().empty()) absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
+                    : job.error().empty()      ? job.warning()
+                                               : job.error()});
+    if (details && !job.warning().empty())
+      absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
     if (details) absl::StrAppend(&detail, CheckpointText(job), Details(job));
   }
   Rows members = {{"MEMBER", "ROLE", "JOBS", "PEAK MEMORY", "DEVICE OR ADDRESSES"}};

@@ -26,10 +26,13 @@ Path NewRunFolder(const Job& job) {
 
 // Whether `job` is the finished job `earlier` again, or that job made longer, on any machines.
 bool Continues(Job earlier, Job job) {
+  // Nothing would show that these files have changed.
+  if (job.data().partitioned() || !job.init().empty()) return false;
   if (earlier.SerializeAsString() == job.SerializeAsString()) return true;
-  const bool longer = (job.stop().steps() > earlier.stop().steps() && earlier.stop().has_steps()) ||
-                      (job.stop().epochs() > earlier.stop().epochs() && earlier.stop().has_epochs()) ||
-                      (job.stop().seconds() > earlier.stop().seconds() && earlier.stop().has_seconds());
+  const bool longer =
+      (job.stop().steps() > earlier.stop().steps() && earlier.stop().has_steps()) ||
+      (job.stop().epochs() > earlier.stop().epochs() && earlier.stop().has_epochs()) ||
+      (job.stop().seconds() > earlier.stop().seconds() && earlier.stop().has_seconds());
   for (Job* each : {&earlier, &job}) {
     each->clear_name();
     each->clear_stop();
@@ -50,12 +53,18 @@ absl::StatusOr<std::optional<JobStatus>> JobToResume(const Client& client, const
   // A run that was killed has left its job open, with the settings of that time.
   ASSIGN_OR_RETURN(JobStatus last, client.Cancel(status.jobs().rbegin()->id()));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(last.id()));
-  if (!last.has_checkpoint_round() || (last.state() == JobStatus::SUCCEEDED && !Continues(log.job(), job))) return std::nullopt;
+  const auto anew = [&](const char* why) {
+    std::cerr << absl::StrCat("Starting anew: job ", last.id(), " in this folder ", why, ".\n");
+    return std::nullopt;
+  };
+  if (!last.has_checkpoint_round()) return anew("has no checkpoint");
+  if (last.state() == JobStatus::SUCCEEDED && !Continues(log.job(), job))
+    return anew("has finished, and this one does not just go on from it");
   return last;
 }
 
-absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client& client, LocalCluster& cluster,
-                                const std::string& where) {
+absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client& client,
+                                LocalCluster& cluster, const std::string& where) {
   const auto follow = [&](const std::string& id) {
     std::cerr << absl::StrCat("Job ", id, ": ", where);
     return Follow(client, id, flags, [&] { return cluster.Revive(); });
@@ -63,7 +72,8 @@ absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client
   ASSIGN_OR_RETURN(const std::optional<JobStatus> last, JobToResume(client, job));
   if (last.has_value()) {
     if (const absl::Status resumed = client.Resume(last->id(), job); !resumed.ok()) {
-      return absl::Status(resumed.code(), absl::StrCat(resumed.message(), "; give another --dir to start anew"));
+      return absl::Status(resumed.code(),
+                          absl::StrCat(resumed.message(), "; give another --dir to start anew"));
     }
     std::cerr << ResumptionText(*last);
     JobStatus outcome = follow(last->id());
@@ -96,16 +106,21 @@ absl::Status RunJobHere(const Flags& flags) {
   CatchStopSignals();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
-    std::cerr << data;
-  ASSIGN_OR_RETURN(const JobStatus job,
-                   Train(flags, local.job, client, *cluster,
-                         absl::StrCat(local.cluster.workers, " worker(s) and ", local.cluster.servers, " shard(s), coordinator ",
-                                      cluster->coordinator(), ", logs in ", (dir / "logs").string(), "\n")));
+  std::cerr << data;
+  ASSIGN_OR_RETURN(
+      const JobStatus job,
+      Train(flags, local.job, client, *cluster,
+            absl::StrCat(local.cluster.workers, " worker(s) and ", local.cluster.servers,
+                         " shard(s), coordinator ", cluster->coordinator(), ", logs in ",
+                         (dir / "logs").string(), "\n")));
 
-// The model is in place before the report says that the job has succeeded.
+  // The model is in place before the report says that the job has succeeded.
   Path model;
   if (job.state() == JobStatus::SUCCEEDED) {
     ASSIGN_OR_RETURN(model, client.Export(job.id(), dir));
+  }
+  if (job.state() == JobStatus::CANCELLED && job.has_checkpoint_round()) {
+    std::cerr << "To resume, run the same command with --dir " << dir.string() << "\n";
   }
   RETURN_IF_ERROR(Conclude(job, flags.report, /*outcome_to_stdout=*/true));
   std::cout << "The model is " << model.string() << "\n";

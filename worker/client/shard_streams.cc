@@ -106,7 +106,8 @@ class ShardStream {
          state != GRPC_CHANNEL_READY && state != GRPC_CHANNEL_TRANSIENT_FAILURE;
          state = channel->GetState(/*try_to_connect=*/true)) {
       if (closing_ || Now() > deadline) return absl::UnavailableError("no answer");
-      channel->WaitForStateChange(state, std::chrono::system_clock::now() + std::chrono::milliseconds(50));
+      channel->WaitForStateChange(state,
+                                  std::chrono::system_clock::now() + std::chrono::milliseconds(50));
     }
     std::unique_lock lock(mutex_);
     if (closing_) return absl::CancelledError("the stream is no longer wanted");
@@ -139,7 +140,8 @@ class ShardStream {
     writer.join();
     const absl::Status end = FromRpc(stream.Finish());
     if (absl::IsInvalidArgument(end)) return WithContext("shard " + owner_.name(), end);
-    return absl::UnavailableError(absl::StrCat("lost the connection to shard ", owner_.name(), ": ", end.message()));
+    return absl::UnavailableError(
+        absl::StrCat("lost the connection to shard ", owner_.name(), ": ", end.message()));
   }
 
   const Plan::Owner owner_;
@@ -171,8 +173,9 @@ class ShardStreams final : public Transport {
     outboxes_.assign(plan.owners_size(), nullptr);
     for (int index = 0; index < plan.owners_size(); ++index) {
       Plan::Owner owner = plan.owners(index);
-      std::stable_partition(owner.mutable_addresses()->begin(), owner.mutable_addresses()->end(),
-                            [this](const std::string& address) { return answered_.contains(address); });
+      std::stable_partition(
+          owner.mutable_addresses()->begin(), owner.mutable_addresses()->end(),
+          [this](const std::string& address) { return answered_.contains(address); });
       WorkerFrame frame;
       Open& open = *frame.mutable_open();
       open.set_job_id(job_id_);
@@ -208,7 +211,8 @@ class ShardStreams final : public Transport {
   std::vector<TaskReport::Outage> outages() const override {
     std::vector<TaskReport::Outage> outages;
     for (const ShardStream& stream : streams_) {
-      if (std::optional<TaskReport::Outage> outage = stream.outage()) outages.push_back(*std::move(outage));
+      if (std::optional<TaskReport::Outage> outage = stream.outage())
+        outages.push_back(*std::move(outage));
     }
     return outages;
   }
