@@ -45,11 +45,11 @@ class FakeShard final : public FakeTask {
       wire->broken = !letters.ok();
       if (!letters.ok()) return absl::OkStatus();
       if (const std::shared_ptr<Wire> old = std::exchange(links_[rank], wire)) old->broken = true;
-      Post(*std::move(letters));
+      Post(*letters);
     } else if (!wire->up.empty()) {
       ASSIGN_OR_RETURN(Owner::Letters letters, core_->Receive(rank, wire->up.front()));
       if (!repeated) wire->up.pop_front();
-      Post(std::move(letters));
+      Post(letters);
     }
     return absl::OkStatus();
   }

@@ -13,7 +13,7 @@ namespace {
 // Returns a function that makes that call on a channel.
 template <typename Request, typename Response>
 auto Rpc(grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&, Response*),
-         Request request, Response* response, double seconds = 5) {
+         const Request& request, Response* response, double seconds = 5) {
   return [=](const std::shared_ptr<grpc::Channel>& channel) {
     grpc::ClientContext context;
     SetTimeout(context, seconds);
