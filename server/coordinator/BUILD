@@ -80,6 +80,7 @@ cc_library(
     srcs = [
         "job_run.cc",
         "job_run_crew.cc",
+        "job_run_files.cc",
     ],
     hdrs = ["job_run.h"],
     deps = [

@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
-#include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "server/coordinator/findings.h"
 #include "server/coordinator/summary.h"
@@ -17,7 +16,6 @@ namespace {
 using absl::StrCat;
 
 constexpr int kMostEvents = 500;
-constexpr double kRetryModelSeconds = 3;
 
 }  // namespace
 
@@ -258,53 +256,6 @@ absl::Status JobRun::Advance() {
   return absl::OkStatus();
 }
 
-void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheckpoint>> found,
-                        const std::vector<std::string>& skipped) {
-  if (search == 0 || search != search_) return;
-  JobStatus& status = *record_.mutable_status();
-  if (absl::IsUnavailable(found.status())) {
-    held_up_by_ = StrCat("its store: ", found.status().message());
-    return;
-  }
-  for (const std::string& warning : skipped) {
-    Note(warning);
-    status.set_warning(warning);
-  }
-  if (!found.ok()) return Fail(std::string(found.status().message()), IsBadInput(found.status()));
-  std::optional<FoundCheckpoint> checkpoint = *std::move(found);
-  const Progress& progress =
-      checkpoint.has_value() ? checkpoint->manifest.progress() : Progress::default_instance();
-  if (checkpoint.has_value()) {
-    const Manifest& manifest = checkpoint->manifest;
-    if (const absl::Status same = CheckSameModel(manifest.job().model(), job().model());
-        !same.ok()) {
-      return Fail(StrCat("checkpoint ", checkpoint->name, " ", same.message()), /*bad_input=*/true);
-    }
-    attempt_.set_checkpoint(checkpoint->name);
-    *attempt_.mutable_schema() = manifest.schema();
-    attempt_.set_data_digest(manifest.data_digest());
-    saved_layout_ = manifest.layout();
-    status.set_checkpoint_round(progress.rounds());
-    Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
-  } else if (status.has_checkpoint_round()) {
-    // The store may just not be mounted, and starting anew would bury what it holds.
-    return Fail(StrCat("its checkpoint of round ", status.checkpoint_round(),
-                       " is not in its store; put it back, or start a new job"),
-                /*bad_input=*/true);
-  } else if (record_.has_trained()) {
-    Note("there is no checkpoint, so it starts from the beginning");
-  }
-  if (record_.has_trained()) status.set_resumed_from_round(progress.rounds());
-  status.set_rounds(progress.rounds());
-  status.set_examples(progress.examples());
-  status.set_train_seconds(progress.train_seconds());
-  search_ = 0;
-  held_up_by_.clear();
-  stage_ = Stage::kWorkersRead;
-  orders_changed_ = true;
-  Announce();
-}
-
 absl::Status JobRun::ShareSchema() {
   const std::vector<TaskReport> reports = crew_.WorkerReports();
   ASSIGN_OR_RETURN(Schema joined, JoinSchemas(job(), plan(), reports));
@@ -350,101 +301,6 @@ void JobRun::StartTraining() {
   record_.set_has_trained(true);
   Note(StrCat("training on ", plan().workers_size(), " worker(s) and ", plan().owners_size(),
               " shard(s)"));
-}
-
-void JobRun::Finish() {
-  if (!model_stored_) {
-    if (term_->now >= retry_model_at_) RequestModel();
-  } else if (!checkpoint_requested()) {
-    End(JobStatus::SUCCEEDED);
-  }
-}
-
-void JobRun::RequestModel() {
-  if (open_request_ == 0) {
-    open_request_ = term_->NextNumber();
-    orders_changed_ = true;
-    Announce();
-  }
-}
-
-void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash) {
-  if (request == 0 || request != open_request_) return;
-  open_request_ = 0;
-  orders_changed_ = true;
-  JobStatus& status = *record_.mutable_status();
-  const bool failed_before = !std::exchange(last_store_status_, hash.status()).ok();
-  if (hash.ok()) {
-    status.set_model_hash(HashText(*hash));
-    record_.clear_checkpoint_is_later();
-    if (failed_before) status.clear_warning();
-    record_changed_ = true;
-  }
-  if (stage_ != Stage::kStoring) return Announce();
-  const std::string& expected =
-      crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
-  if (!hash.ok()) {
-    // The workers keep the model until there is room for it.
-    status.set_warning(StrCat("cannot store the model: ", hash.status().message()));
-    if (!failed_before) Note(status.warning());
-    retry_model_at_ = term_->now + kRetryModelSeconds;
-  } else if (HashText(*hash) != expected) {
-    status.clear_model_hash();
-    Fail(StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ",
-                expected));
-  } else {
-    model_stored_ = true;
-    Finish();
-  }
-  Announce();
-}
-
-void JobRun::RequestCheckpoint() {
-  if (stage_ != Stage::kTraining || !checkpointer_.has_value() || !WaitingFor().empty()) return;
-  checkpointer_->Request();
-  Announce();
-}
-
-bool JobRun::WantsCheckpoint(uint64_t number) const {
-  return number != 0 && checkpointer_.has_value() && checkpointer_->order().number() == number;
-}
-
-uint64_t JobRun::last_closed_checkpoint() const {
-  return checkpointer_.has_value() && checkpointer_->open() ? checkpointer_->order().number() - 1
-                                                            : term_->LastNumber();
-}
-
-std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const Manifest& share) {
-  if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return std::nullopt;
-  std::optional<Manifest> manifest = checkpointer_->Add(ticket, share);
-  if (!manifest.has_value()) return std::nullopt;
-  *manifest->mutable_job() = job();
-  *manifest->mutable_schema() = schema();
-  manifest->set_data_digest(attempt_.data_digest());
-  *manifest->mutable_layout() = plan().layout();
-  return manifest;
-}
-
-void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds) {
-  if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return;
-  constexpr std::string_view kFailure = "cannot store a checkpoint: ";
-  JobStatus& status = *record_.mutable_status();
-  const bool failed_before = status.warning().starts_with(kFailure);
-  checkpointer_->Close(rounds.ok() ? std::optional(*rounds) : std::nullopt);
-  orders_changed_ = true;
-  if (rounds.ok()) {
-    record_.clear_restarts();
-    record_.set_checkpoint_is_later(true);
-    status.set_checkpoint_round(*rounds);
-    status.set_checkpoint_time(term_->now + term_->unix_offset);
-    if (failed_before) status.clear_warning();
-    Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", *rounds));
-  } else {
-    status.set_warning(StrCat(kFailure, rounds.status().message()));
-    if (!failed_before) Note(status.warning());
-  }
-  if (stage_ == Stage::kStoring) Finish();
-  Announce();
 }
 
 }  // namespace tandem

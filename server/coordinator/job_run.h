@@ -5,7 +5,8 @@
 //          -> storing -> succeeded
 //
 // and from any of these to failed or cancelled, or back to queued when no worker has the model.
-// job_run.cc has the stages, and job_run_crew.cc the members that come and go.
+// job_run.cc has the stages, job_run_crew.cc the members that come and go, and job_run_files.cc the
+// models and checkpoints.
 #pragma once
 
 #include <cstdint>
