@@ -78,7 +78,7 @@ TEST(Policy, OnlyLospWithAdamWScalesWithItsWorkers) {
   EXPECT_EQ(policy.OuterRate({5, 0}, 1), 1);
   EXPECT_NEAR(policy.OuterRate(std::vector<int64_t>(100, 1), 1), 2.3, 0.01);
   EXPECT_LT(policy.OuterRate(std::vector<int64_t>(8, 640), 10), 1.1);
-  EXPECT_FLOAT_EQ(policy.OuterRate(std::vector<int64_t>(8, 4), 1, /*density=*/1), 1.4F);
+  EXPECT_FLOAT_EQ(policy.OuterRate(std::vector<int64_t>(8, 4), 1, /*density=*/1), 1);
   for (const Policy& plain : {PolicyOf("bsp {}"), PolicyOf("osp {}"), PolicyOf("outer {}"),
                               PolicyOf("", "optimizer { sgd {} }")}) {
     EXPECT_EQ(plain.OuterRate({5, 5}, 1), 1);

@@ -34,8 +34,7 @@ Policy AsWritten(const SyncConfig& config) {
 // No more workers than this have been measured, so the rules below go no further.
 constexpr double kMostWorkers = 8;
 constexpr double kShortRound = 6;
-constexpr double kSparse = 0.05;
-constexpr double kMostDenseRate = 1.4;
+constexpr double kSparse = 0.1;
 
 }  // namespace
 
@@ -63,16 +62,14 @@ float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size, doubl
     sum += static_cast<double>(count);
     squares += static_cast<double>(count) * static_cast<double>(count);
   }
-  if (sum == 0) return 1;
+  // Any higher rate makes dense updates much worse; docs/compression.md has the figures.
+  if (sum == 0 || density > kSparse) return 1;
   // As many equal workers as would give a mean of the same noise.
   const double workers = std::min(sum * sum / squares, kMostWorkers);
   // In a long round each worker goes most of the way by itself, and a rate above 1.5 then
   // overshoots by more each time.
   const double steps = squares / sum / batch_size;
-  const double rate = std::pow(workers, 0.4 * std::min(kShortRound / steps, 1.0));
-  // So it does in the steepest directions of any round, unless few of their values are sent at
-  // once.
-  return static_cast<float>(density > kSparse ? std::min(rate, kMostDenseRate) : rate);
+  return static_cast<float>(std::pow(workers, 0.4 * std::min(kShortRound / steps, 1.0)));
 }
 
 }  // namespace tandem
