@@ -40,11 +40,14 @@ proto_cc(
     ],
 )
 
+proto_cc(name = "rows")
+
 proto_cc(
     name = "data",
     service = True,
     deps = [
         "progress",
+        "rows",
         "status",
     ],
 )

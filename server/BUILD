@@ -7,7 +7,9 @@ cc_binary(
         "//common/net:daemon",
         "//common/net:member",
         "//server/coordinator:services",
-        "//server/shard:shard_service",
+        "//server/relay:relay_job",
+        "//server/shard:shard_job",
+        "//server/streams:exchange_service",
         "@env//:grpc_reflection",
     ],
 )

@@ -1,6 +1,7 @@
-// tandem-server: a shard, the coordinator, or both, on one port.
+// tandem-server: any of a shard, a relay and the coordinator, on one port.
 
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -16,23 +17,36 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "server/coordinator/services.h"
-#include "server/shard/shard_service.h"
+#include "server/relay/relay_job.h"
+#include "server/shard/shard_job.h"
+#include "server/streams/exchange_service.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {
 namespace {
 
-// A shard joins the coordinator in its own process as it would any other.
-Member::Options ShardMember(const ServerConfig& config, Address bound, ShardService* shard) {
+// A shard or a relay joins the coordinator in its own process as it would any other.
+Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bound,
+                              ExchangeService* exchange) {
   Member::Options options;
-  options.identity.set_role(MemberStatus::SHARD);
+  options.identity.set_role(relay ? MemberStatus::RELAY : MemberStatus::SHARD);
+  if (relay) options.identity.set_site(config.site());
   *options.identity.mutable_addresses() = config.advertise();
   if (config.advertise().empty()) options.identity.add_addresses(bound.ToString());
   options.identity.set_name(config.name().empty() ? options.identity.addresses(0) : config.name());
   if (bound.IsWildcard()) bound.host = "127.0.0.1";
   options.coordinator = config.has_coordinator() ? config.coordinator() : bound.ToString();
   options.use_proxy = config.use_proxy() && config.has_coordinator();
-  options.new_task = std::bind_front(&ShardService::NewTask, shard);
+  options.new_task = [=, use_proxy = config.use_proxy()](const Assignment& assignment,
+                                                         TaskHost* host) {
+    std::shared_ptr<ServedJob> job;
+    if (relay) {
+      job = std::make_shared<RelayJob>(assignment, host, use_proxy);
+    } else {
+      job = std::make_shared<ShardJob>(assignment, host);
+    }
+    return exchange->NewTask(assignment.job_id(), relay, std::move(job));
+  };
   return options;
 }
 
@@ -49,7 +63,7 @@ absl::Status Serve(const DaemonFlags& flags) {
     services.push_back(NewCoordinatorService(coordinator.get()));
     services.push_back(NewMembershipService(coordinator.get()));
   }
-  ShardService shard;
+  ExchangeService exchange;
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -57,7 +71,8 @@ absl::Status Serve(const DaemonFlags& flags) {
   ConfigureServer(builder);
   builder.AddListeningPort(config.listen(), grpc::InsecureServerCredentials(), &bound.port);
   for (const auto& service : services) builder.RegisterService(service.get());
-  if (HasRole(config, ServerConfig::SHARD)) builder.RegisterService(&shard);
+  if (HasRole(config, ServerConfig::SHARD) || HasRole(config, ServerConfig::RELAY))
+    builder.RegisterService(&exchange);
   const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (server == nullptr) {
     return Invalid("cannot listen on ", config.listen(),
@@ -68,14 +83,15 @@ absl::Status Serve(const DaemonFlags& flags) {
     RETURN_IF_ERROR(WriteFile(config.address_file(), bound.ToString()));
   }
 
-  absl::Status status;
-  if (HasRole(config, ServerConfig::SHARD)) {
-    const Member member(ShardMember(config, bound, &shard));
-    ServeUntilStopped();
-    status = member.refusal();
-  } else {
-    ServeUntilStopped();
+  std::deque<Member> members;
+  for (const ServerConfig::Role role : {ServerConfig::SHARD, ServerConfig::RELAY}) {
+    if (HasRole(config, role))
+      members.emplace_back(MemberOptions(config, role == ServerConfig::RELAY, bound, &exchange));
   }
+  ServeUntilStopped();
+  absl::Status status;
+  for (const Member& member : members) status.Update(member.refusal());
+  members.clear();
   // Calls that are still open by then are cancelled.
   server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   if (coordinator != nullptr && coordinator->replaced())
@@ -87,5 +103,5 @@ absl::Status Serve(const DaemonFlags& flags) {
 }  // namespace tandem
 
 int main(int argc, char** argv) {
-  return tandem::DaemonMain(argc, argv, "A Tandem shard, coordinator, or both.", tandem::Serve);
+  return tandem::DaemonMain(argc, argv, "A Tandem shard, relay or coordinator.", tandem::Serve);
 }

@@ -21,6 +21,8 @@ unit(
     name = "scoreboard",
     deps = [
         ":feed",
+        ":row_feed",
+        "//proto:data",
         "//worker/data:examples",
     ],
 )
@@ -30,6 +32,7 @@ unit(
     deps = [
         ":scoreboard",
         "//common/schema:objective",
+        "//common/table:local_rows",
         "//worker/models:weights",
         "//worker/models:zoo",
     ],
@@ -57,6 +60,7 @@ unit(
         "//common/base:clock",
         "//common/sync:participant",
         "//common/sync:tuner",
+        "//common/table:table_client",
         "//proto:control",
         "//worker/client:transport",
     ],
@@ -96,5 +100,13 @@ cc_binary(
         "//common/config:load",
         "//common/net:daemon",
         "//common/net:member",
+    ],
+)
+
+unit(
+    name = "row_feed",
+    deps = [
+        ":feed",
+        "//common/table:row_source",
     ],
 )

@@ -1,6 +1,7 @@
 #include "worker/feed.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "common/base/status.h"
@@ -9,14 +10,17 @@
 namespace tandem {
 
 // The values start on a cache line.
-Feed::Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena)
+Feed::Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena,
+           int ahead)
     : dataset_(std::move(dataset)),
       shape_(shape),
       sequence_(sequence),
+      entries_(sequence.rows * (shape.sparse() ? dataset_->most_entries() : shape.features)),
       values_at_(ops::DivideUp<int64_t>(sequence.rows, 16) * 16),
       offsets_at_(int64_t{sequence.rows} * shape.labels()),
       indices_at_(offsets_at_ + sequence.rows + 1),
-      buffers_{NewBuffers(arena), NewBuffers(arena)},
+      uses_at_(indices_at_ + (shape.input == DataShape::Input::kDense ? 0 : entries_)),
+      buffers_(NewBuffers(arena, ahead + 2)),
       thread_(&Feed::Serve, this) {}
 
 Feed::~Feed() {
@@ -28,25 +32,43 @@ Feed::~Feed() {
   thread_.join();
 }
 
-Feed::Buffers Feed::NewBuffers(Arena& arena) const {
-  const bool sparse = shape_.input == DataShape::Input::kSparse;
-  const int64_t entries = sequence_.rows * (sparse ? dataset_->most_entries() : shape_.features);
-  return {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries)},
-          {arena, indices_at_ + (shape_.input == DataShape::Input::kDense ? 0 : entries)}};
+std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
+  std::vector<Buffers> buffers;
+  for (int i = 0; i < count; ++i) {
+    buffers.push_back(
+        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_)},
+         {arena, uses_at_ + (shape_.input == DataShape::Input::kKeys ? 3 * entries_ + 2 : 0)}});
+  }
+  return buffers;
 }
 
 absl::Status Feed::Request() {
-  Buffers& buffers = buffers_[taken_ % 2];
-  buffers.floats.Release();
-  buffers.integers.Release();
-  RETURN_IF_ERROR(buffers.floats.Wait());
-  RETURN_IF_ERROR(buffers.integers.Wait());
+  const int64_t end = taken_ + std::ssize(buffers_) - 1;
+  for (int64_t batch = requested_; batch < end; ++batch) {
+    Buffers& buffers = BuffersOf(batch);
+    buffers.floats.Release();
+    buffers.integers.Release();
+    RETURN_IF_ERROR(buffers.floats.Wait());
+    RETURN_IF_ERROR(buffers.integers.Wait());
+  }
   {
     const std::scoped_lock lock(mutex_);
-    requested_ = taken_ + 1;
+    requested_ = end;
   }
   changed_.notify_all();
   return absl::OkStatus();
+}
+
+absl::Status Feed::Await(int64_t batch) {
+  if (requested_ == 0) RETURN_IF_ERROR(Request());
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return filled_ > batch; });
+  return status_;
+}
+
+absl::StatusOr<absl::Span<const uint64_t>> Feed::Keys(int ahead) {
+  RETURN_IF_ERROR(Await(taken_ + ahead));
+  return BuffersOf(taken_ + ahead).keys;
 }
 
 void Feed::Restart(Sequence sequence) {
@@ -57,24 +79,21 @@ void Feed::Restart(Sequence sequence) {
 }
 
 absl::StatusOr<Batch> Feed::Next() {
-  if (taken_ == 0) RETURN_IF_ERROR(Request());
-  {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return filled_ == requested_; });
-    RETURN_IF_ERROR(status_);
-  }
-  Buffers& buffers = buffers_[taken_++ % 2];
+  RETURN_IF_ERROR(Await(taken_));
+  Buffers& buffers = BuffersOf(taken_++);
   buffers.floats.Upload();
   buffers.integers.Upload();
   RETURN_IF_ERROR(Request());
 
   const int32_t* integers = buffers.integers.device();
-  const int32_t* offsets =
-      shape_.input == DataShape::Input::kSparse ? integers + offsets_at_ : nullptr;
-  return Batch{{buffers.rows, buffers.floats.device() + values_at_, integers + indices_at_, offsets,
-                shape_.labels()},
-               integers,
-               buffers.floats.device()};
+  Input input{buffers.rows, buffers.floats.device() + values_at_, integers + indices_at_,
+              shape_.sparse() ? integers + offsets_at_ : nullptr, shape_.labels()};
+  if (shape_.input == DataShape::Input::kKeys) {
+    input.table_rows = static_cast<int>(buffers.keys.size());
+    input.uses = {integers + uses_at_ + 2 * entries_, integers + uses_at_,
+                  integers + uses_at_ + entries_};
+  }
+  return Batch{input, integers, buffers.floats.device()};
 }
 
 void Feed::Serve() {
@@ -83,7 +102,7 @@ void Feed::Serve() {
     changed_.wait(lock, [this] { return stopping_ || filled_ < requested_; });
     if (stopping_) return;
     lock.unlock();
-    const absl::Status status = Fill(filled_, buffers_[filled_ % 2]);
+    const absl::Status status = Fill(filled_, BuffersOf(filled_));
     lock.lock();
     status_.Update(status);
     ++filled_;
@@ -103,6 +122,9 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
   int32_t* offsets = labels + offsets_at_;
   int32_t* indices = all_indices;
   float* values = buffers.floats.host() + values_at_;
+  buffers.keys.clear();
+  // Unlike clear(), this keeps the memory.
+  places_.erase(places_.begin(), places_.end());
   for (int row = 0; row < buffers.rows; ++row) {
     const int64_t at = first + row;
     RETURN_IF_ERROR(seed.has_value() ? dataset_->Read(ExampleAt(at, dataset_->size(), *seed),
@@ -117,11 +139,37 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
     }
     values = std::ranges::copy(example_.values, values).out;
     indices = std::ranges::copy(example_.indices, indices).out;
+    for (const uint64_t key : example_.keys) {
+      const auto [place, fresh] = places_.try_emplace(key, buffers.keys.size());
+      if (fresh) buffers.keys.push_back(key);
+      *indices++ = place->second;
+    }
     if (!std::in_range<int32_t>(indices - all_indices))
       return Invalid("a batch has over 2^31 entries; lower batch_size");
     offsets[row + 1] = static_cast<int32_t>(indices - all_indices);
   }
+  if (shape_.input == DataShape::Input::kKeys) Transpose(buffers);
   return absl::OkStatus();
+}
+
+// A counting sort. The count of row r goes to starts[r + 2], so that starts[r + 1] is where its
+// next use belongs, and in the end where the next row's uses begin.
+void Feed::Transpose(Buffers& buffers) const {
+  const int32_t* offsets = buffers.integers.host() + offsets_at_;
+  const int32_t* indices = buffers.integers.host() + indices_at_;
+  int32_t* entries = buffers.integers.host() + uses_at_;
+  int32_t* examples = entries + entries_;
+  const absl::Span<int32_t> starts(examples + entries_, buffers.keys.size() + 2);
+  std::ranges::fill(starts, 0);
+  for (int32_t entry = 0; entry < offsets[buffers.rows]; ++entry) ++starts[indices[entry] + 2];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (int32_t example = 0; example < buffers.rows; ++example) {
+    for (int32_t entry = offsets[example]; entry < offsets[example + 1]; ++entry) {
+      const int32_t use = starts[indices[entry] + 1]++;
+      entries[use] = entry;
+      examples[use] = example;
+    }
+  }
 }
 
 }  // namespace tandem

@@ -1,16 +1,18 @@
 // Brings a data set's examples to the device, batch by batch. A thread of its own prepares the next
-// batch while the caller computes on this one. One thread calls it.
+// batches while the caller computes on this one. One thread calls it.
 #pragma once
 
-#include <array>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "kernels/transfer.h"
 #include "worker/data/dataset.h"
 #include "worker/nn/model.h"
@@ -42,8 +44,10 @@ struct Sequence {
 
 class Feed {
  public:
-  // Takes its buffers from `arena`, whose status the caller checks.
-  Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena);
+  // Takes its buffers from `arena`, whose status the caller checks. Keys can be had that many
+  // batches `ahead`.
+  Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena,
+       int ahead = 0);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed();
@@ -57,33 +61,48 @@ class Feed {
 
   // Ops may use the batch if they are queued before the next call.
   absl::StatusOr<Batch> Next();
+  int64_t taken() const { return taken_; }
+
+  // For a model with a table: the distinct keys of the batch that comes that many after the next,
+  // and the most that any can have.
+  absl::StatusOr<absl::Span<const uint64_t>> Keys(int ahead);
+  int64_t most_keys() const { return entries_; }
 
  private:
-  // The labels come first in both, and then the offsets of sparse rows.
+  // The labels come first in both, and then the offsets of sparse rows, their indices, and the
+  // three arrays of their Uses.
   struct Buffers {
     Mirror<float> floats;
     Mirror<int32_t> integers;
     int rows = 0;
+    std::vector<uint64_t> keys;
   };
 
-  Buffers NewBuffers(Arena& arena) const;
-  // Has the thread fill the next batch's buffers.
+  std::vector<Buffers> NewBuffers(Arena& arena, int count) const;
+  Buffers& BuffersOf(int64_t batch) { return buffers_[batch % buffers_.size()]; }
+  // Has the thread fill all the buffers but those of the last batch taken, and waits for one.
   absl::Status Request();
+  absl::Status Await(int64_t batch);
   void Serve();
   absl::Status Fill(int64_t batch, Buffers& buffers);
+  void Transpose(Buffers& buffers) const;
 
   const std::shared_ptr<const Dataset> dataset_;
   const DataShape shape_;
   Sequence sequence_;
+  // The most in a batch.
+  const int64_t entries_;
   // Where each part starts.
   const int64_t values_at_;
   const int64_t offsets_at_;
   const int64_t indices_at_;
-  std::array<Buffers, 2> buffers_;
+  const int64_t uses_at_;
+  std::vector<Buffers> buffers_;
   int64_t taken_ = 0;
 
   // The thread's own.
   Example example_;
+  absl::flat_hash_map<uint64_t, int32_t> places_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -53,8 +53,11 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
       view_(layout(), buffers_.weights, part_gradient_),
       optimizer_(job.optimizer(), parameters_, *arena_),
       dropout_seed_(ops::SubSeed(SeedFor(job, Draw::kDropout), rank)),
-      train_(data.train, data.shape, {RowsAtOnce(job)}, *arena_),
-      test_(data.test, data.shape, {RowsAtOnce(job)}, *arena_),
+      train_(data.train, data.shape, {RowsAtOnce(job)},
+             {RowSource::Use::kTraining, layout().table().width(), Staleness(job)}, *arena_),
+      test_(data.test, data.shape, {RowsAtOnce(job)},
+            {RowSource::Use::kTest, layout().table().width(), std::max(Staleness(job), 4)},
+            *arena_),
       train_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_),
       test_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_) {
   buffers_.moments = optimizer_.moments();
@@ -66,10 +69,9 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
 // their batches apart all the same.
 void Learner::Deal(Turn turn, int64_t job_examples) {
   const int64_t step = int64_t{turn.of} * job_.batch_size();
-  Restart(turn,
-          job_.data().partitioned()
-              ? std::max(job_examples / job_.workers(), train_.position())
-              : ops::DivideUp(job_examples, step) * step + int64_t{turn.index} * job_.batch_size());
+  Restart(turn, job_.data().partitioned() ? std::max(job_examples / job_.workers(), data_position())
+                                          : ops::DivideUp(job_examples, step) * step +
+                                                int64_t{turn.index} * job_.batch_size());
 }
 
 void Learner::Resume(Turn turn, int64_t steps, int64_t data_position) {
@@ -80,6 +82,12 @@ void Learner::Resume(Turn turn, int64_t steps, int64_t data_position) {
 void Learner::Restart(Turn turn, int64_t position) {
   train_.Restart(TrainingSequence(job_, rank_, turn, position));
   test_.Restart(TestSequence(job_, turn, test_size_));
+  test_is_stale_ = true;
+}
+
+void Learner::UseRows(RowSource* source) {
+  train_.SetSource(source);
+  test_.SetSource(source);
 }
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
@@ -100,7 +108,7 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
   return learner;
 }
 
-absl::Status Learner::ComputeGradient() {
+absl::Status Learner::ComputeGradient(double job_step) {
   ++steps_;
   for (int part = 0; part < parts_; ++part) {
     ASSIGN_OR_RETURN(const Batch batch, train_.Next());
@@ -115,7 +123,7 @@ absl::Status Learner::ComputeGradient() {
     device().Run(part == 0 ? ops::Op(ops::Scale{sum, part_gradient_, share, parameters_})
                            : ops::Op(ops::AddScaled{sum, sum, part_gradient_, share, parameters_}));
   }
-  return absl::OkStatus();
+  return train_.PushGradient(job_step);
 }
 
 void Learner::ApplyGradient(double job_step, int64_t total_steps) {
@@ -130,13 +138,12 @@ absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
   return totals.loss / static_cast<double>(totals.count);
 }
 
-absl::StatusOr<Tally> Learner::Evaluate(const float* weights) {
-  ASSIGN_OR_RETURN(const Scoreboard::Totals totals, Test(*model_, weights, test_, test_scores_));
-  if (!std::isfinite(totals.loss)) return NotFinite("the test loss", steps_);
-  Tally tally;
-  tally.set_examples(totals.count);
-  tally.set_correct(totals.correct);
-  tally.set_loss_sum(totals.loss);
+absl::StatusOr<std::optional<Tally>> Learner::Evaluate(const float* weights) {
+  if (std::exchange(test_is_stale_, false)) RETURN_IF_ERROR(test_scores_.TakeTally().status());
+  ASSIGN_OR_RETURN(std::optional<Tally> tally,
+                   Test(*model_, weights, test_, test_scores_, layout().has_table()));
+  if (tally.has_value() && !std::isfinite(tally->loss_sum()))
+    return NotFinite("the test loss", steps_);
   return tally;
 }
 

@@ -14,8 +14,8 @@
 #include "proto/data.pb.h"
 #include "proto/job.pb.h"
 #include "worker/data/dataset.h"
-#include "worker/feed.h"
 #include "worker/nn/model.h"
+#include "worker/row_feed.h"
 #include "worker/scoreboard.h"
 
 namespace tandem {
@@ -34,11 +34,16 @@ class Learner {
   void Deal(Turn turn, int64_t job_examples);
   // Takes it up where this worker's own checkpoint left off.
   void Resume(Turn turn, int64_t steps, int64_t data_position);
-  int64_t data_position() const { return train_.position(); }
+  int64_t data_position() const { return train_.feed().position(); }
+
+  // A model with a table needs this first. `source` must outlive the steps and tests.
+  void UseRows(RowSource* source);
+  // Whether the next batch's rows are in, as they must be for ComputeGradient.
+  absl::StatusOr<bool> Ready() { return train_.Ready(); }
 
   // Queues the gradient of this worker's next batch. The host waits only if it is two batches
-  // ahead.
-  absl::Status ComputeGradient();
+  // ahead, or for the gradient of a table's rows, which it pushes for that step of the job.
+  absl::Status ComputeGradient(double job_step = 0);
   // Queues the optimizer's update, at the rate of that step of the job.
   void ApplyGradient(double job_step, int64_t total_steps);
 
@@ -46,8 +51,9 @@ class Learner {
   // error that names its step.
   absl::StatusOr<std::optional<double>> TakeLoss();
 
-  // Tests `weights`, on the device, with this worker's share of the test data.
-  absl::StatusOr<Tally> Evaluate(const float* weights);
+  // Tests `weights`, on the device, with this worker's share of the test data. While rows
+  // are awaited it returns nothing, and the next call goes on from there.
+  absl::StatusOr<std::optional<Tally>> Evaluate(const float* weights);
 
  private:
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
@@ -69,10 +75,12 @@ class Learner {
   FlatView view_;
   Optimizer optimizer_;
   uint64_t dropout_seed_;
-  Feed train_;
-  Feed test_;
+  RowFeed train_;
+  RowFeed test_;
   Scoreboard train_scores_;
   Scoreboard test_scores_;
+  // The scores may be of a test that was cut short while it waited for rows.
+  bool test_is_stale_ = false;
   int64_t steps_ = 0;
 };
 

@@ -29,6 +29,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   Member::Options options;
   options.identity.set_name(config.name().empty() ? DefaultName() : config.name());
   options.identity.set_role(MemberStatus::WORKER);
+  options.identity.set_site(config.site());
   options.identity.set_device(device->Description());
   options.coordinator = config.coordinator();
   options.use_proxy = config.use_proxy();

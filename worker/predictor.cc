@@ -8,15 +8,17 @@
 #include "common/schema/objective.h"
 #include "common/sync/layout.h"
 #include "worker/data/examples.h"
-#include "worker/feed.h"
+
+#include "absl/container/flat_hash_set.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
 #include "worker/scoreboard.h"
 
 namespace tandem {
 
-Predictor::Predictor(Schema schema, DataShape shape, int rows, Device* device)
-    : schema_(std::move(schema)),
+Predictor::Predictor(SafetensorsFile file, Schema schema, DataShape shape, int rows, Device* device)
+    : file_(std::move(file)),
+      schema_(std::move(schema)),
       shape_(shape),
       rows_(rows),
       arena_(device),
@@ -27,22 +29,57 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFi
                                                              const Schema& schema, int rows,
                                                              Device* device) {
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, config.gpt().context()));
-  std::unique_ptr<Predictor> predictor(new Predictor(schema, shape, rows, device));
+  std::unique_ptr<Predictor> predictor(new Predictor(file, schema, shape, rows, device));
   ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, rows, predictor->arena_));
   const Layout& layout = predictor->model_->layout();
   predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
   RETURN_IF_ERROR(predictor->arena_.status());
-  RETURN_IF_ERROR(LoadWeights(layout, file, {}, *device, predictor->weights_));
+  RETURN_IF_ERROR(
+      LoadWeights(layout, file, {kTableKeys, kTableValues}, *device, predictor->weights_));
   return predictor;
+}
+
+absl::Status Predictor::LoadRows(const Dataset& examples) {
+  absl::flat_hash_set<uint64_t> wanted;
+  Example example;
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    RETURN_IF_ERROR(examples.Read(i, std::nullopt, example));
+    wanted.insert(example.keys.begin(), example.keys.end());
+  }
+  Job stateless;
+  stateless.mutable_table()->mutable_sgd();
+  ASSIGN_OR_RETURN(Table empty, Table::Create(stateless, model_->layout().table(), 0));
+  Table& table = table_.emplace(std::move(empty)).table();
+  return file_.ReadTable(table.width(), [&](const RowBlock& block) {
+    for (size_t i = 0; i < block.keys.size(); ++i) {
+      if (!wanted.contains(block.keys[i])) continue;
+      RETURN_IF_ERROR(WithContext(
+          file_.path.string(), table.Load(block.keys[i], &block.values[i * table.width()], false)));
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<std::unique_ptr<RowFeed>> Predictor::NewFeed(
+    const std::shared_ptr<const Dataset>& examples, Arena& arena) {
+  auto feed = std::make_unique<RowFeed>(
+      examples, shape_, Sequence{rows_, 0, examples->size()},
+      RowFeed::Options{RowSource::Use::kTest, model_->layout().table().width()}, arena);
+  RETURN_IF_ERROR(arena.status());
+  if (model_->layout().has_table()) {
+    RETURN_IF_ERROR(LoadRows(*examples));
+    feed->SetSource(&*table_);
+  }
+  return feed;
 }
 
 absl::StatusOr<Metrics> Predictor::Evaluate(const std::shared_ptr<const Dataset>& examples) {
   Arena arena(&arena_.device());
-  Feed feed(examples, shape_, {rows_, 0, examples->size()}, arena);
   Scoreboard scoreboard(schema_, shape_, model_->outputs(), rows_, arena);
-  RETURN_IF_ERROR(arena.status());
-  ASSIGN_OR_RETURN(const Scoreboard::Totals totals, Test(*model_, weights_, feed, scoreboard));
-  return Objective(schema_).Measure(totals.count, totals.correct, totals.loss);
+  ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
+  ASSIGN_OR_RETURN(const std::optional<Tally> tally,
+                   Test(*model_, weights_, *feed, scoreboard, /*with_auc=*/true));
+  return Objective(schema_).Measure(*tally);
 }
 
 std::vector<double> Predictor::Answer(absl::Span<const float> outputs) const {
@@ -59,13 +96,13 @@ std::vector<double> Predictor::Answer(absl::Span<const float> outputs) const {
 absl::Status Predictor::Predict(const std::shared_ptr<const Dataset>& examples,
                                 absl::FunctionRef<absl::Status(absl::Span<const double>)> take) {
   Arena arena(&arena_.device());
-  Feed feed(examples, shape_, {rows_, 0, examples->size()}, arena);
-  RETURN_IF_ERROR(arena.status());
+  ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
   FlatView view(model_->layout(), weights_);
   const size_t width = model_->outputs();
   std::vector<float> outputs;
-  for (int64_t i = 0; i < feed.sequence().BatchesInPass(); ++i) {
-    ASSIGN_OR_RETURN(const Batch batch, feed.Next());
+  for (int64_t i = 0; i < feed->feed().sequence().BatchesInPass(); ++i) {
+    RETURN_IF_ERROR(feed->Ready().status());
+    ASSIGN_OR_RETURN(const Batch batch, feed->Next());
     Pass pass{arena.device(), view};
     outputs.resize(batch.input.rows * width);
     RETURN_IF_ERROR(CopyToHost(pass.device, outputs.data(), model_->Forward(pass, batch.input),

@@ -3,16 +3,19 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/checkpoint/safetensors.h"
+#include "common/table/local_rows.h"
 #include "kernels/transfer.h"
 #include "proto/status.pb.h"
 #include "worker/data/dataset.h"
 #include "worker/nn/model.h"
+#include "worker/row_feed.h"
 
 namespace tandem {
 
@@ -34,10 +37,16 @@ class Predictor {
   absl::StatusOr<std::vector<float>> NextLogits(absl::Span<const int32_t> tokens);
 
  private:
-  Predictor(Schema schema, DataShape shape, int rows, Device* device);
+  Predictor(SafetensorsFile file, Schema schema, DataShape shape, int rows, Device* device);
+
+  // Of a table, only the rows that these examples use are loaded, so it may be larger than memory.
+  absl::StatusOr<std::unique_ptr<RowFeed>> NewFeed(const std::shared_ptr<const Dataset>& examples,
+                                                   Arena& arena);
+  absl::Status LoadRows(const Dataset& examples);
 
   std::vector<double> Answer(absl::Span<const float> outputs) const;
 
+  SafetensorsFile file_;
   Schema schema_;
   DataShape shape_;
   int rows_;
@@ -45,6 +54,7 @@ class Predictor {
   Mirror<int32_t> prompt_;
   std::unique_ptr<Model> model_;
   float* weights_ = nullptr;
+  std::optional<LocalRows> table_;
 };
 
 }  // namespace tandem

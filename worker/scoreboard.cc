@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <utility>
+#include <vector>
 
 #include "absl/types/span.h"
 #include "common/base/status.h"
@@ -46,15 +47,45 @@ absl::StatusOr<Scoreboard::Totals> Scoreboard::Take() {
   return totals;
 }
 
-absl::StatusOr<Scoreboard::Totals> Test(Model& model, const float* weights, Feed& feed,
-                                        Scoreboard& scoreboard) {
+// Bins of 1/256 of a logit leave an error of about 1e-6.
+absl::Status Scoreboard::Rank(const float* outputs, const Batch& batch) {
+  if (regression_ || outputs_ != 1) return absl::OkStatus();
+  std::vector<float> logits(batch.input.rows);
+  std::vector<int32_t> labels(batch.input.rows);
+  RETURN_IF_ERROR(CopyToHost(*device_, logits.data(), outputs, logits.size() * sizeof(float)));
+  RETURN_IF_ERROR(
+      CopyToHost(*device_, labels.data(), batch.labels, labels.size() * sizeof(int32_t)));
+  for (size_t i = 0; i < logits.size(); ++i) {
+    const auto bin =
+        static_cast<int32_t>(256 * (std::fmin(std::fmax(logits[i], -32.0F), 32.0F) + 32));
+    ++(labels[i] == 0 ? *ranks_.mutable_negatives() : *ranks_.mutable_positives())[bin];
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tally> Scoreboard::TakeTally() {
+  Tally tally = std::exchange(ranks_, {});
+  ASSIGN_OR_RETURN(const Totals totals, Take());
+  tally.set_examples(totals.count);
+  tally.set_correct(totals.correct);
+  tally.set_loss_sum(totals.loss);
+  return tally;
+}
+
+absl::StatusOr<std::optional<Tally>> Test(Model& model, const float* weights, RowFeed& feed,
+                                          Scoreboard& scoreboard, bool with_auc) {
   FlatView view(model.layout(), weights);
-  for (int64_t i = 0; i < feed.sequence().BatchesInPass(); ++i) {
+  const int64_t batches = feed.feed().sequence().BatchesInPass();
+  for (int64_t i = batches > 0 ? feed.feed().taken() % batches : 0; i < batches; ++i) {
+    ASSIGN_OR_RETURN(const bool ready, feed.Ready());
+    if (!ready) return std::nullopt;
     ASSIGN_OR_RETURN(const Batch batch, feed.Next());
     Pass pass{scoreboard.device(), view};
-    scoreboard.Score(model.Forward(pass, batch.input), batch);
+    float* outputs = model.Forward(pass, batch.input);
+    if (with_auc) RETURN_IF_ERROR(scoreboard.Rank(outputs, batch));
+    scoreboard.Score(outputs, batch);
   }
-  return scoreboard.Take();
+  return scoreboard.TakeTally();
 }
 
 }  // namespace tandem

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "kernels/transfer.h"
-#include "worker/feed.h"
+#include "proto/data.pb.h"
+#include "worker/row_feed.h"
 
 namespace tandem {
 
@@ -29,8 +31,12 @@ class Scoreboard {
 
   // Overwrites the model's `outputs` with the gradient of their mean loss.
   void Score(float* outputs, const Batch& batch, uint32_t step = 0);
+  // Comes before Score, for the AUC of two classes. It waits for the device.
+  absl::Status Rank(const float* outputs, const Batch& batch);
   // Waits for the device, and starts again from zero.
   absl::StatusOr<Totals> Take();
+  // Likewise, with the ranks.
+  absl::StatusOr<Tally> TakeTally();
 
  private:
   Device* device_;
@@ -39,10 +45,12 @@ class Scoreboard {
   double loss_unit_;
   Mirror<ops::RowScore> scores_;
   int64_t count_ = 0;
+  Tally ranks_;
 };
 
-// Scores `weights`, on the device, on one pass of a feed that has no seed.
-absl::StatusOr<Scoreboard::Totals> Test(Model& model, const float* weights, Feed& feed,
-                                        Scoreboard& scoreboard);
+// Scores `weights`, on the device, on one pass of a feed that has no seed. While rows are
+// awaited it returns nothing, and the next call goes on from there.
+absl::StatusOr<std::optional<Tally>> Test(Model& model, const float* weights, RowFeed& feed,
+                                          Scoreboard& scoreboard, bool with_auc);
 
 }  // namespace tandem

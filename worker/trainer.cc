@@ -22,7 +22,10 @@ Trainer::Trainer(const Assignment& assignment, Learner* learner, Transport* tran
       arena_(&learner->device()),
       participant_(job_, assignment.plan(), rank_, learner->buffers(), arena_,
                    std::bind_front(&Trainer::Send, this)),
-      tuner_(job_, assignment.plan(), rank_) {}
+      tuner_(job_, assignment.plan(), rank_) {
+  if (plan().layout().has_table())
+    learner->UseRows(&table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
+}
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
                                                          Learner* learner, Transport* transport,
@@ -64,6 +67,7 @@ void Trainer::Follow(const Assignment& assignment) {
       tuner_ = Tuner(job_, next, rank_);
     }
     participant_.Regroup(next);
+    if (table_.has_value()) table_->Regroup(next);
     transport_->Connect(next, !participant_.has_model());
   }
   const CheckpointOrder& order = assignment.checkpoint();
@@ -74,11 +78,11 @@ void Trainer::Follow(const Assignment& assignment) {
 
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
+  if (table_.has_value()) table_->Observe(participant_);
   switch (participant_.Next()) {
     case Action::kComputeGradient:
       watch_.Start(Now());
-      participant_.OnGradientComputed();
-      return learner_->ComputeGradient();
+      return ComputeGradient();
     case Action::kApplyGradient:
       learner_->ApplyGradient(participant_.pacer().JobStep(), plan().steps());
       participant_.OnGradientApplied();
@@ -113,18 +117,30 @@ absl::Status Trainer::TakeFrames(double seconds, double* waited) {
     if (waited != nullptr) *waited += Now() - start;
     if (!next.has_value()) return absl::OkStatus();
     const bool had_model = participant_.has_model();
-    if (const absl::Status status = participant_.Receive(next->owner, next->frame); !status.ok()) {
-      return WithContext("cannot take a frame from shard " + plan().owners(next->owner).name(),
-                         status);
+    const Routes routes(plan(), rank_);
+    if (const absl::Status status = routes.RouteOf(next->stream) == Route::kChunks
+                                        ? participant_.Receive(next->stream, next->frame)
+                                        : table_->Receive(next->stream, next->frame);
+        !status.ok()) {
+      return WithContext(
+          "cannot take a frame from shard " + plan().owners(routes.OwnerOf(next->stream)).name(),
+          status);
     }
     if (participant_.has_model() != had_model) OnModel(std::nullopt);
     if (next->frame.has_reply()) tuner_.OnReply(next->frame.reply(), next->arrived);
   }
 }
 
-void Trainer::Send(int owner, WorkerFrame frame) {
+void Trainer::Send(int stream, WorkerFrame frame) {
   if (frame.has_push()) tuner_.OnSent(frame.push(), Now());
-  transport_->Send(owner, std::move(frame));
+  transport_->Send(stream, std::move(frame));
+}
+
+absl::Status Trainer::ComputeGradient() {
+  ASSIGN_OR_RETURN(const bool ready, learner_->Ready());
+  if (!ready) return TakeFrames(kLongestWait, &watch_.waiting);
+  participant_.OnGradientComputed();
+  return learner_->ComputeGradient(participant_.pacer().JobStep());
 }
 
 absl::Status Trainer::Push() {
@@ -157,12 +173,13 @@ absl::Status Trainer::Evaluate() {
   RETURN_IF_ERROR(learner_->device().Synchronize());
   const double start = Now();
   watch_.Stop(start);
-  Tally tally;
+  std::optional<Tally> tally = Tally();
   if (participant_.pacer().rounds() > 0) {
     ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
   }
+  if (!tally.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
   watch_.Excuse(Now() - start);
-  return participant_.OnEvaluated(std::move(tally));
+  return tally.has_value() ? participant_.OnEvaluated(*std::move(tally)) : absl::OkStatus();
 }
 
 absl::Status Trainer::Save() {
@@ -194,15 +211,22 @@ WorkerStatus Trainer::Status() const {
   status.set_replica_round(verdict.rounds());
   *status.mutable_metrics() = verdict.metrics();
 
-  const std::string& owner = plan().owners(participant_.AwaitedOwner()).name();
-  if (participant_.Next() == Action::kAwaitReply) {
-    status.set_waiting_for(absl::StrCat("round ", status.rounds(), " from shard ", owner));
-  } else if (participant_.Next() == Action::kAwaitVerdict) {
-    status.set_waiting_for("the other workers' evaluations, from shard " + owner);
-  } else if (participant_.Next() == Action::kAwaitModel) {
-    status.set_waiting_for("the model, from another worker");
-  }
+  status.set_waiting_for(WaitingFor());
   return status;
+}
+
+std::string Trainer::WaitingFor() const {
+  const Action next = participant_.Next();
+  const std::string& owner = plan().owners(participant_.AwaitedOwner()).name();
+  if (next == Action::kAwaitReply)
+    return absl::StrCat("round ", participant_.pacer().rounds(), " from shard ", owner);
+  if (next == Action::kAwaitVerdict) return "the other workers' evaluations, from shard " + owner;
+  if (next == Action::kAwaitModel) return "the model, from another worker";
+  if (!table_.has_value() || (next != Action::kComputeGradient && next != Action::kEvaluate))
+    return "";
+  const std::optional<int> shard = table_->AwaitedOwner(
+      next == Action::kEvaluate ? RowSource::Use::kTest : RowSource::Use::kTraining);
+  return shard.has_value() ? "rows from shard " + plan().owners(*shard).name() : "";
 }
 
 absl::StatusOr<std::vector<float>> Trainer::CopyModel() {

@@ -4,12 +4,14 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/sync/participant.h"
 #include "common/sync/tuner.h"
+#include "common/table/table_client.h"
 #include "proto/control.pb.h"
 #include "worker/client/transport.h"
 #include "worker/learner.h"
@@ -47,11 +49,13 @@ class Trainer {
   void OnModel(const std::optional<Manifest::Worker>& own);
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
-  void Send(int owner, WorkerFrame frame);
+  void Send(int stream, WorkerFrame frame);
+  absl::Status ComputeGradient();
   absl::Status Push();
   void Merge();
   absl::Status Evaluate();
   absl::Status Save();
+  std::string WaitingFor() const;
 
   const Job job_;
   const int rank_;
@@ -59,6 +63,8 @@ class Trainer {
   Transport* transport_;
   Arena arena_;
   Participant participant_;
+  // Absent if the model has no table.
+  std::optional<TableClient> table_;
   Tuner tuner_;
   Stopwatch watch_;
 

@@ -9,6 +9,7 @@ unit(
         "//common/config:schema",
         "//common/schema",
         "//common/sync:layout",
+        "//common/table:row_block",
         "//proto:model_card",
         "@env//:json",
     ],
@@ -20,6 +21,7 @@ unit(
     visibility = ["//:above_kernels"],
     deps = [
         "//common/base:status",
+        "//common/table:row_block",
         "//proto:checkpoint",
         "@env//:xxhash",
     ],

@@ -29,6 +29,12 @@ absl::Status Damaged(std::string_view file) {
   return absl::DataLossError(absl::StrCat(file, " does not match its checksum"));
 }
 
+absl::Status CheckFinite(const std::vector<float>& values, const std::string& file) {
+  if (std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+    return absl::OkStatus();
+  return absl::OutOfRangeError(file + " would hold a NaN or an infinity");
+}
+
 std::string OneLine(const ModelConfig& model) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
@@ -55,6 +61,10 @@ std::string FileOf(const Manifest::Part& part) {
                       "-at-", part.offset(), ".f32");
 }
 
+std::string FileOf(const Manifest::TablePart& part) {
+  return absl::StrCat("table-of-", part.owner(), "-part-", part.index(), ".rows");
+}
+
 std::string EncodeManifest(Manifest manifest) {
   manifest.set_format_version(kFormatVersion);
   const std::string bytes = manifest.SerializeAsString();
@@ -73,9 +83,7 @@ float* CheckpointShare::Add(std::string_view array, std::optional<int> rank, int
 
 absl::Status CheckpointShare::Seal() {
   for (int i = 0; i < manifest.parts_size(); ++i) {
-    if (!std::ranges::all_of(values[i], [](float value) { return std::isfinite(value); })) {
-      return absl::OutOfRangeError(FileOf(manifest.parts(i)) + " would hold a NaN or an infinity");
-    }
+    RETURN_IF_ERROR(CheckFinite(values[i], FileOf(manifest.parts(i))));
     manifest.mutable_parts(i)->set_checksum(Checksum(Bytes(i)));
   }
   return absl::OkStatus();
@@ -83,6 +91,21 @@ absl::Status CheckpointShare::Seal() {
 
 std::string_view CheckpointShare::Bytes(int part) const {
   return {reinterpret_cast<const char*>(values[part].data()), values[part].size() * sizeof(float)};
+}
+
+absl::StatusOr<std::string> CheckpointShare::NextRows() {
+  const RowBlock block = rows.has_value() ? rows->next() : RowBlock();
+  if (block.keys.empty()) return "";
+  Manifest::TablePart& part = *manifest.add_table_parts();
+  part.set_owner(rows->owner);
+  part.set_owners(rows->owners);
+  part.set_index(manifest.table_parts_size() - 1);
+  part.set_rows(static_cast<int>(block.keys.size()));
+  part.set_floats(static_cast<int>(block.values.size() / block.keys.size()));
+  RETURN_IF_ERROR(CheckFinite(block.values, FileOf(part)));
+  std::string bytes = absl::StrCat(block.key_bytes(), block.value_bytes());
+  part.set_checksum(Checksum(bytes));
+  return bytes;
 }
 
 CheckpointReader::CheckpointReader(Files files, Manifest manifest)
@@ -107,18 +130,35 @@ absl::StatusOr<CheckpointReader> CheckpointReader::Open(Files files) {
   return CheckpointReader(std::move(files), std::move(manifest));
 }
 
-absl::StatusOr<std::string> CheckpointReader::ReadPart(const Manifest::Part& part) const {
-  absl::StatusOr<std::string> bytes = files_(FileOf(part));
-  if (absl::IsNotFound(bytes.status())) return absl::DataLossError(FileOf(part) + " is missing");
-  if (bytes.ok() &&
-      (bytes->size() != part.size() * sizeof(float) || Checksum(*bytes) != part.checksum())) {
-    return Damaged(FileOf(part));
-  }
+absl::StatusOr<std::string> CheckpointReader::ReadFile(const std::string& name, size_t size,
+                                                       uint64_t checksum) const {
+  absl::StatusOr<std::string> bytes = files_(name);
+  if (absl::IsNotFound(bytes.status())) return absl::DataLossError(name + " is missing");
+  if (bytes.ok() && (bytes->size() != size || Checksum(*bytes) != checksum)) return Damaged(name);
   return bytes;
+}
+
+absl::StatusOr<std::string> CheckpointReader::ReadPart(const Manifest::Part& part) const {
+  return ReadFile(FileOf(part), part.size() * sizeof(float), part.checksum());
+}
+
+absl::StatusOr<RowBlock> CheckpointReader::ReadRows(const Manifest::TablePart& part) const {
+  if (part.rows() < 1 || part.floats() < 1) return Damaged(kManifestFile);
+  const size_t key_bytes = part.rows() * sizeof(uint64_t);
+  const size_t value_bytes = part.rows() * sizeof(float) * part.floats();
+  ASSIGN_OR_RETURN(const std::string bytes,
+                   ReadFile(FileOf(part), key_bytes + value_bytes, part.checksum()));
+  RowBlock block{std::vector<uint64_t>(part.rows()),
+                 std::vector<float>(value_bytes / sizeof(float))};
+  std::memcpy(block.keys.data(), bytes.data(), key_bytes);
+  std::memcpy(block.values.data(), &bytes[key_bytes], value_bytes);
+  return block;
 }
 
 absl::Status CheckpointReader::Verify() const {
   for (const Manifest::Part& part : manifest_.parts()) RETURN_IF_ERROR(ReadPart(part).status());
+  for (const Manifest::TablePart& part : manifest_.table_parts())
+    RETURN_IF_ERROR(ReadRows(part).status());
   return absl::OkStatus();
 }
 
@@ -148,6 +188,9 @@ bool CheckpointReader::HasMethodOf(const Job& job) const {
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted) {
   const auto shape = [](ModelConfig model) {
     if (model.has_gpt()) model.mutable_gpt()->clear_dropout();
+    if (model.has_deepfm()) model.mutable_deepfm()->mutable_machine()->clear_l2();
+    if (model.has_factorization_machine()) model.mutable_factorization_machine()->clear_l2();
+    if (model.has_matrix_factorization()) model.mutable_matrix_factorization()->clear_l2();
     return model;
   };
   if (saved.kind_case() == wanted.kind_case() &&

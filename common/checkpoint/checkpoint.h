@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "common/table/row_block.h"
 #include "proto/checkpoint.pb.h"
 
 namespace tandem {
@@ -22,6 +23,7 @@ inline constexpr const char* kManifestFile = "manifest.pb";
 // Names sort as their numbers do.
 std::string CheckpointName(uint64_t number);
 std::string FileOf(const Manifest::Part& part);
+std::string FileOf(const Manifest::TablePart& part);
 // The bytes of the manifest's file.
 std::string EncodeManifest(Manifest manifest);
 
@@ -32,11 +34,16 @@ struct CheckpointShare {
   // Fills in the checksums. A NaN or an infinity is an error, so no checkpoint holds one.
   absl::Status Seal();
   std::string_view Bytes(int part) const;
+  // Takes the next block of `rows`, lists it last among the table's parts, and returns its file. In
+  // the end that is empty.
+  absl::StatusOr<std::string> NextRows();
 
   uint64_t number = 0;
   Manifest manifest;
   // By part.
   std::vector<std::vector<float>> values;
+  // A shard's part of the table, if there is one. It is too large to copy.
+  std::optional<RowStream> rows;
 };
 
 // Damage is a DataLoss error, and a newer format a FailedPrecondition.
@@ -55,6 +62,8 @@ class CheckpointReader {
   absl::Status Read(std::string_view array, std::optional<int> rank, int64_t offset,
                     absl::Span<float> values) const;
 
+  absl::StatusOr<RowBlock> ReadRows(const Manifest::TablePart& part) const;
+
   // Whether `job` steps and synchronises as the saved one did, so that more than the model carries
   // over.
   bool HasMethodOf(const Job& job) const;
@@ -65,6 +74,8 @@ class CheckpointReader {
 
   CheckpointReader(Files files, Manifest manifest);
   absl::StatusOr<std::string> ReadPart(const Manifest::Part& part) const;
+  absl::StatusOr<std::string> ReadFile(const std::string& name, size_t size,
+                                       uint64_t checksum) const;
 
   Files files_;
   Manifest manifest_;

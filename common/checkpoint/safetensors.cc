@@ -88,7 +88,7 @@ ModelCard CardFor(const Job& job, const Schema& schema) {
   return card;
 }
 
-std::string SafetensorsHeader(const Layout& layout, const ModelCard& card) {
+std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows) {
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;
   options.always_print_fields_with_no_presence = true;
@@ -98,13 +98,22 @@ std::string SafetensorsHeader(const Layout& layout, const ModelCard& card) {
 
   nlohmann::ordered_json header;
   header[kMetadata] = {{"format", "pt"}, {kCardKey, card_json}};
+  const int64_t width = layout.table().width();
+  const int64_t start = table_rows * (8 + 4 * width);
+  if (layout.has_table()) {
+    header[kTableKeys] = {
+        {"dtype", "I64"}, {"shape", {table_rows}}, {"data_offsets", {0, 8 * table_rows}}};
+    header[kTableValues] = {{"dtype", "F32"},
+                            {"shape", {table_rows, width}},
+                            {"data_offsets", {8 * table_rows, start}}};
+  }
   const std::vector<int64_t> offsets = TensorOffsets(layout);
   for (int i = 0; i < layout.tensors_size(); ++i) {
     const Layout::Tensor& tensor = layout.tensors(i);
     header[tensor.name()] = {
         {"dtype", "F32"},
         {"shape", std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end())},
-        {"data_offsets", {4 * offsets[i], 4 * (offsets[i] + TensorSize(tensor))}}};
+        {"data_offsets", {start + 4 * offsets[i], start + 4 * (offsets[i] + TensorSize(tensor))}}};
   }
   std::string json = header.dump();
   // Readers that map the file want the values aligned.
@@ -160,6 +169,32 @@ absl::StatusOr<std::vector<float>> SafetensorsFile::Read(const std::string& name
     return Invalid(subject, " holds a NaN or an infinity");
   }
   return values;
+}
+
+absl::Status SafetensorsFile::ReadTable(
+    int width, absl::FunctionRef<absl::Status(const RowBlock&)> take) const {
+  const auto keys = tensors.find(kTableKeys);
+  const auto values = tensors.find(kTableValues);
+  const int64_t rows = keys == tensors.end() ? 0 : keys->second.bytes / 8;
+  if (keys == tensors.end() || values == tensors.end() || keys->second.type != "I64" ||
+      values->second.type != "F32" || values->second.bytes != 4 * rows * width) {
+    return Invalid(path.string(), " needs ", kTableKeys, " as I64, and ", kTableValues,
+                   " as F32 with ", width, " values for each key");
+  }
+  std::ifstream in(path, std::ios::binary);
+  RowBlock block;
+  for (int64_t first = 0; first < rows; first += std::ssize(block.keys)) {
+    block.keys.resize(std::min<int64_t>(rows - first, (1 << 20) / width));
+    block.values.resize(block.keys.size() * width);
+    in.seekg(keys->second.offset + 8 * first)
+        .read(reinterpret_cast<char*>(block.keys.data()), std::ssize(block.key_bytes()));
+    in.seekg(values->second.offset + 4 * first * width)
+        .read(reinterpret_cast<char*>(block.values.data()), std::ssize(block.value_bytes()));
+    if (!in || !ops::IsFinite(ops::LargestMagnitude(block.values.data(), std::ssize(block.values))))
+      return Invalid(path.string(), ": the table cannot be read, or holds a NaN or an infinity");
+    RETURN_IF_ERROR(take(block));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tandem

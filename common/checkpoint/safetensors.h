@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
+#include "common/table/row_block.h"
 #include "proto/model_card.pb.h"
 #include "proto/plan.pb.h"
 
@@ -17,8 +19,13 @@ namespace tandem {
 
 ModelCard CardFor(const Job& job, const Schema& schema);
 
-// The bytes that go before the flat buffer.
-std::string SafetensorsHeader(const Layout& layout, const ModelCard& card);
+// A table's rows, in no order: their keys as I64, and their values.
+inline constexpr char kTableKeys[] = "table.keys";
+inline constexpr char kTableValues[] = "table.weight";
+
+// The bytes that go first. Then come the keys of the table's rows and their values, if there is a
+// table, and then the flat buffer.
+std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows = 0);
 
 // A file from any writer. Only its header is kept in memory.
 struct SafetensorsFile {
@@ -34,6 +41,9 @@ struct SafetensorsFile {
 
   // The values of one of `tensors`, which must be finite and F32, F64, F16 or BF16.
   absl::StatusOr<std::vector<float>> Read(const std::string& name) const;
+
+  // Passes the table's rows to `take`, a few megabytes at a time.
+  absl::Status ReadTable(int width, absl::FunctionRef<absl::Status(const RowBlock&)> take) const;
 
   Path path;
   std::map<std::string, Tensor> tensors;

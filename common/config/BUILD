@@ -28,6 +28,7 @@ unit(
     deps = [
         ":address",
         ":schema",
+        "//common/sync:plan",
         "//proto:daemon",
         "//proto:job",
     ],

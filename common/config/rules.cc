@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/config/address.h"
+#include "common/sync/plan.h"
 
 namespace tandem {
 namespace {
@@ -41,6 +42,8 @@ Finding CheckModel(const ModelConfig& model) {
       If(model.kind_case() == ModelConfig::KIND_NOT_SET, "model",
          "is required, as in model { mlp { hidden: [256] } }"),
       If(model.mlp().hidden_size() > 1000, "model.mlp.hidden", "may list at most 1000 layers"),
+      If(model.deepfm().hidden_size() > 1000, "model.deepfm.hidden",
+         "may list at most 1000 layers"),
       If(model.gpt().width() % model.gpt().heads() != 0, "model.gpt.heads",
          absl::StrCat("is ", model.gpt().heads(), ", which does not divide the width, ",
                       model.gpt().width())),
@@ -89,6 +92,24 @@ Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
   });
 }
 
+Finding CheckTable(const Job& job) {
+  const TableConfig& table = job.table();
+  if (!HasTable(job.model())) {
+    return If(job.has_table(), "table",
+              "is for sparse_linear, factorization_machine, deepfm and matrix_factorization");
+  }
+  return First({
+      If(job.accumulation() > 1, "accumulation", "must be 1 for a model with a table"),
+      If(!job.init().empty(), "init", "cannot fill a table; resume the job that trained it"),
+      If(job.eval().keep_best(), "eval.keep_best",
+         "would need a second copy of the table; use stop.target"),
+      If(table.push().has_top_k() || table.push().has_casq(), "table.push",
+         "must be raw, half or qsgd"),
+      If(table.pull().has_top_k() || table.pull().has_casq() || table.pull().has_qsgd(),
+         "table.pull", "must be raw or half"),
+  });
+}
+
 }  // namespace
 
 std::optional<Problem> Check(const Job& job) {
@@ -99,6 +120,7 @@ std::optional<Problem> Check(const Job& job) {
   return First({
       CheckModel(job.model()),
       CheckData(job.data()),
+      CheckTable(job),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
                       job.batch_size())),
@@ -127,6 +149,7 @@ std::optional<Problem> Check(const Job& job) {
 
 std::optional<Problem> Check(const ServerConfig& config) {
   const bool leads = HasRole(config, ServerConfig::COORDINATOR);
+  const bool relays = HasRole(config, ServerConfig::RELAY);
   const absl::StatusOr<Address> listen = Address::Parse(config.listen(), /*for_listening=*/true);
   Finding advertised;
   for (const std::string& address : config.advertise()) {
@@ -137,8 +160,11 @@ std::optional<Problem> Check(const ServerConfig& config) {
       CheckAddress("listen", config.listen(), /*for_listening=*/true),
       advertised,
       If(listen.ok() && listen->IsWildcard() && config.advertise().empty() &&
-             HasRole(config, ServerConfig::SHARD),
-         "listen", "is a wildcard, so `advertise` must say where workers reach this shard"),
+             (HasRole(config, ServerConfig::SHARD) || relays),
+         "listen", "is a wildcard, so `advertise` must say where workers reach this server"),
+      If(relays && config.site().empty(), "roles",
+         "has RELAY, so `site` must name the site of its workers"),
+      If(!relays && config.has_site(), "site", "is for a server that has RELAY among its roles"),
       If(leads && config.has_coordinator(), "coordinator",
          "is for a server that does not have the COORDINATOR role itself"),
       If(!leads && !config.has_coordinator(), "roles",
@@ -155,7 +181,9 @@ std::optional<Problem> Check(const WorkerConfig& config) {
 }
 
 bool HasRole(const ServerConfig& config, ServerConfig::Role role) {
-  if (config.roles().empty()) return role == ServerConfig::SHARD || !config.has_coordinator();
+  if (config.roles().empty())
+    return role == ServerConfig::SHARD ||
+           (role == ServerConfig::COORDINATOR && !config.has_coordinator());
   return std::ranges::find(config.roles(), role) != config.roles().end();
 }
 

@@ -48,3 +48,14 @@ unit(
         "@env//:spdlog",
     ],
 )
+
+unit(
+    name = "dialed_stream",
+    deps = [
+        ":rpc",
+        "//common/base:queue",
+        "//common/base:status",
+        "//proto:control",
+        "//proto:data_grpc",
+    ],
+)

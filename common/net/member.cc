@@ -86,6 +86,26 @@ void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
   }).IgnoreError();
 }
 
+// A snapshot can be read only once, so each piece is tried until it is in.
+void Member::StoreTable(const Assignment& assignment, const RowStream& rows,
+                        const Cancelled& cancelled) {
+  Channel channel;
+  ModelPiece piece;
+  piece.set_job_id(assignment.job_id());
+  piece.set_model_request(assignment.table_request());
+  ModelPiece::Rows& run = *piece.mutable_rows();
+  run.set_owner(rows.owner);
+  run.set_total(rows.rows);
+  do {
+    const RowBlock block = rows.next();
+    run.mutable_keys()->Assign(block.keys.begin(), block.keys.end());
+    piece.set_values(block.value_bytes());
+    if (!Insist(channel, cancelled, [&] { return UploadRows(channel, piece, cancelled); }).ok())
+      return;
+    run.set_first(run.first() + run.keys_size());
+  } while (run.first() < run.total());
+}
+
 void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
                              const Cancelled& cancelled) {
   Channel channel;
@@ -108,6 +128,16 @@ void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
     share.values[i] = std::vector<float>();
   }
   piece.clear_part();
+  while (status.ok()) {
+    absl::StatusOr<std::string> rows = share.NextRows();
+    status = rows.status();
+    if (!rows.ok() || rows->empty()) break;
+    *piece.mutable_table_part() = *share.manifest.table_parts().rbegin();
+    piece.set_data(*std::move(rows));
+    status = send();
+  }
+  share.rows.reset();
+  piece.clear_table_part();
   piece.clear_data();
   if (status.ok()) {
     *piece.mutable_share() = share.manifest;

@@ -1,6 +1,6 @@
-// What makes a worker or a shard a member of a cluster: it reports to the coordinator, and starts
-// and ends tasks as it is ordered to. Heartbeats have a thread and a connection of their own, so a
-// slow step or a full link never looks like a death.
+// What makes a worker, a shard or a relay a member of a cluster: it reports to the coordinator, and
+// starts and ends tasks as it is ordered to. Heartbeats have a thread and a connection of their
+// own, so a slow step or a full link never looks like a death.
 #pragma once
 
 #include <atomic>
@@ -54,6 +54,8 @@ class Member final : public TaskHost {
 
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
+                  const Cancelled& cancelled) override;
+  void StoreTable(const Assignment& assignment, const RowStream& rows,
                   const Cancelled& cancelled) override;
   void StoreCheckpoint(const std::string& job_id, CheckpointShare share,
                        const Cancelled& cancelled) override;

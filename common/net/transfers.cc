@@ -44,6 +44,16 @@ absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel,
   });
 }
 
+absl::Status UploadRows(const std::shared_ptr<grpc::Channel>& channel, const ModelPiece& piece,
+                        const Cancelled& cancelled) {
+  return CallUnless(cancelled, [&](grpc::ClientContext* context) {
+    StoreModelResponse response;
+    const auto writer = Membership::NewStub(channel)->StoreModel(context, &response);
+    writer->WriteLast(piece, {});
+    return writer->Finish();
+  });
+}
+
 absl::Status UploadPiece(const std::shared_ptr<grpc::Channel>& channel,
                          const CheckpointPiece& piece, const Cancelled& cancelled) {
   return CallUnless(cancelled, [&](grpc::ClientContext* context) {

@@ -14,6 +14,8 @@ namespace tandem {
 absl::Status UploadModel(const std::shared_ptr<grpc::Channel>& channel,
                          const Assignment& assignment, const ChunkSource& source,
                          const Cancelled& cancelled);
+absl::Status UploadRows(const std::shared_ptr<grpc::Channel>& channel, const ModelPiece& piece,
+                        const Cancelled& cancelled);
 absl::Status UploadPiece(const std::shared_ptr<grpc::Channel>& channel,
                          const CheckpointPiece& piece, const Cancelled& cancelled);
 absl::StatusOr<std::string> DownloadFile(const std::shared_ptr<grpc::Channel>& channel,

@@ -14,6 +14,7 @@ unit(
     name = "objective",
     deps = [
         "//common/base:status",
+        "//proto:data",
         "//proto:job",
         "//proto:schema",
         "//proto:status",

@@ -61,6 +61,8 @@ absl::Status Validate(const Schema& schema) {
       (schema.kind() != Schema::TABLE && !schema.columns().empty()) ||
       (schema.kind() == Schema::TOKENS && schema.vocabulary() < 1) ||
       schema.vocabulary() > 1 << 16 ||
+      (schema.hashed() && (schema.kind() == Schema::DENSE || schema.kind() == Schema::TOKENS ||
+                           schema.columns_size() > kMostHashedColumns)) ||
       schema.alphabet_size() != (characters ? schema.vocabulary() : 0)) {
     return Invalid("its description of the data is damaged");
   }
@@ -87,7 +89,8 @@ absl::Status Normalize(Schema& schema) {
 
 absl::Status Merge(const Schema& part, Schema& whole) {
   if (part.kind() != whole.kind() || part.tokens() != whole.tokens() ||
-      part.pixels() != whole.pixels() || !std::ranges::equal(part.shape(), whole.shape()) ||
+      part.pixels() != whole.pixels() || part.hashed() != whole.hashed() ||
+      !std::ranges::equal(part.shape(), whole.shape()) ||
       part.label_position() != whole.label_position() ||
       !std::ranges::equal(part.columns(), whole.columns(), [&](const Column& a, const Column& b) {
         return a.name() == b.name() || !part.named() || !whole.named();

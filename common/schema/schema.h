@@ -9,6 +9,9 @@ namespace tandem {
 // A schema travels in one message, and in a model's header.
 inline constexpr size_t kLargestSchema = 8 << 20;
 
+// A key has 12 bits for its column.
+inline constexpr int kMostHashedColumns = 4096;
+
 // For a schema from a file: whether its parts agree with each other.
 absl::Status Validate(const Schema& schema);
 

@@ -78,7 +78,11 @@ cc_library(
 
 unit(
     name = "reducer",
-    deps = ["//common/codec"],
+    deps = [
+        "//common/codec",
+        "//proto:data",
+        "//proto:plan",
+    ],
 )
 
 unit(
@@ -107,6 +111,7 @@ unit(
     name = "owner",
     test_deps = ["//tests/support:expect"],
     deps = [
+        ":hub",
         ":owned_chunk",
         ":usher",
         "//kernels/cpu:host_memory",
@@ -122,5 +127,35 @@ unit(
         ":policy",
         "//common/codec",
         "//proto:data",
+    ],
+)
+
+unit(
+    name = "hub",
+    deps = [
+        ":plan",
+        "//common/base:status",
+        "//proto:data",
+    ],
+)
+
+unit(
+    name = "routes",
+    deps = [
+        ":plan",
+        "//proto:data",
+    ],
+)
+
+unit(
+    name = "gateway",
+    deps = [":owner"],
+)
+
+unit(
+    name = "chunk_relay",
+    deps = [
+        ":hub",
+        ":reducer",
     ],
 )

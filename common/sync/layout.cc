@@ -9,17 +9,13 @@
 #include "xxhash.h"
 
 namespace tandem {
-namespace {
-
-// Nearly normal, as a sum of four uniform draws. A logarithm would differ between C libraries, and
-// every member must draw the same bits.
+// A sum of four uniform draws. A logarithm would differ between C libraries, and every member must
+// draw the same bits.
 float Bell(uint64_t bits) {
   const uint64_t sum =
       (bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48);
   return (static_cast<float>(sum) - 131070) * (0x1p-16F * std::numbers::sqrt3_v<float>);
 }
-
-}  // namespace
 
 int64_t TensorSize(const Layout::Tensor& tensor) {
   int64_t size = 1;
@@ -72,6 +68,14 @@ uint64_t HashParameters(int64_t offset, absl::Span<const float> values) {
     const absl::Span<const float> block = values.subspan(first, kChunkAlignment);
     hash += XXH3_64bits_withSeed(block.data(), block.size() * sizeof(float), offset + first);
   }
+  return hash;
+}
+
+uint64_t HashRows(absl::Span<const uint64_t> keys, std::string_view values) {
+  uint64_t hash = 0;
+  const size_t size = keys.empty() ? 0 : values.size() / keys.size();
+  for (size_t i = 0; i < keys.size(); ++i)
+    hash += XXH3_64bits_withSeed(&values[i * size], size, keys[i]);
   return hash;
 }
 

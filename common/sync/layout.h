@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -24,6 +25,9 @@ int64_t ValueCount(const Layout& layout);
 // Where each tensor starts in the flat buffer.
 std::vector<int64_t> TensorOffsets(const Layout& layout);
 
+// A nearly normal draw from random bits.
+float Bell(uint64_t bits);
+
 // Writes the first values of the parameters from `offset` on. Every member draws them from the
 // seed, so a job never sends a dense copy of the model to get started.
 void FillFirstValues(const Layout& layout, uint64_t seed, int64_t offset, absl::Span<float> values);
@@ -31,6 +35,8 @@ void FillFirstValues(const Layout& layout, uint64_t seed, int64_t offset, absl::
 // The hash of the parameters from `offset` on, where a chunk may start. A model's hash is the
 // sum of its parts' hashes, however it was cut.
 uint64_t HashParameters(int64_t offset, absl::Span<const float> values);
+// What some rows of its table add to that.
+uint64_t HashRows(absl::Span<const uint64_t> keys, std::string_view values);
 std::string HashText(uint64_t hash);
 
 }  // namespace tandem

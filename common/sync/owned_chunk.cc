@@ -79,17 +79,22 @@ absl::Status OwnedChunk::Add(int rank, Push push, double now) {
   if (!first && push.round() != open_.round()) {
     return Invalid("it is for round ", push.round(), " while round ", open_.round(), " is open");
   }
+  int64_t shared = 0;
+  for (const Push::Share& share : push.shares())
+    shared += std::clamp<int64_t>(share.samples(), 0, kMostSamples);
+  if (!push.shares().empty() && shared != push.samples())
+    return Invalid("its shares do not add up");
   absl::Cord payload = push.payload();
   push.clear_payload();
-  RETURN_IF_ERROR(
-      reducer_.Add(rank, push.samples(),
-                   rules_->push_codec.For(place_.statistics() || push.raw()).Keeping(push.kept()),
-                   std::move(payload)));
+  RETURN_IF_ERROR(reducer_.Add(rank, push.samples(), CodecOf(push, rules_->push_codec, place_),
+                               std::move(payload)));
   arrivals_[rank] = now;
+  for (const Push::Share& share : push.shares()) {
+    reducer_.Share(rank, share.rank(), share.samples());
+    arrivals_[share.rank()] = now - share.held_seconds();
+  }
   if (first) open_ = push;
-  open_.set_last(open_.last() || push.last());
-  if (push.kept() > 0 && (open_.kept() <= 0 || push.kept() < open_.kept()))
-    open_.set_kept(push.kept());
+  JoinRequests(push, open_);
   return absl::OkStatus();
 }
 

@@ -37,6 +37,7 @@ absl::Status Owner::Restore(const CheckpointReader& checkpoint) {
 
 absl::Status Owner::Regroup(const Plan& plan, int index) {
   plan_ = plan;
+  index_ = index;
   everyone_ = RanksTakingPart(plan);
   rules_.holds_model = OwnersHoldModel(job_, plan);
   if (!rules_.holds_model) status_.clear_replica_hash();
@@ -71,15 +72,7 @@ absl::Status Owner::Regroup(const Plan& plan, int index) {
 }
 
 absl::StatusOr<Owner::Letters> Owner::Connect(const Open& open) {
-  if (open.owner() != status_.name())
-    return Invalid("this address leads to shard ", status_.name());
-  if (open.generation() != plan_.generation()) {
-    return absl::UnavailableError("the shard follows another plan of that job");
-  }
-  if (!std::ranges::binary_search(everyone_, open.rank()) ||
-      open.incarnation() != plan_.workers(open.rank()).incarnation()) {
-    return Invalid("the job is not expecting that worker");
-  }
+  RETURN_IF_ERROR(CheckOpen(plan_, index_, open));
   usher_.OnGone(open.rank());
   if (!open.joining()) usher_.OnHolder(open.rank());
   Letters out;
@@ -200,6 +193,14 @@ void Owner::HashReplica(int64_t rounds) {
 absl::Span<const float> Owner::Published(int chunk) const {
   const auto found = chunks_.find(chunk);
   return found == chunks_.end() ? absl::Span<const float>() : found->second.published();
+}
+
+std::vector<Reply> Owner::LastReplies() const {
+  std::vector<Reply> replies;
+  for (const auto& [index, chunk] : chunks_) {
+    if (chunk.reply().has_value()) replies.push_back(*chunk.reply());
+  }
+  return replies;
 }
 
 ShardStatus Owner::Status() const {

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/checkpoint/checkpoint.h"
+#include "common/sync/hub.h"
 #include "common/sync/owned_chunk.h"
 #include "common/sync/referee.h"
 #include "common/sync/usher.h"
@@ -22,12 +23,8 @@ namespace tandem {
 
 class Owner {
  public:
-  // For those of `ranks` that have an open stream.
-  struct Letter {
-    std::vector<int> ranks;
-    OwnerFrame frame;
-  };
-  using Letters = std::vector<Letter>;
+  using Letter = Hub::Letter;
+  using Letters = Hub::Letters;
 
   // The owner with that `index` in `plan`.
   static absl::StatusOr<std::unique_ptr<Owner>> Create(const Job& job, const Plan& plan, int index);
@@ -54,6 +51,7 @@ class Owner {
   bool HasJoiners() const { return !usher_.joiners().empty(); }
   // Empty for another owner's chunk, and unless OwnersHoldModel.
   absl::Span<const float> Published(int chunk) const;
+  std::vector<Reply> LastReplies() const;
   ShardStatus Status() const;
 
  private:
@@ -70,6 +68,7 @@ class Owner {
 
   const Job job_;
   Plan plan_;
+  int index_ = 0;
   std::vector<int> everyone_;
   OwnedChunk::Rules rules_;
   // By index in the plan.

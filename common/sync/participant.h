@@ -73,6 +73,10 @@ class Participant {
   Replica& replica() { return replica_; }
   bool has_model() const { return has_model_; }
   bool done() const { return progress_.verdict().stop(); }
+  // As in Snapshot.
+  int64_t version() const { return 2 * progress_.rounds() + (judged() ? 1 : 0); }
+  // The last checkpoint that it has saved in this generation, or 0.
+  uint64_t saved() const { return saved_; }
   // As of the last merge and the last verdict.
   const Progress& progress() const { return progress_; }
   // What each worker put into the last round that was answered.
@@ -89,7 +93,6 @@ class Participant {
   bool judged() const {
     return progress_.has_verdict() && progress_.verdict().rounds() == progress_.rounds();
   }
-  int64_t version() const { return 2 * progress_.rounds() + (judged() ? 1 : 0); }
 
   void Resend(int owner);
   void SendTally();

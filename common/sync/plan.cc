@@ -27,7 +27,8 @@ void DealChunks(Plan& plan) {
     *lightest += chunk.size();
     offset += chunk.size();
   }
-  while (plan.owners_size() > plan.chunks_size()) plan.mutable_owners()->RemoveLast();
+  while (plan.owners_size() > plan.chunks_size() && !plan.layout().has_table())
+    plan.mutable_owners()->RemoveLast();
 }
 
 void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan) {
@@ -68,6 +69,19 @@ std::vector<int> RanksTakingPart(const Plan& plan) {
   for (int rank = 0; rank < plan.workers_size(); ++rank) {
     if (TakesPart(plan.workers(rank))) ranks.push_back(rank);
   }
+  return ranks;
+}
+
+std::optional<int> RelayOf(const Plan& plan, int rank) {
+  for (int relay = 0; relay < plan.relays_size() && TakesPart(plan.workers(rank)); ++relay) {
+    if (plan.relays(relay).site() == plan.workers(rank).site()) return relay;
+  }
+  return std::nullopt;
+}
+
+std::vector<int> RanksOfRelay(const Plan& plan, int relay) {
+  std::vector<int> ranks = RanksTakingPart(plan);
+  std::erase_if(ranks, [&](int rank) { return RelayOf(plan, rank) != relay; });
   return ranks;
 }
 

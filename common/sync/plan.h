@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "proto/job.pb.h"
@@ -13,7 +14,8 @@ namespace tandem {
 inline constexpr int kLargestChunk = 262144;
 
 // Cuts plan.layout() into chunks and deals them to plan.owners() by size. Owners left with none are
-// removed. The cuts depend only on the model, so the number of shards cannot change a result.
+// removed, unless there is a table. The cuts depend only on the model, so the number of shards
+// cannot change a result.
 void DealChunks(Plan& plan);
 
 // Replaces plan.owners(), knowing those who stay by their tickets. The chunks of those who have
@@ -26,6 +28,10 @@ inline bool TakesPart(const Plan::Worker& worker) {
 }
 std::vector<int> RanksTakingPart(const Plan& plan);
 
+// The relay of that worker's site, if it takes part and the plan has one; and the reverse.
+std::optional<int> RelayOf(const Plan& plan, int rank);
+std::vector<int> RanksOfRelay(const Plan& plan, int relay);
+
 // One worker's share of the batches and of the test data.
 struct Turn {
   int index = 0;
@@ -33,6 +39,18 @@ struct Turn {
   bool operator==(const Turn&) const = default;
 };
 Turn TurnOf(const Plan& plan, int rank);
+
+// 0 if the job takes all that are up.
+inline int ShardsWanted(const Job& job) {
+  return job.plan().has_libra() ? job.plan().libra().shards() : job.plan().servers().shards();
+}
+inline bool HasTable(const ModelConfig& model) {
+  return model.has_sparse_linear() || model.has_factorization_machine() || model.has_deepfm() ||
+         model.has_matrix_factorization();
+}
+inline int Staleness(const Job& job) {
+  return job.sync().has_bsp() && !job.table().has_staleness() ? 0 : job.table().staleness();
+}
 
 inline int MinWorkers(const Job& job) {
   return job.has_min_workers() ? job.min_workers() : job.workers();
@@ -62,7 +80,16 @@ inline bool OwnersHoldModel(const Job& job, const Plan& plan) {
 }
 
 // The job's independent sequences of random numbers.
-enum class Draw : uint8_t { kFirstValues, kExampleOrder, kHoldOut, kPush, kPull, kDropout };
+enum class Draw : uint8_t {
+  kFirstValues,
+  kExampleOrder,
+  kHoldOut,
+  kPush,
+  kPull,
+  kDropout,
+  kRows,
+  kRowPush
+};
 uint64_t SeedFor(const Job& job, Draw draw);
 
 }  // namespace tandem

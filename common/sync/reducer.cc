@@ -12,9 +12,17 @@ absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::C
   if (Has(rank)) return absl::OkStatus();
   if (samples < 0 || samples > kMostSamples) return Invalid("it claims ", samples, " samples");
   ASSIGN_OR_RETURN(payload, codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
-  updates_[rank] = Update{samples, codec, std::move(payload)};
+  updates_[rank] = Update{samples, samples, codec, std::move(payload)};
   ++count_;
   return absl::OkStatus();
+}
+
+void Reducer::Share(int sender, int rank, int64_t samples) {
+  if (!Has(rank)) {
+    updates_[rank] = Update{0, 0, updates_[sender]->codec, {}};
+    ++count_;
+  }
+  updates_[rank]->samples = samples;
 }
 
 int64_t Reducer::HeldBytes(int rank) const {
@@ -33,8 +41,8 @@ void Reducer::AddMeanTo(float* out, float scale) {
   double total = 0;
   for (const int64_t count : Samples()) total += static_cast<double>(count);
   for (std::optional<Update>& update : updates_) {
-    if (update.has_value() && update->samples > 0) {
-      const auto weight = static_cast<float>(static_cast<double>(update->samples) / total);
+    if (update.has_value() && update->weight > 0) {
+      const auto weight = static_cast<float>(static_cast<double>(update->weight) / total);
       cpu::RunVectorized(
           update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
     }

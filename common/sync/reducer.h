@@ -9,11 +9,24 @@
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "common/codec/codec.h"
+#include "proto/data.pb.h"
+#include "proto/plan.pb.h"
 
 namespace tandem {
 
 // The most examples behind one push: the largest batch at the longest period.
 inline constexpr int64_t kMostSamples = int64_t{1} << 40;
+
+// The codec of that push's payload, where the job's is `codec`.
+inline Codec CodecOf(const Push& push, const Codec& codec, const Plan::Chunk& chunk) {
+  return codec.For(chunk.statistics() || push.raw()).Keeping(push.kept());
+}
+
+// A round is the last if any push asks for that, and is as sparse as the sparsest.
+inline void JoinRequests(const Push& push, Push& all) {
+  all.set_last(all.last() || push.last());
+  if (push.kept() > 0 && (all.kept() <= 0 || push.kept() < all.kept())) all.set_kept(push.kept());
+}
 
 class Reducer {
  public:
@@ -22,6 +35,8 @@ class Reducer {
 
   // Takes `payload`, weighted by `samples`. A repeat from `rank`, or an error, changes nothing.
   absl::Status Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload);
+  // Says that the update of `sender` is also that of `rank`, who had `samples` of its samples.
+  void Share(int sender, int rank, int64_t samples);
   // Drops all that it has taken.
   void Clear();
 
@@ -40,6 +55,8 @@ class Reducer {
 
  private:
   struct Update {
+    // Its weight, and this rank's own part of the samples. Only a relay's update has others' too.
+    int64_t weight;
     int64_t samples;
     Codec codec;
     absl::Cord payload;

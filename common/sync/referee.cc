@@ -30,8 +30,12 @@ bool Referee::Adopt(const Verdict& verdict) {
 
 absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally) {
   if (verdict_.has_value() && tally.rounds() <= verdict_->rounds()) return verdict_;
+  const auto possible = [&](const auto& bin) {
+    return bin.second >= 0 && bin.second <= tally.examples();
+  };
   if (tally.correct() < 0 || tally.correct() > tally.examples() ||
-      tally.examples() > kMostSamples || !std::isfinite(tally.loss_sum())) {
+      tally.examples() > kMostSamples || !std::ranges::all_of(tally.negatives(), possible) ||
+      !std::ranges::all_of(tally.positives(), possible) || !std::isfinite(tally.loss_sum())) {
     return Invalid("the tally's counts are impossible");
   }
   if (!tallies_.empty()) {
@@ -52,20 +56,14 @@ absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally
 }
 
 Verdict Referee::Judge(const Tally& any) const {
-  int64_t examples = 0;
-  int64_t correct = 0;
-  double loss = 0;
-  for (const auto& [rank, part] : tallies_) {
-    examples += part.examples();
-    correct += part.correct();
-    loss += part.loss_sum();
-  }
+  Tally sum;
+  for (const auto& [rank, part] : tallies_) AddTally(part, sum);
   Verdict verdict;
   verdict.set_rounds(any.rounds());
   verdict.set_replica_hash(any.replica_hash());
   verdict.set_stop(any.last());
-  if (examples > 0) {
-    *verdict.mutable_metrics() = objective_.Measure(examples, correct, loss);
+  if (sum.examples() > 0) {
+    *verdict.mutable_metrics() = objective_.Measure(sum);
     if (target_.has_value() && objective_.Reached(verdict.metrics(), *target_))
       verdict.set_stop(true);
   }

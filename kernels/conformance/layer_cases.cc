@@ -70,6 +70,38 @@ void SparseLayer(Script& s, bool logistic) {
   s.Run(ops::SparseLinearBackward{x, scoring.outputs, 1, dweight});
 }
 
+// Three examples on four rows, one of which an example uses twice. With `deep`, a linear layer on
+// the vectors adds to the output.
+void FactorLayer(Script& s, int factors, bool deep) {
+  constexpr int kExamples = 3;
+  constexpr int kFields = 3;
+  constexpr int kEntries = kExamples * kFields;
+  const auto [table, dtable] = s.Input(int64_t{4} * (1 + factors), 0.5);
+  const ops::Lookups in{{kExamples, 4, s.w.Integers({0, 3, 6, 9}),
+                         s.w.Integers({0, 1, 2, 0, 3, 3, 2, 1, 0}), s.w.Floats(kEntries)},
+                        table,
+                        factors};
+  const ops::Uses uses{s.w.Integers({0, 3, 5, 7, 9}), s.w.Integers({0, 3, 8, 1, 7, 2, 6, 4, 5}),
+                       s.w.Integers({0, 1, 2, 0, 2, 0, 2, 1, 1})};
+  float* vectors = deep ? s.w.Floats(int64_t{kEntries} * factors) : nullptr;
+  float* extra = deep ? s.w.Floats(kExamples) : nullptr;
+  const float* weight = s.w.Floats(int64_t{kFields} * factors + 1);
+  float* sums = s.w.Floats(int64_t{kExamples} * factors + 1);
+  float* y = s.w.Floats(kExamples);
+  if (deep) {
+    s.Run(ops::GatherFactors{in, kEntries, vectors});
+    s.Run(ops::Gemm{kExamples, 1, kFields * factors, vectors, false, weight, true, extra});
+  }
+  s.Run(ops::Interact{in, s.w.Floats(1), extra, sums, y});
+  const ops::Scoring scoring = s.Score(y, kExamples, 1);
+  s.Run(ops::LogisticLoss{scoring, s.w.Integers(kExamples, 2)});
+  const float* dy = scoring.outputs;
+  if (deep) s.Run(ops::Gemm{kExamples, kFields * factors, 1, dy, false, weight, false, vectors});
+  s.Run(ops::InteractBackward{in, uses, sums, dy, vectors, 0, dtable});
+  s.Run(ops::InteractBackward{in, uses, sums, dy, vectors, 0.25,
+                              s.w.Floats(int64_t{4} * (1 + factors))});
+}
+
 void ConvolutionLayer(Script& s, ops::Convolution shape) {
   const auto pixels = static_cast<int>(shape.window.OutPixels());
   const auto [x, dx] = s.Input(shape.window.InPixels() * shape.window.channels);
@@ -196,6 +228,9 @@ void AddLayerCases(std::vector<Case>& table) {
   add("linear/37x9x50", LinearLayer, 37, 9, 50);
   add("sparse/logistic", SparseLayer, true);
   add("sparse/squared_error", SparseLayer, false);
+  add("factors/0", FactorLayer, 0, false);
+  add("factors/5", FactorLayer, 5, false);
+  add("factors/19_deep", FactorLayer, 19, true);
   add("convolution/3x3", ConvolutionLayer, ops::Convolution{{2, 5, 4, 1, 3, 1, 0}, 9});
   add("convolution/3x3_stride_2", ConvolutionLayer, ops::Convolution{{2, 6, 5, 16, 3, 2, 1}, 16});
   add("convolution/1x1_stride_2", ConvolutionLayer, ops::Convolution{{1, 4, 3, 5, 1, 2, 0}, 3});

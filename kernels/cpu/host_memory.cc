@@ -2,10 +2,14 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <limits>
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/str_format.h"
 
@@ -14,18 +18,42 @@ namespace {
 
 constexpr size_t kHugePage = 2 << 20;
 
-size_t AvailableBytes() {
-  std::ifstream meminfo("/proc/meminfo");
+constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
+
+// From a file whose lines start with a name and a number.
+std::optional<size_t> Figure(const std::filesystem::path& path, std::string_view wanted) {
+  std::ifstream file(path);
   std::string name;
-  size_t kibibytes = 0;
-  while (meminfo >> name >> kibibytes) {
-    if (name == "MemAvailable:") return kibibytes * 1024;
-    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  for (size_t number = 0; file >> name >> number;) {
+    if (name == wanted) return number;
+    file.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
   }
-  return std::numeric_limits<size_t>::max();
+  return std::nullopt;
+}
+
+// Cached files count against a cgroup's limit, but give way.
+size_t LeftInCgroups() {
+  std::ifstream groups("/proc/self/cgroup");
+  std::string line;
+  while (std::getline(groups, line) && !line.starts_with("0::/")) {
+  }
+  if (!groups) return kNoLimit;
+  size_t left = kNoLimit;
+  for (std::filesystem::path group = "/sys/fs/cgroup" + line.substr(3); group != "/sys/fs";
+       group = group.parent_path()) {
+    if (size_t limit = 0; std::ifstream(group / "memory.max") >> limit)
+      left = std::min(left,
+                      limit - std::min(limit, Figure(group / "memory.stat", "anon").value_or(0)));
+  }
+  return left;
 }
 
 }  // namespace
+
+size_t AvailableBytes() {
+  return std::min(Figure("/proc/meminfo", "MemAvailable:").value_or(kNoLimit / 1024) * 1024,
+                  LeftInCgroups());
+}
 
 absl::StatusOr<void*> AllocateHost(size_t bytes) {
   const bool large = bytes >= kHugePage;

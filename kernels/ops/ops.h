@@ -8,6 +8,7 @@
 #include "kernels/ops/batch_norm.h"
 #include "kernels/ops/codec.h"
 #include "kernels/ops/convolution.h"
+#include "kernels/ops/factors.h"
 #include "kernels/ops/layer_norm.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/loss.h"
@@ -30,7 +31,9 @@ using Op = std::variant<
     MeanPool, MeanPoolBackward, ChannelSums, BatchNormStatistics, BatchNormScale, BatchNormApply,
     BatchNormGradients, BatchNormBackward,
     // Sequences.
-    Embed, EmbedBackward, LayerNorm, LayerNormBackward, CausalSoftmax, CausalSoftmaxBackward>;
+    Embed, EmbedBackward, LayerNorm, LayerNormBackward, CausalSoftmax, CausalSoftmaxBackward,
+    // Embedding tables.
+    Interact, GatherFactors, InteractBackward>;
 
 // Calls visit(the op's own struct, specialised).
 template <typename Visit>

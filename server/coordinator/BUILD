@@ -115,6 +115,8 @@ unit(
 unit(
     name = "model_assembly",
     deps = [
+        ":job_run",
+        "//common/base:clock",
         "//common/base:file",
         "//common/checkpoint:safetensors",
     ],

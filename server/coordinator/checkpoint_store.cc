@@ -35,6 +35,21 @@ bool IsCheckpoint(const std::string& name) {
 // Marks a checkpoint that must not take a sound one's place among those kept.
 constexpr const char* kDamagedFile = "damaged";
 
+// All the keys, and then all the values without their optimizer's state.
+absl::Status ReadTable(const CheckpointReader& reader, Store::Take take) {
+  const size_t row_bytes = reader.manifest().layout().table().width() * sizeof(float);
+  for (const bool keys : {true, false}) {
+    for (const Manifest::TablePart& part : reader.manifest().table_parts()) {
+      ASSIGN_OR_RETURN(const RowBlock block, reader.ReadRows(part));
+      std::string bytes(keys ? block.key_bytes() : "");
+      for (size_t i = 0; !keys && i < block.keys.size(); ++i)
+        bytes += block.value_bytes().substr(i * part.floats() * sizeof(float), row_bytes);
+      RETURN_IF_ERROR(take(bytes));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<CheckpointStore> CheckpointStore::Open(const std::string& job_id, const Job& job,
@@ -57,9 +72,9 @@ absl::Status CheckpointStore::Claim(uint64_t cluster) const {
 }
 
 absl::Status CheckpointStore::PutPart(const CheckpointPiece& piece) const {
-  RETURN_IF_ERROR(CheckName(FileOf(piece.part())));
-  return store_->Put(StrCat(folder_, CheckpointName(piece.number()), "/", FileOf(piece.part())),
-                     piece.data());
+  const std::string file = piece.has_part() ? FileOf(piece.part()) : FileOf(piece.table_part());
+  RETURN_IF_ERROR(CheckName(file));
+  return store_->Put(StrCat(folder_, CheckpointName(piece.number()), "/", file), piece.data());
 }
 
 absl::Status CheckpointStore::PutManifest(uint64_t number, const Manifest& manifest) const {
@@ -104,8 +119,11 @@ absl::Status CheckpointStore::ReadModel(Store::Take take) const {
       const CheckpointReader reader,
       CheckpointReader::Open([&](const std::string& file) { return Get(found->name, file); }));
   const Manifest& manifest = reader.manifest();
+  int64_t rows = 0;
+  for (const Manifest::TablePart& part : manifest.table_parts()) rows += part.rows();
   RETURN_IF_ERROR(
-      take(SafetensorsHeader(manifest.layout(), CardFor(manifest.job(), manifest.schema()))));
+      take(SafetensorsHeader(manifest.layout(), CardFor(manifest.job(), manifest.schema()), rows)));
+  RETURN_IF_ERROR(ReadTable(reader, take));
   std::vector<float> values;
   for (int64_t offset = 0, count = ValueCount(manifest.layout()); offset < count;
        offset += kLargestChunk) {

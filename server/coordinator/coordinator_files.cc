@@ -58,15 +58,16 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
   }
   const std::shared_ptr<ModelAssembly> assembly = uploads_[id].assembly;
   lock.unlock();
-  const absl::StatusOr<std::optional<uint64_t>> added =
-      assembly->Add(piece.chunk(), piece.values());
+  const absl::StatusOr<std::optional<StoredFile>> added = assembly->Add(piece);
+  if (added.status() == ModelAssembly::TooEarly()) return added.status();
   if (!added.ok()) assembly->Abandon();
   lock.lock();
   if (!added.ok()) {
     run->OnModelStored(piece.model_request(), added.status());
     return absl::AbortedError(added.status().message());
   }
-  if (const std::optional<uint64_t> hash = *added) run->OnModelStored(piece.model_request(), *hash);
+  if (const std::optional<StoredFile> file = *added)
+    run->OnModelStored(piece.model_request(), *file);
   return absl::OkStatus();
 }
 
@@ -81,7 +82,7 @@ absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {
     return absl::AbortedError("that checkpoint is not wanted");
   const absl::StatusOr<CheckpointStore> store = CheckpointsOf(*run);
   absl::Status status = piece.error().empty() ? store.status() : absl::InternalError(piece.error());
-  if (status.ok() && piece.has_part()) {
+  if (status.ok() && (piece.has_part() || piece.has_table_part())) {
     lock.unlock();
     status = store->PutPart(piece);
     lock.lock();

@@ -20,12 +20,17 @@ std::optional<int> IndexOf(const Members& members, const std::string& name) {
 
 std::optional<int> Crew::RankOf(const MemberKey& member) const {
   return member.first == MemberStatus::WORKER ? IndexOf(plan_->workers(), member.second)
-                                              : IndexOf(plan_->owners(), member.second);
+                                              : IndexOf(Servers(member.first), member.second);
 }
 
 uint64_t Crew::TicketOf(MemberStatus::Role role, int rank) const {
   return role == MemberStatus::WORKER ? plan_->workers(rank).ticket()
-                                      : plan_->owners(rank).ticket();
+                                      : Servers(role)[rank].ticket();
+}
+
+uint64_t Crew::IncarnationOf(MemberStatus::Role role, int rank) const {
+  return role == MemberStatus::WORKER ? plan_->workers(rank).incarnation()
+                                      : Servers(role)[rank].incarnation();
 }
 
 bool Crew::Take(const MemberKey& member, const TaskReport& report) {
@@ -79,6 +84,7 @@ void Crew::AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing
   worker.set_incarnation(entry.incarnation);
   worker.set_standing(standing);
   worker.set_ticket(ticket);
+  worker.set_site(entry.member.site());
 }
 
 void Crew::RemoveWorker(int rank) {
@@ -93,7 +99,13 @@ Plan::Owner Crew::OwnerFrom(const Roster::Entry& entry, uint64_t ticket) {
   *owner.mutable_addresses() = entry.member.addresses();
   owner.set_incarnation(entry.incarnation);
   owner.set_ticket(ticket);
+  owner.set_site(entry.member.site());
   return owner;
+}
+
+void Crew::RemoveRelay(int rank) {
+  reports_.erase(plan_->relays(rank).ticket());
+  plan_->mutable_relays()->DeleteSubrange(rank, 1);
 }
 
 void Crew::ReplaceOwners(const std::vector<Plan::Owner>& owners) {

@@ -18,15 +18,17 @@ class Crew {
   // `plan` must outlive it.
   explicit Crew(Plan* plan) : plan_(plan) {}
 
-  // The member's index among the plan's workers or owners, and its ticket.
+  // The member's index among the plan's workers, owners or relays; its ticket; its process.
   std::optional<int> RankOf(const MemberKey& member) const;
   uint64_t TicketOf(MemberStatus::Role role, int rank) const;
+  uint64_t IncarnationOf(MemberStatus::Role role, int rank) const;
   // Whether the report is of the member's present stay. Only then is it kept.
   bool Take(const MemberKey& member, const TaskReport& report);
 
   // Empty until the member has reported.
   const TaskReport& WorkerReport(int rank) const { return ReportOf(plan_->workers(rank).ticket()); }
   const TaskReport& ShardReport(int rank) const { return ReportOf(plan_->owners(rank).ticket()); }
+  const TaskReport& RelayReport(int rank) const { return ReportOf(plan_->relays(rank).ticket()); }
   std::vector<TaskReport> WorkerReports() const;
   // Of those who take part: the names of those who have not reached `phase`.
   std::string Before(TaskReport::Phase phase, MemberStatus::Role role) const;
@@ -44,9 +46,13 @@ class Crew {
   }
   static Plan::Owner OwnerFrom(const Roster::Entry& entry, uint64_t ticket);
   void ReplaceOwners(const std::vector<Plan::Owner>& owners);
+  void RemoveRelay(int rank);
 
  private:
   const TaskReport& ReportOf(uint64_t ticket) const;
+  const google::protobuf::RepeatedPtrField<Plan::Owner>& Servers(MemberStatus::Role role) const {
+    return role == MemberStatus::RELAY ? plan_->relays() : plan_->owners();
+  }
 
   Plan* plan_;
   // By ticket.

@@ -22,6 +22,8 @@ bool IsPlausible(const Layout& layout) {
     }
     total += size;
   }
+  if (layout.has_table() && (layout.table().width() < 1 || layout.table().width() > 1024))
+    return false;
   return total <= kMostParameters && ParameterCount(layout) > 0;
 }
 

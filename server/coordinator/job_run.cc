@@ -44,6 +44,9 @@ JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
   for (const Plan::Owner& owner : plan().owners()) {
     roster_->Presume({MemberStatus::SHARD, owner.name()}, owner.incarnation());
   }
+  for (const Plan::Owner& relay : plan().relays()) {
+    roster_->Presume({MemberStatus::RELAY, relay.name()}, relay.incarnation());
+  }
   Note(StrCat("taken up by the coordinator of epoch ", term_->epoch));
 }
 
@@ -74,6 +77,11 @@ JobStatus JobRun::Status() const {
   }
   for (int rank = 0; rank < plan().owners_size(); ++rank) {
     (*status.add_shards() = crew_.ShardReport(rank).shard()).set_name(plan().owners(rank).name());
+  }
+  for (int rank = 0; rank < plan().relays_size(); ++rank) {
+    RelayStatus& relay = *status.add_relays() = crew_.RelayReport(rank).relay();
+    relay.set_name(plan().relays(rank).name());
+    relay.set_site(plan().relays(rank).site());
   }
   status.set_waiting_for(WaitingFor());
   if (!status.workers().empty()) Summarize(job(), plan(), status);
@@ -138,7 +146,7 @@ void JobRun::EndAttempt() {
   checkpointer_.reset();
   held_up_by_.clear();
   search_ = open_request_ = inherited_generation_ = 0;
-  has_advanced_ = model_stored_ = false;
+  has_advanced_ = model_stored_ = warned_of_table_ = false;
 }
 
 void JobRun::End(JobStatus::State state) {
@@ -173,6 +181,7 @@ absl::Status JobRun::Resume(const Job& job) {
   status.clear_warning();
   status.clear_workers();
   status.clear_shards();
+  status.clear_relays();
   Note("resumed");
   Announce();
   return absl::OkStatus();
@@ -183,8 +192,7 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
   const bool worker = member.first == MemberStatus::WORKER;
   const std::optional<int> rank = crew_.RankOf(member);
   if (!rank.has_value() || stage_ < (worker ? Stage::kWorkersRead : Stage::kShardsPrepare) ||
-      incarnation !=
-          (worker ? plan().workers(*rank).incarnation() : plan().owners(*rank).incarnation())) {
+      incarnation != crew_.IncarnationOf(member.first, *rank)) {
     return std::nullopt;
   }
   Assignment assignment;
@@ -200,6 +208,8 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
     return assignment;
 
   *assignment.mutable_plan() = plan();
+  if (member.first == MemberStatus::RELAY) return assignment;
+  if (!worker && plan().layout().has_table()) assignment.set_table_request(open_request_);
   if (worker ? standing == Plan::Worker::HOLDER : stage_ == Stage::kShardsPrepare) {
     assignment.set_resume_from(attempt_.checkpoint());
   }
@@ -224,11 +234,26 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
 
 void JobRun::Review(const Idle& idle) {
   if (running()) ReviewCrew(idle);
+  if (running()) WarnOfFullTable();
   if (running()) {
     if (const absl::Status status = Advance(); !status.ok())
       Fail(std::string(status.message()), IsBadInput(status));
   }
   Announce();
+}
+
+void JobRun::WarnOfFullTable() {
+  for (int rank = 0; rank < plan().owners_size() && !warned_of_table_; ++rank) {
+    const TableStatus& table = crew_.ShardReport(rank).shard().table();
+    if (table.evicted() == 0 && table.refused() == 0) continue;
+    warned_of_table_ = true;
+    record_.mutable_status()->set_warning(StrCat(
+        "the table is at its memory limit on shard ", plan().owners(rank).name(), ", with ",
+        table.rows(),
+        table.evicted() > 0 ? " rows, so rows are evicted" : " rows, so new keys are refused",
+        "; see table.memory_mb, or use more shards"));
+    Note(record_.status().warning());
+  }
 }
 
 absl::Status JobRun::Advance() {

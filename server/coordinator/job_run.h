@@ -4,7 +4,8 @@
 //   queued -> find a checkpoint -> workers read -> workers build -> shards prepare -> training
 //          -> storing -> succeeded
 //
-// and from any of these to failed or cancelled, or back to queued when no worker has the model.
+// and from any of these to failed or cancelled, or back to queued when no worker has the model or a
+// table has lost a shard.
 // job_run.cc has the stages, job_run_crew.cc the members that come and go, and job_run_files.cc the
 // models and checkpoints.
 #pragma once
@@ -30,10 +31,19 @@ inline bool HasEnded(const JobStatus& status) {
   return status.state() != JobStatus::QUEUED && status.state() != JobStatus::RUNNING;
 }
 
-// The members that are alive: workers that no job has, and all shards.
+// The members that are alive: workers that no job has, and all shards and relays.
 struct Idle {
   std::vector<const Roster::Entry*> workers;
   std::vector<const Roster::Entry*> shards;
+  std::vector<const Roster::Entry*> relays;
+};
+
+// Of a model's file.
+struct StoredFile {
+  // Of its flat buffer. The model's is the sum of the two.
+  uint64_t hash = 0;
+  uint64_t table_hash = 0;
+  int64_t table_rows = 0;
 };
 
 struct FoundCheckpoint {
@@ -86,8 +96,8 @@ class JobRun {
   // again when they have answered.
   void RequestModel();
   uint64_t open_request() const { return open_request_; }
-  // The outcome of a request: the stored model's hash, or why it could not be stored.
-  void OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash);
+  // The outcome of a request: what was stored, or why it could not be.
+  void OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& file);
   const absl::Status& last_store_status() const { return last_store_status_; }
 
   // Not 0 while the store is to be searched for a checkpoint. `skipped` says why newer ones won't
@@ -143,6 +153,9 @@ class JobRun {
   void GiveUpWorker(const Casualty& casualty, bool replaceable);
   void ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle);
   void ReviewNewcomers();
+  void ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle);
+  void ReviewTableShards(const std::vector<Casualty>& casualties);
+  void WarnOfFullTable();
   void SetAside(const Casualty& casualty);
   void NextGeneration();
 
@@ -171,6 +184,7 @@ class JobRun {
   uint64_t open_request_ = 0;
   absl::Status last_store_status_;
   bool model_stored_ = false;
+  bool warned_of_table_ = false;
   double retry_model_at_ = 0;
 };
 

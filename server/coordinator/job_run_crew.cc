@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -26,7 +27,8 @@ int JobRun::FewestWorkers() const {
 }
 
 int JobRun::FewestShards() const {
-  return record_.restarts() > 0 ? 1 : std::max(job().plan().servers().shards(), 1);
+  // Fewer shards may not have room for a table.
+  return record_.restarts() > 0 && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
 }
 
 bool JobRun::Admits(const Roster::Entry& member) const {
@@ -37,7 +39,7 @@ bool JobRun::Admits(const Roster::Entry& member) const {
 }
 
 void JobRun::Start(Idle& idle) {
-  const int shards = job().plan().servers().shards();
+  const int shards = ShardsWanted(job());
   for (const Roster::Entry* shard : idle.shards) {
     if (!Admits(*shard) || (shards > 0 && plan().owners_size() == shards)) continue;
     *attempt_.mutable_plan()->add_owners() = Crew::OwnerFrom(*shard, term_->NextNumber());
@@ -65,6 +67,7 @@ void JobRun::Requeue(const std::string& reason) {
   status.set_state(JobStatus::QUEUED);
   status.clear_workers();
   status.clear_shards();
+  status.clear_relays();
   Note(reason + "; the job starts again");
   Announce();
 }
@@ -80,9 +83,16 @@ void JobRun::SetAside(const Casualty& casualty) {
 
 void JobRun::ReviewCrew(const Idle& idle) {
   const auto admits = [this](const Roster::Entry* entry) { return Admits(*entry); };
-  const std::vector<Casualty> casualties = Triage(plan(), crew_, *roster_, term_->member_timeout,
-                                                  std::ranges::count_if(idle.shards, admits) > 1);
+  std::vector<Casualty> casualties = Triage(plan(), crew_, *roster_, term_->member_timeout,
+                                            std::ranges::count_if(idle.shards, admits) > 1);
+  const auto is_relay = [](const Casualty& casualty) {
+    return casualty.member.first == MemberStatus::RELAY;
+  };
+  std::vector<Casualty> relays;
+  std::ranges::copy_if(casualties, std::back_inserter(relays), is_relay);
+  std::erase_if(casualties, is_relay);
   if (stage_ < Stage::kTraining) {
+    ReviewRelays(relays, idle);
     if (!casualties.empty()) ReviewPreparation(casualties[0]);
     return;
   }
@@ -108,7 +118,8 @@ void JobRun::ReviewCrew(const Idle& idle) {
     attempt_.mutable_plan()->set_paused(paused);
     NextGeneration();
   }
-  ReviewShards(casualties, idle);
+  ReviewRelays(relays, idle);
+  plan().layout().has_table() ? ReviewTableShards(casualties) : ReviewShards(casualties, idle);
 }
 
 void JobRun::ReviewPreparation(const Casualty& casualty) {
@@ -197,6 +208,49 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
   for (const std::string& name : newcomers) Note(StrCat("shard ", name, " has joined"));
   NextGeneration();
   crew_.ReplaceOwners(owners);
+}
+
+// Rows have no replica, so they cannot move. A shard that is only silent still has its own.
+void JobRun::ReviewTableShards(const std::vector<Casualty>& casualties) {
+  for (const Casualty& casualty : casualties) {
+    if (casualty.member.first != MemberStatus::SHARD) continue;
+    if (casualty.cause == Cause::kSilent) {
+      held_up_by_ = "a shard of its table: " + casualty.reason;
+      continue;
+    }
+    SetAside(casualty);
+    return Requeue(casualty.reason + ", and had part of the table");
+  }
+}
+
+// A relay holds nothing that its workers could not send again, so the job never waits for one.
+void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle) {
+  bool changed = false;
+  for (int rank = plan().relays_size() - 1; rank >= 0; --rank) {
+    const auto lost = std::ranges::find(casualties, rank, &Casualty::rank);
+    if (lost == casualties.end() && !RanksOfRelay(plan(), rank).empty()) continue;
+    if (lost != casualties.end()) {
+      SetAside(*lost);
+      Note(lost->reason + "; it is bypassed");
+    }
+    crew_.RemoveRelay(rank);
+    changed = true;
+  }
+  for (const Roster::Entry* relay : idle.relays) {
+    const std::string& site = relay->member.site();
+    const auto is_there = [&](const Plan::Worker& worker) {
+      return TakesPart(worker) && worker.site() == site;
+    };
+    if (!job().plan().has_libra() || stage_ == Stage::kStoring || !Admits(*relay) ||
+        std::ranges::none_of(plan().workers(), is_there) ||
+        std::ranges::count(plan().relays(), site, &Plan::Owner::site) > 0) {
+      continue;
+    }
+    *attempt_.mutable_plan()->add_relays() = Crew::OwnerFrom(*relay, term_->NextNumber());
+    Note(StrCat("relay ", relay->member.name(), " serves site ", site));
+    changed = true;
+  }
+  if (changed && stage_ >= Stage::kShardsPrepare) NextGeneration();
 }
 
 void JobRun::NextGeneration() {

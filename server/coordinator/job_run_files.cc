@@ -80,14 +80,15 @@ void JobRun::RequestModel() {
   }
 }
 
-void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& hash) {
+void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& file) {
   if (request == 0 || request != open_request_) return;
   open_request_ = 0;
   orders_changed_ = true;
   JobStatus& status = *record_.mutable_status();
-  const bool failed_before = !std::exchange(last_store_status_, hash.status()).ok();
-  if (hash.ok()) {
-    status.set_model_hash(HashText(*hash));
+  const bool failed_before = !std::exchange(last_store_status_, file.status()).ok();
+  if (file.ok()) {
+    status.set_model_hash(HashText(file->hash + file->table_hash));
+    status.set_table_rows(file->table_rows);
     record_.clear_checkpoint_is_later();
     if (failed_before) status.clear_warning();
     record_changed_ = true;
@@ -95,14 +96,14 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<uint64_t>& has
   if (stage_ != Stage::kStoring) return Announce();
   const std::string& expected =
       crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
-  if (!hash.ok()) {
+  if (!file.ok()) {
     // The workers keep the model until there is room for it.
-    status.set_warning(StrCat("cannot store the model: ", hash.status().message()));
+    status.set_warning(StrCat("cannot store the model: ", file.status().message()));
     if (!failed_before) Note(status.warning());
     retry_model_at_ = term_->now + kRetryModelSeconds;
-  } else if (HashText(*hash) != expected) {
+  } else if (HashText(file->hash) != expected) {
     status.clear_model_hash();
-    Fail(StrCat("the stored model has the hash ", HashText(*hash), " but the workers' has ",
+    Fail(StrCat("the stored model has the hash ", HashText(file->hash), " but the workers' has ",
                 expected));
   } else {
     model_stored_ = true;

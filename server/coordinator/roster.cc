@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -12,14 +13,15 @@ constexpr double kOverdueSeconds = 1.1;
 }  // namespace
 
 std::string Describe(const MemberKey& member) {
-  return absl::StrCat(member.first == MemberStatus::WORKER ? "worker " : "shard ", member.second);
+  return absl::StrCat(absl::AsciiStrToLower(MemberStatus::Role_Name(member.first)), " ",
+                      member.second);
 }
 
 absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
   const MemberStatus& member = report.member();
   if (member.name().empty() || !MemberStatus::Role_IsValid(member.role()) ||
-      (member.role() == MemberStatus::SHARD && member.addresses().empty())) {
-    return Invalid("a member needs a name and a role, and a shard needs an address");
+      (member.role() != MemberStatus::WORKER && member.addresses().empty())) {
+    return Invalid("a member needs a name and a role, and a server needs an address");
   }
   const MemberKey key(member.role(), member.name());
   if (const auto old = entries_.find(key); old != entries_.end()) {

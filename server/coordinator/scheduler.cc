@@ -82,6 +82,8 @@ Idle Scheduler::FindIdle() const {
   for (const Roster::Entry* entry : roster_.Members()) {
     if (entry->member.role() == MemberStatus::SHARD) {
       idle.shards.push_back(entry);
+    } else if (entry->member.role() == MemberStatus::RELAY) {
+      idle.relays.push_back(entry);
     } else if (!entry->busy && !taken.contains(entry->member.name())) {
       idle.workers.push_back(entry);
     }
@@ -102,7 +104,8 @@ void Scheduler::Review() {
 // Jobs start in the order of their submission, so a large one is not starved. Only a job that is
 // too large for the whole cluster lets later ones pass.
 void Scheduler::StartJobs(Idle& idle) {
-  const int64_t workers_up = std::ssize(roster_.Members()) - std::ssize(idle.shards);
+  const int64_t workers_up =
+      std::ssize(roster_.Members()) - std::ssize(idle.shards) - std::ssize(idle.relays);
   bool blocked = false;
   for (JobRun* run : open_) {
     if (!run->queued()) continue;

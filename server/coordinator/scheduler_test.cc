@@ -138,9 +138,9 @@ TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) 
   EXPECT_EQ(AssignmentOf("w1").model_request(), early);
   Task("w1", "phase: FINISHED worker { replica_hash: '0000000000000007' }");
   EXPECT_EQ(AssignmentOf("w1").model_request(), 0);
-  run.OnModelStored(early, 7);
+  run.OnModelStored(early, StoredFile{7});
   EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
-  run.OnModelStored(AssignmentOf("s1").model_request(), 8);
+  run.OnModelStored(AssignmentOf("s1").model_request(), StoredFile{8});
   EXPECT_THAT(Job("1").error(), testing::HasSubstr("the stored model has the hash"));
 }
 

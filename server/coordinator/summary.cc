@@ -40,7 +40,12 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
     status.set_target_reached(
         Objective(plan.schema()).Reached(newest.metrics(), job.stop().target()));
   }
-  status.set_parameters(ParameterCount(plan.layout()));
+  // The count in a stored model may be newer than the shards' reports.
+  int64_t rows = 0;
+  for (const ShardStatus& shard : status.shards()) rows += shard.table().rows();
+  status.set_table_rows(std::max(status.table_rows(), rows));
+  status.set_parameters(ParameterCount(plan.layout()) +
+                        status.table_rows() * plan.layout().table().width());
   status.set_dense_bytes(2 * sizeof(float) * static_cast<double>(status.parameters()) * examples /
                          job.batch_size());
   if (seconds <= 0 || examples <= 0) return;

@@ -17,10 +17,15 @@ using Fate = Roster::Fate;
 struct Complaints {
   std::set<uint64_t> unconnected_workers;
   std::map<uint64_t, std::string> refusals;
-  // By shard: how many workers have no stream to it, and the error of each that has had none for
+  // By shard: who has no stream to it, and the error of each that has had none for
   // long.
-  std::map<std::string, int> outages;
+  std::map<std::string, std::set<int>> outages;
+  std::set<std::string> missed_by_relays;
   std::map<std::string, std::map<int, std::string>> lasting;
+  // By relay: whether any worker has no stream to it, and by shard the error of a stream on the way
+  // there that has been down for long.
+  std::set<int> unreached_relays;
+  std::map<int, std::map<std::string, std::string>> relay_errors;
 };
 
 Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
@@ -35,14 +40,29 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
     for (const uint64_t ticket : report.unconnected())
       missed.emplace(plan.owners(rank).name(), ticket);
   }
+  const auto lasts = [&](const TaskReport& report, const TaskReport::Outage& outage) {
+    return report.generation() == plan.generation() && !outage.error().empty() &&
+           outage.seconds() > patience;
+  };
+  for (int relay = 0; relay < plan.relays_size(); ++relay) {
+    const TaskReport& report = crew.RelayReport(relay);
+    all.refusals.insert(report.refusals().begin(), report.refusals().end());
+    for (const TaskReport::Outage& outage : report.outages()) {
+      all.missed_by_relays.insert(outage.shard());
+      if (lasts(report, outage)) all.relay_errors[relay][outage.shard()] = outage.error();
+    }
+  }
   for (const int rank : RanksTakingPart(plan)) {
     const TaskReport& report = crew.WorkerReport(rank);
+    const std::optional<int> relay = RelayOf(plan, rank);
     for (const TaskReport::Outage& outage : report.outages()) {
-      ++all.outages[outage.shard()];
-      if (report.generation() == plan.generation() &&
-          missed.contains({outage.shard(), plan.workers(rank).ticket()}) &&
-          !outage.error().empty() && outage.seconds() > patience) {
-        all.lasting[outage.shard()][rank] = outage.error();
+      if (!outage.relayed()) {
+        all.outages[outage.shard()].insert(rank);
+        if (lasts(report, outage) && missed.contains({outage.shard(), plan.workers(rank).ticket()}))
+          all.lasting[outage.shard()][rank] = outage.error();
+      } else if (relay.has_value()) {
+        all.unreached_relays.insert(*relay);
+        if (lasts(report, outage)) all.relay_errors[*relay].emplace(outage.shard(), outage.error());
       }
     }
   }
@@ -54,7 +74,10 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
 std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
                              double member_timeout, bool spare_shard) {
   Complaints complaints = Gather(plan, crew, member_timeout);
-  if (!roster.IsSettled()) complaints.lasting.clear();
+  if (!roster.IsSettled()) {
+    complaints.lasting.clear();
+    complaints.relay_errors.clear();
+  }
   std::vector<Casualty> found;
   // Returns whether the member is being heard.
   const auto examine = [&](const MemberKey& member, int rank, uint64_t incarnation,
@@ -80,17 +103,34 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
   for (int rank = 0; rank < plan.owners_size(); ++rank) {
     const Plan::Owner& owner = plan.owners(rank);
     const MemberKey member(MemberStatus::SHARD, owner.name());
-    const int outages = complaints.outages[owner.name()];
+    const int64_t outages = std::ssize(complaints.outages[owner.name()]);
     const std::map<int, std::string>& lasting = complaints.lasting[owner.name()];
-    if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank), outages > 0) ||
-        lasting.empty())
+    if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank),
+                 outages > 0 || complaints.missed_by_relays.contains(owner.name()))) {
+      for (auto& [relay, errors] : complaints.relay_errors) errors.erase(owner.name());
       continue;
+    }
+    if (lasting.empty()) continue;
     if (spare_shard && outages == std::ssize(RanksTakingPart(plan))) {
       const auto& [worker, error] = *lasting.begin();
       found.push_back({member, rank, owner.incarnation(), Cause::kCutOff,
                        absl::StrCat("worker ", plan.workers(worker).name(), ": ", error)});
     } else {
       cut_off.insert(lasting.begin(), lasting.end());
+    }
+  }
+  for (int rank = 0; rank < plan.relays_size(); ++rank) {
+    const Plan::Owner& relay = plan.relays(rank);
+    const MemberKey member(MemberStatus::RELAY, relay.name());
+    const std::map<std::string, std::string>& errors = complaints.relay_errors[rank];
+    if (complaints.refusals.contains(relay.ticket())) {
+      found.push_back({member, rank, relay.incarnation(), Cause::kError,
+                       "a shard " + complaints.refusals[relay.ticket()]});
+    } else if (examine(member, rank, relay.incarnation(), crew.RelayReport(rank),
+                       complaints.unreached_relays.contains(rank)) &&
+               !errors.empty()) {
+      found.push_back({member, rank, relay.incarnation(), Cause::kCutOff,
+                       absl::StrCat(Describe(member), ": ", errors.begin()->second)});
     }
   }
   for (int rank = 0; rank < plan.workers_size(); ++rank) {
@@ -103,7 +143,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
         report.generation() != 0 && complaints.unconnected_workers.contains(worker.ticket());
     if (complaints.refusals.contains(worker.ticket())) {
       found.push_back({member, rank, worker.incarnation(), Cause::kError,
-                       "a shard " + complaints.refusals[worker.ticket()]});
+                       "a server " + complaints.refusals[worker.ticket()]});
     } else if (examine(member, rank, worker.incarnation(), report, unconnected) &&
                cut_off.contains(rank)) {
       found.push_back({member, rank, worker.incarnation(), Cause::kCutOff,

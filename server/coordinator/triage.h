@@ -35,7 +35,7 @@ struct Casualty {
 };
 
 // In the order of their causes. With `spare_shard`, one that no worker reaches is blamed for that,
-// and otherwise the workers are.
+// and otherwise the workers are. A relay is blamed for any cut link of its own.
 std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
                              double member_timeout, bool spare_shard);
 

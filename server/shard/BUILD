@@ -3,21 +3,18 @@ load("//tools/bazel:rules.bzl", "unit")
 package(default_visibility = ["//:server_and_above"])
 
 unit(
-    name = "shard_job",
+    name = "table_host",
     deps = [
-        "//common/base:clock",
-        "//common/base:queue",
-        "//common/net:task",
-        "//common/sync:owner",
-        "@env//:spdlog",
+        "//common/table:table_owner",
+        "//server/streams:served_job",
     ],
 )
 
 unit(
-    name = "shard_service",
+    name = "shard_job",
     deps = [
-        ":shard_job",
-        "//common/net:rpc",
-        "//proto:data_grpc",
+        ":table_host",
+        "//common/sync:gateway",
+        "@env//:spdlog",
     ],
 )

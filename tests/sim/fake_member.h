@@ -1,4 +1,4 @@
-// Stand-ins for the daemons' threads and sockets, around the production Participant and Owner.
+// Stand-ins for the daemons' threads and sockets, around the production protocol core.
 #pragma once
 
 #include <cstdint>
@@ -19,8 +19,9 @@ inline constexpr int kFakeParameters = 2 * 4096 + 50;
 
 // One stream. Either end may break it, and the other finds out when it next looks.
 struct Wire {
-  std::string worker;
-  std::string shard;
+  // Who dialled, and whom.
+  std::string client;
+  std::string server;
   Open open;
   std::deque<WorkerFrame> up;
   std::deque<OwnerFrame> down;
@@ -33,11 +34,56 @@ struct Wire {
 struct Surroundings {
   double now = 0;
   Device* device = nullptr;
+  int workers_started = 0;
+  // Of all relays together: hot rows that they have summed, and the latest hot set.
+  int64_t rows_summed = 0;
+  uint32_t hot_set = 0;
   std::vector<std::shared_ptr<Wire>> wires;
   // By checkpoint and file.
   std::map<std::string, std::map<std::string, std::string>> checkpoints;
 
   absl::StatusOr<CheckpointReader> OpenCheckpoint(const std::string& name);
+};
+
+// As a DialedStream.
+class FakeStream {
+ public:
+  FakeStream(Surroundings* world, std::string client, std::string server, Open open);
+  FakeStream(const FakeStream&) = delete;
+  FakeStream& operator=(const FakeStream&) = delete;
+  ~FakeStream() { wire_->broken = true; }
+
+  // Dials again if it has broken.
+  void Tend();
+  void Send(WorkerFrame frame) const;
+  // The next frame, if that is its wire.
+  std::optional<OwnerFrame> Take(const std::shared_ptr<Wire>& wire, bool repeated);
+  void AddOutage(TaskReport& report) const;
+
+ private:
+  Surroundings* world_;
+  std::shared_ptr<Wire> wire_;
+  std::optional<double> down_since_;
+};
+
+// As a Switchboard.
+class FakeBoard {
+ public:
+  FakeBoard() = default;
+  FakeBoard(const FakeBoard&) = delete;
+  FakeBoard& operator=(const FakeBoard&) = delete;
+  ~FakeBoard() { Attach(nullptr); }
+
+  void Attach(Hub* hub);
+  void Post(const Hub::Letters& letters);
+  // Notices the wires that have broken.
+  void Tend();
+  absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated);
+  bool Has(int peer) const { return links_.contains(peer); }
+
+ private:
+  Hub* hub_ = nullptr;
+  std::map<int, std::shared_ptr<Wire>> links_;
 };
 
 // An error from any call is a broken promise of the protocol's, and ends the simulation.
@@ -64,5 +110,6 @@ class FakeTask {
 
 std::unique_ptr<FakeTask> NewFakeWorker(std::string name, Surroundings* world);
 std::unique_ptr<FakeTask> NewFakeShard(Surroundings* world);
+std::unique_ptr<FakeTask> NewFakeRelay(std::string name, Surroundings* world);
 
 }  // namespace tandem

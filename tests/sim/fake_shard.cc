@@ -1,7 +1,9 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "common/sync/gateway.h"
 #include "common/sync/plan.h"
+#include "common/table/table_owner.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {
@@ -10,48 +12,25 @@ namespace {
 class FakeShard final : public FakeTask {
  public:
   explicit FakeShard(Surroundings* world) : world_(world) {}
-  FakeShard(const FakeShard&) = delete;
-  FakeShard& operator=(const FakeShard&) = delete;
-  ~FakeShard() override { Hang(); }
 
   absl::Status Act(uint64_t /*random*/) override {
+    const Plan& plan = assignment.plan();
     if (core_ == nullptr) {
-      ASSIGN_OR_RETURN(core_,
-                       Owner::Create(assignment.job(), assignment.plan(), assignment.rank()));
-      if (!assignment.resume_from().empty()) {
-        ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
-                         world_->OpenCheckpoint(assignment.resume_from()));
-        RETURN_IF_ERROR(core_->Restore(checkpoint));
-      }
-    } else if (assignment.plan().generation() > core_->plan().generation()) {
-      Hang();
-      RETURN_IF_ERROR(core_->Regroup(assignment.plan(), assignment.rank()));
+      RETURN_IF_ERROR(Begin());
+    } else if (plan.generation() > core_->plan().generation()) {
+      RETURN_IF_ERROR(core_->Regroup(plan, assignment.rank()));
+      if (table_ != nullptr) table_->Regroup(plan);
+      Attach();
     }
     core_->Order(assignment.checkpoint());
-    Post({});
-    for (const auto& [rank, wire] : std::map(links_)) {
-      if (!wire->broken) continue;
-      links_.erase(rank);
-      Post(core_->Disconnect(rank));
-    }
+    chunks_.Tend();
+    rows_.Tend();
+    CollectShare();
     return absl::OkStatus();
   }
 
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) override {
-    if (core_ == nullptr) return absl::OkStatus();
-    const int rank = wire->open.rank();
-    if (const auto link = links_.find(rank); link == links_.end() || link->second != wire) {
-      absl::StatusOr<Owner::Letters> letters = core_->Connect(wire->open);
-      wire->broken = !letters.ok();
-      if (!letters.ok()) return absl::OkStatus();
-      if (const std::shared_ptr<Wire> old = std::exchange(links_[rank], wire)) old->broken = true;
-      Post(*letters);
-    } else if (!wire->up.empty()) {
-      ASSIGN_OR_RETURN(Owner::Letters letters, core_->Receive(rank, wire->up.front()));
-      if (!repeated) wire->up.pop_front();
-      Post(letters);
-    }
-    return absl::OkStatus();
+    return (wire->open.rows() ? rows_ : chunks_).Deliver(wire, repeated);
   }
 
   TaskReport Report() const override {
@@ -60,7 +39,8 @@ class FakeShard final : public FakeTask {
     report.set_phase(TaskReport::READY);
     report.set_generation(core_->plan().generation());
     for (const int rank : RanksTakingPart(core_->plan())) {
-      if (!links_.contains(rank)) report.add_unconnected(core_->plan().workers(rank).ticket());
+      if (!gateway_->Reaches(rank) || (table_ != nullptr && !rows_.Has(rank)))
+        report.add_unconnected(core_->plan().workers(rank).ticket());
     }
     return report;
   }
@@ -68,22 +48,45 @@ class FakeShard final : public FakeTask {
   absl::Span<const float> Model(int chunk) const override { return core_->Published(chunk); }
 
  private:
-  void Hang() {
-    for (const auto& [rank, wire] : std::exchange(links_, {})) wire->broken = true;
+  absl::Status Begin() {
+    ASSIGN_OR_RETURN(core_, Owner::Create(assignment.job(), assignment.plan(), assignment.rank()));
+    if (assignment.plan().layout().has_table()) {
+      ASSIGN_OR_RETURN(table_,
+                       TableOwner::Create(assignment.job(), assignment.plan(), assignment.rank()));
+    }
+    Attach();
+    if (assignment.resume_from().empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
+                     world_->OpenCheckpoint(assignment.resume_from()));
+    if (table_ != nullptr) RETURN_IF_ERROR(table_->Restore(checkpoint));
+    return core_->Restore(checkpoint);
   }
 
-  void Post(const Owner::Letters& letters) {
-    for (const Owner::Letter& letter : letters) {
-      for (const int rank : letter.ranks) {
-        if (links_.contains(rank)) links_[rank]->down.push_back(letter.frame);
-      }
+  void Attach() {
+    gateway_ = std::make_unique<Gateway>(core_.get(), assignment.rank());
+    chunks_.Attach(gateway_.get());
+    rows_.Attach(table_.get());
+  }
+
+  void CollectShare() {
+    if (std::optional<CheckpointShare> taken = core_->TakeShare()) dense_share_ = std::move(taken);
+    if (!dense_share_.has_value()) return;
+    if (table_ != nullptr) {
+      const std::optional<TableOwner::Snapshot> cut = table_->TakeCut(dense_share_->number);
+      if (!cut.has_value()) return;
+      dense_share_->rows = {assignment.rank(), core_->plan().owners_size(), cut->rows,
+                            [this, id = cut->id] { return table_->store().ReadSnapshot(id); }};
     }
-    if (std::optional<CheckpointShare> taken = core_->TakeShare()) share = std::move(taken);
+    share = std::exchange(dense_share_, std::nullopt);
   }
 
   Surroundings* world_;
   std::unique_ptr<Owner> core_;
-  std::map<int, std::shared_ptr<Wire>> links_;
+  std::unique_ptr<Gateway> gateway_;
+  std::unique_ptr<TableOwner> table_;
+  FakeBoard chunks_;
+  FakeBoard rows_;
+  std::optional<CheckpointShare> dense_share_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
+#include "tests/sim/fake_lookups.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {
@@ -20,19 +21,19 @@ class FakeWorker final : public FakeTask {
  public:
   FakeWorker(std::string name, Surroundings* world)
       : name_(std::move(name)), world_(world), arena_(world->device) {}
-  FakeWorker(const FakeWorker&) = delete;
-  FakeWorker& operator=(const FakeWorker&) = delete;
-  ~FakeWorker() override { Hang(); }
 
   absl::Status Act(uint64_t random) override {
     if (!error_.empty() || HasLeft()) return absl::OkStatus();
     if (core_ == nullptr) return assignment.has_plan() ? Begin() : absl::OkStatus();
     Follow();
-    Dial();
+    for (FakeStream& stream : streams_) stream.Tend();
+    if (table_.has_value()) table_->Observe(*core_);
     switch (core_->Next()) {
-      case Action::kComputeGradient:
-        Compute();
+      case Action::kComputeGradient: {
+        ASSIGN_OR_RETURN(const bool ready, lookups_.has_value() ? lookups_->Step() : true);
+        if (ready) Compute();
         break;
+      }
       case Action::kApplyGradient:
         Apply();
         break;
@@ -41,6 +42,8 @@ class FakeWorker final : public FakeTask {
       case Action::kMerge:
         return Merge();
       case Action::kEvaluate: {
+        ASSIGN_OR_RETURN(const bool ready, lookups_.has_value() ? lookups_->Test() : true);
+        if (!ready) break;
         Tally tally;
         tally.set_examples(1);
         tally.set_loss_sum(static_cast<double>(random % 100));
@@ -59,12 +62,12 @@ class FakeWorker final : public FakeTask {
   }
 
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) override {
-    const auto link = std::ranges::find(links_, wire, &Link::wire);
-    if (link == links_.end() || wire->down.empty() || !error_.empty()) return absl::OkStatus();
-    const OwnerFrame frame = wire->down.front();
-    if (!repeated) wire->down.pop_front();
-    link->down_since.reset();
-    return core_->Receive(static_cast<int>(link - links_.begin()), frame);
+    for (int stream = 0; stream < std::ssize(streams_) && error_.empty(); ++stream) {
+      const std::optional<OwnerFrame> frame = streams_[stream].Take(wire, repeated);
+      if (frame.has_value())
+        return wire->open.rows() ? table_->Receive(stream, *frame) : core_->Receive(stream, *frame);
+    }
+    return absl::OkStatus();
   }
 
   TaskReport Report() const override {
@@ -76,6 +79,11 @@ class FakeWorker final : public FakeTask {
     Layout::Tensor& tensor = *report.mutable_findings()->mutable_layout()->add_tensors();
     tensor.add_shape(kFakeParameters);
     tensor.set_init_bound(1);
+    if (HasTable(job().model())) {
+      Layout::Table& table = *report.mutable_findings()->mutable_layout()->mutable_table();
+      table.set_width(FakeLookups::kWidth);
+      table.set_zeros(FakeLookups::kWidth);
+    }
     if (core_ == nullptr) return report;
     if (core_->done()) report.set_phase(TaskReport::FINISHED);
     if (!error_.empty()) report.set_phase(TaskReport::FAILED);
@@ -85,14 +93,7 @@ class FakeWorker final : public FakeTask {
     report.mutable_worker()->set_rounds(core_->progress().rounds());
     report.mutable_worker()->set_job_examples(core_->progress().examples());
     report.mutable_worker()->set_replica_hash(HashText(core_->verdict().replica_hash()));
-    for (int owner = 0; owner < std::ssize(links_); ++owner) {
-      const std::optional<double>& since = links_[owner].down_since;
-      if (!since.has_value()) continue;
-      TaskReport::Outage& outage = *report.add_outages();
-      outage.set_shard(plan().owners(owner).name());
-      outage.set_seconds(world_->now - *since);
-      outage.set_error("no stream");
-    }
+    for (const FakeStream& stream : streams_) stream.AddOutage(report);
     return report;
   }
 
@@ -109,24 +110,21 @@ class FakeWorker final : public FakeTask {
   void Poison() override { poisoned_ = true; }
 
  private:
-  struct Link {
-    std::shared_ptr<Wire> wire;
-    std::optional<double> down_since;
-  };
-
   const Job& job() const { return assignment.job(); }
   const Plan& plan() const { return core_->plan(); }
 
   absl::Status Begin() {
     const auto buffer = [this] { return arena_.New<float>(kFakeParameters); };
     model_ = {buffer(), buffer(), {job().sync().has_bsp() ? buffer() : nullptr}};
+    const auto send = [this](int stream, WorkerFrame frame) {
+      streams_[stream].Send(std::move(frame));
+    };
     core_ = std::make_unique<Participant>(job(), assignment.plan(), assignment.rank(), model_,
-                                          arena_, [this](int owner, WorkerFrame frame) {
-                                            if (links_[owner].down_since.has_value()) return;
-                                            links_[owner].wire->up.push_back(std::move(frame));
-                                          });
+                                          arena_, send);
     unpushed_.assign(plan().chunks_size(), 0);
-    links_.assign(plan().owners_size(), {nullptr, world_->now});
+    if (plan().layout().has_table())
+      lookups_.emplace(job(), world_->workers_started++,
+                       &table_.emplace(job(), plan(), assignment.rank(), send));
     joiner_ = plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
     if (!assignment.resume_from().empty()) {
       ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
@@ -148,20 +146,15 @@ class FakeWorker final : public FakeTask {
                       absl::MakeSpan(model_.weights, kFakeParameters));
       core_->Start();
     }
+    Dial();
     return absl::OkStatus();
-  }
-
-  void Hang() {
-    for (const Link& link : links_) {
-      if (link.wire != nullptr) link.wire->broken = true;
-    }
   }
 
   void Follow() {
     if (assignment.plan().generation() > plan().generation()) {
-      Hang();
       core_->Regroup(assignment.plan());
-      links_.assign(plan().owners_size(), {nullptr, world_->now});
+      if (table_.has_value()) table_->Regroup(plan());
+      Dial();
     }
     const CheckpointOrder& order = assignment.checkpoint();
     if (order.at_once() && std::exchange(ordered_, order.number()) != order.number())
@@ -169,19 +162,11 @@ class FakeWorker final : public FakeTask {
   }
 
   void Dial() {
-    for (int owner = 0; owner < std::ssize(links_); ++owner) {
-      Link& link = links_[owner];
-      if (link.wire != nullptr && !link.wire->broken) continue;
-      link = {
-          world_->wires.emplace_back(std::make_shared<Wire>(name_, plan().owners(owner).name())),
-          link.down_since.value_or(world_->now)};
-      link.wire->moved = world_->now;
-      Open& open = link.wire->open;
-      open.set_rank(assignment.rank());
-      open.set_incarnation(plan().workers(assignment.rank()).incarnation());
-      open.set_owner(link.wire->shard);
-      open.set_generation(plan().generation());
-      open.set_joining(!core_->has_model());
+    streams_.clear();
+    const Routes routes(plan(), assignment.rank());
+    for (int stream = 0; stream < routes.streams(); ++stream) {
+      streams_.emplace_back(world_, name_, routes.EndOf(plan(), stream).name(),
+                            routes.OpenOf(plan(), assignment.rank(), stream, !core_->has_model()));
     }
   }
 
@@ -264,7 +249,9 @@ class FakeWorker final : public FakeTask {
   Arena arena_;
   ModelBuffers model_{};
   std::unique_ptr<Participant> core_;
-  std::vector<Link> links_;
+  std::optional<TableClient> table_;
+  std::optional<FakeLookups> lookups_;
+  std::deque<FakeStream> streams_;
   // By chunk: the steps that are yet to be pushed, and those in flight.
   std::vector<int64_t> unpushed_;
   std::map<int, int64_t> pushed_;

@@ -43,13 +43,23 @@ struct Process {
 
 class Schedule {
  public:
-  explicit Schedule(uint64_t seed) : random_(seed), spare_first_(seed % 2 == 0) {
+  explicit Schedule(uint64_t seed)
+      : random_(seed), spare_first_(seed % 2 == 0), table_(seed / 2 % 3 == 2) {
     static const std::unique_ptr<Device> device = NewCpuDevice(1);
     world_.device = device.get();
     const int workers = 1 + Below(4);
     for (int i = 0, count = workers + Below(2); i < count; ++i)
       Add(StrCat("w", i), MemberStatus::WORKER);
     for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
+    const bool libra = table_ ? Below(4) > 0 : seed / 2 % 3 == 1;
+    for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
+      Add(StrCat("r", i), MemberStatus::RELAY);
+    const std::string more =
+        StrCat(libra ? "plan { libra {} } " : "",
+               table_ ? StrCat("model { sparse_linear {} } table { sgd {} learning_rate: 1 push { "
+                               "raw {} } pull { raw {} } staleness: ",
+                               Below(4), " }")
+                      : "");
     const char* syncs[] = {
         "bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
         "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
@@ -57,16 +67,16 @@ class Schedule {
     const int least = 1 + Below(workers);
     const int most = workers + Below(2);
     const bool raw = Below(3) > 0;
-    const bool keep_best = Below(4) == 0;
+    const bool keep_best = Below(4) == 0 && !table_;
     const bool at_end = Below(2) == 0;
     text_ = absl::StrFormat(
         "status { id: '1' } job { workers: %d min_workers: %d max_workers: %d batch_size: 4 stop { "
-        "steps: 50 } "
+        "steps: %d } "
         "optimizer { sgd {} learning_rate: 0.015625 } sync { %s } %s eval { every_steps: 7 "
         "keep_best: %v } "
-        "checkpoint { every_rounds: 6 at_end: %v } }",
-        workers, least, most, sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best,
-        at_end);
+        "checkpoint { every_rounds: 6 at_end: %v } %s }",
+        workers, least, most, table_ && Below(3) == 0 ? 180 : 50, sync,
+        raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end, more);
     faults_left_ = 1 + Below(12);
   }
 
@@ -77,7 +87,12 @@ class Schedule {
       status = world_.now > 1000 ? absl::DeadlineExceededError("the job hangs") : Step();
     }
     if (status.ok()) status = CheckOutcome();
-    if (status.ok()) return run().Log();
+    if (status.ok()) {
+      JobLog log = run().Log();
+      if (world_.rows_summed > 0) log.add_events()->set_text("hot rows were summed");
+      if (world_.hot_set > 1) log.add_events()->set_text("the hot keys were chosen again");
+      return log;
+    }
     std::string story = StrCat(status.message(), "\n", text_, "\n", faults_);
     for (const JobEvent& event : (scheduler_ == nullptr ? stored_ : run().record()).events()) {
       absl::StrAppendFormat(&story, "%.2f %s\n", event.time(), event.text());
@@ -101,12 +116,13 @@ class Schedule {
     member.set_name(name);
     member.set_role(role);
     member.add_addresses(name);
+    member.set_site(Below(4) == 0 ? "far" : "near");
     members_[name].report.set_incarnation(random_());
   }
 
   absl::Status Step() {
     world_.now += kTick;
-    if (faults_left_ > 0 && Below(60) == 0) Strike();
+    if (faults_left_ > 0 && Below(table_ ? 120 : 60) == 0) Strike();
     if (Runs(coordinator_)) RETURN_IF_ERROR(Coordinate());
     for (auto& [name, process] : members_) {
       if (process.leaving.has_value() &&
@@ -129,9 +145,9 @@ class Schedule {
   }
 
   absl::Status Carry(const std::shared_ptr<Wire>& wire) {
-    Process& worker = members_[wire->worker];
-    Process& shard = members_[wire->shard];
-    if (!Reaches(worker) || !Reaches(shard) || world_.now < cuts_[{wire->worker, wire->shard}]) {
+    Process& worker = members_[wire->client];
+    Process& shard = members_[wire->server];
+    if (!Reaches(worker) || !Reaches(shard) || world_.now < cuts_[{wire->client, wire->server}]) {
       wire->broken = wire->broken || world_.now - wire->moved > kKeepalive;
       return absl::OkStatus();
     }
@@ -172,7 +188,7 @@ class Schedule {
       world_.wires[Below(static_cast<int>(world_.wires.size()))]->broken = true;
     } else if (kind == 3 && !spare_first_) {
       (Below(2) == 0 ? disk_full_ : coordinator_.isolated) = until;
-    } else if (kind >= 4 && !(spare_first_ && name == "w0")) {
+    } else if (kind >= 4 && !(spare_first_ && (name == "w0" || (table_ && name[0] == 's')))) {
       StrikeMember(kind, process, other, until);
     }
   }
@@ -248,9 +264,10 @@ class Schedule {
     }
     if (process.task == nullptr ||
         process.task->assignment.ticket() != orders.assignments(0).ticket()) {
-      process.task = report.member().role() == MemberStatus::WORKER
-                         ? NewFakeWorker(report.member().name(), &world_)
-                         : NewFakeShard(&world_);
+      const MemberStatus& member = report.member();
+      process.task = member.role() == MemberStatus::WORKER  ? NewFakeWorker(member.name(), &world_)
+                     : member.role() == MemberStatus::RELAY ? NewFakeRelay(member.name(), &world_)
+                                                            : NewFakeShard(&world_);
     }
     process.task->assignment = orders.assignments(0);
     return absl::OkStatus();
@@ -274,16 +291,19 @@ class Schedule {
     }
     uint64_t hash = 0;
     for (const auto& [chunk, part] : hashes) hash += part;
-    if (std::ssize(hashes) == run().plan().chunks_size()) run().OnModelStored(request, hash);
+    if (std::ssize(hashes) == run().plan().chunks_size())
+      run().OnModelStored(request, StoredFile{hash});
   }
 
-  void Store(const CheckpointShare& share, uint64_t ticket) {
+  void Store(CheckpointShare& share, uint64_t ticket) {
     if (!run().WantsCheckpoint(share.number)) return;
     if (DiskIsFull())
       return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
     std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(share.number)];
     for (int i = 0; i < share.manifest.parts_size(); ++i)
       files[FileOf(share.manifest.parts(i))] = share.Bytes(i);
+    for (std::string rows; !(rows = share.NextRows().value()).empty();)
+      files[FileOf(*share.manifest.table_parts().rbegin())] = rows;
     if (const std::optional<Manifest> manifest =
             run().OnShare(share.number, ticket, share.manifest)) {
       files[kManifestFile] = EncodeManifest(*manifest);
@@ -300,9 +320,10 @@ class Schedule {
   }
 
   std::mt19937_64 random_;
-  // No fault touches the first worker or the coordinator's records. Once that worker has the model,
-  // no round may ever be lost.
+  // No fault touches the first worker, a table's shards or the coordinator's records. Once that
+  // worker has the model, no round may ever be lost.
   bool spare_first_;
+  bool table_;
   bool anchored_ = false;
   std::string text_;
   std::string faults_;

@@ -1,6 +1,7 @@
-// One job on a whole simulated cluster: the production Scheduler, Participants and Owners, in one
-// thread and on a made-up clock. The seed decides the job, the order of events, and the faults:
-// kills, SIGTERMs, freezes, partitions, broken streams, repeated frames, NaNs and a full disk.
+// One job on a whole simulated cluster: the production Scheduler, Participants, Owners, tables and
+// relays, in one thread and on a made-up clock. The seed decides the job, the order of events, and
+// the faults: kills, SIGTERMs, freezes, partitions, broken streams, repeated frames, NaNs and a
+// full disk.
 #pragma once
 
 #include <cstdint>

@@ -14,11 +14,12 @@ namespace {
 
 TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
   const char* range = std::getenv("TANDEM_SEEDS");
-  const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? "1-400" : range, '-');
+  const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? "1-600" : range, '-');
   std::map<std::string, int> seen;
   for (const char* event :
        {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
-        "set aside", "was stopped", "has been silent", "cannot store"}) {
+        "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
+        "had part of the table", "hot rows were summed", "chosen again"}) {
     seen[event] = 0;
   }
   int failures = 0;

@@ -93,7 +93,7 @@ absl::Status Simulation::Deliver(int rank, int owner) {
     ASSIGN_OR_RETURN(const Owner::Letters letters, owners_[owner]->Receive(rank, link.front()));
     if (random_() % 8 != 0) link.pop_front();
     for (const Owner::Letter& letter : letters) {
-      for (const int to : letter.ranks) down_[{to, owner}].push_back(letter.frame);
+      for (const int to : letter.peers) down_[{to, owner}].push_back(letter.frame);
     }
   }
   if (auto& link = down_[{rank, owner}]; !link.empty()) {

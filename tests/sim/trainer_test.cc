@@ -30,7 +30,7 @@ class DirectTransport final : public Transport {
   void Send(int /*owner*/, WorkerFrame frame) override {
     const Owner::Letters letters = owner_->Receive(rank_, std::move(frame)).value();
     for (const Owner::Letter& letter : letters) {
-      for (const int to : letter.ranks) (*inboxes_)[to].push_back({0, letter.frame});
+      for (const int to : letter.peers) (*inboxes_)[to].push_back({0, letter.frame});
     }
   }
   void Connect(const Plan& /*plan*/, bool /*joining*/) override {}

@@ -33,6 +33,7 @@ unit(
 unit(
     name = "lone_worker",
     deps = [
+        "//common/table:local_rows",
         "//tools/ctl:local_job",
         "//worker:learner",
     ],
@@ -42,11 +43,14 @@ cc_library(
     name = "benchmarks",
     srcs = [
         "chaos.cc",
+        "clicks.cc",
         "codec.cc",
         "ops.cc",
         "quality.cc",
+        "relays.cc",
         "soak.cc",
         "step.cc",
+        "table.cc",
         "train.cc",
     ],
     hdrs = ["benchmarks.h"],
@@ -54,9 +58,14 @@ cc_library(
         ":lone_worker",
         ":measured_run",
         ":plot",
+        "//common/net:member",
+        "//common/sync:routes",
+        "//common/table:row_optimizer",
+        "//common/table:row_rules",
         "//kernels/reference:strict_device",
         "//tools/ctl:follow",
         "//worker:open_device",
+        "//worker/client:shard_streams",
         "@env//:json",
     ],
 )

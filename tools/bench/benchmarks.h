@@ -14,6 +14,12 @@ absl::Status BenchQuality(const Flags& flags);
 absl::Status BenchChaos(const Flags& flags);
 // The daemons' memory, threads and open files over many jobs.
 absl::Status BenchSoak(const Flags& flags);
+// A job in racks behind shaped uplinks, with relays and without.
+absl::Status BenchRelays(const Flags& flags);
+// Shards' memory and rates as their table grows.
+absl::Status BenchTable(const Flags& flags);
+// Writes made-up click logs for those two.
+absl::Status WriteClicks(const Flags& flags);
 // Each codec on a real gradient.
 absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/table/local_rows.h"
 #include "tools/ctl/local_job.h"
 #include "worker/learner.h"
 
@@ -21,6 +22,8 @@ class LoneWorker {
   const Learner& learner() const { return *learner_; }
 
  private:
+  // Null without a table.
+  std::unique_ptr<LocalRows> rows_;
   std::unique_ptr<Learner> learner_;
   int64_t steps_ = 0;
 };

@@ -10,14 +10,23 @@
 namespace tandem {
 namespace {
 
-// Null for loopback. Only workers' links have a delay, so that it is the whole round trip's.
+// Null for loopback. Only workers' and relays' links have a delay, so that it is the whole round
+// trip's.
 absl::StatusOr<std::unique_ptr<Network>> NetworkFor(const LocalCluster::Options& cluster,
                                                     const Conditions& conditions) {
+  if (conditions.racks > 0) {
+    std::vector<Network::Link> links(cluster.servers);
+    for (const int count : {cluster.relays, cluster.workers}) {
+      for (int i = 0; i < count; ++i) links.push_back({.rack = 1 + i % conditions.racks});
+    }
+    return Network::Create(links, conditions.rate);
+  }
   if (conditions.rate.empty() && conditions.last_rate.empty() && conditions.delay_ms == 0 &&
       conditions.last_delay_ms == 0)
     return nullptr;
   std::vector<Network::Link> links(cluster.servers, {conditions.rate});
-  links.resize(cluster.servers + cluster.workers, {conditions.rate, conditions.delay_ms / 1e3});
+  links.resize(cluster.servers + cluster.relays + cluster.workers,
+               {conditions.rate, conditions.delay_ms / 1e3});
   if (!conditions.last_rate.empty()) links.back().rate = conditions.last_rate;
   if (conditions.last_delay_ms > 0) links.back().delay_seconds = conditions.last_delay_ms / 1e3;
   return Network::Create(links);
@@ -70,8 +79,15 @@ absl::StatusOr<Result> MeasureRun(const LocalJob& local, const Conditions& condi
   ASSIGN_OR_RETURN(const std::string report, ReadFile(options.dir / "report.json"));
   RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(report, &result.job));
   for (int i = 0; network != nullptr && i < options.workers; ++i) {
-    ASSIGN_OR_RETURN(const int64_t bytes, network->InterfaceBytes(options.servers + i));
+    ASSIGN_OR_RETURN(const int64_t bytes,
+                     network->InterfaceBytes(options.servers + options.relays + i));
     result.interface_bytes += bytes;
+  }
+  for (int rack = 1; rack <= conditions.racks; ++rack) {
+    ASSIGN_OR_RETURN(const int64_t up, network->UplinkBytes(rack, /*up=*/true));
+    ASSIGN_OR_RETURN(const int64_t down, network->UplinkBytes(rack, /*up=*/false));
+    result.bytes_up += up;
+    result.bytes_down += down;
   }
   return result;
 }

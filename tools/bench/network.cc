@@ -16,6 +16,33 @@
 
 namespace tandem {
 
+namespace {
+
+absl::Status Shape(const std::string& space, const std::string& interface,
+                   const std::string& rate) {
+  if (!std::regex_match(rate, std::regex("[1-9][0-9]{0,5}[kmg]bit"))) {
+    return Invalid("the rate \"", rate, "\" is not of the form 500kbit, 100mbit or 1gbit");
+  }
+  // A bucket as large as a round would let every round through at memory speed.
+  return RunLines(
+      {absl::StrFormat("tc -n %s qdisc replace dev %s root tbf rate %s burst %s latency 50ms",
+                       space, interface, rate, rate.ends_with("gbit") ? "256kb" : "16kb")});
+}
+
+absl::StatusOr<int64_t> Counter(const std::string& space, const std::string& interface,
+                                const char* name) {
+  ASSIGN_OR_RETURN(const std::string text,
+                   RunCommand({"ip", "netns", "exec", space, "cat",
+                               absl::StrCat("/sys/class/net/", interface, "/statistics/", name)},
+                              /*timeout_seconds=*/30));
+  int64_t count = 0;
+  if (!absl::SimpleAtoi(text, &count))
+    return absl::InternalError("cannot read a counter of " + interface);
+  return count;
+}
+
+}  // namespace
+
 absl::Status RunLines(const std::vector<std::string>& lines) {
   for (const std::string& line : lines) {
     RETURN_IF_ERROR(RunCommand(absl::StrSplit(line, ' '), /*timeout_seconds=*/30).status());
@@ -34,12 +61,16 @@ absl::StatusOr<std::string> Network::AddNamespace() {
   return name;
 }
 
-absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>& links) {
+absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>& links,
+                                                         const std::string& uplink_rate) {
   if (links.size() > 250) return Invalid("a test network has at most 250 hosts");
   std::unique_ptr<Network> network(new Network());
   ASSIGN_OR_RETURN(const std::string hub, network->AddNamespace());
   RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link add switch up type bridge", hub)}));
+  int racks = 0;
   for (int i = 0; i < std::ssize(links); ++i) {
+    while (racks < links[i].rack) RETURN_IF_ERROR(network->AddRack(++racks, uplink_rate));
+    const std::string bridge = links[i].rack == 0 ? "switch" : absl::StrCat("rack", links[i].rack);
     ASSIGN_OR_RETURN(const std::string space, network->AddNamespace());
     const Host& host = network->hosts_.emplace_back(
         Host{{"ip", "netns", "exec", space}, absl::StrCat("10.77.0.", i + 1)});
@@ -52,7 +83,7 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>
           "ip -n %s link add %s type veth peer name eth0 netns %s", hub, port, space)}));
     }
     RETURN_IF_ERROR(RunLines({
-        absl::StrFormat("ip -n %s link set %s master switch up", hub, port),
+        absl::StrFormat("ip -n %s link set %s master %s up", hub, port, bridge),
         absl::StrFormat("ip -n %s address add %s/24 dev eth0", space, host.ip),
         absl::StrFormat("ip -n %s link set eth0 up", space),
     }));
@@ -61,16 +92,19 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>
   return network;
 }
 
+absl::Status Network::AddRack(int rack, const std::string& rate) const {
+  const std::string ip = absl::StrFormat("ip -n %s link ", namespaces_[0]);
+  RETURN_IF_ERROR(RunLines({ip + absl::StrFormat("add rack%d up type bridge", rack),
+                            ip + absl::StrFormat("add up%d type veth peer name down%d", rack, rack),
+                            ip + absl::StrFormat("set up%d master rack%d up", rack, rack),
+                            ip + absl::StrFormat("set down%d master switch up", rack)}));
+  RETURN_IF_ERROR(Shape(namespaces_[0], absl::StrCat("up", rack), rate));
+  return Shape(namespaces_[0], absl::StrCat("down", rack), rate);
+}
+
 absl::Status Network::SetRate(int host, const std::string& rate) const {
-  if (!std::regex_match(rate, std::regex("[1-9][0-9]{0,5}[kmg]bit"))) {
-    return Invalid("the rate \"", rate, "\" is not of the form 500kbit, 100mbit or 1gbit");
-  }
-  // A bucket as large as a round would let every round through at memory speed.
-  const std::string shape = absl::StrFormat("root tbf rate %s burst %s latency 50ms", rate,
-                                            rate.ends_with("gbit") ? "256kb" : "16kb");
-  return RunLines(
-      {absl::StrFormat("tc -n %s qdisc replace dev eth0 %s", hosts_[host].launcher.back(), shape),
-       absl::StrFormat("tc -n %s qdisc replace dev port%d %s", namespaces_[0], host, shape)});
+  RETURN_IF_ERROR(Shape(hosts_[host].launcher.back(), "eth0", rate));
+  return Shape(namespaces_[0], absl::StrCat("port", host), rate);
 }
 
 absl::Status Network::Cut(int host, std::optional<int> other) const {
@@ -107,15 +141,14 @@ Network::~Network() {
 }
 
 absl::StatusOr<int64_t> Network::InterfaceBytes(int host) const {
-  std::vector<std::string> command = hosts_[host].launcher;
-  command.insert(command.end(), {"cat", "/sys/class/net/eth0/statistics/tx_bytes",
-                                 "/sys/class/net/eth0/statistics/rx_bytes"});
-  ASSIGN_OR_RETURN(const std::string counters, RunCommand(command, /*timeout_seconds=*/30));
-  int64_t total = 0;
-  for (const std::string_view line : absl::StrSplit(counters, '\n')) {
-    if (int64_t bytes = 0; absl::SimpleAtoi(line, &bytes)) total += bytes;
-  }
-  return total;
+  ASSIGN_OR_RETURN(const int64_t sent, Counter(hosts_[host].launcher.back(), "eth0", "tx_bytes"));
+  ASSIGN_OR_RETURN(const int64_t received,
+                   Counter(hosts_[host].launcher.back(), "eth0", "rx_bytes"));
+  return sent + received;
+}
+
+absl::StatusOr<int64_t> Network::UplinkBytes(int rack, bool up) const {
+  return Counter(namespaces_[0], absl::StrCat(up ? "up" : "down", rack), "tx_bytes");
 }
 
 }  // namespace tandem

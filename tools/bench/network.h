@@ -21,10 +21,13 @@ class Network {
     std::string rate;
     // What it adds to a round trip.
     double delay_seconds = 0;
+    // From 1, if it leads to a rack's switch and not to the main one.
+    int rack = 0;
   };
 
-  // A host for each link.
-  static absl::StatusOr<std::unique_ptr<Network>> Create(const std::vector<Link>& links);
+  // A host for each link. Each rack is joined to the main switch at `uplink_rate`.
+  static absl::StatusOr<std::unique_ptr<Network>> Create(const std::vector<Link>& links,
+                                                         const std::string& uplink_rate = "");
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
   ~Network();
@@ -40,11 +43,16 @@ class Network {
   // What the host's interface has sent and received, with all headers.
   absl::StatusOr<int64_t> InterfaceBytes(int host) const;
 
+  // What has come up that rack's uplink, or has gone down it.
+  absl::StatusOr<int64_t> UplinkBytes(int rack, bool up) const;
+
   // Makes a namespace with only loopback in it, which is removed with the network.
   absl::StatusOr<std::string> AddNamespace();
 
  private:
   Network() = default;
+
+  absl::Status AddRack(int rack, const std::string& rate) const;
 
   std::vector<std::string> namespaces_;
   std::vector<Host> hosts_;

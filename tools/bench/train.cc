@@ -54,8 +54,8 @@ absl::StatusOr<Trial> RunTrial(const LocalJob& local, const Conditions& conditio
 }
 
 void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
-  Rows rows = {
-      {"RUN", "STEPS", "SECONDS", "TO LONE", "ACCURACY", "WAITING", "FEWER BYTES", "ON THE WIRE"}};
+  Rows rows = {{"RUN", "STEPS", "SECONDS", "EXAMPLES/S", "TO LONE", "TEST", "WAITING",
+                "FEWER BYTES", "ON THE WIRE"}};
   std::vector<double> ratios;
   for (const Trial& trial : trials) {
     const auto add = [&](const std::string& name, const Result& result) {
@@ -63,8 +63,8 @@ void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
       const double seconds_alone = trial.alone_seconds * job.steps() / trial.link.job.steps();
       rows.push_back(
           {name, absl::StrCat(job.steps()), absl::StrFormat("%.2f", job.train_seconds()),
-           absl::StrFormat("%.3f", job.train_seconds() / seconds_alone),
-           absl::StrFormat("%.2f%%", 100 * job.metrics().accuracy()),
+           absl::StrFormat("%.0f", job.examples_per_second()),
+           absl::StrFormat("%.3f", job.train_seconds() / seconds_alone), TestMetric(job.metrics()),
            absl::StrFormat("%.1f%%", 100 * job.wait_fraction()),
            absl::StrFormat("%.0fx", TimesFewerBytes(job)),
            result.interface_bytes == 0
@@ -75,7 +75,10 @@ void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
     add(rate, trial.link);
     add("loopback", trial.loopback);
     rows.push_back({"lone workers", absl::StrCat(trial.link.job.steps()),
-                    absl::StrFormat("%.2f", trial.alone_seconds), "1", "-", "-", "-", "-"});
+                    absl::StrFormat("%.2f", trial.alone_seconds),
+                    absl::StrFormat("%.0f", static_cast<double>(trial.link.job.examples()) /
+                                                trial.alone_seconds),
+                    "1", "-", "-", "-", "-"});
     ratios.push_back(trial.link.job.train_seconds() / trial.alone_seconds);
   }
   std::cout << Table(rows)

@@ -14,6 +14,8 @@ struct Conditions {
   std::string last_rate;
   double last_delay_ms = 0;
   int last_slowdown = 1;
+  // If not 0, the workers are dealt to that many racks, and `rate` is that of each rack's uplink.
+  int racks = 0;
 };
 
 struct Flags {
@@ -32,6 +34,7 @@ struct Flags {
   double save_seconds = 3;
 
   int servers = 2;
+  int sites = 1;
   std::string device = "AUTO";
   int threads = 0;
 
@@ -50,6 +53,10 @@ struct Flags {
   int repeats = 1;
   int faults = 50;
   int jobs = 200;
+  std::vector<int64_t> table_rows = {5'000'000, 50'000'000};
+  int64_t rows = 1'000'000;
+  int64_t keys = 1'000'000;
+  double zipf = 1.2;
 };
 
 }  // namespace tandem

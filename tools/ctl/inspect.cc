@@ -21,6 +21,8 @@ using Summary = nlohmann::ordered_json;
 
 std::string KindName(const Column& column) {
   if (column.identifier()) return "identifier";
+  if (column.kind() == Column::CATEGORY && column.values().empty() && column.count() > 0)
+    return "hashed";
   return absl::AsciiStrToLower(Column::Kind_Name(column.kind()));
 }
 
@@ -29,7 +31,8 @@ Summary Describe(const Column& column) {
       {"name", column.name()}, {"kind", KindName(column)}, {"missing", column.missing()}};
   if (column.kind() == Column::NUMBER)
     json.update({{"mean", column.mean()}, {"deviation", column.deviation()}});
-  if (column.kind() == Column::CATEGORY) json["categories"] = column.values_size();
+  if (column.kind() == Column::CATEGORY && KindName(column) != "hashed")
+    json["categories"] = column.values_size();
   return json;
 }
 

@@ -30,8 +30,12 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   for (int number = 1; number <= options.servers; ++number) {
     RETURN_IF_ERROR(cluster->LaunchServer(number));
   }
+  for (int number = 1; number <= options.relays; ++number)
+    RETURN_IF_ERROR(cluster->LaunchRelay(number));
   for (int number = 1; number <= options.workers; ++number) {
     WorkerConfig config;
+    if (options.relays > 0)
+      config.set_site(absl::StrCat("site-", (number - 1) % options.relays + 1));
     config.set_name(absl::StrCat("worker-", number));
     config.set_coordinator(cluster->coordinator_);
     config.set_device(options.device);
@@ -75,6 +79,16 @@ absl::Status LocalCluster::LaunchServer(int number) {
   // Should it die, it comes back where its members look for it.
   config.set_listen(coordinator_);
   return WriteConfig(config.name(), config);
+}
+
+absl::Status LocalCluster::LaunchRelay(int number) {
+  ServerConfig config;
+  config.set_name(absl::StrCat("relay-", number));
+  config.set_listen(NextHost().ip + ":0");
+  config.set_coordinator(coordinator_);
+  config.add_roles(ServerConfig::RELAY);
+  config.set_site(absl::StrCat("site-", number));
+  return Launch("tandem-server", config.name(), config);
 }
 
 absl::Status LocalCluster::WriteConfig(const std::string& name,

@@ -25,12 +25,14 @@ class LocalCluster {
     Path dir;
     int servers = 2;
     int workers = 1;
+    // One for each site. The workers are dealt to the sites in turn.
+    int relays = 0;
     // The first server is then no shard.
     bool lone_coordinator = false;
     WorkerConfig::DeviceChoice device = WorkerConfig::AUTO;
     // For each worker; 0 shares out the processors.
     int threads = 0;
-    // For the servers and then the workers. If empty, all run here, on loopback.
+    // For the servers, the relays and then the workers. If empty, all run here, on loopback.
     std::vector<Host> hosts;
     // The folder of the executables. If empty, that of the running one.
     Path bin;
@@ -43,7 +45,7 @@ class LocalCluster {
   ~LocalCluster();
 
   const std::string& coordinator() const { return coordinator_; }
-  // Servers are named server-1, server-2 and so on, and workers likewise.
+  // Servers are named server-1, server-2 and so on, and relays and workers likewise.
   Child& daemon(const std::string& name);
   // An error, with the end of its log, if a daemon has exited.
   absl::Status CheckAlive();
@@ -66,6 +68,7 @@ class LocalCluster {
                       const google::protobuf::Message& config);
   absl::Status WriteConfig(const std::string& name, const google::protobuf::Message& config) const;
   absl::Status LaunchServer(int number);
+  absl::Status LaunchRelay(int number);
   static absl::Status Exit(const Daemon& daemon);
 
   Options options_;

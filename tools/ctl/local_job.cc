@@ -10,16 +10,18 @@ namespace tandem {
 absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   LocalJob local;
   ASSIGN_OR_RETURN(local.job, LoadConfig<Job>(flags.file, flags.overrides));
-  PlanConfig::Servers& servers = *local.job.mutable_plan()->mutable_servers();
-  if (servers.shards() > flags.servers) {
-    return Invalid("the job asks for ", servers.shards(), " shards; add --servers ",
-                   servers.shards());
-  }
-  if (servers.shards() == 0) servers.set_shards(flags.servers);
+  const int wanted = ShardsWanted(local.job);
+  if (wanted > flags.servers)
+    return Invalid("the job asks for ", wanted, " shards; add --servers ", wanted);
+  PlanConfig& plan = *local.job.mutable_plan();
+  const int shards = wanted > 0 ? wanted : flags.servers;
+  plan.has_libra() ? plan.mutable_libra()->set_shards(shards)
+                   : plan.mutable_servers()->set_shards(shards);
   ASSIGN_OR_RETURN(local.data, LoadData(local.job, std::filesystem::current_path()));
   RETURN_IF_ERROR(CheckFit(local.job.model(), local.data.shape, RowsAtOnce(local.job)));
   local.cluster = {.servers = flags.servers,
                    .workers = local.job.workers(),
+                   .relays = plan.has_libra() ? std::min(flags.sites, local.job.workers()) : 0,
                    .device = DeviceOf(flags),
                    .threads = flags.threads > 0 ? flags.threads : ThreadsEach(local.job.workers())};
   return local;

@@ -71,6 +71,9 @@ class CommandLine {
     command.add_option("--servers", flags_.servers, "How many shards to start")
         ->check(CLI::Range(1, 64))
         ->capture_default_str();
+    command.add_option("--sites", flags_.sites, "Under the libra plan: how many relays to start")
+        ->check(CLI::Range(1, 64))
+        ->capture_default_str();
     DeviceFlags(command);
   }
 
@@ -223,6 +226,39 @@ class CommandLine {
         ->check(CLI::Range(1, 100));
   }
 
+  void AddTableBenchmarks(CLI::App& bench) {
+    CLI::App& relays =
+        Add(bench, "relays", "Time a job in two racks, with relays and without (needs root)",
+            BenchRelays);
+    LocalClusterFlags(relays);
+    relays.add_option("--rate", flags_.conditions.rate, "Of each rack's uplink, each way")
+        ->default_str("100mbit");
+
+    CLI::App& table =
+        Add(bench, "table", "Measure shards' memory and rates as a table grows", BenchTable);
+    table.add_option("--rows", flags_.table_rows, "The sizes to measure at")
+        ->check(CLI::Range(1LL, 1LL << 40))
+        ->capture_default_str();
+    table.add_option("--servers", flags_.servers, "How many shards to start")
+        ->check(CLI::Range(1, 64))
+        ->capture_default_str();
+    SetFlag(table, "A setting of the job, as in 'table={adam{}}'");
+
+    CLI::App& clicks =
+        Add(bench, "clicks", "Write synthetic click logs in Criteo's format", WriteClicks);
+    clicks.add_option("FILE", flags_.out, "The file to write")->required();
+    clicks.add_option("--rows", flags_.rows, "How many")
+        ->check(CLI::Range(1LL, 1LL << 40))
+        ->capture_default_str();
+    clicks.add_option("--keys", flags_.keys, "Categories in each column")
+        ->check(CLI::Range(2LL, 1LL << 32))
+        ->capture_default_str();
+    clicks.add_option("--zipf", flags_.zipf, "The exponent of their Zipf law")
+        ->check(CLI::Range(1.01, 10.0))
+        ->capture_default_str();
+    clicks.add_option("--seed", flags_.seed, "Decides the rows")->capture_default_str();
+  }
+
   void AddBenchmarks() {
     CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
     CLI::App& train =
@@ -277,6 +313,7 @@ class CommandLine {
         ->check(CLI::Range(1, 100000))
         ->capture_default_str();
 
+    AddTableBenchmarks(bench);
     DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
   }
 

@@ -39,11 +39,6 @@ std::string Percent(double share, int digits = 1) {
   return StrFormat("%.*f%%", digits, 100 * share);
 }
 
-std::string TestMetric(const Metrics& metrics) {
-  if (metrics.has_rmse()) return StrFormat("RMSE %.4g", metrics.rmse());
-  return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
-}
-
 std::string Replica(const std::string& hash, int64_t round) {
   return hash.empty() ? "-" : StrCat(hash, " @", round);
 }
@@ -71,6 +66,29 @@ std::string Tunings(const JobStatus& job) {
   return rows.size() > 1 ? "\n" + Table(rows) : "";
 }
 
+std::string Tables(const JobStatus& job) {
+  Rows rows = {{"TABLE ON", "ROWS", "MEMORY", "EVICTED", "REFUSED", "TICKS", "HOT KEYS"}};
+  for (const ShardStatus& shard : job.shards()) {
+    if (!shard.has_table()) continue;
+    const TableStatus& table = shard.table();
+    rows.push_back({shard.name(), StrCat(table.rows()), Bytes(table.bytes()),
+                    StrCat(table.evicted()), StrCat(table.refused()), StrCat(table.ticks()),
+                    StrCat(table.hot_keys())});
+  }
+  return rows.size() > 1 ? "\n" + Table(rows) : "";
+}
+
+std::string Relays(const JobStatus& job) {
+  Rows rows = {{"RELAY", "SITE", "CHUNKS", "ROW UPDATES", "ROW PULLS", "OVERFLOWS"}};
+  const auto flow = [](const RelayStatus::Flow& counts) {
+    return StrCat(counts.taken(), " -> ", counts.passed());
+  };
+  for (const RelayStatus& relay : job.relays())
+    rows.push_back({relay.name(), relay.site(), flow(relay.chunks()), flow(relay.updates()),
+                    flow(relay.pulls()), StrCat(relay.overflows())});
+  return rows.size() > 1 ? "\n" + Table(rows) : "";
+}
+
 std::string Details(const JobStatus& job) {
   Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED",
                    "REPLICA @ROUND", "WAITING FOR"}};
@@ -88,7 +106,8 @@ std::string Details(const JobStatus& job) {
                       Replica(shard.replica_hash(), shard.replica_round()), shard.waiting_for()});
   }
   return job.workers().empty() ? ""
-                               : StrCat("\n", Table(workers), Tunings(job), "\n", Table(shards));
+                               : StrCat("\n", Table(workers), Tunings(job), "\n", Table(shards),
+                                        Tables(job), Relays(job));
 }
 
 }  // namespace
@@ -104,9 +123,16 @@ std::string Json(const google::protobuf::Message& message, bool one_line) {
   return one_line ? json + "\n" : json;
 }
 
+std::string TestMetric(const Metrics& metrics) {
+  if (metrics.has_rmse()) return StrFormat("RMSE %.4g", metrics.rmse());
+  if (metrics.has_auc()) return StrFormat("AUC %.4f", metrics.auc());
+  return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
+}
+
 std::string MetricsText(const Metrics& metrics) {
   if (metrics.has_rmse()) return TestMetric(metrics);
-  return StrFormat("accuracy %s, loss %.4f", TestMetric(metrics), metrics.loss());
+  return StrFormat("%saccuracy %s, loss %.4f", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
+                   Percent(metrics.accuracy(), 2), metrics.loss());
 }
 
 std::string CsvCell(const std::string& text) {
@@ -174,6 +200,7 @@ std::string Outcome(const JobStatus& job) {
       &text, "%d rounds moved %s, %.0f times fewer than dense exchange; workers waited %s.\n",
       job.rounds(), Bytes(job.bytes_pushed() + job.bytes_pulled()), TimesFewerBytes(job),
       Percent(job.wait_fraction()));
+  if (job.table_rows() > 0) absl::StrAppend(&text, "The table has ", job.table_rows(), " rows.\n");
   return text;
 }
 
@@ -197,7 +224,8 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
     members.push_back({member.name(), MemberStatus::Role_Name(member.role()),
                        member.jobs().empty() ? "-" : absl::StrJoin(member.jobs(), ","),
                        Bytes(member.peak_memory_bytes()),
-                       member.device() + absl::StrJoin(member.addresses(), ", ")});
+                       StrCat(member.device(), absl::StrJoin(member.addresses(), ", "),
+                              member.site().empty() ? "" : ", at site ", member.site())});
   }
   return StrCat(jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
                 members.size() > 1 ? Table(members) : "No members.\n");

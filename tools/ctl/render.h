@@ -14,6 +14,8 @@ std::string Json(const google::protobuf::Message& message, bool one_line = false
 
 // As in "accuracy 87.95%, loss 0.3371".
 std::string MetricsText(const Metrics& metrics);
+// Only the one that a job is judged by.
+std::string TestMetric(const Metrics& metrics);
 
 // Quoted if need be. Text that a spreadsheet would run as a formula gets an apostrophe before it.
 std::string CsvCell(const std::string& text);

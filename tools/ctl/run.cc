@@ -92,8 +92,8 @@ absl::Status RunJobHere(const Flags& flags) {
   const DataShape shape = local.data.shape;
   const std::string data = absl::StrCat(
       "Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
-      local.data.train->size(), " examples to train on and ", local.data.test->size(),
-      " to test, of ", shape.features, " inputs; ",
+      local.data.train->size(), " examples to train on and ", local.data.test->size(), " to test",
+      shape.features > 0 ? absl::StrCat(", of ", shape.features, " inputs; ") : "; ",
       shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression", "\n");
   local.data = {};
   if (!local.job.checkpoint().has_at_end()) local.job.mutable_checkpoint()->set_at_end(true);

@@ -21,6 +21,7 @@ absl::StatusOr<Job> SettingsFor(const SafetensorsFile& file, const Flags& flags)
   job.mutable_data()->set_train(flags.file.empty() ? "-" : flags.file);
   job.set_batch_size(64);
   if (file.card.has_value()) {
+    if (file.card->schema().hashed()) job.set_batch_size(1024);
     *job.mutable_model() = file.card->model();
     *job.mutable_data()->mutable_missing() = file.card->missing();
   } else if (std::ranges::none_of(flags.overrides, [](const std::string& set) {
@@ -36,7 +37,7 @@ absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, St
   const DataConfig& files = job.data();
   const bool tokens = job.model().has_gpt();
   ASSIGN_OR_RETURN(stored.scan, ScanFiles(files.train(), files.train_labels(),
-                                          {files, tokens ? Wanted::kTokens : Wanted::kRows, known,
+                                          {files, WantedBy(job.model()), known,
                                            needs_labels || known == nullptr}));
   for (const std::string& note : stored.scan->notes) std::cerr << note << "\n";
   if (known == nullptr) {

@@ -14,10 +14,7 @@ unit(
     name = "shard_streams",
     deps = [
         ":transport",
-        "//common/base:queue",
-        "//common/base:status",
-        "//common/net:rpc",
-        "//proto:control",
-        "//proto:data_grpc",
+        "//common/net:dialed_stream",
+        "//common/sync:routes",
     ],
 )

@@ -1,4 +1,5 @@
-// The Transport over gRPC: one stream to each shard. The worker dials, so it can be behind NAT.
+// The Transport over gRPC: streams to the shards and the relay. The worker dials, so it can be
+// behind NAT.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,4 @@
-// Moves a worker's frames to and from the owners of a job's chunks.
+// Moves a worker's frames to and from a job's shards and its relay.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +11,11 @@
 
 namespace tandem {
 
-// One thread calls it. Frames to or from one owner keep their order.
+// One thread calls it. Streams are numbered as Routes has it, and each keeps its order.
 class Transport {
  public:
   struct Delivery {
-    int owner;
+    int stream;
     OwnerFrame frame;
     // By Now().
     double arrived = 0;
@@ -28,12 +28,12 @@ class Transport {
 
   virtual ~Transport() = default;
 
-  // Ends any streams, drops what has come by them, and opens one to each of the plan's owners. A
+  // Ends any streams, drops what has come by them, and opens those of the plan. A
   // stream that breaks is opened again. Each time, the first frame by it is `opened`.
   virtual void Connect(const Plan& plan, bool joining) = 0;
   // Returns at once; the frame travels while the caller computes. It is lost if its stream, the one
   // of the last `opened` received, breaks.
-  virtual void Send(int owner, WorkerFrame frame) = 0;
+  virtual void Send(int stream, WorkerFrame frame) = 0;
   // Waits up to `seconds` for a frame. A frame that an owner has refused is an error.
   virtual absl::StatusOr<std::optional<Delivery>> Receive(double seconds) = 0;
   // In bytes, headers included.

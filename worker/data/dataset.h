@@ -15,10 +15,10 @@ struct SafetensorsFile;
 
 // What a model must know of its data.
 struct DataShape {
-  enum class Input : uint8_t { kDense, kSparse, kTokens };
+  enum class Input : uint8_t { kDense, kSparse, kTokens, kKeys };
 
   Input input = Input::kDense;
-  // Of one example: its features, or its tokens.
+  // Of one example: its features, its tokens, or its keys, which is 0 if their number varies.
   int features = 0;
   // For images, whose features are channels first. Otherwise 0.
   int channels = 0;
@@ -27,6 +27,7 @@ struct DataShape {
   // The classes or the vocabulary; 0 for regression.
   int classes = 0;
 
+  bool sparse() const { return input == Input::kSparse || input == Input::kKeys; }
   int outputs() const { return classes > 0 ? classes : 1; }
   // The labels of one example.
   int labels() const { return input == Input::kTokens ? features : 1; }
@@ -38,6 +39,8 @@ struct Example {
   std::vector<float> values;
   // The features that are present, or the tokens and one more: each token's label is the next.
   std::vector<int32_t> indices;
+  // For a model with a table, in place of `indices`.
+  std::vector<uint64_t> keys;
   int32_t label = 0;
   // For regression: the label, scaled as a column is.
   float target = 0;
@@ -50,7 +53,7 @@ class Dataset {
   virtual ~Dataset() = default;
 
   virtual int64_t size() const = 0;
-  // The most indices of a sparse example.
+  // The most indices or keys of a sparse example.
   virtual int64_t most_entries() const { return 0; }
   // Training passes `noise`, which picks the example's flip, crop or place in a text.
   virtual absl::Status Read(int64_t index, std::optional<uint64_t> noise,

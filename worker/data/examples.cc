@@ -72,9 +72,10 @@ class Rows final : public Dataset {
     example.target =
         static_cast<float>((label - schema_.label().mean()) / SpreadOf(schema_.label()));
     example.indices.clear();
+    example.keys.clear();
     example.values.assign(shape_.input == DataShape::Input::kDense ? shape_.features : 0, 0);
     if (schema_.kind() == Schema::TABLE) {
-      ReadTable(example);
+      schema_.hashed() ? ReadHashed(example) : ReadTable(example);
     } else if (schema_.kind() == Schema::SPARSE) {
       ReadSparse(example);
     } else if (schema_.pixels()) {
@@ -93,7 +94,11 @@ class Rows final : public Dataset {
       example.values[feature] = static_cast<float>(value);
       return;
     }
-    example.indices.push_back(static_cast<int32_t>(feature));
+    if (shape_.input == DataShape::Input::kKeys) {
+      example.keys.push_back(feature);
+    } else {
+      example.indices.push_back(static_cast<int32_t>(feature));
+    }
     example.values.push_back(static_cast<float>(value));
   }
 
@@ -117,13 +122,34 @@ class Rows final : public Dataset {
     }
   }
 
+  // A key has its column in its top 12 bits. The rest is a category's hash, zeros for a number, and
+  // ones for an empty cell.
+  void ReadHashed(Example& example) const {
+    constexpr uint64_t kEmpty = (uint64_t{1} << 52) - 1;
+    for (int i = 0; i < schema_.columns_size(); ++i) {
+      const Column& column = schema_.columns(i);
+      if (column.kind() == Column::IGNORED) continue;
+      const auto cell = ops::Load<double>(&example.scratch[sizeof(double) * i]);
+      const bool empty = std::isnan(cell) || column.count() == 0;
+      const bool number = !empty && column.kind() == Column::NUMBER;
+      example.keys.push_back(static_cast<uint64_t>(i) << 52 |
+                             (empty    ? kEmpty
+                              : number ? 0
+                                       : static_cast<uint64_t>(cell)));
+      example.values.push_back(
+          number
+              ? static_cast<float>((cell + (scan_->origins[i] - column.mean())) / SpreadOf(column))
+              : 1);
+    }
+  }
+
   void ReadSparse(Example& example) const {
     for (size_t at = 0; at < example.scratch.size(); at += sizeof(Entry)) {
       const auto [index, value] = ops::Load<Entry>(&example.scratch[at]);
       if (index < schema_.index_base() || index > schema_.last_index()) continue;
       const int scale =
           index < schema_.scales().size() ? static_cast<uint8_t>(schema_.scales()[index]) : 0;
-      Set(example, index - schema_.index_base(),
+      Set(example, index - (schema_.hashed() ? 0 : schema_.index_base()),
           scale == 0 ? value : std::ldexp(value, 128 - scale));
     }
   }
@@ -162,20 +188,23 @@ class Rows final : public Dataset {
 
 class PermutedPart final : public Dataset {
  public:
-  PermutedPart(std::shared_ptr<const Dataset> whole, int64_t first, int64_t size, uint64_t seed)
+  PermutedPart(std::shared_ptr<const Dataset> whole, int64_t first, int64_t size,
+               std::optional<uint64_t> seed)
       : whole_(std::move(whole)), first_(first), size_(size), seed_(seed) {}
 
   int64_t size() const override { return size_; }
   int64_t most_entries() const override { return whole_->most_entries(); }
   absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
-    return whole_->Read(Permute(first_ + index, whole_->size(), seed_), noise, example);
+    return whole_->Read(
+        seed_.has_value() ? Permute(first_ + index, whole_->size(), *seed_) : first_ + index, noise,
+        example);
   }
 
  private:
   std::shared_ptr<const Dataset> whole_;
   int64_t first_;
   int64_t size_;
-  uint64_t seed_;
+  std::optional<uint64_t> seed_;
 };
 
 double Product(const google::protobuf::RepeatedField<int64_t>& extents) {
@@ -196,6 +225,15 @@ std::string Describe(const Schema& schema) {
 
 absl::StatusOr<DataShape> ShapeOf(const Schema& schema, int context) {
   DataShape shape;
+  if (schema.hashed()) {
+    shape.input = DataShape::Input::kKeys;
+    shape.features = schema.columns_size() - static_cast<int>(std::ranges::count(
+                                                 schema.columns(), Column::IGNORED, &Column::kind));
+    shape.classes = schema.label().values_size();
+    if (shape.features == 0 && schema.kind() == Schema::TABLE)
+      return Invalid("the data has no features");
+    return shape;
+  }
   double features = 0;
   if (schema.kind() == Schema::TOKENS) {
     shape.input = DataShape::Input::kTokens;
@@ -235,7 +273,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
                               ? std::ranges::equal(own.shape(), schema.shape())
                               : Product(own.shape()) == Product(schema.shape());
   if (own.kind() != schema.kind() || own.columns_size() != schema.columns_size() ||
-      own.pixels() != schema.pixels() || !same_shape) {
+      own.pixels() != schema.pixels() || own.hashed() != schema.hashed() || !same_shape) {
     return Invalid("its examples are ", Describe(own), " where the training data's are ",
                    Describe(schema));
   }
@@ -257,7 +295,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
 }
 
 std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,
-                                    int64_t size, uint64_t seed) {
+                                    int64_t size, std::optional<uint64_t> seed) {
   return std::make_shared<PermutedPart>(std::move(whole), first, size, seed);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "worker/data/dataset.h"
@@ -18,9 +19,9 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
                                                            const Schema& schema,
                                                            const DataConfig& config);
 
-// The rows from `first` on of a seeded permutation of `whole`.
+// The rows from `first` on of `whole`, or of a seeded permutation of it.
 std::shared_ptr<const Dataset> Part(std::shared_ptr<const Dataset> whole, int64_t first,
-                                    int64_t size, uint64_t seed);
+                                    int64_t size, std::optional<uint64_t> seed);
 
 // Regression labels and NUMBER columns are divided by this.
 inline double SpreadOf(const Column& column) {

@@ -54,6 +54,12 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
     return Invalid(job.data().train(), " has one example, so none can be held out; set data.test");
   const auto held = std::clamp<int64_t>(
       std::llround(job.data().holdout() * static_cast<double>(size)), 1, size - 1);
+  if (job.data().has_holdout_last() ? job.data().holdout_last()
+                                    : source.train->format == DataConfig::CRITEO) {
+    data.train = Part(*all, 0, size - held, std::nullopt);
+    data.test = Part(*all, size - held, held, std::nullopt);
+    return absl::OkStatus();
+  }
   data.test = Part(*all, 0, held, SeedFor(job, Draw::kHoldOut));
   data.train = Part(*all, held, size - held, SeedFor(job, Draw::kHoldOut));
   return absl::OkStatus();
@@ -79,7 +85,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
     if (source.init->card.has_value() && job.init_skip().empty())
       known = &source.init->card->schema();
   }
-  ScanOptions reading{job.data(), job.model().has_gpt() ? Wanted::kTokens : Wanted::kRows, known};
+  ScanOptions reading{job.data(), WantedBy(job.model()), known};
   reading.cancelled = options.cancelled;
   DataConfig& files = reading.config;
   if (known != nullptr) files.mutable_missing()->MergeFrom(source.init->card->missing());

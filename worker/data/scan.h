@@ -6,7 +6,8 @@
 //   DENSE    the values, as unsigned bytes or as floats
 //   SPARSE   Entry structs, by ascending index
 //   TABLE    a float for each column: the number less the column's origin, or the category's place
-//            in `values`, which here are in the order of first sight; NaN for an empty cell
+//            in `values`, which here are in the order of first sight; NaN for an empty cell. If the
+//            schema is `hashed`, a double for each, and for a category its hash of 52 bits
 //   TOKENS   no rows, but 16-bit ids; for characters, their places in the unsorted `alphabet`
 #pragma once
 
@@ -39,6 +40,8 @@ struct ScanRequest {
   bool needs_labels = true;
   // For a look at a table whose label may be another column: an empty label is counted, and is NaN.
   bool labels_may_be_empty = false;
+  // For a model with a table.
+  bool hashed = false;
 };
 
 struct Entry {

@@ -26,7 +26,10 @@ absl::Status Read(const ScanRequest& request, Scan& scan) {
     case DataConfig::LIBSVM:
       return ReadLibsvm(request, scan);
     case DataConfig::CSV:
+    case DataConfig::RATINGS:
       return ReadCsv(request, scan);
+    case DataConfig::CRITEO:
+      return ReadCriteo(request, scan);
     case DataConfig::TEXT:
       return ReadText(request, scan);
     case DataConfig::TOKENS:
@@ -78,7 +81,14 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
     // Rows with no labels or no features do not show their format.
     request.config.set_format(DataConfig::LIBSVM);
   }
+  if (options.config.format() == DataConfig::DETECT && options.known != nullptr &&
+      IsCriteo(*options.known))
+    request.config.set_format(DataConfig::CRITEO);
   ASSIGN_OR_RETURN(scan->format, DetectFormat(request.files[0], request.config, options.wanted));
+  request.hashed = options.wanted == Wanted::kKeys || options.wanted == Wanted::kRatings ||
+                   scan->format == DataConfig::RATINGS;
+  if (scan->format == DataConfig::RATINGS && request.config.task() == DataConfig::AUTO)
+    request.config.set_task(DataConfig::REGRESSION);
   if (options.wanted == Wanted::kTokens && scan->format != DataConfig::TEXT &&
       scan->format != DataConfig::TOKENS) {
     return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),

@@ -7,7 +7,7 @@ unit(
     deps = [
         "//proto:job",
         "//worker/data:dataset",
-        "//worker/nn:linear",
+        "//worker/nn:linear_stack",
     ],
 )
 
@@ -46,10 +46,12 @@ unit(
     name = "zoo",
     deps = [
         ":cnn",
+        ":factorization",
         ":gpt",
         ":mlp",
         ":resnet",
         "//common/base:status",
+        "//common/sync:plan",
     ],
 )
 
@@ -58,5 +60,14 @@ unit(
     deps = [
         "//common/checkpoint:safetensors",
         "//kernels:transfer",
+    ],
+)
+
+unit(
+    name = "factorization",
+    deps = [
+        "//proto:job",
+        "//worker/data:dataset",
+        "//worker/nn:linear_stack",
     ],
 )

@@ -4,7 +4,9 @@
 
 #include "common/base/status.h"
 #include "common/sync/layout.h"
+#include "common/sync/plan.h"
 #include "worker/models/cnn.h"
+#include "worker/models/factorization.h"
 #include "worker/models/gpt.h"
 #include "worker/models/mlp.h"
 #include "worker/models/resnet.h"
@@ -16,6 +18,7 @@ namespace {
 constexpr int64_t kLargestExtent = 1 << 30;
 
 std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data, int rows, Arena& arena) {
+  if (HasTable(config)) return NewFactorization(config, data, rows, arena);
   switch (config.kind_case()) {
     case ModelConfig::kLinear:
       return NewLinearModel(data, rows, arena);
@@ -30,9 +33,31 @@ std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data, int rows
   }
 }
 
+absl::Status CheckKeys(const ModelConfig& config, DataShape data) {
+  if (data.input != DataShape::Input::kKeys)
+    return Invalid(
+        "a model with a table needs CSV, LIBSVM or Criteo's format, and the data is in another");
+  if (data.classes > 2) {
+    return Invalid(
+        "a model with a table predicts a number or one of two classes, and the data has ",
+        data.classes, "; if the labels are numbers, set data.task: REGRESSION");
+  }
+  if (config.has_deepfm() && data.features == 0)
+    return Invalid(
+        "model.deepfm needs columns, and LIBSVM rows have none; use factorization_machine");
+  if (config.has_matrix_factorization() && data.features != 2)
+    return Invalid(
+        "model.matrix_factorization needs a user and an item; use factorization_machine");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
+  if (HasTable(config)) return CheckKeys(config, data);
+  if (data.input == DataShape::Input::kKeys)
+    return Invalid(
+        "CRITEO and RATINGS are for models with a table, such as deepfm; set data.format: CSV");
   if (config.has_gpt() != (data.input == DataShape::Input::kTokens)) {
     return Invalid(config.has_gpt()
                        ? "model.gpt needs text or tokens, and the data is labelled rows"

@@ -44,3 +44,8 @@ unit(
     name = "attention",
     deps = [":dropout"],
 )
+
+unit(
+    name = "linear_stack",
+    deps = [":linear"],
+)

@@ -21,6 +21,12 @@ struct Input {
   const int32_t* indices = nullptr;
   const int32_t* offsets = nullptr;
   int length = 1;
+
+  // For a model with a table, `indices` name the batch's own rows of it, each of which comes once.
+  int table_rows = 0;
+  ops::Uses uses{};
+  const float* table = nullptr;
+  float* table_gradient = nullptr;
 };
 
 // One trip through a model.

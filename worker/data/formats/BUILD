@@ -21,7 +21,10 @@ unit(
 
 unit(
     name = "column_builder",
-    deps = ["//worker/data:scan"],
+    deps = [
+        "//worker/data:scan",
+        "@env//:xxhash",
+    ],
 )
 
 unit(
@@ -65,6 +68,7 @@ cc_library(
     srcs = [
         "arrays.cc",
         "cifar.cc",
+        "criteo.cc",
         "csv.cc",
         "images.cc",
         "libsvm.cc",
@@ -76,13 +80,17 @@ cc_library(
         ":array_file",
         ":csv_columns",
         ":picture",
+        "//common/schema",
         "//worker/data:utf8",
     ],
 )
 
 unit(
     name = "detect",
-    deps = [":readers"],
+    deps = [
+        ":readers",
+        "//common/sync:plan",
+    ],
 )
 
 gtest(

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "common/base/status.h"
+#include "xxhash.h"
 
 namespace tandem {
 
@@ -24,6 +25,14 @@ std::string ClassName(double number) {
   }
   std::array<char, 32> text{};
   return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
+}
+
+double ColumnBuilder::AddHashed(std::string_view word) {
+  ++count_;
+  // pandas writes whole numbers so, in a column that has an empty cell.
+  if (word.ends_with(".0") && word.find_first_not_of("0123456789") == word.size() - 2)
+    word.remove_suffix(2);
+  return static_cast<double>(XXH3_64bits(word.data(), word.size()) >> 12);
 }
 
 void ColumnBuilder::Finish(Column& column) const {

@@ -48,6 +48,9 @@ class ColumnBuilder {
     return places_.size() > kMostCategories ? std::nullopt : std::optional(place);
   }
 
+  // Returns 52 bits of the word's hash, which a double holds exactly.
+  double AddHashed(std::string_view word);
+
   int64_t count() const { return count_; }
   double origin() const { return origin_; }
   // Writes all but the column's name and kind.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/schema/schema.h"
 #include "worker/data/formats/column_builder.h"
 #include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/csv_records.h"
@@ -60,6 +61,7 @@ class TableReader {
 
   absl::Status DeclareColumns(const CsvLayout& layout) {
     schema_.set_kind(Schema::TABLE);
+    schema_.set_hashed(request_.hashed);
     if (const Schema* known = request_.known) {
       RETURN_IF_ERROR(CheckChoices(*known, request_.config));
       for (const Column& column : known->columns()) {
@@ -83,6 +85,8 @@ class TableReader {
           "a table needs a label and a feature, and this has one column; if it has more, "
           "set data.delimiter");
     }
+    if (request_.hashed && layout.names.size() > kMostHashedColumns)
+      return Invalid("a model with a table takes at most ", kMostHashedColumns, " columns");
     ASSIGN_OR_RETURN(choices_, ChooseColumns(layout, config));
     auto& [label, given] = choices_;
     if (layout.indexed && label > 0 && layout.names.size() > 2 &&
@@ -90,6 +94,8 @@ class TableReader {
       scan_.notes.emplace_back(
           "the first column has no name, so it is taken for an index and left out");
     }
+    if (scan_.format == DataConfig::RATINGS)
+      RETURN_IF_ERROR(ChooseRatings(layout, config, choices_));
     literal_label_ = given.contains(label) && given[label] == Column::CATEGORY;
     for (int i = 0; i < std::ssize(layout.names); ++i) {
       const Column::Kind kind =
@@ -106,6 +112,14 @@ class TableReader {
     schema_.set_label_position(label);
     schema_.mutable_label()->set_name(layout.names[label]);
     return absl::OkStatus();
+  }
+
+  std::vector<int> UsedColumns() const {
+    std::vector<int> used;
+    for (int i = 0; i < schema_.columns_size(); ++i) {
+      if (schema_.columns(i).kind() != Column::IGNORED) used.push_back(i);
+    }
+    return used;
   }
 
   // By name where both sides have names, and otherwise by position.
@@ -131,6 +145,9 @@ class TableReader {
       const int position = width > schema_.columns_size() ? schema_.label_position() : width;
       for (int i = 0; i < width; ++i)
         roles_[i] = i == position ? label : i - (i > position ? 1 : 0);
+    } else if (const std::vector<int> used = UsedColumns();
+               schema_.hashed() && !request_.needs_labels && width == std::ssize(used)) {
+      roles_ = used;
     } else {
       return Invalid("it has ", width, " columns where ", schema_.columns_size() + 1,
                      " are expected");
@@ -146,7 +163,8 @@ class TableReader {
                                          " is taken for a title: ", Quoted(records.cells()[0])));
     }
     if (layout.header) records.Next();
-    std::vector<float> row(schema_.columns_size());
+    std::vector<double> row(schema_.columns_size());
+    std::vector<float> narrow(row.size());
     while (records.Next()) {
       const absl::Span<const std::string_view> cells = records.cells();
       if (cells.size() < roles_.size() ||
@@ -164,10 +182,14 @@ class TableReader {
         if (roles_[i] == kLabel) {
           label = *value;
         } else {
-          row[roles_[i]] = static_cast<float>(*value);
+          row[roles_[i]] = *value;
         }
       }
-      RETURN_IF_ERROR(scan_.AddRow(label, absl::MakeSpan(row)));
+      if (!request_.hashed)
+        std::ranges::transform(row, narrow.begin(),
+                               [](double cell) { return static_cast<float>(cell); });
+      RETURN_IF_ERROR(request_.hashed ? scan_.AddRow(label, absl::MakeSpan(row))
+                                      : scan_.AddRow(label, absl::MakeSpan(narrow)));
     }
     if (records.empty_records() > 0) {
       scan_.notes.push_back(absl::StrCat(records.empty_records(), " rows of ",
@@ -203,6 +225,7 @@ class TableReader {
       // The column has been empty so far, so its first value decides.
       column.set_kind(Column::CATEGORY);
     }
+    if (request_.hashed) return builder.AddHashed(cell);
     return builder.AddWord(cell);
   }
 

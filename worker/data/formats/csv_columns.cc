@@ -61,6 +61,25 @@ absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataC
   return choices;
 }
 
+absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
+                           ColumnChoices& choices) {
+  std::vector<int> columns;
+  for (int i = 0; i < std::ssize(layout.names); ++i) {
+    if (!choices.kinds.contains(i) || choices.kinds[i] != Column::IGNORED) columns.push_back(i);
+  }
+  if (columns.size() < 3)
+    return Invalid("ratings need three columns: a user, an item and a rating");
+  if (!config.has_label()) {
+    const auto named = std::ranges::find_if(
+        columns, [&](int i) { return absl::AsciiStrToLower(layout.names[i]) == "rating"; });
+    choices.label = named != columns.end() ? *named : columns[2];
+  }
+  std::erase(columns, choices.label);
+  for (size_t i = 0; i < columns.size(); ++i)
+    choices.kinds[columns[i]] = i < 2 ? Column::CATEGORY : Column::IGNORED;
+  return absl::OkStatus();
+}
+
 absl::Status CheckChoices(const Schema& known, const DataConfig& config) {
   CsvLayout layout{.header = known.named()};
   for (const Column& column : known.columns()) layout.names.push_back(column.name());

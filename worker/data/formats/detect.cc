@@ -1,6 +1,7 @@
 #include "worker/data/formats/detect.h"
 
 #include "absl/strings/ascii.h"
+#include "common/sync/plan.h"
 #include "worker/data/formats/array_file.h"
 #include "worker/data/formats/csv_layout.h"
 #include "worker/data/formats/line_reader.h"
@@ -13,13 +14,19 @@ namespace {
 absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::string& extension,
                                               const DataConfig& config, Wanted wanted) {
   if (wanted == Wanted::kTokens) return DataConfig::TEXT;
-  if (extension == ".csv" || extension == ".tsv") return DataConfig::CSV;
+  const bool table = extension == ".csv" || extension == ".tsv";
+  // A job that names a label, or has no table, reads Criteo's file as any other.
+  const bool criteo =
+      (wanted == Wanted::kKeys || wanted == Wanted::kAnything) && !config.has_label();
+  if (wanted == Wanted::kRatings) return DataConfig::RATINGS;
+  if (table && !criteo) return DataConfig::CSV;
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path, config.encoding()));
   // Comments and rows with no features may come first.
   for (std::string_view line; lines.number() < 100 && lines.Next(line);) {
-    if (LooksLikeLibsvm(line)) return DataConfig::LIBSVM;
+    if (criteo && LooksLikeCriteo(line)) return DataConfig::CRITEO;
+    if (!table && LooksLikeLibsvm(line)) return DataConfig::LIBSVM;
   }
-  if (wanted == Wanted::kRows) return DataConfig::CSV;
+  if (table || wanted != Wanted::kAnything) return DataConfig::CSV;
   // Doubt about its header or its decimal mark does not make a table a text.
   DataConfig plain = config;
   plain.set_header(false);
@@ -30,6 +37,12 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
 }
 
 }  // namespace
+
+Wanted WantedBy(const ModelConfig& model) {
+  if (model.has_gpt()) return Wanted::kTokens;
+  if (model.has_matrix_factorization()) return Wanted::kRatings;
+  return HasTable(model) ? Wanted::kKeys : Wanted::kRows;
+}
 
 absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
                                                 Wanted wanted) {
@@ -47,7 +60,7 @@ absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConf
   if (LooksLikePicture(head)) return DataConfig::IMAGES;
   if (extension == ".bin") {
     const bool images =
-        wanted == Wanted::kAnything ? CifarLabelBytes(head).has_value() : wanted == Wanted::kRows;
+        wanted == Wanted::kAnything ? CifarLabelBytes(head).has_value() : wanted != Wanted::kTokens;
     return images ? DataConfig::CIFAR : DataConfig::TOKENS;
   }
   if (LooksLikeIdx(head)) return DataConfig::IDX;

@@ -9,7 +9,8 @@
 namespace tandem {
 
 // What the model needs, which settles a file that could be read two ways.
-enum class Wanted : uint8_t { kAnything, kRows, kTokens };
+enum class Wanted : uint8_t { kAnything, kRows, kTokens, kKeys, kRatings };
+Wanted WantedBy(const ModelConfig& model);
 
 absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
                                                 Wanted wanted);

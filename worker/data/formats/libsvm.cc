@@ -29,7 +29,7 @@ std::string_view NextWord(std::string_view& line) {
   return word;
 }
 
-absl::Status ParseFeatures(const LineReader& lines, std::string_view line,
+absl::Status ParseFeatures(const LineReader& lines, std::string_view line, bool keys,
                            std::vector<Entry>& row) {
   row.clear();
   for (const char *at = line.begin(), *end = line.end(); at != end && *at != '#';) {
@@ -50,7 +50,10 @@ absl::Status ParseFeatures(const LineReader& lines, std::string_view line,
       return lines.ErrorAt(lines.number(), Quoted({word, at}),
                            " is not INDEX:VALUE with a finite value");
     }
-    if (index > kLastIndex) {
+    if (keys && index > UINT32_MAX)
+      return lines.ErrorAt(lines.number(), "the index ", index, " is over the limit of ",
+                           UINT32_MAX);
+    if (!keys && index > kLastIndex) {
       return lines.ErrorAt(lines.number(),
                            absl::StrFormat("the index %d would need %.0f GB on each worker, and "
                                            "the limit is %d; renumber the features",
@@ -103,7 +106,7 @@ absl::Status ReadLibsvm(const ScanRequest& request, Scan& scan) {
         return lines.ErrorAt(
             lines.number(), "a row starts with one number, its label, and not with ", Quoted(word));
       }
-      RETURN_IF_ERROR(ParseFeatures(lines, label.has_value() ? rest : line, row));
+      RETURN_IF_ERROR(ParseFeatures(lines, label.has_value() ? rest : line, request.hashed, row));
       if (request.needs_labels) labels.AddNumber(*label);
       if (!row.empty()) {
         base = std::min(base, row.front().index);
@@ -117,6 +120,7 @@ absl::Status ReadLibsvm(const ScanRequest& request, Scan& scan) {
     RETURN_IF_ERROR(lines.status());
   }
   scan.schema.set_kind(Schema::SPARSE);
+  scan.schema.set_hashed(request.hashed);
   scan.schema.set_index_base(base);
   scan.schema.set_last_index(std::max(last, base));
   scan.schema.set_scales(std::move(scales));

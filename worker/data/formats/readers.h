@@ -14,7 +14,9 @@ absl::Status ReadArrays(const ScanRequest& request, Scan& scan);
 absl::Status ReadCifar(const ScanRequest& request, Scan& scan);
 absl::Status ReadImages(const ScanRequest& request, Scan& scan);
 absl::Status ReadLibsvm(const ScanRequest& request, Scan& scan);
+// Or ratings, as scan.format says.
 absl::Status ReadCsv(const ScanRequest& request, Scan& scan);
+absl::Status ReadCriteo(const ScanRequest& request, Scan& scan);
 absl::Status ReadText(const ScanRequest& request, Scan& scan);
 absl::Status ReadTokenIds(const ScanRequest& request, Scan& scan);
 
@@ -23,5 +25,8 @@ absl::Status ReadTokenIds(const ScanRequest& request, Scan& scan);
 std::optional<int> CifarLabelBytes(std::string_view head);
 // Whether the line starts as a LIBSVM row with features does.
 bool LooksLikeLibsvm(std::string_view line);
+bool LooksLikeCriteo(std::string_view line);
+// Whether ReadCriteo made it.
+bool IsCriteo(const Schema& schema);
 
 }  // namespace tandem

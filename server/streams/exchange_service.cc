@@ -1,4 +1,4 @@
-#include "server/shard/shard_service.h"
+#include "server/streams/exchange_service.h"
 
 #include <thread>
 #include <utility>
@@ -23,13 +23,13 @@ class RpcStream final : public WorkerStream {
 };
 
 // Streams that are still closing share the job, and may outlive the task.
-class ShardTask final : public Task {
+class ServerTask final : public Task {
  public:
-  explicit ShardTask(std::shared_ptr<ShardJob> job)
-      : job_(std::move(job)), thread_(&ShardJob::Run, job_.get()) {}
-  ShardTask(const ShardTask&) = delete;
-  ShardTask& operator=(const ShardTask&) = delete;
-  ~ShardTask() override {
+  explicit ServerTask(std::shared_ptr<ServedJob> job)
+      : job_(std::move(job)), thread_(&ServedJob::Run, job_.get()) {}
+  ServerTask(const ServerTask&) = delete;
+  ServerTask& operator=(const ServerTask&) = delete;
+  ~ServerTask() override {
     job_->End();
     thread_.join();
   }
@@ -38,34 +38,35 @@ class ShardTask final : public Task {
   TaskReport Report() const override { return job_->Report(); }
 
  private:
-  std::shared_ptr<ShardJob> job_;
+  std::shared_ptr<ServedJob> job_;
   std::thread thread_;
 };
 
 }  // namespace
 
-std::unique_ptr<Task> ShardService::NewTask(const Assignment& assignment, TaskHost* host) {
-  auto job = std::make_shared<ShardJob>(assignment, host);
+std::unique_ptr<Task> ExchangeService::NewTask(const std::string& job_id, bool relay,
+                                               std::shared_ptr<ServedJob> job) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(jobs_, [](const auto& entry) { return entry.second.expired(); });
-  jobs_[assignment.job_id()] = job;
-  return std::make_unique<ShardTask>(std::move(job));
+  jobs_[{job_id, relay}] = job;
+  return std::make_unique<ServerTask>(std::move(job));
 }
 
-grpc::Status ShardService::Exchange(grpc::ServerContext* context,
-                                    grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) {
+grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
+                                       grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) {
   WorkerFrame first;
   if (!stream->Read(&first) || !first.has_open()) {
     return ToRpc(Invalid("a stream must start with an Open frame"));
   }
-  std::shared_ptr<ShardJob> job;
+  std::shared_ptr<ServedJob> job;
   {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = jobs_.find(first.open().job_id()); found != jobs_.end()) {
+    if (const auto found = jobs_.find({first.open().job_id(), first.open().to_relay()});
+        found != jobs_.end()) {
       job = found->second.lock();
     }
   }
-  if (job == nullptr) return ToRpc(Invalid("the shard at this address does not serve that job"));
+  if (job == nullptr) return ToRpc(Invalid("the server at this address does not serve that job"));
   RpcStream adapter(context, stream);
   return ToRpc(job->Serve(first.open(), adapter));
 }

@@ -1,0 +1,129 @@
+#include "common/net/dialed_stream.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/net/rpc.h"
+#include "proto/data.grpc.pb.h"
+
+namespace tandem {
+namespace {
+
+// How long one of a server's addresses may stay silent before the next is tried.
+constexpr double kConnectSeconds = 5;
+
+}  // namespace
+
+DialedStream::DialedStream(Plan::Owner server, Open open, bool use_proxy,
+                           std::function<void(Arrival)> take)
+    : server_(std::move(server)),
+      open_(std::move(open)),
+      peer_((open_.to_relay() ? "relay " : "shard ") + server_.name()),
+      use_proxy_(use_proxy),
+      take_(std::move(take)),
+      down_since_(Now()),
+      thread_(&DialedStream::Run, this) {}
+
+DialedStream::~DialedStream() {
+  Close();
+  thread_.join();
+}
+
+void DialedStream::Close() {
+  const std::scoped_lock lock(mutex_);
+  closing_ = true;
+  if (context_.has_value()) context_->TryCancel();
+  closed_.notify_all();
+}
+
+std::optional<TaskReport::Outage> DialedStream::outage() const {
+  const std::scoped_lock lock(mutex_);
+  if (!down_since_.has_value()) return std::nullopt;
+  TaskReport::Outage outage;
+  outage.set_shard(open_.owner());
+  outage.set_relayed(open_.to_relay());
+  outage.set_seconds(Now() - *down_since_);
+  outage.set_error(error_);
+  return outage;
+}
+
+void DialedStream::Run() {
+  for (double pause = 0.01; !closing_; pause = std::min(2 * pause, 0.25)) {
+    const absl::Status status = Serve();
+    if (absl::IsInvalidArgument(status)) return take_({status});
+    std::unique_lock lock(mutex_);
+    if (!down_since_.has_value()) {
+      down_since_ = Now();
+      pause = 0.01;
+    }
+    error_ = status.message();
+    closed_.wait_for(lock, Seconds(pause), [this] { return closing_.load(); });
+  }
+}
+
+absl::Status DialedStream::Serve() {
+  std::vector<std::string> failures;
+  for (const std::string& address : server_.addresses()) {
+    OwnerFrame opened;
+    const absl::StatusOr<std::unique_ptr<Rpc>> stream = Call(address, opened);
+    if (stream.ok()) return Pump(**stream, address, std::move(opened));
+    failures.push_back(absl::StrCat(address, " (", stream.status().message(), ")"));
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot reach ", peer_, " at ", absl::StrJoin(failures, " or "),
+                   "; its `advertise` must hold an address that this member can reach"));
+}
+
+absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std::string& address,
+                                                                      OwnerFrame& opened) {
+  const std::shared_ptr<grpc::Channel> channel = Dial(address, use_proxy_);
+  const double deadline = Now() + kConnectSeconds;
+  // A channel that has failed fails the call below, with the cause.
+  for (grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
+       state != GRPC_CHANNEL_READY && state != GRPC_CHANNEL_TRANSIENT_FAILURE;
+       state = channel->GetState(/*try_to_connect=*/true)) {
+    if (closing_ || Now() > deadline) return absl::UnavailableError("no answer");
+    channel->WaitForStateChange(state,
+                                std::chrono::system_clock::now() + std::chrono::milliseconds(50));
+  }
+  std::unique_lock lock(mutex_);
+  if (closing_) return absl::CancelledError("the stream is no longer wanted");
+  grpc::ClientContext& context = context_.emplace();
+  lock.unlock();
+  std::unique_ptr<Rpc> stream = Shard::NewStub(channel)->Exchange(&context);
+  WorkerFrame first;
+  *first.mutable_open() = open_;
+  if (stream->Write(first) && stream->Read(&opened)) return stream;
+  return absl::UnavailableError(stream->Finish().error_message());
+}
+
+absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFrame opened) {
+  {
+    const std::scoped_lock lock(mutex_);
+    down_since_.reset();
+  }
+  const auto outbox = std::make_shared<Outbox>();
+  std::thread writer([&] {
+    for (bool alive = true; alive;) {
+      const std::optional<WorkerFrame> frame = outbox->Pop();
+      alive = frame.has_value() && stream.Write(*frame);
+    }
+  });
+  take_({std::move(opened), outbox, address});
+  for (OwnerFrame frame; stream.Read(&frame); frame.Clear()) {
+    take_({std::move(frame)});
+  }
+  outbox->Close();
+  writer.join();
+  const absl::Status end = FromRpc(stream.Finish());
+  if (absl::IsInvalidArgument(end)) return WithContext(peer_, end);
+  return absl::UnavailableError(
+      absl::StrCat("lost the connection to ", peer_, ": ", end.message()));
+}
+
+}  // namespace tandem

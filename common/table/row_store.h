@@ -1,0 +1,123 @@
+// Rows of floats by 64-bit key. They lie back to back, each after its key, and a flat hash set of
+// 4-byte slot numbers finds them. Not thread-safe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "common/table/row_block.h"
+#include "kernels/ops/portable.h"
+
+namespace tandem {
+
+class RowStore {
+ public:
+  // It stays within `most_bytes`, and leaves the machine some memory whatever that is.
+  static absl::StatusOr<std::unique_ptr<RowStore>> Create(int floats, size_t most_bytes);
+  RowStore(const RowStore&) = delete;
+  RowStore& operator=(const RowStore&) = delete;
+  ~RowStore();
+
+  int64_t size() const { return size_; }
+  int64_t bytes() const;
+  // Whether the last call of Add found no room.
+  bool full() const { return full_; }
+
+  // Says that Find is soon to be called.
+  void Prefetch(uint64_t key) const { IndexOf(key).prefetch(key); }
+  // The row's slot.
+  std::optional<uint32_t> Find(uint64_t key) const {
+    const Index& index = IndexOf(key);
+    const auto found = index.find(key);
+    if (found == index.end()) return std::nullopt;
+    for (size_t line = 64; line < stride_ + 63; line += 64)
+      __builtin_prefetch(At(found->number) + line);
+    return found->number;
+  }
+  const float* Row(uint32_t slot) const { return Floats(slot); }
+  float* Change(uint32_t slot) {
+    if (!snapshots_.empty()) Preserve(slot);
+    used_[slot] = true;
+    return Floats(slot);
+  }
+
+  // Both are for a key that has no row, and return its floats, which the caller fills. Add returns
+  // null if there is no room. Replace drops a row that has not been changed lately, and returns
+  // null if there is none at all.
+  float* Add(uint64_t key);
+  float* Replace(uint64_t key);
+
+  // A snapshot yields the first `floats` of each row as they are now, while the rows go on
+  // changing: a row is copied just before that, unless it has been read already.
+  int BeginSnapshot(int floats);
+  RowBlock ReadSnapshot(int id);
+  void EndSnapshot(int id) { snapshots_.erase(id); }
+  // While those copies take this much memory, the caller is to change no row.
+  bool Backlogged() const;
+
+ private:
+  struct Slot {
+    uint32_t number;
+  };
+  // The index holds no keys, so these look in the rows.
+  struct Hash {
+    using is_transparent = void;
+    size_t operator()(uint64_t key) const { return ops::Mix64(~key); }
+    size_t operator()(Slot slot) const { return (*this)(store->KeyOf(slot.number)); }
+    const RowStore* store;
+  };
+  struct Equal {
+    using is_transparent = void;
+    bool operator()(Slot a, Slot b) const { return a.number == b.number; }
+    bool operator()(Slot slot, uint64_t key) const { return store->KeyOf(slot.number) == key; }
+    const RowStore* store;
+  };
+  using Index = absl::flat_hash_set<Slot, Hash, Equal>;
+  // With many, growing one is quick and takes little memory.
+  static constexpr size_t kIndexes = 64;
+
+  struct Snapshot {
+    int floats;
+    std::vector<bool> unread;
+    size_t cursor = 0;
+    RowBlock copied;
+  };
+
+  RowStore(int floats, int64_t capacity, char* memory);
+
+  // The set itself goes by the hash's highest and lowest bits.
+  static size_t PartOf(uint64_t key) { return (Hash()(key) >> 48) % kIndexes; }
+  const Index& IndexOf(uint64_t key) const { return indexes_[PartOf(key)]; }
+  char* At(size_t slot) const { return memory_ + slot * stride_; }
+  uint64_t KeyOf(size_t slot) const { return ops::Load<uint64_t>(At(slot)); }
+  float* Floats(size_t slot) const { return reinterpret_cast<float*>(At(slot) + sizeof(uint64_t)); }
+  float* Fill(uint32_t slot, uint64_t key);
+  bool HasRoom();
+  void Preserve(uint32_t slot);
+  void Copy(size_t slot, Snapshot& snapshot) const;
+
+  const size_t stride_;
+  const int64_t capacity_;
+  // Address space for all the rows. Pages are taken as rows reach them.
+  char* const memory_;
+  int64_t size_ = 0;
+  // The size up to which the machine was last seen to have memory, and how many more rows are to be
+  // turned away before it is asked again.
+  int64_t granted_ = 0;
+  int64_t denials_left_ = 0;
+  bool full_ = false;
+  std::vector<Index> indexes_;
+  // The clock algorithm: a row that was changed since the hand last passed it is spared once.
+  std::vector<bool> used_;
+  uint32_t hand_ = 0;
+  std::map<int, Snapshot> snapshots_;
+  int last_snapshot_ = 0;
+};
+
+}  // namespace tandem

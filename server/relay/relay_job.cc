@@ -1,0 +1,125 @@
+#include "server/relay/relay_job.h"
+
+#include "common/sync/chunk_relay.h"
+#include "common/sync/routes.h"
+#include "common/table/row_relay.h"
+
+namespace tandem {
+namespace {
+
+void AddFlow(const RelayStatus::Flow& part, RelayStatus::Flow& sum) {
+  sum.set_taken(sum.taken() + part.taken());
+  sum.set_passed(sum.passed() + part.passed());
+}
+
+}  // namespace
+
+RelayJob::Junction::Junction(TaskHost* host)
+    : host(host), board(&mutex, [] {}, [host] { host->ReportSoon(); }) {}
+
+void RelayJob::Junction::Take(const Assignment& orders, int owner, bool rows,
+                              DialedStream::Arrival arrival) {
+  const std::scoped_lock lock(mutex);
+  if (arrival.outbox != nullptr) {
+    RelayHub::Station station{
+        orders.plan(), orders.rank(), owner,
+        [outbox = arrival.outbox](WorkerFrame frame) { outbox->Push(std::move(frame)); }, &status};
+    if (rows) {
+      hub = std::make_unique<RowRelay>(orders.job(), std::move(station));
+    } else {
+      hub = std::make_unique<ChunkRelay>(orders.job(), std::move(station));
+    }
+    return board.Attach(hub.get(), orders.plan().generation());
+  }
+  absl::StatusOr<Hub::Letters> letters =
+      arrival.frame.ok() ? hub->ReceiveFromOwner(*arrival.frame) : arrival.frame.status();
+  if (letters.ok()) return board.Post(*std::move(letters));
+  failure.Update(letters.status());
+  host->ReportSoon();
+}
+
+RelayJob::RelayJob(Assignment assignment, TaskHost* host, bool use_proxy)
+    : host_(host), use_proxy_(use_proxy), assignment_(std::move(assignment)) {}
+
+void RelayJob::Run() {
+  std::unique_lock lock(mutex_);
+  while (!ended_) {
+    Follow();
+    ordered_.wait(
+        lock, [this] { return ended_ || assignment_.plan().generation() > plan_.generation(); });
+  }
+  Hang();
+}
+
+void RelayJob::Hang() {
+  for (DialedStream& stream : streams_) stream.Close();
+  streams_.clear();
+  for (auto& [key, junction] : junctions_) {
+    const std::scoped_lock lock(junction.mutex);
+    ended_ ? junction.board.Close() : junction.board.Attach(nullptr, 0);
+  }
+}
+
+void RelayJob::Follow() {
+  Hang();
+  const auto orders = std::make_shared<const Assignment>(assignment_);
+  plan_ = orders->plan();
+  for (int owner = 0; owner < plan_.owners_size(); ++owner) {
+    for (const bool rows : {false, true}) {
+      if (rows && !plan_.layout().has_table()) continue;
+      Junction* junction =
+          &junctions_.try_emplace({plan_.owners(owner).name(), rows}, host_).first->second;
+      Open open = OpenOfRelay(plan_, orders->rank(), owner, rows);
+      open.set_job_id(orders->job_id());
+      streams_.emplace_back(plan_.owners(owner), std::move(open), use_proxy_,
+                            [=](DialedStream::Arrival arrival) {
+                              junction->Take(*orders, owner, rows, std::move(arrival));
+                            });
+    }
+  }
+}
+
+void RelayJob::End() {
+  const std::scoped_lock lock(mutex_);
+  ended_ = true;
+  ordered_.notify_all();
+}
+
+void RelayJob::Update(const Assignment& assignment) {
+  const std::scoped_lock lock(mutex_);
+  assignment_ = assignment;
+  ordered_.notify_all();
+}
+
+TaskReport RelayJob::Report() const {
+  const std::scoped_lock lock(mutex_);
+  TaskReport report;
+  report.set_phase(TaskReport::READY);
+  report.set_generation(plan_.generation());
+  RelayStatus& sum = *report.mutable_relay();
+  for (const auto& [key, junction] : junctions_) {
+    const std::scoped_lock junction_lock(junction.mutex);
+    AddFlow(junction.status.chunks(), *sum.mutable_chunks());
+    AddFlow(junction.status.updates(), *sum.mutable_updates());
+    AddFlow(junction.status.pulls(), *sum.mutable_pulls());
+    sum.set_overflows(sum.overflows() + junction.status.overflows());
+    ReportTrouble(junction.board, plan_, report);
+    if (!junction.failure.ok()) MarkFailed(report, junction.failure);
+  }
+  for (const DialedStream& stream : streams_) {
+    if (std::optional<TaskReport::Outage> outage = stream.outage())
+      *report.add_outages() = *std::move(outage);
+  }
+  return report;
+}
+
+absl::Status RelayJob::Serve(const Open& open, WorkerStream& stream) {
+  std::unique_lock lock(mutex_);
+  const auto found = junctions_.find({open.owner(), open.rows()});
+  if (found == junctions_.end()) return absl::UnavailableError("it is not ready for that job");
+  Switchboard& board = found->second.board;
+  lock.unlock();
+  return board.Serve(open, stream);
+}
+
+}  // namespace tandem

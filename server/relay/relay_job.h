@@ -1,0 +1,60 @@
+// One job on a relay. For each shard it has a junction for chunks, and one for hot rows.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "common/net/dialed_stream.h"
+#include "server/streams/served_job.h"
+
+namespace tandem {
+
+class RelayJob final : public ServedJob {
+ public:
+  RelayJob(Assignment assignment, TaskHost* host, bool use_proxy);
+
+  void Run() override;
+  void End() override;
+  void Update(const Assignment& assignment) override;
+  TaskReport Report() const override;
+  absl::Status Serve(const Open& open, WorkerStream& stream) override;
+
+ private:
+  // A RelayHub between its workers' streams and its own stream to the shard.
+  struct Junction {
+    explicit Junction(TaskHost* host);
+    void Take(const Assignment& orders, int owner, bool rows, DialedStream::Arrival arrival);
+
+    TaskHost* const host;
+    mutable std::mutex mutex;
+    RelayStatus status;
+    std::unique_ptr<RelayHub> hub;
+    Switchboard board;
+    // What the shard has sent amiss, or has refused.
+    absl::Status failure;
+  };
+
+  // Call these with the lock held.
+  void Hang();
+  void Follow();
+
+  TaskHost* const host_;
+  const bool use_proxy_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable ordered_;
+  Assignment assignment_;
+  bool ended_ = false;
+  Plan plan_;
+  // By shard, and whether they are for rows. They outlast generations, with their counts.
+  std::map<std::pair<std::string, bool>, Junction> junctions_;
+  std::deque<DialedStream> streams_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,87 @@
+#include "worker/models/factorization.h"
+
+#include <optional>
+#include <vector>
+
+#include "worker/nn/linear_stack.h"
+
+namespace tandem {
+namespace {
+
+const ModelConfig::Factors& FactorsOf(const ModelConfig& config) {
+  if (config.has_deepfm()) return config.deepfm().machine();
+  return config.has_matrix_factorization() ? config.matrix_factorization()
+                                           : config.factorization_machine();
+}
+
+class Factorization final : public Model {
+ public:
+  Factorization(const ModelConfig& config, DataShape data, int rows, Arena& arena)
+      : Model(1),
+        factors_(config.has_sparse_linear() ? 0 : FactorsOf(config).factors()),
+        fields_(data.features),
+        l2_(static_cast<float>(FactorsOf(config).l2())),
+        sums_(arena.New<float>(int64_t{rows} * factors_ + 1)),
+        output_(arena.New<float>(rows)) {
+    const Builder builder = BuilderFor(arena, rows);
+    Layout::Table& table = *builder.layout.mutable_table();
+    table.set_width(1 + factors_);
+    table.set_zeros(1);
+    table.set_init_deviation(static_cast<float>(FactorsOf(config).init_deviation()));
+    bias_ = AddTensor(builder.layout, "bias", {1}, Init());
+    if (!config.has_deepfm()) return;
+    std::vector<int32_t> hidden(config.deepfm().hidden().begin(), config.deepfm().hidden().end());
+    if (hidden.empty()) hidden = {256, 128};
+    deep_.emplace(LinearStack::Perceptron("deep.", fields_ * factors_, hidden, 1), builder);
+    vectors_ = arena.New<float>(int64_t{rows} * fields_ * factors_);
+    vector_gradient_ = arena.New<float>(int64_t{rows} * fields_ * factors_);
+  }
+
+  float* Forward(Pass& pass, const Input& input) override {
+    input_ = input;
+    const float* extra = nullptr;
+    if (deep_.has_value()) {
+      pass.device.Run(ops::GatherFactors{lookups(), int64_t{input.rows} * fields_, vectors_});
+      extra = deep_->Forward(pass, {input.rows, vectors_});
+    }
+    pass.device.Run(ops::Interact{lookups(), pass.parameters.Values(bias_), extra, sums_, output_});
+    return output_;
+  }
+
+  void Backward(Pass& pass, float* gradient) override {
+    if (deep_.has_value()) deep_->Backward(pass, gradient, vector_gradient_);
+    pass.device.Run(ops::SumRows{gradient, input_.rows, 1, pass.parameters.Gradient(bias_)});
+    pass.parameters.GradientDone(bias_);
+    pass.device.Run(ops::InteractBackward{lookups(), input_.uses, sums_, gradient, vector_gradient_,
+                                          l2_ / static_cast<float>(input_.rows),
+                                          input_.table_gradient});
+  }
+
+ private:
+  ops::Lookups lookups() const {
+    return {{input_.rows, input_.table_rows, input_.offsets, input_.indices, input_.values},
+            input_.table,
+            factors_};
+  }
+
+  int factors_;
+  int fields_;
+  float l2_;
+  float* sums_;
+  float* output_;
+  int bias_ = 0;
+  std::optional<LinearStack> deep_;
+  // Null without `deep_`.
+  float* vectors_ = nullptr;
+  float* vector_gradient_ = nullptr;
+  Input input_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> NewFactorization(const ModelConfig& config, DataShape data, int rows,
+                                        Arena& arena) {
+  return std::make_unique<Factorization>(config, data, rows, arena);
+}
+
+}  // namespace tandem

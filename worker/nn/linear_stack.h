@@ -1,0 +1,36 @@
+// Linear layers, each on the output of the one before.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "worker/nn/linear.h"
+
+namespace tandem {
+
+class LinearStack {
+ public:
+  struct Layer {
+    std::string prefix;
+    Linear::Options options;
+  };
+
+  // With ReLU between them, named after `prefix` as in PyTorch's nn.Sequential: 0., 2. and so on.
+  static std::vector<Layer> Perceptron(const std::string& prefix, int in,
+                                       absl::Span<const int32_t> hidden, int out);
+
+  LinearStack(const std::vector<Layer>& layers, const Builder& builder);
+
+  // As for one Linear.
+  float* Forward(Pass& pass, const Input& input);
+  void Backward(Pass& pass, float* gradient, float* input_gradient);
+
+ private:
+  std::vector<Linear> layers_;
+  // A layer reads its output's gradient from one and writes its input's to the other.
+  std::array<float*, 2> gradients_{};
+};
+
+}  // namespace tandem
