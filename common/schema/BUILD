@@ -12,6 +12,7 @@ unit(
 
 unit(
     name = "objective",
+    test_deps = [],
     deps = [
         "//common/base:status",
         "//proto:data",

@@ -121,3 +121,27 @@ unit(
         ":table",
     ],
 )
+
+gtest(
+    name = "table_test",
+    deps = [
+        ":table",
+        "//tests/support:expect",
+    ],
+)
+
+gtest(
+    name = "row_relay_test",
+    deps = [
+        ":row_relay",
+        "//tests/support:expect",
+    ],
+)
+
+gtest(
+    name = "table_owner_test",
+    deps = [
+        ":table_owner",
+        "//tests/support:expect",
+    ],
+)

@@ -2,6 +2,7 @@
 // 4-byte slot numbers finds them. Not thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -12,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "common/table/row_block.h"
+#include "kernels/cpu/host_memory.h"
 #include "kernels/ops/portable.h"
 
 namespace tandem {
@@ -29,17 +31,21 @@ class RowStore {
   // Whether the last call of Add found no room.
   bool full() const { return full_; }
 
-  // Says that Find is soon to be called.
-  void Prefetch(uint64_t key) const { IndexOf(key).prefetch(key); }
-  // The row's slot.
-  std::optional<uint32_t> Find(uint64_t key) const {
-    const Index& index = IndexOf(key);
-    const auto found = index.find(key);
-    if (found == index.end()) return std::nullopt;
-    for (size_t line = 64; line < stride_ + 63; line += 64)
-      __builtin_prefetch(At(found->number) + line);
-    return found->number;
+  // The slot of the key's row.
+  std::optional<uint32_t> Find(uint64_t key) const { return Search(key, key); }
+  // The same in three stages, so that the cache misses of many keys can overlap. Guess does not
+  // look at the row, and so may name another key's.
+  void Prefetch(uint64_t key) const { indexes_[PartOf(key)].prefetch(key); }
+  std::optional<uint32_t> Guess(uint64_t key) const {
+    const std::optional<uint32_t> slot = Search(key, Near{key});
+    for (size_t line = 0; slot.has_value() && line < stride_ + 63; line += 64)
+      __builtin_prefetch(At(*slot) + std::min(line, stride_ - 1));
+    return slot;
   }
+  std::optional<uint32_t> Confirm(uint64_t key, std::optional<uint32_t> guess) const {
+    return !guess.has_value() || KeyOf(*guess) == key ? guess : Find(key);
+  }
+
   const float* Row(uint32_t slot) const { return Floats(slot); }
   float* Change(uint32_t slot) {
     if (!snapshots_.empty()) Preserve(slot);
@@ -65,22 +71,28 @@ class RowStore {
   struct Slot {
     uint32_t number;
   };
+  // Equal to any slot that the set cannot tell from that key by the bits of the hash that it keeps.
+  struct Near {
+    uint64_t key;
+  };
   // The index holds no keys, so these look in the rows.
   struct Hash {
     using is_transparent = void;
     size_t operator()(uint64_t key) const { return ops::Mix64(~key); }
+    size_t operator()(Near near) const { return (*this)(near.key); }
     size_t operator()(Slot slot) const { return (*this)(store->KeyOf(slot.number)); }
     const RowStore* store;
   };
   struct Equal {
     using is_transparent = void;
+    bool operator()(Slot /*slot*/, Near /*near*/) const { return true; }
     bool operator()(Slot a, Slot b) const { return a.number == b.number; }
     bool operator()(Slot slot, uint64_t key) const { return store->KeyOf(slot.number) == key; }
     const RowStore* store;
   };
-  using Index = absl::flat_hash_set<Slot, Hash, Equal>;
+  using Index = absl::flat_hash_set<Slot, Hash, Equal, cpu::HugePages<Slot>>;
   // With many, growing one is quick and takes little memory.
-  static constexpr size_t kIndexes = 64;
+  static constexpr size_t kIndexes = 32;
 
   struct Snapshot {
     int floats;
@@ -91,9 +103,18 @@ class RowStore {
 
   RowStore(int floats, int64_t capacity, char* memory);
 
-  // The set itself goes by the hash's highest and lowest bits.
-  static size_t PartOf(uint64_t key) { return (Hash()(key) >> 48) % kIndexes; }
-  const Index& IndexOf(uint64_t key) const { return indexes_[PartOf(key)]; }
+  // The set itself goes by the hash's highest and lowest bits. The last part gets twice the keys of
+  // the first, so that they do not all grow at once.
+  static size_t PartOf(uint64_t key) {
+    const uint64_t x = Hash()(key) >> 40 & 0xffff;
+    return kIndexes * x * (0x40000 - x) / 3 >> 32;
+  }
+  template <typename Wanted>
+  std::optional<uint32_t> Search(uint64_t key, Wanted wanted) const {
+    const Index& index = indexes_[PartOf(key)];
+    const auto found = index.find(wanted);
+    return found == index.end() ? std::nullopt : std::optional(found->number);
+  }
   char* At(size_t slot) const { return memory_ + slot * stride_; }
   uint64_t KeyOf(size_t slot) const { return ops::Load<uint64_t>(At(slot)); }
   float* Floats(size_t slot) const { return reinterpret_cast<float*>(At(slot) + sizeof(uint64_t)); }

@@ -52,8 +52,8 @@ void Table::ForEach(absl::Span<const uint64_t> keys, Visit visit) const {
   for (size_t first = 0; first < keys.size(); first += kGroup) {
     const absl::Span<const uint64_t> group = keys.subspan(first, kGroup);
     for (const uint64_t key : keys.subspan(first + group.size(), kGroup)) store_->Prefetch(key);
-    for (size_t i = 0; i < group.size(); ++i) slots[i] = store_->Find(group[i]);
-    for (size_t i = 0; i < group.size(); ++i) visit(first + i, slots[i]);
+    for (size_t i = 0; i < group.size(); ++i) slots[i] = store_->Guess(group[i]);
+    for (size_t i = 0; i < group.size(); ++i) visit(first + i, store_->Confirm(group[i], slots[i]));
   }
 }
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <limits>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,15 @@ namespace {
 constexpr size_t kHugePage = 2 << 20;
 
 constexpr size_t kNoLimit = std::numeric_limits<size_t>::max();
+
+void* Aligned(size_t bytes) {
+  const bool large = bytes >= kHugePage;
+  void* data = nullptr;
+  if (posix_memalign(&data, large ? kHugePage : 64, std::max<size_t>(bytes, 1)) != 0)
+    return nullptr;
+  if (large) madvise(data, bytes, MADV_HUGEPAGE);
+  return data;
+}
 
 // From a file whose lines start with a name and a number.
 std::optional<size_t> Figure(const std::filesystem::path& path, std::string_view wanted) {
@@ -56,16 +66,20 @@ size_t AvailableBytes() {
 }
 
 absl::StatusOr<void*> AllocateHost(size_t bytes) {
-  const bool large = bytes >= kHugePage;
-  void* data = nullptr;
-  if ((large && bytes > AvailableBytes()) ||
-      posix_memalign(&data, large ? kHugePage : 64, bytes) != 0) {
+  void* data = bytes >= kHugePage && bytes > AvailableBytes() ? nullptr : Aligned(bytes);
+  if (data == nullptr) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "out of memory: %.2f GB more was needed and %.2f GB was free",
         static_cast<double>(bytes) / 1e9, static_cast<double>(AvailableBytes()) / 1e9));
   }
-  if (large) madvise(data, bytes, MADV_HUGEPAGE);
+
   std::memset(data, 0, bytes);
+  return data;
+}
+
+void* NewInHugePages(size_t bytes) {
+  void* data = Aligned(bytes);
+  if (data == nullptr) throw std::bad_alloc();
   return data;
 }
 

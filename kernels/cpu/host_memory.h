@@ -20,4 +20,22 @@ size_t AvailableBytes();
 // what the machine cannot spare: Linux would grant it, and kill the process on first use.
 absl::StatusOr<void*> AllocateHost(size_t bytes);
 
+// As operator new, but in huge pages where it is large enough. It is released with std::free.
+void* NewInHugePages(size_t bytes);
+
+// An allocator for containers that are read at random, and would otherwise miss the TLB each time.
+template <typename T>
+struct HugePages {
+  using value_type = T;
+
+  HugePages() = default;
+  template <typename Other>
+  HugePages(HugePages<Other> /*other*/) {
+  }  // NOLINT(google-explicit-constructor): allocators convert.
+  bool operator==(const HugePages&) const = default;
+
+  T* allocate(size_t count) { return static_cast<T*>(NewInHugePages(count * sizeof(T))); }
+  void deallocate(T* data, size_t /*count*/) { std::free(data); }
+};
+
 }  // namespace tandem::cpu

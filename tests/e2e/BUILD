@@ -82,3 +82,14 @@ gtest(
         "//tests/support:toy_data",
     ],
 )
+
+gtest(
+    name = "tables_test",
+    deps = [
+        "//kernels/cpu:cpu_device",
+        "//tests/support:cluster",
+        "//tests/support:reference_deepfm",
+        "//worker:learner",
+        "//worker/data:load_data",
+    ],
+)

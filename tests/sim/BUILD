@@ -64,6 +64,7 @@ gtest(
     name = "trainer_test",
     deps = LEARNER + [
         "//common/sync:owner",
+        "//common/table:local_rows",
         "//kernels/reference:strict_device",
         "//tests/support:reference_mlp",
         "//worker:trainer",

@@ -54,8 +54,8 @@ class FakeLookups {
 
  private:
   using Use = RowSource::Use;
-  // With three workers or more, the gradient is too large for a relay's registers.
-  static constexpr float kStep = 3;
+  // With four workers, the gradient is too large for a relay's registers.
+  static constexpr float kStep = 2;
 
   // A cold key, and hot ones that drift.
   std::vector<uint64_t> KeysOf(uint64_t step) const {

@@ -9,6 +9,7 @@
 #include "common/sync/layout.h"
 #include "common/sync/owner.h"
 #include "common/sync/plan.h"
+#include "common/table/local_rows.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/strict_device.h"
 #include "tests/support/expect.h"
@@ -150,6 +151,25 @@ TEST(Trainer, StatisticsAreAveragedExactlyUnderAnyCodec) {
                 testing::Pointwise(testing::FloatNear(1e-4), mean))
         << sync;
   }
+}
+
+TEST(Learner, WithATableTheStrictDeviceTrainsAsTheCpuDoes) {
+  const Job job = Parse<Job>(ToyTableJobText(TestDir()) +
+                             "table { sgd {} } optimizer { sgd {} learning_rate: 0.1 }");
+  const JobData data = LoadData(job, "").value();
+  std::vector<double> losses;
+  for (const auto& device : {NewStrictDevice(), NewCpuDevice(2)}) {
+    const auto learner = Learner::Create(job, 0, data, device.get()).value();
+    LocalRows rows(Table::Create(job, learner->layout().table(), 0).value());
+    learner->UseRows(&rows);
+    for (int step = 0; step < 20; ++step) {
+      ASSERT_TRUE(learner->Ready().value());
+      ASSERT_OK(learner->ComputeGradient());
+      learner->ApplyGradient(step, 20);
+    }
+    losses.push_back(learner->Evaluate(learner->buffers().weights).value()->loss_sum());
+  }
+  EXPECT_NEAR(losses[0], losses[1], 1e-4);
 }
 
 TEST(Learner, ItsGradientIsTheSlopeOfAnIndependentLoss) {

@@ -74,3 +74,12 @@ unit(
         "//worker/data:load_data",
     ],
 )
+
+unit(
+    name = "reference_deepfm",
+    deps = [
+        "//common/table",
+        "//worker/data:dataset",
+        "//worker/data:order",
+    ],
+)

@@ -30,10 +30,16 @@ Program& ClusterTest::StartShard(const std::string& config) {
                                              address_, "' ", config));
 }
 
+Program& ClusterTest::StartRelay() {
+  return Start("tandem-server",
+               "name: 'relay' roles: RELAY site: 'here' listen: '127.0.0.1:0' coordinator: '" +
+                   address_ + "'");
+}
+
 Program& ClusterTest::StartWorker(const std::string& name, const Words& launcher) {
   return Start("tandem-worker",
                absl::StrCat("name: '", name, "' coordinator: '", address_,
-                            "' device: CPU threads: 1 data_root: '", name, "'"),
+                            "' site: 'here' device: CPU threads: 1 data_root: '", name, "'"),
                launcher);
 }
 

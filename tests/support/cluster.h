@@ -16,6 +16,8 @@ class ClusterTest : public testing::Test {
   // `config` is added to the daemon's file. The coordinator keeps its address when it restarts.
   Program& StartCoordinator(const std::string& config = "", const Words& launcher = {});
   Program& StartShard(const std::string& config = "");
+  Program& StartRelay();
+  // Workers are at the relay's site.
   Program& StartWorker(const std::string& name, const Words& launcher = {});
   Program& Start(const std::string& executable, const std::string& config,
                  const Words& launcher = {});

@@ -41,4 +41,22 @@ std::string ToyJobText(const Path& folder) {
                       "batch_size: 16 workers: 2 stop { steps: 100 }\n");
 }
 
+std::string ToyTableJobText(const Path& folder) {
+  std::mt19937 random(1);
+  std::string text = "x,user,item,tag,label\n";
+  for (int row = 0; row < 2000; ++row) {
+    const auto x = random() % 10;
+    const auto user = random() % 8;
+    const auto item = random() % 8;
+    absl::StrAppend(&text, x, ",u", user, ",i", item, ",t", random() % 300, ",",
+                    user % 2 == item % 2 || x == 9 ? 1 : 0, "\n");
+  }
+  WriteFile(folder / "rows.csv", text).IgnoreError();
+  return absl::StrCat(
+      "model { deepfm { machine { factors: 3 init_deviation: 0.1 l2: 0.01 } hidden: 4 } } data { "
+      "train: '",
+      (folder / "rows.csv").string(),
+      "' } table { learning_rate: 0.2 } workers: 2 batch_size: 16 stop { steps: 200 } ");
+}
+
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// Small IDX files with something to learn in them.
+// Small files with something to learn in them.
 #pragma once
 
 #include <cstdint>
@@ -20,5 +20,9 @@ Path WriteToyData(const Path& folder, const std::string& name, int rows, int see
 
 // The text of a job on new toy data in `folder`. Its model has three chunks.
 std::string ToyJobText(const Path& folder);
+
+// Likewise, of DeepFM on a CSV file of a number and three categories, the last of which has many
+// values.
+std::string ToyTableJobText(const Path& folder);
 
 }  // namespace tandem

@@ -124,3 +124,8 @@ gtest(
         "@env//:png",
     ],
 )
+
+gtest(
+    name = "keys_test",
+    deps = ["//tests/support:read_data"],
+)

@@ -1,0 +1,110 @@
+// The formats as a model with a table reads them.
+
+#include "absl/strings/str_replace.h"
+#include "tests/support/read_data.h"
+
+namespace tandem {
+namespace {
+
+using Keys = std::vector<uint64_t>;
+
+std::string CriteoLine(const std::string& label, const std::string& count,
+                       const std::string& category) {
+  return absl::StrCat(label, "\t", count, std::string(13, '\t'), category, std::string(25, '\t'),
+                      "\n");
+}
+
+absl::StatusOr<JobData> LoadFor(const std::string& model, const std::string& contents,
+                                const std::string& data = "test: 'file'") {
+  WriteTestFile("file", contents);
+  return Load("train: 'file' " + data, "model { " + model + " {} }");
+}
+
+Example At(const Dataset& dataset, int64_t index) {
+  Example example;
+  EXPECT_OK(dataset.Read(index, std::nullopt, example));
+  return example;
+}
+
+TEST(Criteo, CountsAreCutToThreeBitsAndCategoriesHashed) {
+  const JobData data =
+      LoadFor("deepfm", CriteoLine("1", "64", "68fd1e64") + CriteoLine("0", "79", "68fd1e64") +
+                            CriteoLine("0", "80", "05db9164") + CriteoLine("0", "", ""))
+          .value();
+  EXPECT_EQ(data.shape.features, 39);
+  EXPECT_EQ(At(*data.train, 0).label, 1);
+  const Keys first = At(*data.train, 0).keys;
+  EXPECT_EQ(At(*data.train, 1).keys, first);
+  for (const int row : {2, 3}) {
+    for (int i = 0; i < 39; ++i) {
+      EXPECT_EQ(At(*data.train, row).keys[i] >> 52, i);
+      EXPECT_EQ(At(*data.train, row).keys[i] != first[i], i == 0 || i == 13);
+    }
+  }
+  EXPECT_THAT(At(*data.train, 3).values, testing::Each(1));
+}
+
+TEST(Criteo, TheLastRowsAreHeldOut) {
+  std::string text;
+  for (int i = 0; i < 20; ++i) text += CriteoLine(i < 18 ? "0" : "1", "1", "ab");
+  const JobData data = LoadFor("deepfm", text, "").value();
+  ASSERT_EQ(data.test->size(), 2);
+  EXPECT_EQ(At(*data.test, 0).label + At(*data.test, 1).label, 2);
+  EXPECT_EQ(At(*LoadFor("deepfm", text, "holdout_last: false")->test, 0).label, 0);
+}
+
+TEST(Criteo, HowItWasSavedChangesNothing) {
+  const std::string text = CriteoLine("1", "5", "ab") + CriteoLine("0", "-1", "cd");
+  const std::string saved =
+      absl::StrReplaceAll(CriteoLine("label", "I1", "C1") + text, {{"\n", "\r\n"}, {"5", "5.0"}});
+  EXPECT_EQ(DigestOf("\xEF\xBB\xBF" + saved + "\r\n").value(),
+            DigestOf(text, "format: CRITEO").value());
+}
+
+TEST(Criteo, AMalformedRowNamesItsLine) {
+  const std::string good = CriteoLine("1", "5", "ab");
+  EXPECT_ERROR(LoadFor("deepfm", good + "0\t1\n"),
+               "file:2: this row has 2 cells, and Criteo's have 40");
+  EXPECT_ERROR(LoadFor("deepfm", good + CriteoLine("2", "5", "ab")), "file:2: the label is \"2\"");
+  EXPECT_ERROR(LoadFor("deepfm", good + good + CriteoLine("0", "x", "ab")),
+               "file:3: column I1 holds counts, but has \"x\"");
+}
+
+TEST(Ratings, AreAUserAnItemAndANumber) {
+  const JobData data = LoadFor("matrix_factorization",
+                               "userId,movieId,rating,timestamp\n7,7,4,99\n7,9007199254740993,2,"
+                               "98\n8,9007199254740992,3,97\n")
+                           .value();
+  EXPECT_EQ(data.shape.features, 2);
+  EXPECT_EQ(data.shape.classes, 0);
+  EXPECT_EQ(data.schema.label().mean(), 3);
+  const Keys first = At(*data.train, 0).keys;
+  EXPECT_NE(first[0], first[1]);
+  EXPECT_EQ(At(*data.train, 1).keys[0], first[0]);
+  EXPECT_NE(At(*data.train, 1).keys[1], At(*data.train, 2).keys[1]);
+  for (const char* other : {"7\t7.0\t4\n7\t1\t2\n", "rating;user;item\n4;7;7\n2;7;1\n"}) {
+    const JobData same = LoadFor("matrix_factorization", other).value();
+    EXPECT_EQ(At(*same.train, 0).keys, first) << other;
+    EXPECT_EQ(At(*same.train, 0).target, 1);
+  }
+}
+
+TEST(Ratings, AMalformedRowNamesItsLine) {
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,r\n1,1,4\n2,2,3\n1,2,good\n"),
+               "file:4: column \"r\" holds numbers");
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,r\n1,1,4\n2,2,3\n1,2\n"),
+               "file:4: this row has 2 cells");
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,r\n1,4\n2,3\n"), "three columns");
+}
+
+TEST(Keys, ANumberIsItsColumnsKeyWithAValueAndAnIndexIsAKey) {
+  const JobData table = LoadFor("deepfm", "x,town,y\n1,Ely,a\n3,Rye,b\n,Rye,b\n").value();
+  EXPECT_EQ(At(*table.train, 0).keys[0], At(*table.train, 1).keys[0]);
+  EXPECT_NE(At(*table.train, 0).keys[0], At(*table.train, 2).keys[0]);
+  EXPECT_THAT(At(*table.train, 0).values, testing::ElementsAre(-1, 1));
+  const JobData sparse = LoadFor("sparse_linear", "1 3:1 4000000000:1\n0 1:1\n").value();
+  EXPECT_EQ(At(*sparse.train, 0).keys, Keys({3, 4000000000}));
+}
+
+}  // namespace
+}  // namespace tandem
