@@ -106,12 +106,13 @@ TEST(Trainer, TheStrictDeviceTrainsAsTheCpuDoes) {
   }
 }
 
-// The owner fails a job whose replicas' hashes differ.
+// The owner fails a job whose replicas' hashes differ. The periods are fixed, since automatic ones
+// follow the clock.
 TEST(Trainer, DifferentDevicesKeepOneReplicaAndLearn) {
-  for (const char* changes :
-       {"",
-        "sync { losp { fragments: 2 } } push { casq { ids: ENTROPY } } pull { top_k { casq {} } }",
-        "sync { bsp {} } optimizer { clip_norm: 1 } pull { qsgd {} }"}) {
+  for (const char* changes : {"sync { losp { min_steps: 4 } }",
+                              "sync { losp { min_steps: 2 fragments: 2 } } push { casq { ids: "
+                              "ENTROPY } } pull { top_k { casq {} } }",
+                              "sync { bsp {} } optimizer { clip_norm: 1 } pull { qsgd {} }"}) {
     const Trained trained =
         Train(ToyJob(changes), {NewStrictDevice().get(), NewCpuDevice(2).get()});
     EXPECT_GT(trained.status.metrics().accuracy(), 0.95) << changes;

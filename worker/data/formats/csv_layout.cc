@@ -195,7 +195,11 @@ bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& confi
       --votes;
     }
   }
-  return has_numbers ? votes > 0 : votes == 0 && (known == nullptr || known->named());
+  if (has_numbers || known == nullptr) return has_numbers ? votes > 0 : votes == 0;
+  // Hashed columns have no known values that could show the row to be data.
+  const auto is_named = [&](const Column& column) { return cells.contains(column.name()); };
+  return votes == 0 && known->named() &&
+         (!known->hashed() || std::ranges::any_of(known->columns(), is_named));
 }
 
 // Whether its numbers rise in equal whole steps, as years and wavelengths in a header do.
