@@ -35,6 +35,7 @@ unit(
         "//common/table:local_rows",
         "//worker/models:weights",
         "//worker/models:zoo",
+        "@env//:spdlog",
     ],
 )
 

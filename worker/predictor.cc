@@ -10,6 +10,7 @@
 #include "worker/data/examples.h"
 
 #include "absl/container/flat_hash_set.h"
+#include "spdlog/spdlog.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
 #include "worker/scoreboard.h"
@@ -50,14 +51,18 @@ absl::Status Predictor::LoadRows(const Dataset& examples) {
   stateless.mutable_table()->mutable_sgd();
   ASSIGN_OR_RETURN(Table empty, Table::Create(stateless, model_->layout().table(), 0));
   Table& table = table_.emplace(std::move(empty)).table();
-  return file_.ReadTable(table.width(), [&](const RowBlock& block) {
+  RETURN_IF_ERROR(file_.ReadTable(table.width(), [&](const RowBlock& block) {
     for (size_t i = 0; i < block.keys.size(); ++i) {
       if (!wanted.contains(block.keys[i])) continue;
       RETURN_IF_ERROR(WithContext(
           file_.path.string(), table.Load(block.keys[i], &block.values[i * table.width()], false)));
     }
     return absl::OkStatus();
-  });
+  }));
+  if (const int64_t unknown = std::ssize(wanted) - table.store().size(); unknown > 0)
+    spdlog::warn("{} of the data's {} distinct keys have no row in the model, and read as zeros",
+                 unknown, wanted.size());
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<RowFeed>> Predictor::NewFeed(

@@ -20,6 +20,7 @@ constexpr double kRetrySeconds = 0.2;
 constexpr double kNamePatienceSeconds = 5;
 // Of the 4 s that a daemon has to stop.
 constexpr double kHandInSeconds = 2.5;
+constexpr double kTablePatienceSeconds = 30;
 
 }  // namespace
 
@@ -77,6 +78,17 @@ absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled,
   return absl::CancelledError();
 }
 
+absl::Status Member::InsistBriefly(Channel& channel, const Cancelled& cancelled,
+                                   absl::FunctionRef<absl::Status(const Cancelled&)> call) const {
+  const Cancelled late = [&, deadline = Now() + kTablePatienceSeconds] {
+    return cancelled() || Now() > deadline;
+  };
+  absl::Status status = Insist(channel, late, [&] { return call(late); });
+  if (!absl::IsCancelled(status) || cancelled()) return status;
+  return absl::DeadlineExceededError(
+      absl::StrCat("the coordinator took no part of the table for ", kTablePatienceSeconds, " s"));
+}
+
 // A repeated chunk does no harm. The coordinator knows of any error, and asks again if it wants to.
 void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
                         const Cancelled& cancelled) {
@@ -87,8 +99,7 @@ void Member::StoreModel(const Assignment& assignment, const ChunkSource& source,
 }
 
 // A snapshot can be read only once, so each piece is tried until it is in.
-void Member::StoreTable(const Assignment& assignment, const RowStream& rows,
-                        const Cancelled& cancelled) {
+void Member::StoreTable(const Assignment& assignment, RowStream rows, const Cancelled& cancelled) {
   Channel channel;
   ModelPiece piece;
   piece.set_job_id(assignment.job_id());
@@ -96,14 +107,21 @@ void Member::StoreTable(const Assignment& assignment, const RowStream& rows,
   ModelPiece::Rows& run = *piece.mutable_rows();
   run.set_owner(rows.owner);
   run.set_total(rows.rows);
+  absl::Status status;
   do {
     const RowBlock block = rows.next();
     run.mutable_keys()->Assign(block.keys.begin(), block.keys.end());
     piece.set_values(block.value_bytes());
-    if (!Insist(channel, cancelled, [&] { return UploadRows(channel, piece, cancelled); }).ok())
-      return;
+    status = InsistBriefly(channel, cancelled,
+                           [&](const Cancelled& late) { return UploadRows(channel, piece, late); });
     run.set_first(run.first() + run.keys_size());
-  } while (run.first() < run.total());
+  } while (status.ok() && run.first() < run.total());
+  if (!absl::IsDeadlineExceeded(status)) return;
+  rows = {};
+  piece.clear_rows();
+  piece.clear_values();
+  piece.set_error(absl::StrCat(options_.identity.name(), ": ", status.message()));
+  Insist(channel, cancelled, [&] { return UploadRows(channel, piece, cancelled); }).IgnoreError();
 }
 
 void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
@@ -118,7 +136,9 @@ void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
       piece.set_ticket(found->second.ticket);
   }
   const auto send = [&] {
-    return Insist(channel, cancelled, [&] { return UploadPiece(channel, piece, cancelled); });
+    const auto upload = [&](const Cancelled& until) { return UploadPiece(channel, piece, until); };
+    return share.rows.has_value() ? InsistBriefly(channel, cancelled, upload)
+                                  : Insist(channel, cancelled, [&] { return upload(cancelled); });
   };
   absl::Status status = share.Seal();
   for (int i = 0; status.ok() && i < share.manifest.parts_size(); ++i) {

@@ -55,7 +55,7 @@ class Member final : public TaskHost {
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
                   const Cancelled& cancelled) override;
-  void StoreTable(const Assignment& assignment, const RowStream& rows,
+  void StoreTable(const Assignment& assignment, RowStream rows,
                   const Cancelled& cancelled) override;
   void StoreCheckpoint(const std::string& job_id, CheckpointShare share,
                        const Cancelled& cancelled) override;
@@ -77,6 +77,11 @@ class Member final : public TaskHost {
   // Repeats `call`, on a new channel each time, while the coordinator cannot be reached.
   absl::Status Insist(Channel& channel, const Cancelled& cancelled,
                       absl::FunctionRef<absl::Status()> call) const;
+
+  // Likewise for a piece of a table's snapshot. Ticks may be waiting for that to be read, so after
+  // a time it gives up with DeadlineExceeded.
+  absl::Status InsistBriefly(Channel& channel, const Cancelled& cancelled,
+                             absl::FunctionRef<absl::Status(const Cancelled&)> call) const;
 
   void HeartbeatLoop();
   absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);

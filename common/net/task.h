@@ -29,7 +29,7 @@ class TaskHost {
   // returns true. It blocks.
   virtual void StoreModel(const Assignment& assignment, const ChunkSource& source,
                           const Cancelled& cancelled) = 0;
-  virtual void StoreTable(const Assignment& assignment, const RowStream& rows,
+  virtual void StoreTable(const Assignment& assignment, RowStream rows,
                           const Cancelled& cancelled) = 0;
   // Likewise. It also gives up when the coordinator no longer wants that checkpoint.
   virtual void StoreCheckpoint(const std::string& job_id, CheckpointShare share,

@@ -45,6 +45,7 @@ unit(
     copts = ["-O3"],
     deps = [
         ":admission",
+        ":recent_updates",
         ":row_optimizer",
         ":row_store",
         "//common/optim:optimizer",
@@ -144,4 +145,9 @@ gtest(
         ":table_owner",
         "//tests/support:expect",
     ],
+)
+
+unit(
+    name = "recent_updates",
+    deps = ["//kernels/ops"],
 )

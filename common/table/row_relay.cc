@@ -73,7 +73,7 @@ absl::Status RowRelay::TakePush(int rank, RowPush push) {
   return queue_.Add(rank, std::move(push));
 }
 
-// A row that the registers cannot take goes on as it is, beside the sums.
+// What the registers cannot take is summed as floats, and goes on beside their sums.
 void RowRelay::AddToRegisters(const RowList& list, RowList& out) {
   rules_.push.Decode(list.values(), RowsIn(list), values_);
   const int width = rules_.width;
@@ -83,8 +83,12 @@ void RowRelay::AddToRegisters(const RowList& list, RowList& out) {
     for (int i = 0; fits && i < width; ++i)
       fixed_[i] = static_cast<int32_t>(std::lrint(row[i] * unit_));
     if (!fits || !registers_.Add(rank, fixed_.data())) {
-      out.add_ranks(rank);
-      sums_.insert(sums_.end(), row, row + width);
+      const auto [place, fresh] = overflowed_.try_emplace(rank, sums_.size());
+      if (fresh) {
+        out.add_ranks(rank);
+        sums_.resize(sums_.size() + width);
+      }
+      for (int i = 0; i < width; ++i) sums_[place->second + i] += row[i];
       station_.status->set_overflows(station_.status->overflows() + 1);
     }
     row += width;
@@ -102,6 +106,7 @@ void RowRelay::Sum(int64_t tick) {
     RowList& out = *frame.mutable_row_push()->add_lists();
     out.set_hot_set(set);
     sums_.clear();
+    overflowed_.clear();
     int64_t taken = 0;
     for (const auto& [rank, push] : pushes) {
       if (push.lists(0).hot_set() != set) continue;
@@ -129,18 +134,21 @@ absl::Status RowRelay::TakePull(int rank, RowPull pull) {
   if (list.hot_set() < cache.hot_set) return absl::OkStatus();
   if (std::exchange(cache.hot_set, list.hot_set()) != list.hot_set()) {
     cache.held.assign(rules_.most_hot, kNever);
-    cache.asked = cache.held;
+    cache.asked.clear();
     cache.rows.resize(cache.held.size() * rules_.width);
   }
+  // Workers are at most the staleness apart, and each pulls that far ahead.
+  if (std::ssize(cache.asked) > 2 * rules_.staleness + 2) cache.asked.erase(cache.asked.begin());
+  std::vector<bool>& asked = cache.asked.try_emplace(pull.after(), rules_.most_hot).first->second;
   WorkerFrame frame;
   RowPull& own = *frame.mutable_row_pull();
   own.set_id(++last_id_);
   own.set_after(pull.after());
   own.mutable_list()->set_hot_set(list.hot_set());
   for (const uint32_t row : list.ranks()) {
-    if (cache.held[row] < pull.after() &&
-        std::exchange(cache.asked[row], pull.after()) != pull.after())
-      own.mutable_list()->add_ranks(row);
+    if (cache.held[row] >= pull.after() || asked[row]) continue;
+    asked[row] = true;
+    own.mutable_list()->add_ranks(row);
   }
   CountFlow(*station_.status->mutable_pulls(), RowsIn(list), RowsIn(own.list()));
   if (RowsIn(own.list()) > 0) {

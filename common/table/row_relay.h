@@ -32,7 +32,9 @@ class RowRelay final : public RelayHub {
   struct Cache {
     uint32_t hot_set = 0;
     std::vector<int64_t> held;
-    std::vector<int64_t> asked;
+    // By `after`: the rows that have been asked for. A pull must not wait for one with a later
+    // `after`, which may need its own worker's next steps.
+    std::map<int64_t, std::vector<bool>> asked;
     std::vector<float> rows;
   };
 
@@ -63,6 +65,8 @@ class RowRelay final : public RelayHub {
   std::vector<float> values_;
   std::vector<float> sums_;
   std::vector<int32_t> fixed_;
+  // By rank: where its overflow is in `sums_`.
+  std::map<uint32_t, size_t> overflowed_;
 };
 
 }  // namespace tandem

@@ -105,7 +105,9 @@ TEST_F(RowRelayTest, ARowIsFetchedOnceForAllWorkersAndAgainWhenItIsTooOld) {
   EXPECT_EQ(rows, Floats{10});
   EXPECT_EQ(Pull(1, "id: 10 after: 2 list { hot_set: 1 ranks: [2] }").size(), 1);
   EXPECT_TRUE(Pull(1, "id: 11 after: 4 list { hot_set: 1 ranks: [2] }").empty());
-  EXPECT_EQ(sent_.size(), 2);
+  EXPECT_TRUE(Pull(1, "id: 12 after: 5 list { hot_set: 1 ranks: [2] }").empty());
+  EXPECT_TRUE(Pull(0, "id: 8 after: 4 list { hot_set: 1 ranks: [2] }").empty());
+  EXPECT_EQ(sent_.size(), 3);
 }
 
 TEST_F(RowRelayTest, WhatItHasNoRegistersForIsRefused) {

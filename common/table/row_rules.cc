@@ -42,6 +42,6 @@ RowRules::RowRules(const Job& job, const Plan& plan)
       pull(OrHalf(job, job.table().pull(), CodecConfig::Half::FP16), width),
       most_rows(kLargestFrame / (4 * width + 8)),
       most_hot(std::min(ops::DivideUp(job.plan().libra().hot_keys(), plan.owners_size()),
-                        most_rows / 2)) {}
+                        most_rows / 4)) {}
 
 }  // namespace tandem

@@ -50,7 +50,8 @@ struct RowRules {
   int staleness;
   RowCodec push;
   RowCodec pull;
-  // The most rows in one frame, and in one shard's hot set.
+  // The most rows in one frame, and in one shard's hot set. A relay's frame may have two sets, and
+  // for each row a sum and an overflow.
   int most_rows;
   int most_hot;
 };

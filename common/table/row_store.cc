@@ -60,7 +60,8 @@ bool RowStore::HasRoom() {
   if (size_ < granted_) return true;
   if (size_ == capacity_ || denials_left_-- > 0) return false;
   const auto step = static_cast<int64_t>(kGrantBytes / stride_);
-  if (cpu::AvailableBytes() < kReserveBytes && size_ > 0) {
+  const size_t next_index = 2 * (sizeof(Slot) + 1) * indexes_.back().capacity();
+  if (cpu::AvailableBytes() < kReserveBytes + next_index && size_ > 0) {
     denials_left_ = step;
     return false;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -26,14 +27,17 @@ absl::StatusOr<Table> Table::Create(const Job& job, const Layout::Table& layout,
 Table::Table(const Job& job, const Layout::Table& layout, int64_t total_steps, Admission admission,
              std::unique_ptr<RowStore> store)
     : layout_(layout),
-      schedule_(job.optimizer()),
+      schedule_(job.table().has_ftrl() ? OptimizerConfig() : job.optimizer()),
       total_steps_(total_steps),
       seed_(SeedFor(job, Draw::kRows)),
       evicts_(job.table().when_full() == TableConfig::EVICT),
       optimizer_(job.table(), layout.width()),
       admission_(std::move(admission)),
+      recent_(job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job)),
       store_(std::move(store)) {
-  schedule_.set_learning_rate(job.table().learning_rate());
+  const TableConfig& config = job.table();
+  schedule_.set_learning_rate(
+      config.has_adam() && !config.has_learning_rate() ? 1e-3 : config.learning_rate());
 }
 
 TableStatus Table::Status() const {
@@ -94,14 +98,18 @@ float* Table::NewRow(uint64_t key) {
 void Table::Update(absl::Span<const uint64_t> keys, const float* gradients, double job_step) {
   const auto rate = static_cast<float>(LearningRate(schedule_, job_step, total_steps_));
   absent_.clear();
+
   ForEach(keys, [&](size_t i, std::optional<uint32_t> slot) {
     if (!slot.has_value()) return absent_.push_back(i);
-    optimizer_.Step(store_->Change(*slot), gradients + i * width(), rate);
+    // In trials, dividing by the count itself left the frequent rows undertrained.
+    const float damping = std::sqrt(static_cast<float>(1 + recent_.CountOf(keys[i])));
+    optimizer_.Step(store_->Change(*slot), gradients + i * width(), rate / damping);
   });
   for (const size_t i : absent_) {
     if (store_->Find(keys[i]).has_value()) continue;
     if (float* row = NewRow(keys[i])) optimizer_.Step(row, gradients + i * width(), rate);
   }
+  recent_.AddTick(keys);
 }
 
 absl::Status Table::Load(uint64_t key, const float* row, bool with_state) {

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/table/admission.h"
+#include "common/table/recent_updates.h"
 #include "common/table/row_optimizer.h"
 #include "common/table/row_store.h"
 #include "proto/plan.pb.h"
@@ -51,6 +52,7 @@ class Table {
   bool evicts_;
   RowOptimizer optimizer_;
   Admission admission_;
+  RecentUpdates recent_;
   std::unique_ptr<RowStore> store_;
   std::vector<size_t> absent_;
   int64_t evicted_ = 0;

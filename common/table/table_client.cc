@@ -54,10 +54,12 @@ void TableClient::Observe(const Participant& participant) {
   const bool waits = next == Action::kAwaitReply || next == Action::kAwaitModel;
   const bool resting = next == Action::kEvaluate || next == Action::kAwaitVerdict ||
                        next == Action::kDone || (waits && !lockstep_);
-  if (!resting && next != Action::kComputeGradient) return;
+  if (!resting && !waits && next != Action::kComputeGradient) return;
   const int64_t version =
       participant.has_model() ? participant.version() : std::numeric_limits<int64_t>::max();
-  const bool news = resting != stance_.resting() || (resting && version != stance_.version());
+  // A step's push tells its version.
+  const bool news = resting != stance_.resting() ||
+                    (next != Action::kComputeGradient && version != stance_.version());
   stance_.set_resting(resting);
   stance_.set_version(version);
   for (int owner = 0; news && owner < std::ssize(shards_); ++owner) SendStance(owner, kDirect);

@@ -149,6 +149,8 @@ bool TableOwner::RelaysAreIn(int64_t tick) const {
 
 absl::Span<const uint64_t> TableOwner::KeysOf(const RowList& list) {
   if (list.ranks().empty()) return list.keys();
+  // Only a peer that breaks the protocol can have a set go from under its frame.
+  if (!hot_sets_.contains(list.hot_set())) return {};
   const std::vector<uint64_t>& hot = hot_sets_.at(list.hot_set());
   named_.clear();
   for (const uint32_t rank : list.ranks()) named_.push_back(hot[rank]);
@@ -246,8 +248,7 @@ bool TableOwner::IsSettled(int64_t version) const {
 void TableOwner::Answer(Letters& out) {
   std::erase_if(pulls_, [&](const std::pair<int, RowPull>& entry) {
     const auto& [peer, pull] = entry;
-    // Only a peer that breaks the protocol can have a set go from under its pull.
-    if (!pull.list().ranks().empty() && !hot_sets_.contains(pull.list().hot_set())) return true;
+
     if (pull.after() > ticks_ || (pull.has_settled() && !IsSettled(pull.settled()))) return false;
     const absl::Span<const uint64_t> keys = KeysOf(pull.list());
     values_.resize(keys.size() * rules_.width);

@@ -16,7 +16,7 @@ using Keys = std::vector<uint64_t>;
 constexpr int kWidth = 3;
 
 Table NewTable(const std::string& config, const std::string& job = "") {
-  return Table::Create(Parse<Job>("table { " + config + " } " + job),
+  return Table::Create(Parse<Job>("table { staleness: 0 " + config + " } " + job),
                        Parse<Layout::Table>("width: 3 zeros: 1 init_deviation: 0.5"), 100)
       .value();
 }
@@ -101,6 +101,13 @@ TEST(Table, ItsRateFollowsTheJobsSchedule) {
       NewTable("sgd {} learning_rate: 2", "optimizer { learning_rate: 9 warmup_steps: 8 }");
   table.Update({1}, Floats(3, 1).data(), 1);
   EXPECT_EQ(Read(table, {1})[0], -0.5);
+}
+
+TEST(Table, AStepIsDampedByTheUpdatesThatItsGradientMayHaveMissed) {
+  Table table = NewTable("sgd {} learning_rate: 1 staleness: 3");
+  for (int tick = 0; tick < 5; ++tick) Touch(table, tick % 4 == 0 ? Keys{1, 2} : Keys{1});
+  EXPECT_FLOAT_EQ(Read(table, {1})[0], -(1 + 1 / std::sqrt(2.0) + 1 / std::sqrt(3.0) + 0.5 + 0.5));
+  EXPECT_EQ(Read(table, {2})[0], -2);
 }
 
 TEST(Table, AKeyIsAdmittedByItsCount) {

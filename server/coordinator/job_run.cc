@@ -1,6 +1,7 @@
 #include "server/coordinator/job_run.h"
 
 #include <algorithm>
+#include <numbers>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -156,6 +157,7 @@ void JobRun::End(JobStatus::State state) {
   bans_.clear();
   record_.clear_failed_workers();
   record_.clear_restarts();
+  record_.clear_table_shards();
   Note(state == JobStatus::FAILED      ? "failed: " + record_.status().error()
        : state == JobStatus::CANCELLED ? "cancelled"
                                        : "succeeded");
@@ -191,7 +193,10 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
                                                 uint64_t incarnation) const {
   const bool worker = member.first == MemberStatus::WORKER;
   const std::optional<int> rank = crew_.RankOf(member);
-  if (!rank.has_value() || stage_ < (worker ? Stage::kWorkersRead : Stage::kShardsPrepare) ||
+  const Stage first = worker                                ? Stage::kWorkersRead
+                      : member.first == MemberStatus::SHARD ? Stage::kShardsPrepare
+                                                            : Stage::kTraining;
+  if (!rank.has_value() || stage_ < first ||
       incarnation != crew_.IncarnationOf(member.first, *rank)) {
     return std::nullopt;
   }
@@ -232,6 +237,20 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
   if (crew_.Take(member, report) && report.worker().rounds() > 0) has_advanced_ = true;
 }
 
+// The store may also have missed that the job was to start again. One who has dropped its state
+// would then start afresh among others who have not.
+void JobRun::OnAbsent(const MemberKey& member, uint64_t incarnation) {
+  const std::optional<int> rank = crew_.RankOf(member);
+  if (inherited_generation_ == 0 || !rank.has_value() ||
+      crew_.IncarnationOf(member.first, *rank) != incarnation)
+    return;
+  if (member.first == MemberStatus::WORKER
+          ? plan().workers(*rank).standing() == Plan::Worker::HOLDER
+          : member.first == MemberStatus::SHARD && plan().layout().has_table()) {
+    Requeue(Describe(member) + " has left the plan that was stored");
+  }
+}
+
 void JobRun::Review(const Idle& idle) {
   if (running()) ReviewCrew(idle);
   if (running()) WarnOfFullTable();
@@ -256,6 +275,18 @@ void JobRun::WarnOfFullTable() {
   }
 }
 
+// Too high a rate or too many passes leave a table's model confidently wrong, and nothing fails.
+void JobRun::WarnOfUselessModel() {
+  const Metrics metrics = Status().metrics();
+  const bool useless = metrics.has_rmse() ? metrics.rmse() > schema().label().deviation()
+                                          : metrics.loss() > std::numbers::ln2;
+  if (!plan().layout().has_table() || !useless || !record_.status().warning().empty()) return;
+  record_.mutable_status()->set_warning(
+      "the model does worse on the test data than a constant; try a lower table.learning_rate, "
+      "fewer epochs or less staleness");
+  Note(record_.status().warning());
+}
+
 absl::Status JobRun::Advance() {
   const auto all = [this](TaskReport::Phase phase, MemberStatus::Role role) {
     return crew_.Before(phase, role).empty();
@@ -268,6 +299,7 @@ absl::Status JobRun::Advance() {
     StartTraining();
   } else if (stage_ == Stage::kTraining && all(TaskReport::FINISHED, MemberStatus::WORKER) &&
              checkpointer_.has_value()) {
+    WarnOfUselessModel();
     stage_ = Stage::kStoring;
     open_request_ = 0;
     retry_model_at_ = 0;

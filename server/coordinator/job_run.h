@@ -87,6 +87,8 @@ class JobRun {
   bool Needs(const MemberKey& member) const { return crew_.RankOf(member).has_value(); }
   std::optional<Assignment> AssignmentFor(const MemberKey& member, uint64_t incarnation) const;
   void OnReport(const MemberKey& member, const TaskReport& report);
+  // That process has reported no part in the job.
+  void OnAbsent(const MemberKey& member, uint64_t incarnation);
   // Lets go of lost members, replaces lost shards, and does what has become due.
   void Review(const Idle& idle);
   // Takes workers out of `idle` until it has that many.
@@ -156,6 +158,7 @@ class JobRun {
   void ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle);
   void ReviewTableShards(const std::vector<Casualty>& casualties);
   void WarnOfFullTable();
+  void WarnOfUselessModel();
   void SetAside(const Casualty& casualty);
   void NextGeneration();
 

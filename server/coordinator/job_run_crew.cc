@@ -28,6 +28,7 @@ int JobRun::FewestWorkers() const {
 
 int JobRun::FewestShards() const {
   // Fewer shards may not have room for a table.
+  if (record_.table_shards() > 0) return record_.table_shards();
   return record_.restarts() > 0 && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
 }
 
@@ -62,6 +63,7 @@ void JobRun::Requeue(const std::string& reason) {
     return Fail(StrCat(reason, ", and the job has restarted ", kMostRestarts,
                        " times with no checkpoint between"));
   }
+  if (plan().layout().has_table()) record_.set_table_shards(plan().owners_size());
   EndAttempt();
   JobStatus& status = *record_.mutable_status();
   status.set_state(JobStatus::QUEUED);

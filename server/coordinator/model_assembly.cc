@@ -20,6 +20,7 @@ ModelAssembly::ModelAssembly(Plan plan, ModelCard card, Path path,
       missing_(plan_.chunks_size()) {}
 
 absl::Status ModelAssembly::Check(const ModelPiece& piece) const {
+  if (!piece.error().empty()) return absl::AbortedError(piece.error());
   const size_t bytes = piece.values().size();
   if (const int chunk = piece.chunk(); !piece.has_rows()) {
     if (chunk >= 0 && chunk < plan_.chunks_size() &&

@@ -24,8 +24,10 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
     return Invalid("a member needs a name and a role, and a server needs an address");
   }
   const MemberKey key(member.role(), member.name());
+  double steady_since = term_->now;
   if (const auto old = entries_.find(key); old != entries_.end()) {
     const Entry& entry = old->second;
+    if (!entry.presumed && FateOf(entry) == Fate::kAlive) steady_since = entry.steady_since;
     if (entry.incarnation == report.incarnation()) {
       if (report.sequence() < entry.sequence) return false;
     } else if (!entry.presumed && FateOf(entry) == Fate::kAlive) {
@@ -33,8 +35,14 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
           absl::StrCat("there is already a ", Describe(key), "; give this one another name"));
     }
   }
-  entries_[key] = {member,     report.incarnation(),    report.sequence(),
-                   term_->now, !report.tasks().empty(), report.leaving()};
+  entries_[key] = {member,
+                   report.incarnation(),
+                   report.sequence(),
+                   term_->now,
+                   !report.tasks().empty(),
+                   report.leaving(),
+                   /*presumed=*/false,
+                   steady_since};
   return true;
 }
 
@@ -44,6 +52,11 @@ void Roster::Presume(const MemberKey& member, uint64_t incarnation) {
 }
 
 bool Roster::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeconds; }
+
+bool Roster::IsSteady(const MemberKey& member) const {
+  const auto found = entries_.find(member);
+  return found != entries_.end() && term_->now - found->second.steady_since > term_->member_timeout;
+}
 
 void Roster::Forgive(double seconds) {
   forgiven_at_ = term_->now;

@@ -43,6 +43,8 @@ class Roster {
     bool stopped = false;
     // Only an earlier coordinator has heard it.
     bool presumed = false;
+    // Since when it has not been overdue.
+    double steady_since = 0;
   };
 
   explicit Roster(const Term* term) : term_(term) {}
@@ -59,6 +61,9 @@ class Roster {
   // False for a moment after Forgive, when a dead member looks alive.
   bool IsSettled() const;
   Fate FateOf(const MemberKey& member, uint64_t incarnation) const;
+  // Whether it has been heard for the member timeout with no gap, so that its peers have had time
+  // to reach it.
+  bool IsSteady(const MemberKey& member) const;
   // Those that have been heard, and whose fate is no worse than that, in order of role and name.
   std::vector<const Entry*> Members(Fate worst = Fate::kAlive) const;
 

@@ -60,6 +60,10 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
       (*run)->OnReport({report.member().role(), report.member().name()}, task);
     }
   }
+  for (JobRun* run : open_) {
+    if (std::ranges::count(report.tasks(), run->id(), &TaskReport::job_id) == 0)
+      run->OnAbsent({report.member().role(), report.member().name()}, report.incarnation());
+  }
   // A report with no news waits for the next tick, so that many members cost no more than few.
   if (!report.hold() || report.view() != view_) Review();
   return absl::OkStatus();

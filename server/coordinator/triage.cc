@@ -106,7 +106,8 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     const int64_t outages = std::ssize(complaints.outages[owner.name()]);
     const std::map<int, std::string>& lasting = complaints.lasting[owner.name()];
     if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank),
-                 outages > 0 || complaints.missed_by_relays.contains(owner.name()))) {
+                 outages > 0 || complaints.missed_by_relays.contains(owner.name())) ||
+        !roster.IsSteady(member)) {
       for (auto& [relay, errors] : complaints.relay_errors) errors.erase(owner.name());
       continue;
     }

@@ -175,9 +175,10 @@ TEST_F(Tables, ARunGoesOnOnOtherShardsAsIfUnbroken) {
 
 TEST_F(Tables, LosingAShardGoesBackToTheCheckpointAndLosesNothingElse) {
   Program& shard = StartAll();
+  ASSERT_TRUE(AwaitMembers(4));
   const std::string changes =
-      "sync { losp { min_steps: 3 merge_after: 1 } } table { staleness: 0 } plan { servers { "
-      "shards: 2 } } checkpoint { every_rounds: 50 }";
+      "sync { losp { min_steps: 3 merge_after: 1 } } table { staleness: 0 } "
+      "checkpoint { every_rounds: 50 }";
   const JobStatus broken = RunThrough(changes, [&](const std::string& id) {
     Await(id, [](const JobStatus& job) { return job.has_checkpoint_round(); });
     shard.Signal(SIGKILL);

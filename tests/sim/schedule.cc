@@ -54,12 +54,12 @@ class Schedule {
     const bool libra = table_ ? Below(4) > 0 : seed / 2 % 3 == 1;
     for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
       Add(StrCat("r", i), MemberStatus::RELAY);
-    const std::string more =
-        StrCat(libra ? "plan { libra {} } " : "",
-               table_ ? StrCat("model { sparse_linear {} } table { sgd {} learning_rate: 1 push { "
-                               "raw {} } pull { raw {} } staleness: ",
-                               Below(4), " }")
-                      : "");
+    const std::string more = StrCat(libra ? "plan { libra {} } " : "",
+                                    table_ ? StrCat("model { sparse_linear {} } table { sgd {} "
+                                                    "damping: false learning_rate: 1 push { "
+                                                    "raw {} } pull { raw {} } staleness: ",
+                                                    Below(4), " }")
+                                           : "");
     const char* syncs[] = {
         "bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
         "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};

@@ -40,7 +40,7 @@ def main() -> None:
     parser.add_argument("file")
     parser.add_argument("--batch", type=int, default=2048)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rate", type=float, default=0.05, help="of the table")
+    parser.add_argument("--rate", type=float, default=0.02, help="of the table")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
@@ -67,7 +67,7 @@ def main() -> None:
     batches = torch.randperm(cut).split(arguments.batch)
     optimizers = [
         torch.optim.Adagrad(table.parameters(), lr=arguments.rate),
-        torch.optim.AdamW(deep.parameters(), lr=1e-3, fused=True),
+        torch.optim.AdamW(deep.parameters(), lr=2e-3, fused=True),
     ]
     schedules = [
         torch.optim.lr_scheduler.CosineAnnealingLR(each, len(batches), each.defaults["lr"] / 20)

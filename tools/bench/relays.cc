@@ -33,7 +33,7 @@ absl::Status BenchRelays(const Flags& flags) {
   local.data = {};
   Conditions conditions = flags.conditions;
   if (conditions.rate.empty()) conditions.rate = "100mbit";
-  conditions.racks = std::max(flags.sites, 2);
+  conditions.racks = 2;
   if (local.job.workers() < conditions.racks)
     return Invalid("the job needs a worker for each of ", conditions.racks, " racks");
   CatchStopSignals();

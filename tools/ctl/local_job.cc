@@ -14,6 +14,7 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   if (wanted > flags.servers)
     return Invalid("the job asks for ", wanted, " shards; add --servers ", wanted);
   PlanConfig& plan = *local.job.mutable_plan();
+  if (flags.sites > 1 && !plan.has_libra()) return Invalid("--sites needs --set 'plan={libra{}}'");
   const int shards = wanted > 0 ? wanted : flags.servers;
   plan.has_libra() ? plan.mutable_libra()->set_shards(shards)
                    : plan.mutable_servers()->set_shards(shards);

@@ -197,8 +197,11 @@ std::string Outcome(const JobStatus& job) {
                         : job.target_reached()    ? ": the target was reached"
                                                   : ": the target was not reached");
   absl::StrAppendFormat(
-      &text, "%d rounds moved %s, %.0f times fewer than dense exchange; workers waited %s.\n",
-      job.rounds(), Bytes(job.bytes_pushed() + job.bytes_pulled()), TimesFewerBytes(job),
+      &text, "%d rounds moved %s%s; workers waited %s.\n", job.rounds(),
+      Bytes(job.bytes_pushed() + job.bytes_pulled()),
+      TimesFewerBytes(job) < 2
+          ? ""
+          : StrFormat(", %.0f times fewer than dense exchange", TimesFewerBytes(job)),
       Percent(job.wait_fraction()));
   if (job.table_rows() > 0) absl::StrAppend(&text, "The table has ", job.table_rows(), " rows.\n");
   return text;

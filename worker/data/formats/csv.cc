@@ -27,6 +27,12 @@ class TableReader {
                        SniffCsv(file, request_.config, first ? request_.known : &schema_));
       if (first) RETURN_IF_ERROR(WithContext(file.string(), DeclareColumns(layout)));
       RETURN_IF_ERROR(WithContext(file.string(), MatchColumns(layout)));
+      // Hashed columns keep no values by which to tell names from data.
+      if (request_.known != nullptr && schema_.hashed() && !layout.header &&
+          !request_.config.has_header() && std::ranges::count(layout.numeric, true) == 0) {
+        scan_.notes.push_back("the first row of " + file.filename().string() +
+                              " is taken for data (see data.header)");
+      }
       RETURN_IF_ERROR(ReadRows(file, layout));
     }
     std::vector<std::string> categorical;
@@ -114,10 +120,13 @@ class TableReader {
     return absl::OkStatus();
   }
 
+  // The roles in a file that has only the columns that are needed.
   std::vector<int> UsedColumns() const {
     std::vector<int> used;
-    for (int i = 0; i < schema_.columns_size(); ++i) {
-      if (schema_.columns(i).kind() != Column::IGNORED) used.push_back(i);
+    for (int i = 0; i <= schema_.columns_size(); ++i) {
+      if (i == schema_.label_position() && request_.needs_labels) used.push_back(kLabel);
+      if (i < schema_.columns_size() && schema_.columns(i).kind() != Column::IGNORED)
+        used.push_back(i);
     }
     return used;
   }
@@ -146,11 +155,12 @@ class TableReader {
       for (int i = 0; i < width; ++i)
         roles_[i] = i == position ? label : i - (i > position ? 1 : 0);
     } else if (const std::vector<int> used = UsedColumns();
-               schema_.hashed() && !request_.needs_labels && width == std::ssize(used)) {
+               schema_.hashed() && width == std::ssize(used)) {
       roles_ = used;
     } else {
-      return Invalid("it has ", width, " columns where ", schema_.columns_size() + 1,
-                     " are expected");
+      return Invalid(
+          "it has ", width, " columns where ", schema_.columns_size() + 1, " are expected",
+          schema_.hashed() ? absl::StrCat(", or just the ", used.size(), " that are used") : "");
     }
     return absl::OkStatus();
   }

@@ -65,6 +65,9 @@ absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
                            ColumnChoices& choices) {
   std::vector<int> columns;
   for (int i = 0; i < std::ssize(layout.names); ++i) {
+    // With ":" for its delimiter, a file that has "::" has empty columns between the others.
+    if (layout.delimiter == ':' && !layout.numeric[i].has_value())
+      choices.kinds[i] = Column::IGNORED;
     if (!choices.kinds.contains(i) || choices.kinds[i] != Column::IGNORED) columns.push_back(i);
   }
   if (columns.size() < 3)

@@ -1,0 +1,41 @@
+// Counts how many of the last few ticks have touched each key. Those are the updates that a stale
+// gradient has not seen. Keys share counters, so a count may be a little high.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "kernels/ops/portable.h"
+
+namespace tandem {
+
+class RecentUpdates {
+ public:
+  explicit RecentUpdates(int ticks) : ticks_(ticks), counts_(ticks > 0 ? kCounters : 1) {}
+
+  int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], ticks_); }
+
+  void AddTick(absl::Span<const uint64_t> keys) {
+    if (ticks_ == 0) return;
+    std::vector<uint32_t>& places = window_.emplace_back();
+    places.reserve(keys.size());
+    for (const uint64_t key : keys) ++counts_[places.emplace_back(PlaceOf(key))];
+    if (std::ssize(window_) <= ticks_) return;
+    for (const uint32_t place : window_.front()) --counts_[place];
+    window_.pop_front();
+  }
+
+ private:
+  static constexpr size_t kCounters = 1 << 20;
+
+  uint32_t PlaceOf(uint64_t key) const { return ops::Mix64(key) & (counts_.size() - 1); }
+
+  int ticks_;
+  std::vector<uint16_t> counts_;
+  std::deque<std::vector<uint32_t>> window_;
+};
+
+}  // namespace tandem
