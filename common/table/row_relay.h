@@ -27,8 +27,7 @@ class RowRelay final : public RelayHub {
   absl::StatusOr<Letters> ReceiveFromOwner(const OwnerFrame& frame) override;
 
  private:
-  // The rows of one hot set, by rank, each with the ticks that it is known to hold and the most
-  // that have been asked for.
+  // The rows of one hot set, by rank, each with the ticks that it is known to hold.
   struct Cache {
     uint32_t hot_set = 0;
     std::vector<int64_t> held;

@@ -246,6 +246,12 @@ TEST_F(Tables, AFullTableSaysSoAndACheckpointThatDoesNotFitIsNotCut) {
   EXPECT_THAT(fewer.err, HasSubstr("raise table.memory_mb, or use more shards"));
 }
 
+TEST_F(Tables, AModelThatIsWorseThanAConstantGetsAWarning) {
+  EXPECT_THAT(
+      Run("out", "table { learning_rate: 100 } stop { steps: 5 }")["warning"].get<std::string>(),
+      HasSubstr("try a lower table.learning_rate"));
+}
+
 TEST_F(Tables, WhatCannotWorkIsRefused) {
   for (const auto& [changes, error] :
        {std::pair{"accumulation: 2", "must be 1 for a model with a table"},

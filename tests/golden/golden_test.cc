@@ -52,6 +52,22 @@ TEST_F(Golden, ACheckpointOfFormat1Resumes) {
   EXPECT_EQ(client().Status().value().epoch(), 2);
 }
 
+// It was written by two shards.
+TEST_F(Golden, ATableOfFormat1PredictsAndResumes) {
+  const Path job = CopyState("state_table_v1");
+  WriteTestFile("rows.csv", "x,user,item\n1,u1,i3\n1,u1,i2\n");
+  EXPECT_THAT(Tandem({"predict", job, "rows.csv"}).out,
+              testing::MatchesRegex("prediction,probability\n1,0.9979[0-9]*\n0,0.9919[0-9]*\n"));
+  StartCoordinator();
+  ASSERT_OK(MakeDirectories(TestDir() / "a"));
+  std::filesystem::copy("tests/golden/table_v1_rows.csv", TestDir() / "a/rows.csv");
+  StartWorker("a");
+  ASSERT_EQ(Ctl({"resume", job.filename(), "--wait"}).status, 0);
+  const JobStatus resumed = AwaitEnd(job.filename());
+  EXPECT_EQ(resumed.resumed_from_round(), 40);
+  EXPECT_EQ(resumed.model_hash(), "3b69195233652466");
+}
+
 TEST_F(Golden, AModelOfFormat1Predicts) {
   WriteTestFile("rows.csv", "town,area\nRye,9\nEly,\n");
   const Path model = std::filesystem::absolute("tests/golden/model_v1.safetensors");

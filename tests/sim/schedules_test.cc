@@ -23,7 +23,12 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
     seen[event] = 0;
   }
   int failures = 0;
-  for (int seed = std::stoi(ends.front()); seed <= std::stoi(ends.back()); ++seed) {
+  // These have found rare faults.
+  std::vector<int> seeds =
+      range == nullptr ? std::vector{1756, 1830, 2909, 3185} : std::vector<int>();
+  for (int seed = std::stoi(ends.front()); seed <= std::stoi(ends.back()); ++seed)
+    seeds.push_back(seed);
+  for (const int seed : seeds) {
     const absl::StatusOr<JobLog> log = RunSchedule(seed);
     if (!log.ok()) {
       ADD_FAILURE() << "replay with TANDEM_SEEDS=" << seed << "\n" << log.status().message();

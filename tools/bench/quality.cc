@@ -44,9 +44,10 @@ absl::StatusOr<Variant> ParseVariant(const Job& job, const std::string& text) {
   return Variant{parts.first, std::move(changed)};
 }
 
-// Accuracy in per cent for classes, and otherwise what the job minimises.
+// The AUC or the accuracy in per cent for classes, and otherwise what the job minimises.
 double Score(const Job& job, const Metrics& metrics) {
   if (job.model().has_gpt()) return metrics.loss();
+  if (metrics.has_auc()) return metrics.auc();
   return metrics.has_rmse() ? metrics.rmse() : 100 * metrics.accuracy();
 }
 
@@ -68,6 +69,7 @@ absl::Status Report(const std::vector<Variant>& variants, size_t references,
   const Variant& first = variants[0];
   const char* metric = first.job.model().has_gpt()          ? "loss"
                        : first.runs[0].metrics().has_rmse() ? "RMSE"
+                       : first.runs[0].metrics().has_auc()  ? "AUC"
                                                             : "accuracy, %";
   Rows rows = {{"SETTING", "FEWER BYTES", absl::AsciiStrToUpper(metric), "RANGE", "GAIN KEPT",
                 "STEPS", "SECONDS", "EXAMPLES/S", "WAITING"}};

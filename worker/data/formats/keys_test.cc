@@ -89,6 +89,14 @@ TEST(Ratings, AreAUserAnItemAndANumber) {
   }
 }
 
+TEST(Ratings, MayHaveDoubleColons) {
+  const JobData data =
+      LoadFor("matrix_factorization", "7::8::4::99\n7::1::2::98\n", "test: 'file' delimiter: ':'")
+          .value();
+  EXPECT_EQ(At(*data.train, 0).keys.size(), 2);
+  EXPECT_EQ(data.schema.label().mean(), 3);
+}
+
 TEST(Ratings, AMalformedRowNamesItsLine) {
   EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,r\n1,1,4\n2,2,3\n1,2,good\n"),
                "file:4: column \"r\" holds numbers");
