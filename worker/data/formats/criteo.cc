@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -79,11 +80,12 @@ class CriteoReader {
         row_[i] = NAN;
       } else if (i >= kCounts) {
         row_[i] = builders_[i].AddHashed(cells[i]);
-      } else if (const std::optional<double> count = ParseNumber(cells[i])) {
-        builders_[i].AddNumber(*count);
-        row_[i] = ops::BitsOf(static_cast<float>(*count)) >> 21;
+      } else if (const double count = ParseOrNan(cells[i]); count == std::floor(count)) {
+        builders_[i].AddNumber(count);
+        row_[i] = ops::BitsOf(static_cast<float>(count)) >> 21;
       } else {
-        return records.Error("column ", NameOf(i), " holds counts, but has ", Quoted(cells[i]));
+        return records.Error("column ", NameOf(i), " holds whole numbers, but has ",
+                             Quoted(cells[i]));
       }
     }
     return absl::OkStatus();
@@ -104,7 +106,8 @@ bool LooksLikeCriteo(std::string_view line) {
       absl::StrSplit(line, absl::MaxSplits('\t', kColumns + 1));
   if (cells.size() != kColumns + 1 || (cells[0] != "0" && cells[0] != "1")) return false;
   const auto is_count = [](std::string_view cell) {
-    return cell.empty() || ParseNumber(cell).has_value();
+    const double count = ParseOrNan(cell);
+    return cell.empty() || count == std::floor(count);
   };
   const auto categories = cells.begin() + 1 + kCounts;
   return std::all_of(cells.begin(), categories, is_count) &&

@@ -78,6 +78,10 @@ absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
     choices.label = named != columns.end() ? *named : columns[2];
   }
   std::erase(columns, choices.label);
+  std::ranges::stable_partition(columns, [&](int i) {
+    const std::string name = absl::AsciiStrToLower(layout.names[i]);
+    return name.starts_with("user") || name.starts_with("item") || name.starts_with("movie");
+  });
   for (size_t i = 0; i < columns.size(); ++i)
     choices.kinds[columns[i]] = i < 2 ? Column::CATEGORY : Column::IGNORED;
   return absl::OkStatus();

@@ -18,8 +18,9 @@ struct ColumnChoices {
 
 absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config);
 
-// Of the columns that are not left out, makes the first two the user and the item, and leaves out
-// the rest. The label is the job's, or the column named "rating", or the third.
+// Of the columns that are not left out, makes two, by their names or else the first, the user and
+// the item, and leaves out the rest. The label is the job's, or the column named "rating", or the
+// third.
 absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
                            ColumnChoices& choices);
 

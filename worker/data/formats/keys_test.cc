@@ -66,8 +66,8 @@ TEST(Criteo, AMalformedRowNamesItsLine) {
   EXPECT_ERROR(LoadFor("deepfm", good + "0\t1\n"),
                "file:2: this row has 2 cells, and Criteo's have 40");
   EXPECT_ERROR(LoadFor("deepfm", good + CriteoLine("2", "5", "ab")), "file:2: the label is \"2\"");
-  EXPECT_ERROR(LoadFor("deepfm", good + good + CriteoLine("0", "x", "ab")),
-               "file:3: column I1 holds counts, but has \"x\"");
+  EXPECT_ERROR(LoadFor("deepfm", good + good + CriteoLine("0", "5.479", "ab")),
+               "file:3: column I1 holds whole numbers, but has \"5.479\"");
 }
 
 TEST(Ratings, AreAUserAnItemAndANumber) {
@@ -87,6 +87,14 @@ TEST(Ratings, AreAUserAnItemAndANumber) {
     EXPECT_EQ(At(*same.train, 0).keys, first) << other;
     EXPECT_EQ(At(*same.train, 0).target, 1);
   }
+}
+
+TEST(Ratings, ColumnsAreFoundByTheirNames) {
+  const JobData data =
+      LoadFor("matrix_factorization", "timestamp,rating,movieId,userId\n9,4,8,7\n8,2,1,7\n")
+          .value();
+  EXPECT_EQ(data.schema.columns(0).kind(), Column::IGNORED);
+  EXPECT_EQ(data.schema.columns(2).kind(), Column::CATEGORY);
 }
 
 TEST(Ratings, MayHaveDoubleColons) {
