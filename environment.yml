@@ -23,3 +23,4 @@ dependencies:
   - libjpeg-turbo=3
   - libcurl=8
   - openssl=3
+  - zfp=1.0.1

@@ -33,6 +33,7 @@ _PLAIN = {
     "iconv": ["-liconv"],
     "json": [],
     "onednn": ["-ldnnl", "-fopenmp"],
+    "zfp": ["-lzfp"],
 }
 
 _LIBRARY = """
