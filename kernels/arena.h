@@ -30,6 +30,7 @@ class Arena {
   absl::Status status() const;
 
   Device& device() const { return *device_; }
+  int64_t bytes() const { return static_cast<int64_t>(requested_bytes_); }
 
  private:
   void* Allocate(Memory memory, size_t bytes);

@@ -5,11 +5,12 @@ cc_binary(
     deps = [
         "//common/config:load",
         "//common/net:daemon",
+        "//common/net:exchange_service",
+        "//common/net:listener",
         "//common/net:member",
         "//server/coordinator:services",
         "//server/relay:relay_job",
         "//server/shard:shard_job",
-        "//server/streams:exchange_service",
         "@env//:grpc_reflection",
     ],
 )

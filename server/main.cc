@@ -1,6 +1,5 @@
 // tandem-server: any of a shard, a relay and the coordinator, on one port.
 
-#include <chrono>
 #include <deque>
 #include <memory>
 #include <utility>
@@ -9,18 +8,14 @@
 #include "common/config/address.h"
 #include "common/config/load.h"
 #include "common/net/daemon.h"
+#include "common/net/exchange_service.h"
+#include "common/net/listener.h"
 #include "common/net/member.h"
-#include "common/net/rpc.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server.h"
-#include "grpcpp/server_builder.h"
 #include "server/coordinator/services.h"
 #include "server/relay/relay_job.h"
 #include "server/shard/shard_job.h"
-#include "server/streams/exchange_service.h"
-#include "spdlog/spdlog.h"
 
 namespace tandem {
 namespace {
@@ -45,14 +40,14 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
     } else {
       job = std::make_shared<ShardJob>(assignment, host);
     }
-    return exchange->NewTask(assignment.job_id(), relay, std::move(job));
+    exchange->Add(assignment.job_id(), relay, job);
+    return NewServerTask(std::move(job));
   };
   return options;
 }
 
 absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<ServerConfig>(flags.config, flags.overrides));
-  ASSIGN_OR_RETURN(Address bound, Address::Parse(config.listen(), /*for_listening=*/true));
 
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
@@ -67,18 +62,13 @@ absl::Status Serve(const DaemonFlags& flags) {
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  grpc::ServerBuilder builder;
-  ConfigureServer(builder);
-  builder.AddListeningPort(config.listen(), grpc::InsecureServerCredentials(), &bound.port);
-  for (const auto& service : services) builder.RegisterService(service.get());
+  std::vector<grpc::Service*> served;
+  served.reserve(services.size() + 1);
+  for (const auto& service : services) served.push_back(service.get());
   if (HasRole(config, ServerConfig::SHARD) || HasRole(config, ServerConfig::RELAY))
-    builder.RegisterService(&exchange);
-  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) {
-    return Invalid("cannot listen on ", config.listen(),
-                   ": the port is taken, or the address is not this machine's");
-  }
-  spdlog::info("listening on {}", bound.ToString());
+    served.push_back(&exchange);
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Start({config.listen()}, served));
+  const Address bound = listener->bound()[0];
   if (!config.address_file().empty()) {
     RETURN_IF_ERROR(WriteFile(config.address_file(), bound.ToString()));
   }
@@ -92,8 +82,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   absl::Status status;
   for (const Member& member : members) status.Update(member.refusal());
   members.clear();
-  // Calls that are still open by then are cancelled.
-  server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+  listener.reset();
   if (coordinator != nullptr && coordinator->replaced())
     return absl::AbortedError("another coordinator has taken over");
   return status;

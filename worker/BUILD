@@ -43,8 +43,7 @@ unit(
     name = "learner",
     deps = [
         ":scoreboard",
-        "//common/optim:optimizer",
-        "//common/sync:replica",
+        ":whole_state",
         "//proto:data",
         "//worker/models:weights",
         "//worker/models:zoo",
@@ -60,10 +59,12 @@ unit(
         ":stopwatch",
         "//common/base:clock",
         "//common/sync:participant",
+        "//common/sync:peer",
         "//common/sync:tuner",
         "//common/table:table_client",
         "//proto:control",
         "//worker/client:transport",
+        "//worker/sharded:sharded_state",
     ],
 )
 
@@ -74,6 +75,7 @@ unit(
         "//common/base:errand",
         "//common/net:task",
         "//proto:daemon",
+        "//worker/client:peer_streams",
         "//worker/client:shard_streams",
         "//worker/data:load_data",
         "@env//:spdlog",
@@ -100,7 +102,9 @@ cc_binary(
         ":worker_task",
         "//common/config:load",
         "//common/net:daemon",
+        "//common/net:listener",
         "//common/net:member",
+        "//common/net:subnet",
     ],
 )
 
@@ -109,5 +113,22 @@ unit(
     deps = [
         ":feed",
         "//common/table:row_source",
+    ],
+)
+
+unit(
+    name = "model_state",
+    deps = [
+        "//common/sync:replica",
+        "//worker/nn:parameters",
+    ],
+)
+
+unit(
+    name = "whole_state",
+    deps = [
+        ":model_state",
+        "//common/optim:optimizer",
+        "//worker/models:weights",
     ],
 )

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/sync/layout.h"
 #include "common/sync/plan.h"
-#include "worker/models/weights.h"
 #include "worker/models/zoo.h"
+#include "worker/whole_state.h"
 
 namespace tandem {
 namespace {
@@ -46,12 +46,7 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
       test_size_(data.test->size()),
       arena_(std::move(arena)),
       model_(std::move(model)),
-      parameters_(ParameterCount(layout())),
-      parts_(job.accumulation()),
-      buffers_{arena_->New<float>(ValueCount(layout())), arena_->New<float>(ValueCount(layout()))},
-      part_gradient_(parts_ > 1 ? arena_->New<float>(parameters_) : buffers_.gradient),
-      view_(layout(), buffers_.weights, part_gradient_),
-      optimizer_(job.optimizer(), parameters_, *arena_),
+      init_(data.init),
       dropout_seed_(ops::SubSeed(SeedFor(job, Draw::kDropout), rank)),
       train_(data.train, data.shape, {RowsAtOnce(job)},
              {RowSource::Use::kTraining, layout().table().width(), Staleness(job)}, *arena_),
@@ -60,8 +55,6 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
             *arena_),
       train_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_),
       test_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_) {
-  buffers_.moments = optimizer_.moments();
-  buffers_.optimizer_updates = optimizer_.updates();
   Deal({rank % job.workers(), job.workers()}, 0);
 }
 
@@ -90,44 +83,62 @@ void Learner::UseRows(RowSource* source) {
   test_.SetSource(source);
 }
 
-absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
-                                                         const JobData& data, Device* device) {
+absl::StatusOr<std::unique_ptr<Learner>> Learner::Build(const Job& job, int rank,
+                                                        const JobData& data, Device* device) {
   auto arena = std::make_unique<Arena>(device);
   ASSIGN_OR_RETURN(std::unique_ptr<Model> model,
                    NewModel(job.model(), data.shape, RowsAtOnce(job), *arena));
   std::unique_ptr<Learner> learner(
       new Learner(job, rank, data, std::move(arena), std::move(model)));
   RETURN_IF_ERROR(learner->arena_->status());
-  float* weights = learner->buffers_.weights;
-  RETURN_IF_ERROR(
-      DrawWeights(learner->layout(), SeedFor(job, Draw::kFirstValues), *device, weights));
-  if (data.init != nullptr) {
-    const std::vector<std::string> skip(job.init_skip().begin(), job.init_skip().end());
-    RETURN_IF_ERROR(LoadWeights(learner->layout(), *data.init, skip, *device, weights));
-  }
   return learner;
 }
 
+absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
+                                                         const JobData& data, Device* device) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, Build(job, rank, data, device));
+  learner->whole_state_ = NewWholeState(job, &learner->layout(), device);
+  RETURN_IF_ERROR(learner->UseState(learner->whole_state_.get()));
+  return learner;
+}
+
+absl::StatusOr<std::unique_ptr<Learner>> Learner::CreateBare(const Job& job, int rank,
+                                                             const JobData& data, Device* device) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, Build(job, rank, data, device));
+  // A file that does not fit is bad input, and is best found before the job has a plan.
+  RETURN_IF_ERROR(
+      learner->LoadInit([](int64_t, absl::Span<const float>) { return absl::OkStatus(); }));
+  return learner;
+}
+
+absl::Status Learner::UseState(ModelState* state) {
+  RETURN_IF_ERROR(state->status());
+  state_ = state;
+  const WeightSink sink = std::bind_front(&ModelState::Write, state);
+  RETURN_IF_ERROR(DrawWeights(layout(), SeedFor(job_, Draw::kFirstValues), sink));
+  RETURN_IF_ERROR(LoadInit(sink));
+  init_.reset();
+  return absl::OkStatus();
+}
+
+absl::Status Learner::LoadInit(const WeightSink& sink) const {
+  if (init_ == nullptr) return absl::OkStatus();
+  const std::vector<std::string> skip(job_.init_skip().begin(), job_.init_skip().end());
+  return LoadWeights(layout(), *init_, skip, sink);
+}
+
 absl::Status Learner::ComputeGradient(double job_step) {
-  ++steps_;
-  for (int part = 0; part < parts_; ++part) {
+  uint64_t passes = ++steps_ * job_.accumulation();
+  RETURN_IF_ERROR(state_->Step([&](ParameterView& view) -> absl::Status {
     ASSIGN_OR_RETURN(const Batch batch, train_.Next());
-    Pass pass{device(), view_, /*training=*/true,
-              ops::SubSeed(dropout_seed_, steps_ * parts_ + part)};
+    RETURN_IF_ERROR(view.BeginPass());
+    Pass pass{device(), view, /*training=*/true, ops::SubSeed(dropout_seed_, passes++)};
     float* outputs = model_->Forward(pass, batch.input);
     train_scores_.Score(outputs, batch, static_cast<uint32_t>(steps_));
     model_->Backward(pass, outputs);
-    if (parts_ == 1) break;
-    const float share = 1 / static_cast<float>(parts_);
-    float* sum = buffers_.gradient;
-    device().Run(part == 0 ? ops::Op(ops::Scale{sum, part_gradient_, share, parameters_})
-                           : ops::Op(ops::AddScaled{sum, sum, part_gradient_, share, parameters_}));
-  }
+    return absl::OkStatus();
+  }));
   return train_.PushGradient(job_step);
-}
-
-void Learner::ApplyGradient(double job_step, int64_t total_steps) {
-  optimizer_.Step(buffers_.weights, buffers_.gradient, job_step, total_steps);
 }
 
 absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
@@ -140,8 +151,12 @@ absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
 
 absl::StatusOr<std::optional<Tally>> Learner::Evaluate(const float* weights) {
   if (std::exchange(test_is_stale_, false)) RETURN_IF_ERROR(test_scores_.TakeTally().status());
-  ASSIGN_OR_RETURN(std::optional<Tally> tally,
-                   Test(*model_, weights, test_, test_scores_, layout().has_table()));
+  std::optional<Tally> tally;
+  RETURN_IF_ERROR(state_->Test(
+      weights, test_.feed().sequence().BatchesInPass(), [&](ParameterView& view) -> absl::Status {
+        ASSIGN_OR_RETURN(tally, Test(*model_, view, test_, test_scores_, layout().has_table()));
+        return absl::OkStatus();
+      }));
   if (tally.has_value() && !std::isfinite(tally->loss_sum()))
     return NotFinite("the test loss", steps_);
   return tally;

@@ -7,13 +7,13 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "common/optim/optimizer.h"
 #include "common/sync/plan.h"
-#include "common/sync/replica.h"
 #include "kernels/arena.h"
 #include "proto/data.pb.h"
 #include "proto/job.pb.h"
 #include "worker/data/dataset.h"
+#include "worker/model_state.h"
+#include "worker/models/weights.h"
 #include "worker/nn/model.h"
 #include "worker/row_feed.h"
 #include "worker/scoreboard.h"
@@ -25,10 +25,17 @@ class Learner {
   // The weights start as the job's seed or `init` says.
   static absl::StatusOr<std::unique_ptr<Learner>> Create(const Job& job, int rank,
                                                          const JobData& data, Device* device);
+  // One with no weights yet, for a sharded job. It needs UseState, and `state` must outlive the
+  // steps and tests.
+  static absl::StatusOr<std::unique_ptr<Learner>> CreateBare(const Job& job, int rank,
+                                                             const JobData& data, Device* device);
+  absl::Status UseState(ModelState* state);
 
   Device& device() const { return arena_->device(); }
   const Layout& layout() const { return model_->layout(); }
-  ModelBuffers buffers() const { return buffers_; }
+  Model& model() { return *model_; }
+  ModelBuffers buffers() const { return state_->buffers(); }
+  int64_t state_bytes() const { return state_->bytes(); }
 
   // Takes that turn at the data, from the place that a job of so many examples has reached.
   void Deal(Turn turn, int64_t job_examples);
@@ -45,7 +52,7 @@ class Learner {
   // ahead, or for the gradient of a table's rows, which it pushes for that step of the job.
   absl::Status ComputeGradient(double job_step = 0);
   // Queues the optimizer's update, at the rate of that step of the job.
-  void ApplyGradient(double job_step, int64_t total_steps);
+  void ApplyGradient(double job_step, int64_t total_steps) { state_->Apply(job_step, total_steps); }
 
   // The mean loss of the steps since the last call, if there were any. A NaN or infinite loss is an
   // error that names its step.
@@ -59,6 +66,9 @@ class Learner {
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
           std::unique_ptr<Model> model);
 
+  static absl::StatusOr<std::unique_ptr<Learner>> Build(const Job& job, int rank,
+                                                        const JobData& data, Device* device);
+  absl::Status LoadInit(const WeightSink& sink) const;
   void Restart(Turn turn, int64_t position);
 
   const Job job_;
@@ -66,14 +76,10 @@ class Learner {
   int64_t test_size_;
   std::unique_ptr<Arena> arena_;
   std::unique_ptr<Model> model_;
-  int64_t parameters_;
-  // A step's batch comes in this many parts. With more than one, each part's gradient has a buffer
-  // of its own.
-  int parts_;
-  ModelBuffers buffers_;
-  float* part_gradient_;
-  FlatView view_;
-  Optimizer optimizer_;
+  // Null once it has been read, or if the job names none.
+  std::shared_ptr<const SafetensorsFile> init_;
+  std::unique_ptr<ModelState> whole_state_;
+  ModelState* state_ = nullptr;
   uint64_t dropout_seed_;
   RowFeed train_;
   RowFeed test_;

@@ -1,14 +1,19 @@
-// tandem-worker: computes for one job at a time. It listens on no port.
+// tandem-worker: computes for one job at a time. It listens only if its config says where.
 
 #include <unistd.h>
 
 #include <array>
 #include <climits>
+#include <memory>
+#include <ranges>
 #include <string>
+#include <vector>
 
 #include "common/config/load.h"
 #include "common/net/daemon.h"
+#include "common/net/listener.h"
 #include "common/net/member.h"
+#include "common/net/subnet.h"
 #include "spdlog/spdlog.h"
 #include "worker/open_device.h"
 #include "worker/worker_task.h"
@@ -22,6 +27,28 @@ std::string DefaultName() {
   return absl::StrCat(host.data(), "-", getpid());
 }
 
+// Opens the ports for other workers, and says in `identity` where they are.
+absl::StatusOr<std::unique_ptr<Listener>> Listen(const WorkerConfig& config,
+                                                 ExchangeService& exchange,
+                                                 MemberStatus& identity) {
+  if (!config.has_listen()) return nullptr;
+  std::vector<std::string> addresses = {config.listen()};
+  addresses.insert(addresses.end(), config.links().begin(), config.links().end());
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Start(addresses, {&exchange}));
+  *identity.mutable_addresses() = config.advertise();
+  if (config.advertise().empty()) identity.add_addresses(listener->bound()[0].ToString());
+  *identity.mutable_switches() = config.switches();
+  for (const Address& link : listener->bound() | std::views::drop(1)) {
+    identity.add_links(link.ToString());
+    if (!config.switches().empty()) continue;
+    const absl::StatusOr<std::string> subnet = SubnetOf(link);
+    if (!subnet.ok())
+      return Invalid("`switches` must name each link's switch, since ", subnet.status().message());
+    identity.add_switches(*subnet);
+  }
+  return listener;
+}
+
 absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<WorkerConfig>(flags.config, flags.overrides));
   ASSIGN_OR_RETURN(const auto device, OpenDevice(config.device(), config.threads()));
@@ -33,7 +60,10 @@ absl::Status Serve(const DaemonFlags& flags) {
   options.identity.set_device(device->Description());
   options.coordinator = config.coordinator();
   options.use_proxy = config.use_proxy();
-  options.new_task = std::bind_front(NewWorkerTask, config, device.get());
+  ExchangeService exchange;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Listener> listener,
+                   Listen(config, exchange, options.identity));
+  options.new_task = std::bind_front(NewWorkerTask, config, device.get(), &exchange);
   spdlog::info("worker {} computes on {}", options.identity.name(), device->Description());
   {
     const Member member(std::move(options));

@@ -35,8 +35,8 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFi
   const Layout& layout = predictor->model_->layout();
   predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
   RETURN_IF_ERROR(predictor->arena_.status());
-  RETURN_IF_ERROR(
-      LoadWeights(layout, file, {kTableKeys, kTableValues}, *device, predictor->weights_));
+  RETURN_IF_ERROR(LoadWeights(layout, file, {kTableKeys, kTableValues},
+                              CopyingTo(*device, predictor->weights_)));
   return predictor;
 }
 
@@ -82,8 +82,9 @@ absl::StatusOr<Metrics> Predictor::Evaluate(const std::shared_ptr<const Dataset>
   Arena arena(&arena_.device());
   Scoreboard scoreboard(schema_, shape_, model_->outputs(), rows_, arena);
   ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
+  FlatView view(model_->layout(), weights_);
   ASSIGN_OR_RETURN(const std::optional<Tally> tally,
-                   Test(*model_, weights_, *feed, scoreboard, /*with_auc=*/true));
+                   Test(*model_, view, *feed, scoreboard, /*with_auc=*/true));
   return Objective(schema_).Measure(*tally);
 }
 

@@ -72,14 +72,14 @@ absl::StatusOr<Tally> Scoreboard::TakeTally() {
   return tally;
 }
 
-absl::StatusOr<std::optional<Tally>> Test(Model& model, const float* weights, RowFeed& feed,
+absl::StatusOr<std::optional<Tally>> Test(Model& model, ParameterView& view, RowFeed& feed,
                                           Scoreboard& scoreboard, bool with_auc) {
-  FlatView view(model.layout(), weights);
   const int64_t batches = feed.feed().sequence().BatchesInPass();
   for (int64_t i = batches > 0 ? feed.feed().taken() % batches : 0; i < batches; ++i) {
     ASSIGN_OR_RETURN(const bool ready, feed.Ready());
     if (!ready) return std::nullopt;
     ASSIGN_OR_RETURN(const Batch batch, feed.Next());
+    RETURN_IF_ERROR(view.BeginPass());
     Pass pass{scoreboard.device(), view};
     float* outputs = model.Forward(pass, batch.input);
     if (with_auc) RETURN_IF_ERROR(scoreboard.Rank(outputs, batch));

@@ -48,9 +48,9 @@ class Scoreboard {
   Tally ranks_;
 };
 
-// Scores `weights`, on the device, on one pass of a feed that has no seed. While rows are
+// Scores the model on one pass of a feed that has no seed. While rows are
 // awaited it returns nothing, and the next call goes on from there.
-absl::StatusOr<std::optional<Tally>> Test(Model& model, const float* weights, RowFeed& feed,
+absl::StatusOr<std::optional<Tally>> Test(Model& model, ParameterView& view, RowFeed& feed,
                                           Scoreboard& scoreboard, bool with_auc);
 
 }  // namespace tandem

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/sync/layout.h"
+#include "common/sync/peer.h"
 
 namespace tandem {
 namespace {
@@ -20,11 +21,21 @@ Trainer::Trainer(const Assignment& assignment, Learner* learner, Transport* tran
       learner_(learner),
       transport_(transport),
       arena_(&learner->device()),
-      participant_(job_, assignment.plan(), rank_, learner->buffers(), arena_,
+      sharded_(NewShardedState(assignment.plan())),
+      participant_(JobOfRounds(job_), PlanOfRounds(job_, assignment.plan()), rank_,
+                   sharded_ != nullptr ? sharded_->buffers() : learner->buffers(), arena_,
                    std::bind_front(&Trainer::Send, this)),
-      tuner_(job_, assignment.plan(), rank_) {
+      tuner_(JobOfRounds(job_), plan(), rank_) {
   if (plan().layout().has_table())
     learner->UseRows(&table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
+}
+
+std::unique_ptr<ShardedState> Trainer::NewShardedState(const Plan& plan) {
+  if (!job_.plan().sharded()) return nullptr;
+  return std::make_unique<ShardedState>(
+      job_, plan, rank_, learner_->model(), &learner_->device(),
+      Collectives::Ends{std::bind_front(&Trainer::Send, this, kPieceStream),
+                        std::bind_front(&Trainer::AwaitPieces, this)});
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
@@ -32,18 +43,25 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assig
                                                          const CheckpointReader* checkpoint) {
   std::unique_ptr<Trainer> trainer(new Trainer(assignment, learner, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
+  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(learner->UseState(trainer->sharded_.get()));
   const bool joining =
       assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
   if (checkpoint != nullptr) {
-    ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own,
-                     trainer->participant_.Restore(*checkpoint));
-    trainer->OnModel(own);
+    RETURN_IF_ERROR(trainer->Restore(*checkpoint));
   } else if (!joining) {
     trainer->participant_.Start();
     trainer->OnModel(std::nullopt);
   }
   transport->Connect(assignment.plan(), joining);
+  if (checkpoint != nullptr) RETURN_IF_ERROR(transport->Restore(*checkpoint));
   return trainer;
+}
+
+absl::Status Trainer::Restore(const CheckpointReader& checkpoint) {
+  ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, participant_.Restore(checkpoint));
+  OnModel(own);
+  return sharded_ != nullptr ? sharded_->Restore(checkpoint, checkpoint.HasMethodOf(job_))
+                             : absl::OkStatus();
 }
 
 void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
@@ -60,6 +78,7 @@ void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
 }
 
 void Trainer::Follow(const Assignment& assignment) {
+  // A sharded job has one generation: a change in its workers starts it again.
   const Plan& next = assignment.plan();
   if (next.generation() > plan().generation()) {
     if (RanksTakingPart(next) != RanksTakingPart(plan())) {
@@ -70,7 +89,9 @@ void Trainer::Follow(const Assignment& assignment) {
     if (table_.has_value()) table_->Regroup(next);
     transport_->Connect(next, !participant_.has_model());
   }
+  if (sharded_ != nullptr) sharded_->NameModelRequest(assignment.model_request());
   const CheckpointOrder& order = assignment.checkpoint();
+  transport_->Order(order);
   if (order.at_once() && std::exchange(ordered_checkpoint_, order.number()) != order.number()) {
     participant_.OrderSave(order.number());
   }
@@ -113,22 +134,40 @@ absl::Status Trainer::Advance() {
 absl::Status Trainer::TakeFrames(double seconds, double* waited) {
   for (;; seconds = 0) {
     const double start = Now();
-    ASSIGN_OR_RETURN(const std::optional<Transport::Delivery> next, transport_->Receive(seconds));
+    ASSIGN_OR_RETURN(std::optional<Transport::Delivery> next, transport_->Receive(seconds));
     if (waited != nullptr) *waited += Now() - start;
     if (!next.has_value()) return absl::OkStatus();
-    const bool had_model = participant_.has_model();
-    const Routes routes(plan(), rank_);
-    if (const absl::Status status = routes.RouteOf(next->stream) == Route::kChunks
-                                        ? participant_.Receive(next->stream, next->frame)
-                                        : table_->Receive(next->stream, next->frame);
-        !status.ok()) {
-      return WithContext(
-          "cannot take a frame from shard " + plan().owners(routes.OwnerOf(next->stream)).name(),
-          status);
-    }
-    if (participant_.has_model() != had_model) OnModel(std::nullopt);
-    if (next->frame.has_reply()) tuner_.OnReply(next->frame.reply(), next->arrived);
+    RETURN_IF_ERROR(TakeFrame(*std::move(next)));
   }
+}
+
+absl::Status Trainer::TakeFrame(Transport::Delivery delivery) {
+  const int stream = delivery.stream;
+  if (stream == kPieceStream) {
+    if (sharded_ == nullptr)
+      return Invalid("a worker has sent a piece, which this job has no use for");
+    sharded_->collectives().Receive(std::move(delivery.frame));
+    return absl::OkStatus();
+  }
+  const bool had_model = participant_.has_model();
+  const Routes routes(plan(), rank_);
+  const bool rows = table_.has_value() && routes.RouteOf(stream) != Route::kChunks;
+  if (const absl::Status status = rows ? table_->Receive(stream, delivery.frame)
+                                       : participant_.Receive(stream, delivery.frame);
+      !status.ok()) {
+    return WithContext(
+        "cannot take a frame from " + DescribeOwner(plan(), rows ? routes.OwnerOf(stream) : stream),
+        status);
+  }
+  if (participant_.has_model() != had_model) OnModel(std::nullopt);
+  if (delivery.frame.has_reply()) tuner_.OnReply(delivery.frame.reply(), delivery.arrived);
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::AwaitPieces() {
+  RETURN_IF_ERROR(on_wait_());
+  return TakeFrames(kLongestWait,
+                    participant_.Next() == Action::kEvaluate ? nullptr : &watch_.waiting);
 }
 
 void Trainer::Send(int stream, WorkerFrame frame) {
@@ -144,6 +183,8 @@ absl::Status Trainer::ComputeGradient() {
 }
 
 absl::Status Trainer::Push() {
+  if (sharded_ != nullptr && participant_.pacer().steps_since_push() == 0)
+    RETURN_IF_ERROR(sharded_->SitOutStep());
   ASSIGN_OR_RETURN(const std::optional<double> loss, learner_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
   // Taking the loss has waited for the device, so the steps' time is known.
@@ -178,13 +219,20 @@ absl::Status Trainer::Evaluate() {
     ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
   }
   if (!tally.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
+  if (tally.has_value() && sharded_ != nullptr) {
+    ASSIGN_OR_RETURN(const uint64_t hash, sharded_->HashChunks());
+    tally->set_shard_hash(hash);
+  }
   watch_.Excuse(Now() - start);
   return tally.has_value() ? participant_.OnEvaluated(*std::move(tally)) : absl::OkStatus();
 }
 
 absl::Status Trainer::Save() {
   participant_.SetClock(watch_.Training(Now()), watch_.waiting);
-  ASSIGN_OR_RETURN(share_, participant_.Save(learner_->data_position()));
+  ASSIGN_OR_RETURN(CheckpointShare share, participant_.Save(learner_->data_position()));
+  if (sharded_ != nullptr) RETURN_IF_ERROR(sharded_->Save(share));
+  transport_->AddState(share);
+  share_ = std::move(share);
   return absl::OkStatus();
 }
 
@@ -205,6 +253,7 @@ WorkerStatus Trainer::Status() const {
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   status.set_train_loss(train_loss_);
+  status.set_state_bytes(learner_->state_bytes());
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
   const Verdict& verdict = participant_.verdict();
   status.set_replica_hash(HashText(verdict.replica_hash()));
@@ -217,10 +266,15 @@ WorkerStatus Trainer::Status() const {
 
 std::string Trainer::WaitingFor() const {
   const Action next = participant_.Next();
-  const std::string& owner = plan().owners(participant_.AwaitedOwner()).name();
+  if (sharded_ != nullptr) {
+    if (const std::optional<int> root = sharded_->collectives().awaited())
+      return *root == rank_ ? "the other workers' gradients"
+                            : "a part of the model from " + DescribeOwner(plan(), *root);
+  }
+  const std::string owner = DescribeOwner(plan(), participant_.AwaitedOwner());
   if (next == Action::kAwaitReply)
-    return absl::StrCat("round ", participant_.pacer().rounds(), " from shard ", owner);
-  if (next == Action::kAwaitVerdict) return "the other workers' evaluations, from shard " + owner;
+    return absl::StrCat("round ", participant_.pacer().rounds(), " from ", owner);
+  if (next == Action::kAwaitVerdict) return "the other workers' evaluations, from " + owner;
   if (next == Action::kAwaitModel) return "the model, from another worker";
   if (!table_.has_value() || (next != Action::kComputeGradient && next != Action::kEvaluate))
     return "";
@@ -229,10 +283,16 @@ std::string Trainer::WaitingFor() const {
   return shard.has_value() ? "rows from shard " + plan().owners(*shard).name() : "";
 }
 
-absl::StatusOr<std::vector<float>> Trainer::CopyModel() {
-  std::vector<float> model(ValueCount(plan().layout()));
-  RETURN_IF_ERROR(CopyToHost(learner_->device(), model.data(), participant_.result(),
-                             model.size() * sizeof(float)));
+absl::StatusOr<std::map<int, std::vector<float>>> Trainer::CopyModel() {
+  if (sharded_ != nullptr) return sharded_->CopyChunks();
+  std::map<int, std::vector<float>> model;
+  for (int i = 0; i < plan().chunks_size(); ++i) {
+    const Plan::Chunk& chunk = plan().chunks(i);
+    model[i].resize(chunk.size());
+    RETURN_IF_ERROR(CopyToHost(learner_->device(), model[i].data(),
+                               participant_.result() + chunk.offset(),
+                               chunk.size() * sizeof(float)));
+  }
   return model;
 }
 

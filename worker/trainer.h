@@ -2,6 +2,8 @@
 // Transport, and keeps the time. It is the same for every policy and codec. Not thread-safe.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +17,7 @@
 #include "proto/control.pb.h"
 #include "worker/client/transport.h"
 #include "worker/learner.h"
+#include "worker/sharded/sharded_state.h"
 #include "worker/stopwatch.h"
 
 namespace tandem {
@@ -28,8 +31,12 @@ class Trainer {
       const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
-  // 0.02 s. It is due after the end too, since other workers may need this one's help.
+  // 0.02 s; see also SetOnWait. It is due after the end too, since other workers may need this
+  // one's help.
   absl::Status Advance();
+  // In a sharded job a step itself waits for the network. It calls this every 0.02 s meanwhile, and
+  // ends at an error.
+  void SetOnWait(std::function<absl::Status()> on_wait) { on_wait_ = std::move(on_wait); }
   // Follows later orders.
   void Follow(const Assignment& assignment);
   void Leave() { participant_.Leave(); }
@@ -39,16 +46,26 @@ class Trainer {
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
   WorkerStatus Status() const;
-  // The global model as of the last merge; at the end of a job that keeps its best, that one.
-  absl::StatusOr<std::vector<float>> CopyModel();
+  // By index: the chunks that it has of the global model, as of the last merge; at the end of a job
+  // that keeps its best, of that one.
+  absl::StatusOr<std::map<int, std::vector<float>>> CopyModel();
+  // Whether now is the time to copy them for that request.
+  bool MayCopyModel(uint64_t request) const {
+    return sharded_ == nullptr || done() || sharded_->agreed_request() == request;
+  }
 
  private:
   Trainer(const Assignment& assignment, Learner* learner, Transport* transport);
 
+  // That of the rounds.
   const Plan& plan() const { return participant_.plan(); }
+  std::unique_ptr<ShardedState> NewShardedState(const Plan& plan);
+  absl::Status Restore(const CheckpointReader& checkpoint);
   void OnModel(const std::optional<Manifest::Worker>& own);
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
+  absl::Status TakeFrame(Transport::Delivery delivery);
+  absl::Status AwaitPieces();
   void Send(int stream, WorkerFrame frame);
   absl::Status ComputeGradient();
   absl::Status Push();
@@ -62,6 +79,9 @@ class Trainer {
   Learner* learner_;
   Transport* transport_;
   Arena arena_;
+  // Null unless the job is sharded.
+  std::unique_ptr<ShardedState> sharded_;
+  std::function<absl::Status()> on_wait_ = [] { return absl::OkStatus(); };
   Participant participant_;
   // Absent if the model has no table.
   std::optional<TableClient> table_;

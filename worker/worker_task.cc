@@ -3,12 +3,14 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/process.h"
 #include "spdlog/spdlog.h"
+#include "worker/client/peer_streams.h"
 #include "worker/client/shard_streams.h"
 #include "worker/data/load_data.h"
 #include "worker/trainer.h"
@@ -18,9 +20,11 @@ namespace {
 
 class WorkerTask final : public Task {
  public:
-  WorkerTask(WorkerConfig config, Device* device, Assignment assignment, TaskHost* host)
+  WorkerTask(WorkerConfig config, Device* device, ExchangeService* exchange, Assignment assignment,
+             TaskHost* host)
       : config_(std::move(config)),
         device_(device),
+        exchange_(exchange),
         host_(host),
         assignment_(std::move(assignment)),
         thread_(&WorkerTask::Run, this) {}
@@ -79,7 +83,8 @@ class WorkerTask final : public Task {
     if (ended_) return absl::CancelledError();
     ChangeReport([](TaskReport& report) { report.clear_findings(); });
     ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
-    ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
+    const auto create = first.job().plan().sharded() ? Learner::CreateBare : Learner::Create;
+    ASSIGN_OR_RETURN(auto learner, create(first.job(), first.rank(), data, device_));
     ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::READY);
       report.mutable_findings()->set_data_digest(source.digest);
@@ -97,7 +102,11 @@ class WorkerTask final : public Task {
     if (!planned.resume_from().empty()) {
       ASSIGN_OR_RETURN(checkpoint, host_->OpenCheckpoint(planned, ended()));
     }
-    transport_ = NewShardStreams(planned.job_id(), planned.rank(), config_.use_proxy());
+    if (WorkersOwn(planned.plan())) {
+      ASSIGN_OR_RETURN(transport_, NewPeerStreams(planned, *exchange_, config_.use_proxy()));
+    } else {
+      transport_ = NewShardStreams(planned.job_id(), planned.rank(), config_.use_proxy());
+    }
     ASSIGN_OR_RETURN(const auto trainer,
                      Trainer::Create(planned, learner.get(), transport_.get(),
                                      checkpoint.has_value() ? &*checkpoint : nullptr));
@@ -111,8 +120,14 @@ class WorkerTask final : public Task {
 
   absl::Status Train(Trainer& trainer, const std::string& job_id) {
     has_news_ = true;
-    for (double reported = 0; !ended_ && !trainer.participant().handed_in();) {
-      if (has_news_) RETURN_IF_ERROR(FollowOrders(trainer));
+    trainer.SetOnWait([&] {
+      if (IsReportDue()) ReportProgress(trainer);
+      return ended_ ? absl::CancelledError() : absl::OkStatus();
+    });
+    while (!ended_ && !trainer.participant().handed_in()) {
+      if (has_news_) FollowOrders(trainer);
+      if (model_order_.has_value() && trainer.MayCopyModel(model_request_))
+        RETURN_IF_ERROR(UploadModel(trainer, *std::exchange(model_order_, std::nullopt)));
       const bool was_done = trainer.done();
       const bool had_model = trainer.participant().has_model();
       RETURN_IF_ERROR(trainer.Advance());
@@ -124,45 +139,56 @@ class WorkerTask final : public Task {
       }
       const bool changed =
           trainer.done() != was_done || trainer.participant().has_model() != had_model;
-      if (!changed && Now() - reported < 0.1) continue;
-      reported = Now();
-      ReportProgress(trainer);
+      if (changed || IsReportDue()) ReportProgress(trainer);
       if (changed) host_->ReportSoon();
     }
     return absl::OkStatus();
   }
 
-  absl::Status FollowOrders(Trainer& trainer) {
+  void FollowOrders(Trainer& trainer) {
     has_news_ = false;
     Assignment orders = AwaitOrders([] { return true; });
     trainer.Follow(orders);
     if (leaving_.exchange(false)) trainer.Leave();
-    if (std::exchange(model_request_, orders.model_request()) == orders.model_request())
-      return absl::OkStatus();
+    if (std::exchange(model_request_, orders.model_request()) == orders.model_request()) return;
     model_upload_.Cancel();
-    if (model_request_ == 0) return absl::OkStatus();
-    // The model is copied between two steps, and the copy is sent while training goes on.
-    ASSIGN_OR_RETURN(std::vector<float> model, trainer.CopyModel());
+    model_order_.reset();
+    if (model_request_ != 0) model_order_ = std::move(orders);
+  }
+
+  // The model is copied between two steps, and the copy is sent while training goes on.
+  absl::Status UploadModel(Trainer& trainer, Assignment orders) {
+    ASSIGN_OR_RETURN(auto model, trainer.CopyModel());
     model_upload_.Start(
-        [this, asked = std::move(orders), values = std::move(model)](const Cancelled& cancelled) {
+        [this, asked = std::move(orders), chunks = std::move(model)](const Cancelled& cancelled) {
           const auto source = [&](int index) {
-            const Plan::Chunk& chunk = asked.plan().chunks(index);
-            return absl::MakeConstSpan(&values[chunk.offset()], chunk.size());
+            return chunks.contains(index) ? absl::MakeConstSpan(chunks.at(index))
+                                          : absl::Span<const float>();
           };
           host_->StoreModel(asked, source, cancelled);
         });
     return absl::OkStatus();
   }
 
+  bool IsReportDue() const { return Now() - reported_ >= 0.1; }
+
   void ReportProgress(const Trainer& trainer) {
-    const std::vector<TaskReport::Outage> outages = transport_->outages();
+    reported_ = Now();
+    TaskReport links;
+    links.set_phase(TaskReport::READY);
+    transport_->AddTo(links);
+    if (links.phase() != TaskReport::FAILED) links.clear_phase();
     const std::scoped_lock lock(mutex_);
     report_.clear_findings();
     *report_.mutable_worker() = trainer.Status();
     report_.set_generation(trainer.participant().plan().generation());
     report_.set_has_model(trainer.participant().has_model());
-    report_.mutable_outages()->Assign(outages.begin(), outages.end());
-    if (trainer.done()) report_.set_phase(TaskReport::FINISHED);
+    report_.clear_outages();
+    report_.clear_unconnected();
+    report_.clear_refusals();
+    if (trainer.done() && report_.phase() != TaskReport::FAILED)
+      report_.set_phase(TaskReport::FINISHED);
+    report_.MergeFrom(links);
   }
 
   void SetTraining(bool training) {
@@ -192,6 +218,7 @@ class WorkerTask final : public Task {
 
   const WorkerConfig config_;
   Device* const device_;
+  ExchangeService* const exchange_;
   TaskHost* const host_;
 
   mutable std::mutex mutex_;
@@ -206,7 +233,10 @@ class WorkerTask final : public Task {
 
   // The thread's own. The streams outlive a failure; see Task.
   std::unique_ptr<Transport> transport_;
+  double reported_ = 0;
   uint64_t model_request_ = 0;
+  // The orders that ask for the model, until it has been copied.
+  std::optional<Assignment> model_order_;
   Errand model_upload_;
   Errand checkpoint_upload_;
 
@@ -216,8 +246,9 @@ class WorkerTask final : public Task {
 }  // namespace
 
 std::unique_ptr<Task> NewWorkerTask(const WorkerConfig& config, Device* device,
-                                    const Assignment& assignment, TaskHost* host) {
-  return std::make_unique<WorkerTask>(config, device, assignment, host);
+                                    ExchangeService* exchange, const Assignment& assignment,
+                                    TaskHost* host) {
+  return std::make_unique<WorkerTask>(config, device, exchange, assignment, host);
 }
 
 }  // namespace tandem

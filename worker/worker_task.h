@@ -3,14 +3,17 @@
 
 #include <memory>
 
+#include "common/net/exchange_service.h"
 #include "common/net/task.h"
 #include "kernels/device.h"
 #include "proto/daemon.pb.h"
 
 namespace tandem {
 
-// The task is the only user of `device` for as long as it lives.
+// The task is the only user of `device` for as long as it lives. Other workers reach it through
+// `exchange`.
 std::unique_ptr<Task> NewWorkerTask(const WorkerConfig& config, Device* device,
-                                    const Assignment& assignment, TaskHost* host);
+                                    ExchangeService* exchange, const Assignment& assignment,
+                                    TaskHost* host);
 
 }  // namespace tandem

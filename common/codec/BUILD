@@ -16,7 +16,25 @@ unit(
     visibility = ["//:above_kernels"],
     deps = [
         ":entropy",
+        ":zfp",
         "//kernels/cpu:vector_kernels",
         "//proto:job",
+    ],
+)
+
+unit(
+    name = "zfp",
+    deps = [
+        "//kernels/ops",
+        "@env//:zfp",
+    ],
+)
+
+unit(
+    name = "device_coder",
+    visibility = ["//:above_kernels"],
+    deps = [
+        ":codec",
+        "//kernels:transfer",
     ],
 )

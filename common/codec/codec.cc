@@ -45,6 +45,10 @@ Codec::Codec(const CodecConfig& config) {
     format_ = {.kind = ops::Format::kQsgd,
                .bits = config.qsgd().bits(),
                .clip = static_cast<float>(config.qsgd().clip())};
+  } else if (config.has_int8() || config.has_int4()) {
+    format_.kind = config.has_int8() ? ops::Format::kInt8 : ops::Format::kInt4;
+  } else if (config.has_zfp()) {
+    zfp_ = {config.zfp().bits()};
   } else if (config.has_casq()) {
     format_ = CasqWith(ops::Format::kCasq, config.casq());
     entropy_coded_ = config.casq().ids() == CodecConfig::Casq::ENTROPY;
@@ -62,6 +66,23 @@ Codec Codec::Keeping(int kept) const {
   return codec;
 }
 
+void Codec::Encode(float* values, int64_t n, uint64_t seed, uint8_t* bytes, bool residual) const {
+  if (zfp_.has_value()) return zfp_->Encode(values, n, bytes, residual);
+  cpu::RunVectorized(ops::Encode{format_, values, n, seed, bytes});
+}
+
+void Codec::DecodeAdd(const uint8_t* bytes, int64_t n, float scale, float* out) const {
+  if (zfp_.has_value()) return zfp_->DecodeAdd(bytes, n, scale, out);
+  cpu::RunVectorized(ops::DecodeAdd{format_, bytes, n, scale, out});
+}
+
+absl::Cord Codec::Pack(absl::Span<float> values, uint64_t seed, bool residual) const {
+  const int64_t n = std::ssize(values);
+  std::string bytes(Bytes(n), '\0');
+  Encode(values.data(), n, seed, reinterpret_cast<uint8_t*>(bytes.data()), residual);
+  return ToPayload(std::move(bytes), n);
+}
+
 absl::Cord Codec::ToPayload(std::string bytes, int64_t n) const {
   return absl::Cord(entropy_coded_ ? Deflate(format_.Casq(), bytes, n) : std::move(bytes));
 }
@@ -74,7 +95,8 @@ absl::StatusOr<absl::Cord> Codec::FromPayload(absl::Cord payload, int64_t n) con
   if (std::cmp_not_equal(payload.size(), Bytes(n))) {
     return Invalid("the payload has ", payload.size(), " bytes where ", Bytes(n), " belong");
   }
-  if (!cpu::IsValidEncoding(format_, BytesOf(payload), n)) {
+  if (zfp_.has_value() ? !zfp_->Valid(BytesOf(payload), n)
+                       : !cpu::IsValidEncoding(format_, BytesOf(payload), n)) {
     return Invalid(
         "the payload holds a NaN, an infinity, or an index or a table's size out of place");
   }

@@ -1,13 +1,15 @@
-// A job's choice of codec. The arithmetic is in kernels/ops, and runs on any device.
+// A job's choice of codec, on host memory. A DeviceCoder runs it on any device.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/types/span.h"
+#include "common/codec/zfp.h"
 #include "kernels/ops/codec.h"
 #include "proto/job.pb.h"
 
@@ -21,7 +23,7 @@ class Codec {
   static Codec Raw() { return Codec(CodecConfig()); }
   explicit Codec(const CodecConfig& config);
 
-  bool lossless() const { return format_.kind == ops::Format::kRaw; }
+  bool lossless() const { return format_.kind == ops::Format::kRaw && !zfp_.has_value(); }
 
   // Whether the job has left its density open, for each frame to name.
   bool adjustable() const { return adjustable_; }
@@ -38,26 +40,30 @@ class Codec {
   // cross.
   static constexpr double kFewestValues = 4096;
 
-  int64_t Bytes(int64_t n) const { return EncodedBytes(format_, n); }
-
-  // Error feedback is built in: the op leaves in `values` what `bytes` fail to carry.
-  ops::Encode Encode(float* values, int64_t n, uint64_t seed, uint8_t* bytes) const {
-    return {format_, values, n, seed, bytes};
-  }
-  ops::DecodeAdd DecodeAdd(const uint8_t* bytes, int64_t n, float scale, float* out) const {
-    return {format_, bytes, n, scale, out};
+  int64_t Bytes(int64_t n) const {
+    return zfp_.has_value() ? zfp_->Bytes(n) : EncodedBytes(format_, n);
   }
 
-  // From an op's bytes, in host memory, to what is sent: the same, unless they are entropy-coded.
+  // Error feedback is built in: this leaves in `values` what `bytes` fail to carry. With no
+  // `residual` it may leave anything there.
+  void Encode(float* values, int64_t n, uint64_t seed, uint8_t* bytes, bool residual = true) const;
+  void DecodeAdd(const uint8_t* bytes, int64_t n, float scale, float* out) const;
+
+  // Encode, and then ToPayload.
+  absl::Cord Pack(absl::Span<float> values, uint64_t seed, bool residual = true) const;
+  // From encoded bytes to what is sent: the same, unless they are entropy-coded.
   absl::Cord ToPayload(std::string bytes, int64_t n) const;
   // And back, to bytes that lie in one piece. A peer's payload must pass this before any device
   // decodes it.
   absl::StatusOr<absl::Cord> FromPayload(absl::Cord payload, int64_t n) const;
 
  private:
+  friend class DeviceCoder;
+
   static Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters);
 
   ops::Format format_;
+  std::optional<ZfpFormat> zfp_;
   bool entropy_coded_ = false;
   bool adjustable_ = false;
 };

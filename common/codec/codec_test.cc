@@ -7,7 +7,6 @@
 #include <random>
 #include <set>
 
-#include "kernels/cpu/vector_kernels.h"
 #include "tests/support/expect.h"
 
 namespace tandem {
@@ -29,7 +28,8 @@ std::vector<std::string> EveryCodec() {
     all.push_back(absl::StrCat("top_k { density: ", 0.06 * bits * bits, " casq { bits: ", bits,
                                " buckets: 200 } }"));
   }
-  all.emplace_back("qsgd { bits: 2 clip: 2.5 }");
+  for (const int bits : {4, 7, 16, 32}) all.push_back(absl::StrCat("zfp { bits: ", bits, " }"));
+  all.insert(all.end(), {"qsgd { bits: 2 clip: 2.5 }", "int8 {}", "int4 {}"});
   return all;
 }
 
@@ -44,11 +44,10 @@ Coded RoundTrip(const std::string& config, const Floats& values, uint64_t seed =
   const int64_t n = std::ssize(values);
   Coded coded{"", Floats(n), values};
   std::string bytes(codec.Bytes(n), '\0');
-  cpu::RunVectorized(
-      codec.Encode(coded.residual.data(), n, seed, reinterpret_cast<uint8_t*>(bytes.data())));
+  codec.Encode(coded.residual.data(), n, seed, reinterpret_cast<uint8_t*>(bytes.data()));
   coded.payload = std::string(codec.ToPayload(bytes, n));
   absl::Cord received = codec.FromPayload(absl::Cord(coded.payload), n).value();
-  cpu::RunVectorized(codec.DecodeAdd(BytesOf(received), n, 1, coded.decoded.data()));
+  codec.DecodeAdd(BytesOf(received), n, 1, coded.decoded.data());
   return coded;
 }
 
@@ -98,7 +97,7 @@ TEST(Codec, WhatIsDecodedPlusTheResidualIsWhatWasPutIn) {
 
 TEST(Codec, ErrorFeedbackStaysBoundedAtAnyMagnitude) {
   for (const char* config : {"qsgd { bits: 1 }", "qsgd { bits: 2 }", "top_k {}", "half {}",
-                             "casq {}", "top_k { casq {} }"}) {
+                             "casq {}", "top_k { casq {} }", "int4 {}", "zfp { bits: 4 }"}) {
     for (const float scale : {1e-20F, 1e20F}) {
       Floats residual(4096);
       for (int round = 0; round < 200; ++round) {
@@ -125,6 +124,19 @@ TEST(Codec, TopKKeepsTheLargestAndTheFirstOfEquals) {
     }
     const std::string config = absl::StrCat("top_k { bits: 32 density: ", k / 4096.0, " }");
     EXPECT_TRUE(RoundTrip(config, input).decoded == expected) << k;
+  }
+}
+
+TEST(Codec, BlockIntsAreTheNearestMultiplesOfTheirBlocksUnit) {
+  const Floats input = Gaussian(3 * 128 + 77, 5);
+  for (const auto& [config, top] : {std::pair{"int8 {}", 127}, {"int4 {}", 7}}) {
+    const Floats decoded = RoundTrip(config, input).decoded;
+    for (size_t i = 0; i < input.size(); ++i) {
+      double largest = 0;
+      for (const float value : absl::MakeSpan(input).subspan(i / 128 * 128, 128))
+        largest = std::max<double>(largest, std::abs(value));
+      ASSERT_NEAR(decoded[i], std::round(input[i] / largest * top) * largest / top, 1e-5) << config;
+    }
   }
 }
 
@@ -194,6 +206,11 @@ TEST(Codec, EachHasItsSizeAndItsPrecision) {
       // The best 4 and 8 levels for a normal variable leave 0.343 and 0.186.
       {"casq { buckets: 1 pin: false }", 2.05, 0.36},
       {"casq { bits: 3 buckets: 1 pin: false }", 3.09, 0.21},
+      {"int8 {}", 8.25, 0.007},
+      {"int4 {}", 4.25, 0.12},
+      {"zfp {}", 16.01, 7e-5},
+      {"zfp { bits: 8 }", 8.01, 0.017},
+      {"zfp { bits: 4 }", 4.01, 0.27},
       {"top_k { casq {} }", 0.32, 0.91},
       {"top_k {}", 0.29, 0.91}};
   for (const auto& [config, bits_a_value, error] : cases) {
@@ -218,7 +235,7 @@ TEST(Codec, DamagedBytesAreRefusedOrDecodeSafely) {
       absl::StatusOr<absl::Cord> bytes = codec.FromPayload(absl::Cord(payload), 333);
       if (!bytes.ok()) continue;
       Floats out(4096);
-      cpu::RunVectorized(codec.DecodeAdd(BytesOf(*bytes), 333, 1, out.data()));
+      codec.DecodeAdd(BytesOf(*bytes), 333, 1, out.data());
       ASSERT_TRUE(std::ranges::all_of(out, [](float value) { return std::isfinite(value); }));
       ASSERT_EQ(std::count(out.begin() + 333, out.end(), 0), 4096 - 333) << config;
     }
@@ -236,7 +253,7 @@ TEST(Codec, TheDefaultSendsAllOfASmallModel) {
   std::vector<float> values(100, 1);
   const Codec codec = Codec::ForPush(Job(), 100);
   std::vector<uint8_t> bytes(codec.Bytes(100));
-  cpu::RunVectorized(codec.Encode(values.data(), 100, 0, bytes.data()));
+  codec.Encode(values.data(), 100, 0, bytes.data());
   EXPECT_THAT(values, testing::Each(0));
   EXPECT_LT(Codec::ForPush(Job(), 1 << 20).Bytes(4096), 160);
 }

@@ -44,6 +44,34 @@ TEST(LoadConfig, AnErrorHasItsFileLineAndCause) {
   EXPECT_ERROR(LoadJob(std::string("\xff\xfem\0o\0", 6)), "UTF-16");
 }
 
+TEST(LoadConfig, APlanThatCannotWorkIsRefusedWithOneThatWould) {
+  const std::string sharded = "plan={ring{} sharded:true}";
+  const std::pair<std::vector<std::string>, std::string> cases[] = {
+      {{"plan={bcube{}}", "workers=8"},
+       "fits no BCube of 2 level(s); use 4 or 9 workers, or levels: 3, or plan { ring {} }"},
+      {{"plan={bcube{}}", "workers=4", "max_workers=5"}, "use plan { direct {} }"},
+      {{"plan={sharded:true}"}, "needs ring, direct or bcube"},
+      {{sharded}, "needs sync { bsp {} }"},
+      {{sharded, "sync={bsp{}}", "pull={top_k{}}"}, "must be raw, half, int8, int4 or zfp"},
+      {{sharded, "sync={bsp{}}", "push={top_k{}}"}, "or set plan.error_feedback: true"},
+      {{sharded, "sync={bsp{}}", "eval.keep_best=true"}, "use stop.target"},
+      {{"plan={ring{} error_feedback:false}"}, "or set plan.error_feedback: true"},
+      {{"plan={ring{}}", "model={deepfm{}}"}, "must be servers or libra"},
+      {{"push={zfp{bits:2}}"}, "must be at least 4"},
+  };
+  for (const auto& [sets, error] : cases) EXPECT_ERROR(LoadJob(kJob, sets), error);
+}
+
+TEST(LoadConfig, AWorkerThatListensMustBeReachable) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"listen: '0.0.0.0:1'", "`advertise` must say where"},
+      {"links: 'a:1'", "links needs `listen`"},
+      {"listen: 'a:1' links: '0.0.0.0:2'", "and no wildcard"},
+      {"listen: 'a:1' links: ['a:2', 'a:3'] switches: 'x'", "one name for each"}};
+  for (const auto& [text, error] : cases)
+    EXPECT_ERROR(LoadConfig<WorkerConfig>(WriteTestFile("worker.txtpb", text), {}), error);
+}
+
 TEST(LoadConfig, AFileSavedOnWindowsReadsTheSame) {
   const std::string saved = "\xEF\xBB\xBF" + absl::StrReplaceAll(kJob, {{"\n", "\r\n"}});
   EXPECT_EQ(LoadJob(saved).value().SerializeAsString(), LoadJob(kJob).value().SerializeAsString());

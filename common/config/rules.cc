@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <string>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "common/config/address.h"
 #include "common/sync/plan.h"
 
@@ -92,6 +94,69 @@ Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
   });
 }
 
+// Raw is always among them.
+bool IsOneOf(const CodecConfig& codec, std::initializer_list<CodecConfig::KindCase> kinds) {
+  return codec.kind_case() == CodecConfig::KIND_NOT_SET || codec.has_raw() ||
+         std::ranges::count(kinds, codec.kind_case()) > 0;
+}
+
+Finding CheckCube(const Job& job) {
+  const int levels = job.plan().bcube().levels();
+  if (!job.plan().has_bcube()) return std::nullopt;
+  if (CubeSide(job.workers(), levels) > 0) {
+    return If(
+        MaxWorkers(job) > job.workers(), "max_workers",
+        "cannot be above workers in a BCube, which has no room for more; use plan { direct {} }");
+  }
+  std::vector<int> counts;
+  for (int count = 2; count <= 1024 && (counts.empty() || counts.back() < job.workers()); ++count) {
+    if (CubeSide(count, levels) > 0) counts.push_back(count);
+  }
+  if (counts.size() > 2) counts.erase(counts.begin(), counts.end() - 2);
+  std::string other;
+  for (int k = 2; k <= 10; ++k) {
+    if (CubeSide(job.workers(), k) > 0) absl::StrAppend(&other, "levels: ", k, ", or ");
+  }
+  return Problem{"workers", absl::StrCat("is ", job.workers(), ", which fits no BCube of ", levels,
+                                         " level(s); use ", absl::StrJoin(counts, " or "),
+                                         " workers, or ", other, "plan { ring {} }")};
+}
+
+Finding CheckSharded(const Job& job) {
+  if (!job.plan().sharded()) return std::nullopt;
+  using C = CodecConfig;
+
+  return First({
+      If(!WorkersOwn(job), "plan.sharded",
+         "needs ring, direct or bcube, as in plan { ring {} sharded: true }"),
+      If(!job.sync().has_bsp(), "plan.sharded",
+         "needs sync { bsp {} }: under any other policy each worker has a whole model of its own"),
+      If(!IsOneOf(job.pull(), {C::kHalf, C::kInt8, C::kInt4, C::kZfp}), "pull",
+         "carries the weights of a sharded job, so it must be raw, half, int8, int4 or zfp"),
+      If(MaxWorkers(job) > job.workers(), "max_workers",
+         "cannot be above workers in a sharded job; resume it with more workers"),
+      If(job.eval().keep_best(), "eval.keep_best", "is not for a sharded job; use stop.target"),
+  });
+}
+
+Finding CheckPlan(const Job& job) {
+  const bool recodes = job.plan().has_ring() || job.plan().has_bcube() || job.plan().sharded();
+  const bool sparse =
+      job.push().has_top_k() || job.push().has_casq() ||
+      (job.push().kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp());
+  return First({
+      CheckCube(job),
+      CheckSharded(job),
+      If(recodes && sparse && !HopsFeedBack(job), "push",
+         "loses too much as top_k or casq with no error feedback; use raw, half, qsgd, int8, int4 "
+         "or zfp, or set plan.error_feedback: true"),
+      If(WorkersOwn(job) && HasTable(job.model()), "plan",
+         "must be servers or libra for a model with a table, which lives on the shards"),
+      If(!WorkersOwn(job) && job.plan().has_error_feedback(), "plan.error_feedback",
+         "is for ring, direct and bcube"),
+  });
+}
+
 Finding CheckTable(const Job& job) {
   const TableConfig& table = job.table();
   if (!HasTable(job.model())) {
@@ -103,10 +168,9 @@ Finding CheckTable(const Job& job) {
       If(!job.init().empty(), "init", "cannot fill a table; resume the job that trained it"),
       If(job.eval().keep_best(), "eval.keep_best",
          "would need a second copy of the table; use stop.target"),
-      If(table.push().has_top_k() || table.push().has_casq(), "table.push",
+      If(!IsOneOf(table.push(), {CodecConfig::kHalf, CodecConfig::kQsgd}), "table.push",
          "must be raw, half or qsgd"),
-      If(table.pull().has_top_k() || table.pull().has_casq() || table.pull().has_qsgd(),
-         "table.pull", "must be raw or half"),
+      If(!IsOneOf(table.pull(), {CodecConfig::kHalf}), "table.pull", "must be raw or half"),
   });
 }
 
@@ -121,6 +185,7 @@ std::optional<Problem> Check(const Job& job) {
       CheckModel(job.model()),
       CheckData(job.data()),
       CheckTable(job),
+      CheckPlan(job),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
                       job.batch_size())),
@@ -177,7 +242,31 @@ std::optional<Problem> Check(const ServerConfig& config) {
 }
 
 std::optional<Problem> Check(const WorkerConfig& config) {
-  return First({CheckFields(config), CheckCoordinators(config.coordinator())});
+  const absl::StatusOr<Address> listen = Address::Parse(config.listen(), /*for_listening=*/true);
+  Finding addresses;
+  for (const std::string& address : config.advertise())
+    addresses = First({addresses, CheckAddress("advertise", address)});
+  for (const std::string& address : config.links()) {
+    const absl::StatusOr<Address> link = Address::Parse(address, /*for_listening=*/true);
+    addresses = First({addresses, CheckAddress("links", address, /*for_listening=*/true),
+                       If(link.ok() && link->IsWildcard(), "links",
+                          "must hold each link's own address, and no wildcard")});
+  }
+  return First({
+      CheckFields(config),
+      CheckCoordinators(config.coordinator()),
+      config.has_listen() ? CheckAddress("listen", config.listen(), /*for_listening=*/true)
+                          : std::nullopt,
+      addresses,
+      If(!config.has_listen() && !config.advertise().empty(), "advertise", "needs `listen`"),
+      If(!config.has_listen() && !config.links().empty(), "links",
+         "needs `listen`, where the job goes on if the cube loses a member"),
+      If(listen.ok() && listen->IsWildcard() && config.advertise().empty(), "listen",
+         "is a wildcard, so `advertise` must say where other workers reach this one"),
+      If(config.links_size() > 10, "links", "may list at most 10 levels"),
+      If(!config.switches().empty() && config.switches_size() != config.links_size(), "switches",
+         "must have one name for each of `links`"),
+  });
 }
 
 bool HasRole(const ServerConfig& config, ServerConfig::Role role) {

@@ -59,3 +59,40 @@ unit(
         "//proto:data_grpc",
     ],
 )
+
+unit(
+    name = "switchboard",
+    deps = [
+        ":task",
+        "//common/base:clock",
+        "//common/base:queue",
+        "//common/sync:hub",
+    ],
+)
+
+unit(
+    name = "exchange_service",
+    deps = [
+        ":rpc",
+        ":switchboard",
+        "//proto:data_grpc",
+    ],
+)
+
+unit(
+    name = "listener",
+    deps = [
+        ":rpc",
+        "//common/base:status",
+        "//common/config:address",
+        "@env//:spdlog",
+    ],
+)
+
+unit(
+    name = "subnet",
+    deps = [
+        "//common/base:status",
+        "//common/config:address",
+    ],
+)

@@ -20,10 +20,11 @@ constexpr double kConnectSeconds = 5;
 }  // namespace
 
 DialedStream::DialedStream(Plan::Owner server, Open open, bool use_proxy,
-                           std::function<void(Arrival)> take)
+                           std::function<void(Arrival)> take, std::optional<Naming> naming)
     : server_(std::move(server)),
       open_(std::move(open)),
-      peer_((open_.to_relay() ? "relay " : "shard ") + server_.name()),
+      naming_(std::move(naming).value_or(
+          Naming{(open_.to_relay() ? "relay " : "shard ") + server_.name()})),
       use_proxy_(use_proxy),
       take_(std::move(take)),
       down_since_(Now()),
@@ -74,9 +75,9 @@ absl::Status DialedStream::Serve() {
     if (stream.ok()) return Pump(**stream, address, std::move(opened));
     failures.push_back(absl::StrCat(address, " (", stream.status().message(), ")"));
   }
-  return absl::UnavailableError(
-      absl::StrCat("cannot reach ", peer_, " at ", absl::StrJoin(failures, " or "),
-                   "; its `advertise` must hold an address that this member can reach"));
+  return absl::UnavailableError(absl::StrCat("cannot reach ", naming_.peer, " at ",
+                                             absl::StrJoin(failures, " or "), "; ",
+                                             naming_.advice));
 }
 
 absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std::string& address,
@@ -121,9 +122,9 @@ absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFr
   outbox->Close();
   writer.join();
   const absl::Status end = FromRpc(stream.Finish());
-  if (absl::IsInvalidArgument(end)) return WithContext(peer_, end);
+  if (absl::IsInvalidArgument(end)) return WithContext(naming_.peer, end);
   return absl::UnavailableError(
-      absl::StrCat("lost the connection to ", peer_, ": ", end.message()));
+      absl::StrCat("lost the connection to ", naming_.peer, ": ", end.message()));
 }
 
 }  // namespace tandem

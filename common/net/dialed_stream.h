@@ -1,5 +1,5 @@
-// A stream to a shard or a relay for one generation, with a thread for each direction. It is opened
-// again whenever it breaks. Thread-safe.
+// A stream to a shard, a relay or a worker for one generation, with a thread for each direction. It
+// is opened again whenever it breaks. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -32,8 +32,16 @@ class DialedStream {
     std::string address;
   };
 
-  // `take` is called on the stream's own thread.
-  DialedStream(Plan::Owner server, Open open, bool use_proxy, std::function<void(Arrival)> take);
+  // How errors speak of the other end.
+  struct Naming {
+    // As in "shard box-2".
+    std::string peer;
+    std::string advice = "its `advertise` must hold an address that this member can reach";
+  };
+
+  // `take` is called on the stream's own thread. With no `naming`, the other end is a server.
+  DialedStream(Plan::Owner server, Open open, bool use_proxy, std::function<void(Arrival)> take,
+               std::optional<Naming> naming = std::nullopt);
   DialedStream(const DialedStream&) = delete;
   DialedStream& operator=(const DialedStream&) = delete;
   ~DialedStream();
@@ -41,6 +49,10 @@ class DialedStream {
   // Starts to end it, and does not wait.
   void Close();
   std::optional<TaskReport::Outage> outage() const;
+  void AddOutageTo(TaskReport& report) const {
+    if (std::optional<TaskReport::Outage> found = outage())
+      *report.add_outages() = *std::move(found);
+  }
 
  private:
   using Rpc = grpc::ClientReaderWriter<WorkerFrame, OwnerFrame>;
@@ -53,8 +65,7 @@ class DialedStream {
 
   const Plan::Owner server_;
   const Open open_;
-  // As in "shard box-2".
-  const std::string peer_;
+  const Naming naming_;
   const bool use_proxy_;
   const std::function<void(Arrival)> take_;
 

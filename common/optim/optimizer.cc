@@ -30,9 +30,13 @@ Optimizer::Optimizer(OptimizerConfig config, int64_t parameters, Arena& arena)
   if (arena.status().ok()) device_->Run(ops::Fill{gradient_scale_, 1, 1});
 }
 
-void Optimizer::Step(float* weights, const float* gradient, double job_step, int64_t total_steps) {
+void Optimizer::Step(float* weights, const float* gradient, double job_step, int64_t total_steps,
+                     std::optional<double> sum_of_squares) {
   if (config_.clip_norm() > 0) {
-    device_->Run(ops::SumSquares{gradient, parameters_, norm_lanes_});
+    device_->Run(sum_of_squares.has_value()
+                     ? ops::Op(ops::Fill{norm_lanes_, ops::kNormLanes,
+                                         static_cast<float>(*sum_of_squares / ops::kNormLanes)})
+                     : ops::Op(ops::SumSquares{gradient, parameters_, norm_lanes_}));
     device_->Run(
         ops::ClipFactor{norm_lanes_, static_cast<float>(config_.clip_norm()), gradient_scale_});
   }

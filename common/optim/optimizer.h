@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "kernels/arena.h"
 #include "proto/job.pb.h"
@@ -18,7 +19,9 @@ class Optimizer {
   Optimizer(OptimizerConfig config, int64_t parameters, Arena& arena);
 
   // Queues one update. The rate follows the job's progress, not this worker's own count of steps.
-  void Step(float* weights, const float* gradient, double job_step, int64_t total_steps);
+  // Where the gradient is part of a larger one, clipping needs that one's `sum_of_squares`.
+  void Step(float* weights, const float* gradient, double job_step, int64_t total_steps,
+            std::optional<double> sum_of_squares = std::nullopt);
 
   // Its state, for checkpoints and joiners. A moment that it does not use is null.
   std::array<float*, 2> moments() const { return {first_moment_, second_moment_}; }

@@ -38,8 +38,7 @@ unit(
     deps = [
         ":plan",
         ":policy",
-        "//common/codec",
-        "//kernels:transfer",
+        "//common/codec:device_coder",
     ],
 )
 
@@ -157,5 +156,44 @@ unit(
     deps = [
         ":hub",
         ":reducer",
+    ],
+)
+
+unit(
+    name = "topology",
+    deps = [":plan"],
+)
+
+unit(
+    name = "courier",
+    deps = [
+        "//common/base:status",
+        "//proto:data",
+    ],
+)
+
+unit(
+    name = "router",
+    deps = [
+        ":reducer",
+        ":topology",
+    ],
+)
+
+unit(
+    name = "peer",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        ":courier",
+        ":owner",
+        ":router",
+    ],
+)
+
+unit(
+    name = "collectives",
+    deps = [
+        "//common/base:status",
+        "//proto:data",
     ],
 )

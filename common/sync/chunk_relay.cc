@@ -8,7 +8,6 @@
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "common/sync/reducer.h"
-#include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
 
@@ -93,12 +92,9 @@ absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
   if (merged.samples() > 0) {
     chunk.residual.resize(place.size());
     reducer.AddMeanTo(chunk.residual.data());
-    const Codec codec = CodecOf(merged, codec_, place);
-    std::string bytes(codec.Bytes(place.size()), '\0');
-    cpu::RunVectorized(codec.Encode(chunk.residual.data(), place.size(),
-                                    ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index),
-                                    reinterpret_cast<uint8_t*>(bytes.data())));
-    merged.set_payload(codec.ToPayload(std::move(bytes), place.size()));
+    merged.set_payload(CodecOf(merged, codec_, place)
+                           .Pack(absl::MakeSpan(chunk.residual),
+                                 ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)));
   }
   CountFlow(*station_.status->mutable_chunks(), std::ssize(ranks_), 1);
   Forward(ranks_[0], std::move(frame));

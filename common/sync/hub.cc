@@ -6,8 +6,8 @@
 namespace tandem {
 
 absl::Status CheckOpen(const Plan& plan, int owner, const Open& open) {
-  if (open.owner() != plan.owners(owner).name())
-    return Invalid("this address leads to shard ", plan.owners(owner).name());
+  if (open.owner() != OwnerName(plan, owner))
+    return Invalid("this address leads to ", DescribeOwner(plan, owner));
   if (open.generation() != plan.generation())
     return absl::UnavailableError("it follows another plan of that job");
   const int rank = open.rank();

@@ -87,7 +87,7 @@ absl::Status OwnedChunk::Add(int rank, Push push, double now) {
   absl::Cord payload = push.payload();
   push.clear_payload();
   RETURN_IF_ERROR(reducer_.Add(rank, push.samples(), CodecOf(push, rules_->push_codec, place_),
-                               std::move(payload)));
+                               std::move(payload), push.divisor()));
   arrivals_[rank] = now;
   for (const Push::Share& share : push.shares()) {
     reducer_.Share(rank, share.rank(), share.samples());
@@ -109,12 +109,7 @@ absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
                                     rules_->pull_codec.Keeping(open_.kept()).density());
     TakeOuterStep(rules_->policy.OuterRate(samples, rules_->batch_size, density));
   }
-  int32_t overflowed = 0;
-  cpu::RunVectorized(ops::FlagNonFinite{unpublished_.data(), n, &overflowed});
-  if (overflowed != 0) {
-    return absl::OutOfRangeError(absl::StrCat("the sum of the updates overflows in round ",
-                                              open_.round(), "; try a lower learning rate"));
-  }
+  RETURN_IF_ERROR(CheckSum(unpublished_, open_.round()));
 
   Reply reply;
   reply.set_round(open_.round());
@@ -159,8 +154,8 @@ absl::Cord OwnedChunk::EncodeUnpublished() {
   std::string encoded(codec.Bytes(n), '\0');
   auto* bytes = reinterpret_cast<uint8_t*>(encoded.data());
   const uint64_t seed = ops::SubSeed(ops::SubSeed(rules_->pull_seed, open_.round()), index_);
-  cpu::RunVectorized(codec.Encode(unpublished_.data(), n, seed, bytes));
-  if (!published_.empty()) cpu::RunVectorized(codec.DecodeAdd(bytes, n, 1, published_.data()));
+  codec.Encode(unpublished_.data(), n, seed, bytes);
+  if (!published_.empty()) codec.DecodeAdd(bytes, n, 1, published_.data());
   return codec.ToPayload(std::move(encoded), n);
 }
 

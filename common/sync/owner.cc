@@ -50,7 +50,7 @@ absl::Status Owner::Regroup(const Plan& plan, int index) {
 
   std::vector<int> gained;
   int64_t floats = 0;
-  status_.set_name(plan.owners(index).name());
+  status_.set_name(OwnerName(plan, index));
   status_.set_parameters(0);
   for (int i = 0; i < plan.chunks_size(); ++i) {
     const Plan::Chunk& place = plan.chunks(i);
@@ -178,6 +178,10 @@ void Owner::Save(uint64_t number) {
   if (number <= saved_) return;
   CheckpointShare& share = share_.emplace();
   share.number = saved_ = number;
+  AddState(share);
+}
+
+void Owner::AddState(CheckpointShare& share) const {
   for (const auto& [index, chunk] : chunks_) chunk.Save(share);
 }
 

@@ -45,6 +45,9 @@ class Owner {
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
 
+  // For an owner that is a worker too, and so knows when its chunks stand at a checkpoint.
+  void AddState(CheckpointShare& share) const;
+
   // The bytes of `rank`'s pushes that wait for other workers' pushes.
   int64_t HeldBytes(int rank) const { return held_bytes_[rank]; }
   // While it has, a snapshot may lie behind any worker's pushes, so all streams must be read.

@@ -23,7 +23,7 @@ Participant::Participant(const Job& job, Plan plan, int rank, ModelBuffers model
       replica_(job, &plan_, rank, model, arena),
       best_(job.eval().keep_best() ? arena.New<float>(ValueCount(plan_.layout())) : nullptr),
       arrays_(&plan_, device_,
-              {{"model", replica_.published(), true, true},
+              {{"model", job.plan().sharded() ? nullptr : replica_.published(), true, true},
                {"best", best_, true, true},
                {"first_moment", model.moments[0], job.sync().has_bsp(), false},
                {"second_moment", model.moments[1], job.sync().has_bsp(), false},

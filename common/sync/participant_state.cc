@@ -82,7 +82,7 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   if (std::ssize(joined_chunks_) < plan_.chunks_size()) return absl::OkStatus();
   replica_.FollowPublished();
   TakeProgress(snapshot.progress(), /*joiner=*/true);
-  for (int other = 0; other < plan_.owners_size(); ++other) Resend(other);
+  for (int other = 0; other < OwnerCount(plan_); ++other) Resend(other);
   return absl::OkStatus();
 }
 
@@ -95,7 +95,7 @@ void Participant::SendSave(int owner) {
 absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   CheckpointShare share;
   share.number = saved_ = std::exchange(save_due_, 0);
-  for (int owner = 0; owner < plan_.owners_size(); ++owner) SendSave(owner);
+  for (int owner = 0; owner < OwnerCount(plan_); ++owner) SendSave(owner);
   const bool first = TurnOf(plan_, rank_).index == 0;
   if (first) *share.manifest.mutable_progress() = ProgressToPassOn();
   Manifest::Worker& own = *share.manifest.add_workers();

@@ -2,14 +2,85 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/sync/layout.h"
 #include "kernels/ops/portable.h"
 
 namespace tandem {
 
+namespace {
+
+// Enough chunks for each owner and lane to keep a chain of hops busy, but no tiny ones.
+void DealToWorkers(Plan& plan) {
+  const int lanes = std::max(plan.levels(), 1);
+  const int64_t slots = int64_t{plan.workers_size()} * lanes;
+  const int64_t parameters = ParameterCount(plan.layout());
+  const int64_t values = ValueCount(plan.layout());
+  const int64_t blocks = ops::DivideUp<int64_t>(parameters, kChunkAlignment);
+  const int64_t most =
+      std::clamp<int64_t>(blocks / (32 * slots), 8, kLargestChunk / kChunkAlignment);
+  const int64_t count = std::min(slots * ops::DivideUp(blocks, slots * most), blocks);
+  for (int64_t offset = 0, i = 0; offset < values; ++i) {
+    Plan::Chunk& chunk = *plan.add_chunks();
+    chunk.set_offset(offset);
+    chunk.set_statistics(offset >= parameters);
+    chunk.set_size(static_cast<int>(
+        chunk.statistics()
+            ? std::min<int64_t>(kLargestChunk, values - offset)
+            : std::min((blocks / count + (i < blocks % count ? 1 : 0)) * kChunkAlignment,
+                       parameters - offset)));
+    chunk.set_lane(static_cast<int>(i % lanes));
+    chunk.set_owner(static_cast<int>(i / lanes % plan.workers_size()));
+    offset += chunk.size();
+  }
+}
+
+// `heir` gives an owner's new index, if it stays. Only those in `owners` get chunks.
+void Redeal(const std::vector<int>& owners, absl::FunctionRef<std::optional<int>(int)> heir,
+            Plan& plan) {
+  std::map<int, int64_t> loads;
+  for (const int owner : owners) loads[owner] = 0;
+  std::vector<Plan::Chunk*> orphans;
+  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
+    if (const std::optional<int> owner = heir(chunk.owner())) {
+      chunk.set_owner(*owner);
+      loads[*owner] += chunk.size();
+    } else {
+      orphans.push_back(&chunk);
+    }
+  }
+  const std::map<int, int64_t> kept = loads;
+  const auto lightest = [&] {
+    return std::ranges::min(owners, {}, [&](int owner) { return loads[owner]; });
+  };
+  const auto move = [&](Plan::Chunk& chunk, int to) {
+    chunk.set_owner(to);
+    chunk.set_since(plan.generation());
+    loads[to] += chunk.size();
+  };
+  for (Plan::Chunk* chunk : orphans) move(*chunk, lightest());
+  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
+    const int to = lightest();
+    if (kept.at(to) > 0 || loads[chunk.owner()] - loads[to] <= chunk.size()) continue;
+    loads[chunk.owner()] -= chunk.size();
+    move(chunk, to);
+  }
+  plan.set_only_workers_hold_model(true);
+}
+
+}  // namespace
+
+int CubeSide(int workers, int levels) {
+  const auto side = static_cast<int>(std::lround(std::pow(workers, 1.0 / levels)));
+  return side > 1 && std::lround(std::pow(side, levels)) == workers ? side : 0;
+}
+
 void DealChunks(Plan& plan) {
+  if (WorkersOwn(plan)) return DealToWorkers(plan);
   // A small model gets about a dozen chunks, which split evenly between 2, 3, 4 or 6 shards.
   const int64_t parameters = ParameterCount(plan.layout());
   const int64_t size = std::min<int64_t>(
@@ -32,36 +103,40 @@ void DealChunks(Plan& plan) {
 }
 
 void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan) {
-  std::vector<int64_t> loads(owners.size());
-  std::vector<Plan::Chunk*> orphans;
-  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
-    const auto owner =
-        std::ranges::find(owners, plan.owners(chunk.owner()).ticket(), &Plan::Owner::ticket);
-    if (owner == owners.end()) {
-      orphans.push_back(&chunk);
-    } else {
-      chunk.set_owner(static_cast<int>(owner - owners.begin()));
-      loads[chunk.owner()] += chunk.size();
-    }
-  }
-  const std::vector<int64_t> kept = loads;
-  const auto lightest = [&] {
-    return static_cast<int>(std::ranges::min_element(loads) - loads.begin());
+  std::vector<int> indices(owners.size());
+  std::iota(indices.begin(), indices.end(), 0);
+  const auto heir = [&](int old) -> std::optional<int> {
+    const auto owner = std::ranges::find(owners, plan.owners(old).ticket(), &Plan::Owner::ticket);
+    return owner == owners.end() ? std::nullopt
+                                 : std::optional(static_cast<int>(owner - owners.begin()));
   };
-  const auto move = [&](Plan::Chunk& chunk, int to) {
-    chunk.set_owner(to);
-    chunk.set_since(plan.generation());
-    loads[to] += chunk.size();
-  };
-  for (Plan::Chunk* chunk : orphans) move(*chunk, lightest());
-  for (Plan::Chunk& chunk : *plan.mutable_chunks()) {
-    const int to = lightest();
-    if (kept[to] > 0 || loads[chunk.owner()] - loads[to] <= chunk.size()) continue;
-    loads[chunk.owner()] -= chunk.size();
-    move(chunk, to);
-  }
+  Redeal(indices, heir, plan);
   plan.mutable_owners()->Assign(owners.begin(), owners.end());
-  plan.set_only_workers_hold_model(true);
+}
+
+void MoveChunksAmongWorkers(Plan& plan) {
+  Redeal(
+      RanksTakingPart(plan),
+      [&](int rank) { return TakesPart(plan.workers(rank)) ? std::optional(rank) : std::nullopt; },
+      plan);
+}
+
+Job JobOfRounds(Job job) {
+  if (job.plan().sharded()) {
+    job.clear_push();
+    job.clear_pull();
+  }
+  return job;
+}
+
+Plan PlanOfRounds(const Job& job, Plan plan) {
+  if (job.plan().sharded()) {
+    plan.clear_layout();
+    plan.mutable_layout()->add_tensors()->add_shape(1);
+    plan.clear_chunks();
+    plan.add_chunks()->set_size(1);
+  }
+  return plan;
 }
 
 std::vector<int> RanksTakingPart(const Plan& plan) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "proto/job.pb.h"
@@ -13,14 +14,44 @@ namespace tandem {
 // 1 MiB of fp32 values, where gRPC's streams are fastest.
 inline constexpr int kLargestChunk = 262144;
 
+// Whether the chunks' owners are the workers, and not shards.
+inline bool WorkersOwn(const Job& job) {
+  return job.plan().has_ring() || job.plan().has_direct() || job.plan().has_bcube();
+}
+inline bool WorkersOwn(const Plan& plan) { return plan.shape() != Plan::SERVERS; }
+inline bool HopsFeedBack(const Job& job) {
+  return job.plan().has_error_feedback() ? job.plan().error_feedback() : !job.plan().sharded();
+}
+inline int OwnerCount(const Plan& plan) {
+  return WorkersOwn(plan) ? plan.workers_size() : plan.owners_size();
+}
+inline const std::string& OwnerName(const Plan& plan, int owner) {
+  return WorkersOwn(plan) ? plan.workers(owner).name() : plan.owners(owner).name();
+}
+// As in "shard box-2".
+inline std::string DescribeOwner(const Plan& plan, int owner) {
+  return (WorkersOwn(plan) ? "worker " : "shard ") + OwnerName(plan, owner);
+}
+
+// The workers on each switch of a BCube, or 0 if there is no such cube.
+int CubeSide(int workers, int levels);
+
 // Cuts plan.layout() into chunks and deals them to plan.owners() by size. Owners left with none are
 // removed, unless there is a table. The cuts depend only on the model, so the number of shards
-// cannot change a result.
+// cannot change a result. Workers get an even part each, in each lane.
 void DealChunks(Plan& plan);
 
 // Replaces plan.owners(), knowing those who stay by their tickets. The chunks of those who have
 // gone are dealt again, and newcomers get an even part. There must be no more owners than chunks.
 void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan);
+
+// Likewise where workers are the owners, after a change in those who take part.
+void MoveChunksAmongWorkers(Plan& plan);
+
+// What the rounds go by. In a sharded job the model travels as pieces, and rounds only keep count:
+// their model is a single value.
+Job JobOfRounds(Job job);
+Plan PlanOfRounds(const Job& job, Plan plan);
 
 // Whether rounds wait for that worker, and the ranks of all for whom they do.
 inline bool TakesPart(const Plan::Worker& worker) {
@@ -88,7 +119,8 @@ enum class Draw : uint8_t {
   kPull,
   kDropout,
   kRows,
-  kRowPush
+  kRowPush,
+  kHop
 };
 uint64_t SeedFor(const Job& job, Draw draw);
 

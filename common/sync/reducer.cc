@@ -8,11 +8,26 @@
 
 namespace tandem {
 
-absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload) {
+bool AreFinite(absl::Span<const float> values) {
+  int32_t flag = 0;
+  cpu::RunVectorized(ops::FlagNonFinite{values.data(), std::ssize(values), &flag});
+  return flag == 0;
+}
+
+absl::Status CheckSum(absl::Span<const float> sum, int64_t round) {
+  if (AreFinite(sum)) return absl::OkStatus();
+  return absl::OutOfRangeError(absl::StrCat("the sum of the updates overflows in round ", round,
+                                            "; try a lower learning rate"));
+}
+
+absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload,
+                          int64_t divisor) {
   if (Has(rank)) return absl::OkStatus();
-  if (samples < 0 || samples > kMostSamples) return Invalid("it claims ", samples, " samples");
+  if (std::min(samples, divisor) < 0 || std::max(samples, divisor) > kMostSamples)
+    return Invalid("it claims ", samples, " samples");
   ASSIGN_OR_RETURN(payload, codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
-  updates_[rank] = Update{samples, samples, codec, std::move(payload)};
+  updates_[rank] =
+      Update{samples > 0 && divisor > 0 ? divisor : samples, samples, codec, std::move(payload)};
   ++count_;
   return absl::OkStatus();
 }
@@ -40,11 +55,14 @@ std::vector<int64_t> Reducer::Samples() const {
 void Reducer::AddMeanTo(float* out, float scale) {
   double total = 0;
   for (const int64_t count : Samples()) total += static_cast<double>(count);
+  AddSumTo(out, total, scale);
+}
+
+void Reducer::AddSumTo(float* out, double divisor, float scale) {
   for (std::optional<Update>& update : updates_) {
     if (update.has_value() && update->weight > 0) {
-      const auto weight = static_cast<float>(static_cast<double>(update->weight) / total);
-      cpu::RunVectorized(
-          update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out));
+      const auto weight = static_cast<float>(static_cast<double>(update->weight) / divisor);
+      update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out);
     }
   }
   Clear();

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "absl/types/span.h"
 #include "common/codec/codec.h"
 #include "proto/data.pb.h"
 #include "proto/plan.pb.h"
@@ -28,13 +29,20 @@ inline void JoinRequests(const Push& push, Push& all) {
   if (push.kept() > 0 && (all.kept() <= 0 || push.kept() < all.kept())) all.set_kept(push.kept());
 }
 
+// Whether the values hold no NaN, and are small enough to encode.
+bool AreFinite(absl::Span<const float> values);
+// An error unless they do.
+absl::Status CheckSum(absl::Span<const float> sum, int64_t round);
+
 class Reducer {
  public:
   // `awaited` of the `ranks` will contribute.
   Reducer(int size, int ranks, int awaited) : size_(size), awaited_(awaited), updates_(ranks) {}
 
   // Takes `payload`, weighted by `samples`. A repeat from `rank`, or an error, changes nothing.
-  absl::Status Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload);
+  // `divisor` is as in Push.
+  absl::Status Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload,
+                   int64_t divisor = 0);
   // Says that the update of `sender` is also that of `rank`, who had `samples` of its samples.
   void Share(int sender, int rank, int64_t samples);
   // Drops all that it has taken.
@@ -52,6 +60,8 @@ class Reducer {
   // Adds `scale` times the weighted mean to out[size], sparse updates without expanding them, and
   // starts the next round.
   void AddMeanTo(float* out, float scale = 1);
+  // Likewise the weighted sum, divided by `divisor`.
+  void AddSumTo(float* out, double divisor, float scale = 1);
 
  private:
   struct Update {

@@ -14,7 +14,8 @@ Milestones::Milestones(const Job& job, const Plan& plan)
     : total_(plan.steps() * ExamplesPerStep(job)),
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
 
-Referee::Referee(const Job& job, const Plan* plan) : plan_(plan), objective_(plan->schema()) {
+Referee::Referee(const Job& job, const Plan* plan)
+    : plan_(plan), sharded_(job.plan().sharded()), objective_(plan->schema()) {
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
@@ -58,9 +59,11 @@ absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally
 Verdict Referee::Judge(const Tally& any) const {
   Tally sum;
   for (const auto& [rank, part] : tallies_) AddTally(part, sum);
+  uint64_t shards = 0;
+  for (const auto& [rank, part] : tallies_) shards += part.shard_hash();
   Verdict verdict;
   verdict.set_rounds(any.rounds());
-  verdict.set_replica_hash(any.replica_hash());
+  verdict.set_replica_hash(sharded_ ? shards : any.replica_hash());
   verdict.set_stop(any.last());
   if (sum.examples() > 0) {
     *verdict.mutable_metrics() = objective_.Measure(sum);

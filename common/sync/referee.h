@@ -47,6 +47,7 @@ class Referee {
   Verdict Judge(const Tally& any) const;
 
   const Plan* plan_;
+  bool sharded_;
   Objective objective_;
   std::optional<double> target_;
   std::optional<Verdict> verdict_;

@@ -19,6 +19,7 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
       push_seed_(ops::SubSeed(SeedFor(job, Draw::kPush), rank)),
       values_(ValueCount(plan->layout())),
       device_(&arena.device()),
+      coder_(device_),
       model_(model),
       published_(policy_.pushes_gradients ? model.weights : arena.New<float>(values_)),
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
@@ -85,7 +86,7 @@ void Replica::QueueEncode(int place) {
       device_->Run(ops::AddScaled{residual_ + offset, residual_ + offset, update, 1, n});
       update = residual_ + offset;
     }
-    device_->Run(codec.Encode(update, n, seed, bytes));
+    coder_.Encode(codec, update, n, seed, bytes);
     push.Download(codec.Bytes(n));
     return;
   }
@@ -95,11 +96,10 @@ void Replica::QueueEncode(int place) {
   float* residual = residual_ + offset;
   const float* published = published_ + offset;
   device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published, n});
-  device_->Run(codec.Encode(residual, n, seed, bytes));
+  coder_.Encode(codec, residual, n, seed, bytes);
   push.Download(codec.Bytes(n));
   device_->Run(ops::AddScaled{weights, published, residual, policy_.keep, n});
-  if (policy_.compensation > 0)
-    device_->Run(codec.DecodeAdd(bytes, n, policy_.compensation, weights));
+  if (policy_.compensation > 0) coder_.DecodeAdd(codec, bytes, n, policy_.compensation, weights);
 }
 
 absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
@@ -139,6 +139,7 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
     }
     Mirror<uint8_t>& push = slots_[sent].push;
     RETURN_IF_ERROR(push.Wait());
+    RETURN_IF_ERROR(coder_.status());
     const Codec codec = push_codec_.For(ChunkAt(sent).statistics()).Keeping(kept_);
     const int n = slots_[sent].pushed ? ChunkAt(sent).size() : 0;
     send(sent, codec.ToPayload(
@@ -175,13 +176,13 @@ void Replica::Merge() {
       device_->Run(ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
     } else if (policy_.pushes_gradients) {
       device_->Run(ops::Fill{model_.gradient + offset, n, 0});
-      device_->Run(codec.DecodeAdd(reply, n, 1, model_.gradient + offset));
+      coder_.DecodeAdd(codec, reply, n, 1, model_.gradient + offset);
     } else {
-      device_->Run(codec.DecodeAdd(reply, n, 1, published_ + offset));
-      device_->Run(codec.DecodeAdd(reply, n, 1, model_.weights + offset));
+      coder_.DecodeAdd(codec, reply, n, 1, published_ + offset);
+      coder_.DecodeAdd(codec, reply, n, 1, model_.weights + offset);
       if (slot.pushed && policy_.compensation > 0) {
-        device_->Run(push_codec_.Keeping(kept_).DecodeAdd(
-            slot.push.device(), n, -policy_.compensation, model_.weights + offset));
+        coder_.DecodeAdd(push_codec_.Keeping(kept_), slot.push.device(), n, -policy_.compensation,
+                         model_.weights + offset);
       }
     }
     slot.reply.Release();
@@ -197,7 +198,7 @@ absl::Status Replica::ReadPublished(
                                values.size() * sizeof(float)));
     take(chunk, values);
   }
-  return absl::OkStatus();
+  return coder_.status();
 }
 
 }  // namespace tandem

@@ -21,7 +21,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/types/span.h"
-#include "common/codec/codec.h"
+#include "common/codec/device_coder.h"
 #include "common/sync/policy.h"
 #include "kernels/arena.h"
 #include "kernels/transfer.h"
@@ -97,6 +97,7 @@ class Replica {
   uint64_t push_seed_;
   int64_t values_;
   Device* device_;
+  DeviceCoder coder_;
   ModelBuffers model_;
   float* published_;
   float* residual_;

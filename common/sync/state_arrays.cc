@@ -8,16 +8,18 @@
 
 namespace tandem {
 
-StateArrays::StateArrays(const Plan* plan, Device* device, std::vector<Array> arrays)
-    : plan_(plan), device_(device), arrays_(std::move(arrays)) {
+StateArrays::StateArrays(const Plan* plan, Device* device, std::vector<Array> arrays,
+                         std::optional<Positions> positions)
+    : plan_(plan), device_(device), arrays_(std::move(arrays)), positions_(std::move(positions)) {
   std::erase_if(arrays_, [](const Array& array) { return array.values == nullptr; });
 }
 
 std::vector<StateArrays::Array> StateArrays::In(const Plan::Chunk& chunk, bool shared_only) const {
   std::vector<Array> arrays;
+  if (positions_.has_value() && !positions_->contains(chunk.offset())) return arrays;
   for (Array array : arrays_) {
     if ((shared_only && !array.shared) || (chunk.statistics() && !array.whole_model)) continue;
-    array.values += chunk.offset();
+    array.values += positions_.has_value() ? positions_->at(chunk.offset()) : chunk.offset();
     arrays.push_back(array);
   }
   return arrays;

@@ -2,6 +2,8 @@
 // and from snapshots and checkpoints.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -23,8 +25,11 @@ class StateArrays {
     bool whole_model;
   };
 
-  // Arrays that are null are left out. `plan` must outlive it.
-  StateArrays(const Plan* plan, Device* device, std::vector<Array> arrays);
+  // Arrays that are null are left out. `plan` must outlive it. With `positions` they hold only some
+  // chunks: it says where, by each one's offset in the model.
+  using Positions = std::map<int64_t, int64_t>;
+  StateArrays(const Plan* plan, Device* device, std::vector<Array> arrays,
+              std::optional<Positions> positions = std::nullopt);
 
   // The shared arrays' part in that snapshot's chunk.
   absl::Status Pack(Snapshot& snapshot) const;
@@ -42,6 +47,7 @@ class StateArrays {
   const Plan* plan_;
   Device* device_;
   std::vector<Array> arrays_;
+  std::optional<Positions> positions_;
 };
 
 }  // namespace tandem

@@ -4,7 +4,6 @@
 #include <string>
 
 #include "common/sync/plan.h"
-#include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
 namespace {
@@ -21,16 +20,13 @@ CodecConfig OrHalf(const Job& job, CodecConfig config, CodecConfig::Half::Format
 }  // namespace
 
 absl::Cord RowCodec::Encode(absl::Span<float> values, uint64_t seed) const {
-  std::string bytes(codec_.Bytes(std::ssize(values)), '\0');
-  cpu::RunVectorized(codec_.Encode(values.data(), std::ssize(values), seed,
-                                   reinterpret_cast<uint8_t*>(bytes.data())));
-  return codec_.ToPayload(std::move(bytes), std::ssize(values));
+  return codec_.Pack(values, seed);
 }
 
 void RowCodec::Decode(absl::Cord payload, int64_t rows, std::vector<float>& values,
                       float scale) const {
   values.assign(rows * width_, 0);
-  cpu::RunVectorized(codec_.DecodeAdd(BytesOf(payload), std::ssize(values), scale, values.data()));
+  codec_.DecodeAdd(BytesOf(payload), std::ssize(values), scale, values.data());
 }
 
 // A hot row's gradient is a thousand times a cold one's, and Adagrad needs both to as many digits.

@@ -100,6 +100,8 @@ std::vector<Case> Table() {
   AddCodecCases("raw", {ops::Format::kRaw}, table);
   AddCodecCases("fp16", {ops::Format::kFp16}, table);
   AddCodecCases("bf16", {ops::Format::kBf16}, table);
+  AddCodecCases("int8", {ops::Format::kInt8}, table);
+  AddCodecCases("int4", {ops::Format::kInt4}, table);
   for (const int bits : {1, 2, 4, 8}) {
     AddCodecCases(absl::StrCat("qsgd_", bits), {ops::Format::kQsgd, bits}, table);
   }

@@ -12,6 +12,7 @@
 
 #include "kernels/ops/casq_format.h"
 #include "kernels/ops/float_formats.h"
+#include "kernels/ops/int_format.h"
 #include "kernels/ops/portable.h"
 #include "kernels/ops/qsgd_format.h"
 #include "kernels/ops/top_k_format.h"
@@ -19,7 +20,7 @@
 namespace tandem::ops {
 
 struct Format {
-  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK, kCasq, kTopKCasq };
+  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK, kCasq, kTopKCasq, kInt8, kInt4 };
 
   Kind kind = kRaw;
   int bits = 0;
@@ -49,6 +50,10 @@ auto VisitFormat(const Format& format, Visit&& visit) {
       return visit(format.Casq());
     case Format::kTopKCasq:
       return visit(TopKCasqFormat{{format.k, 0}, format.Casq()});
+    case Format::kInt8:
+      return visit(IntFormat<8>{});
+    case Format::kInt4:
+      return visit(IntFormat<4>{});
     case Format::kRaw:
       break;
   }

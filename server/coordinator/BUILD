@@ -81,6 +81,7 @@ cc_library(
         "job_run.cc",
         "job_run_crew.cc",
         "job_run_files.cc",
+        "job_run_peers.cc",
     ],
     hdrs = ["job_run.h"],
     deps = [
@@ -88,7 +89,9 @@ cc_library(
         ":findings",
         ":summary",
         ":triage",
+        ":wiring",
         "//common/checkpoint",
+        "//common/sync:topology",
         "//proto:record",
     ],
 )
@@ -149,5 +152,16 @@ unit(
         ":coordinator",
         "//common/net:rpc",
         "//proto:control_grpc",
+    ],
+)
+
+unit(
+    name = "wiring",
+    test_deps = [
+        "//tests/support:expect",
+    ],
+    deps = [
+        ":roster",
+        "//common/sync:topology",
     ],
 )

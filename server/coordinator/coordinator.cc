@@ -132,6 +132,7 @@ absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
   }
+  RETURN_IF_ERROR(scheduler_.CheckWorkers(job));
   const JobRecord record = store_->NewRecord(job);
   lock.unlock();
   RETURN_IF_ERROR(TryStore(record.status().id(), job));

@@ -85,6 +85,8 @@ void Crew::AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing
   worker.set_standing(standing);
   worker.set_ticket(ticket);
   worker.set_site(entry.member.site());
+  *worker.mutable_addresses() = entry.member.addresses();
+  *worker.mutable_links() = entry.member.links();
 }
 
 void Crew::RemoveWorker(int rank) {

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/sync/plan.h"
+#include "common/sync/topology.h"
 #include "server/coordinator/findings.h"
 #include "server/coordinator/summary.h"
 
@@ -85,6 +86,7 @@ JobStatus JobRun::Status() const {
     relay.set_site(plan().relays(rank).site());
   }
   status.set_waiting_for(WaitingFor());
+  status.set_plan(PlanName(job(), plan()));
   if (!status.workers().empty()) Summarize(job(), plan(), status);
   return status;
 }
@@ -155,6 +157,7 @@ void JobRun::End(JobStatus::State state) {
   EndAttempt();
   record_.mutable_status()->set_state(state);
   bans_.clear();
+  lost_link_ = false;
   record_.clear_failed_workers();
   record_.clear_restarts();
   record_.clear_table_shards();
@@ -223,7 +226,7 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
   // copy. In mid-job only a worker has all the chunks at one round.
   const bool from_shards =
       stage_ == Stage::kStoring && OwnersHoldModel(job(), plan()) && !job().eval().keep_best();
-  if (from_shards ? !worker : worker && rank == crew_.FirstHolder())
+  if (from_shards ? !worker : worker && (job().plan().sharded() || rank == crew_.FirstHolder()))
     assignment.set_model_request(open_request_);
   return assignment;
 }
@@ -356,8 +359,9 @@ absl::Status JobRun::MakePlan() {
 void JobRun::StartTraining() {
   stage_ = Stage::kTraining;
   record_.set_has_trained(true);
-  Note(StrCat("training on ", plan().workers_size(), " worker(s) and ", plan().owners_size(),
-              " shard(s)"));
+  Note(StrCat("training on ", plan().workers_size(), " worker(s)",
+              WorkersOwn(plan()) ? ", with the plan " + PlanName(job(), plan())
+                                 : StrCat(" and ", plan().owners_size(), " shard(s)")));
 }
 
 }  // namespace tandem

@@ -5,9 +5,9 @@
 //          -> storing -> succeeded
 //
 // and from any of these to failed or cancelled, or back to queued when no worker has the model or a
-// table has lost a shard.
-// job_run.cc has the stages, job_run_crew.cc the members that come and go, and job_run_files.cc the
-// models and checkpoints.
+// table or a sharded job has lost a part.
+// job_run.cc has the stages, job_run_crew.cc the members that come and go, job_run_peers.cc the
+// plans in which workers own the chunks, and job_run_files.cc the models and checkpoints.
 #pragma once
 
 #include <cstdint>
@@ -75,6 +75,11 @@ class JobRun {
   // What a queued job needs. One that has lost its members makes do with fewer.
   int FewestWorkers() const;
   int FewestShards() const;
+  // A cube first starts whole, whatever it may go on with.
+  bool NeedsCube() const;
+  int WorkersToStart() const { return NeedsCube() ? job().workers() : FewestWorkers(); }
+  // Empty unless that worker's config keeps it out of the job.
+  std::string WhatItLacks(const Roster::Entry& member) const;
   bool Admits(const Roster::Entry& member) const;
   void SetWaitingFor(const std::string& what) { record_.mutable_status()->set_waiting_for(what); }
   // Takes its workers out of `idle`.
@@ -159,6 +164,11 @@ class JobRun {
   void ReviewTableShards(const std::vector<Casualty>& casualties);
   void WarnOfFullTable();
   void WarnOfUselessModel();
+  // Narrows `workers` to those who start, in the order of their ranks.
+  absl::Status ChooseShape(std::vector<const Roster::Entry*>& workers);
+  void ReviewLinks(std::vector<Casualty>& casualties);
+  void ReviewShardedCrew(const std::vector<Casualty>& casualties);
+  void FallBack(const std::string& reason);
   void SetAside(const Casualty& casualty);
   void NextGeneration();
 
@@ -183,6 +193,8 @@ class JobRun {
   // What stops rounds, other than too few workers.
   std::string held_up_by_;
   std::map<MemberKey, Ban> bans_;
+  // A link between two workers has failed, so the job starts again with the direct plan.
+  bool lost_link_ = false;
 
   uint64_t open_request_ = 0;
   absl::Status last_store_status_;

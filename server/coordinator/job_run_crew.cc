@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/sync/plan.h"
+#include "common/sync/topology.h"
 #include "server/coordinator/job_run.h"
 
 namespace tandem {
@@ -23,17 +24,25 @@ constexpr double kCutOffSeconds = 30;
 }  // namespace
 
 int JobRun::FewestWorkers() const {
+  // A ring or a cube gives way to the direct plan, which has room for any number.
+  const PlanConfig& config = job().plan();
+  if ((config.has_ring() || config.has_bcube()) && !config.sharded() && !job().has_min_workers() &&
+      record_.has_trained() && !(queued() && record_.restarts() == 0))
+    return 1;
   return std::max(MinWorkers(job()) - record_.failed_workers_size(), 1);
 }
 
 int JobRun::FewestShards() const {
+  if (WorkersOwn(job())) return 0;
   // Fewer shards may not have room for a table.
   if (record_.table_shards() > 0) return record_.table_shards();
   return record_.restarts() > 0 && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
 }
 
 bool JobRun::Admits(const Roster::Entry& member) const {
-  if (std::ranges::count(record_.failed_workers(), member.incarnation) > 0) return false;
+  if (std::ranges::count(record_.failed_workers(), member.incarnation) > 0 ||
+      !WhatItLacks(member).empty())
+    return false;
   const auto ban = bans_.find({member.member.role(), member.member.name()});
   return ban == bans_.end() || ban->second.incarnation != member.incarnation ||
          term_->now >= ban->second.until;
@@ -42,14 +51,18 @@ bool JobRun::Admits(const Roster::Entry& member) const {
 void JobRun::Start(Idle& idle) {
   const int shards = ShardsWanted(job());
   for (const Roster::Entry* shard : idle.shards) {
-    if (!Admits(*shard) || (shards > 0 && plan().owners_size() == shards)) continue;
+    if (WorkersOwn(job()) || !Admits(*shard) || (shards > 0 && plan().owners_size() == shards))
+      continue;
     *attempt_.mutable_plan()->add_owners() = Crew::OwnerFrom(*shard, term_->NextNumber());
   }
-  std::erase_if(idle.workers, [this](const Roster::Entry* worker) {
-    if (!Admits(*worker) || crew_.workers() == job().workers()) return false;
+  std::vector<const Roster::Entry*> workers = idle.workers;
+  std::erase_if(workers, [this](const Roster::Entry* worker) { return !Admits(*worker); });
+  if (const absl::Status chosen = ChooseShape(workers); !chosen.ok())
+    return Fail(std::string(chosen.message()), /*bad_input=*/true);
+  for (const Roster::Entry* worker : workers) {
     crew_.AddWorker(*worker, Plan::Worker::HOLDER, term_->NextNumber());
-    return true;
-  });
+    std::erase(idle.workers, worker);
+  }
   record_.mutable_status()->set_state(JobStatus::RUNNING);
   record_changed_ = true;
   search_ = term_->NextNumber();
@@ -99,15 +112,19 @@ void JobRun::ReviewCrew(const Idle& idle) {
     return;
   }
   for (const Casualty& casualty : casualties) {
-    // A shard fails over the job's own numbers, and a link that has never worked is a wrong
+    // An owner fails over the job's own numbers, and a link that has never worked is a wrong
     // address.
-    if ((casualty.cause == Cause::kError && casualty.member.first == MemberStatus::SHARD) ||
+    const bool owner = casualty.member.first == MemberStatus::SHARD ||
+                       crew_.WorkerReport(casualty.rank).failed_as_owner();
+    if ((casualty.cause == Cause::kError && owner) ||
         (casualty.cause == Cause::kCutOff && !has_advanced_ &&
          !record_.status().has_resumed_from_round())) {
       return Fail(casualty.reason, casualty.bad_input);
     }
   }
   held_up_by_.clear();
+  if (job().plan().sharded()) return ReviewShardedCrew(casualties);
+  ReviewLinks(casualties);
   const std::vector<int> before = RanksTakingPart(plan());
   ReviewNewcomers();
   for (const Casualty& casualty : casualties) {
@@ -118,6 +135,8 @@ void JobRun::ReviewCrew(const Idle& idle) {
   const bool paused = std::ssize(RanksTakingPart(plan())) < FewestWorkers();
   if (RanksTakingPart(plan()) != before || paused != plan().paused()) {
     attempt_.mutable_plan()->set_paused(paused);
+    if (HasHops(plan()))
+      FallBack(casualties.empty() ? "a worker has joined" : casualties[0].reason);
     NextGeneration();
   }
   ReviewRelays(relays, idle);
@@ -257,6 +276,7 @@ void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& i
 
 void JobRun::NextGeneration() {
   attempt_.mutable_plan()->set_generation(term_->NextNumber());
+  if (WorkersOwn(plan())) MoveChunksAmongWorkers(*attempt_.mutable_plan());
   if (checkpointer_.has_value()) checkpointer_->Abandon();
   // Chunks of one model must all be of one round, and so from one sender.
   if (open_request_ != 0) open_request_ = term_->NextNumber();
@@ -264,7 +284,7 @@ void JobRun::NextGeneration() {
 }
 
 void JobRun::Recruit(Idle& idle, int workers) {
-  if (!running() || stage_ != Stage::kTraining) return;
+  if (!running() || stage_ != Stage::kTraining || job().plan().sharded()) return;
   std::erase_if(idle.workers, [&](const Roster::Entry* worker) {
     if (crew_.workers() >= workers || !Admits(*worker)) return false;
     crew_.AddWorker(*worker, Plan::Worker::CANDIDATE, term_->NextNumber());

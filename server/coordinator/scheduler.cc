@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "common/base/status.h"
 #include "common/sync/plan.h"
+#include "server/coordinator/wiring.h"
 
 namespace tandem {
 namespace {
@@ -20,6 +21,33 @@ constexpr double kLongestTick = 0.5;
 
 Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
     : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), roster_(&term_) {}
+
+Entries Scheduler::WorkersUp() const {
+  Entries workers = roster_.Members();
+  std::erase_if(workers, [](const Roster::Entry* entry) {
+    return entry->member.role() != MemberStatus::WORKER;
+  });
+  return workers;
+}
+
+absl::Status Scheduler::CheckWorkers(const Job& job) const {
+  const Entries up = WorkersUp();
+  Entries suited;
+  std::string lack;
+  for (const Roster::Entry* worker : up) {
+    const std::string own = WhatItLacks(job, worker->member);
+    if (own.empty()) suited.push_back(worker);
+    if (lack.empty()) lack = own;
+  }
+  const int needed = job.plan().has_bcube() ? job.workers() : MinWorkers(job);
+  if (std::ssize(up) >= needed && std::ssize(suited) < needed) {
+    return Invalid(lack, ", and only ", suited.size(), " of the ", needed,
+                   " workers that this plan needs have theirs; add it to the worker's config, or "
+                   "use plan { servers {} }");
+  }
+  if (!job.plan().has_bcube() || std::ssize(suited) < needed) return absl::OkStatus();
+  return FindCube(job, suited).status();
+}
 
 void Scheduler::Add(JobRecord record) {
   JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_,
@@ -40,6 +68,7 @@ absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
 
 absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
   ASSIGN_OR_RETURN(JobRun * run, Find(id));
+  RETURN_IF_ERROR(CheckWorkers(job));
   RETURN_IF_ERROR(run->Resume(job));
   std::erase(open_, run);
   open_.push_back(run);
@@ -108,8 +137,7 @@ void Scheduler::Review() {
 // Jobs start in the order of their submission, so a large one is not starved. Only a job that is
 // too large for the whole cluster lets later ones pass.
 void Scheduler::StartJobs(Idle& idle) {
-  const int64_t workers_up =
-      std::ssize(roster_.Members()) - std::ssize(idle.shards) - std::ssize(idle.relays);
+  const Entries up = WorkersUp();
   bool blocked = false;
   for (JobRun* run : open_) {
     if (!run->queued()) continue;
@@ -118,10 +146,19 @@ void Scheduler::StartJobs(Idle& idle) {
     const int64_t workers = std::ranges::count_if(idle.workers, admits);
     if (shards < run->FewestShards()) {
       run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
-    } else if (workers < run->FewestWorkers()) {
+    } else if (workers < run->WorkersToStart()) {
+      const auto suits = [run](const Roster::Entry* entry) {
+        return run->WhatItLacks(*entry).empty();
+      };
+      const auto unsuited = std::ranges::find_if_not(up, suits);
       run->SetWaitingFor(
-          absl::StrCat("workers: ", workers, " of ", run->FewestWorkers(), " are free"));
-      blocked = blocked || workers_up >= run->FewestWorkers();
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " are free",
+                       unsuited == up.end() ? "" : "; " + run->WhatItLacks(**unsuited)));
+      blocked = blocked || std::ranges::count_if(up, suits) >= run->WorkersToStart();
+    } else if (run->NeedsCube() && !FindCube(run->job(), idle.workers).ok() &&
+               FindCube(run->job(), up).ok()) {
+      run->SetWaitingFor("the workers of a whole cube to be free");
+      blocked = true;
     } else if (blocked) {
       run->SetWaitingFor("an earlier job to start");
     } else if (workers < run->job().workers() &&

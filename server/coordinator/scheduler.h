@@ -23,6 +23,8 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
+  // Refuses a job that enough workers are up for, if their addresses or their wiring will not do.
+  absl::Status CheckWorkers(const Job& job) const;
   // Takes a new job, or one from the store.
   void Add(JobRecord record);
   absl::StatusOr<JobRun*> Find(const std::string& id);
@@ -47,6 +49,7 @@ class Scheduler {
   void Review();
   Idle FindIdle() const;
   void StartJobs(Idle& idle);
+  std::vector<const Roster::Entry*> WorkersUp() const;
 
   Term term_;
   uint64_t view_;

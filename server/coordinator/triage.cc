@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "common/sync/plan.h"
@@ -27,6 +28,39 @@ struct Complaints {
   std::set<int> unreached_relays;
   std::map<int, std::map<std::string, std::string>> relay_errors;
 };
+
+// Among workers that own chunks: the one with the most cut links, and the error of one of those.
+std::map<int, std::string> CutOffPeer(const Plan& plan, const Crew& crew, const Roster& roster,
+                                      double patience) {
+  const auto is_witness = [&](int rank) {
+    const MemberKey member(MemberStatus::WORKER, plan.workers(rank).name());
+    return crew.WorkerReport(rank).generation() == plan.generation() && roster.IsSteady(member) &&
+           roster.FateOf(member, plan.workers(rank).incarnation()) == Fate::kAlive;
+  };
+  // By rank: the errors, and how many of them are of its own calls.
+  std::map<int, std::pair<std::vector<std::string>, int>> cuts;
+  for (const int rank : RanksTakingPart(plan)) {
+    for (const TaskReport::Outage& outage : crew.WorkerReport(rank).outages()) {
+      const std::optional<int> other = crew.RankOf({MemberStatus::WORKER, outage.shard()});
+      if (outage.error().empty() || outage.seconds() <= patience || !other.has_value() ||
+          !is_witness(rank) || !is_witness(*other) ||
+          std::ranges::count(crew.WorkerReport(*other).unconnected(),
+                             plan.workers(rank).ticket()) == 0) {
+        continue;
+      }
+      cuts[rank].first.insert(cuts[rank].first.begin(), outage.error());
+      ++cuts[rank].second;
+      cuts[*other].first.push_back(
+          absl::StrCat("worker ", plan.workers(rank).name(), " ", outage.error()));
+    }
+  }
+  const auto worst = std::ranges::max_element(cuts, {}, [&](const auto& entry) {
+    return std::tuple(entry.second.first.size(), plan.workers(entry.first).standing(),
+                      entry.second.second, entry.first);
+  });
+  if (worst == cuts.end() || !roster.IsSettled()) return {};
+  return {{worst->first, worst->second.first[0]}};
+}
 
 Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
   Complaints all;
@@ -54,6 +88,8 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
   }
   for (const int rank : RanksTakingPart(plan)) {
     const TaskReport& report = crew.WorkerReport(rank);
+    all.unconnected_workers.insert(report.unconnected().begin(), report.unconnected().end());
+    all.refusals.insert(report.refusals().begin(), report.refusals().end());
     const std::optional<int> relay = RelayOf(plan, rank);
     for (const TaskReport::Outage& outage : report.outages()) {
       if (!outage.relayed()) {
@@ -100,6 +136,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
   };
 
   std::map<int, std::string> cut_off;
+  if (WorkersOwn(plan)) cut_off = CutOffPeer(plan, crew, roster, member_timeout);
   for (int rank = 0; rank < plan.owners_size(); ++rank) {
     const Plan::Owner& owner = plan.owners(rank);
     const MemberKey member(MemberStatus::SHARD, owner.name());
@@ -143,8 +180,9 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     const bool unconnected =
         report.generation() != 0 && complaints.unconnected_workers.contains(worker.ticket());
     if (complaints.refusals.contains(worker.ticket())) {
-      found.push_back({member, rank, worker.incarnation(), Cause::kError,
-                       "a server " + complaints.refusals[worker.ticket()]});
+      found.push_back(
+          {member, rank, worker.incarnation(), Cause::kError,
+           (WorkersOwn(plan) ? "a worker " : "a server ") + complaints.refusals[worker.ticket()]});
     } else if (examine(member, rank, worker.incarnation(), report, unconnected) &&
                cut_off.contains(rank)) {
       found.push_back({member, rank, worker.incarnation(), Cause::kCutOff,

@@ -21,7 +21,7 @@ struct Casualty {
     // Its connections have closed, or it has been silent for very long.
     kVanished,
     kSilent,
-    // It lives, but a link between a worker and a shard does not.
+    // It lives, but a link between a worker and an owner does not.
     kCutOff,
   };
 
@@ -35,7 +35,8 @@ struct Casualty {
 };
 
 // In the order of their causes. With `spare_shard`, one that no worker reaches is blamed for that,
-// and otherwise the workers are. A relay is blamed for any cut link of its own.
+// and otherwise the workers are. A relay is blamed for any cut link of its own. Of workers that are
+// cut off from each other, one is blamed at a time.
 std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
                              double member_timeout, bool spare_shard);
 

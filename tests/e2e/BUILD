@@ -93,3 +93,11 @@ gtest(
         "//worker/data:load_data",
     ],
 )
+
+gtest(
+    name = "plans_test",
+    deps = [
+        "//common/sync:topology",
+        "//tests/support:cluster",
+    ],
+)

@@ -173,12 +173,14 @@ TEST(Check, AcceptsEveryShippedFileAndTellsTheKindsApart) {
     const Finished check = Tandem({"check", std::filesystem::absolute(file)});
     const std::string stem = file.stem();
     EXPECT_THAT(check.out, HasSubstr(file.parent_path().filename() == "jobs" ? "valid job"
-                                     : stem == "worker"                      ? "valid worker"
+                                     : stem.ends_with("worker")              ? "valid worker"
                                                                              : "valid server"))
         << check.err;
     ++files;
   }
   EXPECT_GE(files, 4);
+  EXPECT_THAT(Tandem({"check", WriteTestFile("both", "listen: 'a:1' coordinator: 'b:1'")}).out,
+              HasSubstr("valid server"));
   const Finished typo = Tandem({"check", WriteTestFile("s", "\nlisen: 'a:1' roles: [SHARD]")});
   EXPECT_EQ(typo.status, 2);
   EXPECT_THAT(typo.err, HasSubstr("s:2: Message type \"tandem.ServerConfig\" has no field"));

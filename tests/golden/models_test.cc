@@ -30,7 +30,7 @@ class Bench {
     model = NewModel(config, shape_, kRows, arena_).value();
     weights = arena_.New<float>(ValueCount(model->layout()));
     gradient = arena_.New<float>(ValueCount(model->layout()));
-    EXPECT_OK(LoadWeights(model->layout(), file, {"case."}, *device_, weights));
+    EXPECT_OK(LoadWeights(model->layout(), file, {"case."}, CopyingTo(*device_, weights)));
     const Floats inputs = Expected("inputs");
     const Floats labels = Expected("labels");
     batch_ = {{kRows, Upload(inputs), Upload(std::vector<int32_t>(inputs.begin(), inputs.end())),

@@ -25,6 +25,8 @@ cc_library(
         "fake_lookups.h",
         "fake_member.cc",
         "fake_member.h",
+        "fake_peer.h",
+        "fake_pieces.h",
         "fake_relay.cc",
         "fake_shard.cc",
         "fake_worker.cc",
@@ -33,9 +35,11 @@ cc_library(
     hdrs = ["schedule.h"],
     deps = [
         "//common/sync:chunk_relay",
+        "//common/sync:collectives",
         "//common/sync:gateway",
         "//common/sync:owner",
         "//common/sync:participant",
+        "//common/sync:peer",
         "//common/table:row_relay",
         "//common/table:table_client",
         "//common/table:table_owner",
@@ -74,4 +78,14 @@ gtest(
 gtest(
     name = "allocation_test",
     deps = LEARNER + ["//kernels/cpu:onednn"],
+)
+
+gtest(
+    name = "peers_test",
+    deps = LEARNER + [
+        "//common/net:listener",
+        "//kernels/reference:strict_device",
+        "//worker:trainer",
+        "//worker/client:peer_streams",
+    ],
 )

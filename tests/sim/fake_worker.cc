@@ -9,6 +9,8 @@
 #include "common/sync/plan.h"
 #include "tests/sim/fake_lookups.h"
 #include "tests/sim/fake_member.h"
+#include "tests/sim/fake_peer.h"
+#include "tests/sim/fake_pieces.h"
 
 namespace tandem {
 namespace {
@@ -25,20 +27,25 @@ class FakeWorker final : public FakeTask {
   absl::Status Act(uint64_t random) override {
     if (!error_.empty() || HasLeft()) return absl::OkStatus();
     if (core_ == nullptr) return assignment.has_plan() ? Begin() : absl::OkStatus();
-    Follow();
+    RETURN_IF_ERROR(Follow());
+    if (peer_.has_value())
+      RETURN_IF_ERROR(peer_->Tend(random >> 16, std::bind_front(&FakeWorker::Take, this)));
     for (FakeStream& stream : streams_) stream.Tend();
     if (table_.has_value()) table_->Observe(*core_);
     switch (core_->Next()) {
       case Action::kComputeGradient: {
-        ASSIGN_OR_RETURN(const bool ready, lookups_.has_value() ? lookups_->Step() : true);
+        ASSIGN_OR_RETURN(const bool ready,
+                         lookups_.has_value() ? lookups_->Step() : Pass(/*gradient=*/true));
         if (ready) Compute();
         break;
       }
       case Action::kApplyGradient:
         Apply();
         break;
-      case Action::kPush:
-        return Push(1 + static_cast<int>(random % 5000));
+      case Action::kPush: {
+        ASSIGN_OR_RETURN(const bool ready, Pass(/*gradient=*/false));
+        return ready ? Push(1 + static_cast<int>(random % 5000)) : absl::OkStatus();
+      }
       case Action::kMerge:
         return Merge();
       case Action::kEvaluate: {
@@ -46,13 +53,17 @@ class FakeWorker final : public FakeTask {
         if (!ready) break;
         Tally tally;
         tally.set_examples(1);
+        if (pieces_.has_value()) tally.set_shard_hash(pieces_->Hash());
         tally.set_loss_sum(static_cast<double>(random % 100));
         return core_->OnEvaluated(tally);
       }
       case Action::kDonate:
         return core_->Donate();
       case Action::kSave: {
-        ASSIGN_OR_RETURN(share, core_->Save(0));
+        ASSIGN_OR_RETURN(CheckpointShare saved, core_->Save(0));
+        if (peer_.has_value()) peer_->core().AddState(saved);
+        if (pieces_.has_value()) pieces_->Save(saved);
+        share = std::move(saved);
         break;
       }
       default:
@@ -62,6 +73,7 @@ class FakeWorker final : public FakeTask {
   }
 
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) override {
+    if (peer_.has_value()) return peer_->Deliver(wire, repeated);
     for (int stream = 0; stream < std::ssize(streams_) && error_.empty(); ++stream) {
       const std::optional<OwnerFrame> frame = streams_[stream].Take(wire, repeated);
       if (frame.has_value())
@@ -94,10 +106,12 @@ class FakeWorker final : public FakeTask {
     report.mutable_worker()->set_job_examples(core_->progress().examples());
     report.mutable_worker()->set_replica_hash(HashText(core_->verdict().replica_hash()));
     for (const FakeStream& stream : streams_) stream.AddOutage(report);
+    if (peer_.has_value()) peer_->AddTo(report);
     return report;
   }
 
   absl::Span<const float> Model(int chunk) const override {
+    if (pieces_.has_value()) return pieces_->Model(chunk);
     if (core_ == nullptr || !core_->has_model()) return {};
     return absl::MakeConstSpan(core_->result() + plan().chunks(chunk).offset(),
                                plan().chunks(chunk).size());
@@ -115,12 +129,19 @@ class FakeWorker final : public FakeTask {
 
   absl::Status Begin() {
     const auto buffer = [this] { return arena_.New<float>(kFakeParameters); };
-    model_ = {buffer(), buffer(), {job().sync().has_bsp() ? buffer() : nullptr}};
+    model_ = {buffer(),
+              buffer(),
+              {job().sync().has_bsp() && !job().plan().sharded() ? buffer() : nullptr}};
     const auto send = [this](int stream, WorkerFrame frame) {
+      if (peer_.has_value()) return peer_->Send(stream, std::move(frame));
       streams_[stream].Send(std::move(frame));
     };
-    core_ = std::make_unique<Participant>(job(), assignment.plan(), assignment.rank(), model_,
-                                          arena_, send);
+    if (WorkersOwn(job())) peer_.emplace(name_, world_, assignment);
+    if (job().plan().sharded())
+      pieces_.emplace(assignment.plan(), assignment.rank(), std::bind_front(send, kPieceStream));
+    core_ =
+        std::make_unique<Participant>(JobOfRounds(job()), PlanOfRounds(job(), assignment.plan()),
+                                      assignment.rank(), model_, arena_, send);
     unpushed_.assign(plan().chunks_size(), 0);
     if (plan().layout().has_table())
       lookups_.emplace(job(), world_->workers_started++,
@@ -130,6 +151,8 @@ class FakeWorker final : public FakeTask {
       ASSIGN_OR_RETURN(const CheckpointReader checkpoint,
                        world_->OpenCheckpoint(assignment.resume_from()));
       ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, core_->Restore(checkpoint));
+      if (peer_.has_value()) RETURN_IF_ERROR(peer_->core().Restore(checkpoint));
+      if (pieces_.has_value()) RETURN_IF_ERROR(pieces_->Restore(checkpoint));
       // The steps that it inherits were taken with another rank's gradient.
       const float* published = core_->replica().published();
       for (int i = 0; own.has_value() && i < kFakeParameters; ++i) {
@@ -143,31 +166,45 @@ class FakeWorker final : public FakeTask {
       }
     } else if (!joiner_) {
       FillFirstValues(plan().layout(), SeedFor(job(), Draw::kFirstValues), 0,
-                      absl::MakeSpan(model_.weights, kFakeParameters));
+                      absl::MakeSpan(model_.weights, ValueCount(plan().layout())));
       core_->Start();
     }
-    Dial();
+    return Dial();
+  }
+
+  absl::Status Take(int stream, OwnerFrame frame) {
+    if (stream != kPieceStream) return core_->Receive(stream, frame);
+    if (pieces_.has_value()) pieces_->collectives().Receive(std::move(frame));
     return absl::OkStatus();
   }
 
-  void Follow() {
+  absl::StatusOr<bool> Pass(bool gradient) {
+    return pieces_.has_value() ? pieces_->Pass(core_->pacer().rounds(), gradient) : true;
+  }
+
+  absl::Status Follow() {
     if (assignment.plan().generation() > plan().generation()) {
+      if (pieces_.has_value()) return absl::InternalError("a sharded job has changed its plan");
       core_->Regroup(assignment.plan());
       if (table_.has_value()) table_->Regroup(plan());
-      Dial();
+      RETURN_IF_ERROR(Dial());
     }
     const CheckpointOrder& order = assignment.checkpoint();
     if (order.at_once() && std::exchange(ordered_, order.number()) != order.number())
       core_->OrderSave(order.number());
+    if (peer_.has_value()) peer_->core().Order(order);
+    return absl::OkStatus();
   }
 
-  void Dial() {
+  absl::Status Dial() {
+    if (peer_.has_value()) return peer_->Connect(assignment.plan(), !core_->has_model());
     streams_.clear();
     const Routes routes(plan(), assignment.rank());
     for (int stream = 0; stream < routes.streams(); ++stream) {
       streams_.emplace_back(world_, name_, routes.EndOf(plan(), stream).name(),
                             routes.OpenOf(plan(), assignment.rank(), stream, !core_->has_model()));
     }
+    return absl::OkStatus();
   }
 
   void Compute() {
@@ -188,6 +225,7 @@ class FakeWorker final : public FakeTask {
           rate * (velocity == nullptr ? model_.gradient[i]
                                       : velocity[i] = velocity[i] / 2 + model_.gradient[i]);
     }
+    if (pieces_.has_value()) pieces_->Apply();
     core_->OnGradientApplied();
   }
 
@@ -252,6 +290,9 @@ class FakeWorker final : public FakeTask {
   std::optional<TableClient> table_;
   std::optional<FakeLookups> lookups_;
   std::deque<FakeStream> streams_;
+  // In place of those, where workers own the chunks.
+  std::optional<FakePeer> peer_;
+  std::optional<FakePieces> pieces_;
   // By chunk: the steps that are yet to be pushed, and those in flight.
   std::vector<int64_t> unpushed_;
   std::map<int, int64_t> pushed_;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/sync/layout.h"
+#include "common/sync/topology.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/cpu/cpu_device.h"
 #include "server/coordinator/scheduler.h"
@@ -43,31 +44,28 @@ struct Process {
 
 class Schedule {
  public:
-  explicit Schedule(uint64_t seed)
-      : random_(seed), spare_first_(seed % 2 == 0), table_(seed / 2 % 3 == 2) {
+  Schedule(uint64_t seed, bool workers_own)
+      : random_(seed),
+        workers_own_(workers_own),
+        sharded_(workers_own && seed % 4 == 3),
+        spare_first_(seed % 2 == 0),
+        table_(!workers_own && seed / 2 % 3 == 2) {
     static const std::unique_ptr<Device> device = NewCpuDevice(1);
     world_.device = device.get();
-    const int workers = 1 + Below(4);
-    for (int i = 0, count = workers + Below(2); i < count; ++i)
+    const int levels = workers_own && seed % 3 == 0 ? 2 + Below(4) / 3 : 0;
+    const int workers = levels > 0 ? 1 << levels : 1 + Below(workers_own ? 5 : 4);
+    for (int i = 0, count = workers + (levels > 0 ? 0 : Below(2)); i < count; ++i)
       Add(StrCat("w", i), MemberStatus::WORKER);
-    for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
-    const bool libra = table_ ? Below(4) > 0 : seed / 2 % 3 == 1;
-    for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
-      Add(StrCat("r", i), MemberStatus::RELAY);
-    const std::string more = StrCat(libra ? "plan { libra {} } " : "",
-                                    table_ ? StrCat("model { sparse_linear {} } table { sgd {} "
-                                                    "damping: false learning_rate: 1 push { "
-                                                    "raw {} } pull { raw {} } staleness: ",
-                                                    Below(4), " }")
-                                           : "");
+    const std::string more =
+        workers_own ? WirePeers(seed % 3 == 1, levels) : AddServers(seed / 2 % 3 == 1);
     const char* syncs[] = {
         "bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
         "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
-    const char* sync = syncs[Below(5)];
+    const char* sync = syncs[sharded_ ? 0 : Below(5)];
     const int least = 1 + Below(workers);
-    const int most = workers + Below(2);
-    const bool raw = Below(3) > 0;
-    const bool keep_best = Below(4) == 0 && !table_;
+    const int most = workers + (levels > 0 || sharded_ ? 0 : Below(2));
+    const bool raw = sharded_ || Below(3) > 0;
+    const bool keep_best = Below(4) == 0 && !table_ && !sharded_;
     const bool at_end = Below(2) == 0;
     text_ = absl::StrFormat(
         "status { id: '1' } job { workers: %d min_workers: %d max_workers: %d batch_size: 4 stop { "
@@ -120,9 +118,37 @@ class Schedule {
     members_[name].report.set_incarnation(random_());
   }
 
+  // These two return the job's plan.
+  std::string AddServers(bool relays) {
+    for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
+    const bool libra = table_ ? Below(4) > 0 : relays;
+    for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
+      Add(StrCat("r", i), MemberStatus::RELAY);
+    return StrCat(libra ? "plan { libra {} } " : "",
+                  table_ ? StrCat("model { sparse_linear {} } table { sgd {} damping: false "
+                                  "learning_rate: 1 push { raw {} } pull { raw {} } staleness: ",
+                                  Below(4), " }")
+                         : "");
+  }
+
+  std::string WirePeers(bool ring, int levels) {
+    for (int rank = 0; levels > 0 && rank < 1 << levels; ++rank) {
+      MemberStatus& member = *members_[StrCat("w", rank)].report.mutable_member();
+      for (int level = 0; level < levels; ++level) {
+        member.add_links(member.name());
+        member.add_switches(StrCat(level, "-", CubeSwitch(1 << levels, levels, level, rank)));
+      }
+    }
+    return absl::StrFormat("plan { %s sharded: %v }",
+                           levels > 0 ? StrCat("bcube { levels: ", levels, " }")
+                           : ring     ? "ring {}"
+                                      : "direct {}",
+                           sharded_);
+  }
+
   absl::Status Step() {
     world_.now += kTick;
-    if (faults_left_ > 0 && Below(table_ ? 120 : 60) == 0) Strike();
+    if (faults_left_ > 0 && Below(table_ || workers_own_ ? 120 : 60) == 0) Strike();
     if (Runs(coordinator_)) RETURN_IF_ERROR(Coordinate());
     for (auto& [name, process] : members_) {
       if (process.leaving.has_value() &&
@@ -202,7 +228,8 @@ class Schedule {
       process.isolated = until;
     } else if (kind == 9) {
       // A link that has never worked fails a job, as a wrong address should.
-      if (scheduler_ != nullptr && run().Status().rounds() > 0)
+      if (scheduler_ != nullptr && run().Status().rounds() > 0 &&
+          !(spare_first_ && workers_own_ && other == "w0"))
         cuts_[{process.report.member().name(), other}] = until;
     } else if (process.task != nullptr && kind == 10 && !process.leaving.has_value()) {
       process.task->Leave();
@@ -320,6 +347,8 @@ class Schedule {
   }
 
   std::mt19937_64 random_;
+  bool workers_own_;
+  bool sharded_;
   // No fault touches the first worker, a table's shards or the coordinator's records. Once that
   // worker has the model, no round may ever be lost.
   bool spare_first_;
@@ -344,6 +373,8 @@ class Schedule {
 
 }  // namespace
 
-absl::StatusOr<JobLog> RunSchedule(uint64_t seed) { return Schedule(seed).Run(); }
+absl::StatusOr<JobLog> RunSchedule(uint64_t seed, bool workers_own) {
+  return Schedule(seed, workers_own).Run();
+}
 
 }  // namespace tandem

@@ -1,7 +1,7 @@
-// One job on a whole simulated cluster: the production Scheduler, Participants, Owners, tables and
-// relays, in one thread and on a made-up clock. The seed decides the job, the order of events, and
-// the faults: kills, SIGTERMs, freezes, partitions, broken streams, repeated frames, NaNs and a
-// full disk.
+// One job on a whole simulated cluster: the production Scheduler, Participants, Owners, tables,
+// relays and Peers, in one thread and on a made-up clock. The seed decides the job, the order of
+// events, and the faults: kills, SIGTERMs, freezes, partitions, broken streams, repeated frames,
+// NaNs and a full disk.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,6 @@
 namespace tandem {
 
 // Returns the log of the job, which has succeeded. An error ends with that log.
-absl::StatusOr<JobLog> RunSchedule(uint64_t seed);
+absl::StatusOr<JobLog> RunSchedule(uint64_t seed, bool workers_own);
 
 }  // namespace tandem

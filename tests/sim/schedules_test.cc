@@ -12,24 +12,19 @@
 namespace tandem {
 namespace {
 
-TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
+// The usual seeds must lead to each of `events`. The `rare` ones have found rare faults.
+void RunSeeds(bool workers_own, const char* usual, const std::vector<int>& rare,
+              const std::vector<std::string>& events) {
   const char* range = std::getenv("TANDEM_SEEDS");
-  const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? "1-600" : range, '-');
+  const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? usual : range, '-');
   std::map<std::string, int> seen;
-  for (const char* event :
-       {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
-        "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
-        "had part of the table", "hot rows were summed", "chosen again"}) {
-    seen[event] = 0;
-  }
+  for (const std::string& event : events) seen[event] = 0;
   int failures = 0;
-  // These have found rare faults.
-  std::vector<int> seeds =
-      range == nullptr ? std::vector{1756, 1830, 2909, 3185} : std::vector<int>();
+  std::vector<int> seeds = range == nullptr ? rare : std::vector<int>();
   for (int seed = std::stoi(ends.front()); seed <= std::stoi(ends.back()); ++seed)
     seeds.push_back(seed);
   for (const int seed : seeds) {
-    const absl::StatusOr<JobLog> log = RunSchedule(seed);
+    const absl::StatusOr<JobLog> log = RunSchedule(seed, workers_own);
     if (!log.ok()) {
       ADD_FAILURE() << "replay with TANDEM_SEEDS=" << seed << "\n" << log.status().message();
       ASSERT_LT(++failures, 3);
@@ -44,6 +39,20 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
     std::cout << count << " times: " << text << "\n";
     EXPECT_TRUE(count > 0 || range != nullptr) << text;
   }
+}
+
+TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
+  RunSeeds(/*workers_own=*/false, "1-600", {1756, 1830, 2909, 3185},
+           {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
+            "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
+            "had part of the table", "hot rows were summed", "chosen again"});
+}
+
+TEST(Schedules, LikewiseWhereWorkersOwnTheChunks) {
+  RunSeeds(/*workers_own=*/true, "1-300", {},
+           {"plan ring", "plan BCube(2,2)", "plan BCube(2,3)", "goes on with the direct plan",
+            "has joined, at round", "starting from checkpoint", "had part of the model", "taken up",
+            "no stream"});
 }
 
 }  // namespace

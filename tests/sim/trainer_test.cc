@@ -35,7 +35,7 @@ class DirectTransport final : public Transport {
     }
   }
   void Connect(const Plan& /*plan*/, bool /*joining*/) override {}
-  std::vector<TaskReport::Outage> outages() const override { return {}; }
+  void AddTo(TaskReport& /*report*/) const override {}
   absl::StatusOr<std::optional<Delivery>> Receive(double /*seconds*/) override {
     auto& inbox = (*inboxes_)[rank_];
     if (inbox.empty()) return std::nullopt;
@@ -86,7 +86,11 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
   while (!trainers[0]->done() && !testing::Test::HasFailure()) {
     for (const auto& trainer : trainers) EXPECT_OK(trainer->Advance());
   }
-  return {trainers[0]->CopyModel().value(), trainers[0]->Status()};
+  Trained trained{.status = trainers[0]->Status()};
+  const auto chunks = trainers[0]->CopyModel().value();
+  for (const auto& [index, values] : chunks)
+    trained.model.insert(trained.model.end(), values.begin(), values.end());
+  return trained;
 }
 
 Job ToyJob(const std::string& changes) { return Parse<Job>(ToyJobText(TestDir()) + changes); }

@@ -45,6 +45,8 @@ cc_library(
         "chaos.cc",
         "clicks.cc",
         "codec.cc",
+        "collective.cc",
+        "collective_member.cc",
         "ops.cc",
         "quality.cc",
         "relays.cc",
@@ -55,17 +57,26 @@ cc_library(
     ],
     hdrs = ["benchmarks.h"],
     deps = [
+        ":goodput",
         ":lone_worker",
         ":measured_run",
         ":plot",
+        "//common/net:listener",
         "//common/net:member",
+        "//common/sync:collectives",
         "//common/sync:routes",
         "//common/table:row_optimizer",
         "//common/table:row_rules",
         "//kernels/reference:strict_device",
         "//tools/ctl:follow",
         "//worker:open_device",
+        "//worker/client:peer_streams",
         "//worker/client:shard_streams",
         "@env//:json",
     ],
+)
+
+unit(
+    name = "goodput",
+    deps = [":network"],
 )

@@ -20,6 +20,10 @@ absl::Status BenchRelays(const Flags& flags);
 absl::Status BenchTable(const Flags& flags);
 // Writes made-up click logs for those two.
 absl::Status WriteClicks(const Flags& flags);
+// The plans in which workers own the chunks, beside TCP alone and any peer; and one host's part in
+// that.
+absl::Status BenchCollective(const Flags& flags);
+absl::Status RunCollectiveMember(const Flags& flags);
 // Each codec on a real gradient.
 absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.

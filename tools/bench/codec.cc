@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "common/codec/codec.h"
+#include "common/codec/device_coder.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "google/protobuf/text_format.h"
@@ -21,6 +21,11 @@ namespace {
 constexpr const char* kCodecs[] = {"raw {}",
                                    "half {}",
                                    "half { format: BF16 }",
+                                   "int8 {}",
+                                   "int4 {}",
+                                   "zfp { bits: 16 }",
+                                   "zfp { bits: 8 }",
+                                   "zfp { bits: 4 }",
                                    "qsgd { bits: 1 }",
                                    "qsgd { bits: 2 }",
                                    "qsgd { bits: 2 clip: 2.5 }",
@@ -63,6 +68,7 @@ absl::Status Measure(const Codec& codec, const float* values, int n, Device& dev
   auto* sum = arena.New<float>(n);
   Mirror<uint8_t> bytes(arena, codec.Bytes(n));
   RETURN_IF_ERROR(arena.status());
+  DeviceCoder coder(&device);
   std::vector<double> encodes;
   std::vector<double> decodes;
   absl::Cord payload;
@@ -70,14 +76,14 @@ absl::Status Measure(const Codec& codec, const float* values, int n, Device& dev
     device.Run(ops::Scale{residual, values, 1, n});
     RETURN_IF_ERROR(device.Synchronize());
     const double start = Now();
-    device.Run(codec.Encode(residual, n, run, bytes.device()));
+    coder.Encode(codec, residual, n, run, bytes.device());
     bytes.Download();
     RETURN_IF_ERROR(bytes.Wait());
     payload =
         codec.ToPayload(std::string(reinterpret_cast<const char*>(bytes.host()), bytes.size()), n);
     const double middle = Now();
     RETURN_IF_ERROR(codec.FromPayload(payload, n).status());
-    device.Run(codec.DecodeAdd(bytes.device(), n, 1, sum));
+    coder.DecodeAdd(codec, bytes.device(), n, 1, sum);
     RETURN_IF_ERROR(device.Synchronize());
     decodes.push_back(Now() - middle);
     encodes.push_back(middle - start);
@@ -86,7 +92,7 @@ absl::Status Measure(const Codec& codec, const float* values, int n, Device& dev
   RETURN_IF_ERROR(CopyToHost(device, left.data(), residual, left.size() * sizeof(float)));
   total = {total.encode_seconds + Median(encodes), total.decode_seconds + Median(decodes),
            total.bytes + payload.size(), total.squares + SquaresOf(left)};
-  return absl::OkStatus();
+  return coder.status();
 }
 
 }  // namespace

@@ -29,7 +29,12 @@ absl::StatusOr<std::unique_ptr<Network>> NetworkFor(const LocalCluster::Options&
                {conditions.rate, conditions.delay_ms / 1e3});
   if (!conditions.last_rate.empty()) links.back().rate = conditions.last_rate;
   if (conditions.last_delay_ms > 0) links.back().delay_seconds = conditions.last_delay_ms / 1e3;
-  return Network::Create(links);
+  if (cluster.levels > 0 &&
+      (conditions.delay_ms > 0 || conditions.last_delay_ms > 0 || !conditions.last_rate.empty()))
+    return Invalid("a BCube's links take only --rate");
+  ASSIGN_OR_RETURN(std::unique_ptr<Network> network, Network::Create(links));
+  RETURN_IF_ERROR(network->AddCube(cluster.workers, cluster.levels, conditions.rate));
+  return network;
 }
 
 // Waits a moment, of which `worker` runs only one part in `slowdown`. Returns whether to stop.

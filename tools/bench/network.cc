@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <map>
 #include <regex>
 
 #include "absl/strings/numbers.h"
@@ -13,6 +14,7 @@
 #include "common/base/process.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "common/sync/topology.h"
 
 namespace tandem {
 
@@ -102,6 +104,36 @@ absl::Status Network::AddRack(int rack, const std::string& rate) const {
   return Shape(namespaces_[0], absl::StrCat("down", rack), rate);
 }
 
+absl::Status Network::AddCube(int count, int levels, const std::string& rate) {
+  const std::string& hub = namespaces_[0];
+  for (int level = 0; level < levels; ++level) {
+    std::map<int, int> ports;
+    for (int rank = 0; rank < count; ++rank) {
+      Host& host = hosts_[hosts_.size() - count + rank];
+      const std::string& space = host.launcher.back();
+      const int number = CubeSwitch(count, levels, level, rank);
+      const std::string bridge = absl::StrCat("cube", level, "-", number);
+      const std::string port = absl::StrCat("link", level, "-", rank);
+      const std::string interface = absl::StrCat("eth", level + 1);
+      if (++ports[number] == 1)
+        RETURN_IF_ERROR(
+            RunLines({absl::StrFormat("ip -n %s link add %s up type bridge", hub, bridge)}));
+      host.links.push_back(absl::StrFormat("10.%d.%d.%d", 78 + level, number, ports[number]));
+      RETURN_IF_ERROR(RunLines({
+          absl::StrFormat("ip -n %s link add %s type veth peer name %s netns %s", hub, port,
+                          interface, space),
+          absl::StrFormat("ip -n %s link set %s master %s up", hub, port, bridge),
+          absl::StrFormat("ip -n %s address add %s/24 dev %s", space, host.links.back(), interface),
+          absl::StrFormat("ip -n %s link set %s up", space, interface),
+      }));
+      if (rate.empty()) continue;
+      RETURN_IF_ERROR(Shape(space, interface, rate));
+      RETURN_IF_ERROR(Shape(hub, port, rate));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Network::SetRate(int host, const std::string& rate) const {
   RETURN_IF_ERROR(Shape(hosts_[host].launcher.back(), "eth0", rate));
   return Shape(namespaces_[0], absl::StrCat("port", host), rate);
@@ -141,10 +173,15 @@ Network::~Network() {
 }
 
 absl::StatusOr<int64_t> Network::InterfaceBytes(int host) const {
-  ASSIGN_OR_RETURN(const int64_t sent, Counter(hosts_[host].launcher.back(), "eth0", "tx_bytes"));
-  ASSIGN_OR_RETURN(const int64_t received,
-                   Counter(hosts_[host].launcher.back(), "eth0", "rx_bytes"));
-  return sent + received;
+  int64_t total = 0;
+  for (size_t link = 0; link <= hosts_[host].links.size(); ++link) {
+    for (const char* name : {"tx_bytes", "rx_bytes"}) {
+      ASSIGN_OR_RETURN(const int64_t bytes,
+                       Counter(hosts_[host].launcher.back(), absl::StrCat("eth", link), name));
+      total += bytes;
+    }
+  }
+  return total;
 }
 
 absl::StatusOr<int64_t> Network::UplinkBytes(int rack, bool up) const {

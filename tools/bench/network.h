@@ -32,6 +32,10 @@ class Network {
   Network& operator=(const Network&) = delete;
   ~Network();
 
+  // Gives the last `count` hosts a link for each level of a BCube, from eth1 on. Each switch is a
+  // bridge with a subnet of its own.
+  absl::Status AddCube(int count, int levels, const std::string& rate);
+
   const std::vector<Host>& hosts() const { return hosts_; }
   absl::Status SetRate(int host, const std::string& rate) const;
   // Drops all packets between `host` and `other`, or with none, all others, until Heal(host). It
@@ -40,7 +44,7 @@ class Network {
   absl::Status Heal(int host) const;
   // Moves the calling thread, and the threads that it starts from now on, to that host.
   absl::Status Enter(int host) const;
-  // What the host's interface has sent and received, with all headers.
+  // What the host's interfaces have sent and received, with all headers.
   absl::StatusOr<int64_t> InterfaceBytes(int host) const;
 
   // What has come up that rack's uplink, or has gone down it.

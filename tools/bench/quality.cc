@@ -19,7 +19,8 @@ namespace {
 constexpr const char* kReferences[] = {
     "BSP: sync={bsp{}}; push={raw{}}; pull={raw{}}",
     // One worker that takes back its own updates whole trains as it would with no cluster.
-    "lone worker: workers=1; sync={local_sgd{period:1000}}; push={raw{}}; pull={raw{}}"};
+    "lone worker: workers=1; plan={servers{}}; sync={local_sgd{period:1000}}; push={raw{}}; "
+    "pull={raw{}}"};
 
 std::string Sparse(const char* name, int period, double density) {
   return absl::StrFormat(
@@ -119,7 +120,7 @@ absl::Status BenchQuality(const Flags& flags) {
     for (Variant& variant : variants) {
       local.job = variant.job;
       local.job.set_seed(variant.job.seed() + seed);
-      local.cluster.workers = variant.job.workers();
+      local.FitWorkers();
       ASSIGN_OR_RETURN(
           const Result result,
           MeasureRun(local, variant.job.workers() > 1 ? flags.conditions : Conditions()));

@@ -34,6 +34,7 @@ unit(
     name = "local_cluster",
     deps = [
         "//common/base:process",
+        "//common/sync:topology",
         "//proto:daemon",
     ],
 )

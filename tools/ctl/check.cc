@@ -40,8 +40,11 @@ void WarnOfMissingData(const Job& job) {
 }  // namespace
 
 absl::Status CheckFile(const Flags& flags) {
-  const std::array readings = {ReadAs<Job>("job", flags), ReadAs<WorkerConfig>("worker", flags),
-                               ReadAs<ServerConfig>("server", flags)};
+  std::array readings = {ReadAs<Job>("job", flags), ReadAs<WorkerConfig>("worker", flags),
+                         ReadAs<ServerConfig>("server", flags)};
+  // The first of equals wins. A file that could be either is more likely a server's if it listens.
+  if (LoadConfig<WorkerConfig>(flags.file, flags.overrides).value_or(WorkerConfig()).has_listen())
+    std::swap(readings[1], readings[2]);
   // An empty file is a worker's with every default, but more likely a mistake.
   const Reading& best = *std::ranges::max_element(readings, {}, [](const Reading& reading) {
     return std::pair(reading.known_fields, reading.known_fields > 0 && reading.status.ok());

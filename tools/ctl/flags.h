@@ -18,6 +18,17 @@ struct Conditions {
   int racks = 0;
 };
 
+struct CollectiveFlags {
+  int hosts = 4;
+  // If not 0, the hosts are also wired as a BCube.
+  int levels = 0;
+  int64_t values = 2'500'000;
+  std::vector<std::string> plans;
+  std::vector<std::string> codecs = {"raw"};
+  int repeats = 3;
+  std::string beside;
+};
+
 struct Flags {
   std::string file;
   std::string job_id;
@@ -47,6 +58,7 @@ struct Flags {
   uint64_t seed = 1;
 
   Conditions conditions;
+  CollectiveFlags collective;
   std::vector<std::string> variants;
   bool references = true;
   std::string plot;

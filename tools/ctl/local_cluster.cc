@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/sync/topology.h"
 #include "google/protobuf/text_format.h"
 
 namespace tandem {
@@ -32,17 +33,8 @@ absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options&
   }
   for (int number = 1; number <= options.relays; ++number)
     RETURN_IF_ERROR(cluster->LaunchRelay(number));
-  for (int number = 1; number <= options.workers; ++number) {
-    WorkerConfig config;
-    if (options.relays > 0)
-      config.set_site(absl::StrCat("site-", (number - 1) % options.relays + 1));
-    config.set_name(absl::StrCat("worker-", number));
-    config.set_coordinator(cluster->coordinator_);
-    config.set_device(options.device);
-    config.set_threads(options.threads > 0 ? options.threads : ThreadsEach(options.workers));
-    config.set_data_root(std::filesystem::current_path());
-    RETURN_IF_ERROR(cluster->Launch("tandem-worker", config.name(), config));
-  }
+  for (int number = 1; number <= options.workers; ++number)
+    RETURN_IF_ERROR(cluster->LaunchWorker(number));
   return cluster;
 }
 
@@ -89,6 +81,27 @@ absl::Status LocalCluster::LaunchRelay(int number) {
   config.add_roles(ServerConfig::RELAY);
   config.set_site(absl::StrCat("site-", number));
   return Launch("tandem-server", config.name(), config);
+}
+
+absl::Status LocalCluster::LaunchWorker(int number) {
+  WorkerConfig config;
+  if (options_.relays > 0)
+    config.set_site(absl::StrCat("site-", (number - 1) % options_.relays + 1));
+  config.set_name(absl::StrCat("worker-", number));
+  config.set_coordinator(coordinator_);
+  config.set_device(options_.device);
+  config.set_threads(options_.threads > 0 ? options_.threads : ThreadsEach(options_.workers));
+  config.set_data_root(std::filesystem::current_path());
+  const Host host = NextHost();
+  if (options_.workers_listen) config.set_listen(host.ip + ":0");
+  for (int level = 0; level < options_.levels; ++level) {
+    config.add_links((host.links.empty() ? host.ip : host.links[level]) + ":0");
+    // With no links of its own, each level gets a port, and the switches are only names.
+    if (host.links.empty())
+      config.add_switches(absl::StrCat(
+          level, "-", CubeSwitch(options_.workers, options_.levels, level, number - 1)));
+  }
+  return Launch("tandem-worker", config.name(), config);
 }
 
 absl::Status LocalCluster::WriteConfig(const std::string& name,

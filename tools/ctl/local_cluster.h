@@ -16,6 +16,8 @@ namespace tandem {
 struct Host {
   std::vector<std::string> launcher;
   std::string ip = "127.0.0.1";
+  // Its addresses on the levels of a BCube, if it has such links.
+  std::vector<std::string> links;
 };
 
 class LocalCluster {
@@ -29,6 +31,9 @@ class LocalCluster {
     int relays = 0;
     // The first server is then no shard.
     bool lone_coordinator = false;
+    // Whether workers take streams from each other, and on how many levels of a BCube.
+    bool workers_listen = false;
+    int levels = 0;
     WorkerConfig::DeviceChoice device = WorkerConfig::AUTO;
     // For each worker; 0 shares out the processors.
     int threads = 0;
@@ -69,6 +74,7 @@ class LocalCluster {
   absl::Status WriteConfig(const std::string& name, const google::protobuf::Message& config) const;
   absl::Status LaunchServer(int number);
   absl::Status LaunchRelay(int number);
+  absl::Status LaunchWorker(int number);
   static absl::Status Exit(const Daemon& daemon);
 
   Options options_;

@@ -16,16 +16,26 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   PlanConfig& plan = *local.job.mutable_plan();
   if (flags.sites > 1 && !plan.has_libra()) return Invalid("--sites needs --set 'plan={libra{}}'");
   const int shards = wanted > 0 ? wanted : flags.servers;
-  plan.has_libra() ? plan.mutable_libra()->set_shards(shards)
-                   : plan.mutable_servers()->set_shards(shards);
+  const bool peers = WorkersOwn(local.job);
+  if (plan.has_libra()) {
+    plan.mutable_libra()->set_shards(shards);
+  } else if (!peers) {
+    plan.mutable_servers()->set_shards(shards);
+  }
   ASSIGN_OR_RETURN(local.data, LoadData(local.job, std::filesystem::current_path()));
   RETURN_IF_ERROR(CheckFit(local.job.model(), local.data.shape, RowsAtOnce(local.job)));
-  local.cluster = {.servers = flags.servers,
-                   .workers = local.job.workers(),
+  local.cluster = {.servers = peers ? 1 : flags.servers,
                    .relays = plan.has_libra() ? std::min(flags.sites, local.job.workers()) : 0,
                    .device = DeviceOf(flags),
                    .threads = flags.threads > 0 ? flags.threads : ThreadsEach(local.job.workers())};
+  local.FitWorkers();
   return local;
+}
+
+void LocalJob::FitWorkers() {
+  cluster.workers = job.workers();
+  cluster.workers_listen = WorkersOwn(job);
+  cluster.levels = job.plan().has_bcube() ? job.plan().bcube().levels() : 0;
 }
 
 WorkerConfig::DeviceChoice DeviceOf(const Flags& flags) {

@@ -15,6 +15,9 @@ struct LocalJob {
   // process starts.
   static absl::StatusOr<LocalJob> Load(const Flags& flags);
 
+  // Gives the cluster the workers that the job needs, after a change in that.
+  void FitWorkers();
+
   // With absolute paths, and waiting for all of the cluster's servers.
   Job job;
   JobData data;

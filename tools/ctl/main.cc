@@ -259,6 +259,48 @@ class CommandLine {
     clicks.add_option("--seed", flags_.seed, "Decides the rows")->capture_default_str();
   }
 
+  void AddCollectiveBenchmark(CLI::App& bench) {
+    CollectiveFlags& own = flags_.collective;
+    CLI::App& command =
+        Add(bench, "collective", "Time allgather, reduce-scatter and all-reduce (needs root)",
+            BenchCollective);
+    command.add_option("--hosts", own.hosts, "How many")
+        ->check(CLI::Range(2, 250))
+        ->capture_default_str();
+    command.add_option("--levels", own.levels, "Also wire them as a BCube with so many links each")
+        ->check(CLI::Range(1, 7));
+    command.add_option("--rate", flags_.conditions.rate, "Of each link, each way, as tc spells it")
+        ->default_str("100mbit");
+    command
+        .add_option("--delay", flags_.conditions.delay_ms, "Milliseconds added to each round trip")
+        ->check(CLI::Range(0, 2000));
+    command.add_option("--values", own.values, "Floats in the whole tensor")
+        ->check(CLI::Range(1LL, 1LL << 30))
+        ->capture_default_str();
+    command.add_option("--plan", own.plans, "Which to time (default: all that fit)")
+        ->delimiter(',')
+        ->check(CLI::IsMember({"ring", "direct", "bcube"}));
+    command.add_option("--codec", own.codecs, "Which to time; zfpN has N bits a value")
+        ->delimiter(',')
+        ->check(CLI::IsMember({"raw", "half", "int8", "int4", "zfp16", "zfp8", "zfp4"}))
+        ->capture_default_str();
+    command
+        .add_option("--repeats", flags_.collective.repeats, "Runs of each, after one to warm up")
+        ->check(CLI::Range(1, 100))
+        ->capture_default_str();
+    command
+        .add_option("--beside", own.beside,
+                    "A peer to run on the same hosts, as 'python tools/bench/gloo.py'")
+        ->type_name("COMMAND");
+    command.add_flag("--json", flags_.json, "Print JSON");
+
+    // The command starts one of these on each host.
+    Add(bench, "collective-member", "", RunCollectiveMember)
+        .group("")
+        ->add_option("FILE", flags_.file)
+        ->required();
+  }
+
   void AddBenchmarks() {
     CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
     CLI::App& train =
@@ -314,6 +356,7 @@ class CommandLine {
         ->capture_default_str();
 
     AddTableBenchmarks(bench);
+    AddCollectiveBenchmark(bench);
     DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
   }
 

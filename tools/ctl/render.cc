@@ -90,13 +90,13 @@ std::string Relays(const JobStatus& job) {
 }
 
 std::string Details(const JobStatus& job) {
-  Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED",
+  Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED", "STATE",
                    "REPLICA @ROUND", "WAITING FOR"}};
   for (const WorkerStatus& worker : job.workers()) {
     workers.push_back({worker.name(), StrCat(worker.steps()), StrCat(worker.rounds()),
                        StrFormat("%.0f", worker.examples_per_second()),
                        StrFormat("%.2f s", worker.wait_seconds()), Bytes(worker.bytes_pushed()),
-                       Bytes(worker.bytes_pulled()),
+                       Bytes(worker.bytes_pulled()), Bytes(worker.state_bytes()),
                        Replica(worker.replica_hash(), worker.replica_round()),
                        worker.waiting_for()});
   }
@@ -105,9 +105,10 @@ std::string Details(const JobStatus& job) {
     shards.push_back({shard.name(), StrCat(shard.parameters()), StrCat(shard.rounds()),
                       Replica(shard.replica_hash(), shard.replica_round()), shard.waiting_for()});
   }
-  return job.workers().empty() ? ""
-                               : StrCat("\n", Table(workers), Tunings(job), "\n", Table(shards),
-                                        Tables(job), Relays(job));
+  return job.workers().empty()
+             ? ""
+             : StrCat("\n", Table(workers), Tunings(job),
+                      shards.size() > 1 ? "\n" + Table(shards) : "", Tables(job), Relays(job));
 }
 
 }  // namespace
@@ -220,15 +221,19 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                                                : job.error()});
     if (details && !job.warning().empty())
       absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
+    if (details && !job.plan().empty()) absl::StrAppend(&detail, "Its plan is ", job.plan(), ".\n");
     if (details) absl::StrAppend(&detail, CheckpointText(job), Details(job));
   }
   Rows members = {{"MEMBER", "ROLE", "JOBS", "PEAK MEMORY", "DEVICE OR ADDRESSES"}};
   for (const MemberStatus& member : cluster.members()) {
-    members.push_back({member.name(), MemberStatus::Role_Name(member.role()),
-                       member.jobs().empty() ? "-" : absl::StrJoin(member.jobs(), ","),
-                       Bytes(member.peak_memory_bytes()),
-                       StrCat(member.device(), absl::StrJoin(member.addresses(), ", "),
-                              member.site().empty() ? "" : ", at site ", member.site())});
+    members.push_back(
+        {member.name(), MemberStatus::Role_Name(member.role()),
+         member.jobs().empty() ? "-" : absl::StrJoin(member.jobs(), ","),
+         Bytes(member.peak_memory_bytes()),
+         StrCat(member.device(), member.device().empty() || member.addresses().empty() ? "" : ", ",
+                absl::StrJoin(member.addresses(), ", "), member.links().empty() ? "" : ", links ",
+                absl::StrJoin(member.links(), ", "), member.site().empty() ? "" : ", at site ",
+                member.site())});
   }
   return StrCat(jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
                 members.size() > 1 ? Table(members) : "No members.\n");

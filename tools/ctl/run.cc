@@ -110,8 +110,11 @@ absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(
       const JobStatus job,
       Train(flags, local.job, client, *cluster,
-            absl::StrCat(local.cluster.workers, " worker(s) and ", local.cluster.servers,
-                         " shard(s), coordinator ", cluster->coordinator(), ", logs in ",
+            absl::StrCat(local.cluster.workers, " worker(s)",
+                         local.cluster.workers_listen
+                             ? ""
+                             : absl::StrCat(" and ", local.cluster.servers, " shard(s)"),
+                         ", coordinator ", cluster->coordinator(), ", logs in ",
                          (dir / "logs").string(), "\n")));
 
   // The model is in place before the report says that the job has succeeded.

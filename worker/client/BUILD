@@ -5,6 +5,7 @@ package(default_visibility = ["//:worker_and_above"])
 unit(
     name = "transport",
     deps = [
+        "//common/checkpoint",
         "//proto:control",
         "//proto:data",
     ],
@@ -16,5 +17,15 @@ unit(
         ":transport",
         "//common/net:dialed_stream",
         "//common/sync:routes",
+    ],
+)
+
+unit(
+    name = "peer_streams",
+    deps = [
+        ":transport",
+        "//common/net:dialed_stream",
+        "//common/net:exchange_service",
+        "//common/sync:peer",
     ],
 )

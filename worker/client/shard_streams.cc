@@ -62,13 +62,8 @@ class ShardStreams final : public Transport {
 
   Traffic traffic() const override { return traffic_; }
 
-  std::vector<TaskReport::Outage> outages() const override {
-    std::vector<TaskReport::Outage> outages;
-    for (const DialedStream& stream : streams_) {
-      if (std::optional<TaskReport::Outage> outage = stream.outage())
-        outages.push_back(*std::move(outage));
-    }
-    return outages;
+  void AddTo(TaskReport& report) const override {
+    for (const DialedStream& stream : streams_) stream.AddOutageTo(report);
   }
 
  private:

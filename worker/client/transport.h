@@ -1,17 +1,17 @@
-// Moves a worker's frames to and from a job's shards and its relay.
+// Moves a worker's frames to and from the owners of a job's chunks.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/checkpoint/checkpoint.h"
 #include "proto/control.pb.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
 
-// One thread calls it. Streams are numbered as Routes has it, and each keeps its order.
+// One thread calls it. Streams are numbered as Routes or Peer has it, and each keeps its order.
 class Transport {
  public:
   struct Delivery {
@@ -38,7 +38,13 @@ class Transport {
   virtual absl::StatusOr<std::optional<Delivery>> Receive(double seconds) = 0;
   // In bytes, headers included.
   virtual Traffic traffic() const = 0;
-  virtual std::vector<TaskReport::Outage> outages() const = 0;
+  // Adds what it knows of the links.
+  virtual void AddTo(TaskReport& report) const = 0;
+
+  // For one that is an owner too, as for a Peer. Restore follows the first Connect.
+  virtual absl::Status Restore(const CheckpointReader& /*checkpoint*/) { return absl::OkStatus(); }
+  virtual void Order(const CheckpointOrder& /*order*/) {}
+  virtual void AddState(CheckpointShare& /*share*/) {}
 };
 
 }  // namespace tandem

@@ -33,20 +33,25 @@ bool Fits(const Layout::Tensor& tensor, const std::vector<int64_t>& stored) {
 
 }  // namespace
 
-absl::Status DrawWeights(const Layout& layout, uint64_t seed, Device& device, float* weights) {
+WeightSink CopyingTo(Device& device, float* weights) {
+  return [&device, weights](int64_t offset, absl::Span<const float> values) {
+    return CopyToDevice(device, weights + offset, values.data(), values.size() * sizeof(float));
+  };
+}
+
+absl::Status DrawWeights(const Layout& layout, uint64_t seed, const WeightSink& sink) {
   const int64_t count = ValueCount(layout);
   std::vector<float> values;
   for (int64_t offset = 0; offset < count; offset += std::ssize(values)) {
     values.resize(std::min<int64_t>(count - offset, 1 << 20));
     FillFirstValues(layout, seed, offset, absl::MakeSpan(values));
-    RETURN_IF_ERROR(
-        CopyToDevice(device, weights + offset, values.data(), values.size() * sizeof(float)));
+    RETURN_IF_ERROR(sink(offset, values));
   }
   return absl::OkStatus();
 }
 
 absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
-                         absl::Span<const std::string> skip, Device& device, float* weights) {
+                         absl::Span<const std::string> skip, const WeightSink& sink) {
   const auto is_skipped = [&](std::string_view name) {
     return std::ranges::any_of(skip, [&](std::string_view prefix) {
       return absl::StripPrefix(name, kGptPrefix).starts_with(absl::StripPrefix(prefix, kGptPrefix));
@@ -70,8 +75,7 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
                      absl::StrJoin(tensor.shape(), " x "), kAdvice);
     }
     ASSIGN_OR_RETURN(const std::vector<float> values, file.Read(name));
-    RETURN_IF_ERROR(CopyToDevice(device, weights + offsets[i], values.data(),
-                                 TensorSize(tensor) * sizeof(float)));
+    RETURN_IF_ERROR(sink(offsets[i], absl::MakeConstSpan(values).first(TensorSize(tensor))));
     used.insert(name);
   }
   for (const auto& [name, tensor] : file.tensors) {

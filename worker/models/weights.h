@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -11,12 +12,16 @@
 
 namespace tandem {
 
-// `weights` is the flat buffer, on the device.
-absl::Status DrawWeights(const Layout& layout, uint64_t seed, Device& device, float* weights);
+// Takes the values from that offset in the flat buffer on.
+using WeightSink = std::function<absl::Status(int64_t, absl::Span<const float>)>;
+// One for a whole flat buffer on the device.
+WeightSink CopyingTo(Device& device, float* weights);
+
+absl::Status DrawWeights(const Layout& layout, uint64_t seed, const WeightSink& sink);
 
 // Tensors whose names start with one of `skip` stay as they are. Any other that only the model or
 // only the file has is an error.
 absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
-                         absl::Span<const std::string> skip, Device& device, float* weights);
+                         absl::Span<const std::string> skip, const WeightSink& sink);
 
 }  // namespace tandem

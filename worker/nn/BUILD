@@ -4,7 +4,10 @@ package(default_visibility = ["//:worker_and_above"])
 
 unit(
     name = "parameters",
-    deps = ["//common/sync:layout"],
+    deps = [
+        "//common/base:status",
+        "//common/sync:layout",
+    ],
 )
 
 unit(

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "proto/plan.pb.h"
 
 namespace tandem {
@@ -29,6 +30,9 @@ int AddTensor(Layout& layout, const std::string& name, std::initializer_list<int
 class ParameterView {
  public:
   virtual ~ParameterView() = default;
+
+  // Comes before each batch. A view that can fail says so here for the passes so far.
+  virtual absl::Status BeginPass() { return absl::OkStatus(); }
 
   // All are on the device.
   virtual const float* Values(int tensor) = 0;

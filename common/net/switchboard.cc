@@ -1,4 +1,4 @@
-#include "server/streams/switchboard.h"
+#include "common/net/switchboard.h"
 
 #include <optional>
 #include <thread>
@@ -6,6 +6,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/net/task.h"
 
 namespace tandem {
 
@@ -98,6 +99,19 @@ absl::Status Switchboard::ReadFrames(Link& link) {
     moved_.wait(lock, [&] { return !IsCurrent(link) || !hub_->IsAhead(link.peer); });
   }
   return absl::UnavailableError("the stream has ended");
+}
+
+void ReportTrouble(const Switchboard& board, const Plan& plan, TaskReport& report) {
+  for (const auto& [peer, why] : board.refusals()) {
+    const bool relay = IsRelay(peer);
+    (*report
+          .mutable_refusals())[relay ? plan.relays(~peer).ticket() : plan.workers(peer).ticket()] =
+        absl::StrCat(
+            "refused a frame from ",
+            relay ? "relay " + plan.relays(~peer).name() : "worker " + plan.workers(peer).name(),
+            ": ", why);
+  }
+  if (!board.failure().ok()) MarkFailed(report, board.failure());
 }
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// Leads each stream that comes to a shard or a relay to its job. Thread-safe.
+// Leads each stream that comes to a shard, a relay or a worker to its job. Thread-safe.
 #pragma once
 
 #include <map>
@@ -7,17 +7,15 @@
 #include <string>
 #include <utility>
 
-#include "common/net/task.h"
+#include "common/net/switchboard.h"
 #include "proto/data.grpc.pb.h"
-#include "server/streams/served_job.h"
 
 namespace tandem {
 
 class ExchangeService final : public Shard::Service {
  public:
-  // The job is served for as long as the task lives.
-  std::unique_ptr<Task> NewTask(const std::string& job_id, bool relay,
-                                std::shared_ptr<ServedJob> job);
+  // The job is served for as long as it lives, and each stream keeps it alive.
+  void Add(const std::string& job_id, bool relay, std::weak_ptr<Answerer> job);
 
   grpc::Status Exchange(grpc::ServerContext* context,
                         grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) override;
@@ -25,7 +23,7 @@ class ExchangeService final : public Shard::Service {
  private:
   std::mutex mutex_;
   // By id, and whether it is the relay's.
-  std::map<std::pair<std::string, bool>, std::weak_ptr<ServedJob>> jobs_;
+  std::map<std::pair<std::string, bool>, std::weak_ptr<Answerer>> jobs_;
 };
 
 }  // namespace tandem

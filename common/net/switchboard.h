@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "common/base/queue.h"
 #include "common/sync/hub.h"
+#include "proto/control.pb.h"
 
 namespace tandem {
 
@@ -26,6 +27,15 @@ class WorkerStream {
   virtual bool Write(const OwnerFrame& frame) = 0;
   // Breaks it, from any thread.
   virtual void Cancel() = 0;
+};
+
+// What a job's streams lead to. Thread-safe.
+class Answerer {
+ public:
+  virtual ~Answerer() = default;
+
+  // Serves the peer that sent `open` until its stream or the job ends.
+  virtual absl::Status Serve(const Open& open, WorkerStream& stream) = 0;
 };
 
 class Switchboard {
@@ -76,5 +86,8 @@ class Switchboard {
   std::map<int, std::string> refusals_;
   absl::Status failure_;
 };
+
+// The coordinator gives up a peer whose frame was refused, and a member that has failed.
+void ReportTrouble(const Switchboard& board, const Plan& plan, TaskReport& report);
 
 }  // namespace tandem

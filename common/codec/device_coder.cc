@@ -1,0 +1,35 @@
+#include "common/codec/device_coder.h"
+
+#include <vector>
+
+#include "kernels/transfer.h"
+
+namespace tandem {
+
+void DeviceCoder::OnHost(float* values, int64_t n, absl::FunctionRef<void(float*)> change) {
+  std::vector<float> copy(n);
+  status_.Update(CopyToHost(*device_, copy.data(), values, n * sizeof(float)));
+  if (!status_.ok()) return;
+  change(copy.data());
+  status_.Update(CopyToDevice(*device_, values, copy.data(), n * sizeof(float)));
+}
+
+void DeviceCoder::Encode(const Codec& codec, float* values, int64_t n, uint64_t seed,
+                         uint8_t* bytes) {
+  if (!codec.zfp_.has_value())
+    return device_->Run(ops::Encode{codec.format_, values, n, seed, bytes});
+  std::vector<uint8_t> encoded(codec.Bytes(n));
+  OnHost(values, n, [&](float* copy) { codec.Encode(copy, n, seed, encoded.data()); });
+  status_.Update(CopyToDevice(*device_, bytes, encoded.data(), encoded.size()));
+}
+
+void DeviceCoder::DecodeAdd(const Codec& codec, const uint8_t* bytes, int64_t n, float scale,
+                            float* out) {
+  if (!codec.zfp_.has_value())
+    return device_->Run(ops::DecodeAdd{codec.format_, bytes, n, scale, out});
+  std::vector<uint8_t> encoded(codec.Bytes(n));
+  status_.Update(CopyToHost(*device_, encoded.data(), bytes, encoded.size()));
+  OnHost(out, n, [&](float* copy) { codec.DecodeAdd(encoded.data(), n, scale, copy); });
+}
+
+}  // namespace tandem

@@ -1,0 +1,33 @@
+// Runs codecs on a device's memory. All but ZFP are ops of the device. ZFP runs on the host, so
+// where that has other memory, the host waits while the floats come across and go back.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "common/codec/codec.h"
+#include "kernels/device.h"
+
+namespace tandem {
+
+class DeviceCoder {
+ public:
+  explicit DeviceCoder(Device* device) : device_(device) {}
+
+  // As Codec's, in order with the ops that are queued.
+  void Encode(const Codec& codec, float* values, int64_t n, uint64_t seed, uint8_t* bytes);
+  void DecodeAdd(const Codec& codec, const uint8_t* bytes, int64_t n, float scale, float* out);
+
+  // The first copy that failed. Check it after waiting for the device.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  // Lets `change` work on the host's copy of values[n].
+  void OnHost(float* values, int64_t n, absl::FunctionRef<void(float*)> change);
+
+  Device* device_;
+  absl::Status status_;
+};
+
+}  // namespace tandem

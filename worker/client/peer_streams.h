@@ -1,0 +1,18 @@
+// The Transport over gRPC where workers own the chunks. A worker dials those it sends to, and is
+// dialed by those it hears from. It sums and forwards on the streams' threads, while its own steps
+// go on.
+#pragma once
+
+#include <memory>
+
+#include "common/net/exchange_service.h"
+#include "worker/client/transport.h"
+
+namespace tandem {
+
+// For the assignment's job, rank and plan. Other workers' streams come through `exchange`.
+absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assignment,
+                                                          ExchangeService& exchange,
+                                                          bool use_proxy);
+
+}  // namespace tandem
