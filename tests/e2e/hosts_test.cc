@@ -1,5 +1,7 @@
 // A cluster on separate hosts: network namespaces in which each daemon sees only its own folder.
 
+#include <ranges>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/sync/layout.h"
@@ -118,6 +120,52 @@ TEST_F(Hosts, BenchQualityComparesSettingsBehindADelayAndDrawsThem) {
   ASSERT_EQ(bench.status, 0) << bench.err;
   EXPECT_THAT(bench.out, testing::ContainsRegex("BSP +1.0x .*lone worker .*<half> +2.0x"));
   EXPECT_THAT(ReadFile(TestDir() / "plot.svg").value(), testing::HasSubstr(">&lt;half&gt;</text>"));
+}
+
+TEST_F(Hosts, EachLinkOfACubeCarriesItsShareOfAnAllReduce) {
+  const Finished bench =
+      Tandem({"bench", "collective", "--levels", "2", "--plan", "bcube", "--rate", "1gbit",
+              "--values", "524288", "--repeats", "1", "--json"});
+  ASSERT_EQ(bench.status, 0) << bench.err;
+  const nlohmann::json row = nlohmann::json::parse(bench.out)["rows"][2];
+  EXPECT_EQ(row["payload"], nlohmann::json({0.75, 0.75}));
+  EXPECT_GT(row["wire"][0], 0.75);
+  EXPECT_LT(row["error"], 1e-6);
+}
+
+// The workers name no switches, so the coordinator has only their links' subnets to go by.
+TEST_F(Hosts, ACubeIsFoundFromItsSubnetsAndGoesOnWhenALinkIsDown) {
+  ASSERT_OK(network_->AddCube(4, 2, ""));
+  const std::vector<Host>& hosts = network_->hosts();
+  address_ = hosts[0].ip + ":7000";
+  StartCoordinator("roles: COORDINATOR member_timeout_seconds: 3", hosts[0].launcher);
+  for (const Host& host : hosts | std::views::drop(1)) {
+    Start("tandem-worker",
+          absl::StrFormat("name: '%s' coordinator: '%s' device: CPU threads: 1 listen: '%s:7100' "
+                          "links: ['%s:7100', '%s:7100']",
+                          host.ip, address_, host.ip, host.links[0], host.links[1]),
+          host.launcher);
+  }
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+  const auto ctl = [&](Words words) {
+    words.insert(words.end(), {"--coordinator", address_});
+    return Tandem(words, hosts[0].launcher).out;
+  };
+  ctl({"submit", "job.txtpb", "--set", "workers=4", "--set", "plan={bcube{}}", "--set",
+       "stop.steps=1000000000"});
+  nlohmann::json job;
+  const auto reaches = [&](const char* plan, int64_t rounds) {
+    return Eventually([&] {
+      job = nlohmann::json::parse(ctl({"status", "--json"}))["jobs"][0];
+      return job["plan"] == plan && job["rounds"] > rounds;
+    });
+  };
+  ASSERT_TRUE(reaches("BCube(2,2)", 0)) << job;
+  ASSERT_OK(RunLines({absl::StrFormat("ip -n %s link set eth2 down", hosts[4].launcher.back())}));
+  ASSERT_TRUE(reaches("direct", 0)) << job;
+  EXPECT_THAT(job["warning"].get<std::string>(), testing::HasSubstr("the level-1 link of worker"));
+  EXPECT_TRUE(reaches("direct", job["rounds"].get<int64_t>() + 5)) << job;
+  EXPECT_EQ(job["workers"].size(), 4);
 }
 
 TEST_F(Hosts, ReportedBytesAgreeWithInterfaceCounters) {

@@ -1,5 +1,7 @@
 // What released versions stored must open in this one. Never regenerate these files: add new ones.
 
+#include <set>
+
 #include "common/sync/layout.h"
 #include "proto/record.pb.h"
 #include "tests/support/cluster.h"
@@ -50,6 +52,23 @@ TEST_F(Golden, ACheckpointOfFormat1Resumes) {
   EXPECT_EQ(longer.model_hash(), same.model_hash())
       << "the best model is right on every row already";
   EXPECT_EQ(client().Status().value().epoch(), 2);
+}
+
+// It is of LOSP on a ring of three. With no step to take, the next checkpoint holds what was
+// loaded.
+TEST_F(Golden, ACheckpointOfARingResumesWithWhatItsHopsHeld) {
+  const Path job = CopyState("state_ring_v1");
+  StartCoordinator();
+  std::filesystem::copy("tests/golden/checkpoint_v1_rows.csv", TestDir() / "rows.csv");
+  for (int worker = 0; worker < 3; ++worker)
+    Start("tandem-worker",
+          "device: CPU threads: 1 listen: '127.0.0.1:0' coordinator: '" + address_ + "'");
+  ASSERT_EQ(Ctl({"resume", job.filename(), "--wait"}).status, 0);
+  EXPECT_EQ(AwaitEnd(job.filename()).model_hash(), "a425676a98485eb1");
+  const std::set<Path> saved(std::filesystem::directory_iterator(job / "checkpoints"), {});
+  ASSERT_EQ(saved.size(), 2);
+  for (const char* file : {"unforwarded-of-2-at-0.f32", "unpublished-at-0.f32"})
+    EXPECT_EQ(ReadFile(*saved.rbegin() / file).value(), ReadFile(*saved.begin() / file).value());
 }
 
 // It was written by two shards.

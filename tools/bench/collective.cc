@@ -262,6 +262,7 @@ absl::Status BenchCollective(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto network, Network::Create(std::vector<Network::Link>(
                                            own.hosts, {rate, flags.conditions.delay_ms / 2e3})));
   RETURN_IF_ERROR(network->AddCube(own.hosts, own.levels, rate));
+  if (!own.tcp.empty()) RETURN_IF_ERROR(network->SetCongestionControl(own.tcp));
   ASSIGN_OR_RETURN(const double goodput, MeasureGoodput(*network));
 
   Bench bench(flags, network.get(), goodput);

@@ -139,6 +139,18 @@ absl::Status Network::SetRate(int host, const std::string& rate) const {
   return Shape(namespaces_[0], absl::StrCat("port", host), rate);
 }
 
+absl::Status Network::SetCongestionControl(const std::string& name) const {
+  for (const Host& host : hosts_) {
+    for (size_t link = 0; link <= host.links.size(); ++link) {
+      const std::string& ip = link == 0 ? host.ip : host.links[link - 1];
+      RETURN_IF_ERROR(RunLines(
+          {absl::StrFormat("ip -n %s route change %s.0/24 dev eth%d congctl %s",
+                           host.launcher.back(), ip.substr(0, ip.rfind('.')), link, name)}));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Network::Cut(int host, std::optional<int> other) const {
   const std::string nft =
       absl::StrFormat("ip netns exec %s nft add ", hosts_[host].launcher.back());

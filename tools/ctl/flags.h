@@ -26,6 +26,7 @@ struct CollectiveFlags {
   std::vector<std::string> plans;
   std::vector<std::string> codecs = {"raw"};
   int repeats = 3;
+  std::string tcp;
   std::string beside;
 };
 

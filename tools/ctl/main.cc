@@ -274,6 +274,8 @@ class CommandLine {
     command
         .add_option("--delay", flags_.conditions.delay_ms, "Milliseconds added to each round trip")
         ->check(CLI::Range(0, 2000));
+    command.add_option("--tcp", own.tcp, "The congestion control (default: this machine's)")
+        ->check(CLI::IsMember({"cubic", "bbr", "reno"}));
     command.add_option("--values", own.values, "Floats in the whole tensor")
         ->check(CLI::Range(1LL, 1LL << 30))
         ->capture_default_str();
