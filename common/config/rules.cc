@@ -148,7 +148,8 @@ Finding CheckPlan(const Job& job) {
       CheckCube(job),
       CheckSharded(job),
       If(recodes && sparse && !HopsFeedBack(job), "push",
-         "loses too much as top_k or casq with no error feedback; use raw, half, qsgd, int8, int4 "
+         "is top_k or casq (top_k is the default but for BSP), which lose too much with no error "
+         "feedback; use raw, half, qsgd, int8, int4 "
          "or zfp, or set plan.error_feedback: true"),
       If(WorkersOwn(job) && HasTable(job.model()), "plan",
          "must be servers or libra for a model with a table, which lives on the shards"),

@@ -100,7 +100,10 @@ absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std:
   WorkerFrame first;
   *first.mutable_open() = open_;
   if (stream->Write(first) && stream->Read(&opened)) return stream;
-  return absl::UnavailableError(stream->Finish().error_message());
+  const grpc::Status end = stream->Finish();
+  return absl::UnavailableError(end.error_code() == grpc::UNIMPLEMENTED
+                                    ? "what listens there takes no streams"
+                                    : end.error_message());
 }
 
 absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFrame opened) {

@@ -30,8 +30,8 @@ struct HugePages {
 
   HugePages() = default;
   template <typename Other>
-  HugePages(HugePages<Other> /*other*/) {
-  }  // NOLINT(google-explicit-constructor): allocators convert.
+  // NOLINTNEXTLINE(google-explicit-constructor): allocators convert.
+  HugePages(HugePages<Other> /*other*/) {}
   bool operator==(const HugePages&) const = default;
 
   T* allocate(size_t count) { return static_cast<T*>(NewInHugePages(count * sizeof(T))); }

@@ -116,6 +116,7 @@ std::string JobRun::WaitingFor() const {
     case Stage::kWorkersBuild:
       return "the model to be built on " + crew_.Before(TaskReport::READY, MemberStatus::WORKER);
     case Stage::kShardsPrepare:
+      if (WorkersOwn(plan())) return "the first round";
       return "the model to be laid out on " + crew_.Before(TaskReport::READY, MemberStatus::SHARD);
     case Stage::kStoring:
       return "the model to be stored";
@@ -182,6 +183,7 @@ absl::Status JobRun::Resume(const Job& job) {
   status.set_name(job.name());
   status.set_state(JobStatus::QUEUED);
   status.clear_error();
+  status.clear_plan();
   status.clear_bad_input();
   status.clear_warning();
   status.clear_workers();

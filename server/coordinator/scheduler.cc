@@ -41,9 +41,8 @@ absl::Status Scheduler::CheckWorkers(const Job& job) const {
   }
   const int needed = job.plan().has_bcube() ? job.workers() : MinWorkers(job);
   if (std::ssize(up) >= needed && std::ssize(suited) < needed) {
-    return Invalid(lack, ", and only ", suited.size(), " of the ", needed,
-                   " workers that this plan needs have theirs; add it to the worker's config, or "
-                   "use plan { servers {} }");
+    return Invalid(lack, ". This plan needs ", needed, " workers that have one, and there are ",
+                   suited.size(), "; add it to their configs, or use plan { servers {} }");
   }
   if (!job.plan().has_bcube() || std::ssize(suited) < needed) return absl::OkStatus();
   return FindCube(job, suited).status();

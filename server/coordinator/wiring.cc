@@ -122,10 +122,10 @@ class Wiring {
     });
     const auto& [key, members] = *odd;
     if (std::ssize(members) == side_) return absl::OkStatus();
-    return Invalid(absl::StrJoin(members, " and ",
-                                 [&](std::string* out, int i) { *out += LinkOf(i, key.first); }),
-                   ": switch ", key.second, " has ", members.size(),
-                   " worker(s), where each needs ", side_);
+    return Invalid("switch ", key.second, " needs ", side_, " workers, and has ", members.size(),
+                   ": ", absl::StrJoin(members, " and ", [&](std::string* out, int i) {
+                     *out += LinkOf(i, key.first);
+                   }));
   }
 
   // Workers have the same digit on a level if the other levels alone join them.

@@ -51,6 +51,10 @@ double Done(const JobStatus& job) {
                                 : 0;
 }
 
+bool SavesBytes(const JobStatus& job) {
+  return job.bytes_pushed() > 0 && TimesFewerBytes(job) >= 2;
+}
+
 std::string Tunings(const JobStatus& job) {
   Rows rows = {{"AUTOMATIC", "PERIOD", "DENSITY", "STEP", "CODING", "DELAY", "RATE", "WHY"}};
   const auto milliseconds = [](double seconds) { return StrFormat("%.1f ms", 1e3 * seconds); };
@@ -156,8 +160,9 @@ std::string ProgressLine(const JobStatus& job, int width) {
     line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
   } else {
     line =
-        StrFormat("loss %.3f  test %s  %.0f ex/s  %.0fx fewer bytes%s", job.train_loss(),
-                  TestMetric(job.metrics()), job.examples_per_second(), TimesFewerBytes(job),
+        StrFormat("loss %.3f  test %s  %.0f ex/s%s%s", job.train_loss(), TestMetric(job.metrics()),
+                  job.examples_per_second(),
+                  SavesBytes(job) ? StrFormat("  %.0fx fewer bytes", TimesFewerBytes(job)) : "",
                   job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
     const int bar = std::clamp(width - 9 - static_cast<int>(line.size()), 0, 30);
     const int filled = static_cast<int>(std::min(Done(job), 1.0) * bar);
@@ -200,9 +205,8 @@ std::string Outcome(const JobStatus& job) {
   absl::StrAppendFormat(
       &text, "%d rounds moved %s%s; workers waited %s.\n", job.rounds(),
       Bytes(job.bytes_pushed() + job.bytes_pulled()),
-      TimesFewerBytes(job) < 2
-          ? ""
-          : StrFormat(", %.0f times fewer than dense exchange", TimesFewerBytes(job)),
+      !SavesBytes(job) ? ""
+                       : StrFormat(", %.0f times fewer than dense exchange", TimesFewerBytes(job)),
       Percent(job.wait_fraction()));
   if (job.table_rows() > 0) absl::StrAppend(&text, "The table has ", job.table_rows(), " rows.\n");
   return text;
