@@ -137,8 +137,9 @@ TEST(Peers, EachModelTrainsShardedAsItDoesWhole) {
 // The owner of the first chunk fails a job whose replicas' hashes differ.
 TEST(Peers, LospAndLossyCodecsKeepOneReplicaAndLearn) {
   for (const char* changes :
-       {"plan { ring {} } sync { losp { min_steps: 4 } }",
-        "plan { bcube {} } sync { losp { min_steps: 2 fragments: 2 } } push { zfp { bits: 8 } } "
+       {"plan { ring {} } sync { losp { min_steps: 4 merge_after: 1 } }",
+        "plan { bcube {} } sync { losp { min_steps: 2 merge_after: 1 fragments: 2 } } push { zfp { "
+        "bits: 8 } } "
         "pull { int4 {} }",
         "plan { ring {} sharded: true } sync { bsp {} } push { int4 {} } pull { int8 {} }",
         "plan { bcube {} sharded: true error_feedback: true } sync { bsp {} } push { top_k { "
