@@ -219,7 +219,7 @@ absl::StatusOr<Entries> FindCube(const Job& job, Entries workers) {
     cause = wiring.StrayLinks().value_or(std::string(placed.status().message()));
   } else {
     for (const Roster::Entry* corner : workers) {
-      const Entries part = CubeAt(corner, workers, count, levels);
+      Entries part = CubeAt(corner, workers, count, levels);
       if (std::ssize(part) == count && Wiring(part, levels).Place().ok()) return part;
     }
   }
