@@ -51,6 +51,9 @@ class FakePeer {
     board_.Tend();
     for (uint64_t count = random % 8; count > 0 && !own_.empty(); --count, own_.pop_front())
       RETURN_IF_ERROR(core_->Send(own_.front().first, std::move(own_.front().second), 0));
+    // As a Trainer does, it takes all the `opened` before it sends anything more.
+    for (; !inbox_.empty() && inbox_.front().second.has_opened(); inbox_.pop_front())
+      RETURN_IF_ERROR(take(inbox_.front().first, std::move(inbox_.front().second)));
     for (uint64_t count = random / 8 % 8; count > 0 && !inbox_.empty(); --count, inbox_.pop_front())
       RETURN_IF_ERROR(take(inbox_.front().first, std::move(inbox_.front().second)));
     return absl::OkStatus();

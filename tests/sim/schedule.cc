@@ -95,6 +95,14 @@ class Schedule {
     for (const JobEvent& event : (scheduler_ == nullptr ? stored_ : run().record()).events()) {
       absl::StrAppendFormat(&story, "%.2f %s\n", event.time(), event.text());
     }
+    for (const auto& [name, process] : members_) {
+      if (process.task == nullptr) continue;
+      TaskReport report = process.task->Report();
+      report.clear_findings();
+      absl::StrAppend(&story, name, ": ", report.ShortDebugString(), "\n");
+    }
+    if (scheduler_ != nullptr)
+      absl::StrAppend(&story, "waiting for ", run().Status().waiting_for(), "\n");
     return absl::Status(status.code(), story);
   }
 
@@ -303,7 +311,7 @@ class Schedule {
   void Upload(Process& process) {
     FakeTask& task = *process.task;
     if (std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt);
-        share.has_value() && share->Seal().ok()) {
+        share.has_value()) {
       Store(*share, task.assignment.ticket());
     }
     const uint64_t request = task.assignment.model_request();
@@ -324,6 +332,8 @@ class Schedule {
 
   void Store(CheckpointShare& share, uint64_t ticket) {
     if (!run().WantsCheckpoint(share.number)) return;
+    if (const absl::Status sealed = share.Seal(); !sealed.ok())
+      return run().OnCheckpointStored(share.number, sealed);
     if (DiskIsFull())
       return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
     std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(share.number)];
