@@ -29,7 +29,7 @@ std::string JobRun::WhatItLacks(const Roster::Entry& member) const {
 }
 
 absl::Status JobRun::ChooseShape(Entries& workers) {
-  const absl::StatusOr<Entries> cube = FindCube(job(), workers);
+  const Entries free = workers;
   workers.resize(std::min<size_t>(workers.size(), job().workers()));
   if (!WorkersOwn(job())) return absl::OkStatus();
   Plan& plan = *attempt_.mutable_plan();
@@ -40,7 +40,7 @@ absl::Status JobRun::ChooseShape(Entries& workers) {
   if (lost_link_) {
     FallBack("a link has failed");
   } else if (job().plan().has_bcube()) {
-    if (cube.ok()) {
+    if (const absl::StatusOr<Entries> cube = FindCube(job(), free); cube.ok()) {
       workers = *cube;
       plan.set_shape(Plan::BCUBE);
       plan.set_levels(job().plan().bcube().levels());

@@ -209,8 +209,7 @@ absl::StatusOr<Entries> FindCube(const Job& job, Entries workers) {
   std::erase_if(workers, [&](const Roster::Entry* entry) {
     return !WhatItLacks(job, entry->member).empty();
   });
-  if (!job.plan().has_bcube() || std::ssize(workers) < count)
-    return Invalid("there are too few workers for a BCube");
+  if (std::ssize(workers) < count) return Invalid("there are too few workers for a BCube");
   std::string cause = StrCat("no ", count, " of the ", workers.size(), " form one");
   if (std::ssize(workers) == count) {
     const Wiring wiring(workers, levels);

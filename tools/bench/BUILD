@@ -72,6 +72,7 @@ cc_library(
         "//worker:open_device",
         "//worker/client:peer_streams",
         "//worker/client:shard_streams",
+        "//worker/sharded:ferry",
         "@env//:json",
     ],
 )

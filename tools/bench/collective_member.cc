@@ -18,6 +18,7 @@
 #include "spdlog/spdlog.h"
 #include "tools/bench/benchmarks.h"
 #include "worker/client/peer_streams.h"
+#include "worker/sharded/ferry.h"
 
 namespace tandem {
 namespace {
@@ -114,8 +115,8 @@ class Player {
   Piece InputPiece(int64_t turn, int index) const {
     Piece piece = NameOf(turn, index);
     piece.set_count(1);
-    const auto* bytes = reinterpret_cast<const char*>(&input_[plan_.chunks(index).offset()]);
-    piece.set_payload(absl::Cord(std::string(bytes, piece.size() * sizeof(float))));
+    piece.set_payload(
+        RawPayload({&input_[plan_.chunks(index).offset()], static_cast<size_t>(piece.size())}));
     return piece;
   }
 

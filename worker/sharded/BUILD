@@ -25,6 +25,7 @@ unit(
         ":ferry",
         ":itinerary",
         "//common/sync:collectives",
+        "//common/sync:reducer",
         "//common/sync:state_arrays",
     ],
 )

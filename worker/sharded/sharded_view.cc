@@ -1,10 +1,10 @@
 #include "worker/sharded/sharded_view.h"
 
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "common/sync/layout.h"
+#include "common/sync/reducer.h"
 
 namespace tandem {
 namespace {
@@ -128,7 +128,7 @@ absl::Status ShardedView::Scatter(int unit, const float* gradient) {
     if (piece.root() == rank_) due_.push_back({piece, segment.in_part});
     if (gradient != nullptr) {
       ASSIGN_OR_RETURN(const auto values, ferry_.Fetch(gradient + segment.in_unit, piece.size()));
-      if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+      if (!AreFinite(values))
         return absl::OutOfRangeError("the gradient is NaN or infinite; try a lower learning rate");
       piece.set_count(1);
       piece.set_payload(RawPayload(values));
