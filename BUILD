@@ -48,6 +48,7 @@ tree(
         "//server:tandem-server": "bin/tandem-server",
         "//tools/ctl:tandem": "bin/tandem",
         "//worker:tandem-worker": "bin/tandem-worker",
+        "//worker/guest:libtandem.so": "lib/libtandem.so",
     } | ({"//kernels/cuda:libtandem_cuda.so": "lib/libtandem_cuda.so"} if CUDA_HOME else {}),
     visibility = [":top"],
 )

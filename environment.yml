@@ -24,3 +24,5 @@ dependencies:
   - libcurl=8
   - openssl=3
   - zfp=1.0.1
+  - prometheus-cpp=1.3
+  - cpp-httplib=0.43

@@ -11,7 +11,13 @@ namespace tandem {
 
 std::string CudaPluginPath() {
   std::error_code ignored;
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  // This code is in an executable in bin/, or in lib/libtandem.so.
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&CudaPluginPath), &own);
+  const bool in_library =
+      own.dli_fname != nullptr && std::string_view(own.dli_fname).ends_with(".so");
+  const std::filesystem::path self =
+      std::filesystem::canonical(in_library ? own.dli_fname : "/proc/self/exe", ignored);
   return self.parent_path().parent_path() / "lib" / "libtandem_cuda.so";
 }
 

@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-// lib/libtandem_cuda.so in the tree whose bin/ holds the running executable.
+// lib/libtandem_cuda.so in the tree that holds the running executable, or the C library.
 std::string CudaPluginPath();
 
 // The library stays loaded until the process ends.

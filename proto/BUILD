@@ -11,7 +11,10 @@ proto_cc(
 
 proto_cc(
     name = "daemon",
-    deps = ["options"],
+    deps = [
+        "job",
+        "options",
+    ],
 )
 
 proto_cc(name = "schema")
@@ -85,3 +88,5 @@ proto_cc(
         "schema",
     ],
 )
+
+proto_cc(name = "tensorboard")

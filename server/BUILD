@@ -9,6 +9,7 @@ cc_binary(
         "//common/net:listener",
         "//common/net:member",
         "//server/coordinator:services",
+        "//server/monitor",
         "//server/relay:relay_job",
         "//server/shard:shard_job",
         "@env//:grpc_reflection",

@@ -7,13 +7,16 @@
 
 #include "common/config/address.h"
 #include "common/config/load.h"
+#include "common/net/credentials.h"
 #include "common/net/daemon.h"
 #include "common/net/exchange_service.h"
 #include "common/net/listener.h"
+#include "common/net/log.h"
 #include "common/net/member.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
 #include "server/coordinator/services.h"
+#include "server/monitor/monitor.h"
 #include "server/relay/relay_job.h"
 #include "server/shard/shard_job.h"
 
@@ -31,12 +34,13 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
   options.identity.set_name(config.name().empty() ? options.identity.addresses(0) : config.name());
   if (bound.IsWildcard()) bound.host = "127.0.0.1";
   options.coordinator = config.has_coordinator() ? config.coordinator() : bound.ToString();
-  options.use_proxy = config.use_proxy() && config.has_coordinator();
-  options.new_task = [=, use_proxy = config.use_proxy()](const Assignment& assignment,
-                                                         TaskHost* host) {
+  options.identity.set_memory_limit_bytes(relay ? 0 : int64_t{config.memory_mb()} << 20);
+  options.access = {config.use_proxy() && config.has_coordinator(), config.credentials()};
+  options.new_task = [=, access = Access::Of(config)](const Assignment& assignment,
+                                                      TaskHost* host) {
     std::shared_ptr<ServedJob> job;
     if (relay) {
-      job = std::make_shared<RelayJob>(assignment, host, use_proxy);
+      job = std::make_shared<RelayJob>(assignment, host, access);
     } else {
       job = std::make_shared<ShardJob>(assignment, host);
     }
@@ -48,6 +52,9 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
 
 absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<ServerConfig>(flags.config, flags.overrides));
+
+  SetLogFormat(config.log_format());
+  RETURN_IF_ERROR(CheckCredentials(config.credentials()));
 
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
@@ -67,8 +74,13 @@ absl::Status Serve(const DaemonFlags& flags) {
   for (const auto& service : services) served.push_back(service.get());
   if (HasRole(config, ServerConfig::SHARD) || HasRole(config, ServerConfig::RELAY))
     served.push_back(&exchange);
-  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Start({config.listen()}, served));
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
+                   Listener::Start({config.listen()}, served, config.credentials()));
   const Address bound = listener->bound()[0];
+  std::unique_ptr<Monitor> monitor;
+  if (coordinator != nullptr) {
+    ASSIGN_OR_RETURN(monitor, Monitor::Start(config, coordinator.get()));
+  }
   if (!config.address_file().empty()) {
     RETURN_IF_ERROR(WriteFile(config.address_file(), bound.ToString()));
   }
@@ -80,7 +92,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   }
   ServeUntilStopped();
   absl::Status status;
-  for (const Member& member : members) status.Update(member.refusal());
+  for (const Member& member : members) status.Update(member.contact().refusal);
   members.clear();
   listener.reset();
   if (coordinator != nullptr && coordinator->replaced())

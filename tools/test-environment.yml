@@ -1,5 +1,19 @@
-# What tests start besides Tandem: an S3-compatible server.
+# What tests run besides Tandem: an S3-compatible server, PyTorch, and the tools that operators use.
 channels:
   - conda-forge
 dependencies:
   - seaweedfs=4.18
+  - grpcurl=1.9
+  - prometheus=2.34
+  # Another release than Tandem's own, for the C library to share a process with.
+  - libgrpc=1.83
+  - python=3.13
+  - pytorch-cpu=2.14
+  - numpy=2
+  - pytest=9
+  - pip
+  - pip:
+      - grpcio-reflection~=1.86.0
+      - hatchling~=1.33.0
+      - safetensors~=0.8.0
+      - tensorboard~=2.22.0

@@ -43,6 +43,7 @@ unit(
     name = "learner",
     deps = [
         ":scoreboard",
+        ":trainee",
         ":whole_state",
         "//proto:data",
         "//worker/models:weights",
@@ -55,8 +56,9 @@ unit(name = "stopwatch")
 unit(
     name = "trainer",
     deps = [
-        ":learner",
         ":stopwatch",
+        ":timeline",
+        ":trainee",
         "//common/base:clock",
         "//common/sync:participant",
         "//common/sync:peer",
@@ -71,9 +73,8 @@ unit(
 unit(
     name = "worker_task",
     deps = [
-        ":trainer",
-        "//common/base:errand",
-        "//common/net:task",
+        ":learner",
+        ":shift",
         "//proto:daemon",
         "//worker/client:peer_streams",
         "//worker/client:shard_streams",
@@ -130,5 +131,27 @@ unit(
         ":model_state",
         "//common/optim:optimizer",
         "//worker/models:weights",
+    ],
+)
+
+unit(
+    name = "timeline",
+    deps = ["//proto:status"],
+)
+
+unit(
+    name = "trainee",
+    deps = [
+        "//common/sync:participant",
+        "//common/table:row_source",
+    ],
+)
+
+unit(
+    name = "shift",
+    deps = [
+        ":trainer",
+        "//common/base:errand",
+        "//common/net:task",
     ],
 )

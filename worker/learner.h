@@ -17,10 +17,11 @@
 #include "worker/nn/model.h"
 #include "worker/row_feed.h"
 #include "worker/scoreboard.h"
+#include "worker/trainee.h"
 
 namespace tandem {
 
-class Learner {
+class Learner final : public Trainee {
  public:
   // The weights start as the job's seed or `init` says.
   static absl::StatusOr<std::unique_ptr<Learner>> Create(const Job& job, int rank,
@@ -29,38 +30,26 @@ class Learner {
   // steps and tests.
   static absl::StatusOr<std::unique_ptr<Learner>> CreateBare(const Job& job, int rank,
                                                              const JobData& data, Device* device);
-  absl::Status UseState(ModelState* state);
+  absl::Status UseState(ModelState* state) override;
 
-  Device& device() const { return arena_->device(); }
   const Layout& layout() const { return model_->layout(); }
-  Model& model() { return *model_; }
-  ModelBuffers buffers() const { return state_->buffers(); }
   int64_t state_bytes() const { return state_->bytes(); }
 
-  // Takes that turn at the data, from the place that a job of so many examples has reached.
-  void Deal(Turn turn, int64_t job_examples);
-  // Takes it up where this worker's own checkpoint left off.
-  void Resume(Turn turn, int64_t steps, int64_t data_position);
-  int64_t data_position() const { return train_.feed().position(); }
-
-  // A model with a table needs this first. `source` must outlive the steps and tests.
-  void UseRows(RowSource* source);
-  // Whether the next batch's rows are in, as they must be for ComputeGradient.
-  absl::StatusOr<bool> Ready() { return train_.Ready(); }
-
-  // Queues the gradient of this worker's next batch. The host waits only if it is two batches
-  // ahead, or for the gradient of a table's rows, which it pushes for that step of the job.
-  absl::Status ComputeGradient(double job_step = 0);
-  // Queues the optimizer's update, at the rate of that step of the job.
-  void ApplyGradient(double job_step, int64_t total_steps) { state_->Apply(job_step, total_steps); }
-
-  // The mean loss of the steps since the last call, if there were any. A NaN or infinite loss is an
-  // error that names its step.
-  absl::StatusOr<std::optional<double>> TakeLoss();
-
-  // Tests `weights`, on the device, with this worker's share of the test data. While rows
-  // are awaited it returns nothing, and the next call goes on from there.
-  absl::StatusOr<std::optional<Tally>> Evaluate(const float* weights);
+  Device& device() const override { return arena_->device(); }
+  Model* model() override { return model_.get(); }
+  ModelBuffers buffers() const override { return state_->buffers(); }
+  void AddTo(WorkerStatus& status) const override { status.set_state_bytes(state_bytes()); }
+  void UseRows(RowSource* source) override;
+  void Deal(Turn turn, int64_t job_examples) override;
+  void Resume(Turn turn, int64_t steps, int64_t data_position) override;
+  int64_t data_position() const override { return train_.feed().position(); }
+  absl::StatusOr<bool> Ready() override { return train_.Ready(); }
+  absl::Status ComputeGradient(double job_step = 0) override;
+  void ApplyGradient(double job_step, int64_t total_steps) override {
+    state_->Apply(job_step, total_steps);
+  }
+  absl::StatusOr<std::optional<double>> TakeLoss() override;
+  absl::StatusOr<std::optional<Tally>> Evaluate(const float* weights) override;
 
  private:
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,

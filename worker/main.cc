@@ -1,17 +1,15 @@
 // tandem-worker: computes for one job at a time. It listens only if its config says where.
 
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 #include <memory>
 #include <ranges>
 #include <string>
 #include <vector>
 
 #include "common/config/load.h"
+#include "common/net/credentials.h"
 #include "common/net/daemon.h"
 #include "common/net/listener.h"
+#include "common/net/log.h"
 #include "common/net/member.h"
 #include "common/net/subnet.h"
 #include "spdlog/spdlog.h"
@@ -21,12 +19,6 @@
 namespace tandem {
 namespace {
 
-std::string DefaultName() {
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  gethostname(host.data(), HOST_NAME_MAX);
-  return absl::StrCat(host.data(), "-", getpid());
-}
-
 // Opens the ports for other workers, and says in `identity` where they are.
 absl::StatusOr<std::unique_ptr<Listener>> Listen(const WorkerConfig& config,
                                                  ExchangeService& exchange,
@@ -34,7 +26,8 @@ absl::StatusOr<std::unique_ptr<Listener>> Listen(const WorkerConfig& config,
   if (!config.has_listen()) return nullptr;
   std::vector<std::string> addresses = {config.listen()};
   addresses.insert(addresses.end(), config.links().begin(), config.links().end());
-  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener, Listener::Start(addresses, {&exchange}));
+  ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
+                   Listener::Start(addresses, {&exchange}, config.credentials()));
   *identity.mutable_addresses() = config.advertise();
   if (config.advertise().empty()) identity.add_addresses(listener->bound()[0].ToString());
   *identity.mutable_switches() = config.switches();
@@ -51,15 +44,17 @@ absl::StatusOr<std::unique_ptr<Listener>> Listen(const WorkerConfig& config,
 
 absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<WorkerConfig>(flags.config, flags.overrides));
+  SetLogFormat(config.log_format());
+  RETURN_IF_ERROR(CheckCredentials(config.credentials()));
   ASSIGN_OR_RETURN(const auto device, OpenDevice(config.device(), config.threads()));
 
   Member::Options options;
-  options.identity.set_name(config.name().empty() ? DefaultName() : config.name());
+  options.identity.set_name(config.name().empty() ? HostAndPid() : config.name());
   options.identity.set_role(MemberStatus::WORKER);
   options.identity.set_site(config.site());
   options.identity.set_device(device->Description());
   options.coordinator = config.coordinator();
-  options.use_proxy = config.use_proxy();
+  options.access = Access::Of(config);
   ExchangeService exchange;
   ASSIGN_OR_RETURN(const std::unique_ptr<Listener> listener,
                    Listen(config, exchange, options.identity));
@@ -68,7 +63,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   {
     const Member member(std::move(options));
     ServeUntilStopped();
-    RETURN_IF_ERROR(member.refusal());
+    RETURN_IF_ERROR(member.contact().refusal);
   }
   return device->Synchronize();
 }

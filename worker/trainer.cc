@@ -13,37 +13,57 @@ namespace {
 
 constexpr double kLongestWait = 0.02;
 
+std::optional<Span::Kind> KindOf(Action action) {
+  switch (action) {
+    case Action::kComputeGradient:
+    case Action::kApplyGradient:
+      return Span::COMPUTE;
+    case Action::kPush:
+      return Span::ENCODE;
+    case Action::kMerge:
+      return Span::MERGE;
+    case Action::kEvaluate:
+      return Span::EVALUATE;
+    case Action::kAwaitModel:
+    case Action::kAwaitReply:
+    case Action::kAwaitVerdict:
+      return Span::WAIT;
+    default:
+      return std::nullopt;
+  }
+}
+
 }  // namespace
 
-Trainer::Trainer(const Assignment& assignment, Learner* learner, Transport* transport)
+Trainer::Trainer(const Assignment& assignment, Trainee* trainee, Transport* transport)
     : job_(assignment.job()),
       rank_(assignment.rank()),
-      learner_(learner),
+      trainee_(trainee),
       transport_(transport),
-      arena_(&learner->device()),
+      arena_(&trainee->device()),
       sharded_(NewShardedState(assignment.plan())),
       participant_(JobOfRounds(job_), PlanOfRounds(job_, assignment.plan()), rank_,
-                   sharded_ != nullptr ? sharded_->buffers() : learner->buffers(), arena_,
+                   sharded_ != nullptr ? sharded_->buffers() : trainee->buffers(), arena_,
                    std::bind_front(&Trainer::Send, this)),
       tuner_(JobOfRounds(job_), plan(), rank_) {
   if (plan().layout().has_table())
-    learner->UseRows(&table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
+    trainee->UseRows(&table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
 }
 
 std::unique_ptr<ShardedState> Trainer::NewShardedState(const Plan& plan) {
   if (!job_.plan().sharded()) return nullptr;
   return std::make_unique<ShardedState>(
-      job_, plan, rank_, learner_->model(), &learner_->device(),
+      job_, plan, rank_, *trainee_->model(), &trainee_->device(),
       Collectives::Ends{std::bind_front(&Trainer::Send, this, kPieceStream),
                         std::bind_front(&Trainer::AwaitPieces, this)});
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
-                                                         Learner* learner, Transport* transport,
+                                                         Trainee* trainee, Transport* transport,
                                                          const CheckpointReader* checkpoint) {
-  std::unique_ptr<Trainer> trainer(new Trainer(assignment, learner, transport));
+  std::unique_ptr<Trainer> trainer(new Trainer(assignment, trainee, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
-  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(learner->UseState(trainer->sharded_.get()));
+  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(trainee->UseState(trainer->sharded_.get()));
   const bool joining =
       assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
   if (checkpoint != nullptr) {
@@ -68,9 +88,9 @@ void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
   const Progress& progress = participant_.progress();
   if (own.has_value()) {
     inherited_steps_ = own->steps();
-    learner_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
+    trainee_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
   } else {
-    learner_->Deal(TurnOf(plan(), rank_), progress.examples());
+    trainee_->Deal(TurnOf(plan(), rank_), progress.examples());
   }
   watch_.earlier = watch_.inherited = progress.train_seconds();
   watch_.waiting = progress.wait_seconds();
@@ -82,7 +102,7 @@ void Trainer::Follow(const Assignment& assignment) {
   const Plan& next = assignment.plan();
   if (next.generation() > plan().generation()) {
     if (RanksTakingPart(next) != RanksTakingPart(plan())) {
-      learner_->Deal(TurnOf(next, rank_), participant_.progress().examples());
+      trainee_->Deal(TurnOf(next, rank_), participant_.progress().examples());
       tuner_ = Tuner(job_, next, rank_);
     }
     participant_.Regroup(next);
@@ -100,16 +120,18 @@ void Trainer::Follow(const Assignment& assignment) {
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
   if (table_.has_value()) table_->Observe(participant_);
-  switch (participant_.Next()) {
+  const Action next = participant_.Next();
+  timeline_.Enter(KindOf(next), participant_.pacer().rounds(), Now());
+  if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(Now());
+  if (!trainee_->Allows(participant_)) return absl::OkStatus();
+  switch (next) {
     case Action::kComputeGradient:
-      watch_.Start(Now());
       return ComputeGradient();
     case Action::kApplyGradient:
-      learner_->ApplyGradient(participant_.pacer().JobStep(), plan().steps());
+      trainee_->ApplyGradient(participant_.pacer().JobStep(), plan().steps());
       participant_.OnGradientApplied();
       break;
     case Action::kPush:
-      watch_.Start(Now());
       return Push();
     case Action::kMerge:
       Merge();
@@ -130,6 +152,8 @@ absl::Status Trainer::Advance() {
   }
   return absl::OkStatus();
 }
+
+absl::Status Trainer::Listen() { return TakeFrames(kLongestWait, &watch_.waiting); }
 
 absl::Status Trainer::TakeFrames(double seconds, double* waited) {
   for (;; seconds = 0) {
@@ -161,6 +185,7 @@ absl::Status Trainer::TakeFrame(Transport::Delivery delivery) {
   }
   if (participant_.has_model() != had_model) OnModel(std::nullopt);
   if (delivery.frame.has_reply()) tuner_.OnReply(delivery.frame.reply(), delivery.arrived);
+  if (!participant_.pacer().awaits_reply()) timeline_.OnAnswered(delivery.arrived);
   return absl::OkStatus();
 }
 
@@ -171,21 +196,24 @@ absl::Status Trainer::AwaitPieces() {
 }
 
 void Trainer::Send(int stream, WorkerFrame frame) {
-  if (frame.has_push()) tuner_.OnSent(frame.push(), Now());
+  if (frame.has_push()) {
+    tuner_.OnSent(frame.push(), Now());
+    timeline_.OnPush(frame.push().round(), Now());
+  }
   transport_->Send(stream, std::move(frame));
 }
 
 absl::Status Trainer::ComputeGradient() {
-  ASSIGN_OR_RETURN(const bool ready, learner_->Ready());
+  ASSIGN_OR_RETURN(const bool ready, trainee_->Ready());
   if (!ready) return TakeFrames(kLongestWait, &watch_.waiting);
   participant_.OnGradientComputed();
-  return learner_->ComputeGradient(participant_.pacer().JobStep());
+  return trainee_->ComputeGradient(participant_.pacer().JobStep());
 }
 
 absl::Status Trainer::Push() {
   if (sharded_ != nullptr && participant_.pacer().steps_since_push() == 0)
     RETURN_IF_ERROR(sharded_->SitOutStep());
-  ASSIGN_OR_RETURN(const std::optional<double> loss, learner_->TakeLoss());
+  ASSIGN_OR_RETURN(const std::optional<double> loss, trainee_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
   // Taking the loss has waited for the device, so the steps' time is known.
   const double start = Now();
@@ -196,6 +224,7 @@ absl::Status Trainer::Push() {
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
   RETURN_IF_ERROR(participant_.Push(last, kept));
   push_seconds_ = Now() - start;
+  coding_seconds_ += push_seconds_;
   return absl::OkStatus();
 }
 
@@ -204,6 +233,7 @@ void Trainer::Merge() {
   participant_.Merge();
   watch_.OnRound(start);
   merge_seconds_ = Now() - start;
+  coding_seconds_ += merge_seconds_;
   if (const std::optional<int> period =
           tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
     participant_.SetPeriod(*period);
@@ -211,12 +241,12 @@ void Trainer::Merge() {
 }
 
 absl::Status Trainer::Evaluate() {
-  RETURN_IF_ERROR(learner_->device().Synchronize());
+  RETURN_IF_ERROR(trainee_->device().Synchronize());
   const double start = Now();
   watch_.Stop(start);
   std::optional<Tally> tally = Tally();
   if (participant_.pacer().rounds() > 0) {
-    ASSIGN_OR_RETURN(tally, learner_->Evaluate(participant_.replica().published()));
+    ASSIGN_OR_RETURN(tally, trainee_->Evaluate(participant_.replica().published()));
   }
   if (!tally.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
   if (tally.has_value() && sharded_ != nullptr) {
@@ -229,7 +259,7 @@ absl::Status Trainer::Evaluate() {
 
 absl::Status Trainer::Save() {
   participant_.SetClock(watch_.Training(Now()), watch_.waiting);
-  ASSIGN_OR_RETURN(CheckpointShare share, participant_.Save(learner_->data_position()));
+  ASSIGN_OR_RETURN(CheckpointShare share, participant_.Save(trainee_->data_position()));
   if (sharded_ != nullptr) RETURN_IF_ERROR(sharded_->Save(share));
   transport_->AddState(share);
   share_ = std::move(share);
@@ -238,7 +268,7 @@ absl::Status Trainer::Save() {
 
 WorkerStatus Trainer::Status() const {
   WorkerStatus status;
-  status.set_device(learner_->device().Description());
+  status.set_device(trainee_->device().Description());
   status.set_steps(participant_.pacer().steps());
   status.set_rounds(participant_.pacer().rounds());
   status.set_job_examples(participant_.progress().examples());
@@ -253,16 +283,18 @@ WorkerStatus Trainer::Status() const {
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   status.set_train_loss(train_loss_);
-  status.set_state_bytes(learner_->state_bytes());
+  status.set_coding_seconds(coding_seconds_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
   const Verdict& verdict = participant_.verdict();
   status.set_replica_hash(HashText(verdict.replica_hash()));
   status.set_replica_round(verdict.rounds());
   *status.mutable_metrics() = verdict.metrics();
-
+  trainee_->AddTo(status);
   status.set_waiting_for(WaitingFor());
   return status;
 }
+
+WorkerTrace Trainer::Trace() const { return timeline_.Trace(UnixNow() - Now()); }
 
 std::string Trainer::WaitingFor() const {
   const Action next = participant_.Next();
@@ -289,7 +321,7 @@ absl::StatusOr<std::map<int, std::vector<float>>> Trainer::CopyModel() {
   for (int i = 0; i < plan().chunks_size(); ++i) {
     const Plan::Chunk& chunk = plan().chunks(i);
     model[i].resize(chunk.size());
-    RETURN_IF_ERROR(CopyToHost(learner_->device(), model[i].data(),
+    RETURN_IF_ERROR(CopyToHost(trainee_->device(), model[i].data(),
                                participant_.result() + chunk.offset(),
                                chunk.size() * sizeof(float)));
   }

@@ -1,4 +1,4 @@
-// The one training loop. It carries out what the protocol core asks for, with a Learner and a
+// The one training loop. It carries out what the protocol core asks for, with a Trainee and a
 // Transport, and keeps the time. It is the same for every policy and codec. Not thread-safe.
 #pragma once
 
@@ -16,18 +16,19 @@
 #include "common/table/table_client.h"
 #include "proto/control.pb.h"
 #include "worker/client/transport.h"
-#include "worker/learner.h"
 #include "worker/sharded/sharded_state.h"
 #include "worker/stopwatch.h"
+#include "worker/timeline.h"
+#include "worker/trainee.h"
 
 namespace tandem {
 
 class Trainer {
  public:
-  // `assignment` has the plan. `learner` and `transport` must outlive the trainer. A holder starts
+  // `assignment` has the plan. `trainee` and `transport` must outlive the trainer. A holder starts
   // from `checkpoint`, if there is one.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
-      const Assignment& assignment, Learner* learner, Transport* transport,
+      const Assignment& assignment, Trainee* trainee, Transport* transport,
       const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
@@ -41,21 +42,31 @@ class Trainer {
   void Follow(const Assignment& assignment);
   void Leave() { participant_.Leave(); }
 
+  // For a guest: these are as for a Participant, and Listen only takes in frames, for up to 0.02 s.
+  void Finish() { participant_.Finish(); }
+  void SetMemo(std::string memo) { participant_.SetMemo(std::move(memo)); }
+  absl::Status Listen();
+  // Null if the model has no table.
+  TableClient* table() { return table_.has_value() ? &*table_ : nullptr; }
+
   const Participant& participant() const { return participant_; }
+  int rank() const { return rank_; }
   bool done() const { return participant_.done(); }
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
   WorkerStatus Status() const;
+  WorkerTrace Trace() const;
   // By index: the chunks that it has of the global model, as of the last merge; at the end of a job
   // that keeps its best, of that one.
   absl::StatusOr<std::map<int, std::vector<float>>> CopyModel();
   // Whether now is the time to copy them for that request.
   bool MayCopyModel(uint64_t request) const {
+    if (!trainee_->WeightsAreIn()) return false;
     return sharded_ == nullptr || done() || sharded_->agreed_request() == request;
   }
 
  private:
-  Trainer(const Assignment& assignment, Learner* learner, Transport* transport);
+  Trainer(const Assignment& assignment, Trainee* trainee, Transport* transport);
 
   // That of the rounds.
   const Plan& plan() const { return participant_.plan(); }
@@ -76,7 +87,7 @@ class Trainer {
 
   const Job job_;
   const int rank_;
-  Learner* learner_;
+  Trainee* trainee_;
   Transport* transport_;
   Arena arena_;
   // Null unless the job is sharded.
@@ -87,12 +98,14 @@ class Trainer {
   std::optional<TableClient> table_;
   Tuner tuner_;
   Stopwatch watch_;
+  Timeline timeline_;
 
   // For the Tuner: the time to encode the last push and to merge its reply, and the time not spent
   // waiting as of that push.
   double push_seconds_ = 0;
   double merge_seconds_ = 0;
   double busy_at_push_ = 0;
+  double coding_seconds_ = 0;
   double train_loss_ = 0;
   // The steps that came with a checkpoint.
   int64_t inherited_steps_ = 0;

@@ -29,3 +29,15 @@ unit(
         ":status",
     ],
 )
+
+unit(name = "version")
+
+unit(
+    name = "roots",
+    test_deps = ["//tests/support:expect"],
+)
+
+unit(
+    name = "json",
+    deps = ["@env//:protobuf"],
+)

@@ -45,8 +45,8 @@ absl::StatusOr<std::string> ReadFile(const Path& path, size_t limit) {
   return contents;
 }
 
-absl::Status WriteFile(const Path& path, std::string_view contents) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path));
+absl::Status WriteFile(const Path& path, std::string_view contents, int mode) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(path, mode));
   RETURN_IF_ERROR(file->WriteAt(0, contents));
   return file->Commit();
 }
@@ -59,9 +59,9 @@ absl::Status MakeDirectories(const Path& path) {
 
 bool Exists(const Path& path) { return access(path.c_str(), F_OK) == 0; }
 
-absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const Path& path) {
+absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const Path& path, int mode) {
   Path temporary = absl::StrCat(path.string(), ".", absl::Hex(RandomId()), ".part");
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0) return SystemError("write", path);
   return std::unique_ptr<AtomicFile>(new AtomicFile(path, std::move(temporary), descriptor));
 }

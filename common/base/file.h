@@ -21,14 +21,14 @@ absl::Status ReadPieces(const Path& path, absl::FunctionRef<absl::Status(std::st
 // Refuses a file longer than `limit` bytes without reading the rest.
 absl::StatusOr<std::string> ReadFile(const Path& path, size_t limit = 64 << 20);
 
-absl::Status WriteFile(const Path& path, std::string_view contents);
+absl::Status WriteFile(const Path& path, std::string_view contents, int mode = 0666);
 absl::Status MakeDirectories(const Path& path);
 bool Exists(const Path& path);
 
 // A file that appears under its name, whole and durable, at Commit(), and otherwise not at all.
 class AtomicFile {
  public:
-  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(const Path& path);
+  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(const Path& path, int mode = 0666);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <climits>
 #include <cmath>
 #include <csignal>
 #include <cstring>
@@ -36,13 +38,15 @@ sigset_t StopSignals() {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-  dup2(log, STDOUT_FILENO);
-  dup2(log, STDERR_FILENO);
+  if (log >= 0) {
+    dup2(log, STDOUT_FILENO);
+    dup2(log, STDERR_FILENO);
+  }
   if (getppid() == parent && (*folder == '\0' || chdir(folder) == 0)) {
     execvp(arguments[0], arguments);
   }
   for (const char* text : std::initializer_list<const char*>{"cannot run ", arguments[0], "\n"}) {
-    if (write(log, text, std::strlen(text)) < 0) break;
+    if (write(STDERR_FILENO, text, std::strlen(text)) < 0) break;
   }
   _exit(127);
 }
@@ -69,6 +73,12 @@ int64_t PeakMemoryBytes() {
   return usage.ru_maxrss * 1024;
 }
 
+std::string HostAndPid() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return absl::StrCat(host.data(), "-", getpid());
+}
+
 Path SiblingExecutable(const std::string& name) {
   std::error_code ignored;
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
@@ -79,13 +89,14 @@ absl::StatusOr<std::unique_ptr<Child>> Child::Start(const std::vector<std::strin
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(),
                          [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  const int output = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (output < 0) return absl::ErrnoToStatus(errno, "cannot write " + log.string());
+  const int output =
+      log.empty() ? -1 : open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (output < 0 && !log.empty()) return absl::ErrnoToStatus(errno, "cannot write " + log.string());
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid == 0) BecomeChild(arguments.data(), output, folder.c_str(), parent);
   const int error = errno;
-  close(output);
+  if (output >= 0) close(output);
   if (pid < 0) return absl::ErrnoToStatus(error, "cannot start " + command[0]);
   return std::unique_ptr<Child>(new Child(pid));
 }

@@ -22,6 +22,8 @@ bool AwaitStop(double seconds);
 void RequestStop();
 
 int64_t PeakMemoryBytes();
+// As in "box-2-4711".
+std::string HostAndPid();
 // The executable `name` in the folder of the running one.
 Path SiblingExecutable(const std::string& name);
 
@@ -29,8 +31,8 @@ Path SiblingExecutable(const std::string& name);
 // the thread that started it ends, however that happens.
 class Child {
  public:
-  // Searches PATH for command[0]. Output is appended to `log`. With a `folder`, the child runs
-  // there.
+  // Searches PATH for command[0]. Output is appended to `log`, or with none goes where this
+  // process's does. With a `folder`, the child runs there.
   static absl::StatusOr<std::unique_ptr<Child>> Start(const std::vector<std::string>& command,
                                                       const Path& log, const Path& folder = {});
   Child(const Child&) = delete;

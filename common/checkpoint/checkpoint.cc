@@ -83,7 +83,8 @@ float* CheckpointShare::Add(std::string_view array, std::optional<int> rank, int
 
 absl::Status CheckpointShare::Seal() {
   for (int i = 0; i < manifest.parts_size(); ++i) {
-    RETURN_IF_ERROR(CheckFinite(values[i], FileOf(manifest.parts(i))));
+    if (manifest.parts(i).array() != kGuestState)
+      RETURN_IF_ERROR(CheckFinite(values[i], FileOf(manifest.parts(i))));
     manifest.mutable_parts(i)->set_checksum(Checksum(Bytes(i)));
   }
   return absl::OkStatus();
@@ -188,6 +189,7 @@ bool CheckpointReader::HasMethodOf(const Job& job) const {
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted) {
   const auto shape = [](ModelConfig model) {
     if (model.has_gpt()) model.mutable_gpt()->clear_dropout();
+    if (model.has_guest()) model.mutable_guest()->clear_store();
     if (model.has_deepfm()) model.mutable_deepfm()->mutable_machine()->clear_l2();
     if (model.has_factorization_machine()) model.mutable_factorization_machine()->clear_l2();
     if (model.has_matrix_factorization()) model.mutable_matrix_factorization()->clear_l2();
@@ -200,13 +202,18 @@ absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted)
   return Invalid("is of another model: ", OneLine(saved), ", where the job has ", OneLine(wanted));
 }
 
-absl::Status CheckSameLayout(const Layout& saved, const Layout& wanted) {
-  for (int i = 0; i < std::max(saved.tensors_size(), wanted.tensors_size()); ++i) {
-    if (TensorAt(saved, i) == TensorAt(wanted, i)) continue;
-    return Invalid("is of another model: it has ", TensorAt(saved, i), " where the job has ",
-                   TensorAt(wanted, i));
+std::string FirstDifference(const Layout& other, const Layout& wanted) {
+  for (int i = 0; i < std::max(other.tensors_size(), wanted.tensors_size()); ++i) {
+    if (TensorAt(other, i) != TensorAt(wanted, i))
+      return absl::StrCat("it has ", TensorAt(other, i), " where the job has ",
+                          TensorAt(wanted, i));
   }
-  return absl::OkStatus();
+  return "";
+}
+
+absl::Status CheckSameLayout(const Layout& saved, const Layout& wanted) {
+  const std::string difference = FirstDifference(saved, wanted);
+  return difference.empty() ? absl::OkStatus() : Invalid("is of another model: ", difference);
 }
 
 }  // namespace tandem

@@ -19,6 +19,8 @@
 namespace tandem {
 
 inline constexpr const char* kManifestFile = "manifest.pb";
+// The one array that holds bytes, and not numbers.
+inline constexpr const char* kGuestState = "guest_state";
 
 // Names sort as their numbers do.
 std::string CheckpointName(uint64_t number);
@@ -81,6 +83,9 @@ class CheckpointReader {
   Manifest manifest_;
   std::map<Key, int> parts_;
 };
+
+// As in "it has fc.bias [10] where the job has fc.bias [12]"; empty if no tensor differs.
+std::string FirstDifference(const Layout& other, const Layout& wanted);
 
 // Each names the difference, as the end of a sentence about the checkpoint.
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted);

@@ -54,6 +54,13 @@ bool Address::IsWildcard() const {
   return inet_aton(host.c_str(), &ipv4) == 1 && ipv4.s_addr == 0;
 }
 
+bool Address::IsLoopback() const {
+  if (const std::optional<in6_addr> ipv6 = ParseIpv6(host)) return IN6_IS_ADDR_LOOPBACK(&*ipv6);
+  in_addr ipv4{};
+  return host == "localhost" ||
+         (inet_pton(AF_INET, host.c_str(), &ipv4) == 1 && ntohl(ipv4.s_addr) >> 24 == 127);
+}
+
 std::string Address::ToString() const { return absl::StrCat(host, ":", port); }
 
 std::vector<std::string> SplitAddresses(std::string_view list) {

@@ -14,6 +14,7 @@ struct Address {
   static absl::StatusOr<Address> Parse(std::string_view text, bool for_listening = false);
 
   bool IsWildcard() const;
+  bool IsLoopback() const;
   std::string ToString() const;
 
   // With its brackets, if it has them.

@@ -113,7 +113,11 @@ TEST(LoadConfig, PathsStartAtTheFileOrTheCurrentFolderOrStayForTheWorkers) {
 
 TEST(LoadConfig, AServerMustBeReachable) {
   EXPECT_EQ(LoadServer("").value().listen(), "127.0.0.1:7000");
-  EXPECT_OK(LoadServer("listen: '[::]:1' advertise: ['box.lan:1', '[fe80::1%eth0]:1']"));
+  EXPECT_ERROR(LoadServer("listen: '10.0.0.1:1'"), "there is no TLS");
+  EXPECT_ERROR(LoadServer("http: '0.0.0.0:1'"), "http is beyond loopback");
+  EXPECT_OK(LoadServer("listen: '[::1]:1' http: '127.1.2.3:2'"));
+  EXPECT_OK(
+      LoadServer("insecure: true listen: '[::]:1' advertise: ['box.lan:1', '[fe80::1%eth0]:1']"));
   EXPECT_ERROR(LoadServer("listen: '0.0.0.0:1'"), "`advertise` must say");
   EXPECT_ERROR(LoadServer("advertise: ['a:1', '[::]:1']"), "is a wildcard");
   EXPECT_ERROR(LoadServer("listen: '7000'"), "is not HOST:PORT");

@@ -37,6 +37,16 @@ Finding CheckCoordinators(const std::string& list) {
   return If(!status.ok(), "coordinator", std::string(status.message()));
 }
 
+template <typename Config>
+Finding CheckExposure(const Config& config, const char* field, const std::string& text) {
+  const absl::StatusOr<Address> address = Address::Parse(text, /*for_listening=*/true);
+  return If(
+      address.ok() && !address->IsLoopback() && config.credentials().empty() && !config.insecure(),
+      field,
+      "is beyond loopback, and there is no TLS; set `credentials` (see `tandem init`), or on "
+      "a network that you trust, `insecure: true`");
+}
+
 bool NamesBucket(const std::string& url) { return url.starts_with("s3://") && url.size() > 5; }
 
 Finding CheckModel(const ModelConfig& model) {
@@ -70,6 +80,17 @@ Finding CheckData(const DataConfig& data) {
          "must be one ASCII character other than a quote, as in \";\" or \"\\t\""),
       If(data.has_decimal() && data.decimal() != "." && data.decimal() != ",", "data.decimal",
          "must be \".\" or \",\""),
+  });
+}
+
+// Guests keep their data, their optimizer and the length of the job to themselves.
+Finding CheckGuests(const Job& job) {
+  return First({
+      If(job.has_data() || job.has_init() || job.has_stop() || job.eval().every_steps() != 0 ||
+             job.eval().keep_best(),
+         "model.guest",
+         "is set by the Python package and the C API, and takes no data, init, stop or eval"),
+      If(WorkersOwn(job), "plan", "must be servers or libra for a model of your own"),
   });
 }
 
@@ -184,7 +205,7 @@ std::optional<Problem> Check(const Job& job) {
   const std::string& store = job.checkpoint().store();
   return First({
       CheckModel(job.model()),
-      CheckData(job.data()),
+      job.model().has_guest() ? CheckGuests(job) : CheckData(job.data()),
       CheckTable(job),
       CheckPlan(job),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
@@ -228,6 +249,10 @@ std::optional<Problem> Check(const ServerConfig& config) {
       If(listen.ok() && listen->IsWildcard() && config.advertise().empty() &&
              (HasRole(config, ServerConfig::SHARD) || relays),
          "listen", "is a wildcard, so `advertise` must say where workers reach this server"),
+      CheckExposure(config, "listen", config.listen()),
+      config.http().empty() ? std::nullopt
+                            : CheckAddress("http", config.http(), /*for_listening=*/true),
+      CheckExposure(config, "http", config.http()),
       If(relays && config.site().empty(), "roles",
          "has RELAY, so `site` must name the site of its workers"),
       If(!relays && config.has_site(), "site", "is for a server that has RELAY among its roles"),
@@ -245,10 +270,12 @@ std::optional<Problem> Check(const ServerConfig& config) {
 std::optional<Problem> Check(const WorkerConfig& config) {
   const absl::StatusOr<Address> listen = Address::Parse(config.listen(), /*for_listening=*/true);
   Finding addresses;
+  Finding exposed;
   for (const std::string& address : config.advertise())
     addresses = First({addresses, CheckAddress("advertise", address)});
   for (const std::string& address : config.links()) {
     const absl::StatusOr<Address> link = Address::Parse(address, /*for_listening=*/true);
+    exposed = First({exposed, CheckExposure(config, "links", address)});
     addresses = First({addresses, CheckAddress("links", address, /*for_listening=*/true),
                        If(link.ok() && link->IsWildcard(), "links",
                           "must hold each link's own address, and no wildcard")});
@@ -267,7 +294,15 @@ std::optional<Problem> Check(const WorkerConfig& config) {
       If(config.links_size() > 10, "links", "may list at most 10 levels"),
       If(!config.switches().empty() && config.switches_size() != config.links_size(), "switches",
          "must have one name for each of `links`"),
+      CheckExposure(config, "listen", config.listen()),
+      exposed,
   });
+}
+
+std::optional<Problem> Check(const GuestConfig& config) {
+  return First({Check(config.job()), CheckFields(config), CheckCoordinators(config.coordinator()),
+                If(config.job().name().empty(), "job.name", "may not be empty"),
+                If(config.device() == WorkerConfig::AUTO, "device", "must be CPU or CUDA")});
 }
 
 bool HasRole(const ServerConfig& config, ServerConfig::Role role) {

@@ -13,6 +13,7 @@ namespace tandem {
 std::optional<Problem> Check(const Job& job);
 std::optional<Problem> Check(const ServerConfig& config);
 std::optional<Problem> Check(const WorkerConfig& config);
+std::optional<Problem> Check(const GuestConfig& config);
 
 // With the defaults of ServerConfig.roles applied.
 bool HasRole(const ServerConfig& config, ServerConfig::Role role);

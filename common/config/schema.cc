@@ -107,7 +107,14 @@ void ResolvePaths(Message& message, const Path& base, bool defaults) {
   const Reflection& access = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
-    if (field->is_repeated()) continue;
+    if (field->is_repeated()) {
+      for (int j = 0; field->options().GetExtension(path) && j < access.FieldSize(message, field);
+           ++j) {
+        const std::string value = access.GetRepeatedString(message, field, j);
+        if (!value.starts_with("s3://")) access.SetRepeatedString(&message, field, j, base / value);
+      }
+      continue;
+    }
     const bool present = access.HasField(message, field);
     if (present && field->message_type() != nullptr) {
       ResolvePaths(*access.MutableMessage(&message, field), base, defaults);

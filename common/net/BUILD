@@ -5,6 +5,7 @@ package(default_visibility = ["//:above_kernels"])
 unit(
     name = "rpc",
     deps = [
+        ":tls",
         "//common/base:clock",
         "@env//:grpc",
     ],
@@ -31,9 +32,11 @@ unit(
 unit(
     name = "member",
     deps = [
+        ":probe",
         ":task",
         ":transfers",
         "//common/base:process",
+        "//common/base:version",
         "//common/config:address",
         "@env//:spdlog",
     ],
@@ -42,8 +45,10 @@ unit(
 unit(
     name = "daemon",
     deps = [
+        ":log",
         ":rpc",
         "//common/base:process",
+        "//common/base:version",
         "@env//:cli11",
         "@env//:spdlog",
     ],
@@ -94,5 +99,42 @@ unit(
     deps = [
         "//common/base:status",
         "//common/config:address",
+    ],
+)
+
+unit(name = "access")
+
+unit(
+    name = "credentials",
+    deps = [
+        "//common/base:file",
+        "@env//:crypto",
+    ],
+)
+
+unit(
+    name = "tls",
+    deps = [
+        ":access",
+        ":credentials",
+        "@env//:grpc",
+    ],
+)
+
+unit(
+    name = "probe",
+    deps = [
+        ":rpc",
+        "//common/base:status",
+        "//proto:data_grpc",
+    ],
+)
+
+unit(
+    name = "log",
+    deps = [
+        "//proto:daemon",
+        "@env//:json",
+        "@env//:spdlog",
     ],
 )

@@ -9,6 +9,8 @@
 #include "common/base/clock.h"
 #include "common/base/process.h"
 #include "common/base/status.h"
+#include "common/base/version.h"
+#include "common/net/log.h"
 #include "common/net/rpc.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
@@ -19,6 +21,7 @@ int DaemonMain(int argc, char** argv, const std::string& description,
                const std::function<absl::Status(const DaemonFlags&)>& serve) {
   DaemonFlags flags;
   CLI::App app(description);
+  app.set_version_flag("--version", kVersion);
   app.add_option("--config", flags.config, "The config file")->required()->type_name("FILE");
   app.add_option("--set", flags.overrides, "Replace a field of the file")
       ->type_name("PATH=VALUE")
@@ -32,9 +35,9 @@ int DaemonMain(int argc, char** argv, const std::string& description,
   CatchStopSignals();
   InitRpc();
   spdlog::set_default_logger(spdlog::stderr_color_mt("tandem"));
-  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  SetLogFormat(TEXT);
   const absl::Status status = serve(flags);
-  if (!status.ok()) fmt::println(stderr, "error: {}", status.message());
+  if (!status.ok()) LogLastError(status.message());
   return ExitStatus(status);
 }
 

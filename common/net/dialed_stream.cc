@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/net/rpc.h"
+#include "common/net/tls.h"
 #include "proto/data.grpc.pb.h"
 
 namespace tandem {
@@ -19,13 +20,14 @@ constexpr double kConnectSeconds = 5;
 
 }  // namespace
 
-DialedStream::DialedStream(Plan::Owner server, Open open, bool use_proxy,
+DialedStream::DialedStream(Plan::Owner server, Open open, Access access,
                            std::function<void(Arrival)> take, std::optional<Naming> naming)
     : server_(std::move(server)),
       open_(std::move(open)),
+      to_worker_(naming.has_value()),
       naming_(std::move(naming).value_or(
           Naming{(open_.to_relay() ? "relay " : "shard ") + server_.name()})),
-      use_proxy_(use_proxy),
+      access_(std::move(access)),
       take_(std::move(take)),
       down_since_(Now()),
       thread_(&DialedStream::Run, this) {}
@@ -82,7 +84,7 @@ absl::Status DialedStream::Serve() {
 
 absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std::string& address,
                                                                       OwnerFrame& opened) {
-  const std::shared_ptr<grpc::Channel> channel = Dial(address, use_proxy_);
+  const std::shared_ptr<grpc::Channel> channel = Dial(address, access_, to_worker_);
   const double deadline = Now() + kConnectSeconds;
   // A channel that has failed fails the call below, with the cause.
   for (grpc_connectivity_state state = channel->GetState(/*try_to_connect=*/true);
@@ -101,9 +103,10 @@ absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std:
   *first.mutable_open() = open_;
   if (stream->Write(first) && stream->Read(&opened)) return stream;
   const grpc::Status end = stream->Finish();
-  return absl::UnavailableError(end.error_code() == grpc::UNIMPLEMENTED
-                                    ? "what listens there takes no streams"
-                                    : end.error_message());
+  return absl::UnavailableError(
+      end.error_code() == grpc::UNIMPLEMENTED ? "what listens there takes no streams"
+      : end.error_code() == grpc::UNAVAILABLE ? ExplainOutage(end.error_message(), access_)
+                                              : end.error_message());
 }
 
 absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFrame opened) {

@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/queue.h"
+#include "common/net/access.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/support/sync_stream.h"
 #include "proto/control.pb.h"
@@ -39,8 +40,9 @@ class DialedStream {
     std::string advice = "its `advertise` must hold an address that this member can reach";
   };
 
-  // `take` is called on the stream's own thread. With no `naming`, the other end is a server.
-  DialedStream(Plan::Owner server, Open open, bool use_proxy, std::function<void(Arrival)> take,
+  // `take` is called on the stream's own thread. With a `naming` the other end is a worker, and
+  // otherwise a server.
+  DialedStream(Plan::Owner server, Open open, Access access, std::function<void(Arrival)> take,
                std::optional<Naming> naming = std::nullopt);
   DialedStream(const DialedStream&) = delete;
   DialedStream& operator=(const DialedStream&) = delete;
@@ -65,8 +67,9 @@ class DialedStream {
 
   const Plan::Owner server_;
   const Open open_;
+  const bool to_worker_;
   const Naming naming_;
-  const bool use_proxy_;
+  const Access access_;
   const std::function<void(Arrival)> take_;
 
   mutable std::mutex mutex_;

@@ -30,6 +30,14 @@ void ExchangeService::Add(const std::string& job_id, bool relay, std::weak_ptr<A
   jobs_[{job_id, relay}] = std::move(job);
 }
 
+grpc::Status ExchangeService::Echo(grpc::ServerContext* /*context*/, const EchoRequest* request,
+                                   EchoResponse* response) {
+  if (request->reply_bytes() < 0 || std::cmp_greater(request->reply_bytes(), kLargestPiece))
+    return ToRpc(Invalid("an echo has at most ", kLargestPiece, " bytes"));
+  response->mutable_ballast()->resize(request->reply_bytes());
+  return grpc::Status::OK;
+}
+
 grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
                                        grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) {
   WorkerFrame first;

@@ -19,6 +19,8 @@ class ExchangeService final : public Shard::Service {
 
   grpc::Status Exchange(grpc::ServerContext* context,
                         grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) override;
+  grpc::Status Echo(grpc::ServerContext* context, const EchoRequest* request,
+                    EchoResponse* response) override;
 
  private:
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "common/net/rpc.h"
+#include "common/net/tls.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server_builder.h"
 #include "spdlog/spdlog.h"
@@ -12,7 +13,8 @@
 namespace tandem {
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
-    const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services) {
+    const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services,
+    const std::string& credentials) {
   std::unique_ptr<Listener> listener(new Listener());
   grpc::ServerBuilder builder;
   ConfigureServer(builder);
@@ -26,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
     if (std::ranges::any_of(listener->bound_, covers)) {
       ports[i] = address.port;
     } else {
-      builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
+      builder.AddListeningPort(addresses[i], ListenerCredentials(credentials), &ports[i]);
     }
     listener->bound_.push_back(address);
   }
@@ -42,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
   }
   if (listener->server_ == nullptr) return absl::InternalError("cannot start the gRPC server");
   for (const Address& address : listener->bound_)
-    spdlog::info("listening on {}", address.ToString());
+    spdlog::info("listening on {}{}", address.ToString(), credentials.empty() ? "" : ", with TLS");
   return listener;
 }
 

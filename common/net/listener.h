@@ -15,7 +15,8 @@ class Listener {
  public:
   // The services must outlive it. An address that an earlier one covers is not bound again.
   static absl::StatusOr<std::unique_ptr<Listener>> Start(
-      const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services);
+      const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services,
+      const std::string& credentials = "");
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   // Cancels the calls that are still open after 0.1 s.

@@ -1,13 +1,18 @@
 #include "common/net/member.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/process.h"
 #include "common/base/random.h"
+#include "common/base/version.h"
 #include "common/config/address.h"
+#include "common/net/credentials.h"
+#include "common/net/probe.h"
 #include "common/net/rpc.h"
+#include "common/net/tls.h"
 #include "common/net/transfers.h"
 #include "proto/control.grpc.pb.h"
 #include "spdlog/spdlog.h"
@@ -48,13 +53,14 @@ Member::~Member() {
   }
   ReportSoon();
   heartbeat_thread_.join();
+  probe_.Cancel();
   orders_thread_.join();
   CarryOut(Orders());
 }
 
-absl::Status Member::refusal() const {
+Member::Contact Member::contact() const {
   const std::scoped_lock lock(mutex_);
-  return refusal_;
+  return contact_;
 }
 
 void Member::ReportSoon() {
@@ -69,7 +75,7 @@ std::string Member::coordinator() const { return addresses_[address_ % addresses
 absl::Status Member::Insist(Channel& channel, const Cancelled& cancelled,
                             absl::FunctionRef<absl::Status()> call) const {
   while (!cancelled()) {
-    if (channel == nullptr) channel = Dial(coordinator(), options_.use_proxy);
+    if (channel == nullptr) channel = Dial(coordinator(), options_.access);
     absl::Status status = call();
     if (!absl::IsUnavailable(status) && !absl::IsCancelled(status)) return status;
     channel = nullptr;
@@ -190,6 +196,10 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   MemberReport report;
   *report.mutable_member() = options_.identity;
   report.mutable_member()->set_peak_memory_bytes(PeakMemoryBytes());
+  report.mutable_member()->set_version(kVersion);
+  report.mutable_member()->set_protocol(kProtocol);
+  report.mutable_member()->set_oldest_protocol(kOldestProtocol);
+  report.mutable_member()->set_certificate_expiry(ExpiryOf(options_.access.credentials));
   report.set_incarnation(incarnation_);
   report.set_sequence(++sequence_);
   report.set_view(view_);
@@ -213,6 +223,7 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
     // Only a call that carries no news is held open, and only such a call is ever cut short.
     report.set_hold(beat == Beat::kIdle && !report_stale_);
     if (report.hold()) call_ = &context;
+    if (probe_result_.has_value()) *report.mutable_probe() = *probe_result_;
   }
   Orders orders;
   const grpc::Status status = Membership::NewStub(channel)->Heartbeat(&context, report, &orders);
@@ -228,10 +239,39 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   return orders;
 }
 
+void Member::Probe(const ProbeOrder& order, const Cancelled& cancelled) {
+  ProbeResult result;
+  result.set_number(order.number());
+  for (const MemberStatus& peer : order.peers()) {
+    if (!cancelled()) *result.add_links() = ProbeLink(peer, options_.access);
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    probe_result_ = std::move(result);
+  }
+  ReportSoon();
+}
+
+void Member::TakeOrders(Orders orders) {
+  if (!std::exchange(contact_.outage, "").empty())
+    spdlog::info("joined the coordinator at {}", coordinator());
+  if (orders.has_dismissal()) contact_.dismissal = orders.dismissal();
+  contact_.waiting_for = orders.waiting_for();
+  // A probe that is under way ends first, so that heartbeats never wait for one.
+  if (orders.probe().number() != probe_number_ &&
+      (probe_number_ == 0 || probe_result_.has_value())) {
+    probe_number_ = orders.probe().number();
+    probe_result_.reset();
+    if (probe_number_ != 0) next_probe_ = orders.probe();
+  }
+  if (std::exchange(view_, orders.view()) != orders.view()) new_orders_ = std::move(orders);
+  changed_.notify_all();
+}
+
 void Member::HeartbeatLoop() {
-  std::shared_ptr<grpc::Channel> channel = Dial(coordinator(), options_.use_proxy);
-  std::optional<bool> connected;
+  std::shared_ptr<grpc::Channel> channel = Dial(coordinator(), options_.access);
   double last_not_refused = Now();
+  std::set<std::string> logged;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     const bool has_news = std::exchange(report_stale_, false);
@@ -241,31 +281,34 @@ void Member::HeartbeatLoop() {
     const absl::Status status = orders.status();
     if (!absl::IsAlreadyExists(status)) last_not_refused = Now();
     if (status.ok()) {
-      if (connected != true) spdlog::info("joined the coordinator at {}", coordinator());
-      connected = true;
-      if (std::exchange(view_, orders->view()) != orders->view()) new_orders_ = *std::move(orders);
-      changed_.notify_all();
+      TakeOrders(*std::move(orders));
+      if (const std::optional<ProbeOrder> order = std::exchange(next_probe_, std::nullopt)) {
+        lock.unlock();
+        probe_.Start(std::bind_front(&Member::Probe, this, *order));
+        lock.lock();
+      }
     } else if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) ||
+               absl::IsPermissionDenied(status) || absl::IsUnauthenticated(status) ||
                Now() - last_not_refused > kNamePatienceSeconds) {
-      refusal_ = Invalid(
+      contact_.refusal = Invalid(
           coordinator(), " refused ", options_.identity.name(), ": ",
           absl::IsUnimplemented(status) ? "that server is not a coordinator" : status.message());
-      RequestStop();
+      options_.on_refusal();
       return;
     } else if (!absl::IsCancelled(status) || !report_stale_) {
-      if (connected != false) {
-        spdlog::warn("waiting for the coordinator at {}: {}", options_.coordinator,
-                     status.message());
-      }
-      connected = false;
+      const std::string outage = ExplainOutage(status.message(), options_.access);
+      if (contact_.outage.empty()) logged.clear();
+      if (logged.insert(outage).second)
+        spdlog::warn("waiting for the coordinator at {}: {}", options_.coordinator, outage);
+      contact_.outage = outage.empty() ? "no answer" : outage;
       changed_.wait_for(lock, Seconds(kRetrySeconds), [this] { return stopping_; });
       // A new channel has no back-off, however long the coordinator has been away.
       if (!absl::IsAlreadyExists(status)) ++address_;
-      channel = Dial(coordinator(), options_.use_proxy);
+      channel = Dial(coordinator(), options_.access);
     }
   }
   lock.unlock();
-  if (connected == true) Heartbeat(channel, Beat::kLeaving).IgnoreError();
+  if (contact().outage.empty()) Heartbeat(channel, Beat::kLeaving).IgnoreError();
 }
 
 void Member::OrdersLoop() {

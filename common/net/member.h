@@ -18,6 +18,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/base/process.h"
+#include "common/net/access.h"
 #include "common/net/task.h"
 
 namespace grpc {
@@ -37,8 +39,21 @@ class Member final : public TaskHost {
     MemberStatus identity;
     // Separated by commas.
     std::string coordinator;
-    bool use_proxy = false;
+    Access access;
     TaskFactory new_task;
+    // Called once the coordinator has refused this member for good.
+    std::function<void()> on_refusal = RequestStop;
+  };
+
+  // How things stand with the coordinator.
+  struct Contact {
+    // An error once it has refused this member for good.
+    absl::Status refusal;
+    // Why it cannot be reached; empty while it can.
+    std::string outage = "no answer yet";
+    // As in Orders.
+    std::optional<Dismissal> dismissal;
+    std::string waiting_for;
   };
 
   // Keeps trying until the coordinator is there.
@@ -48,9 +63,7 @@ class Member final : public TaskHost {
   // Lets its tasks hand in, tells the coordinator that it is leaving, and ends them.
   ~Member() override;
 
-  // An error once the coordinator has refused this member for good. The member then also requests
-  // that the process stop.
-  absl::Status refusal() const;
+  Contact contact() const;
 
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
@@ -84,6 +97,9 @@ class Member final : public TaskHost {
                              absl::FunctionRef<absl::Status(const Cancelled&)> call) const;
 
   void HeartbeatLoop();
+  // With mutex_ held.
+  void TakeOrders(Orders orders);
+  void Probe(const ProbeOrder& order, const Cancelled& cancelled);
   absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);
   // Ending a task can take as long as a step, so orders are carried out on a thread of their own.
   void OrdersLoop();
@@ -104,13 +120,17 @@ class Member final : public TaskHost {
   bool report_stale_ = false;
   grpc::ClientContext* call_ = nullptr;
   std::optional<Orders> new_orders_;
-  absl::Status refusal_;
+  Contact contact_;
+  std::optional<ProbeResult> probe_result_;
 
   // The heartbeat thread's own.
   uint64_t sequence_ = 0;
   uint64_t view_ = 0;
   uint64_t cluster_ = 0;
   uint64_t epoch_ = 0;
+  uint64_t probe_number_ = 0;
+  std::optional<ProbeOrder> next_probe_;
+  Errand probe_;
 
   std::thread heartbeat_thread_;
   std::thread orders_thread_;

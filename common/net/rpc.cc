@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "common/base/clock.h"
+#include "common/net/credentials.h"
+#include "common/net/tls.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/server_builder.h"
@@ -36,16 +38,19 @@ void InitRpc() {
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
 }
 
-std::shared_ptr<grpc::Channel> Dial(const std::string& address, bool use_proxy) {
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const Access& access,
+                                    bool to_worker) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kBothEnds) arguments.SetInt(name, value);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, use_proxy ? 1 : 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, access.use_proxy ? 1 : 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+  if (!access.credentials.empty())
+    arguments.SetSslTargetNameOverride(to_worker ? kWorkerName : kServerName);
+  return grpc::CreateCustomChannel("dns:///" + address, CallerCredentials(access.credentials),
                                    arguments);
 }
 

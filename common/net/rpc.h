@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "common/net/access.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/client_context.h"
 #include "grpcpp/support/status.h"
@@ -24,7 +25,9 @@ inline constexpr size_t kLargestPiece = 4 << 20;
 void InitRpc();
 
 // Each channel is a connection of its own, so heartbeats never queue behind updates.
-std::shared_ptr<grpc::Channel> Dial(const std::string& address, bool use_proxy = false);
+// Under TLS the other end must be a server, or with `to_worker` a worker.
+std::shared_ptr<grpc::Channel> Dial(const std::string& address, const Access& access = {},
+                                    bool to_worker = false);
 void ConfigureServer(grpc::ServerBuilder& builder);
 
 void SetTimeout(grpc::ClientContext& context, double seconds);

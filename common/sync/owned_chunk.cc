@@ -26,7 +26,8 @@ OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
       first_values_seed(SeedFor(job, Draw::kFirstValues)),
       milestones(job, plan),
       fragments(Fragments(plan)),
-      holds_model(OwnersHoldModel(job, plan)) {}
+      holds_model(OwnersHoldModel(job, plan)),
+      guests(HasGuests(job)) {}
 
 int64_t OwnedChunk::Floats(const Rules& rules, const Plan::Chunk& place) {
   return int64_t{place.size()} *
@@ -124,6 +125,7 @@ absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
     std::ranges::fill(unpublished_, 0);
   }
   reply.set_kept(open_.kept());
+  *reply.mutable_memos() = open_.memos();
   if (reply.kept() > 0) {
     const double now = std::ranges::max(arrivals_);
     for (const double arrival : arrivals_)
@@ -169,7 +171,8 @@ void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const 
   }
   if (reply_.has_value() && reply_->has_last_round()) {
     reply.set_last_round(reply_->last_round());
-  } else if (open_.last() || rules_->milestones.Ends(reply.examples())) {
+  } else if (open_.last() || (rules_->guests && !open_.unfinished()) ||
+             rules_->milestones.Ends(reply.examples())) {
     // Every fragment gets one more round, so that the last steps reach all of the model.
     reply.set_last_round(reply.round() + rules_->fragments - 1);
   }

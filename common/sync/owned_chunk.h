@@ -37,6 +37,7 @@ class OwnedChunk {
     Milestones milestones;
     int fragments;
     bool holds_model;
+    bool guests;
   };
 
   // How many zeroed floats the constructor needs.

@@ -70,6 +70,7 @@ class Pacer {
   int64_t steps() const { return steps_; }
   int64_t steps_since_push() const { return steps_since_push_; }
   int64_t rounds() const { return rounds_; }
+  bool stopped() const { return stopped_; }
   bool awaits_reply() const { return round_ == Round::kInFlight; }
   // Where the step being applied lies in the job, in mean steps a worker from 0. It supposes that
   // the others have kept pace with this worker since the last round.

@@ -103,6 +103,9 @@ absl::Status Participant::Push(bool last, int kept) {
                            push.set_kept(kept);
                            push.set_examples(progress_.examples());
                            push.set_raw(pushed_whole_);
+                           push.set_unfinished(HasGuests(job_) && !pacer_.stopped());
+                           if (place == 0 && lead_steps > 0 && !memo_.empty())
+                             (*push.mutable_memos())[rank_] = memo_;
                            push.set_payload(payload);
                            ledger_.OnPushed(push);
                            const int owner = plan_.chunks(push.chunk()).owner();

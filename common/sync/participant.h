@@ -10,6 +10,8 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -41,6 +43,10 @@ class Participant {
   void Regroup(const Plan& plan);
   // Makes its next pushes carry all that it has. Once they are answered it has handed_in().
   void Leave();
+  // A guest has no more steps to take. The job ends when none has.
+  void Finish() { pacer_.TakeNoMoreSteps(); }
+  // Goes with the next push that holds steps, and comes back in every worker's lead_reply().
+  void SetMemo(std::string memo) { memo_ = std::move(memo); }
   bool handed_in() const { return rounds_to_leave_ == 0; }
 
   // The caller answers each action with the call below that has its name.
@@ -102,6 +108,9 @@ class Participant {
   void ReceiveVerdict(const Verdict& verdict);
   absl::Status ReceiveSnapshot(int owner, const Snapshot& snapshot);
   void SendWant(int owner);
+  void DonateGuestState(int owner);
+  // Returns whether all of it is in that the snapshot of chunk 0 names.
+  bool TakeGuestState(const Progress& progress);
   Progress ProgressToPassOn() const;
   void TakeProgress(const Progress& progress, bool joiner);
 
@@ -125,6 +134,7 @@ class Participant {
   // Chunk 0's reply without its payload.
   Reply lead_reply_;
   Tally tally_;
+  std::string memo_;
   // How many whole pushes are yet to be merged, once it is leaving, and whether one is in flight.
   std::optional<int> rounds_to_leave_;
   bool pushed_whole_ = false;
@@ -137,6 +147,7 @@ class Participant {
   // A joiner's: the version that it is collecting, and the chunks of it that are in.
   int64_t joining_version_ = 0;
   std::set<int> joined_chunks_;
+  std::string joining_guest_state_;
 };
 
 }  // namespace tandem

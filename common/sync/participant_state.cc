@@ -1,13 +1,39 @@
 // A Participant's state on its way to and from joiners and checkpoints.
 
+#include <cstring>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/sync/participant.h"
 #include "common/sync/plan.h"
 #include "common/sync/referee.h"
+#include "xxhash.h"
 
 namespace tandem {
+namespace {
+
+constexpr size_t kGuestPiece = kLargestChunk * sizeof(float);
+
+uint64_t HashOf(const std::string& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
+void SaveGuestState(std::string_view state, CheckpointShare& share) {
+  for (size_t at = 0; at < state.size(); at += kGuestPiece) {
+    const std::string_view piece = state.substr(at, kGuestPiece);
+    std::memcpy(share.Add(kGuestState, std::nullopt, static_cast<int64_t>(at / sizeof(float)),
+                          static_cast<int>(ops::DivideUp(piece.size(), sizeof(float)))),
+                piece.data(), piece.size());
+  }
+}
+
+absl::Status LoadGuestState(const CheckpointReader& checkpoint, std::string& state) {
+  const size_t size = checkpoint.manifest().progress().guest_state_bytes();
+  std::vector<float> words(ops::DivideUp(size, sizeof(float)));
+  RETURN_IF_ERROR(checkpoint.Read(kGuestState, std::nullopt, 0, absl::MakeSpan(words)));
+  state.assign(reinterpret_cast<const char*>(words.data()), size);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 void Participant::SetClock(double train_seconds, double wait_seconds) {
   progress_.set_train_seconds(train_seconds);
@@ -18,6 +44,10 @@ Progress Participant::ProgressToPassOn() const {
   Progress progress = progress_;
   if (job_.sync().has_bsp() && model_.optimizer_updates != nullptr) {
     progress.set_optimizer_updates(*model_.optimizer_updates);
+  }
+  if (model_.guest_state != nullptr) {
+    progress.set_guest_state_bytes(std::ssize(*model_.guest_state));
+    progress.set_guest_state_hash(HashOf(*model_.guest_state));
   }
   return progress;
 }
@@ -30,15 +60,35 @@ void Participant::TakeProgress(const Progress& progress, bool joiner) {
   if (judged() || !progress.evaluate()) pacer_.OnVerdict(done());
 }
 
+// It all comes from the donor of chunk 0, since no two guests' states need be the same bytes.
+void Participant::DonateGuestState(int owner) {
+  const std::string_view state = *model_.guest_state;
+  for (size_t at = 0; at < state.size(); at += kGuestPiece) {
+    WorkerFrame frame;
+    frame.mutable_snapshot()->set_guest_state(state.substr(at, kGuestPiece));
+    frame.mutable_snapshot()->set_guest_state_offset(static_cast<int64_t>(at));
+    send_(owner, std::move(frame));
+  }
+}
+
+bool Participant::TakeGuestState(const Progress& progress) {
+  std::string state = std::exchange(joining_guest_state_, "");
+  if (HashOf(state) != progress.guest_state_hash()) return false;
+  *model_.guest_state = std::move(state);
+  return true;
+}
+
 absl::Status Participant::Donate() {
+  const Progress progress = ProgressToPassOn();
   for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
     const auto want = wanted_.find(plan_.chunks(chunk).owner());
     if (want == wanted_.end() || want->second > version()) continue;
+    if (chunk == 0 && model_.guest_state != nullptr) DonateGuestState(want->first);
     WorkerFrame frame;
     Snapshot& snapshot = *frame.mutable_snapshot();
     snapshot.set_version(version());
     snapshot.set_chunk(chunk);
-    *snapshot.mutable_progress() = ProgressToPassOn();
+    *snapshot.mutable_progress() = progress;
     RETURN_IF_ERROR(arrays_.Pack(snapshot));
     if (const Reply* reply = ledger_.ReplyFor(chunk);
         reply != nullptr && reply->round() < progress_.rounds()) {
@@ -60,6 +110,11 @@ void Participant::SendWant(int owner) {
 absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   RETURN_IF_ERROR(CheckOwner(owner, snapshot.chunk()));
   if (has_model_) return absl::OkStatus();
+  if (!snapshot.guest_state().empty()) {
+    if (snapshot.guest_state_offset() == 0) joining_guest_state_.clear();
+    joining_guest_state_ += snapshot.guest_state();
+    return absl::OkStatus();
+  }
   if (snapshot.version() > joining_version_) {
     joining_version_ = snapshot.version();
     std::set<int> outdated;
@@ -73,6 +128,10 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
     if (snapshot.chunk() == first - plan_.chunks().begin()) SendWant(owner);
     return absl::OkStatus();
   }
+  // It has come in on a donation to another joiner, and its own is yet to start.
+  if (snapshot.chunk() == 0 && model_.guest_state != nullptr &&
+      !TakeGuestState(snapshot.progress()))
+    return absl::OkStatus();
   RETURN_IF_ERROR(arrays_.Unpack(snapshot));
   if (snapshot.has_reply()) {
     RETURN_IF_ERROR(CheckOwner(owner, snapshot.reply().chunk()));
@@ -81,7 +140,9 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   joined_chunks_.insert(snapshot.chunk());
   if (std::ssize(joined_chunks_) < plan_.chunks_size()) return absl::OkStatus();
   replica_.FollowPublished();
-  TakeProgress(snapshot.progress(), /*joiner=*/true);
+  // Under BSP a guest's first push has a step, or it would have to run its optimizer before its
+  // program has come to its loop. If that round has ended without it, only a gradient is lost.
+  TakeProgress(snapshot.progress(), /*joiner=*/ReplicasAreIdentical(job_));
   for (int other = 0; other < OwnerCount(plan_); ++other) Resend(other);
   return absl::OkStatus();
 }
@@ -98,6 +159,7 @@ absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   for (int owner = 0; owner < OwnerCount(plan_); ++owner) SendSave(owner);
   const bool first = TurnOf(plan_, rank_).index == 0;
   if (first) *share.manifest.mutable_progress() = ProgressToPassOn();
+  if (first && model_.guest_state != nullptr) SaveGuestState(*model_.guest_state, share);
   Manifest::Worker& own = *share.manifest.add_workers();
   own.set_rank(rank_);
   own.set_steps(pacer_.steps());
@@ -121,6 +183,8 @@ absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
   }
   RETURN_IF_ERROR(arrays_.Load(checkpoint, /*models_only=*/!same_method,
                                own.has_value() ? std::optional(own->rank()) : std::nullopt));
+  if (model_.guest_state != nullptr)
+    RETURN_IF_ERROR(LoadGuestState(checkpoint, *model_.guest_state));
   if (own.has_value()) {
     pacer_.SetSteps(own->steps(), own->steps_since_push());
     pushed_at_.assign(own->pushed_at().begin(), own->pushed_at().end());

@@ -189,6 +189,7 @@ std::vector<int> ChunksOfRound(const Plan& plan, int64_t round) {
 }
 
 int64_t PlannedSteps(const Job& job, int64_t train_examples) {
+  if (HasGuests(job)) return 0;
   const StopConfig& stop = job.stop();
   if (stop.has_epochs()) {
     const double steps = std::ceil(stop.epochs() * static_cast<double>(train_examples) /

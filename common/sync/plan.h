@@ -77,7 +77,12 @@ inline int ShardsWanted(const Job& job) {
 }
 inline bool HasTable(const ModelConfig& model) {
   return model.has_sparse_linear() || model.has_factorization_machine() || model.has_deepfm() ||
-         model.has_matrix_factorization();
+         model.has_matrix_factorization() || model.guest().table_width() > 0;
+}
+inline bool HasGuests(const Job& job) { return job.model().has_guest(); }
+// Under BSP each guest runs its own optimizer, and unlike machines may round it differently.
+inline bool ReplicasAreIdentical(const Job& job) {
+  return !HasGuests(job) || !job.sync().has_bsp();
 }
 inline int Staleness(const Job& job) {
   return job.sync().has_bsp() && !job.table().has_staleness() ? 0 : job.table().staleness();
@@ -107,7 +112,8 @@ inline int RowsAtOnce(const Job& job) { return job.batch_size() / job.accumulati
 
 // Owners follow the model only where they can draw its first values and are sent its changes.
 inline bool OwnersHoldModel(const Job& job, const Plan& plan) {
-  return !job.sync().has_bsp() && job.init().empty() && !plan.only_workers_hold_model();
+  return !job.sync().has_bsp() && job.init().empty() && !HasGuests(job) &&
+         !plan.only_workers_hold_model();
 }
 
 // The job's independent sequences of random numbers.

@@ -26,6 +26,8 @@ inline Codec CodecOf(const Push& push, const Codec& codec, const Plan::Chunk& ch
 // A round is the last if any push asks for that, and is as sparse as the sparsest.
 inline void JoinRequests(const Push& push, Push& all) {
   all.set_last(all.last() || push.last());
+  all.set_unfinished(all.unfinished() || push.unfinished());
+  for (const auto& [rank, memo] : push.memos()) (*all.mutable_memos())[rank] = memo;
   if (push.kept() > 0 && (all.kept() <= 0 || push.kept() < all.kept())) all.set_kept(push.kept());
 }
 

@@ -15,7 +15,10 @@ Milestones::Milestones(const Job& job, const Plan& plan)
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
 
 Referee::Referee(const Job& job, const Plan* plan)
-    : plan_(plan), sharded_(job.plan().sharded()), objective_(plan->schema()) {
+    : plan_(plan),
+      sharded_(job.plan().sharded()),
+      identical_(ReplicasAreIdentical(job)),
+      objective_(plan->schema()) {
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
@@ -43,7 +46,7 @@ absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally
     const auto& [other, first] = *tallies_.begin();
     if (tally.rounds() != first.rounds())
       return Invalid("no tally is due after round ", tally.rounds());
-    if (tally.replica_hash() != first.replica_hash()) {
+    if (identical_ && tally.replica_hash() != first.replica_hash()) {
       return absl::InternalError(absl::StrCat(
           "after ", tally.rounds(), " rounds the replicas differ: worker ",
           plan_->workers(other).name(), " has ", HashText(first.replica_hash()), " and worker ",

@@ -48,6 +48,7 @@ class Referee {
 
   const Plan* plan_;
   bool sharded_;
+  bool identical_;
   Objective objective_;
   std::optional<double> target_;
   std::optional<Verdict> verdict_;

@@ -14,6 +14,7 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -37,6 +38,8 @@ struct ModelBuffers {
   // Null where unused.
   std::array<float*, 2> moments{};
   int64_t* optimizer_updates = nullptr;
+  // What a guest has besides, as bytes on the host. It goes with snapshots and checkpoints.
+  std::string* guest_state = nullptr;
 };
 
 class Replica {

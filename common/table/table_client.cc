@@ -190,7 +190,7 @@ void TableClient::Ask(Fetch& fetch, int owner) {
   }
 }
 
-absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
+absl::StatusOr<TableClient::Fetch> TableClient::NewFetch(absl::Span<const uint64_t> keys) const {
   const auto owners = static_cast<int>(shards_.size());
   Fetch fetch{{keys.begin(), keys.end()},
               std::vector<Places>(owners),
@@ -204,13 +204,23 @@ absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
                    "; lower batch_size, or use more shards");
   }
   fetch.rows.resize(keys.size() * rules_.width);
+  return fetch;
+}
+
+absl::Status TableClient::Aim(absl::Span<const uint64_t> keys) {
+  ASSIGN_OR_RETURN(taken_, NewFetch(keys));
+  return absl::OkStatus();
+}
+
+absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
+  ASSIGN_OR_RETURN(Fetch fetch, NewFetch(keys));
   if (use == Use::kTest) {
     fetch.settled = stance_.version();
   } else {
     fetch.after = stance_.ticks() + std::ssize(Queue(use)) - rules_.staleness;
   }
   Fetch& queued = Queue(use).emplace_back(std::move(fetch));
-  for (int owner = 0; owner < owners; ++owner) Ask(queued, owner);
+  for (int owner = 0; owner < std::ssize(shards_); ++owner) Ask(queued, owner);
   return absl::OkStatus();
 }
 

@@ -36,6 +36,9 @@ class TableClient final : public RowSource {
   void Forget(Use use) override { Queue(use).clear(); }
   absl::Status Push(const float* gradient, double job_step) override;
 
+  // Makes the next Push one of these keys, and not of those last taken.
+  absl::Status Aim(absl::Span<const uint64_t> keys);
+
   // The owner of the first rows that are awaited, if any are.
   std::optional<int> AwaitedOwner(Use use) const;
 
@@ -84,6 +87,7 @@ class TableClient final : public RowSource {
   };
 
   std::deque<Fetch>& Queue(Use use) { return fetches_[static_cast<int>(use)]; }
+  absl::StatusOr<Fetch> NewFetch(absl::Span<const uint64_t> keys) const;
   void Send(int owner, int way, WorkerFrame frame) const;
   Split SplitFor(const Fetch& fetch, int owner, bool may_relay) const;
   void Ask(Fetch& fetch, int owner);

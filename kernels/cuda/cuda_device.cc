@@ -20,7 +20,8 @@
 namespace tandem::cuda {
 namespace {
 
-// Uses the first visible GPU, which is every thread's current one unless it is changed.
+// Uses the thread's current GPU: the first visible one, unless a guest's program has chosen
+// another.
 class CudaDevice final : public Device {
  public:
   CudaDevice() = default;
@@ -36,7 +37,10 @@ class CudaDevice final : public Device {
 
   absl::Status Start() {
     cudaDeviceProp properties{};
-    if (!Check(cudaGetDeviceProperties(&properties, 0), "looking for a GPU")) return status_;
+    int ordinal = 0;
+    if (!Check(cudaGetDevice(&ordinal), "looking for a GPU") ||
+        !Check(cudaGetDeviceProperties(&properties, ordinal), "looking for a GPU"))
+      return status_;
     description_ = absl::StrCat("CUDA (", properties.name, ")");
     if (properties.major * 10 + properties.minor < 75) {
       return absl::FailedPreconditionError(

@@ -53,6 +53,7 @@ unit(
     deps = [
         ":term",
         "//common/base:status",
+        "//common/base:version",
         "//proto:control",
     ],
 )
@@ -69,6 +70,7 @@ unit(
 unit(
     name = "findings",
     deps = [
+        "//common/checkpoint",
         "//common/schema",
         "//common/sync:plan",
         "//proto:control",
@@ -85,8 +87,11 @@ cc_library(
     ],
     hdrs = ["job_run.h"],
     deps = [
+        ":bottleneck",
+        ":budget",
         ":checkpointer",
         ":findings",
+        ":guests",
         ":summary",
         ":triage",
         ":wiring",
@@ -130,6 +135,7 @@ cc_library(
     srcs = [
         "coordinator.cc",
         "coordinator_files.cc",
+        "coordinator_inquiries.cc",
     ],
     hdrs = ["coordinator.h"],
     deps = [
@@ -140,6 +146,7 @@ cc_library(
         ":scheduler",
         "//common/base:clock",
         "//common/base:queue",
+        "//common/base:roots",
         "//common/config:rules",
         "//common/net:rpc",
         "@env//:spdlog",
@@ -163,5 +170,24 @@ unit(
     deps = [
         ":roster",
         "//common/sync:topology",
+    ],
+)
+
+unit(
+    name = "guests",
+    deps = [":wiring"],
+)
+
+unit(
+    name = "budget",
+    deps = [":wiring"],
+)
+
+unit(
+    name = "bottleneck",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        "//proto:job",
+        "//proto:status",
     ],
 )

@@ -4,34 +4,46 @@
 #include <optional>
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/base/version.h"
 #include "common/config/rules.h"
+#include "common/sync/layout.h"
+#include "common/sync/plan.h"
+#include "server/coordinator/guests.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {
 namespace {
 
-constexpr int kMostOpenJobs = 10000;
+constexpr size_t kLargestJob = 1 << 20;
 constexpr double kTickSeconds = 0.1;
 constexpr int kTicksToRetry = 20;
 
 absl::Status CheckJob(const Job& job) {
+  if (job.ByteSizeLong() > kLargestJob)
+    return Invalid("the job is over the limit of ", kLargestJob, " bytes");
   const std::optional<Problem> problem = Check(job);
   if (!problem.has_value()) return absl::OkStatus();
   return Invalid(problem->field.empty() ? "the job" : problem->field, " ", problem->message);
 }
 
+Roots RootsOf(const ServerConfig& config) {
+  if (config.roots().empty() && config.credentials().empty()) return {};
+  return Roots({config.roots().begin(), config.roots().end()});
+}
+
 }  // namespace
 
 JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
-                               std::unique_ptr<Leadership> leadership, double member_timeout)
+                               std::unique_ptr<Leadership> leadership, const ServerConfig& config)
     : store_(std::move(store)),
       leadership_(std::move(leadership)),
-      scheduler_({leadership_->epoch(), member_timeout, Now(),
-                  absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()) - Now()},
+      roots_(RootsOf(config)),
+      most_jobs_(config.max_jobs()),
+      scheduler_({leadership_->epoch(), config.member_timeout_seconds(), Now(), UnixNow() - Now()},
                  std::bind_front(&JobCoordinator::OnChange, this)),
+      last_probe_(leadership_->epoch() << 32),
       clerk_([this] {
         while (const std::optional<std::function<void()>> chore = chores_.Pop()) (*chore)();
       }) {}
@@ -44,7 +56,7 @@ absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const Serv
   spdlog::info("leading in epoch {}, with {} job(s) in {}", leadership->epoch(), records.size(),
                store->store()->Describe(""));
   std::unique_ptr<JobCoordinator> coordinator(
-      new JobCoordinator(std::move(store), std::move(leadership), config.member_timeout_seconds()));
+      new JobCoordinator(std::move(store), std::move(leadership), config));
   for (JobRecord& record : records) {
     if (!HasEnded(record.status()) && !record.events().empty()) {
       coordinator->logged_[record.status().id()] = *record.events().rbegin();
@@ -119,21 +131,66 @@ absl::StatusOr<JobRun*> JobCoordinator::Find(const std::string& job_id) {
 
 absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job) const {
   if (job.checkpoint().store().empty()) return absl::OkStatus();
-  const absl::StatusOr<CheckpointStore> store = CheckpointStore::Open(job_id, job, nullptr);
+  const absl::StatusOr<CheckpointStore> store = OpenCheckpoints(job_id, job);
   const absl::Status status = store.ok() ? store->Claim(leadership_->cluster()) : store.status();
   return status.ok() ? status : Invalid("checkpoint.store: ", status.message());
 }
 
 absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
+  if (HasGuests(job))
+    return Invalid("model.guest is for a program that brings its model; see docs/python.md");
   RETURN_IF_ERROR(CheckJob(job));
+  return Enqueue(job, 0);
+}
+
+absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
+  const Job& job = request.job();
+  RETURN_IF_ERROR(CheckJob(job));
+  if (!HasGuests(job) || request.parameters() < 0 || request.parameters() > kMostParameters)
+    return Invalid("only a guest with a model of a possible size can join");
+  RETURN_IF_ERROR(leadership_->Check());
+  const std::scoped_lock one_at_a_time(joining_);
+  Lock lock(mutex_);
+  if (JobRun* run = scheduler_.FindGuests(job.name())) {
+    const JobStatus& status = run->record().status();
+    // What an earlier run of the program has left behind, with nothing to go on from.
+    if (run->queued() && !request.restarted() && !status.has_checkpoint_round() &&
+        !scheduler_.HasGuestsUp(*run) &&
+        (run->record().has_trained() ||
+         run->job().SerializeAsString() != job.SerializeAsString())) {
+      run->Cancel();
+    }
+    const bool resumes = status.state() == JobStatus::FAILED && status.has_checkpoint_round();
+    if (!HasEnded(status) || resumes) {
+      if (const std::string setting = DifferingSetting(run->job(), job); !setting.empty()) {
+        return Invalid("job ", run->id(), " has this name and another `", setting,
+                       "`; give all workers the same settings, or use another name",
+                       resumes ? "" : ", or cancel that job");
+      }
+      if (resumes) RETURN_IF_ERROR(scheduler_.Resume(run->id(), job));
+      return run->id();
+    }
+    if (request.restarted()) {
+      return status.state() == JobStatus::SUCCEEDED
+                 ? absl::OutOfRangeError("the job has finished")
+                 : Invalid("job ", run->id(), " is ", JobStatus::State_Name(status.state()),
+                           status.error().empty() ? "" : ": ", status.error());
+    }
+  }
+  lock.unlock();
+  return Enqueue(job, request.parameters());
+}
+
+absl::StatusOr<std::string> JobCoordinator::Enqueue(const Job& job, int64_t parameters) {
   RETURN_IF_ERROR(leadership_->Check());
   Lock lock(mutex_);
-  if (std::ssize(scheduler_.open_jobs()) >= kMostOpenJobs) {
+  if (std::ssize(scheduler_.open_jobs()) >= most_jobs_) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("the queue is at its limit of ", kMostOpenJobs, " jobs"));
+        absl::StrCat("the queue is at its limit of ", most_jobs_, " jobs"));
   }
-  RETURN_IF_ERROR(scheduler_.CheckWorkers(job));
-  const JobRecord record = store_->NewRecord(job);
+  RETURN_IF_ERROR(scheduler_.CheckMembers(job, parameters));
+  JobRecord record = store_->NewRecord(job);
+  record.set_parameters(parameters);
   lock.unlock();
   RETURN_IF_ERROR(TryStore(record.status().id(), job));
   if (const absl::Status saved = store_->Save(record); !saved.ok())
@@ -151,11 +208,18 @@ absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) 
   RETURN_IF_ERROR(leadership_->Check());
   const std::scoped_lock lock(mutex_);
   ASSIGN_OR_RETURN(ClusterStatus status, scheduler_.Status(job_id));
+  status.set_version(kVersion);
+  status.set_page(page_);
   for (JobStatus& job : *status.mutable_jobs()) {
     const auto unsaved = unsaved_.find(job.id());
     if (unsaved != unsaved_.end() && job.warning().empty()) job.set_warning(unsaved->second);
   }
   return status;
+}
+
+void JobCoordinator::SetPage(std::string address) {
+  const std::scoped_lock lock(mutex_);
+  page_ = std::move(address);
 }
 
 absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request,
@@ -176,6 +240,7 @@ absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
   ASSIGN_OR_RETURN(const JobRun* run, Find(request.job_id()));
   const Job job = request.has_job() ? request.job() : run->job();
   lock.unlock();
+  if (HasGuests(job)) return Invalid("that job's workers bring its model; run their program again");
   RETURN_IF_ERROR(CheckJob(job));
   RETURN_IF_ERROR(TryStore(request.job_id(), job));
   lock.lock();
@@ -197,9 +262,19 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   RETURN_IF_ERROR(leadership_->Check());
   RETURN_IF_ERROR(scheduler_.OnReport(report, Now()));
   const auto has_news = [&] { return !ours || scheduler_.view() != report.view(); };
+  const MemberKey key(report.member().role(), report.member().name());
+  if (const auto probe = probes_.find(key);
+      probe != probes_.end() && probe->second.order.number() == report.probe().number()) {
+    probe->second.result = report.probe();
+    changed_.notify_all();
+  }
   if (report.hold()) changed_.wait_for(lock, Seconds(0.4), has_news);
   RETURN_IF_ERROR(leadership_->Check());
   Orders orders = has_news() ? scheduler_.OrdersFor(report) : Orders();
+  if (report.member().has_guest()) scheduler_.AddNewsFor(report, orders);
+  if (const auto probe = probes_.find(key); probe != probes_.end())
+    *orders.mutable_probe() = probe->second.order;
+  orders.set_protocol(kProtocol);
   orders.set_view(scheduler_.view());
   orders.set_cluster(leadership_->cluster());
   orders.set_epoch(leadership_->epoch());

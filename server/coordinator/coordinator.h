@@ -1,8 +1,9 @@
 // The coordinator role: a Scheduler with a store, a clock and a lock around it. Updates never pass
 // through here. Thread-safe.
 //
-// coordinator.cc has the jobs and the members, and coordinator_files.cc the models and checkpoints,
-// for which the lock is let go while the store works.
+// coordinator.cc has the jobs and the members, coordinator_inquiries.cc traces and probes, and
+// coordinator_files.cc the models and checkpoints, for which the lock is let go while the store
+// works.
 #pragma once
 
 #include <condition_variable>
@@ -11,6 +12,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <thread>
@@ -18,6 +20,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/queue.h"
+#include "common/base/roots.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/checkpoint_store.h"
 #include "server/coordinator/job_store.h"
@@ -35,14 +38,19 @@ class JobCoordinator {
   JobCoordinator& operator=(const JobCoordinator&) = delete;
   ~JobCoordinator();
 
+  // For the status.
+  void SetPage(std::string address);
   bool replaced() const { return leadership_->replaced(); }
 
   // Returns the job's id once the job is in the store.
   absl::StatusOr<std::string> Submit(const Job& job);
+  absl::StatusOr<std::string> Join(const JoinRequest& request);
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
   absl::StatusOr<JobStatus> Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone);
   absl::StatusOr<JobStatus> Resume(const ResumeRequest& request);
   absl::StatusOr<JobLog> Logs(const std::string& job_id);
+  absl::StatusOr<JobTrace> Trace(const std::string& job_id, absl::FunctionRef<bool()> gone);
+  absl::StatusOr<ProbeResult> Probe(const ProbeRequest& request, absl::FunctionRef<bool()> gone);
   // Reads the file of the job's latest model. For a running job it waits for a fresh one, unless
   // the caller has `gone`.
   absl::Status Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take);
@@ -60,8 +68,15 @@ class JobCoordinator {
     std::shared_ptr<ModelAssembly> assembly;
   };
 
+  struct Inquiry {
+    ProbeOrder order;
+    std::optional<ProbeResult> result;
+  };
+
   JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership,
-                 double member_timeout);
+                 const ServerConfig& config);
+  absl::StatusOr<std::string> Enqueue(const Job& job, int64_t parameters);
+  absl::StatusOr<CheckpointStore> OpenCheckpoints(const std::string& job_id, const Job& job) const;
   absl::Status TryStore(const std::string& job_id, const Job& job) const;
   void TickLoop();
 
@@ -77,6 +92,10 @@ class JobCoordinator {
 
   const std::unique_ptr<JobStore> store_;
   const std::unique_ptr<Leadership> leadership_;
+  const Roots roots_;
+  const int most_jobs_;
+  // Held through a Join, so that guests who come together find one job.
+  std::mutex joining_;
 
   std::mutex mutex_;
   // Signalled when the view changes, and at the end.
@@ -89,6 +108,9 @@ class JobCoordinator {
   std::map<std::string, std::string> unsaved_;
   std::map<std::string, JobEvent> logged_;
   std::set<std::string> searching_;
+  std::map<MemberKey, Inquiry> probes_;
+  uint64_t last_probe_;
+  std::string page_;
 
   // Slow work on the store, which the clerk does in order.
   Queue<std::function<void()>> chores_;

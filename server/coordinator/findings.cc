@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/checkpoint/checkpoint.h"
 #include "common/schema/schema.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
@@ -31,6 +32,7 @@ bool IsPlausible(const Layout& layout) {
 
 absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
                                    const std::vector<TaskReport>& reports) {
+  if (HasGuests(job)) return Schema();
   if (job.data().partitioned()) {
     Schema whole = reports[0].findings().schema();
     for (int rank = 1; rank < plan.workers_size(); ++rank) {
@@ -55,17 +57,27 @@ absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
   return usual->findings().schema();
 }
 
+std::string ModelMismatch(const std::string& worker, const Layout& own, const Layout& wanted) {
+  if (own.SerializeAsString() == wanted.SerializeAsString()) return "";
+  const std::string difference = FirstDifference(own, wanted);
+  return absl::StrCat(
+      "the model on worker ", worker, " is not the job's: ",
+      difference.empty() ? "it trains other tensors, or has another table" : difference);
+}
+
 absl::Status JoinModels(const Job& job, const std::vector<TaskReport>& reports, Plan& plan) {
   const Layout& layout = reports[0].findings().layout();
   int64_t examples = 0;
   for (int rank = 0; rank < plan.workers_size(); ++rank) {
     const TaskReport::Findings& findings = reports[rank].findings();
-    if (findings.layout().SerializeAsString() != layout.SerializeAsString() ||
-        !IsPlausible(layout) || findings.train_examples() <= 0 ||
+    if (const std::string mismatch =
+            ModelMismatch(plan.workers(rank).name(), findings.layout(), layout);
+        !mismatch.empty())
+      return Invalid(mismatch);
+    if (!IsPlausible(layout) || findings.train_examples() <= 0 ||
         findings.train_examples() > int64_t{1} << 50) {
-      return absl::InternalError(
-          absl::StrCat("worker ", plan.workers(rank).name(),
-                       " reported a model that is impossible or unlike the others'"));
+      return absl::InternalError(absl::StrCat("worker ", plan.workers(rank).name(),
+                                              " reported a model that is impossible"));
     }
     if (rank == 0 || job.data().partitioned()) examples += findings.train_examples();
   }

@@ -13,6 +13,9 @@ namespace tandem {
 absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
                                    const std::vector<TaskReport>& reports);
 
+// Empty if that worker's model is the plan's, and otherwise says how it is not.
+std::string ModelMismatch(const std::string& worker, const Layout& own, const Layout& wanted);
+
 // `reports` are all READY. Sets the plan's layout and steps.
 absl::Status JoinModels(const Job& job, const std::vector<TaskReport>& reports, Plan& plan);
 

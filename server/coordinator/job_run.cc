@@ -1,15 +1,20 @@
 #include "server/coordinator/job_run.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
+#include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "common/sync/topology.h"
+#include "server/coordinator/bottleneck.h"
+#include "server/coordinator/budget.h"
 #include "server/coordinator/findings.h"
+#include "server/coordinator/guests.h"
 #include "server/coordinator/summary.h"
 
 namespace tandem {
@@ -52,11 +57,12 @@ JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
   Note(StrCat("taken up by the coordinator of epoch ", term_->epoch));
 }
 
-void JobRun::Note(const std::string& text) {
+void JobRun::Note(const std::string& text, bool fault) {
   if (record_.events_size() >= kMostEvents) record_.mutable_events()->DeleteSubrange(0, 1);
   JobEvent& event = *record_.add_events();
   event.set_time(term_->now + term_->unix_offset);
   event.set_text(text);
+  event.set_fault(fault);
   record_changed_ = true;
 }
 
@@ -88,6 +94,7 @@ JobStatus JobRun::Status() const {
   status.set_waiting_for(WaitingFor());
   status.set_plan(PlanName(job(), plan()));
   if (!status.workers().empty()) Summarize(job(), plan(), status);
+  if (stage_ == Stage::kTraining) status.set_bottleneck(Bottleneck(job(), status));
   return status;
 }
 
@@ -140,6 +147,7 @@ void JobRun::EndAttempt() {
   JobStatus& status = *record_.mutable_status() = Status();
   status.clear_waiting_for();
   status.clear_seconds_left();
+  status.clear_bottleneck();
   for (WorkerStatus& worker : *status.mutable_workers()) worker.clear_waiting_for();
   for (ShardStatus& shard : *status.mutable_shards()) shard.clear_waiting_for();
   record_.clear_attempt();
@@ -149,7 +157,7 @@ void JobRun::EndAttempt() {
   saved_layout_.reset();
   checkpointer_.reset();
   held_up_by_.clear();
-  search_ = open_request_ = inherited_generation_ = 0;
+  search_ = open_request_ = trace_request_ = inherited_generation_ = 0;
   has_advanced_ = model_stored_ = warned_of_table_ = false;
 }
 
@@ -164,7 +172,8 @@ void JobRun::End(JobStatus::State state) {
   record_.clear_table_shards();
   Note(state == JobStatus::FAILED      ? "failed: " + record_.status().error()
        : state == JobStatus::CANCELLED ? "cancelled"
-                                       : "succeeded");
+                                       : "succeeded",
+       state == JobStatus::FAILED);
   Announce();
 }
 
@@ -179,6 +188,7 @@ absl::Status JobRun::Resume(const Job& job) {
       return Invalid("the checkpoint of job ", id(), " ", same.message());
     }
   }
+  record_.clear_parameters();
   *record_.mutable_job() = job;
   status.set_name(job.name());
   status.set_state(JobStatus::QUEUED);
@@ -218,6 +228,7 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
     return assignment;
 
   *assignment.mutable_plan() = plan();
+  if (worker) assignment.set_trace_request(trace_request_);
   if (member.first == MemberStatus::RELAY) return assignment;
   if (!worker && plan().layout().has_table()) assignment.set_table_request(open_request_);
   if (worker ? standing == Plan::Worker::HOLDER : stage_ == Stage::kShardsPrepare) {
@@ -239,7 +250,34 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
       !term_->Issued(report.generation())) {
     return Requeue(Describe(member) + " follows a later plan than the one that was stored");
   }
-  if (crew_.Take(member, report) && report.worker().rounds() > 0) has_advanced_ = true;
+  if (!crew_.Take(member, report)) return;
+  if (report.worker().rounds() > 0) has_advanced_ = true;
+  if (report.has_trace()) (traces_[member.second] = report.trace()).set_name(member.second);
+}
+
+void JobRun::AddNewsFor(const MemberKey& guest, uint64_t incarnation, Orders& orders) const {
+  const JobStatus& status = record_.status();
+  const auto ban = bans_.find(guest);
+  if (HasEnded(status)) {
+    Dismissal& dismissal = *orders.mutable_dismissal();
+    dismissal.set_bad_input(status.bad_input());
+    if (status.state() == JobStatus::CANCELLED)
+      dismissal.set_reason(StrCat("job ", id(), " was cancelled"));
+    if (status.state() == JobStatus::FAILED)
+      dismissal.set_reason(StrCat("job ", id(), " failed: ", status.error()));
+  } else if (ban != bans_.end() && ban->second.incarnation == incarnation &&
+             std::isinf(ban->second.until)) {
+    orders.mutable_dismissal()->set_reason(ban->second.reason);
+    orders.mutable_dismissal()->set_bad_input(ban->second.bad_input);
+  } else if (queued()) {
+    orders.set_waiting_for(status.waiting_for());
+  } else {
+    orders.set_waiting_for(Needs(guest) ? WaitingFor() : "a place in the job; see max_workers");
+  }
+}
+
+int64_t JobRun::parameters() const {
+  return record_.parameters() > 0 ? record_.parameters() : LeastParameters(job().model());
 }
 
 // The store may also have missed that the job was to start again. One who has dropped its state
@@ -276,7 +314,7 @@ void JobRun::WarnOfFullTable() {
         table.rows(),
         table.evicted() > 0 ? " rows, so rows are evicted" : " rows, so new keys are refused",
         "; see table.memory_mb, or use more shards"));
-    Note(record_.status().warning());
+    NoteFault(record_.status().warning());
   }
 }
 
@@ -285,7 +323,9 @@ void JobRun::WarnOfUselessModel() {
   const Metrics metrics = Status().metrics();
   const bool useless = metrics.has_rmse() ? metrics.rmse() > schema().label().deviation()
                                           : metrics.loss() > std::numbers::ln2;
-  if (!plan().layout().has_table() || !useless || !record_.status().warning().empty()) return;
+  if (HasGuests(job()) || !plan().layout().has_table() || !useless ||
+      !record_.status().warning().empty())
+    return;
   record_.mutable_status()->set_warning(
       "the model does worse on the test data than a constant; try a lower table.learning_rate, "
       "fewer epochs or less staleness");
@@ -326,6 +366,11 @@ absl::Status JobRun::ShareSchema() {
     *attempt_.mutable_schema() = std::move(joined);
     attempt_.set_data_digest(digest);
   } else if (digest != attempt_.data_digest()) {
+    if (HasGuests(job())) {
+      return Invalid("checkpoint ", attempt_.checkpoint(),
+                     " was trained with other frozen tensors than the first worker has; load or "
+                     "seed them as before, or give the job another name");
+    }
     return Invalid("checkpoint ", attempt_.checkpoint(),
                    " was trained on other data; set the data back, or export the model and start a "
                    "new job with `init`");
@@ -347,6 +392,9 @@ absl::Status JobRun::MakePlan() {
     }
     plan.set_only_workers_hold_model(true);
   }
+  if (HasGuests(job()))
+    FollowFirstGuest(crew_.WorkerReports(), !attempt_.checkpoint().empty(), plan);
+  record_.set_parameters(ParameterCount(plan.layout()));
   DealChunks(plan);
   CutFragments(job(), plan);
   plan.set_generation(term_->NextNumber());

@@ -84,6 +84,13 @@ class JobRun {
   void SetWaitingFor(const std::string& what) { record_.mutable_status()->set_waiting_for(what); }
   // Takes its workers out of `idle`.
   void Start(Idle& idle);
+  // The shards that it would start on.
+  std::vector<const Roster::Entry*> ShardsAmong(const Idle& idle) const;
+  // The model's, or until it has been built, the fewest that it may have.
+  int64_t parameters() const;
+  // Whether it has yet to take memory on its shards, and goes back to the queue for lack of that.
+  bool preparing_shards() const { return running() && stage_ == Stage::kShardsPrepare; }
+  void AwaitRoom();
   void Cancel() { End(JobStatus::CANCELLED); }
   void Fail(const std::string& error, bool bad_input = false);
   // Queues a job that has ended, with these settings.
@@ -91,6 +98,8 @@ class JobRun {
 
   bool Needs(const MemberKey& member) const { return crew_.RankOf(member).has_value(); }
   std::optional<Assignment> AssignmentFor(const MemberKey& member, uint64_t incarnation) const;
+  // What a guest with no assignment must be told.
+  void AddNewsFor(const MemberKey& guest, uint64_t incarnation, Orders& orders) const;
   void OnReport(const MemberKey& member, const TaskReport& report);
   // That process has reported no part in the job.
   void OnAbsent(const MemberKey& member, uint64_t incarnation);
@@ -106,6 +115,12 @@ class JobRun {
   // The outcome of a request: what was stored, or why it could not be.
   void OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& file);
   const absl::Status& last_store_status() const { return last_store_status_; }
+
+  // Asks the workers for their spans, says whether all have answered, and withdraws the request.
+  void RequestTrace();
+  bool HasTrace() const;
+  void ForgetTrace() { traces_.clear(); }
+  JobTrace TakeTrace();
 
   // Not 0 while the store is to be searched for a checkpoint. `skipped` says why newer ones won't
   // do.
@@ -140,6 +155,8 @@ class JobRun {
     double until;
     // Each time that it is cut off, it is left out for twice as long.
     double seconds;
+    std::string reason;
+    bool bad_input;
   };
 
   absl::Status Advance();
@@ -150,11 +167,13 @@ class JobRun {
   void EndAttempt();
   void End(JobStatus::State state);
   std::string WaitingFor() const;
-  void Note(const std::string& text);
+  void Note(const std::string& text, bool fault = false);
+  void NoteFault(const std::string& text) { Note(text, /*fault=*/true); }
   // Tells of all changes since the last call.
   void Announce();
 
   void Requeue(const std::string& reason);
+  void ReturnToQueue();
   void ReviewCrew(const Idle& idle);
   void ReviewPreparation(const Casualty& casualty);
   void GiveUpWorker(const Casualty& casualty, bool replaceable);
@@ -195,6 +214,10 @@ class JobRun {
   std::map<MemberKey, Ban> bans_;
   // A link between two workers has failed, so the job starts again with the direct plan.
   bool lost_link_ = false;
+
+  uint64_t trace_request_ = 0;
+  // By worker.
+  std::map<std::string, WorkerTrace> traces_;
 
   uint64_t open_request_ = 0;
   absl::Status last_store_status_;

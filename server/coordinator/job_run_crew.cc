@@ -8,6 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "common/sync/plan.h"
 #include "common/sync/topology.h"
+#include "server/coordinator/findings.h"
+#include "server/coordinator/guests.h"
 #include "server/coordinator/job_run.h"
 
 namespace tandem {
@@ -24,10 +26,11 @@ constexpr double kCutOffSeconds = 30;
 }  // namespace
 
 int JobRun::FewestWorkers() const {
-  // A ring or a cube gives way to the direct plan, which has room for any number.
+  // A ring or a cube gives way to the direct plan, which has room for any number. Guests come and
+  // go.
   const PlanConfig& config = job().plan();
-  if ((config.has_ring() || config.has_bcube()) && !config.sharded() && !job().has_min_workers() &&
-      record_.has_trained() && !(queued() && record_.restarts() == 0))
+  if ((config.has_ring() || config.has_bcube() || HasGuests(job())) && !config.sharded() &&
+      !job().has_min_workers() && record_.has_trained() && !(queued() && record_.restarts() == 0))
     return 1;
   return std::max(MinWorkers(job()) - record_.failed_workers_size(), 1);
 }
@@ -41,22 +44,28 @@ int JobRun::FewestShards() const {
 
 bool JobRun::Admits(const Roster::Entry& member) const {
   if (std::ranges::count(record_.failed_workers(), member.incarnation) > 0 ||
-      !WhatItLacks(member).empty())
+      !WhatItLacks(member).empty() || !MayServe(member.member, id(), job()))
     return false;
   const auto ban = bans_.find({member.member.role(), member.member.name()});
   return ban == bans_.end() || ban->second.incarnation != member.incarnation ||
          term_->now >= ban->second.until;
 }
 
+Entries JobRun::ShardsAmong(const Idle& idle) const {
+  Entries shards = idle.shards;
+  std::erase_if(
+      shards, [this](const Roster::Entry* shard) { return WorkersOwn(job()) || !Admits(*shard); });
+  if (const size_t wanted = ShardsWanted(job()); wanted > 0)
+    shards.resize(std::min(wanted, shards.size()));
+  return shards;
+}
+
 void JobRun::Start(Idle& idle) {
-  const int shards = ShardsWanted(job());
-  for (const Roster::Entry* shard : idle.shards) {
-    if (WorkersOwn(job()) || !Admits(*shard) || (shards > 0 && plan().owners_size() == shards))
-      continue;
+  for (const Roster::Entry* shard : ShardsAmong(idle))
     *attempt_.mutable_plan()->add_owners() = Crew::OwnerFrom(*shard, term_->NextNumber());
-  }
   std::vector<const Roster::Entry*> workers = idle.workers;
   std::erase_if(workers, [this](const Roster::Entry* worker) { return !Admits(*worker); });
+  if (HasGuests(job())) OrderGuests(workers);
   if (const absl::Status chosen = ChooseShape(workers); !chosen.ok())
     return Fail(std::string(chosen.message()), /*bad_input=*/true);
   for (const Roster::Entry* worker : workers) {
@@ -77,13 +86,22 @@ void JobRun::Requeue(const std::string& reason) {
                        " times with no checkpoint between"));
   }
   if (plan().layout().has_table()) record_.set_table_shards(plan().owners_size());
+  NoteFault(reason + "; the job starts again");
+  ReturnToQueue();
+}
+
+void JobRun::AwaitRoom() {
+  Note("its shards have no room for it yet");
+  ReturnToQueue();
+}
+
+void JobRun::ReturnToQueue() {
   EndAttempt();
   JobStatus& status = *record_.mutable_status();
   status.set_state(JobStatus::QUEUED);
   status.clear_workers();
   status.clear_shards();
   status.clear_relays();
-  Note(reason + "; the job starts again");
   Announce();
 }
 
@@ -93,7 +111,7 @@ void JobRun::SetAside(const Casualty& casualty) {
   const double again = ban.incarnation == casualty.incarnation ? 2 * ban.seconds : 0;
   const double seconds =
       casualty.cause == Cause::kError ? INFINITY : std::max(kCutOffSeconds, again);
-  ban = {casualty.incarnation, term_->now + seconds, seconds};
+  ban = {casualty.incarnation, term_->now + seconds, seconds, casualty.reason, casualty.bad_input};
 }
 
 void JobRun::ReviewCrew(const Idle& idle) {
@@ -170,7 +188,7 @@ void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
   const bool failed = casualty.cause == Cause::kError;
   if (failed && took_part) record_.add_failed_workers(casualty.incarnation);
   if (failed) status.set_warning("set aside " + casualty.reason);
-  Note(failed ? status.warning() : casualty.reason);
+  NoteFault(failed ? status.warning() : casualty.reason);
   crew_.RemoveWorker(casualty.rank);
 }
 
@@ -180,21 +198,27 @@ void JobRun::ReviewNewcomers() {
     const TaskReport& report = crew_.WorkerReport(rank);
     if (worker.standing() == Plan::Worker::JOINER && report.has_model()) {
       crew_.SetStanding(rank, Plan::Worker::HOLDER);
+      crew_.SetLacksConstants(rank, false);
       Note(StrCat("worker ", worker.name(), " has joined, at round ", report.worker().rounds()));
     }
     if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY ||
         stage_ == Stage::kStoring)
       continue;
     const TaskReport::Findings& findings = report.findings();
-    if ((job().data().partitioned() || findings.data_digest() == attempt_.data_digest()) &&
-        findings.layout().SerializeAsString() == plan().layout().SerializeAsString()) {
+    const bool same_digest = findings.data_digest() == attempt_.data_digest();
+    std::string mismatch = ModelMismatch(worker.name(), findings.layout(), plan().layout());
+    if (!HasGuests(job()) && (!mismatch.empty() || (!job().data().partitioned() && !same_digest)))
+      mismatch = StrCat("worker ", worker.name(), ": its data differs from the job's");
+    if (mismatch.empty()) {
       crew_.SetStanding(rank, Plan::Worker::JOINER);
+      crew_.SetLacksConstants(rank, HasGuests(job()) && !same_digest);
     } else {
       GiveUpWorker({{MemberStatus::WORKER, worker.name()},
                     rank,
                     worker.incarnation(),
                     Cause::kError,
-                    StrCat("worker ", worker.name(), ": its data differs from the job's")},
+                    mismatch,
+                    /*bad_input=*/true},
                    true);
     }
   }
@@ -225,7 +249,7 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
     held_up_by_ = "a shard: " + lost[0]->reason;
     return;
   }
-  for (const Casualty* casualty : lost) Note(casualty->reason + "; its chunks move");
+  for (const Casualty* casualty : lost) NoteFault(casualty->reason + "; its chunks move");
   for (const std::string& name : newcomers) Note(StrCat("shard ", name, " has joined"));
   NextGeneration();
   crew_.ReplaceOwners(owners);
@@ -252,7 +276,7 @@ void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& i
     if (lost == casualties.end() && !RanksOfRelay(plan(), rank).empty()) continue;
     if (lost != casualties.end()) {
       SetAside(*lost);
-      Note(lost->reason + "; it is bypassed");
+      NoteFault(lost->reason + "; it is bypassed");
     }
     crew_.RemoveRelay(rank);
     changed = true;

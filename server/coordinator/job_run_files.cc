@@ -1,11 +1,13 @@
-// A JobRun's models and checkpoints: when they are asked for, and what their outcome means.
+// A JobRun's models, checkpoints and traces: when they are asked for, and what their outcome means.
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/sync/layout.h"
+#include "common/sync/plan.h"
 #include "server/coordinator/job_run.h"
 
 namespace tandem {
@@ -26,7 +28,7 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     return;
   }
   for (const std::string& warning : skipped) {
-    Note(warning);
+    NoteFault(warning);
     status.set_warning(warning);
   }
   if (!found.ok()) return Fail(std::string(found.status().message()), IsBadInput(found.status()));
@@ -65,7 +67,7 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
 }
 
 void JobRun::Finish() {
-  if (!model_stored_) {
+  if (!model_stored_ && job().model().guest().store()) {
     if (term_->now >= retry_model_at_) RequestModel();
   } else if (!checkpoint_requested()) {
     End(JobStatus::SUCCEEDED);
@@ -99,9 +101,9 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
   if (!file.ok()) {
     // The workers keep the model until there is room for it.
     status.set_warning(StrCat("cannot store the model: ", file.status().message()));
-    if (!failed_before) Note(status.warning());
+    if (!failed_before) NoteFault(status.warning());
     retry_model_at_ = term_->now + kRetryModelSeconds;
-  } else if (HashText(file->hash) != expected) {
+  } else if (HashText(file->hash) != expected && ReplicasAreIdentical(job())) {
     status.clear_model_hash();
     Fail(StrCat("the stored model has the hash ", HashText(file->hash), " but the workers' has ",
                 expected));
@@ -110,6 +112,27 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
     Finish();
   }
   Announce();
+}
+
+void JobRun::RequestTrace() {
+  if (stage_ != Stage::kTraining) return;
+  trace_request_ = term_->NextNumber();
+  orders_changed_ = true;
+  Announce();
+}
+
+bool JobRun::HasTrace() const {
+  return trace_request_ == 0 || std::ranges::all_of(RanksTakingPart(plan()), [this](int rank) {
+           return crew_.WorkerReport(rank).trace_request() == trace_request_;
+         });
+}
+
+JobTrace JobRun::TakeTrace() {
+  orders_changed_ = std::exchange(trace_request_, 0) != 0;
+  Announce();
+  JobTrace trace;
+  for (const auto& [name, spans] : traces_) *trace.add_workers() = spans;
+  return trace;
 }
 
 void JobRun::RequestCheckpoint() {
@@ -154,7 +177,7 @@ void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& 
     Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", *rounds));
   } else {
     status.set_warning(StrCat(kFailure, rounds.status().message()));
-    if (!failed_before) Note(status.warning());
+    if (!failed_before) NoteFault(status.warning());
   }
   if (stage_ == Stage::kStoring) Finish();
   Announce();

@@ -58,7 +58,7 @@ absl::Status JobRun::ChooseShape(Entries& workers) {
 void JobRun::FallBack(const std::string& reason) {
   attempt_.mutable_plan()->set_shape(Plan::DIRECT);
   record_.mutable_status()->set_warning(absl::StrCat(kFallback, reason));
-  Note(record_.status().warning());
+  NoteFault(record_.status().warning());
 }
 
 // The direct plan may have a way round a link that is cut, so nobody is given up for that yet.

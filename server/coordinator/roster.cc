@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "common/base/status.h"
+#include "common/base/version.h"
 
 namespace tandem {
 namespace {
@@ -24,6 +25,12 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
     return Invalid("a member needs a name and a role, and a server needs an address");
   }
   const MemberKey key(member.role(), member.name());
+  if (ProtocolOf(member.protocol()) < kOldestProtocol || member.oldest_protocol() > kProtocol) {
+    return Invalid("its release, ", member.version(), ", speaks protocols ",
+                   member.oldest_protocol(), " to ", member.protocol(), ", and the coordinator's, ",
+                   kVersion, ", speaks ", kOldestProtocol, " to ", kProtocol,
+                   "; upgrade the older one");
+  }
   double steady_since = term_->now;
   if (const auto old = entries_.find(key); old != entries_.end()) {
     const Entry& entry = old->second;

@@ -8,6 +8,7 @@
 #include "absl/strings/escaping.h"
 #include "common/base/status.h"
 #include "common/sync/plan.h"
+#include "server/coordinator/budget.h"
 #include "server/coordinator/wiring.h"
 
 namespace tandem {
@@ -16,6 +17,8 @@ namespace {
 // Workers that are started together should start a job together, which spares them a snapshot.
 constexpr double kGatherSeconds = 2;
 constexpr double kLongestTick = 0.5;
+constexpr double kDesertedSeconds = 600;
+constexpr size_t kMostTraces = 20;
 
 }  // namespace
 
@@ -25,9 +28,66 @@ Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
 Entries Scheduler::WorkersUp() const {
   Entries workers = roster_.Members();
   std::erase_if(workers, [](const Roster::Entry* entry) {
-    return entry->member.role() != MemberStatus::WORKER;
+    return entry->member.role() != MemberStatus::WORKER || entry->member.has_guest();
   });
   return workers;
+}
+
+absl::Status Scheduler::CheckMembers(const Job& job, int64_t parameters) const {
+  Entries shards = FindIdle().shards;
+  const int wanted = ShardsWanted(job);
+  if (!WorkersOwn(job) && std::ssize(shards) >= wanted) {
+    if (wanted > 0) shards.resize(wanted);
+    RETURN_IF_ERROR(CheckRoom(job, std::max(parameters, LeastParameters(job.model())), shards, {}));
+  }
+  return CheckWorkers(job);
+}
+
+JobRun* Scheduler::FindGuests(const std::string& name) {
+  for (JobRun& run : std::views::reverse(jobs_)) {
+    if (HasGuests(run.job()) && run.job().name() == name) return &run;
+  }
+  return nullptr;
+}
+
+bool Scheduler::HasGuestsUp(const JobRun& run) const {
+  return std::ranges::any_of(roster_.Members(), [&](const Roster::Entry* entry) {
+    return entry->member.guest().job_id() == run.id();
+  });
+}
+
+void Scheduler::EndDesertedJobs() {
+  for (JobRun* run : open_) {
+    if (!HasGuests(run->job())) continue;
+    double& attended = attended_at_.try_emplace(run, term_.now).first->second;
+    if (HasGuestsUp(*run)) attended = term_.now;
+    if (term_.now - attended > kDesertedSeconds)
+      run->Fail(absl::StrCat("it has had no worker for ", kDesertedSeconds, " s"));
+  }
+  std::erase_if(attended_at_,
+                [](const auto& entry) { return HasEnded(entry.first->record().status()); });
+}
+
+std::map<std::string, int64_t> Scheduler::Reserved(const JobRun* except) const {
+  std::map<std::string, int64_t> reserved;
+  for (const JobRun* run : open_) {
+    if (run == except) continue;
+    for (const Plan::Owner& owner : run->plan().owners())
+      reserved[owner.name()] +=
+          ShardBytes(run->job(), run->parameters(), run->plan().owners_size());
+  }
+  return reserved;
+}
+
+// The model's size has just become known, and no shard has heard of the plan yet.
+void Scheduler::ReviewRoom(JobRun& run, const Idle& idle) {
+  Entries shards = idle.shards;
+  std::erase_if(shards, [&](const Roster::Entry* shard) {
+    return !run.Needs({MemberStatus::SHARD, shard->member.name()});
+  });
+  const absl::Status room = CheckRoom(run.job(), run.parameters(), shards, Reserved(&run));
+  if (absl::IsInvalidArgument(room)) run.Fail(std::string(room.message()), /*bad_input=*/true);
+  if (absl::IsResourceExhausted(room)) run.AwaitRoom();
 }
 
 absl::Status Scheduler::CheckWorkers(const Job& job) const {
@@ -67,7 +127,7 @@ absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
 
 absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
   ASSIGN_OR_RETURN(JobRun * run, Find(id));
-  RETURN_IF_ERROR(CheckWorkers(job));
+  RETURN_IF_ERROR(CheckMembers(job));
   RETURN_IF_ERROR(run->Resume(job));
   std::erase(open_, run);
   open_.push_back(run);
@@ -100,7 +160,12 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
 void Scheduler::Tick(double now) {
   SetTime(now);
   roster_.ForgetTheLongSilent();
-  std::erase_if(open_, [](const JobRun* run) { return HasEnded(run->record().status()); });
+  EndDesertedJobs();
+  std::erase_if(open_, [this](JobRun* run) {
+    if (HasEnded(run->record().status())) traced_.push_back(run);
+    return HasEnded(run->record().status());
+  });
+  for (; traced_.size() > kMostTraces; traced_.pop_front()) traced_.front()->ForgetTrace();
   std::erase_if(startable_since_, [](const auto& entry) { return !entry.first->queued(); });
   Review();
 }
@@ -126,7 +191,11 @@ Idle Scheduler::FindIdle() const {
 // A free worker first fills a gap in a running job, then starts a queued one, then enlarges one.
 void Scheduler::Review() {
   Idle idle = FindIdle();
-  for (JobRun* run : open_) run->Review(idle);
+  for (JobRun* run : open_) {
+    const bool had_plan = run->preparing_shards();
+    run->Review(idle);
+    if (!had_plan && run->preparing_shards()) ReviewRoom(*run, idle);
+  }
   idle = FindIdle();
   for (JobRun* run : open_) run->Recruit(idle, run->job().workers());
   StartJobs(idle);
@@ -143,8 +212,14 @@ void Scheduler::StartJobs(Idle& idle) {
     const auto admits = [run](const Roster::Entry* entry) { return run->Admits(*entry); };
     const int64_t shards = std::ranges::count_if(idle.shards, admits);
     const int64_t workers = std::ranges::count_if(idle.workers, admits);
+    const bool guests = HasGuests(run->job());
     if (shards < run->FewestShards()) {
-      run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
+      run->SetWaitingFor(absl::StrCat(
+          "shards: ", shards, " of ", run->FewestShards(), " are up",
+          guests && shards < std::ssize(idle.shards) ? " and of a release that knows guests" : ""));
+    } else if (guests && workers < run->WorkersToStart()) {
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " have come"));
     } else if (workers < run->WorkersToStart()) {
       const auto suits = [run](const Roster::Entry* entry) {
         return run->WhatItLacks(*entry).empty();
@@ -158,16 +233,23 @@ void Scheduler::StartJobs(Idle& idle) {
                FindCube(run->job(), up).ok()) {
       run->SetWaitingFor("the workers of a whole cube to be free");
       blocked = true;
-    } else if (blocked) {
+    } else if (blocked && !guests) {
       run->SetWaitingFor("an earlier job to start");
     } else if (workers < run->job().workers() &&
                term_.now - startable_since_.try_emplace(run, term_.now).first->second <
                    kGatherSeconds) {
       run->SetWaitingFor(
           absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
-      blocked = true;
-    } else {
+      blocked = blocked || !guests;
+    } else if (const absl::Status room =
+                   CheckRoom(run->job(), run->parameters(), run->ShardsAmong(idle), Reserved(run));
+               room.ok()) {
       run->Start(idle);
+    } else if (absl::IsInvalidArgument(room)) {
+      run->Fail(std::string(room.message()), /*bad_input=*/true);
+    } else {
+      run->SetWaitingFor(std::string(room.message()));
+      blocked = true;
     }
   }
 }
@@ -183,6 +265,15 @@ Orders Scheduler::OrdersFor(const MemberReport& report) const {
   return orders;
 }
 
+void Scheduler::AddNewsFor(const MemberReport& report, Orders& orders) {
+  const MemberStatus& guest = report.member();
+  if (const absl::StatusOr<JobRun*> run = Find(guest.guest().job_id()); run.ok()) {
+    (*run)->AddNewsFor({guest.role(), guest.name()}, report.incarnation(), orders);
+  } else {
+    orders.mutable_dismissal()->set_reason("the coordinator no longer knows this worker's job");
+  }
+}
+
 absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
   ClusterStatus status;
   status.set_epoch(term_.epoch);
@@ -196,9 +287,12 @@ absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
     ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
     *status.add_jobs() = run->Status();
   }
+  std::map<std::string, int64_t> reserved = Reserved(nullptr);
   for (const Roster::Entry* entry : roster_.Members(Roster::Fate::kOverdue)) {
     MemberStatus& member = *status.add_members() = entry->member;
     member.set_seconds_since_heard(term_.now - entry->heard);
+    if (member.role() == MemberStatus::SHARD)
+      member.set_memory_reserved_bytes(reserved[member.name()]);
     for (const JobRun* run : open_) {
       if (run->Needs({member.role(), member.name()})) member.add_jobs(run->id());
     }

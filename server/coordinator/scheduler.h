@@ -23,8 +23,13 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  // Refuses a job that enough workers are up for, if their addresses or their wiring will not do.
-  absl::Status CheckWorkers(const Job& job) const;
+  // Refuses a job that enough members are up for, if their addresses, their wiring or their memory
+  // will not do. `parameters` are the model's, if they are known.
+  absl::Status CheckMembers(const Job& job, int64_t parameters = 0) const;
+  // The latest job of guests that has this name, or null.
+  JobRun* FindGuests(const std::string& name);
+  bool HasGuestsUp(const JobRun& run) const;
+  std::vector<const Roster::Entry*> Members() const { return roster_.Members(); }
   // Takes a new job, or one from the store.
   void Add(JobRecord record);
   absl::StatusOr<JobRun*> Find(const std::string& id);
@@ -41,11 +46,18 @@ class Scheduler {
   // Changes whenever any member's orders may have.
   uint64_t view() const { return view_; }
   Orders OrdersFor(const MemberReport& report) const;
+  // Due with every answer to a guest, whatever the view.
+  void AddNewsFor(const MemberReport& report, Orders& orders);
   // With an empty `job_id`, the jobs that have not ended and the last 100 that have.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
 
  private:
   void SetTime(double now);
+  absl::Status CheckWorkers(const Job& job) const;
+  // By shard: the bytes that running jobs may take, apart from that one.
+  std::map<std::string, int64_t> Reserved(const JobRun* except) const;
+  void ReviewRoom(JobRun& run, const Idle& idle);
+  void EndDesertedJobs();
   void Review();
   Idle FindIdle() const;
   void StartJobs(Idle& idle);
@@ -60,6 +72,10 @@ class Scheduler {
   std::list<JobRun*> open_;
   // Since when each queued job could have started with fewer workers than it is meant for.
   std::map<const JobRun*, double> startable_since_;
+  // When each open job of guests last had one.
+  std::map<const JobRun*, double> attended_at_;
+  // The latest jobs to end, which keep their traces.
+  std::deque<JobRun*> traced_;
 };
 
 }  // namespace tandem

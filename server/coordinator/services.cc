@@ -44,6 +44,22 @@ class CoordinatorService final : public Coordinator::Service {
     return Answer(coordinator_->Logs(request->job_id()), response);
   }
 
+  grpc::Status Join(grpc::ServerContext* /*context*/, const JoinRequest* request,
+                    SubmitResponse* response) override {
+    return Answer(coordinator_->Join(*request), response->mutable_job_id());
+  }
+
+  grpc::Status Trace(grpc::ServerContext* context, const TraceRequest* request,
+                     JobTrace* response) override {
+    return Answer(coordinator_->Trace(request->job_id(), [=] { return context->IsCancelled(); }),
+                  response);
+  }
+
+  grpc::Status Probe(grpc::ServerContext* context, const ProbeRequest* request,
+                     ProbeResult* response) override {
+    return Answer(coordinator_->Probe(*request, [=] { return context->IsCancelled(); }), response);
+  }
+
   grpc::Status Export(grpc::ServerContext* context, const ExportRequest* request,
                       grpc::ServerWriter<FilePiece>* writer) override {
     const auto gone = [=] { return context->IsCancelled(); };

@@ -38,8 +38,8 @@ void RelayJob::Junction::Take(const Assignment& orders, int owner, bool rows,
   host->ReportSoon();
 }
 
-RelayJob::RelayJob(Assignment assignment, TaskHost* host, bool use_proxy)
-    : host_(host), use_proxy_(use_proxy), assignment_(std::move(assignment)) {}
+RelayJob::RelayJob(Assignment assignment, TaskHost* host, Access access)
+    : host_(host), access_(std::move(access)), assignment_(std::move(assignment)) {}
 
 void RelayJob::Run() {
   std::unique_lock lock(mutex_);
@@ -71,7 +71,7 @@ void RelayJob::Follow() {
           &junctions_.try_emplace({plan_.owners(owner).name(), rows}, host_).first->second;
       Open open = OpenOfRelay(plan_, orders->rank(), owner, rows);
       open.set_job_id(orders->job_id());
-      streams_.emplace_back(plan_.owners(owner), std::move(open), use_proxy_,
+      streams_.emplace_back(plan_.owners(owner), std::move(open), access_,
                             [=](DialedStream::Arrival arrival) {
                               junction->Take(*orders, owner, rows, std::move(arrival));
                             });
@@ -106,10 +106,7 @@ TaskReport RelayJob::Report() const {
     ReportTrouble(junction.board, plan_, report);
     if (!junction.failure.ok()) MarkFailed(report, junction.failure);
   }
-  for (const DialedStream& stream : streams_) {
-    if (std::optional<TaskReport::Outage> outage = stream.outage())
-      *report.add_outages() = *std::move(outage);
-  }
+  for (const DialedStream& stream : streams_) stream.AddOutageTo(report);
   return report;
 }
 

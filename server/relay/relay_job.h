@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "common/net/access.h"
 #include "common/net/dialed_stream.h"
 #include "server/streams/served_job.h"
 
@@ -17,7 +18,7 @@ namespace tandem {
 
 class RelayJob final : public ServedJob {
  public:
-  RelayJob(Assignment assignment, TaskHost* host, bool use_proxy);
+  RelayJob(Assignment assignment, TaskHost* host, Access access);
 
   void Run() override;
   void End() override;
@@ -45,7 +46,7 @@ class RelayJob final : public ServedJob {
   void Follow();
 
   TaskHost* const host_;
-  const bool use_proxy_;
+  const Access access_;
 
   mutable std::mutex mutex_;
   std::condition_variable ordered_;

@@ -101,3 +101,20 @@ gtest(
         "//tests/support:cluster",
     ],
 )
+
+gtest(
+    name = "security_test",
+    deps = [
+        "//proto:data",
+        "//tests/support:cluster",
+        "//tools/ctl:authority",
+    ],
+)
+
+gtest(
+    name = "limits_test",
+    deps = [
+        "//common/base:version",
+        "//tests/support:cluster",
+    ],
+)

@@ -62,9 +62,9 @@ TEST_F(Hosts, TrainWithNoSharedFolderAndAWorkerBehindNat) {
   StartOn({"ip", "netns", "exec", inside}, "hidden", "tandem-worker", worker);
   StartOn(hosts[2].launcher, "near", "tandem-worker", worker);
   StartOn(hosts[1].launcher, "second", "tandem-server",
-          "listen: '10.77.0.2:7000' coordinator: '10.77.0.1:7000'");
+          "insecure: true listen: '10.77.0.2:7000' coordinator: '10.77.0.1:7000'");
   StartOn(hosts[0].launcher, "first", "tandem-server",
-          "listen: '0.0.0.0:7000' advertise: '10.77.0.1:7000' state_dir: 'own'");
+          "insecure: true listen: '0.0.0.0:7000' advertise: '10.77.0.1:7000' state_dir: 'own'");
 
   Words user = hosts[4].launcher;
   user.insert(user.end(), {"env", "TANDEM_COORDINATOR=10.77.0.1:7000"});
@@ -83,7 +83,7 @@ TEST_F(Hosts, TrainWithNoSharedFolderAndAWorkerBehindNat) {
 
 TEST_F(Hosts, TheAutomaticModeFollowsTheLinkAndSaysWhy) {
   const std::vector<Host>& hosts = network_->hosts();
-  Start("tandem-server", "listen: '10.77.0.1:7000'", hosts[0].launcher);
+  Start("tandem-server", "insecure: true listen: '10.77.0.1:7000'", hosts[0].launcher);
   Start("tandem-worker", "coordinator: '10.77.0.1:7000' device: CPU threads: 1", hosts[1].launcher);
   Words user = hosts[2].launcher;
   user.insert(user.end(), {"env", "TANDEM_COORDINATOR=10.77.0.1:7000"});
@@ -140,11 +140,13 @@ TEST_F(Hosts, ACubeIsFoundFromItsSubnetsAndGoesOnWhenALinkIsDown) {
   address_ = hosts[0].ip + ":7000";
   StartCoordinator("roles: COORDINATOR member_timeout_seconds: 3", hosts[0].launcher);
   for (const Host& host : hosts | std::views::drop(1)) {
-    Start("tandem-worker",
-          absl::StrFormat("name: '%s' coordinator: '%s' device: CPU threads: 1 listen: '%s:7100' "
-                          "links: ['%s:7100', '%s:7100']",
-                          host.ip, address_, host.ip, host.links[0], host.links[1]),
-          host.launcher);
+    Start(
+        "tandem-worker",
+        absl::StrFormat(
+            "name: '%s' coordinator: '%s' device: CPU threads: 1 insecure: true listen: '%s:7100' "
+            "links: ['%s:7100', '%s:7100']",
+            host.ip, address_, host.ip, host.links[0], host.links[1]),
+        host.launcher);
   }
   WriteTestFile("job.txtpb", ToyJobText(TestDir()));
   const auto ctl = [&](Words words) {

@@ -179,8 +179,9 @@ TEST(Check, AcceptsEveryShippedFileAndTellsTheKindsApart) {
     ++files;
   }
   EXPECT_GE(files, 4);
-  EXPECT_THAT(Tandem({"check", WriteTestFile("both", "listen: 'a:1' coordinator: 'b:1'")}).out,
-              HasSubstr("valid server"));
+  EXPECT_THAT(
+      Tandem({"check", WriteTestFile("both", "listen: 'localhost:1' coordinator: 'b:1'")}).out,
+      HasSubstr("valid server"));
   const Finished typo = Tandem({"check", WriteTestFile("s", "\nlisen: 'a:1' roles: [SHARD]")});
   EXPECT_EQ(typo.status, 2);
   EXPECT_THAT(typo.err, HasSubstr("s:2: Message type \"tandem.ServerConfig\" has no field"));

@@ -73,6 +73,7 @@ gtest(
         "//tests/support:reference_mlp",
         "//worker:trainer",
     ],
+    deps = ["//worker:learner"],
 )
 
 gtest(
@@ -88,4 +89,5 @@ gtest(
         "//worker:trainer",
         "//worker/client:peer_streams",
     ],
+    deps = ["//worker:learner"],
 )

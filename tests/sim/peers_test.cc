@@ -13,6 +13,7 @@
 #include "tests/support/toy_data.h"
 #include "worker/client/peer_streams.h"
 #include "worker/data/load_data.h"
+#include "worker/learner.h"
 #include "worker/trainer.h"
 
 namespace tandem {
@@ -69,7 +70,7 @@ Trained Train(const Job& job) {
   std::vector<std::jthread> threads;
   for (Member& member : members) {
     assignment.set_rank(static_cast<int>(threads.size()));
-    member.transport = NewPeerStreams(assignment, member.exchange, false).value();
+    member.transport = NewPeerStreams(assignment, member.exchange, {}).value();
     member.trainer =
         Trainer::Create(assignment, member.learner.get(), member.transport.get()).value();
     member.trainer->SetOnWait([&] { return failed ? absl::CancelledError() : absl::OkStatus(); });

@@ -16,6 +16,7 @@
 #include "tests/support/reference_mlp.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
+#include "worker/learner.h"
 
 namespace tandem {
 namespace {

@@ -5,6 +5,7 @@ _PACKAGES = {
     "absl": [
         "absl_check",
         "absl_cord",
+        "absl_crc32c",
         "absl_flat_hash_map",
         "absl_random_random",
         "absl_statusor",
@@ -21,6 +22,7 @@ _PACKAGES = {
     "png": ["libpng"],
     "protobuf": ["protobuf"],
     "spdlog": ["spdlog"],
+    "ssl": ["libssl", "libcrypto"],
     "xxhash": ["libxxhash"],
     "zlib": ["zlib"],
 }
@@ -31,8 +33,10 @@ _PLAIN = {
     "cli11": [],
     "grpc_reflection": ["-lgrpc++_reflection"],
     "iconv": ["-liconv"],
+    "httplib": [],
     "json": [],
     "onednn": ["-ldnnl", "-fopenmp"],
+    "prometheus": ["-lprometheus-cpp-core"],
     "zfp": ["-lzfp"],
 }
 

@@ -47,6 +47,7 @@ cc_library(
         "codec.cc",
         "collective.cc",
         "collective_member.cc",
+        "hosts.cc",
         "ops.cc",
         "quality.cc",
         "relays.cc",

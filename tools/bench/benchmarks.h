@@ -24,6 +24,9 @@ absl::Status WriteClicks(const Flags& flags);
 // that.
 absl::Status BenchCollective(const Flags& flags);
 absl::Status RunCollectiveMember(const Flags& flags);
+// Runs a command on each of several hosts, with torchrun's variables and a cluster on further
+// hosts.
+absl::Status RunOnHosts(const Flags& flags);
 // Each codec on a real gradient.
 absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.

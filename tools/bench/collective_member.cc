@@ -189,7 +189,7 @@ absl::Status RunCollectiveMember(const Flags& flags) {
   addresses.insert(addresses.end(), own.links().begin(), own.links().end());
   ExchangeService exchange;
   ASSIGN_OR_RETURN(const auto listener, Listener::Start(addresses, {&exchange}));
-  ASSIGN_OR_RETURN(const auto transport, NewPeerStreams(assignment, exchange, /*use_proxy=*/false));
+  ASSIGN_OR_RETURN(const auto transport, NewPeerStreams(assignment, exchange, Access()));
   transport->Connect(assignment.plan(), /*joining=*/false);
 
   Player player(assignment, transport.get());

@@ -62,7 +62,7 @@ class Load {
       : rules_(planned.job(), planned.plan()),
         routes_(planned.plan(), 0),
         owners_(planned.plan().owners_size()),
-        transport_(NewShardStreams(planned.job_id(), 0, /*use_proxy=*/false)),
+        transport_(NewShardStreams(planned.job_id(), 0, Access())),
         awaited_(routes_.streams()) {
     transport_->Connect(planned.plan(), /*joining=*/false);
   }

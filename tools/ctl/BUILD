@@ -2,7 +2,10 @@ load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = ["//:top"])
 
-unit(name = "flags")
+unit(
+    name = "flags",
+    deps = ["//common/net:access"],
+)
 
 unit(
     name = "client",
@@ -17,7 +20,10 @@ unit(
 unit(
     name = "render",
     test_deps = ["//tests/support:expect"],
-    deps = ["//proto:status"],
+    deps = [
+        "//common/base:json",
+        "//proto:status",
+    ],
 )
 
 unit(
@@ -69,14 +75,20 @@ cc_library(
     srcs = [
         "check.cc",
         "cluster_commands.cc",
+        "doctor.cc",
+        "init.cc",
         "inspect.cc",
+        "launch.cc",
         "model_commands.cc",
         "run.cc",
+        "trace.cc",
     ],
     hdrs = ["commands.h"],
     deps = [
+        ":authority",
         ":follow",
         ":generate",
+        "//common/base:version",
         "@env//:json",
     ],
 )
@@ -88,8 +100,16 @@ cc_binary(
     copts = ["-O1"],
     deps = [
         ":commands",
+        ":completion",
         "//tools/bench:benchmarks",
         "@env//:cli11",
         "@env//:spdlog",
     ],
 )
+
+unit(
+    name = "authority",
+    deps = ["//common/net:credentials"],
+)
+
+unit(name = "completion")

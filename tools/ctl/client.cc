@@ -4,7 +4,9 @@
 
 #include "common/base/status.h"
 #include "common/config/address.h"
+#include "common/net/credentials.h"
 #include "common/net/rpc.h"
+#include "common/net/tls.h"
 #include "proto/control.grpc.pb.h"
 
 namespace tandem {
@@ -30,12 +32,14 @@ Request About(const std::string& job_id) {
 
 }  // namespace
 
-absl::StatusOr<Client> Client::Connect(const std::string& addresses, bool use_proxy) {
+absl::StatusOr<Client> Client::Connect(const std::string& addresses, const Access& access) {
   RETURN_IF_ERROR(WithContext("the coordinator's address", CheckAddresses(addresses)));
+  RETURN_IF_ERROR(CheckCredentials(access.credentials));
   Client client;
+  client.access_ = access;
   client.addresses_ = addresses;
   for (const std::string& address : SplitAddresses(addresses))
-    client.channels_.push_back(Dial(address, use_proxy));
+    client.channels_.push_back(Dial(address, access));
   return client;
 }
 
@@ -52,15 +56,14 @@ absl::Status Client::Call(bool repeatable,
 
 absl::Status Client::Explain(const absl::Status& status) const {
   if (absl::IsUnimplemented(status)) {
-    return Invalid("the server at ", addresses_, " does not have the COORDINATOR role");
+    return Invalid(
+        "the server at ", addresses_,
+        " does not have the COORDINATOR role, or is of too old a release for this command");
   }
+  if (absl::IsUnauthenticated(status)) return absl::PermissionDeniedError(status.message());
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
-  // gRPC's message ends with the cause.
-  const std::string_view message = status.message();
-  const size_t last_part = message.rfind(": ");
   return absl::FailedPreconditionError(absl::StrCat(
-      "cannot reach a coordinator at ", addresses_, " (",
-      last_part == std::string_view::npos ? message : message.substr(last_part + 2),
+      "cannot reach a coordinator at ", addresses_, " (", ExplainOutage(status.message(), access_),
       "); check that tandem-server runs there, or set --coordinator or TANDEM_COORDINATOR"));
 }
 
@@ -103,6 +106,33 @@ absl::StatusOr<JobLog> Client::Logs(const std::string& job_id) const {
   RETURN_IF_ERROR(
       Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Logs, About<LogsRequest>(job_id), &log)));
   return log;
+}
+
+absl::StatusOr<JobTrace> Client::Trace(const std::string& job_id) const {
+  JobTrace trace;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true,
+                       Rpc(&Coordinator::Stub::Trace, About<TraceRequest>(job_id), &trace, 30)));
+  return trace;
+}
+
+absl::StatusOr<ProbeResult> Client::Probe(const MemberStatus& member) const {
+  ProbeRequest request;
+  request.set_role(member.role());
+  request.set_name(member.name());
+  ProbeResult result;
+  RETURN_IF_ERROR(
+      Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Probe, request, &result, 600)));
+  return result;
+}
+
+absl::Status Client::Ping() const {
+  return Call(/*repeatable=*/true, [](const Channel& channel) {
+    JobLog log;
+    absl::Status status = Rpc(&Coordinator::Stub::Logs, LogsRequest(), &log)(channel);
+    const bool answered = absl::IsNotFound(status) || absl::IsUnimplemented(status) ||
+                          absl::IsPermissionDenied(status);
+    return answered ? absl::OkStatus() : status;
+  });
 }
 
 absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder) const {

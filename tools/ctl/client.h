@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
+#include "common/net/access.h"
 #include "proto/control.pb.h"
 
 namespace grpc {
@@ -21,7 +22,7 @@ namespace tandem {
 class Client {
  public:
   // Of several addresses, separated by commas, each call takes the first that answers.
-  static absl::StatusOr<Client> Connect(const std::string& addresses, bool use_proxy = false);
+  static absl::StatusOr<Client> Connect(const std::string& addresses, const Access& access = {});
 
   absl::StatusOr<std::string> Submit(const Job& job) const;
   // Of all jobs if `job_id` is empty.
@@ -30,6 +31,10 @@ class Client {
   absl::StatusOr<JobStatus> Cancel(const std::string& job_id, double save_seconds = 0) const;
   absl::Status Resume(const std::string& job_id, const Job& job) const;
   absl::StatusOr<JobLog> Logs(const std::string& job_id) const;
+  absl::StatusOr<JobTrace> Trace(const std::string& job_id) const;
+  absl::StatusOr<ProbeResult> Probe(const MemberStatus& member) const;
+  // Whether a server answers and trusts these credentials, whatever their rights.
+  absl::Status Ping() const;
   // Downloads the job's latest model into `folder`, and returns the file's path. It has no
   // deadline.
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
@@ -43,6 +48,7 @@ class Client {
   absl::Status Explain(const absl::Status& status) const;
 
   std::string addresses_;
+  Access access_;
   std::vector<Channel> channels_;
   mutable size_t current_ = 0;
 };

@@ -25,7 +25,7 @@ absl::Status WaitIfAsked(const Client& client, const std::string& id, const Flag
 absl::Status SubmitJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Job job, LoadConfig<Job>(flags.file, flags.overrides, Paths::kKeep));
   RETURN_IF_ERROR(CheckReportPath(flags.report));
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
   std::cout << id << '\n' << std::flush;
   return WaitIfAsked(client, id, flags);
@@ -33,7 +33,7 @@ absl::Status SubmitJob(const Flags& flags) {
 
 absl::Status ResumeJob(const Flags& flags) {
   RETURN_IF_ERROR(CheckReportPath(flags.report));
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
   ASSIGN_OR_RETURN(const Job job, WithOverrides(log.job(), flags.overrides));
   RETURN_IF_ERROR(client.Resume(flags.job_id, job));
@@ -44,7 +44,7 @@ absl::Status ResumeJob(const Flags& flags) {
 }
 
 absl::Status ShowLogs(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
   for (const JobEvent& event : log.events())
     std::cout << (flags.json ? Json(event, /*one_line=*/true) : EventLine(event));
@@ -52,7 +52,7 @@ absl::Status ShowLogs(const Flags& flags) {
 }
 
 absl::Status ShowStatus(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   const bool one_job = !flags.job_id.empty();
   const bool redraw = flags.watch && !flags.json && isatty(STDOUT_FILENO) == 1;
   // A coordinator that has never answered is more likely a wrong address than a restart.
@@ -71,7 +71,7 @@ absl::Status ShowStatus(const Flags& flags) {
 }
 
 absl::Status CancelJob(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const JobStatus job, client.Cancel(flags.job_id, flags.save_seconds));
   std::cout << job.id() << (job.state() == JobStatus::CANCELLED ? " is " : " had already ended: ")
             << JobStatus::State_Name(job.state()) << "\n";
@@ -80,7 +80,7 @@ absl::Status CancelJob(const Flags& flags) {
 }
 
 absl::Status ExportModel(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.use_proxy));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
   const JobStatus& job = status.jobs(0);
   if (job.state() == JobStatus::RUNNING && !job.waiting_for().empty()) {

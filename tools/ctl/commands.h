@@ -7,7 +7,13 @@
 namespace tandem {
 
 absl::Status RunJobHere(const Flags& flags);
+absl::Status LaunchScript(const Flags& flags);
 absl::Status CheckFile(const Flags& flags);
+
+absl::Status InitCluster(const Flags& flags);
+absl::Status IssueCredentials(const Flags& flags);
+absl::Status ExamineCluster(const Flags& flags);
+absl::Status PingServer(const Flags& flags);
 
 absl::Status InspectData(const Flags& flags);
 absl::Status EvaluateModel(const Flags& flags);
@@ -19,5 +25,6 @@ absl::Status ShowLogs(const Flags& flags);
 absl::Status ShowStatus(const Flags& flags);
 absl::Status CancelJob(const Flags& flags);
 absl::Status ExportModel(const Flags& flags);
+absl::Status WriteTrace(const Flags& flags);
 
 }  // namespace tandem

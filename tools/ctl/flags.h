@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "common/net/access.h"
+
 namespace tandem {
 
 // What a benchmark's workers run under. The `last` ones are for the last worker alone.
@@ -30,6 +32,28 @@ struct CollectiveFlags {
   std::string beside;
 };
 
+struct LaunchFlags {
+  int workers = 0;
+  int servers = 1;
+  int restarts = 3;
+  // If empty, it starts a cluster here.
+  std::string coordinator;
+  std::string python = "python3";
+  std::vector<std::string> gpus;
+  // The script and its arguments.
+  std::vector<std::string> command;
+};
+
+struct CredentialFlags {
+  std::vector<std::string> hosts;
+  std::string cluster = "cluster";
+  int servers = 1;
+  int port = 7000;
+  bool peers = false;
+  std::string role;
+  double days = 365;
+};
+
 struct Flags {
   std::string file;
   std::string job_id;
@@ -39,7 +63,7 @@ struct Flags {
   bool json = false;
 
   std::string coordinator = "127.0.0.1:7000";
-  bool use_proxy = false;
+  Access access;
   bool wait = false;
   bool watch = false;
   double patience = 600;
@@ -60,6 +84,8 @@ struct Flags {
 
   Conditions conditions;
   CollectiveFlags collective;
+  LaunchFlags launch;
+  CredentialFlags credentials;
   std::vector<std::string> variants;
   bool references = true;
   std::string plot;

@@ -9,7 +9,9 @@
 #include <ranges>
 #include <system_error>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/sync/topology.h"
@@ -22,6 +24,14 @@ int ThreadsEach(int workers) {
   CPU_ZERO(&allowed);
   sched_getaffinity(0, sizeof(allowed), &allowed);
   return std::max(CPU_COUNT(&allowed) / workers, 1);
+}
+
+Path NewRunFolder(std::string name) {
+  name = name.substr(0, 64);
+  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
+  const std::string stem = absl::StrCat(
+      "tandem-runs/", name, absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
+  return Exists(stem) ? absl::StrCat(stem, "-", getpid()) : stem;
 }
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
@@ -48,16 +58,25 @@ Host LocalCluster::NextHost() const {
   return options_.hosts.empty() ? Host() : options_.hosts[daemons_.size()];
 }
 
+// Only a benchmark's hosts are beyond loopback, in namespaces of their own.
+template <typename Config>
+void LocalCluster::Expose(Config& config) const {
+  config.set_listen(NextHost().ip + ":0");
+  if (!options_.hosts.empty()) config.set_insecure(true);
+}
+
 absl::Status LocalCluster::LaunchServer(int number) {
   ServerConfig config;
   config.set_name(absl::StrCat("server-", number));
-  config.set_listen(NextHost().ip + ":0");
+  Expose(config);
   if (number > 1) {
     config.set_coordinator(coordinator_);
     return Launch("tandem-server", config.name(), config);
   }
   if (options_.lone_coordinator) config.add_roles(ServerConfig::COORDINATOR);
   config.set_address_file("coordinator.address");
+  if (options_.hosts.empty()) config.set_http("127.0.0.1:0");
+  config.set_tensorboard_dir("tensorboard");
   const Path address_file = options_.dir / config.address_file();
   std::error_code ignored;
   std::filesystem::remove(address_file, ignored);
@@ -76,7 +95,7 @@ absl::Status LocalCluster::LaunchServer(int number) {
 absl::Status LocalCluster::LaunchRelay(int number) {
   ServerConfig config;
   config.set_name(absl::StrCat("relay-", number));
-  config.set_listen(NextHost().ip + ":0");
+  Expose(config);
   config.set_coordinator(coordinator_);
   config.add_roles(ServerConfig::RELAY);
   config.set_site(absl::StrCat("site-", number));
@@ -93,7 +112,7 @@ absl::Status LocalCluster::LaunchWorker(int number) {
   config.set_threads(options_.threads > 0 ? options_.threads : ThreadsEach(options_.workers));
   config.set_data_root(std::filesystem::current_path());
   const Host host = NextHost();
-  if (options_.workers_listen) config.set_listen(host.ip + ":0");
+  if (options_.workers_listen) Expose(config);
   for (int level = 0; level < options_.levels; ++level) {
     config.add_links((host.links.empty() ? host.ip : host.links[level]) + ":0");
     // With no links of its own, each level gets a port, and the switches are only names.

@@ -69,6 +69,8 @@ class LocalCluster {
 
   explicit LocalCluster(Options options) : options_(std::move(options)) {}
   Host NextHost() const;
+  template <typename Config>
+  void Expose(Config& config) const;
   absl::Status Launch(const std::string& executable, const std::string& name,
                       const google::protobuf::Message& config);
   absl::Status WriteConfig(const std::string& name, const google::protobuf::Message& config) const;
@@ -85,5 +87,7 @@ class LocalCluster {
 
 // A worker's share of this machine's processors.
 int ThreadsEach(int workers);
+// A path under ./tandem-runs that nothing has yet.
+Path NewRunFolder(std::string name);
 
 }  // namespace tandem

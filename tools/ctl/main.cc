@@ -5,11 +5,14 @@
 
 #include "CLI/CLI.hpp"
 #include "common/base/status.h"
+#include "common/base/version.h"
 #include "common/net/rpc.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
 #include "tools/bench/benchmarks.h"
+#include "tools/ctl/authority.h"
 #include "tools/ctl/commands.h"
+#include "tools/ctl/completion.h"
 
 namespace tandem {
 namespace {
@@ -20,8 +23,11 @@ class CommandLine {
  public:
   CommandLine() {
     app_.require_subcommand(1);
+    app_.set_version_flag("--version", kVersion);
     AddTraining();
+    AddLaunch();
     AddCluster();
+    AddOperation();
     AddData();
     AddModels();
     AddBenchmarks();
@@ -37,6 +43,12 @@ class CommandLine {
       }
       return app_.exit(error) == 0 ? 0 : 2;
     }
+    if (!shell_.empty()) {
+      Vocabulary vocabulary;
+      Collect(app_, "tandem", vocabulary);
+      std::cout << CompletionScript(shell_, vocabulary);
+      return 0;
+    }
     const absl::Status status = chosen_(flags_);
     if (!status.message().empty()) std::cerr << "error: " << status.message() << "\n";
     return ExitStatus(status);
@@ -45,6 +57,23 @@ class CommandLine {
  private:
   CLI::App& Add(CLI::App& parent, const char* name, const char* description, Command command) {
     return *parent.add_subcommand(name, description)->callback([=, this] { chosen_ = command; });
+  }
+
+  static void Collect(const CLI::App& command, const std::string& path, Vocabulary& vocabulary) {
+    for (const CLI::Option* flag : command.get_options()) {
+      for (const std::string& name : flag->get_lnames()) vocabulary[path].push_back("--" + name);
+    }
+    for (const CLI::App* inner : command.get_subcommands({})) {
+      if (inner->get_group().empty()) continue;
+      vocabulary[path].push_back(inner->get_name());
+      Collect(*inner, path + " " + inner->get_name(), vocabulary);
+    }
+  }
+
+  void CredentialsFlag(CLI::App& command) {
+    command.add_option("--credentials", flags_.access.credentials, "For a cluster with TLS")
+        ->type_name("DIR")
+        ->envname("TANDEM_CREDENTIALS");
   }
 
   void FileFlags(CLI::App& command, const char* name, const char* description) {
@@ -116,7 +145,8 @@ class CommandLine {
         ->type_name("HOST:PORT")
         ->envname("TANDEM_COORDINATOR")
         ->capture_default_str();
-    command.add_flag("--use-proxy", flags_.use_proxy,
+    CredentialsFlag(command);
+    command.add_flag("--use-proxy", flags_.access.use_proxy,
                      "Obey grpc_proxy, https_proxy and http_proxy");
     return command;
   }
@@ -164,6 +194,102 @@ class CommandLine {
     JobIdFlag(fetch, "The job, which may still be running")->required();
     fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
         ->type_name("DIR")
+        ->required();
+  }
+
+  // All that follows the flags is a command, to be run once for each worker.
+  CLI::Option* TakeCommand(CLI::App& command, Command run) {
+    LaunchFlags& own = flags_.launch;
+    command.prefix_command()->callback([&, run] {
+      own.command = command.remaining();
+      chosen_ = run;
+    });
+    command.add_option("--workers", own.workers, "How many copies")
+        ->check(CLI::Range(1, 1024))
+        ->required();
+    return command.add_option("--servers", own.servers, "How many shards to start")
+        ->check(CLI::Range(1, 64))
+        ->capture_default_str();
+  }
+
+  void AddLaunch() {
+    LaunchFlags& own = flags_.launch;
+    CLI::App& launch = *app_.add_subcommand(
+        "launch", "Run copies of your own training script: launch --workers N SCRIPT [ARGS...]");
+    CLI::Option* coordinator =
+        launch
+            .add_option("--coordinator", own.coordinator, "Use this cluster, and start no server")
+            ->type_name("HOST:PORT");
+    CredentialsFlag(launch);
+    TakeCommand(launch, LaunchScript)->excludes(coordinator);
+    launch
+        .add_option("--restarts", own.restarts, "How often a copy that is killed is started again")
+        ->check(CLI::Range(0, 1000000))
+        ->capture_default_str();
+    launch.add_option("--gpus", own.gpus, "Deal these to the copies in turn, as in 0,1")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+    launch.add_option("--python", own.python, "What runs a .py file")
+        ->envname("TANDEM_PYTHON")
+        ->capture_default_str();
+    launch
+        .add_option("--dir", flags_.dir,
+                    "For logs, checkpoints and the model (default: new, in ./tandem-runs)")
+        ->type_name("DIR")
+        ->excludes(coordinator);
+    launch.add_option("--report", flags_.report, "Write the job's figures as JSON")
+        ->type_name("FILE")
+        ->excludes(coordinator);
+  }
+
+  CLI::Option* AuthorityFlags(CLI::App& command, const char* hosts) {
+    CredentialFlags& own = flags_.credentials;
+    command.add_option("--cluster", own.cluster, "The folder of the cluster's files")
+        ->type_name("DIR")
+        ->capture_default_str();
+    command.add_option("--days", own.days, "How long the certificates last")
+        ->check(CLI::Range(1e-5, 3650.0))
+        ->capture_default_str();
+    return command.add_option("--hosts", own.hosts, hosts)
+        ->type_name("HOST,...")
+        ->delimiter(',')
+        ->allow_extra_args(false);
+  }
+
+  void AddOperation() {
+    CredentialFlags& own = flags_.credentials;
+    CLI::App& init =
+        Add(app_, "init", "Write a cluster's config files and credentials", InitCluster);
+    AuthorityFlags(init, "Each gets a worker, and the first the coordinator")
+        ->required()
+        ->allow_extra_args();
+    init.add_option("--servers", own.servers, "How many of the first hosts get a shard")
+        ->check(CLI::Range(1, 1024))
+        ->capture_default_str();
+    init.add_option("--port", own.port, "The servers'")
+        ->check(CLI::Range(1, 65000))
+        ->capture_default_str();
+    init.add_flag("--peers", own.peers,
+                  "Workers listen too, 100 above that port, for the ring and direct plans");
+
+    CLI::App& issue = Add(app_, "issue", "Write new credentials, or renew some", IssueCredentials);
+    issue.add_option("DIR", flags_.dir, "Their folder")->required();
+    CLI::Option* role =
+        issue.add_option("--role", own.role, "Whose they are; with none, those in DIR are renewed")
+            ->check(CLI::IsMember(Authority::Roles()));
+    AuthorityFlags(issue, "A server's addresses, for browsers and Prometheus")->needs(role);
+
+    AddClusterCommand("doctor", "Check that all members reach each other, and measure their links",
+                      ExamineCluster);
+    AddClusterCommand("ping", "Exit with 0 if a server answers", PingServer);
+    CLI::App& trace =
+        AddClusterCommand("trace", "Write a Chrome trace of a job's latest rounds", WriteTrace);
+    JobIdFlag(trace, "The job")->required();
+    trace.add_option("--out", flags_.out, "The JSON file")->type_name("FILE")->required();
+
+    app_.add_subcommand("completion", "Print a script that completes commands and flags")
+        ->add_option("SHELL", shell_)
+        ->check(CLI::IsMember({"bash", "fish"}))
         ->required();
   }
 
@@ -303,6 +429,15 @@ class CommandLine {
         ->required();
   }
 
+  void AddHostsBenchmark(CLI::App& bench) {
+    CLI::App& hosts = *bench.add_subcommand(
+        "hosts",
+        "Run a command on hosts behind shaped links: hosts --workers N COMMAND... (needs root)");
+    TakeCommand(hosts, RunOnHosts);
+    hosts.add_option("--rate", flags_.conditions.rate, "Of each link, each way, as tc spells it")
+        ->default_str("no limit");
+  }
+
   void AddBenchmarks() {
     CLI::App& bench = *app_.add_subcommand("bench", "Measure speed")->require_subcommand(1);
     CLI::App& train =
@@ -359,12 +494,14 @@ class CommandLine {
 
     AddTableBenchmarks(bench);
     AddCollectiveBenchmark(bench);
+    AddHostsBenchmark(bench);
     DeviceFlags(Add(bench, "ops", "Check and time every op against the reference", BenchOps));
   }
 
   CLI::App app_{"Tandem trains models on machines joined by ordinary networks."};
   Flags flags_;
   Command chosen_ = nullptr;
+  std::string shell_;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -10,13 +11,17 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
-#include "google/protobuf/json/json.h"
 
 namespace tandem {
 namespace {
 
 using absl::StrCat;
 using absl::StrFormat;
+
+std::string Printable(std::string text) {
+  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
+  return text;
+}
 
 std::string Bytes(int64_t bytes) {
   const auto count = static_cast<double>(bytes);
@@ -70,6 +75,16 @@ std::string Tunings(const JobStatus& job) {
   return rows.size() > 1 ? "\n" + Table(rows) : "";
 }
 
+std::string Logged(const JobStatus& job) {
+  Rows rows = {{"LOGGED BY", "NAME", "VALUE"}};
+  for (const WorkerStatus& worker : job.workers()) {
+    for (const auto& [name, value] :
+         std::map<std::string, double>(worker.logged().begin(), worker.logged().end()))
+      rows.push_back({worker.name(), name, StrCat(value)});
+  }
+  return rows.size() > 1 ? "\n" + Table(rows) : "";
+}
+
 std::string Tables(const JobStatus& job) {
   Rows rows = {{"TABLE ON", "ROWS", "MEMORY", "EVICTED", "REFUSED", "TICKS", "HOT KEYS"}};
   for (const ShardStatus& shard : job.shards()) {
@@ -111,22 +126,11 @@ std::string Details(const JobStatus& job) {
   }
   return job.workers().empty()
              ? ""
-             : StrCat("\n", Table(workers), Tunings(job),
+             : StrCat("\n", Table(workers), Tunings(job), Logged(job),
                       shards.size() > 1 ? "\n" + Table(shards) : "", Tables(job), Relays(job));
 }
 
 }  // namespace
-
-std::string Json(const google::protobuf::Message& message, bool one_line) {
-  google::protobuf::json::PrintOptions options;
-  options.add_whitespace = !one_line;
-  options.always_print_fields_with_no_presence = true;
-  options.preserve_proto_field_names = true;
-  options.unquote_int64_if_possible = true;
-  std::string json;
-  google::protobuf::json::MessageToJsonString(message, &json, options).IgnoreError();
-  return one_line ? json + "\n" : json;
-}
 
 std::string TestMetric(const Metrics& metrics) {
   if (metrics.has_rmse()) return StrFormat("RMSE %.4g", metrics.rmse());
@@ -175,9 +179,7 @@ std::string ProgressLine(const JobStatus& job, int width) {
 }
 
 std::string EventLine(const JobEvent& event) {
-  std::string text = event.text();
-  std::ranges::replace_if(text, absl::ascii_iscntrl, ' ');
-  return StrCat(Date(event.time()), "  ", text, "\n");
+  return StrCat(Date(event.time()), "  ", Printable(event.text()), "\n");
 }
 
 std::string CheckpointText(const JobStatus& job) {
@@ -198,10 +200,11 @@ std::string Outcome(const JobStatus& job) {
                                    : absl::AsciiStrToLower(JobStatus::State_Name(job.state())),
                                job.steps(), job.train_seconds());
   if (job.state() != JobStatus::SUCCEEDED) return text + CheckpointText(job);
-  absl::StrAppendFormat(&text, "Test %s%s.\n", MetricsText(job.metrics()),
-                        !job.has_target_reached() ? ""
-                        : job.target_reached()    ? ": the target was reached"
-                                                  : ": the target was not reached");
+  if (job.metrics().has_loss())
+    absl::StrAppendFormat(&text, "Test %s%s.\n", MetricsText(job.metrics()),
+                          !job.has_target_reached() ? ""
+                          : job.target_reached()    ? ": the target was reached"
+                                                    : ": the target was not reached");
   absl::StrAppendFormat(
       &text, "%d rounds moved %s%s; workers waited %s.\n", job.rounds(),
       Bytes(job.bytes_pushed() + job.bytes_pulled()),
@@ -223,6 +226,8 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                     !job.waiting_for().empty() ? "waiting for " + job.waiting_for()
                     : job.error().empty()      ? job.warning()
                                                : job.error()});
+    if (!job.bottleneck().empty() && job.waiting_for().empty())
+      absl::StrAppend(&detail, details ? "" : job.id() + ": ", Printable(job.bottleneck()), "\n");
     if (details && !job.warning().empty())
       absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
     if (details && !job.plan().empty()) absl::StrAppend(&detail, "Its plan is ", job.plan(), ".\n");
@@ -239,8 +244,10 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                 absl::StrJoin(member.links(), ", "), member.site().empty() ? "" : ", at site ",
                 member.site())});
   }
-  return StrCat(jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
-                members.size() > 1 ? Table(members) : "No members.\n");
+  return StrCat(
+      jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
+      members.size() > 1 ? Table(members) : "No members.\n",
+      cluster.page().empty() ? "" : "\nThe coordinator's page is " + cluster.page() + "\n");
 }
 
 std::string Table(const Rows& rows) {
@@ -256,7 +263,7 @@ std::string Table(const Rows& rows) {
   for (const auto& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppend(&line, row[i], std::string(widths[i] - length(row[i]) + 2, ' '));
+      absl::StrAppend(&line, Printable(row[i]), std::string(widths[i] - length(row[i]) + 2, ' '));
     }
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }

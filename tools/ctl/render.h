@@ -1,16 +1,13 @@
-// Statuses and results as text for people, and as JSON for programs.
+// Statuses and results as text for people.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "google/protobuf/message.h"
+#include "common/base/json.h"
 #include "proto/status.pb.h"
 
 namespace tandem {
-
-// With the schema's field names, every field, and numbers as numbers.
-std::string Json(const google::protobuf::Message& message, bool one_line = false);
 
 // As in "accuracy 87.95%, loss 0.3371".
 std::string MetricsText(const Metrics& metrics);

@@ -4,8 +4,6 @@
 #include <iostream>
 #include <optional>
 
-#include "absl/strings/ascii.h"
-#include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/commands.h"
@@ -15,14 +13,6 @@
 
 namespace tandem {
 namespace {
-
-Path NewRunFolder(const Job& job) {
-  std::string name = job.name().substr(0, 64);
-  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '_'; }, '-');
-  const std::string stem = absl::StrCat(
-      "tandem-runs/", name, absl::FormatTime("-%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone()));
-  return Exists(stem) ? absl::StrCat(stem, "-", getpid()) : stem;
-}
 
 // Whether `job` is the finished job `earlier` again, or that job made longer, on any machines.
 bool Continues(Job earlier, Job job) {
@@ -98,7 +88,7 @@ absl::Status RunJobHere(const Flags& flags) {
   local.data = {};
   if (!local.job.checkpoint().has_at_end()) local.job.mutable_checkpoint()->set_at_end(true);
   const Path dir = local.cluster.dir =
-      flags.dir.empty() ? NewRunFolder(local.job) : Path(flags.dir);
+      flags.dir.empty() ? NewRunFolder(local.job.name()) : Path(flags.dir);
   // The report may be meant for the run's own folder.
   if (!flags.dir.empty()) RETURN_IF_ERROR(MakeDirectories(dir));
   RETURN_IF_ERROR(CheckReportPath(flags.report));
@@ -107,6 +97,8 @@ absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
   std::cerr << data;
+  if (const std::string page = client.Status().value_or(ClusterStatus()).page(); !page.empty())
+    std::cerr << "Watch it at " << page << "\n";
   ASSIGN_OR_RETURN(
       const JobStatus job,
       Train(flags, local.job, client, *cluster,

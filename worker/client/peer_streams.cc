@@ -76,10 +76,10 @@ struct Junction final : Answerer {
 
 class PeerStreams final : public Transport {
  public:
-  PeerStreams(const Assignment& assignment, std::shared_ptr<Junction> junction, bool use_proxy)
+  PeerStreams(const Assignment& assignment, std::shared_ptr<Junction> junction, Access access)
       : job_id_(assignment.job_id()),
         rank_(assignment.rank()),
-        use_proxy_(use_proxy),
+        access_(std::move(access)),
         junction_(std::move(junction)),
         pump_(&PeerStreams::Pump, this) {}
   PeerStreams(const PeerStreams&) = delete;
@@ -182,7 +182,7 @@ class PeerStreams final : public Transport {
     Open open = junction_->peer->OpenTo(rank);
     open.set_job_id(job_id_);
     streams_.emplace_back(
-        std::move(end), std::move(open), use_proxy_,
+        std::move(end), std::move(open), access_,
         [this, rank](const DialedStream::Arrival& arrival) {
           if (!arrival.frame.ok()) return junction_->inbox.Push(arrival.frame.status());
           const std::scoped_lock lock(junction_->mutex);
@@ -203,7 +203,7 @@ class PeerStreams final : public Transport {
 
   const std::string job_id_;
   const int rank_;
-  const bool use_proxy_;
+  const Access access_;
   const std::shared_ptr<Junction> junction_;
   Queue<Letter> own_;
   std::deque<DialedStream> streams_;
@@ -214,7 +214,7 @@ class PeerStreams final : public Transport {
 
 absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assignment,
                                                           ExchangeService& exchange,
-                                                          bool use_proxy) {
+                                                          const Access& access) {
   const auto junction = std::make_shared<Junction>();
   Peer::Ends ends{std::bind_front(&Junction::Write, junction.get()),
                   [inbox = &junction->inbox](int stream, OwnerFrame frame) {
@@ -223,7 +223,7 @@ absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assi
   ASSIGN_OR_RETURN(junction->peer, Peer::Create(assignment.job(), assignment.plan(),
                                                 assignment.rank(), std::move(ends)));
   exchange.Add(assignment.job_id(), /*relay=*/false, junction);
-  return std::make_unique<PeerStreams>(assignment, junction, use_proxy);
+  return std::make_unique<PeerStreams>(assignment, junction, access);
 }
 
 }  // namespace tandem

@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "common/net/access.h"
 #include "common/net/exchange_service.h"
 #include "worker/client/transport.h"
 
@@ -15,6 +16,6 @@ namespace tandem {
 // sends.
 absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assignment,
                                                           ExchangeService& exchange,
-                                                          bool use_proxy);
+                                                          const Access& access);
 
 }  // namespace tandem

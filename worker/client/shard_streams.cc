@@ -18,8 +18,8 @@ namespace {
 
 class ShardStreams final : public Transport {
  public:
-  ShardStreams(std::string job_id, int rank, bool use_proxy)
-      : job_id_(std::move(job_id)), rank_(rank), use_proxy_(use_proxy) {}
+  ShardStreams(std::string job_id, int rank, Access access)
+      : job_id_(std::move(job_id)), rank_(rank), access_(std::move(access)) {}
 
   void Connect(const Plan& plan, bool joining) override {
     for (DialedStream& stream : streams_) stream.Close();
@@ -35,7 +35,7 @@ class ShardStreams final : public Transport {
           [this](const std::string& address) { return answered_.contains(address); });
       Open open = routes.OpenOf(plan, rank_, stream, joining);
       open.set_job_id(job_id_);
-      streams_.emplace_back(std::move(server), std::move(open), use_proxy_,
+      streams_.emplace_back(std::move(server), std::move(open), access_,
                             [=, this](DialedStream::Arrival arrival) {
                               inbox_.Push({stream, Now(), std::move(arrival)});
                             });
@@ -75,7 +75,7 @@ class ShardStreams final : public Transport {
 
   const std::string job_id_;
   const int rank_;
-  const bool use_proxy_;
+  const Access access_;
   Queue<Letter> inbox_;
   std::deque<DialedStream> streams_;
   // By stream; null until its stream has opened.
@@ -87,8 +87,8 @@ class ShardStreams final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> NewShardStreams(std::string job_id, int rank, bool use_proxy) {
-  return std::make_unique<ShardStreams>(std::move(job_id), rank, use_proxy);
+std::unique_ptr<Transport> NewShardStreams(std::string job_id, int rank, const Access& access) {
+  return std::make_unique<ShardStreams>(std::move(job_id), rank, access);
 }
 
 }  // namespace tandem

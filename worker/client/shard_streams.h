@@ -5,11 +5,12 @@
 #include <memory>
 #include <string>
 
+#include "common/net/access.h"
 #include "worker/client/transport.h"
 
 namespace tandem {
 
 // It connects in the background, so a shard that cannot be reached shows among its outages.
-std::unique_ptr<Transport> NewShardStreams(std::string job_id, int rank, bool use_proxy);
+std::unique_ptr<Transport> NewShardStreams(std::string job_id, int rank, const Access& access);
 
 }  // namespace tandem

@@ -43,6 +43,7 @@ unit(
     name = "scan",
     deps = [
         ":byte_store",
+        "//common/base:roots",
         "//proto:job",
         "//proto:schema",
     ],

@@ -80,6 +80,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   Source source;
   const Schema* known = nullptr;
   if (!job.init().empty()) {
+    RETURN_IF_ERROR(options.roots.Check(options.root / job.init()));
     ASSIGN_OR_RETURN(SafetensorsFile init, SafetensorsFile::Open(options.root / job.init()));
     source.init = std::make_shared<SafetensorsFile>(std::move(init));
     if (source.init->card.has_value() && job.init_skip().empty())
@@ -87,6 +88,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   }
   ScanOptions reading{job.data(), WantedBy(job.model()), known};
   reading.cancelled = options.cancelled;
+  if (job.data().dataset().empty()) reading.roots = options.roots;
   DataConfig& files = reading.config;
   if (known != nullptr) files.mutable_missing()->MergeFrom(source.init->card->missing());
   if (!files.dataset().empty()) {

@@ -30,6 +30,8 @@ struct SourceOptions {
   Path root;
   int rank = 0;
   std::function<bool()> cancelled;
+  // A named data set is public, and may lie anywhere.
+  Roots roots;
 };
 
 // A named data set is fetched if it is not on the machine. What the readers decided is logged.

@@ -22,6 +22,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/base/file.h"
+#include "common/base/roots.h"
 #include "proto/job.pb.h"
 #include "proto/schema.pb.h"
 #include "worker/data/byte_store.h"
@@ -42,6 +43,8 @@ struct ScanRequest {
   bool labels_may_be_empty = false;
   // For a model with a table.
   bool hashed = false;
+  // For the files that a reader finds by itself.
+  Roots roots;
 };
 
 struct Entry {

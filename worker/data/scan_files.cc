@@ -63,15 +63,19 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
   ScanRequest request{.config = options.config,
                       .known = options.known,
                       .needs_labels = options.needs_labels,
-                      .labels_may_be_empty = options.labels_may_be_empty};
+                      .labels_may_be_empty = options.labels_may_be_empty,
+                      .roots = options.roots};
+  RETURN_IF_ERROR(options.roots.Check(examples));
   ASSIGN_OR_RETURN(request.files, Expand(examples));
   for (const Path& file : request.files) {
+    RETURN_IF_ERROR(options.roots.Check(file));
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {
       return Invalid(file.string(),
                      " is a pipe or a device, and data is read more than once; save it to a file");
     }
   }
   if (!labels.empty()) {
+    RETURN_IF_ERROR(options.roots.Check(labels));
     ASSIGN_OR_RETURN(request.label_files, Expand(labels));
   }
   auto scan =

@@ -23,6 +23,7 @@ struct ScanOptions {
   bool needs_labels = true;
   bool labels_may_be_empty = false;
   std::function<bool()> cancelled;
+  Roots roots;
 };
 
 // `labels` may be empty. Data with no rows is an error.

@@ -54,6 +54,7 @@ absl::Status CheckKeys(const ModelConfig& config, DataShape data) {
 }  // namespace
 
 absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
+  if (config.has_guest()) return Invalid("model.guest is brought by a program; see docs/python.md");
   if (HasTable(config)) return CheckKeys(config, data);
   if (data.input == DataShape::Input::kKeys)
     return Invalid(

@@ -59,6 +59,7 @@ class ArrayReader {
     std::optional<ArrayFile> labels;
     if (request_.needs_labels) {
       ASSIGN_OR_RETURN(const Path label_path, LabelFile(request_, index));
+      RETURN_IF_ERROR(request_.roots.Check(label_path));
       ASSIGN_OR_RETURN(labels, ArrayFile::Open(label_path, npy_, budget));
       if (labels->row_size() != 1) {
         return Invalid(label_path.string(),

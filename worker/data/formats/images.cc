@@ -23,7 +23,8 @@ struct Item {
 };
 
 // Lists the pictures in the order of their names, and notes what else there is.
-absl::Status List(const Path& root, std::vector<Item>& items, std::vector<std::string>& notes) {
+absl::Status List(const Path& root, const Roots& allowed, std::vector<Item>& items,
+                  std::vector<std::string>& notes) {
   if (!std::filesystem::is_directory(root)) {
     items.push_back({root, root.parent_path().filename()});
     return absl::OkStatus();
@@ -38,9 +39,11 @@ absl::Status List(const Path& root, std::vector<Item>& items, std::vector<std::s
     const std::string extension = absl::AsciiStrToLower(path.extension().string());
     if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") {
       entry.disable_recursion_pending();
-    } else if (std::filesystem::is_directory(path)) {
       continue;
-    } else if (extension == ".png" || extension == ".jpg" || extension == ".jpeg") {
+    }
+    if (entry->is_symlink()) RETURN_IF_ERROR(allowed.Check(path));
+    if (std::filesystem::is_directory(path)) continue;
+    if (extension == ".png" || extension == ".jpg" || extension == ".jpeg") {
       found.push_back(
           {path, entry.depth() > 0 ? path.lexically_relative(root).begin()->string() : ""});
     } else {
@@ -73,7 +76,8 @@ std::vector<int64_t> ShapeFor(const ScanRequest& request, const Picture& first) 
 
 absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
   std::vector<Item> items;
-  for (const Path& root : request.files) RETURN_IF_ERROR(List(root, items, scan.notes));
+  for (const Path& root : request.files)
+    RETURN_IF_ERROR(List(root, request.roots, items, scan.notes));
   LabelBuilder labels;
   std::vector<int64_t> shape;
   for (const Item& item : items) {

@@ -1,0 +1,43 @@
+#include "common/base/roots.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace tandem {
+namespace {
+
+// With a slash at its end; empty if that cannot be told.
+std::string Resolve(const std::string& place) {
+  namespace fs = std::filesystem;
+  if (place.starts_with("s3://"))
+    return absl::StrContains(place, "/..") ? "" : place + (place.ends_with('/') ? "" : "/");
+  std::error_code error;
+  // The first pass drops a `..` after a folder that is not there, which may uncover a link.
+  fs::path real = fs::weakly_canonical(place, error);
+  if (!error) real = fs::weakly_canonical(real, error);
+  return error ? "" : (real / "").string();
+}
+
+}  // namespace
+
+absl::Status Roots::Check(const std::string& place) const {
+  if (!roots_.has_value()) return absl::OkStatus();
+  const std::string real = Resolve(place);
+  if (std::ranges::any_of(*roots_, [&](const std::string& root) {
+        const std::string start = Resolve(root);
+        return !start.empty() && real.starts_with(start);
+      })) {
+    return absl::OkStatus();
+  }
+  return absl::PermissionDeniedError(
+      absl::StrCat(place, " lies outside what this daemon allows, which is ",
+                   roots_->empty() ? "nothing" : absl::StrJoin(*roots_, ", "),
+                   "; add its folder to `roots` in the daemon's config"));
+}
+
+}  // namespace tandem

@@ -1,0 +1,19 @@
+# Build it in the unpacked package:
+#
+#   docker build --tag tandem --file configs/deploy/docker/Dockerfile .
+#
+# For GPU workers, give --build-arg BASE= an image that has CUDA 13's runtime and cuDNN 9.
+ARG BASE=debian:12-slim
+FROM ${BASE}
+
+COPY bin /opt/tandem/bin
+COPY lib /opt/tandem/lib
+COPY licenses /opt/tandem/licenses
+COPY LICENSE /opt/tandem/
+RUN install -d -o 10001 -g 10001 /var/lib/tandem
+
+ENV PATH=/opt/tandem/bin:$PATH TANDEM_CACHE=/var/lib/tandem/cache
+USER 10001:10001
+WORKDIR /var/lib/tandem
+EXPOSE 7000
+CMD ["tandem-server", "--config", "/etc/tandem/server/server.txtpb", "--set", "state_dir=/var/lib/tandem/state"]

@@ -1,0 +1,121 @@
+# A coordinator with a shard, and two workers. docs/deploy.md has the commands that make the two
+# secrets. Set `image` to where you have pushed it, and put the data in the claim `tandem-data`.
+apiVersion: v1
+kind: Service
+metadata:
+  name: tandem-server
+spec:
+  selector: {app: tandem-server}
+  ports:
+    - {name: grpc, port: 7000}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: tandem-server
+spec:
+  serviceName: tandem-server
+  replicas: 1
+  selector:
+    matchLabels: {app: tandem-server}
+  template:
+    metadata:
+      labels: {app: tandem-server}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+      containers:
+        - name: server
+          image: tandem:0.2.0
+          command: [tandem-server, --config, /etc/tandem/server/server.txtpb]
+          args: [--set, state_dir=/var/lib/tandem/state, --set, log_format=JSON]
+          ports:
+            - {name: grpc, containerPort: 7000}
+          # The kubelet has no certificate, so the probe that needs an answer runs in the pod.
+          startupProbe:
+            tcpSocket: {port: grpc}
+            periodSeconds: 2
+            failureThreshold: 150
+          readinessProbe:
+            exec:
+              command: [tandem, ping, --credentials, /etc/tandem/server]
+            timeoutSeconds: 8
+          livenessProbe:
+            exec:
+              command: [tandem, ping, --credentials, /etc/tandem/server]
+            timeoutSeconds: 8
+            periodSeconds: 20
+          resources:
+            requests: {cpu: "1", memory: 2Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/tandem/server, readOnly: true}
+            - {name: state, mountPath: /var/lib/tandem}
+      volumes:
+        - name: config
+          secret: {secretName: tandem-server, defaultMode: 0440}
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 20Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: tandem-worker
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: tandem-worker}
+  template:
+    metadata:
+      labels: {app: tandem-worker}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+      containers:
+        - name: worker
+          image: tandem:0.2.0
+          command: [tandem-worker, --config, /etc/tandem/worker/worker.txtpb]
+          args: [--set, name=$(POD), --set, data_root=/data, --set, threads=2, --set, log_format=JSON]
+          env:
+            - name: POD
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          # There is no liveness probe: a worker that cannot go on exits, and one that waits for the
+          # coordinator may hold the only copy of a model.
+          readinessProbe:
+            exec:
+              command: [tandem, ping, --coordinator, "tandem-server:7000", --credentials, /etc/tandem/worker]
+            timeoutSeconds: 8
+            periodSeconds: 20
+          resources:
+            requests: {cpu: "2", memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/tandem/worker, readOnly: true}
+            - {name: data, mountPath: /data, readOnly: true}
+            - {name: scratch, mountPath: /var/lib/tandem}
+            - {name: scratch, mountPath: /tmp, subPath: tmp}
+      volumes:
+        - name: config
+          secret: {secretName: tandem-worker, defaultMode: 0440}
+        - name: data
+          persistentVolumeClaim: {claimName: tandem-data, readOnly: true}
+        - name: scratch
+          emptyDir: {}

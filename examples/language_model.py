@@ -1,0 +1,100 @@
+"""Fine-tunes a causal language model on a text file with Hugging Face's Trainer.
+
+tandem launch --workers 2 examples/language_model.py train.txt valid.txt
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
+
+import tandem
+
+
+class TandemTrainer(Trainer):
+    def _get_train_sampler(self, *_: Any) -> tandem.Sampler:
+        return tandem.Sampler(
+            self.train_dataset,
+            batch_size=self.args.train_batch_size,
+            accumulation=self.args.gradient_accumulation_steps,
+        )
+
+
+class FollowJob(TrainerCallback):
+    """Reports the loss, and stops by the job's steps, which a restarted worker does not count."""
+
+    def __init__(self, optimizer: tandem.Optimizer) -> None:
+        self.optimizer = optimizer
+
+    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
+        if "loss" in logs:
+            self.optimizer.log(loss=float(logs["loss"]))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        control.should_training_stop |= self.optimizer.global_step >= args.max_steps
+
+
+def blocks(path: Path, tokenizer: Any, context: int) -> list[dict[str, torch.Tensor]]:
+    ids = torch.tensor(tokenizer(path.read_text(encoding="utf-8"), verbose=False).input_ids)
+    return [{"input_ids": block, "labels": block} for block in ids.unfold(0, context, context)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train", type=Path)
+    parser.add_argument("valid", type=Path)
+    parser.add_argument(
+        "--model", default="distilbert/distilgpt2", help="a name on the hub, or a folder"
+    )
+    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--batch", type=int, default=2)
+    parser.add_argument("--context", type=int, default=128)
+    parser.add_argument("--valid-blocks", type=int, default=64)
+    parser.add_argument("--out", default="language_model")
+    args = parser.parse_args()
+
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
+    model = AutoModelForCausalLM.from_pretrained(args.model).to(
+        "cuda" if torch.cuda.is_available() else "cpu"
+    )
+    optimizer = tandem.Optimizer(
+        torch.optim.AdamW(model.parameters(), 5e-5, fused=True),
+        model,
+        job="language-model",
+        batch_size=args.batch,
+        store_model=False,
+    )
+    trainer = TandemTrainer(
+        model,
+        TrainingArguments(
+            args.out,
+            max_steps=args.steps,
+            per_device_train_batch_size=args.batch,
+            logging_steps=5,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            seed=tandem.rank(),
+        ),
+        train_dataset=blocks(args.train, tokenizer, args.context),
+        optimizers=(optimizer, None),
+        callbacks=[FollowJob(optimizer)],
+    )
+    trainer.train()
+    optimizer.close()
+    if tandem.rank() == 0:
+        valid = blocks(args.valid, tokenizer, args.context)[: args.valid_blocks]
+        print(f"validation loss {trainer.evaluate(valid)['eval_loss']:.4f}")
+        trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()

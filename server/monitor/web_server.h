@@ -1,0 +1,31 @@
+// Answers GET requests for a few paths, for as long as it lives.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/config/address.h"
+
+namespace tandem {
+
+class WebServer {
+ public:
+  struct Resource {
+    std::string type;
+    // Called on any thread.
+    std::function<absl::StatusOr<std::string>()> contents;
+  };
+
+  // With `credentials` it is HTTPS, for callers whose certificate has the right to read.
+  static absl::StatusOr<std::unique_ptr<WebServer>> Start(
+      const Address& address, const std::string& credentials,
+      const std::map<std::string, Resource>& resources);
+  virtual ~WebServer() = default;
+
+  virtual std::string url() const = 0;
+};
+
+}  // namespace tandem

@@ -1,0 +1,221 @@
+"""One worker, in this process, against plain PyTorch."""
+
+import copy
+import io
+import multiprocessing
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+from conftest import HERE
+from scenarios import Odd, batch, flat
+from torch import nn
+
+import tandem
+
+# With these, one worker's rounds change nothing.
+TRANSPARENT = {"sync": {"local_sgd": {"period": 3}}, "push": "raw", "pull": "raw"}
+
+
+def train(model, optimizer, steps, scaler=None, dtype=torch.float32):
+    for step in range(steps):
+        x, y = batch(step)
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.float16, enabled=scaler is not None):
+            loss = nn.functional.mse_loss(model(x.to(dtype)).float(), y)
+        if scaler is None:
+            loss.backward()
+            optimizer.step()
+        else:
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+
+
+def twins(dtype=torch.float32):
+    torch.manual_seed(0)
+    model = Odd().to(dtype)
+    return model, copy.deepcopy(model)
+
+
+@pytest.mark.parametrize("settings", [{"sync": "bsp"}, TRANSPARENT])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02), (torch.float64, 1e-5)]
+)
+def test_one_worker_trains_as_pytorch_does(here, settings, dtype, tolerance):
+    plain, model = twins(dtype)
+    train(plain, torch.optim.SGD(plain.parameters(), 0.02, momentum=0.9), 20, dtype=dtype)
+    with tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.02, momentum=0.9), model, job="one", **settings
+    ) as optimizer:
+        train(model, optimizer, 20, dtype=dtype)
+    assert model.last.weight.dtype == dtype and model.tied.weight is model.first.weight
+    torch.testing.assert_close(
+        model.state_dict(), plain.state_dict(), atol=tolerance, rtol=tolerance
+    )
+
+
+def test_a_grad_scaler_skips_the_same_steps(here):
+    plain, model = twins()
+    scalers = [torch.amp.GradScaler("cpu", 2.0**20) for _ in range(2)]
+    train(plain, torch.optim.AdamW(plain.parameters()), 20, scalers[0])
+    with tandem.Optimizer(
+        torch.optim.AdamW(model.parameters(), fused=True), model, job="scaled", sync="bsp"
+    ) as optimizer:
+        train(model, optimizer, 20, scalers[1])
+    assert 5 < optimizer.global_step < 20 and scalers[0].get_scale() == scalers[1].get_scale()
+    torch.testing.assert_close(
+        flat(model.parameters()), flat(plain.parameters()), atol=1e-4, rtol=0
+    )
+
+
+def test_the_global_model_is_the_exported_one_and_the_own_comes_back(here):
+    model = nn.Sequential(nn.Linear(8, 4096), nn.Linear(4096, 1), nn.Flatten(0))
+    sync = {"local_sgd": {"period": 4}}
+    with tandem.Optimizer(
+        torch.optim.AdamW(model.parameters()), model, job="global", sync=sync
+    ) as optimizer:
+        train(model, optimizer, 4)
+        with optimizer.global_model():
+            after_a_round = flat(model.parameters())
+        train(model, optimizer, 2)
+        own = flat(model.parameters())
+        with optimizer.global_model():
+            assert torch.equal(flat(model.parameters()), after_a_round)
+            with pytest.raises(tandem.BadInput, match="no step inside"):
+                optimizer.step()
+        assert torch.equal(flat(model.parameters()), own) and not torch.equal(own, after_a_round)
+    here.tandem("export", optimizer.job_id, "--out", ".")
+    exported = safetensors.torch.load_file(here.folder / "model.safetensors")
+    torch.testing.assert_close(exported, dict(model.state_dict()), atol=0, rtol=0)
+    safetensors.torch.save_file(model.state_dict(), here.folder / "own.safetensors")
+    torch.save(model[1].bias, alone := io.BytesIO())
+    assert len(alone.getvalue()) < 4096
+
+
+def test_state_dict_schedules_and_logs(here):
+    model, _ = twins()
+    with tandem.Optimizer(
+        torch.optim.AdamW(model.parameters(), 1.0), model, job="state"
+    ) as optimizer:
+        optimizer.drive(
+            torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1e-3 / (1 + step))
+        )
+        train(model, optimizer, 9)
+        assert optimizer.global_step == 9 and optimizer.param_groups[0]["lr"] == pytest.approx(1e-4)
+        saved = copy.deepcopy(optimizer.state_dict())
+        train(model, optimizer, 3)
+        optimizer.load_state_dict(saved)
+        assert optimizer.state[model.last.bias]["step"] == 9
+        optimizer.log(loss=torch.tensor(0.5, requires_grad=True), bad=float("nan"))
+    job = here.job()
+    assert job["train_loss"] == 0.5 and job["workers"][0]["logged"] == {"loss": 0.5}
+    assert optimizer.status()["steps"] == 12
+
+
+def test_embeddings_train_as_dense_ones_do(here):
+    """Two tables, one of them used twice, with accumulation and a GradScaler that overflows."""
+
+    def run(tables, wrap):
+        torch.manual_seed(0)
+        model = nn.ModuleList([*tables, nn.Linear(5, 1)])
+        torch.manual_seed(1)
+        model[2].reset_parameters()
+        optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)
+        scaler = torch.amp.GradScaler("cpu", 2.0**127)
+        for step in range(30):
+            optimizer.zero_grad()
+            for part in range(2):
+                ids = torch.randint(
+                    6, (3, 4), generator=torch.Generator().manual_seed(2 * step + part)
+                )
+                rows = torch.cat([model[0](ids[0]) + model[0](ids[1]), model[1](ids[2])], 1)
+                scaler.scale((model[2](rows)[:, 0] - ids[0]).square().mean()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+        return optimizer, [model[i](torch.arange(6)).detach() for i in (0, 1)]
+
+    _, expected = run(
+        [nn.Embedding.from_pretrained(torch.zeros(6, d), freeze=False) for d in (3, 2)],
+        lambda own, _: own,
+    )
+    table = {"sgd": {}, "learning_rate": 0.1}
+    optimizer, rows = run(
+        [tandem.Embedding(d, init_std=0) for d in (3, 2)],
+        lambda *both: tandem.Optimizer(*both, job="rows", sync="bsp", table=table),
+    )
+    optimizer.close()
+    assert 10 < optimizer.global_step < 30 and expected[0].abs().max() > 0.1
+    torch.testing.assert_close(rows, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_late_sampler_starts_where_the_job_stands():
+    class Place:
+        steps, turn, turns = 13, 1, 2
+
+        def _place(self):
+            return self.steps, self.turn, self.turns
+
+    place = Place()
+    sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=place)
+    assert list(sampler) == []
+    second = iter(sampler)
+    assert [next(second) for _ in range(4)] == [6, 7, 10, 11]
+    place.steps, place.turn, place.turns = 16, 0, 1
+    assert list(second) == list(range(12, 20))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"sync": "fast"}, "Its fields: bsp"),
+        ({"push": {"top_k": {"density": 2}}}, "push.top_k.density must be at most 1"),
+        ({"plan": "ring"}, "must be servers or libra"),
+        ({"coordinator": "nowhere"}, "is not HOST:PORT"),
+        ({"credentials": "/nowhere"}, "certificate.pem is missing"),
+        ({"job": "a\nb"}, "no control characters"),
+        ({"buffers": ["nothing"]}, "names nothing"),
+    ],
+)
+def test_bad_settings_are_named(here, settings, message):
+    model = nn.Linear(2, 2)
+    with pytest.raises(tandem.BadInput, match=message):
+        tandem.Optimizer(torch.optim.SGD(model.parameters()), model, **{"job": "bad"} | settings)
+
+
+def test_a_nan_fails_the_worker_and_a_forked_child_cannot_step(here):
+    model = nn.Linear(2, 2)
+    optimizer = tandem.Optimizer(
+        torch.optim.SGD(model.parameters()), model, job='"<odd>\\', sync="bsp"
+    )
+
+    def child():
+        with pytest.raises(tandem.BadInput, match="forked"):
+            optimizer.step()
+        optimizer.close()
+
+    forked = multiprocessing.get_context("fork").Process(target=child)
+    forked.start()
+    forked.join()
+    assert forked.exitcode == 0
+    model(torch.full([2], torch.nan)).sum().backward()
+    with pytest.raises(tandem.JobFailed, match="NaN or infinite at step 1"):
+        optimizer.step()
+    optimizer.close()
+    assert here.job(lambda job: job["state"] == "FAILED")["name"] == '"<odd>\\'
+
+
+def test_a_released_checkpoint_opens(bare):
+    shutil.copytree(HERE.parent / "golden/guest-1/state", bare.folder / "state")
+    bare.coordinator()
+    model = nn.Linear(2, 1)
+    inner = torch.optim.AdamW(model.parameters())
+    with tandem.Optimizer(
+        inner, model, job="golden", coordinator=bare.address, sync="bsp"
+    ) as optimizer:
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        assert optimizer.global_step == 3 and model.weight.tolist() == [[1, 2]]
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        assert scheduler.last_epoch == 3 and inner.state[model.bias]["step"] == 4

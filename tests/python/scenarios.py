@@ -1,0 +1,212 @@
+"""Training scripts that the tests run as workers: scenarios.py NAME [ARGUMENT...]."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import tandem
+
+RANK, WORKERS = tandem.rank(), tandem.workers()
+
+
+class Odd(nn.Module):
+    """With frozen, tied, unused and rarely used parameters, and buffers."""
+
+    def __init__(self):
+        super().__init__()
+        self.frozen = nn.Linear(8, 16).requires_grad_(False)
+        self.norm = nn.BatchNorm1d(16)
+        self.first = nn.Linear(16, 16, bias=False)
+        self.tied = nn.Linear(16, 16)
+        self.tied.weight = self.first.weight
+        self.unused = nn.Linear(3, 3)
+        self.rare = nn.Parameter(torch.randn(16))
+        self.last = nn.Linear(16, 1)
+        self.register_buffer("table", torch.randn(20000))
+
+    def forward(self, x, rarely=False):
+        x = self.norm(self.frozen(x) + self.table[:16])
+        x = self.tied(self.first(x).tanh())
+        return self.last(x + self.rare if rarely else x)[:, 0]
+
+
+def batch(seed, size=16):
+    x = torch.randn(size, 8, generator=torch.Generator().manual_seed(seed))
+    return x, x[:, 0] - 2 * x[:, 1]
+
+
+def flat(tensors):
+    return torch.cat([tensor.detach().flatten().double() for tensor in tensors])
+
+
+def report(**values):
+    Path(f"report-{RANK}.json").write_text(json.dumps(values))
+
+
+def beside_ddp():
+    """Each rank starts from weights of its own."""
+    dist.init_process_group(
+        "gloo", init_method=f"file://{os.getcwd()}/rendezvous", rank=RANK, world_size=WORKERS
+    )
+    models = []
+    for through_tandem in (False, True):
+        torch.manual_seed(RANK)
+        model = forward = Odd()
+        start = flat(model.parameters())
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-2, eps=1e-4)
+        if through_tandem:
+            optimizer = tandem.Optimizer(
+                optimizer, model, job="beside", sync="bsp", push="raw", clip_norm=1
+            )
+        else:
+            forward = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-2, total_steps=40)
+        for step in range(40):
+            optimizer.zero_grad()
+            for part in range(2):
+                x, y = batch(100 * step + 10 * part + RANK)
+                nn.functional.mse_loss(forward(x, step % 5 == 0 and RANK == 1), y).backward()
+            if not through_tandem:
+                nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+            scheduler.step()
+        models.append(model)
+    optimizer.close()
+    ddp, own = (flat(model.parameters()) for model in models)
+    report(
+        error=(ddp - own).abs().max().item(),
+        moved=(own - start).abs().max().item(),
+        state=flat(model.state_dict().values()).tolist(),
+        steps=optimizer.global_step,
+    )
+
+
+def until_told(sync, *settings):
+    """Trains until there is a file named stop."""
+    torch.manual_seed(os.getpid() if not settings else 0)
+    model = Odd()
+    optimizer = tandem.Optimizer(
+        torch.optim.AdamW(model.parameters(), 1e-2),
+        model,
+        job="told",
+        sync=sync,
+        **json.loads(settings[0]) if settings else {},
+    )
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 100))
+    first = {"step": optimizer.global_step}
+    while not Path("stop").exists() or "loss" not in first:
+        x, y = batch(optimizer.global_step * 10 + RANK)
+        optimizer.zero_grad()
+        loss = nn.functional.mse_loss(model(x), y)
+        loss.backward()
+        optimizer.step()
+        scheduler.step()
+        optimizer.log(loss=loss, **{"own steps": scheduler.last_epoch})
+        if "loss" not in first:
+            moments = optimizer.state[model.last.bias]
+            first |= {
+                "loss": loss.item(),
+                "schedule": scheduler.last_epoch,
+                "updates": int(moments["step"]),
+            }
+    optimizer.close()
+    report(first=first, weights=flat(model.parameters()).tolist(), table=model.table[:4].tolist())
+
+
+def uneven(sync):
+    torch.manual_seed(0)
+    model = nn.Linear(8, 1)
+    optimizer = tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.05), model, job="uneven", sync=sync
+    )
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.995)
+    for step in range([0, 5, 300][RANK]):
+        x, y = batch(step)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(x)[:, 0], y).backward()
+        optimizer.step()
+        scheduler.step()
+    # Rank 1 leaves the closing to the interpreter's exit.
+    if RANK != 1:
+        optimizer.close()
+        report(weights=model.weight[0].tolist())
+
+
+def dealt():
+    """With forked loaders."""
+    model = nn.Linear(1, 1)
+    data = TensorDataset(torch.arange(103.0))
+    sampler = tandem.Sampler(data, batch_size=4)
+    loader = DataLoader(data, 4, sampler=sampler, num_workers=2, multiprocessing_context="fork")
+    seen = []
+    with tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.0), model, job="dealt"
+    ) as optimizer:
+        for _ in range(3):
+            seen.append([])
+            for (rows,) in loader:
+                seen[-1] += rows.tolist()
+                model(rows[:, None]).sum().backward()
+                optimizer.step()
+    report(seen=seen)
+
+
+def crashes_once():
+    model = nn.Linear(1, 1)
+    with tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.0), model, job="crash", sync="bsp"
+    ) as optimizer:
+        if os.environ["TANDEM_RESTARTS"] != "0":
+            Path("back").write_text(str(optimizer.global_step))
+        while not Path("back").exists():
+            model(torch.ones(1)).sum().backward()
+            optimizer.step()
+            if RANK == 1 and optimizer.global_step == 10:
+                os.kill(os.getpid(), 9)
+
+
+def waits(width="4", settings="{}"):
+    model = nn.Sequential(nn.Linear(2, 3), nn.Linear(3, int(width)))
+    optimizer = tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.0),
+        model,
+        job="waits",
+        sync="bsp",
+        **json.loads(settings),
+    )
+    while not Path("stop").exists():
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+        time.sleep(0.002)
+
+
+def rows(sync):
+    """Each rank sees ids of its own, and in the end reads the other's."""
+    model = nn.ModuleList([tandem.Embedding(2)])
+    optimizer = tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.1),
+        model,
+        job="rows",
+        sync=sync,
+        table={"sgd": {}, "learning_rate": 0.1},
+    )
+    ids = torch.arange(10) + 10**12 * RANK
+    for _ in range(100 + 100 * RANK):
+        optimizer.zero_grad()
+        (model[0](ids) - (1 + RANK)).square().sum().backward()
+        optimizer.step()
+    if RANK == 1:
+        with torch.no_grad():
+            report(own=model[0](ids).mean().item(), other=model[0](torch.arange(10)).mean().item())
+    optimizer.close()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

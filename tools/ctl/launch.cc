@@ -1,0 +1,157 @@
+// `tandem launch`: several copies of a program that brings its own model, and a cluster for them.
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "common/base/status.h"
+#include "tools/ctl/client.h"
+#include "tools/ctl/commands.h"
+#include "tools/ctl/follow.h"
+#include "tools/ctl/local_cluster.h"
+#include "tools/ctl/render.h"
+
+namespace tandem {
+namespace {
+
+using absl::StrCat;
+
+class Copies {
+ public:
+  Copies(const Flags& flags, std::string coordinator)
+      : flags_(flags), coordinator_(std::move(coordinator)), copies_(flags.launch.workers) {}
+
+  absl::Status Start() {
+    for (int rank = 0; rank < std::ssize(copies_); ++rank) RETURN_IF_ERROR(Start(rank));
+    return absl::OkStatus();
+  }
+
+  // Starts again those that a signal has killed. Returns whether any is still there.
+  absl::StatusOr<bool> Tend() {
+    for (int rank = 0; rank < std::ssize(copies_); ++rank) {
+      Copy& copy = copies_[rank];
+      const std::optional<int> status =
+          copy.process == nullptr ? std::nullopt : copy.process->Wait(0);
+      if (!status.has_value()) continue;
+      copy.process.reset();
+      const bool again = *status > 128 && copy.restarts++ < flags_.launch.restarts;
+      if (*status == 0) continue;
+      const std::string what = StrCat("worker ", rank, " exited with status ", *status);
+      std::cerr << StrCat("warning: ", what, again ? "; starting it again\n" : "\n");
+      if (again) RETURN_IF_ERROR(Start(rank));
+      if (!again) outcome_.Update(absl::AbortedError(what));
+    }
+    return std::ranges::any_of(copies_, [](const Copy& copy) { return copy.process != nullptr; });
+  }
+
+  // As Ctrl-C would have, had they been in the foreground.
+  void Interrupt() {
+    for (const Copy& copy : copies_) {
+      if (copy.process != nullptr) copy.process->Signal(SIGINT);
+    }
+    for (const Copy& copy : copies_) {
+      if (copy.process != nullptr) copy.process->Wait(5);
+    }
+  }
+
+  // The first exit that was not followed by a restart.
+  const absl::Status& outcome() const { return outcome_; }
+
+ private:
+  struct Copy {
+    std::unique_ptr<Child> process;
+    int restarts = 0;
+  };
+
+  // RANK and WORLD_SIZE would make some frameworks start DistributedDataParallel too.
+  absl::Status Start(int rank) {
+    const LaunchFlags& own = flags_.launch;
+    std::vector<std::string> command = {
+        "env",
+        "TANDEM_COORDINATOR=" + coordinator_,
+        "TANDEM_CREDENTIALS=" + (own.coordinator.empty() ? "" : flags_.access.credentials),
+        StrCat("TANDEM_RANK=", rank),
+        StrCat("TANDEM_WORKERS=", own.workers),
+        StrCat("TANDEM_RESTARTS=", copies_[rank].restarts)};
+    if (std::getenv("OMP_NUM_THREADS") == nullptr)
+      command.push_back(StrCat("OMP_NUM_THREADS=", ThreadsEach(own.workers)));
+    if (!own.gpus.empty())
+      command.push_back("CUDA_VISIBLE_DEVICES=" + own.gpus[rank % own.gpus.size()]);
+    if (own.command[0].ends_with(".py")) command.push_back(own.python);
+    command.insert(command.end(), own.command.begin(), own.command.end());
+    ASSIGN_OR_RETURN(copies_[rank].process, Child::Start(command, /*log=*/{}));
+    return absl::OkStatus();
+  }
+
+  const Flags& flags_;
+  std::string coordinator_;
+  std::vector<Copy> copies_;
+  absl::Status outcome_;
+};
+
+bool IsTraining(const Client& client) {
+  const ClusterStatus status = client.Status().value_or(ClusterStatus());
+  return std::ranges::any_of(status.jobs(), [](const JobStatus& job) {
+    return job.state() != JobStatus::QUEUED && job.rounds() > 0;
+  });
+}
+
+absl::Status Collect(const Client& client, const Path& dir, const Path& report) {
+  ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
+  if (status.jobs().empty()) return Invalid("the program made no tandem.Optimizer");
+  const JobStatus& job = *status.jobs().rbegin();
+  if (job.state() <= JobStatus::RUNNING)
+    return absl::AbortedError("every worker left before the job's end");
+  RETURN_IF_ERROR(Conclude(job, report, /*outcome_to_stdout=*/false));
+  if (job.model_hash().empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Path model, client.Export(job.id(), dir));
+  std::cerr << "The model is " << model.string() << "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status LaunchScript(const Flags& flags) {
+  const LaunchFlags& own = flags.launch;
+  if (own.command.empty() || own.command[0].starts_with('-'))
+    return Invalid(own.command.empty()
+                       ? "name the script, as in `tandem launch --workers 2 train.py`"
+                       : "launch has no flag " + own.command[0]);
+  if (own.command[0].ends_with(".py") && !Exists(own.command[0]))
+    return absl::NotFoundError("there is no " + own.command[0]);
+  const Path dir = flags.dir.empty() ? NewRunFolder(Path(own.command[0]).stem()) : Path(flags.dir);
+  if (!flags.dir.empty()) RETURN_IF_ERROR(MakeDirectories(dir));
+  RETURN_IF_ERROR(CheckReportPath(flags.report));
+
+  CatchStopSignals();
+  std::unique_ptr<LocalCluster> cluster;
+  if (own.coordinator.empty()) {
+    ASSIGN_OR_RETURN(cluster,
+                     LocalCluster::Start({.dir = dir, .servers = own.servers, .workers = 0}));
+  }
+  const std::string coordinator = cluster != nullptr ? cluster->coordinator() : own.coordinator;
+  ASSIGN_OR_RETURN(const Client client,
+                   Client::Connect(coordinator, cluster != nullptr ? Access() : flags.access));
+  ASSIGN_OR_RETURN(const ClusterStatus first, client.Status());
+  std::cerr << StrCat(own.workers, " worker(s), coordinator ", coordinator,
+                      first.page().empty() ? "" : ", page ", first.page(), "\n");
+  Copies copies(flags, coordinator);
+  RETURN_IF_ERROR(copies.Start());
+  for (bool alive = true; alive;) {
+    if (AwaitStop(0.1)) {
+      copies.Interrupt();
+      return absl::CancelledError("");
+    }
+    if (cluster != nullptr) RETURN_IF_ERROR(cluster->Revive());
+    const bool had_failed = !copies.outcome().ok();
+    ASSIGN_OR_RETURN(alive, copies.Tend());
+    // A job starts with all its workers, so the others would wait in vain.
+    if (!had_failed && !copies.outcome().ok() && !IsTraining(client)) return copies.outcome();
+  }
+  absl::Status outcome = copies.outcome();
+  if (cluster != nullptr) outcome.Update(Collect(client, dir, flags.report));
+  return outcome;
+}
+
+}  // namespace tandem

@@ -1,0 +1,4 @@
+{
+  global: tandem_*;
+  local: *;
+};

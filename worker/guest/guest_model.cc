@@ -1,0 +1,81 @@
+#include "worker/guest/guest_model.h"
+
+#include <utility>
+
+#include "common/base/status.h"
+
+namespace tandem {
+
+GuestModel::GuestModel(Device* device, float* weights, float* gradient, bool averages_gradients)
+    : device_(device),
+      buffers_{.weights = weights, .gradient = gradient, .guest_state = &state_},
+      averages_gradients_(averages_gradients) {}
+
+bool GuestModel::Has(bool done, tandem_action action) {
+  if (!done) request_ = action;
+  return done;
+}
+
+bool GuestModel::Allows(const Participant& participant) {
+  switch (participant.Next()) {
+    case Action::kComputeGradient:
+      return Has(computed_, TANDEM_COMPUTE);
+    case Action::kApplyGradient:
+      return Has(applied_, TANDEM_APPLY);
+    case Action::kDonate:
+    case Action::kSave:
+      // A program moves its schedule on after its step. Only with the next gradient in hand is its
+      // state that of the step to come.
+      return Has(computed_ || participant.pacer().Next() != Action::kComputeGradient,
+                 TANDEM_COMPUTE) &&
+             Has(flushed_, TANDEM_FLUSH) &&
+             Has(std::exchange(state_given_, false), TANDEM_GIVE_STATE);
+    case Action::kAwaitReply:
+    case Action::kAwaitVerdict:
+      return true;
+    default:
+      return Has(flushed_, TANDEM_FLUSH);
+  }
+}
+
+absl::Status GuestModel::HandOver(tandem_action action) {
+  if (action != TANDEM_TAKE_STATE) std::string().swap(state_);
+  if (!flushed_) return absl::OkStatus();
+  flushed_ = action != TANDEM_COMPUTE && action != TANDEM_APPLY;
+  return device_->Synchronize();
+}
+
+void GuestModel::OnDone(tandem_action action) {
+  computed_ = computed_ || action == TANDEM_COMPUTE;
+  applied_ = action == TANDEM_APPLY;
+  flushed_ = flushed_ || action == TANDEM_FLUSH;
+  state_given_ = action == TANDEM_GIVE_STATE;
+}
+
+void GuestModel::Forget() {
+  computed_ = applied_ = state_given_ = false;
+  table_ = nullptr;
+  state_.clear();
+  SetRows({}, {});
+}
+
+void GuestModel::SetRows(std::vector<uint64_t> keys, std::vector<float> gradient) {
+  keys_ = std::move(keys);
+  row_gradient_ = std::move(gradient);
+}
+
+absl::Status GuestModel::ComputeGradient(double job_step) {
+  computed_ = false;
+  if (table_ == nullptr) return absl::OkStatus();
+  // A step that touches no row is a tick all the same.
+  RETURN_IF_ERROR(table_->Aim(std::exchange(keys_, {})));
+  return table_->Push(row_gradient_.data(), job_step);
+}
+
+void GuestModel::AddTo(WorkerStatus& status) const {
+  status.mutable_logged()->insert(logged_.begin(), logged_.end());
+  if (const auto loss = logged_.find("loss"); loss != logged_.end())
+    status.set_train_loss(loss->second);
+}
+
+}  // namespace tandem

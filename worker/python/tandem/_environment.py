@@ -1,0 +1,40 @@
+"""What a launcher has told this process: `tandem launch`, torchrun or Slurm's srun."""
+
+import os
+
+from tandem._errors import BadInput
+
+
+def _number(*names: str) -> int | None:
+    for name in names:
+        if text := os.environ.get(name):
+            if not text.isdecimal():
+                raise BadInput(f"{name} is {text!r}, and must be a whole number")
+            return int(text)
+    return None
+
+
+def given_rank() -> int | None:
+    return _number("TANDEM_RANK", "RANK", "SLURM_PROCID")
+
+
+def rank() -> int:
+    """This process's number among those that were launched together; 0 with no launcher."""
+    return given_rank() or 0
+
+
+def workers() -> int:
+    """How many processes were launched together; 1 with no launcher."""
+    return _number("TANDEM_WORKERS", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS") or 1
+
+
+def restarted() -> bool:
+    return bool(_number("TANDEM_RESTARTS"))
+
+
+def coordinator() -> str:
+    return os.environ.get("TANDEM_COORDINATOR") or "127.0.0.1:7000"
+
+
+def credentials() -> str:
+    return os.environ.get("TANDEM_CREDENTIALS", "")

@@ -1,0 +1,28 @@
+"""Puts the tree of tools/package into the wheel. On a system that Tandem does not build on, or with
+TANDEM_CLIENT_ONLY set, the wheel is pure Python. TANDEM_TREE names a tree that is built already."""
+
+import os
+import platform
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class TreeHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        supported = (platform.system(), platform.machine()) == ("Linux", "x86_64")
+        if not supported or os.environ.get("TANDEM_CLIENT_ONLY"):
+            return
+        tree = os.environ.get("TANDEM_TREE")
+        if not tree:
+            self._scratch = tempfile.TemporaryDirectory()
+            tree = os.path.join(self._scratch.name, "tree")
+            tools = Path(self.root, "tools")
+            subprocess.run([tools / "package", "--no-tarball", tree], check=True)
+            subprocess.run([tools / "bzl", "shutdown"], check=False)
+        build_data["force_include"][tree] = "tandem/tree"
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-manylinux_2_34_x86_64"
