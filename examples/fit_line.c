@@ -25,6 +25,7 @@ int main(void) {
   const int64_t shape[1] = {2};
   tandem_session* session = tandem_new();
   check(session, tandem_set(session, "job.name", "fit-line"));
+  check(session, tandem_set(session, "job.sync", "{ losp { max_steps: 8 } }"));
   set_from(session, "coordinator", "TANDEM_COORDINATOR");
   set_from(session, "job.workers", "TANDEM_WORKERS");
   set_from(session, "rank", "TANDEM_RANK");

@@ -4,7 +4,6 @@ channels:
 dependencies:
   - seaweedfs=4.18
   - grpcurl=1.9
-  - prometheus=2.34
   # Another release than Tandem's own, for the C library to share a process with.
   - libgrpc=1.83
   - python=3.13

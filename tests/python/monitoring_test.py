@@ -17,6 +17,9 @@ import tandem
 NAME = """../<img src=x onerror="alert(1)">'\\ {x="y"}"""
 
 
+needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool")
+
+
 def get(url, **options):
     return (
         urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -40,6 +43,7 @@ def busy(bare):
     return bare
 
 
+@needs_promtool
 def test_status_metrics_events_logs_and_trace(busy):
     assert "The bottleneck is" in busy.tandem("status")
     answer = subprocess.check_output(
@@ -76,6 +80,7 @@ def test_status_metrics_events_logs_and_trace(busy):
     assert sorted(path.name for path in (busy.folder / "state/jobs").iterdir()) == [busy.id]
 
 
+@needs_promtool
 def test_the_alert_rules_fire():
     subprocess.run(["promtool", "test", "rules", HERE / "alerts_test.yml"], check=True)
 

@@ -123,7 +123,7 @@ def test_embeddings_train_as_dense_ones_do(here):
         torch.manual_seed(1)
         model[2].reset_parameters()
         optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)
-        scaler = torch.amp.GradScaler("cpu", 2.0**127)
+        scaler = torch.amp.GradScaler("cpu")
         for step in range(30):
             optimizer.zero_grad()
             for part in range(2):
@@ -131,7 +131,8 @@ def test_embeddings_train_as_dense_ones_do(here):
                     6, (3, 4), generator=torch.Generator().manual_seed(2 * step + part)
                 )
                 rows = torch.cat([model[0](ids[0]) + model[0](ids[1]), model[1](ids[2])], 1)
-                scaler.scale((model[2](rows)[:, 0] - ids[0]).square().mean()).backward()
+                loss = (model[2](rows)[:, 0] - ids[0]).square().mean()
+                scaler.scale(loss * (torch.inf if step % 7 == 3 else 1)).backward()
             scaler.step(optimizer)
             scaler.update()
         return optimizer, [model[i](torch.arange(6)).detach() for i in (0, 1)]
@@ -146,7 +147,7 @@ def test_embeddings_train_as_dense_ones_do(here):
         lambda *both: tandem.Optimizer(*both, job="rows", sync="bsp", table=table),
     )
     optimizer.close()
-    assert 10 < optimizer.global_step < 30 and expected[0].abs().max() > 0.1
+    assert optimizer.global_step == 26 and expected[0].abs().max() > 0.1
     torch.testing.assert_close(rows, expected, atol=1e-4, rtol=1e-4)
 
 
@@ -207,7 +208,7 @@ def test_a_nan_fails_the_worker_and_a_forked_child_cannot_step(here):
 
 
 def test_a_released_checkpoint_opens(bare):
-    shutil.copytree(HERE.parent / "golden/guest-1/state", bare.folder / "state")
+    shutil.copytree(HERE.parent / "golden/state_guest_v1", bare.folder / "state")
     bare.coordinator()
     model = nn.Linear(2, 1)
     inner = torch.optim.AdamW(model.parameters())

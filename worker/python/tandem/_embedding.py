@@ -10,8 +10,6 @@ from tandem._native import Session
 
 # A model's Embeddings share the job's one table. The top byte of a key says whose it is.
 _ID_BITS = 56
-# Too small to matter to a gradient's norm, and exact in any float type with fp32's range.
-_PROBE = 2.0**-40
 
 
 class Embedding(nn.Module):
@@ -24,12 +22,13 @@ class Embedding(nn.Module):
             raise BadInput(f"embedding_dim is {embedding_dim}, and must be 1 to 1024")
         self.embedding_dim = embedding_dim
         self.init_std = init_std
-        # It stands for the rows among the parameters. Whatever zero_grad, GradScaler or clipping
-        # does to its gradient is done to theirs.
+        # It stands for the rows among the parameters. Its gradient is the norm of theirs, and
+        # whatever zero_grad, GradScaler or clipping does to the one is done to the other.
         self.probe = nn.Parameter(torch.zeros(1))
         self._table: Table | None = None
         self._index = 0
         self._gradients: list[tuple[Tensor, Tensor]] = []
+        self._norms = 0.0
         # The probe gets its gradient only after all of one pass's uses of this module.
         self._in_backward = False
 
@@ -56,18 +55,19 @@ class Embedding(nn.Module):
     def _on_gradient(self, keys: Tensor, gradient: Tensor) -> Tensor:
         """Returns the probe's."""
         if not self._in_backward and (self.probe.grad is None or self.probe.grad.item() == 0):
-            self._gradients.clear()
+            self._gradients, self._norms = [], 0.0
         self._in_backward = True
         self._gradients.append((keys, gradient.detach().float().cpu()))
-        # A GradScaler sees an overflow in the rows, and skips the step.
-        return torch.full_like(self.probe, _PROBE if gradient.isfinite().all() else torch.inf)
+        norm = self._gradients[-1][1].double().norm().to(self.probe).reshape(1)
+        self._norms += norm.item()
+        return norm
 
     def _take_gradients(self) -> list[tuple[Tensor, Tensor]]:
         gradients, self._gradients = self._gradients, []
         probed, self.probe.grad = self.probe.grad, None
-        if probed is None or probed.item() == 0 or not gradients:
+        if probed is None or probed.item() == 0 or self._norms == 0:
             return []
-        scale = probed.item() / (_PROBE * len(gradients))
+        scale = probed.item() / self._norms
         return [(keys, gradient * scale) for keys, gradient in gradients]
 
 
@@ -92,8 +92,6 @@ class Table:
             raise BadInput("a model may have up to 127 tandem.Embeddings, all with one init_std")
         self._width = max((each.embedding_dim for each in self._modules), default=0)
         for index, module in enumerate(self._modules):
-            if module.probe.dtype == torch.float16:
-                raise BadInput("a tandem.Embedding cannot be float16; use autocast or bfloat16")
             module._table, module._index = self, index
             session.set("job.model.guest.table_width", str(self._width))
             session.set("job.model.guest.table_deviation", str(module.init_std))
