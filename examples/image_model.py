@@ -51,12 +51,6 @@ def main() -> None:
     args = parser.parse_args()
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
-    model = build_model().to(device)
-    optimizer = tandem.Optimizer(
-        torch.optim.AdamW(model.parameters(), 3e-3), model, job="image-model", batch_size=128
-    )
-    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=1, gamma=0.3)
-
     # Each worker may have to download them, so no two share a folder.
     folder = f"{args.data}/{tandem.rank()}"
     train, test = (
@@ -64,6 +58,12 @@ def main() -> None:
         for part in (True, False)
     )
     loader = DataLoader(train, 128, sampler=tandem.Sampler(train, batch_size=128), num_workers=1)
+
+    model = build_model().to(device)
+    optimizer = tandem.Optimizer(
+        torch.optim.AdamW(model.parameters(), 3e-3), model, job="image-model", batch_size=128
+    )
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=1, gamma=0.3)
 
     for _ in range(args.epochs):
         for images, labels in loader:

@@ -62,6 +62,7 @@ def main() -> None:
     args = parser.parse_args()
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
+    train = blocks(args.train, tokenizer, args.context)
     model = AutoModelForCausalLM.from_pretrained(args.model).to(
         "cuda" if torch.cuda.is_available() else "cpu"
     )
@@ -84,7 +85,7 @@ def main() -> None:
             disable_tqdm=True,
             seed=tandem.rank(),
         ),
-        train_dataset=blocks(args.train, tokenizer, args.context),
+        train_dataset=train,
         optimizers=(optimizer, None),
         callbacks=[FollowJob(optimizer)],
     )

@@ -222,7 +222,9 @@ absl::Status Trainer::Push() {
       tuner_.BeforePush(participant_.pacer().steps_since_push(),
                         busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
-  RETURN_IF_ERROR(participant_.Push(last, kept));
+  const bool closing = HasGuests(job_) && participant_.pacer().stopped();
+  RETURN_IF_ERROR(
+      participant_.Push(last, closing ? tuner_.KeptAtClose(watch_.Training(start)) : kept));
   push_seconds_ = Now() - start;
   coding_seconds_ += push_seconds_;
   return absl::OkStatus();

@@ -17,9 +17,14 @@ std::string Resolve(const std::string& place) {
   if (place.starts_with("s3://"))
     return absl::StrContains(place, "/..") ? "" : place + (place.ends_with('/') ? "" : "/");
   std::error_code error;
-  // The first pass drops a `..` after a folder that is not there, which may uncover a link.
-  fs::path real = fs::weakly_canonical(place, error);
-  if (!error) real = fs::weakly_canonical(real, error);
+  // After a folder that is not there, a `..` would be folded away here and followed by whoever
+  // makes that folder.
+  fs::path start;
+  for (const fs::path& part : fs::path(place)) {
+    if (part == ".." && !fs::is_directory(start, error)) return "";
+    start /= part;
+  }
+  const fs::path real = fs::weakly_canonical(place, error);
   return error ? "" : (real / "").string();
 }
 
@@ -27,7 +32,9 @@ std::string Resolve(const std::string& place) {
 
 absl::Status Roots::Check(const std::string& place) const {
   if (!roots_.has_value()) return absl::OkStatus();
-  const std::string real = Resolve(place);
+  std::string real = Resolve(place);
+  // A daemon's credentials may well lie in a root.
+  if (real.ends_with("/key.pem/") || real.ends_with("/ca-key.pem/")) real.clear();
   if (std::ranges::any_of(*roots_, [&](const std::string& root) {
         const std::string start = Resolve(root);
         return !start.empty() && real.starts_with(start);

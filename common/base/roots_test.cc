@@ -15,7 +15,8 @@ TEST(Roots, NoSpellingOrLinkLeadsOut) {
   const Roots roots({TestDir() / "alias"});
   for (const char* inside : {"", "new.csv", "in/x", "inner/../x", "../data/x"})
     EXPECT_OK(roots.Check(root / inside)) << inside;
-  for (const char* outside : {"..", "../data-2/x", "out", "out/x", "missing/../out/x", "/etc"})
+  for (const char* outside :
+       {"..", "../data-2/x", "out", "out/x", "missing/../out/x", "missing/../x", "key.pem", "/etc"})
     EXPECT_ERROR(roots.Check(root / outside), "lies outside") << outside;
 }
 

@@ -32,7 +32,8 @@ constexpr double kTablePatienceSeconds = 30;
 Member::Member(Options options)
     : options_(std::move(options)),
       incarnation_(RandomId()),
-      addresses_(SplitAddresses(options_.coordinator)) {
+      addresses_(SplitAddresses(options_.coordinator)),
+      expiry_(ExpiryOf(options_.access.credentials)) {
   heartbeat_thread_ = std::thread(&Member::HeartbeatLoop, this);
   orders_thread_ = std::thread(&Member::OrdersLoop, this);
 }
@@ -199,7 +200,7 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   report.mutable_member()->set_version(kVersion);
   report.mutable_member()->set_protocol(kProtocol);
   report.mutable_member()->set_oldest_protocol(kOldestProtocol);
-  report.mutable_member()->set_certificate_expiry(ExpiryOf(options_.access.credentials));
+  report.mutable_member()->set_certificate_expiry(expiry_);
   report.set_incarnation(incarnation_);
   report.set_sequence(++sequence_);
   report.set_view(view_);
@@ -230,6 +231,9 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   const std::scoped_lock lock(mutex_);
   call_ = nullptr;
   if (!status.ok()) return FromRpc(status);
+  if (ProtocolOf(orders.protocol()) < kOldestProtocol)
+    return Invalid("the coordinator speaks protocol ", ProtocolOf(orders.protocol()),
+                   " at most; upgrade it first");
   if (orders.cluster() == cluster_ && orders.epoch() < epoch_) {
     return absl::UnavailableError("that coordinator has been replaced");
   }
@@ -314,7 +318,13 @@ void Member::HeartbeatLoop() {
 void Member::OrdersLoop() {
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return stopping_ || new_orders_.has_value(); });
+    if (!changed_.wait_for(lock, Seconds(1),
+                           [this] { return stopping_ || new_orders_.has_value(); })) {
+      lock.unlock();
+      expiry_ = ExpiryOf(options_.access.credentials);
+      lock.lock();
+      continue;
+    }
     const std::optional<Orders> orders = std::exchange(new_orders_, std::nullopt);
     if (stopping_ || !orders.has_value()) return;
     lock.unlock();

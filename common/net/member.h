@@ -109,6 +109,8 @@ class Member final : public TaskHost {
   const uint64_t incarnation_;
   const std::vector<std::string> addresses_;
   std::atomic<size_t> address_ = 0;
+  // Of its certificate. Heartbeats must not wait for a disk, so the orders' thread reads it.
+  std::atomic<double> expiry_;
 
   // Tasks call back into the member, so they are never called with mutex_ held.
   std::mutex tasks_mutex_;

@@ -94,7 +94,7 @@ std::string ExplainOutage(std::string_view message, const Access& access) {
     return std::string(own.message());
   if (says("certificate has expired")) return "its certificate has expired";
   if (says("not yet valid")) return "its certificate is not valid yet; check both clocks";
-  if (says("CERTIFICATE_VERIFY_FAILED"))
+  if (says("CERTIFICATE_VERIFY_FAILED") || says("verification failed"))
     return "its certificate is from another authority than these credentials";
   if (says("Hostname Verification")) return "its certificate is for another role";
   if (says("WRONG_VERSION_NUMBER")) return "it has no TLS, and this caller has credentials";

@@ -40,6 +40,14 @@ int64_t ShardBytes(const Job& job, int64_t parameters, int shards) {
          (HasTable(job.model()) ? kMebibyte * job.table().memory_mb() : 0);
 }
 
+void SortByRoom(Entries& shards, const std::map<std::string, int64_t>& reserved) {
+  std::ranges::stable_sort(shards, std::greater(), [&](const Roster::Entry* shard) {
+    const int64_t limit = shard->member.memory_limit_bytes();
+    const auto used = reserved.find(shard->member.name());
+    return limit <= 0 ? INT64_MAX : limit - (used == reserved.end() ? 0 : used->second);
+  });
+}
+
 absl::Status CheckRoom(const Job& job, int64_t parameters, const Entries& shards,
                        const std::map<std::string, int64_t>& reserved) {
   const int64_t needed = ShardBytes(job, parameters, static_cast<int>(shards.size()));

@@ -18,6 +18,9 @@ int64_t LeastParameters(const ModelConfig& model);
 // On each of that many shards.
 int64_t ShardBytes(const Job& job, int64_t parameters, int shards);
 
+// Those with the most room come first.
+void SortByRoom(Entries& shards, const std::map<std::string, int64_t>& reserved);
+
 // `reserved` is what other jobs have, by shard. A job that would not fit even alone is
 // InvalidArgument, and one that must wait for others is ResourceExhausted.
 absl::Status CheckRoom(const Job& job, int64_t parameters, const Entries& shards,

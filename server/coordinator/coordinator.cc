@@ -131,7 +131,9 @@ absl::StatusOr<JobRun*> JobCoordinator::Find(const std::string& job_id) {
 
 absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job) const {
   if (job.checkpoint().store().empty()) return absl::OkStatus();
-  const absl::StatusOr<CheckpointStore> store = OpenCheckpoints(job_id, job);
+  RETURN_IF_ERROR(
+      WithContext("checkpoint.store", roots_.Check(Path(job.checkpoint().store()) / job_id)));
+  const absl::StatusOr<CheckpointStore> store = CheckpointStore::Open(job_id, job, nullptr);
   const absl::Status status = store.ok() ? store->Claim(leadership_->cluster()) : store.status();
   return status.ok() ? status : Invalid("checkpoint.store: ", status.message());
 }
@@ -167,8 +169,13 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
                        "`; give all workers the same settings, or use another name",
                        resumes ? "" : ", or cancel that job");
       }
-      if (resumes) RETURN_IF_ERROR(scheduler_.Resume(run->id(), job));
-      return run->id();
+      std::string id = run->id();
+      if (!resumes) return id;
+      lock.unlock();
+      RETURN_IF_ERROR(TryStore(id, job));
+      lock.lock();
+      RETURN_IF_ERROR(scheduler_.Resume(id, job));
+      return id;
     }
     if (request.restarted()) {
       return status.state() == JobStatus::SUCCEEDED

@@ -76,7 +76,7 @@ class JobCoordinator {
   JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership,
                  const ServerConfig& config);
   absl::StatusOr<std::string> Enqueue(const Job& job, int64_t parameters);
-  absl::StatusOr<CheckpointStore> OpenCheckpoints(const std::string& job_id, const Job& job) const;
+
   absl::Status TryStore(const std::string& job_id, const Job& job) const;
   void TickLoop();
 

@@ -72,14 +72,7 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
 }
 
 absl::StatusOr<CheckpointStore> JobCoordinator::CheckpointsOf(const JobRun& run) const {
-  return OpenCheckpoints(run.id(), run.job());
-}
-
-absl::StatusOr<CheckpointStore> JobCoordinator::OpenCheckpoints(const std::string& job_id,
-                                                                const Job& job) const {
-  if (const std::string& place = job.checkpoint().store(); !place.empty())
-    RETURN_IF_ERROR(roots_.Check(Path(place) / job_id));
-  return CheckpointStore::Open(job_id, job, store_->store());
+  return CheckpointStore::Open(run.id(), run.job(), store_->store());
 }
 
 absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {

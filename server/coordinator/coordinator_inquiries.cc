@@ -60,6 +60,7 @@ absl::StatusOr<ProbeResult> JobCoordinator::Probe(const ProbeRequest& request,
   if (inquiry.order.peers().empty()) return ProbeResult();
   while (!inquiry.result.has_value()) {
     if (gone()) return absl::CancelledError("the caller has gone");
+    if (find() == nullptr) return absl::NotFoundError("it has stopped answering the coordinator");
     changed_.wait_for(lock, Seconds(0.25));
   }
   return *inquiry.result;

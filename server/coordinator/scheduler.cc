@@ -35,6 +35,7 @@ Entries Scheduler::WorkersUp() const {
 
 absl::Status Scheduler::CheckMembers(const Job& job, int64_t parameters) const {
   Entries shards = FindIdle().shards;
+  SortByRoom(shards, {});
   const int wanted = ShardsWanted(job);
   if (!WorkersOwn(job) && std::ssize(shards) >= wanted) {
     if (wanted > 0) shards.resize(wanted);
@@ -86,8 +87,12 @@ void Scheduler::ReviewRoom(JobRun& run, const Idle& idle) {
     return !run.Needs({MemberStatus::SHARD, shard->member.name()});
   });
   const absl::Status room = CheckRoom(run.job(), run.parameters(), shards, Reserved(&run));
-  if (absl::IsInvalidArgument(room)) run.Fail(std::string(room.message()), /*bad_input=*/true);
-  if (absl::IsResourceExhausted(room)) run.AwaitRoom();
+  // One that has fitted before may only have lost a shard for a while.
+  if (absl::IsInvalidArgument(room) && !run.record().has_trained()) {
+    run.Fail(std::string(room.message()), /*bad_input=*/true);
+  } else if (!room.ok()) {
+    run.AwaitRoom();
+  }
 }
 
 absl::Status Scheduler::CheckWorkers(const Job& job) const {
@@ -209,6 +214,8 @@ void Scheduler::StartJobs(Idle& idle) {
   bool blocked = false;
   for (JobRun* run : open_) {
     if (!run->queued()) continue;
+    const std::map<std::string, int64_t> reserved = Reserved(run);
+    SortByRoom(idle.shards, reserved);
     const auto admits = [run](const Roster::Entry* entry) { return run->Admits(*entry); };
     const int64_t shards = std::ranges::count_if(idle.shards, admits);
     const int64_t workers = std::ranges::count_if(idle.workers, admits);
@@ -242,11 +249,11 @@ void Scheduler::StartJobs(Idle& idle) {
           absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
       blocked = blocked || !guests;
     } else if (const absl::Status room =
-                   CheckRoom(run->job(), run->parameters(), run->ShardsAmong(idle), Reserved(run));
+                   CheckRoom(run->job(), run->parameters(), run->ShardsAmong(idle), reserved);
                room.ok()) {
       run->Start(idle);
     } else if (absl::IsInvalidArgument(room)) {
-      run->Fail(std::string(room.message()), /*bad_input=*/true);
+      run->SetWaitingFor(absl::StrCat("more shards: ", room.message()));
     } else {
       run->SetWaitingFor(std::string(room.message()));
       blocked = true;

@@ -76,6 +76,12 @@ void AddJob(const JobStatus& job, const Labels& of, Sheet& sheet) {
     AddWorker(worker, With(of, "worker", worker.name()), sheet);
 }
 
+void AddExpiry(const Labels& of, double expiry, Sheet& sheet) {
+  if (expiry > 0)
+    sheet.Add("member_certificate_expiry_timestamp_seconds", "When its certificate expires.", of,
+              expiry);
+}
+
 void AddMember(const MemberStatus& member, Sheet& sheet) {
   const Labels of = {{"member", member.name()},
                      {"role", absl::AsciiStrToLower(MemberStatus::Role_Name(member.role()))}};
@@ -83,10 +89,7 @@ void AddMember(const MemberStatus& member, Sheet& sheet) {
             1);
   sheet.Add("member_peak_memory_bytes", "The most memory resident.", of,
             member.peak_memory_bytes());
-  if (member.certificate_expiry() > 0) {
-    sheet.Add("member_certificate_expiry_timestamp_seconds", "When its certificate expires.", of,
-              member.certificate_expiry());
-  }
+  AddExpiry(of, member.certificate_expiry(), sheet);
   if (member.memory_limit_bytes() == 0) return;
   sheet.Add("shard_memory_limit_bytes", "Its memory_mb.", of, member.memory_limit_bytes());
   sheet.Add("shard_memory_reserved_bytes", "What jobs may take of it.", of,
@@ -96,10 +99,11 @@ void AddMember(const MemberStatus& member, Sheet& sheet) {
 }  // namespace
 
 std::string MetricsPage(const ClusterStatus& cluster,
-                        const std::map<std::string, CheckpointAge>& ages) {
+                        const std::map<std::string, CheckpointAge>& ages, double expiry) {
   Sheet sheet;
   sheet.Add("coordinator_epoch", "Rises each time that a coordinator starts.",
             {{"version", cluster.version()}}, cluster.epoch());
+  AddExpiry({{"member", "coordinator"}, {"role", "coordinator"}}, expiry, sheet);
   for (const JobStatus& job : cluster.jobs()) {
     // Prometheus keeps the label `job` for itself.
     const Labels of = {{"job_id", job.id()}, {"job_name", job.name()}};

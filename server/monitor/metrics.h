@@ -14,8 +14,8 @@ struct CheckpointAge {
   double interval;
 };
 
-// `ages` are by job id.
+// `ages` are by job id. `expiry` is of the coordinator's own certificate, or 0.
 std::string MetricsPage(const ClusterStatus& cluster,
-                        const std::map<std::string, CheckpointAge>& ages);
+                        const std::map<std::string, CheckpointAge>& ages, double expiry);
 
 }  // namespace tandem

@@ -25,6 +25,7 @@ constexpr char kStyle[] =
 #include "server/monitor/page.css.inc"
     ;
 constexpr char kScript[] =
+#include "common/net/credentials.h"
 #include "server/monitor/page.js.inc"
     ;
 
@@ -34,17 +35,17 @@ WebServer::Resource Fixed(const char* type, const char* text) {
 
 }  // namespace
 
-Monitor::Monitor(JobCoordinator* coordinator, Path events)
+Monitor::Monitor(const ServerConfig& config, JobCoordinator* coordinator)
     : coordinator_(coordinator),
-      events_(std::move(events)),
+      credentials_(config.credentials()),
+      events_(config.has_tensorboard_dir() ? Path(config.tensorboard_dir())
+                                           : Path(config.state_dir()) / "tensorboard"),
       event_file_(
           absl::StrCat("events.out.tfevents.", static_cast<int64_t>(UnixNow()), ".tandem")) {}
 
 absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const ServerConfig& config,
                                                         JobCoordinator* coordinator) {
-  std::unique_ptr<Monitor> monitor(new Monitor(
-      coordinator, config.has_tensorboard_dir() ? Path(config.tensorboard_dir())
-                                                : Path(config.state_dir()) / "tensorboard"));
+  std::unique_ptr<Monitor> monitor(new Monitor(config, coordinator));
   const ClusterStatus first = coordinator->Status("").value_or(ClusterStatus());
   for (const JobStatus& job : first.jobs()) {
     if (HasEnded(job)) monitor->ended_before_.insert(job.id());
@@ -121,7 +122,7 @@ absl::StatusOr<std::string> Monitor::Metrics() {
     ages[job.id()] = {UnixNow() - std::max(job.checkpoint_time(), watched->second.running_since),
                       log.job().checkpoint().every_seconds()};
   }
-  return MetricsPage(cluster, ages);
+  return MetricsPage(cluster, ages, ExpiryOf(credentials_));
 }
 
 absl::StatusOr<std::string> Monitor::State() {

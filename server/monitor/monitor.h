@@ -33,13 +33,14 @@ class Monitor {
     bool write_failed = false;
   };
 
-  Monitor(JobCoordinator* coordinator, Path events);
+  Monitor(const ServerConfig& config, JobCoordinator* coordinator);
   absl::Status Serve(const ServerConfig& config);
   void Sample();
   absl::StatusOr<std::string> Metrics();
   absl::StatusOr<std::string> State();
 
   JobCoordinator* const coordinator_;
+  const Path credentials_;
   // Empty for no event files.
   const Path events_;
   const std::string event_file_;

@@ -138,7 +138,8 @@ TEST_F(Hosts, ACubeIsFoundFromItsSubnetsAndGoesOnWhenALinkIsDown) {
   ASSERT_OK(network_->AddCube(4, 2, ""));
   const std::vector<Host>& hosts = network_->hosts();
   address_ = hosts[0].ip + ":7000";
-  StartCoordinator("roles: COORDINATOR member_timeout_seconds: 3", hosts[0].launcher);
+  StartCoordinator("insecure: true roles: COORDINATOR member_timeout_seconds: 3",
+                   hosts[0].launcher);
   for (const Host& host : hosts | std::views::drop(1)) {
     Start(
         "tandem-worker",

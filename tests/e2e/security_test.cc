@@ -218,9 +218,10 @@ TEST_F(SecurityTest, AJobStaysUnderTheRoots) {
   const std::string store = "checkpoint.store=" + TestDir().string();
   for (const std::string& setting :
        Words{"data.train=" + outside.string(), "data.train=../worker/key.pem", "data.train=link",
-             "data.train=lin?", "data.train=../no-such-*", "data.train=half-images-idx3",
-             "data.train=pictures", "data.test=link", "data.train_labels=link", "init=link", store,
-             store + "/kept/out", store + "/kept/../x", "checkpoint.store=s3://bucket/x"}) {
+             "data.train=lin?", "data.train=.?/secret-*", "data.train=../no-such-*",
+             "data.train=half-images-idx3", "data.train=pictures", "data.test=link",
+             "data.train_labels=link", "init=link", store, store + "/kept/out",
+             store + "/kept/../x", "checkpoint.store=s3://bucket/x"}) {
     const Finished job = Train({setting});
     EXPECT_EQ(job.status, 2) << setting;
     EXPECT_THAT(job.err, HasSubstr("lies outside what this daemon allows")) << setting;

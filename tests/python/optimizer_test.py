@@ -156,7 +156,7 @@ def test_a_late_sampler_starts_where_the_job_stands():
         steps, turn, turns = 13, 1, 2
 
         def _place(self):
-            return self.steps, self.turn, self.turns
+            return self.steps, self.turn, self.turns, 1
 
     place = Place()
     sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=place)
@@ -211,7 +211,7 @@ def test_a_released_checkpoint_opens(bare):
     shutil.copytree(HERE.parent / "golden/state_guest_v1", bare.folder / "state")
     bare.coordinator()
     model = nn.Linear(2, 1)
-    inner = torch.optim.AdamW(model.parameters())
+    inner = torch.optim.AdamW(model.parameters(), 0.5e-12)
     with tandem.Optimizer(
         inner, model, job="golden", coordinator=bare.address, sync="bsp"
     ) as optimizer:
@@ -220,3 +220,17 @@ def test_a_released_checkpoint_opens(bare):
         model(torch.ones(2)).sum().backward()
         optimizer.step()
         assert scheduler.last_epoch == 3 and inner.state[model.bias]["step"] == 4
+        # It was saved at twice this rate.
+        assert inner.param_groups[0]["lr"] == 0.5e-12 / 8
+
+
+def test_a_parameter_can_be_thawed_only_if_it_is_synchronised(here):
+    model, _ = twins()
+    with tandem.Optimizer(torch.optim.SGD(model.parameters()), model, job="thaw") as optimizer:
+        model.last.requires_grad_(False)
+        train(model, optimizer, 1)
+        model.last.requires_grad_(True)
+        train(model, optimizer, 1)
+        model.frozen.requires_grad_(True)
+        with pytest.raises(tandem.BadInput, match="frozen.weight was frozen"):
+            train(model, optimizer, 1)

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 from conftest import HERE
@@ -160,3 +161,11 @@ def test_launch_restarts_a_killed_worker_and_stops_at_a_broken_script(bare):
     )
     done = bare.tandem("launch", "--workers", 2, "broken.py", check=False)
     assert done.returncode == 1 and "worker 1 exited with status 1" in done.stderr
+
+
+def test_an_exit_with_an_error_does_not_finish_the_job(cluster):
+    script = "import sys, torch, tandem; m = torch.nn.Linear(1, 1); tandem.Optimizer(torch.optim.SGD(m.parameters()), m, job='x'); sys.exit(int(sys.argv[1]))"
+    cluster.start(sys.executable, "-c", script, 1).fails()
+    cluster.job(lambda job: job["state"] == "QUEUED")
+    cluster.start(sys.executable, "-c", script, 0).succeeds()
+    assert [job["state"] for job in cluster.status()["jobs"]] == ["CANCELLED", "SUCCEEDED"]

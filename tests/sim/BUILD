@@ -73,7 +73,6 @@ gtest(
         "//tests/support:reference_mlp",
         "//worker:trainer",
     ],
-    deps = ["//worker:learner"],
 )
 
 gtest(
@@ -89,5 +88,4 @@ gtest(
         "//worker:trainer",
         "//worker/client:peer_streams",
     ],
-    deps = ["//worker:learner"],
 )

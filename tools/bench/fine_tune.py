@@ -72,7 +72,15 @@ def main() -> None:
         optimizer.close()
         status = optimizer.status()
         result |= {
-            key: status[key] for key in ("rounds", "wait_seconds", "train_seconds", "bytes_pushed")
+            key: status[key]
+            for key in (
+                "rounds",
+                "wait_seconds",
+                "train_seconds",
+                "coding_seconds",
+                "bytes_pushed",
+                "tuning",
+            )
         }
     result["seconds"] = time.perf_counter() - start
     print(json.dumps(result | {"loss": mean_loss(model, valid)}), flush=True)

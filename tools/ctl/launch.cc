@@ -90,10 +90,13 @@ class Copies {
   absl::Status outcome_;
 };
 
-bool IsTraining(const Client& client) {
-  const ClusterStatus status = client.Status().value_or(ClusterStatus());
-  return std::ranges::any_of(status.jobs(), [](const JobStatus& job) {
-    return job.state() != JobStatus::QUEUED && job.rounds() > 0;
+// Whether a job has started to train since `before`.
+bool IsTraining(const Client& client, const ClusterStatus& before) {
+  const ClusterStatus now = client.Status().value_or(ClusterStatus());
+  return std::ranges::any_of(now.jobs(), [&](const JobStatus& job) {
+    const auto old = std::ranges::find(before.jobs(), job.id(), &JobStatus::id);
+    return job.state() != JobStatus::QUEUED && job.rounds() > 0 &&
+           (old == before.jobs().end() || old->state() != job.state());
   });
 }
 
@@ -147,7 +150,8 @@ absl::Status LaunchScript(const Flags& flags) {
     const bool had_failed = !copies.outcome().ok();
     ASSIGN_OR_RETURN(alive, copies.Tend());
     // A job starts with all its workers, so the others would wait in vain.
-    if (!had_failed && !copies.outcome().ok() && !IsTraining(client)) return copies.outcome();
+    if (!had_failed && !copies.outcome().ok() && !IsTraining(client, first))
+      return copies.outcome();
   }
   absl::Status outcome = copies.outcome();
   if (cluster != nullptr) outcome.Update(Collect(client, dir, flags.report));

@@ -39,6 +39,16 @@ absl::Status Read(const ScanRequest& request, Scan& scan) {
   }
 }
 
+// A glob can lead out of the roots, so its error must not tell what lies there.
+absl::StatusOr<std::vector<Path>> ExpandWithin(const Path& pattern, const Roots& roots) {
+  RETURN_IF_ERROR(roots.Check(pattern));
+  absl::StatusOr<std::vector<Path>> files = Expand(pattern);
+  const auto allowed = [&](const Path& file) { return roots.Check(file).ok(); };
+  if (allowed("/") || (files.ok() && std::ranges::all_of(*files, allowed))) return files;
+  return absl::PermissionDeniedError(
+      pattern.string() + " matches no file, or one that lies outside what this daemon allows");
+}
+
 template <typename Values>
 uint64_t Hash(const Values& values, uint64_t seed) {
   return XXH3_64bits_withSeed(values.data(), values.size() * sizeof(values[0]), seed);
@@ -65,18 +75,15 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                       .needs_labels = options.needs_labels,
                       .labels_may_be_empty = options.labels_may_be_empty,
                       .roots = options.roots};
-  RETURN_IF_ERROR(options.roots.Check(examples));
-  ASSIGN_OR_RETURN(request.files, Expand(examples));
+  ASSIGN_OR_RETURN(request.files, ExpandWithin(examples, options.roots));
   for (const Path& file : request.files) {
-    RETURN_IF_ERROR(options.roots.Check(file));
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {
       return Invalid(file.string(),
                      " is a pipe or a device, and data is read more than once; save it to a file");
     }
   }
   if (!labels.empty()) {
-    RETURN_IF_ERROR(options.roots.Check(labels));
-    ASSIGN_OR_RETURN(request.label_files, Expand(labels));
+    ASSIGN_OR_RETURN(request.label_files, ExpandWithin(labels, options.roots));
   }
   auto scan =
       std::make_shared<Scan>(size_t{1} * options.config.memory_mb() << 20, options.cancelled);

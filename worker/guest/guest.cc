@@ -174,7 +174,7 @@ absl::Status Guest::Prepare() {
   absl::Status begun = shift_->Begin(
       planned, &model_, NewShardStreams(planned.job_id(), planned.rank(), Access::Of(config_)),
       cancelled);
-  if (begun.ok()) model_.UseTable(shift_->trainer()->table());
+  if (begun.ok()) model_.Begin(planned.rank(), shift_->trainer()->table());
   RETURN_IF_ERROR(patience);
   return shift_->ended() ? absl::OkStatus() : begun;
 }
@@ -279,10 +279,9 @@ int64_t Guest::Count(tandem_counter counter) const {
     case TANDEM_TURNS:
       return turn.of;
     case TANDEM_STATE_NEEDS_CONSTANTS:
-      return participant.Next() == Action::kDonate &&
-             std::ranges::any_of(plan.workers(), &Plan::Worker::lacks_constants);
+      return model_.purpose().with_constants;
     case TANDEM_STATE_IS_CHECKPOINT:
-      return participant.Next() == Action::kSave;
+      return model_.purpose().checkpoint;
     case TANDEM_MEMOS:
       return std::ssize(participant.lead_reply().memos());
     default:

@@ -1,5 +1,6 @@
 #include "worker/guest/guest_model.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/status.h"
@@ -16,6 +17,18 @@ bool GuestModel::Has(bool done, tandem_action action) {
   return done;
 }
 
+// A joiner may turn up while the program packs its state for another purpose.
+bool GuestModel::HasState(const Participant& participant) {
+  const Plan& plan = participant.plan();
+  const bool checkpoint = participant.Next() == Action::kSave;
+  if (checkpoint && TurnOf(plan, rank_).index != 0) return true;
+  const Purpose purpose{
+      checkpoint,
+      !checkpoint && std::ranges::any_of(plan.workers(), &Plan::Worker::lacks_constants)};
+  const bool same = std::exchange(purpose_, purpose) == purpose;
+  return Has(std::exchange(state_given_, false) && same, TANDEM_GIVE_STATE);
+}
+
 bool GuestModel::Allows(const Participant& participant) {
   switch (participant.Next()) {
     case Action::kComputeGradient:
@@ -28,8 +41,7 @@ bool GuestModel::Allows(const Participant& participant) {
       // state that of the step to come.
       return Has(computed_ || participant.pacer().Next() != Action::kComputeGradient,
                  TANDEM_COMPUTE) &&
-             Has(flushed_, TANDEM_FLUSH) &&
-             Has(std::exchange(state_given_, false), TANDEM_GIVE_STATE);
+             Has(flushed_, TANDEM_FLUSH) && HasState(participant);
     case Action::kAwaitReply:
     case Action::kAwaitVerdict:
       return true;

@@ -30,8 +30,19 @@ class GuestModel final : public Trainee {
 
   std::string& state() { return state_; }
   std::map<std::string, double>& logged() { return logged_; }
-  // They are pushed with the step. `table` is null for a model with none.
-  void UseTable(TableClient* table) { table_ = table; }
+  // Its place in a new stay. `table` is null for a model with none.
+  void Begin(int rank, TableClient* table) {
+    rank_ = rank;
+    table_ = table;
+  }
+  // What the state that it has asked for is for.
+  struct Purpose {
+    bool checkpoint = false;
+    bool with_constants = false;
+    bool operator==(const Purpose&) const = default;
+  };
+  Purpose purpose() const { return purpose_; }
+  // They are pushed with the step.
   void SetRows(std::vector<uint64_t> keys, std::vector<float> gradient);
 
   Device& device() const override { return *device_; }
@@ -44,10 +55,12 @@ class GuestModel final : public Trainee {
 
  private:
   bool Has(bool done, tandem_action action);
+  bool HasState(const Participant& participant);
 
   Device* device_;
   ModelBuffers buffers_;
   bool averages_gradients_;
+  int rank_ = 0;
   TableClient* table_ = nullptr;
   std::string state_;
   std::map<std::string, double> logged_;
@@ -58,6 +71,7 @@ class GuestModel final : public Trainee {
   bool computed_ = false;
   bool applied_ = false;
   bool state_given_ = false;
+  Purpose purpose_;
   // The buffers are the library's.
   bool flushed_ = true;
 };

@@ -1,9 +1,9 @@
 /* Tandem's C API: a program trains its own model as one worker of a job. docs/c-api.md is its
  * manual.
  *
- * One thread uses a session at a time. No call waits for much more than 0.1 s; one that would
- * returns TANDEM_AGAIN, and is to be made again with the same arguments. Names and numbers here are
- * only ever added. */
+ * One thread uses a session at a time. A call that has waited for 0.1 s returns TANDEM_AGAIN, and
+ * is to be made again with the same arguments. Only the download of a checkpoint and tandem_close
+ * can take longer. Names and numbers here are only ever added. */
 #ifndef TANDEM_H_
 #define TANDEM_H_
 

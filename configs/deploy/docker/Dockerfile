@@ -6,6 +6,8 @@
 ARG BASE=debian:12-slim
 FROM ${BASE}
 
+# The certificates are for an S3 store.
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/*
 COPY bin /opt/tandem/bin
 COPY lib /opt/tandem/lib
 COPY licenses /opt/tandem/licenses

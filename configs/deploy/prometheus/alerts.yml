@@ -10,6 +10,20 @@ groups:
           severity: warning
         annotations:
           summary: Job {{ $labels.job_id }} is running, and has ended no round for over 5 minutes.
+      - alert: TandemJobCannotGoOn
+        expr: tandem_job_rounds_total > 0 and on (instance, job_id) tandem_job_state{state="QUEUED"}
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.job_id }} has trained, and has been back in the queue for 10 minutes.
+      - alert: TandemCoordinatorDown
+        expr: up{job="tandem"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The coordinator at {{ $labels.instance }} does not answer.
       - alert: TandemCheckpointStale
         expr: tandem_job_checkpoint_age_seconds > 2 * (tandem_job_checkpoint_interval_seconds > 0) + 300
         labels:

@@ -16,19 +16,21 @@ dir=$PWD/tandem-$SLURM_JOB_ID
 cluster=$dir/cluster-${SLURM_RESTART_COUNT:-0}
 host=${SLURMD_NODENAME:?}
 address=$(scontrol show node "$host" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+threads=${SLURM_CPUS_PER_TASK:-1}
 port=$((20000 + SLURM_JOB_ID % 10000))
 tandem init --hosts "$address" --port "$port" --cluster "$cluster" >/dev/null
 export TANDEM_COORDINATOR=$address:$port TANDEM_CREDENTIALS=$cluster/admin
 tandem issue --cluster "$cluster" --role worker "$cluster/worker" >/dev/null
+rm -r "$cluster/authority"
 
 tandem-server --config "$cluster/hosts/$address/server/server.txtpb" \
   --set state_dir="$dir/state" --set 'http=""' 2>>"$dir/server.log" &
 server=$!
-srun --kill-on-bad-exit=0 --error="$dir/worker-%t.log" --open-mode=append \
+srun --cpus-per-task="$threads" --kill-on-bad-exit=0 --error="$dir/worker-%t.log" --open-mode=append \
   tandem-worker --config "$cluster/worker/worker.txtpb" \
-  --set data_root="$PWD" --set threads="${SLURM_CPUS_PER_TASK:-1}" &
+  --set data_root="$PWD" --set threads="$threads" &
 workers=$!
-trap 'kill "$workers" "$server" 2>/dev/null; wait' EXIT
+trap 'kill "$workers" "$server" 2>/dev/null || true; wait' EXIT
 
 until tandem ping 2>/dev/null; do
   kill -0 "$server" 2>/dev/null || { tail -n 1 "$dir/server.log" >&2 && exit 1; }
@@ -38,5 +40,11 @@ if [[ ! -s $dir/job ]]; then
   tandem submit "$@" --set workers="$SLURM_NTASKS" >"$dir/job"
 fi
 job=$(<"$dir/job")
-tandem status "$job" --watch --json | tail -n 1 >"$dir/status.json" || { tandem logs "$job" >&2 && exit 1; }
+tandem status "$job" --watch >/dev/null &
+watch=$!
+# With no worker left, the job would hold the allocation until its time is up.
+wait -n "$watch" "$workers" || true
+kill "$watch" 2>/dev/null || true
+tandem status "$job"
+tandem status "$job" --json | grep '"state": "SUCCEEDED"' >/dev/null
 tandem export "$job" --out "$dir"

@@ -1,5 +1,6 @@
 """Embedding tables that live on the shards."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -43,7 +44,6 @@ class Embedding(nn.Module):
             raise BadInput("a tandem.Embedding can be used once its model has a tandem.Optimizer")
         if ids.is_floating_point():
             raise BadInput(f"an Embedding's ids must be whole numbers, and are {ids.dtype}")
-        self._in_backward = False
         unique, places = torch.unique(ids.cpu().long(), return_inverse=True)
         if len(unique) > 0 and (unique[0] < 0 or unique[-1] >> _ID_BITS != 0):
             raise BadInput(f"an Embedding's ids must be 0 to 2**{_ID_BITS} - 1")
@@ -61,6 +61,9 @@ class Embedding(nn.Module):
         norm = self._gradients[-1][1].double().norm().to(self.probe).reshape(1)
         self._norms += norm.item()
         return norm
+
+    def _end_backward(self, _: Tensor) -> None:
+        self._in_backward = False
 
     def _take_gradients(self) -> list[tuple[Tensor, Tensor]]:
         gradients, self._gradients = self._gradients, []
@@ -85,16 +88,24 @@ class _Tracked(torch.autograd.Function):
 class Table:
     """All of a model's Embeddings, as one table as wide as the widest."""
 
-    def __init__(self, model: nn.Module, session: Session) -> None:
+    def __init__(self, model: nn.Module, trained: Collection[Tensor], session: Session) -> None:
         self._session = session
         self._modules = [each for each in model.modules() if isinstance(each, Embedding)]
         if len(self._modules) > 127 or len({each.init_std for each in self._modules}) > 1:
             raise BadInput("a model may have up to 127 tandem.Embeddings, all with one init_std")
         self._width = max((each.embedding_dim for each in self._modules), default=0)
         for index, module in enumerate(self._modules):
+            if not any(module.probe is parameter for parameter in trained):
+                raise BadInput(
+                    "the optimizer must have a tandem.Embedding's `probe`, as it does with model.parameters()"
+                )
+            module.probe.register_post_accumulate_grad_hook(module._end_backward)
             module._table, module._index = self, index
             session.set("job.model.guest.table_width", str(self._width))
             session.set("job.model.guest.table_deviation", str(module.init_std))
+
+    def __bool__(self) -> bool:
+        return bool(self._modules)
 
     def pull(self, keys: Tensor) -> Tensor:
         rows = torch.empty(len(keys), self._width, dtype=torch.float32, device="cpu")

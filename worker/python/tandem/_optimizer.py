@@ -3,8 +3,8 @@
 import atexit
 import contextlib
 import json
+import logging
 import os
-import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
@@ -14,9 +14,9 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from tandem import _environment, _state
+from tandem import _environment, _exit, _state
 from tandem._embedding import Table
-from tandem._errors import BadInput, JobFinished
+from tandem._errors import BadInput, JobFailed, JobFinished
 from tandem._native import Action, Counter, Session
 from tandem._settings import Setting, message_text, quoted
 from tandem._tensors import FlatBuffers, Inventory
@@ -59,8 +59,11 @@ class Optimizer(torch.optim.Optimizer):
         self._inventory = Inventory.of(model, optimizer, buffers)
         self._schedules = _state.Schedules(optimizer)
         self._clip_norm = clip_norm
+        self._method = _state.method_of(optimizer, clip_norm)
         self._driven: list[LRScheduler] = []
         self._job_steps = 0
+        # How often it has been given the job's weights.
+        self._stays = 0
         self._showing_global = False
         # Whether the next step is already under way, as it is after an interrupted one.
         self._in_step = False
@@ -106,7 +109,11 @@ class Optimizer(torch.optim.Optimizer):
             for name, setting in messages.items():
                 if setting is not None:
                     session.set(f"job.{name}", message_text(setting))
-            self._table = Table(model, session)
+            self._table = Table(model, self._inventory.parameters.values(), session)
+            if self._table and clip_norm is not None:
+                raise BadInput(
+                    "clip_norm cannot reach a tandem.Embedding's rows; call clip_grad_norm_"
+                )
             self._connect(model)
             self._follow_library()
         except BaseException:
@@ -115,7 +122,12 @@ class Optimizer(torch.optim.Optimizer):
         self.job_id = session.text("job_id")
         self._workers = session.count(Counter.WORKERS)
         Optimizer.latest = self
+        _exit.watch()
         atexit.register(self._at_exit)
+        if self._job_steps > 0:
+            logging.getLogger("tandem").warning(
+                "tandem: job %s goes on from step %d", self.job_id, self.global_step
+            )
 
     def _connect(self, model: nn.Module) -> None:
         inventory, session = self._inventory, self._session
@@ -183,7 +195,9 @@ class Optimizer(torch.optim.Optimizer):
                 self._session.read("get_memo", i) for i in range(self._session.count(Counter.MEMOS))
             ]
             self._buffers.get_gradients(
-                _state.obey_memos(self.optimizer, memos, len(self._inventory.parameters))
+                _state.obey_memos(
+                    self.optimizer, self._method, memos, len(self._inventory.parameters)
+                )
             )
         if self._clip_norm is not None:
             nn.utils.clip_grad_norm_(self._inventory.parameters.values(), self._clip_norm)
@@ -202,7 +216,10 @@ class Optimizer(torch.optim.Optimizer):
         self._session.call("put_state", packed, len(packed))
 
     def _take_state(self) -> None:
+        if self._table and self._job_steps > 0 == self._session.count(Counter.JOB_STEPS):
+            raise JobFailed("the job has lost a shard of its table, and has no checkpoint")
         self._job_steps = 0
+        self._stays += 1
         if packed := self._session.read("get_state"):
             _state.unpack(packed, self.optimizer, self._schedules, self._inventory)
 
@@ -218,10 +235,15 @@ class Optimizer(torch.optim.Optimizer):
         if self._averages and closure is not None:
             with torch.enable_grad():
                 loss, closure = closure(), None
+        for name, parameter in self._inventory.frozen.items():
+            if parameter.grad is not None:
+                raise BadInput(
+                    f"{name} was frozen when the job started, so it is not synchronised; to thaw it later, freeze it after making the tandem.Optimizer"
+                )
         self._schedules.settle()
         self._table.push()
         if self._averages:
-            memo = _state.write_memo(self.optimizer, self._buffers.put_gradients())
+            memo = _state.write_memo(self.optimizer, self._method, self._buffers.put_gradients())
             self._session.call("put_memo", memo, len(memo))
         self._in_step = True
         result = self._follow_library(closure)
@@ -296,8 +318,7 @@ class Optimizer(torch.optim.Optimizer):
             atexit.unregister(self._at_exit)
 
     def _at_exit(self) -> None:
-        # Python sets this when it has printed an uncaught exception.
-        self.close(wait=not hasattr(sys, "last_value"))
+        self.close(wait=_exit.is_clean())
 
     def __enter__(self) -> "Optimizer":
         return self
@@ -308,15 +329,13 @@ class Optimizer(torch.optim.Optimizer):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.close(wait=kind is None)
+        self.close(wait=error is None or (isinstance(error, SystemExit) and not error.code))
 
-    def _place(self) -> tuple[int, int, int]:
-        """For a Sampler: all workers' steps together, this one's turn, and the number of turns."""
-        return (
-            self._job_steps,
-            self._session.count(Counter.TURN),
-            self._session.count(Counter.TURNS),
-        )
+    def _place(self) -> tuple[int, int, int, int]:
+        """For a Sampler: all workers' steps together, this one's turn, the number of turns, and a
+        number that changes when it has joined again."""
+        count = self._session.count
+        return self._job_steps, count(Counter.TURN), count(Counter.TURNS), self._stays
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.optimizer.zero_grad(set_to_none)

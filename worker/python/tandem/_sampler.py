@@ -38,7 +38,7 @@ class Sampler(torch.utils.data.Sampler[int]):
         self._epoch = 0
         # The job's next batch for this worker, counted over all epochs, and whose turn that is.
         self._next = 0
-        self._turn: tuple[int, int] | None = None
+        self._turn: tuple[int, int, int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_optimizer": None}
@@ -53,9 +53,9 @@ class Sampler(torch.utils.data.Sampler[int]):
         optimizer = self._optimizer or Optimizer.latest
         if optimizer is None:
             raise BadInput("a tandem.Sampler can be used once there is a tandem.Optimizer")
-        steps, turn, turns = optimizer._place()
-        if self._turn != (turn, turns):
-            self._turn = (turn, turns)
+        steps, turn, turns, stays = optimizer._place()
+        if self._turn != (turn, turns, stays):
+            self._turn = (turn, turns, stays)
             self._next = steps * self._accumulation
         first = max(self._next, epoch * self._batches)
         return range(first + (turn - first) % turns, (epoch + 1) * self._batches, turns)

@@ -4,6 +4,7 @@ each gradient under BSP."""
 import gc
 import io
 import json
+import zlib
 from typing import Any
 
 import torch
@@ -52,6 +53,11 @@ class Schedules:
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizer = optimizer
+        # As the program gave them, before any scheduler.
+        self._given = [
+            {k: float(v) for k, v in group.items() if isinstance(v, float | Tensor)}
+            for group in _group_settings(optimizer)
+        ]
         self._found: list[LRScheduler] | None = None
         self._pending: dict[str, Any] | None = None
 
@@ -82,6 +88,7 @@ class Schedules:
         # Before the first step, the program may not have made its schedulers yet.
         schedulers, self._found = self._schedulers(), None
         return {
+            "given": self._given,
             "groups": _group_settings(self._optimizer),
             "schedulers": [_plain_items(vars(each)) for each in schedulers],
         }
@@ -94,10 +101,28 @@ class Schedules:
         if self._pending is None:
             return
         saved, self._pending = self._pending, None
-        for group, settings in zip(self._optimizer.param_groups, saved["groups"], strict=True):
-            _assign(group, {k: v for k, v in settings.items() if _is_number(v)})
+        # Settings that the program has changed since, such as a lower rate, stay changed.
+        ratios = []
+        for group, settings, now, then in zip(
+            self._optimizer.param_groups, saved["groups"], self._given, saved["given"], strict=True
+        ):
+            ratios.append(now["lr"] / then["lr"] if "lr" in now and then.get("lr") else 1)
+            rates = {
+                k: settings[k] * ratios[-1]
+                for k in ("lr", "initial_lr")
+                if _is_number(settings.get(k))
+            }
+            _assign(
+                group,
+                {k: v for k, v in settings.items() if _is_number(v) and now.get(k) == then.get(k)}
+                | rates,
+            )
         for scheduler, fields in zip(self._schedulers(), saved["schedulers"], strict=False):
             vars(scheduler).update(fields)
+            if "base_lrs" in fields:
+                scheduler.base_lrs = [
+                    rate * ratio for rate, ratio in zip(fields["base_lrs"], ratios, strict=True)
+                ]
 
 
 def _is_number(value: Any) -> bool:
@@ -114,22 +139,35 @@ def _assign(group: dict[str, Any], settings: dict[str, Any]) -> None:
             group[name] = tuple(value) if isinstance(group.get(name), tuple) else value
 
 
-def write_memo(optimizer: torch.optim.Optimizer, used: list[bool]) -> bytes:
+def method_of(optimizer: torch.optim.Optimizer, clip_norm: float | None) -> int:
+    """Stands for what decides a step, and is not among a memo's numbers."""
+    options = [
+        [group.get(name) for name in ("amsgrad", "maximize", "nesterov", "centered")]
+        for group in optimizer.param_groups
+    ]
+    return zlib.crc32(repr((type(optimizer).__name__, options, float(clip_norm or 0))).encode())
+
+
+def write_memo(optimizer: torch.optim.Optimizer, method: int, used: list[bool]) -> bytes:
     groups = [
         {k: v for k, v in group.items() if _is_number(v)} for group in _group_settings(optimizer)
     ]
     mask = sum(1 << i for i, is_used in enumerate(used) if is_used)
-    return json.dumps([groups, f"{mask:x}"], default=float, separators=(",", ":")).encode()
+    return json.dumps([groups, f"{mask:x}", method], default=float, separators=(",", ":")).encode()
 
 
-def obey_memos(optimizer: torch.optim.Optimizer, memos: list[bytes], parameters: int) -> list[bool]:
+def obey_memos(
+    optimizer: torch.optim.Optimizer, method: int, memos: list[bytes], parameters: int
+) -> list[bool]:
     """Gives the optimizer the first worker's rates, so that all take the same step whatever their
     schedulers say. Returns which parameters had a gradient on any worker."""
     read = [json.loads(memo) for memo in memos]
+    if read[0][2] != method:
+        raise BadInput("this worker has another optimizer or clip_norm than the job's first one")
     for group, settings in zip(optimizer.param_groups, read[0][0], strict=True):
         _assign(group, settings)
     mask = 0
-    for _, used in read:
+    for _, used, _ in read:
         mask |= int(used, 16)
     return [bool(mask >> i & 1) for i in range(parameters)]
 

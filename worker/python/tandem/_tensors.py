@@ -23,6 +23,8 @@ class Inventory:
     constants: dict[str, Tensor]
     # Single whole numbers, such as batch norm's count of batches. A joiner always gets them.
     counts: dict[str, Tensor]
+    # The constants that the optimizer would step if they had a gradient.
+    frozen: dict[str, Tensor]
 
     @classmethod
     def of(
@@ -31,7 +33,8 @@ class Inventory:
         trained = {
             id(p) for group in optimizer.param_groups for p in group["params"] if p.requires_grad
         }
-        found = cls({}, {}, {}, {})
+        found = cls({}, {}, {}, {}, {})
+        held = {id(p) for group in optimizer.param_groups for p in group["params"]}
         for name, parameter in model.named_parameters():
             if nn.parameter.is_lazy(parameter) or parameter.is_meta:
                 raise BadInput(f"{name} has no values yet; load the model, or run it once, first")
@@ -39,6 +42,8 @@ class Inventory:
                 raise BadInput(f"{name} is {parameter.dtype}, and only real floats can be trained")
             is_trained = id(parameter) in trained and parameter.numel() > 0
             (found.parameters if is_trained else found.constants)[name] = parameter
+            if id(parameter) in held and id(parameter) not in trained:
+                found.frozen[name] = parameter
             trained.discard(id(parameter))
         if trained:
             raise BadInput(
