@@ -41,3 +41,5 @@ unit(
     name = "json",
     deps = ["@env//:protobuf"],
 )
+
+unit(name = "trust", deps = ["@env//:curl"])

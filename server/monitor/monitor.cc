@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/json.h"
 #include "common/base/status.h"
+#include "common/net/credentials.h"
 #include "nlohmann/json.hpp"
 #include "server/monitor/event_file.h"
 #include "server/monitor/metrics.h"
@@ -25,7 +26,6 @@ constexpr char kStyle[] =
 #include "server/monitor/page.css.inc"
     ;
 constexpr char kScript[] =
-#include "common/net/credentials.h"
 #include "server/monitor/page.js.inc"
     ;
 

@@ -14,7 +14,7 @@ unit(
 
 unit(
     name = "s3_store",
-    deps = [
+    deps = ["//common/base:trust", 
         ":store",
         "@env//:curl",
     ],

@@ -43,6 +43,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--context", type=int, default=128)
     parser.add_argument("--valid-blocks", type=int, default=96, help="spread evenly over VALID")
+    parser.add_argument("--settings", type=json.loads, default={}, help="of the Optimizer, as JSON")
     args = parser.parse_args()
 
     dist.init_process_group("gloo")
@@ -59,7 +60,7 @@ def main() -> None:
     if args.method == "ddp":
         forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     else:
-        optimizer = tandem.Optimizer(optimizer, model, job="fine-tune", store_model=False)
+        optimizer = tandem.Optimizer(optimizer, model, job="fine-tune", store_model=False, **args.settings)
     scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 0, args.steps)
     start = time.perf_counter()
     for rows in order[rank::workers][: args.steps]:
@@ -72,7 +73,7 @@ def main() -> None:
         optimizer.close()
         status = optimizer.status()
         result |= {
-            key: status[key]
+            key: status.get(key)
             for key in (
                 "rounds",
                 "wait_seconds",

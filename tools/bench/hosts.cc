@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <csignal>
 
 #include "common/base/status.h"
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/network.h"
+#include "absl/cleanup/cleanup.h"
 
 namespace tandem {
 
@@ -21,6 +23,12 @@ absl::Status RunOnHosts(const Flags& flags) {
                    LocalCluster::Start(
                        {.dir = dir->path(), .servers = own.servers, .workers = 0, .hosts = hosts}));
   std::deque<std::unique_ptr<Child>> copies;
+  // What a copy has forked is in its process group.
+  const absl::Cleanup end_groups = [&] {
+    for (const auto& copy : copies) {
+      if (copy != nullptr && copy->Wait(0) != 0) kill(-copy->pid(), SIGKILL);
+    }
+  };
   for (int rank = 0; rank < own.workers; ++rank) {
     const Host& host = hosts[own.servers + rank];
     std::vector<std::string> command = host.launcher;

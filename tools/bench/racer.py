@@ -32,6 +32,8 @@ class Racer:
     after_step: Callable[[int], None] = lambda step: None
     global_model: Callable[[], AbstractContextManager[None]] = nullcontext
     close: Callable[[], None] = lambda: None
+    # Whether the ranks stop together for a test. One that does not gets the others' steps meanwhile.
+    barrier: Callable[[], object] = dist.barrier
 
 
 def adamw(parameters: Any) -> torch.optim.AdamW:
@@ -81,7 +83,9 @@ def local(net: nn.Module, period: int) -> Racer:
 
 
 def hivemind(net: nn.Module, period: int) -> Racer:
-    """Local updates, with the weights averaged in fp16 in the background."""
+    """Local updates, with the weights averaged in fp16."""
+    # hivemind 1.1 decorates an unrelated layer with this, which PyTorch 2.16 no longer has.
+    vars(torch.jit).setdefault("script", lambda function: function)
     import hivemind
 
     own = {
@@ -102,7 +106,7 @@ def hivemind(net: nn.Module, period: int) -> Racer:
         use_local_updates=True,
         matchmaking_time=0.5,
         averaging_timeout=10,
-        state_averaging_compression=hivemind.Float16Compression(),
+        state_averaging_compression=hivemind.compression.Float16Compression(),
         averager_opts={"request_timeout": 0.4, "target_group_size": dist.get_world_size()},
         tracker_opts={
             "min_refresh_period": 0.1,
@@ -112,7 +116,13 @@ def hivemind(net: nn.Module, period: int) -> Racer:
             "expected_drift_rate": 0,
         },
     )
-    return Racer(net, optimizer, close=lambda: (optimizer.shutdown(), dht.shutdown())[1])
+    
+    def close() -> None:
+        optimizer.shutdown()
+        dht.shutdown()
+
+    # A rank at a barrier would miss the averaging that the other waits for.
+    return Racer(net, optimizer, close=close, barrier=lambda: None)
 
 
 def tandem(net: nn.Module, _: int) -> Racer:
@@ -160,9 +170,10 @@ def main() -> None:
     feed, test = batches(fashion(args.data, "train"), args.seed), fashion(args.data, "t10k")
     racer = METHODS[name](net, int(number or 0))
 
-    seconds, step, accuracy = 0.0, 0, torch.zeros(1)
-    while step < args.steps and accuracy < args.target:
-        dist.barrier()
+    store = dist.distributed_c10d._get_default_store()
+    seconds, step, accuracy = 0.0, 0, 0.0
+    racer.barrier()
+    while step < args.steps and not store.check(["reached"]):
         start = time.perf_counter()
         for _ in range(min(TEST_EVERY, args.steps - step)):
             images, labels = next(feed)
@@ -171,17 +182,21 @@ def main() -> None:
             racer.optimizer.step()
             step += 1
             racer.after_step(step)
-        dist.barrier()
+        testing = step == args.steps or math.isfinite(args.target)
+        if testing:
+            racer.barrier()
         seconds += time.perf_counter() - start
-        if step == args.steps or math.isfinite(args.target):
+        if testing and dist.get_rank() == 0:
             with torch.no_grad(), racer.global_model():
-                accuracy[0] = (net(test[0]).argmax(1) == test[1]).float().mean()
-            dist.broadcast(accuracy, 0)
+                accuracy = (net(test[0]).argmax(1) == test[1]).float().mean().item()
+            if accuracy >= args.target:
+                store.set("reached", "")
+        if testing:
+            racer.barrier()
     racer.close()
+    dist.barrier()
     if dist.get_rank() == 0:
-        print(
-            json.dumps({"seconds": seconds, "steps": step, "accuracy": accuracy.item()}), flush=True
-        )
+        print(json.dumps({"seconds": seconds, "steps": step, "accuracy": accuracy}), flush=True)
 
 
 if __name__ == "__main__":

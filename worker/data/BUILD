@@ -17,7 +17,7 @@ unit(
 
 unit(
     name = "fetch",
-    deps = [
+    deps = ["//common/base:trust", 
         "//common/base:process",
         "//worker/data/formats:byte_reader",
         "@env//:crypto",

@@ -13,6 +13,7 @@
 #include "common/base/process.h"
 #include "common/base/status.h"
 #include "worker/data/formats/byte_reader.h"
+#include "common/base/trust.h"
 
 namespace tandem {
 
@@ -35,7 +36,7 @@ absl::Status Download(const std::string& url, const Path& path) {
   curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
   curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
   curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_SSL_OPTIONS, CURLSSLOPT_NATIVE_CA);
+  TrustSystemAuthorities(curl.get());
   curl_easy_setopt(curl.get(), CURLOPT_MAXFILESIZE, 1L << 30);
   curl_easy_setopt(curl.get(), CURLOPT_CONNECTTIMEOUT, 15L);
   curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_LIMIT, 1000L);
