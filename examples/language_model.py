@@ -72,6 +72,10 @@ def main() -> None:
         job="language-model",
         batch_size=args.batch,
         store_model=False,
+        # In a short fine-tuning, frequent and denser rounds are worth their cost.
+        sync="losp { min_steps: 4 }",
+        push="top_k { density: 0.09 }",
+        pull="top_k { density: 0.09 }",
     )
     trainer = TandemTrainer(
         model,

@@ -42,4 +42,7 @@ unit(
     deps = ["@env//:protobuf"],
 )
 
-unit(name = "trust", deps = ["@env//:curl"])
+unit(
+    name = "trust",
+    deps = ["@env//:curl"],
+)

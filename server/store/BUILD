@@ -14,8 +14,9 @@ unit(
 
 unit(
     name = "s3_store",
-    deps = ["//common/base:trust", 
+    deps = [
         ":store",
+        "//common/base:trust",
         "@env//:curl",
     ],
 )

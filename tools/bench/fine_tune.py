@@ -60,7 +60,9 @@ def main() -> None:
     if args.method == "ddp":
         forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     else:
-        optimizer = tandem.Optimizer(optimizer, model, job="fine-tune", store_model=False, **args.settings)
+        optimizer = tandem.Optimizer(
+            optimizer, model, job="fine-tune", store_model=False, **args.settings
+        )
     scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 0, args.steps)
     start = time.perf_counter()
     for rows in order[rank::workers][: args.steps]:

@@ -1,13 +1,13 @@
 // `tandem bench hosts`.
 
 #include <algorithm>
-#include <deque>
 #include <csignal>
+#include <deque>
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/network.h"
-#include "absl/cleanup/cleanup.h"
 
 namespace tandem {
 

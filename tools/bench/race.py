@@ -47,7 +47,7 @@ def main() -> None:
     args = parser.parse_args()
     seeds = range(1, args.seeds + 1)
 
-    if "lone" in args.methods and "tandem" in args.methods:
+    if "tandem" in args.methods:
         pairs = [
             [run(m, args.rate, "--steps", 1000)["seconds"] for m in ("tandem", "lone")]
             for _ in seeds

@@ -116,7 +116,7 @@ def hivemind(net: nn.Module, period: int) -> Racer:
             "expected_drift_rate": 0,
         },
     )
-    
+
     def close() -> None:
         optimizer.shutdown()
         dht.shutdown()

@@ -17,8 +17,9 @@ unit(
 
 unit(
     name = "fetch",
-    deps = ["//common/base:trust", 
+    deps = [
         "//common/base:process",
+        "//common/base:trust",
         "//worker/data/formats:byte_reader",
         "@env//:crypto",
         "@env//:curl",

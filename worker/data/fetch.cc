@@ -12,8 +12,8 @@
 #include "absl/strings/escaping.h"
 #include "common/base/process.h"
 #include "common/base/status.h"
-#include "worker/data/formats/byte_reader.h"
 #include "common/base/trust.h"
+#include "worker/data/formats/byte_reader.h"
 
 namespace tandem {
 
