@@ -136,6 +136,9 @@ absl::Status LocalCluster::Launch(const std::string& executable, const std::stri
                                   const google::protobuf::Message& config) {
   RETURN_IF_ERROR(WriteConfig(name, config));
   Daemon daemon{name, options_.dir / "logs" / (name + ".log"), NextHost().launcher};
+  // A crowd of workers would keep the servers and the command line waiting for a processor.
+  if (executable == "tandem-worker" && options_.workers > 4 * ThreadsEach(1))
+    daemon.command.insert(daemon.command.end(), {"nice", "-n", "19"});
   daemon.command.insert(daemon.command.end(), {options_.bin.empty() ? SiblingExecutable(executable)
                                                                     : options_.bin / executable,
                                                "--config", options_.dir / (name + ".txtpb")});
