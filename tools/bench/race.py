@@ -23,7 +23,9 @@ def run(method: str, rate: str | None, *options: object) -> dict[str, float]:
     tandem = Path(sys.executable).with_name("tandem")
     command = [tandem, "bench", "hosts", "--workers", "2", *(["--rate", rate] if rate else [])]
     command += [sys.executable, Path(__file__).with_name("racer.py"), method, *map(str, options)]
-    result: dict[str, float] = json.loads(subprocess.check_output(command).splitlines()[-1])
+    result: dict[str, float] = json.loads(
+        subprocess.check_output(list(map(str, command))).splitlines()[-1]
+    )
     return result
 
 

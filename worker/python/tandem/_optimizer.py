@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
-from typing import Any, ClassVar, SupportsFloat
+from typing import Any, ClassVar, Self, SupportsFloat
 
 import torch
 from torch import nn
@@ -320,7 +320,7 @@ class Optimizer(torch.optim.Optimizer):
     def _at_exit(self) -> None:
         self.close(wait=_exit.is_clean())
 
-    def __enter__(self) -> "Optimizer":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(

@@ -99,7 +99,7 @@ class _Slot:
 
     @property
     def is_copy(self) -> bool:
-        return self.tensor.data_ptr() != self.weights.data_ptr()
+        return bool(self.tensor.data_ptr() != self.weights.data_ptr())
 
 
 class FlatBuffers:
