@@ -6,7 +6,8 @@
 ARG BASE=debian:12-slim
 FROM ${BASE}
 
-# The certificates are for an S3 store.
+# The certificates are for an S3 store, and should be the latest.
+# hadolint ignore=DL3008
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/*
 COPY bin /opt/tandem/bin
 COPY lib /opt/tandem/lib
