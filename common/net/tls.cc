@@ -94,10 +94,11 @@ std::string ExplainOutage(std::string_view message, const Access& access) {
     return std::string(own.message());
   if (says("certificate has expired")) return "its certificate has expired";
   if (says("not yet valid")) return "its certificate is not valid yet; check both clocks";
-  if (says("CERTIFICATE_VERIFY_FAILED") || says("verification failed"))
+  if (says("CERTIFICATE_VERIFY_FAILED") || says("self-signed") || says("local issuer") ||
+      says("certificate verify failed"))
     return "its certificate is from another authority than these credentials";
   if (says("Hostname Verification")) return "its certificate is for another role";
-  if (says("WRONG_VERSION_NUMBER")) return "it has no TLS, and this caller has credentials";
+  if (says("wrong version number")) return "it has no TLS, and this caller has credentials";
   // gRPC's message ends with the cause.
   const size_t last_part = message.rfind(": ");
   const std::string_view cause =

@@ -162,7 +162,8 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
          run->job().SerializeAsString() != job.SerializeAsString())) {
       run->Cancel();
     }
-    const bool resumes = status.state() == JobStatus::FAILED && status.has_checkpoint_round();
+    const bool resumes = HasEnded(status) && status.state() != JobStatus::SUCCEEDED &&
+                         status.has_checkpoint_round() && !request.restarted();
     if (!HasEnded(status) || resumes) {
       if (const std::string setting = DifferingSetting(run->job(), job); !setting.empty()) {
         return Invalid("job ", run->id(), " has this name and another `", setting,

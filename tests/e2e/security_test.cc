@@ -169,6 +169,11 @@ TEST_F(SecurityTest, ABadCertificateIsToldWhichItIs) {
   EXPECT_TRUE(seen("its certificate is for another role"));
 }
 
+TEST_F(SecurityTest, ACallerWithCredentialsIsToldOfAServerWithNone) {
+  StartCoordinator();
+  EXPECT_THAT(CtlAs("admin", {"status"}).err, HasSubstr("no TLS"));
+}
+
 TEST_F(SecurityTest, JobsTrainOnEveryKindOfStreamAndThroughARenewal) {
   Program& server =
       StartCoordinator("credentials: 'server' roles: [COORDINATOR, SHARD, RELAY] site: 'here'");

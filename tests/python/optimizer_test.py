@@ -153,7 +153,7 @@ def test_embeddings_train_as_dense_ones_do(here):
 
 def test_a_late_sampler_starts_where_the_job_stands():
     class Place:
-        steps, turn, turns = 13, 1, 2
+        steps, turn, turns, _samplers = 13, 1, 2, 0
 
         def _place(self):
             return self.steps, self.turn, self.turns, 1
@@ -234,3 +234,14 @@ def test_a_parameter_can_be_thawed_only_if_it_is_synchronised(here):
         model.frozen.requires_grad_(True)
         with pytest.raises(tandem.BadInput, match="frozen.weight was frozen"):
             train(model, optimizer, 1)
+
+
+def test_work_that_would_be_lost_is_not_lost_in_silence(here):
+    model = nn.Linear(2, 2)
+    inner = torch.optim.SGD(model.parameters())
+    with tandem.Optimizer(inner, model, job="careless"):
+        with pytest.raises(tandem.BadInput, match="not on the one that it wraps"):
+            inner.step()
+        with pytest.warns(UserWarning, match="load them before"):
+            model.load_state_dict(copy.deepcopy(model).state_dict())
+    inner.step()

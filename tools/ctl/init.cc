@@ -119,6 +119,9 @@ absl::Status IssueCredentials(const Flags& flags) {
     ASSIGN_OR_RETURN(const std::string config, ReadFile(home / kWorkerFile));
     RETURN_IF_ERROR(WriteWorker(folder, config));
   }
+  std::cerr << (own.role.empty() ? "Renewed the certificate"
+                                 : "Wrote credentials with the role " + own.role)
+            << ", for " << own.days << " days.\n";
   std::cout << folder.string() << "\n";
   return absl::OkStatus();
 }

@@ -100,6 +100,15 @@ bool IsTraining(const Client& client, const ClusterStatus& before) {
   });
 }
 
+void SaveAndCancel(const Client& client, const Path& dir, double seconds) {
+  const ClusterStatus status = client.Status().value_or(ClusterStatus());
+  if (status.jobs().empty()) return;
+  const JobStatus job = client.Cancel(status.jobs().rbegin()->id(), seconds).value_or(JobStatus());
+  std::cerr << "The job was cancelled. " << CheckpointText(job);
+  if (job.has_checkpoint_round())
+    std::cerr << "To resume, run the same command with --dir " << dir.string() << "\n";
+}
+
 absl::Status Collect(const Client& client, const Path& dir, const Path& report) {
   ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
   if (status.jobs().empty()) return Invalid("the program made no tandem.Optimizer");
@@ -143,6 +152,7 @@ absl::Status LaunchScript(const Flags& flags) {
   RETURN_IF_ERROR(copies.Start());
   for (bool alive = true; alive;) {
     if (AwaitStop(0.1)) {
+      if (cluster != nullptr) SaveAndCancel(client, dir, flags.save_seconds);
       copies.Interrupt();
       return absl::CancelledError("");
     }

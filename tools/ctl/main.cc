@@ -222,6 +222,7 @@ class CommandLine {
             ->type_name("HOST:PORT");
     CredentialsFlag(launch);
     TakeCommand(launch, LaunchScript)->excludes(coordinator);
+    SaveFlag(launch, "Time for a checkpoint after Ctrl-C");
     launch
         .add_option("--restarts", own.restarts, "How often a copy that is killed is started again")
         ->check(CLI::Range(0, 1000000))

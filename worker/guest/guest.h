@@ -67,7 +67,9 @@ class Guest {
   // Whether these rows have been asked for, and are still awaited.
   bool pulling_ = false;
   std::vector<uint64_t> pulled_;
+  // The job's, which are those of its first worker.
   int workers_;
+  int batch_size_ = 1;
   absl::Status failure_;
   // Of the wait in hand: since when there has been no news, and no cluster. The bytes received tell
   // of news.

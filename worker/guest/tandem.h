@@ -59,8 +59,8 @@ typedef enum {
 typedef enum {
   /* 1 under BSP. This one is known before tandem_connect. */
   TANDEM_AVERAGES_GRADIENTS = 0,
-  /* The steps of all workers together, supposing that the others have kept pace since the last
-   * round, and the number of workers that the job is meant for. */
+  /* The steps of all workers as of the last round, plus this one's since; and the number of workers
+   * that the job is meant for. */
   TANDEM_JOB_STEPS = 1,
   TANDEM_WORKERS = 2,
   /* This worker's place, from 0, among the workers that take part now, and their number. */

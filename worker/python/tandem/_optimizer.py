@@ -22,6 +22,15 @@ from tandem._settings import Setting, message_text, quoted
 from tandem._tensors import FlatBuffers, Inventory
 
 
+def _warn_of_load(model: nn.Module, _: object) -> None:
+    latest = Optimizer.latest
+    if latest is not None and latest._model is model and latest._session.open:
+        warnings.warn(
+            "the job does not start from weights that are loaded after its tandem.Optimizer was made; load them before",
+            stacklevel=4,
+        )
+
+
 class Optimizer(torch.optim.Optimizer):
     """Wraps `optimizer`, which trains `model`, and joins the job of that name. It returns once the
     job has its workers and `model` has the job's weights. docs/python.md explains the arguments."""
@@ -55,7 +64,11 @@ class Optimizer(torch.optim.Optimizer):
         peer_timeout: float = 1800,
     ) -> None:
         # The base class is not initialised: its groups, state and hooks are the wrapped one's.
+        if not isinstance(optimizer, torch.optim.Optimizer) or not isinstance(model, nn.Module):
+            raise BadInput("tandem.Optimizer takes an optimizer, and then its model")
         self.optimizer = optimizer
+        self._model = model
+        self._samplers = 0
         self._inventory = Inventory.of(model, optimizer, buffers)
         self._schedules = _state.Schedules(optimizer)
         self._clip_norm = clip_norm
@@ -67,6 +80,7 @@ class Optimizer(torch.optim.Optimizer):
         self._showing_global = False
         # Whether the next step is already under way, as it is after an interrupted one.
         self._in_step = False
+        self._closing = False
         self._session = session = Session()
         self._final_status = "{}"
 
@@ -122,12 +136,20 @@ class Optimizer(torch.optim.Optimizer):
         self.job_id = session.text("job_id")
         self._workers = session.count(Counter.WORKERS)
         Optimizer.latest = self
+        self._hooks = [
+            optimizer.register_step_pre_hook(self._refuse_own_step),
+            model.register_load_state_dict_post_hook(_warn_of_load),
+        ]
         _exit.watch()
         atexit.register(self._at_exit)
         if self._job_steps > 0:
             logging.getLogger("tandem").warning(
                 "tandem: job %s goes on from step %d", self.job_id, self.global_step
             )
+
+    def _refuse_own_step(self, *_: object) -> None:
+        if not self._in_step and not self._closing:
+            raise BadInput("call step() on the tandem.Optimizer, and not on the one that it wraps")
 
     def _connect(self, model: nn.Module) -> None:
         inventory, session = self._inventory, self._session
@@ -259,11 +281,15 @@ class Optimizer(torch.optim.Optimizer):
 
     def drive(self, scheduler: LRScheduler) -> None:
         """Steps `scheduler` to global_step from now on, in place of the loop's own scheduler.step()."""
+        if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            raise BadInput("ReduceLROnPlateau follows a metric and not the step; step it yourself")
         self._driven.append(scheduler)
         self._schedules.settle()
 
     def _catch_up(self, scheduler: LRScheduler) -> None:
-        for _ in range(scheduler.last_epoch, self.global_step):
+        # OneCycleLR refuses to go beyond its end.
+        last = min(self.global_step, getattr(scheduler, "total_steps", self.global_step))
+        for _ in range(scheduler.last_epoch, last):
             scheduler.step()
 
     def log(self, **values: SupportsFloat) -> None:
@@ -310,12 +336,15 @@ class Optimizer(torch.optim.Optimizer):
             raise BadInput("the optimizer cannot be closed inside global_model()")
         try:
             if wait and not self._in_step:
+                self._closing = True
                 self._session.call("finish")
                 self._follow_library(until=Action.DONE)
         finally:
             self._final_status = self._session.text("status")
             self._session.close()
             atexit.unregister(self._at_exit)
+            for hook in self._hooks:
+                hook.remove()
 
     def _at_exit(self) -> None:
         self.close(wait=_exit.is_clean())

@@ -1,5 +1,6 @@
 """Deals a data set's batches to the workers that the job has."""
 
+import warnings
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -53,6 +54,13 @@ class Sampler(torch.utils.data.Sampler[int]):
         optimizer = self._optimizer or Optimizer.latest
         if optimizer is None:
             raise BadInput("a tandem.Sampler can be used once there is a tandem.Optimizer")
+        if self._turn is None:
+            optimizer._samplers += 1
+            if optimizer._samplers > 1:
+                warnings.warn(
+                    "a tandem.Sampler follows the job's steps, so a second one skips batches; use none for validation",
+                    stacklevel=3,
+                )
         steps, turn, turns, stays = optimizer._place()
         if self._turn != (turn, turns, stays):
             self._turn = (turn, turns, stays)
