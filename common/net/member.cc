@@ -316,20 +316,16 @@ void Member::HeartbeatLoop() {
 }
 
 void Member::OrdersLoop() {
-  std::unique_lock lock(mutex_);
-  while (true) {
-    if (!changed_.wait_for(lock, Seconds(1),
-                           [this] { return stopping_ || new_orders_.has_value(); })) {
-      lock.unlock();
-      expiry_ = ExpiryOf(options_.access.credentials);
-      lock.lock();
-      continue;
-    }
+  for (double read_at = Now();;) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, Seconds(1), [this] { return stopping_ || new_orders_.has_value(); });
     const std::optional<Orders> orders = std::exchange(new_orders_, std::nullopt);
-    if (stopping_ || !orders.has_value()) return;
+    if (stopping_) return;
     lock.unlock();
-    CarryOut(*orders);
-    lock.lock();
+    if (orders.has_value()) CarryOut(*orders);
+    if (Now() - read_at < 1) continue;
+    read_at = Now();
+    expiry_ = ExpiryOf(options_.access.credentials);
   }
 }
 

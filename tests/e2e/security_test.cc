@@ -187,11 +187,15 @@ TEST_F(SecurityTest, JobsTrainOnEveryKindOfStreamAndThroughARenewal) {
     for (const char* folder : {"server", "worker"})
       EXPECT_EQ(Tandem({"issue", folder, "--days", "100"}).status, 0);
   }
-  const Finished doctor = CtlAs("admin", {"doctor"});
+  Finished doctor;
+  EXPECT_TRUE(Eventually([&] {
+    doctor = CtlAs("admin", {"doctor"});
+    return testing::Value(doctor.out, testing::ContainsRegex("shard first +[0-9. ]+ 100 days"));
+  }));
   EXPECT_EQ(doctor.status, 0) << doctor.out;
   EXPECT_THAT(doctor.out, testing::ContainsRegex(
                               "worker a +worker b +127.0.0.1:[0-9]+ +[0-9.]+ ms +[0-9]+ Mbit/s"));
-  EXPECT_THAT(doctor.out, testing::ContainsRegex("shard first .* 100 days"));
+
   EXPECT_THAT(doctor.out, HasSubstr("worker b needs its certificate renewed"));
   const std::string key = ReadFile(TestDir() / "worker/key.pem").value().substr(70, 20);
   EXPECT_THAT(server.err() + worker.err() + CtlAs("admin", {"status", "--json"}).out,
