@@ -74,7 +74,8 @@ def test_status_metrics_events_logs_and_trace(busy):
     busy.tandem("cancel", busy.id)
     job = busy.job()
     events = EventAccumulator(str(busy.folder / "state/tensorboard" / busy.id))
-    eventually(lambda: events.Reload().Scalars("train/loss")[-1].step >= job["steps"] - 1)
+    # The loss may fall to exactly 0, which stands for none, so its curve can end early.
+    eventually(lambda: events.Reload().Scalars("speed/wait_fraction")[-1].step >= job["steps"] - 1)
     assert events.Scalars("test/accuracy")[-1].value == pytest.approx(job["metrics"]["accuracy"])
     assert any(NAME in json.loads(line)["message"] for line in busy.server.output.splitlines())
     assert sorted(path.name for path in (busy.folder / "state/jobs").iterdir()) == [busy.id]
