@@ -7,11 +7,13 @@
 namespace tandem {
 
 Arena::~Arena() {
+  device_->wanted_bytes_ -= requested_bytes_;
   for (const auto& [memory, data] : buffers_) device_->Free(memory, data);
 }
 
 void* Arena::Allocate(Memory memory, size_t bytes) {
   requested_bytes_ += bytes;
+  device_->wanted_bytes_ += bytes;
   if (!failure_.ok()) return nullptr;
   const absl::StatusOr<void*> data = device_->Allocate(memory, std::max<size_t>(bytes, 1));
   if (!data.ok()) {
@@ -27,8 +29,9 @@ absl::Status Arena::status() const {
   return absl::Status(
       failure_.code(),
       absl::StrFormat(
-          "%s cannot hold the %.2f GB that this needs (%s); use a smaller model or batch",
-          device_->Description(), static_cast<double>(requested_bytes_) / 1e9, failure_.message()));
+          "%s cannot hold the %.2f GB or more that this needs (%s); use a smaller model or batch",
+          device_->Description(), static_cast<double>(device_->wanted_bytes_) / 1e9,
+          failure_.message()));
 }
 
 }  // namespace tandem

@@ -26,7 +26,7 @@ class Arena {
     return static_cast<T*>(Allocate(memory, static_cast<size_t>(count) * sizeof(T)));
   }
 
-  // An error names the total that was asked for, so that the user learns what would have fitted.
+  // An error names the total that all the device's arenas have asked for.
   absl::Status status() const;
 
   Device& device() const { return *device_; }

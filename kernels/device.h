@@ -19,8 +19,18 @@ enum class Memory : uint8_t {
   kPinned,
 };
 
-// Work on one stream runs in order. The two streams are ordered only by events.
-enum class Stream : uint8_t { kCompute, kCopy };
+// Work on one stream runs in order. Streams are ordered only by events. Batches have a stream of
+// their own, so that they never queue behind an update that is waiting to be encoded.
+enum class Stream : uint8_t { kCompute, kCopy, kInput };
+inline constexpr int kStreams = 3;
+
+// What the inputs of products and convolutions may be rounded to. Sums, results and all other ops
+// are fp32 regardless.
+enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
+
+constexpr const char* NameOf(Precision precision) {
+  return precision == Precision::kBf16 ? "bf16" : precision == Precision::kTf32 ? "TF32" : "fp32";
+}
 
 // A point in a stream. One that was never recorded has already passed.
 class Event {
@@ -46,6 +56,9 @@ class Device {
   virtual std::string Description() const = 0;
   virtual bool SharesHostMemory() const = 0;
 
+  // Holds for later ops. Returns what the device will use, which is fp32 if it has nothing faster.
+  virtual Precision SetPrecision(Precision /*wanted*/) { return Precision::kFp32; }
+
   // Returns zeroed memory, aligned for any vector.
   virtual absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) = 0;
   // Waits for queued work first.
@@ -53,8 +66,8 @@ class Device {
 
   // Queues `op` on the compute stream.
   virtual void Run(const ops::Op& op) = 0;
-  // Queues a copy between pinned and device memory on the copy stream.
-  virtual void Copy(void* to, const void* from, size_t bytes) = 0;
+  // Queues a copy between pinned and device memory.
+  virtual void Copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;
 
   // Waits for the ops queued so far.
@@ -63,11 +76,17 @@ class Device {
     done->Record(Stream::kCompute);
     return done->Wait();
   }
+
+ private:
+  friend class Arena;
+
+  // What the living arenas have asked for, granted or not.
+  size_t wanted_bytes_ = 0;
 };
 
 // A back end's shared library exports this function under the name kPluginEntry. It is built with
 // the executables, so C++ types may cross.
 using PluginEntry = void (*)(absl::StatusOr<std::unique_ptr<Device>>* device);
-inline constexpr char kPluginEntry[] = "TandemCreateDeviceV1";
+inline constexpr char kPluginEntry[] = "TandemCreateDeviceV2";
 
 }  // namespace tandem

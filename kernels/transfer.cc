@@ -24,7 +24,7 @@ absl::Status BlockingCopy(Device& device, void* to, const void* from, size_t byt
     char* target = static_cast<char*>(to) + offset;
     const char* source = static_cast<const char*>(from) + offset;
     if (upload) std::memcpy(pinned, source, size);
-    device.Copy(upload ? target : pinned, upload ? pinned : source, size);
+    device.Copy(Stream::kCopy, upload ? target : pinned, upload ? pinned : source, size);
     copied->Record(Stream::kCopy);
     status = copied->Wait();
     if (!upload) std::memcpy(target, pinned, size);
@@ -34,8 +34,9 @@ absl::Status BlockingCopy(Device& device, void* to, const void* from, size_t byt
 
 }  // namespace
 
-ByteMirror::ByteMirror(Arena& arena, size_t bytes)
+ByteMirror::ByteMirror(Arena& arena, size_t bytes, Stream stream)
     : device_(&arena.device()),
+      stream_(stream),
       bytes_(bytes),
       device_side_(arena.New<char>(static_cast<int64_t>(bytes))),
       host_side_(device_->SharesHostMemory()
@@ -55,9 +56,9 @@ void ByteMirror::Download(size_t bytes) {
 }
 
 void ByteMirror::Copy(void* to, const void* from, size_t bytes) {
-  released_->Block(Stream::kCopy);
-  if (to != from) device_->Copy(to, from, std::min(bytes, bytes_));
-  copied_->Record(Stream::kCopy);
+  released_->Block(stream_);
+  if (to != from) device_->Copy(stream_, to, from, std::min(bytes, bytes_));
+  copied_->Record(stream_);
 }
 
 absl::Status CopyToDevice(Device& device, void* to, const void* from, size_t bytes) {

@@ -18,7 +18,7 @@ namespace tandem {
 //   To the host:      queue ops that write device(), Download(), Wait(), read host().
 class ByteMirror {
  public:
-  ByteMirror(Arena& arena, size_t bytes);
+  ByteMirror(Arena& arena, size_t bytes, Stream stream);
 
   // Waits for the last copy. After that the host side is the caller's.
   absl::Status Wait() { return copied_->Wait(); }
@@ -40,6 +40,7 @@ class ByteMirror {
   void Copy(void* to, const void* from, size_t bytes);
 
   Device* device_;
+  Stream stream_;
   size_t bytes_;
   void* device_side_;
   void* host_side_;
@@ -50,7 +51,8 @@ class ByteMirror {
 template <typename T>
 class Mirror : public ByteMirror {
  public:
-  Mirror(Arena& arena, int64_t count) : ByteMirror(arena, static_cast<size_t>(count) * sizeof(T)) {}
+  Mirror(Arena& arena, int64_t count, Stream stream = Stream::kCopy)
+      : ByteMirror(arena, static_cast<size_t>(count) * sizeof(T), stream) {}
 
   T* host() const { return static_cast<T*>(host_side()); }
   T* device() const { return static_cast<T*>(device_side()); }

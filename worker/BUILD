@@ -42,6 +42,7 @@ unit(
 unit(
     name = "learner",
     deps = [
+        ":open_device",
         ":scoreboard",
         ":trainee",
         ":whole_state",
@@ -95,10 +96,26 @@ unit(
     ],
 )
 
+unit(
+    name = "gpu_workers",
+    test_deps = [
+        "//common/config:load",
+        "//tests/support:expect",
+    ],
+    deps = [
+        "//common/base:process",
+        "//common/config:address",
+        "//common/net:daemon",
+        "//proto:daemon",
+        "@env//:spdlog",
+    ],
+)
+
 cc_binary(
     name = "tandem-worker",
     srcs = ["main.cc"],
     deps = [
+        ":gpu_workers",
         ":open_device",
         ":worker_task",
         "//common/config:load",

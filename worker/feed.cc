@@ -36,8 +36,10 @@ std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
   std::vector<Buffers> buffers;
   for (int i = 0; i < count; ++i) {
     buffers.push_back(
-        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_)},
-         {arena, uses_at_ + (shape_.input == DataShape::Input::kKeys ? 3 * entries_ + 2 : 0)}});
+        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_),
+          Stream::kInput},
+         {arena, uses_at_ + (shape_.input == DataShape::Input::kKeys ? 3 * entries_ + 2 : 0),
+          Stream::kInput}});
   }
   return buffers;
 }

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/sync/plan.h"
 #include "worker/models/zoo.h"
+#include "worker/open_device.h"
 #include "worker/whole_state.h"
 
 namespace tandem {
@@ -85,6 +86,7 @@ void Learner::UseRows(RowSource* source) {
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Build(const Job& job, int rank,
                                                         const JobData& data, Device* device) {
+  UsePrecision(*device, job);
   auto arena = std::make_unique<Arena>(device);
   ASSIGN_OR_RETURN(std::unique_ptr<Model> model,
                    NewModel(job.model(), data.shape, RowsAtOnce(job), *arena));

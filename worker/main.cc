@@ -13,6 +13,7 @@
 #include "common/net/member.h"
 #include "common/net/subnet.h"
 #include "spdlog/spdlog.h"
+#include "worker/gpu_workers.h"
 #include "worker/open_device.h"
 #include "worker/worker_task.h"
 
@@ -46,6 +47,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<WorkerConfig>(flags.config, flags.overrides));
   SetLogFormat(config.log_format());
   RETURN_IF_ERROR(CheckCredentials(config.credentials()));
+  if (!config.gpus().empty()) return RunGpuWorkers(config, flags);
   ASSIGN_OR_RETURN(const auto device, OpenDevice(config.device(), config.threads()));
 
   Member::Options options;

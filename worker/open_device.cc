@@ -30,4 +30,13 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(WorkerConfig::DeviceChoice ch
   return NewCpuDevice(threads);
 }
 
+void UsePrecision(Device& device, const Job& job) {
+  const Precision wanted = job.precision() == Job::BF16   ? Precision::kBf16
+                           : job.precision() == Job::TF32 ? Precision::kTf32
+                                                          : Precision::kFp32;
+  if (const absl::Status status = conformance::TryPrecision(device, wanted, *NewCpuDevice(1));
+      !status.ok())
+    spdlog::warn("warning: computing in fp32, since {}", status.message());
+}
+
 }  // namespace tandem

@@ -22,6 +22,8 @@ bool AwaitStop(double seconds);
 void RequestStop();
 
 int64_t PeakMemoryBytes();
+// A worker's share of this machine's processors.
+int ThreadsEach(int workers);
 // As in "box-2-4711".
 std::string HostAndPid();
 // The executable `name` in the folder of the running one.

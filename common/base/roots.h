@@ -21,6 +21,8 @@ class Roots {
   // error does not tell whether it exists, nor where a link leads.
   absl::Status Check(const std::string& place) const;
 
+  bool allow_all() const { return !roots_.has_value(); }
+
  private:
   std::optional<std::vector<std::string>> roots_;
 };

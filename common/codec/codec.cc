@@ -17,12 +17,18 @@ ops::Format CasqWith(ops::Format::Kind kind, const CodecConfig::Casq& casq) {
 
 }  // namespace
 
+double Codec::DensityFor(int64_t parameters, double density) {
+  // Fewer values in a round would save no packet, and a small model would take many rounds to
+  // cross.
+  constexpr double kFewestValues = 4096;
+  return std::clamp(kFewestValues / static_cast<double>(parameters), density, 1.0);
+}
+
 Codec Codec::WithDefault(const Job& job, CodecConfig config, int64_t parameters) {
   const SyncConfig& sync = job.sync();
   if (config.kind_case() != CodecConfig::KIND_NOT_SET || sync.has_bsp()) return Codec(config);
   CodecConfig::TopK& top_k = *config.mutable_top_k();
-  top_k.set_density(
-      std::clamp(kFewestValues / static_cast<double>(parameters), top_k.density(), 1.0));
+  top_k.set_density(DensityFor(parameters, top_k.density()));
   if (top_k.density() == 1) top_k.set_bits(8);
   Codec codec(config);
   codec.adjustable_ = top_k.density() < 1 && !sync.has_local_sgd() &&

@@ -36,9 +36,8 @@ class Codec {
   // The most bytes at any density that it may be given.
   int64_t MostBytes(int64_t n) const { return Keeping(kMostKept).Bytes(n); }
   static constexpr int kMostKept = ops::TopKFormat::kBlock;
-  // Fewer values in a round would save no packet, and a small model would take many rounds to
-  // cross.
-  static constexpr double kFewestValues = 4096;
+  // `density`, or more for a small model.
+  static double DensityFor(int64_t parameters, double density);
 
   int64_t Bytes(int64_t n) const {
     return zfp_.has_value() ? zfp_->Bytes(n) : EncodedBytes(format_, n);

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -59,6 +60,10 @@ bool Address::IsLoopback() const {
   in_addr ipv4{};
   return host == "localhost" ||
          (inet_pton(AF_INET, host.c_str(), &ipv4) == 1 && ntohl(ipv4.s_addr) >> 24 == 127);
+}
+
+std::string Address::BareHost() const {
+  return std::string(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
 }
 
 std::string Address::ToString() const { return absl::StrCat(host, ":", port); }

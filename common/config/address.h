@@ -16,6 +16,8 @@ struct Address {
   bool IsWildcard() const;
   bool IsLoopback() const;
   std::string ToString() const;
+  // The host without brackets.
+  std::string BareHost() const;
 
   // With its brackets, if it has them.
   std::string host;

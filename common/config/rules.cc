@@ -208,6 +208,8 @@ std::optional<Problem> Check(const Job& job) {
       job.model().has_guest() ? CheckGuests(job) : CheckData(job.data()),
       CheckTable(job),
       CheckPlan(job),
+      If(job.model().has_guest() && job.has_precision(), "precision",
+         "is for the built-in models; your own program chooses its own"),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
                       job.batch_size())),

@@ -10,7 +10,6 @@
 #include <cstring>
 #include <memory>
 
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -34,7 +33,7 @@ Octets OctetsOf(const sockaddr* address, int family) {
 
 absl::StatusOr<std::string> SubnetOf(const Address& address) {
   const int family = address.host.starts_with('[') ? AF_INET6 : AF_INET;
-  const std::string host(absl::StripSuffix(absl::StripPrefix(address.host, "["), "]"));
+  const std::string host = address.BareHost();
   Octets octets{};
   if (inet_pton(family, host.c_str(), octets.data()) != 1)
     return Invalid(host, " is a name, not an address");

@@ -187,6 +187,7 @@ unit(
         ":courier",
         ":owner",
         ":router",
+        ":routes",
     ],
 )
 

@@ -75,6 +75,8 @@ class Pacer {
   // Where the step being applied lies in the job, in mean steps a worker from 0. It supposes that
   // the others have kept pace with this worker since the last round.
   double JobStep() const;
+  // The steps of all workers that have been merged, and this worker's since.
+  int64_t KnownSteps() const { return merged_total_ + steps_ - merged_own_; }
 
  private:
   enum class Phase : uint8_t { kEvaluating, kAwaitingVerdict, kTraining, kDone };

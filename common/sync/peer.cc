@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
+#include "common/sync/routes.h"
 
 namespace tandem {
 namespace {
@@ -91,13 +92,7 @@ void Peer::Order(CheckpointOrder order) {
 }
 
 Open Peer::OpenTo(int rank, bool joining) const {
-  Open open;
-  open.set_rank(rank_);
-  open.set_incarnation(plan_.workers(rank_).incarnation());
-  open.set_owner(OwnerName(plan_, rank));
-  open.set_generation(plan_.generation());
-  open.set_joining(joining);
-  return open;
+  return OpenOfWorker(plan_, rank_, rank, joining);
 }
 
 Router::Recipe Peer::RecipeFor(const Push& push, int size, const Codec& codec,

@@ -13,6 +13,17 @@ namespace tandem {
 // Chunks go through the worker's relay if it has one, rows never do, and hot rows always do.
 enum class Route : uint8_t { kChunks, kRows, kHotRows };
 
+// The first frame of a worker's stream to an owner, but for the job's id.
+inline Open OpenOfWorker(const Plan& plan, int rank, int owner, bool joining) {
+  Open open;
+  open.set_rank(rank);
+  open.set_incarnation(plan.workers(rank).incarnation());
+  open.set_owner(OwnerName(plan, owner));
+  open.set_generation(plan.generation());
+  open.set_joining(joining);
+  return open;
+}
+
 class Routes {
  public:
   Routes(const Plan& plan, int rank)
@@ -31,14 +42,8 @@ class Routes {
   const Plan::Owner& EndOf(const Plan& plan, int stream) const {
     return IsRelayed(stream) ? plan.relays(*relay_) : plan.owners(OwnerOf(stream));
   }
-  // Its first frame, but for the job's id.
   Open OpenOf(const Plan& plan, int rank, int stream, bool joining) const {
-    Open open;
-    open.set_rank(rank);
-    open.set_incarnation(plan.workers(rank).incarnation());
-    open.set_owner(plan.owners(OwnerOf(stream)).name());
-    open.set_generation(plan.generation());
-    open.set_joining(joining);
+    Open open = OpenOfWorker(plan, rank, OwnerOf(stream), joining);
     open.set_rows(RouteOf(stream) != Route::kChunks);
     open.set_to_relay(IsRelayed(stream));
     return open;

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "absl/strings/str_cat.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 
@@ -47,9 +48,8 @@ Tuner::Tuner(const Job& job, const Plan& plan, int rank)
       parameters_(ParameterCount(plan.layout())),
       fragments_(Fragments(plan)),
       header_bytes_(kFrameBytes * plan.chunks_size()),
-      fewest_kept_(static_cast<int>(
-          Codec::kMostKept *
-          std::clamp(Codec::kFewestValues / static_cast<double>(parameters_), kLeastDensity, 1.0))),
+      fewest_kept_(
+          static_cast<int>(Codec::kMostKept * Codec::DensityFor(parameters_, kLeastDensity))),
       workers_(TurnOf(plan, rank).of),
       paces_(plan.workers_size(), 1e-3) {
   if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
@@ -84,10 +84,11 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
   double bytes = usual;
   if (capacity > 0) {
     bytes = std::clamp(usual, kIdleShare * capacity, kBusyShare * capacity);
-    tuning_.set_reason(bytes > usual
-                           ? "the link and the codec have time to spare, so updates are denser"
-                       : bytes < usual ? "the link is slow, so updates are sparser to stay hidden"
-                                       : "the usual 600 times fewer bytes fit the link");
+    tuning_.set_reason(
+        bytes > usual ? "the link and the codec have time to spare, so updates are denser"
+        : bytes < usual
+            ? "the link is slow, so updates are sparser to stay hidden"
+            : absl::StrCat("the usual ", kUsualRatio, " times fewer bytes fit the link"));
   }
   const int kept = KeptWithin(bytes);
   tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);

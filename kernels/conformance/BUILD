@@ -15,6 +15,8 @@ cc_library(
     srcs = [
         "layer_cases.cc",
         "layer_cases.h",
+        "product_cases.cc",
+        "product_cases.h",
         "table.cc",
     ],
     hdrs = ["table.h"],

@@ -141,4 +141,20 @@ absl::Status SelfCheck(Device& device, Device& reference) {
   return status;
 }
 
+absl::Status TryPrecision(Device& device, Precision wanted, Device& reference) {
+  if (device.SetPrecision(wanted) != wanted) {
+    return absl::UnimplementedError(
+        absl::StrFormat("%s has no instructions for %s", device.Description(), NameOf(wanted)));
+  }
+  absl::Status status;
+  if (wanted == Precision::kFp32) return status;
+  for (Case& test : Table()) {
+    // Two inputs, and on a GPU a convolution's result, each lose all but 8 or 11 bits.
+    test.tolerance = wanted == Precision::kBf16 ? 0x1p-6 : 0x1p-8;
+    if (status.ok() && test.products && !test.large) status = Compare(test, device, reference);
+  }
+  if (!status.ok()) device.SetPrecision(Precision::kFp32);
+  return status;
+}
+
 }  // namespace tandem::conformance

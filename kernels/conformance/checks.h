@@ -20,4 +20,8 @@ absl::StatusOr<double> Time(const Case& test, Device& device);
 // Compares all but the large cases. A worker runs this before it trusts a GPU.
 absl::Status SelfCheck(Device& device, Device& reference);
 
+// Sets the device to `wanted` if it has that, and its products then agree with those of `reference`
+// as nearly as the rounding allows. Otherwise it is left at fp32, and the error says why.
+absl::Status TryPrecision(Device& device, Precision wanted, Device& reference);
+
 }  // namespace tandem::conformance

@@ -226,6 +226,7 @@ void AddLayerCases(std::vector<Case>& table) {
   };
   add("linear/5x7x4", LinearLayer, 5, 7, 4);
   add("linear/37x9x50", LinearLayer, 37, 9, 50);
+  add("linear/83x3x5", LinearLayer, 83, 3, 5);
   add("sparse/logistic", SparseLayer, true);
   add("sparse/squared_error", SparseLayer, false);
   add("factors/0", FactorLayer, 0, false);
@@ -240,6 +241,8 @@ void AddLayerCases(std::vector<Case>& table) {
   add("batch_norm/5x19", BatchNormLayer, 5, 19, true);
   add("batch_norm/150x3", BatchNormLayer, 150, 3, false);
   add("tokens/2x3x21", TokenLayers, 2, 3, 21);
+  add("tokens/1x2x75", TokenLayers, 1, 2, 75);
+  add("attention/1x1x50x2", AttentionWeights, 1, 1, 50, 2);
   add("attention/1x1x3x2", AttentionWeights, 1, 1, 3, 2);
   add("attention/2x3x19x4", AttentionWeights, 2, 3, 19, 4);
 }

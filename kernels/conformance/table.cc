@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/conformance/layer_cases.h"
+#include "kernels/conformance/product_cases.h"
 
 namespace tandem::conformance {
 namespace {
@@ -48,20 +49,6 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
   });
 }
 
-void AddGemmCase(int m, int n, int k, bool transpose_a, bool transpose_b, bool epilogue,
-                 std::vector<Case>& table) {
-  table.push_back({absl::StrCat("gemm/", m, "x", n, "x", k, transpose_a ? "/T" : "/N",
-                                transpose_b ? "T" : "N", epilogue ? "/bias_relu" : ""),
-                   1e-5,
-                   [=](Workspace& w) {
-                     return Program{
-                         {ops::Gemm{m, n, k, w.Floats(int64_t{m} * k), transpose_a,
-                                    w.Floats(int64_t{k} * n), transpose_b, w.Floats(int64_t{m} * n),
-                                    epilogue ? w.Floats(n) : nullptr, epilogue}}};
-                   },
-                   m >= 128});
-}
-
 void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case>& table) {
   using Values = std::function<float(int64_t, float)>;
   const auto add = [&](const char* kind, int64_t n, const Values& values) {
@@ -88,13 +75,7 @@ std::vector<Case> Table() {
   std::vector<Case> table;
   for (const int64_t n : {int64_t{1}, int64_t{20011}, kChunk}) AddVectorCases(n, table);
 
-  for (const bool transpose_a : {false, true}) {
-    for (const bool transpose_b : {false, true}) {
-      AddGemmCase(1, 1, 1, transpose_a, transpose_b, false, table);
-      AddGemmCase(33, 10, 71, transpose_a, transpose_b, true, table);
-    }
-  }
-  AddGemmCase(128, 256, 784, false, true, true, table);
+  AddProductCases(table);
   AddLayerCases(table);
 
   AddCodecCases("raw", {ops::Format::kRaw}, table);

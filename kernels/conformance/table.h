@@ -34,6 +34,9 @@ struct Case {
   std::function<Program(Workspace&)> build;
   // At the size of real work, for timing. The check at a worker's start-up skips these.
   bool large = false;
+  // Only products and convolutions, none of which reads another's result. These also show whether a
+  // lower precision works.
+  bool products = false;
 };
 
 std::vector<Case> Table();

@@ -10,14 +10,31 @@ unit(
 
 unit(name = "host_memory")
 
+# Baseline x86-64, AVX2 and AVX-512 are enough; the other targets would triple the build.
+TARGETS = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"]
+
+unit(
+    name = "sparse_product",
+    copts = [
+        "-O3",
+        "-Wno-psabi",
+    ],
+    local_defines = TARGETS,
+    test_deps = [],
+    deps = [
+        ":parallel",
+        "//kernels/ops",
+        "@env//:highway",
+    ],
+)
+
 unit(
     name = "vector_kernels",
     copts = [
         "-O3",
         "-Wno-psabi",
     ],
-    # Baseline x86-64, AVX2 and AVX-512 are enough; the other targets would triple the build.
-    local_defines = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"],
+    local_defines = TARGETS,
     textual_hdrs = ["select-inl.h"],
     deps = [
         ":parallel",
@@ -40,6 +57,7 @@ unit(
     deps = [
         ":host_memory",
         ":onednn",
+        ":sparse_product",
         ":vector_kernels",
         "//kernels:device",
     ],

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/sparse_product.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
@@ -35,9 +36,14 @@ class CpuDevice final : public Device {
 
   std::string Description() const override {
     return absl::StrCat("CPU (", cpu::InstructionSet(), ", ", threads_,
-                        threads_ == 1 ? " thread)" : " threads)");
+                        threads_ == 1 ? " thread" : " threads", bf16_ ? ", bf16)" : ")");
   }
   bool SharesHostMemory() const override { return true; }
+
+  Precision SetPrecision(Precision wanted) override {
+    bf16_ = wanted == Precision::kBf16 && cpu::OneDnn::HasBf16();
+    return bf16_ ? Precision::kBf16 : Precision::kFp32;
+  }
 
   absl::StatusOr<void*> Allocate(Memory /*memory*/, size_t bytes) override {
     return cpu::AllocateHost(bytes);
@@ -45,22 +51,25 @@ class CpuDevice final : public Device {
   void Free(Memory /*memory*/, void* data) override { std::free(data); }
 
   void Run(const ops::Op& op) override {
-    std::visit(
-        [&](const auto& alternative) {
-          if constexpr (requires { onednn_.Run(alternative); }) {
-            status_.Update(onednn_.Run(alternative));
-          } else {
-            cpu::RunVectorized(op, threads_);
-          }
-        },
-        op);
+    const auto* gemm = std::get_if<ops::Gemm>(&op);
+    if (gemm != nullptr && !bf16_ && cpu::SparseProduct::Suits(*gemm, threads_)) {
+      sparse_.Run(*gemm, threads_);
+    } else if (std::visit([]<typename Op>(const Op&) { return ops::IsProduct<Op>; }, op)) {
+      status_.Update(onednn_.Run(op, bf16_));
+    } else {
+      cpu::RunVectorized(op, threads_);
+    }
   }
-  void Copy(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void Copy(Stream /*stream*/, void* to, const void* from, size_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<PassedEvent>(&status_); }
 
  private:
   int threads_;
+  bool bf16_ = false;
   cpu::OneDnn onednn_;
+  cpu::SparseProduct sparse_;
   absl::Status status_;
 };
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <unordered_map>
 #include <utility>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/parallel.h"
@@ -17,14 +18,22 @@ namespace tandem::cpu {
 namespace {
 
 using Desc = dnnl::memory::desc;
+using Dims = dnnl::memory::dims;
 using Tag = dnnl::memory::format_tag;
+using Type = dnnl::memory::data_type;
 
-Desc Floats(const dnnl::memory::dims& dims, Tag tag) {
-  return {dims, dnnl::memory::data_type::f32, tag};
-}
+// An argument as the model stores it, in fp32.
+struct Stored {
+  Dims dims;
+  Tag tag;
 
-Desc Matrix(int rows, int columns, bool transposed) {
-  return Floats({rows, columns}, transposed ? Tag::ba : Tag::ab);
+  Desc As(Type type = Type::f32) const { return {dims, type, tag}; }
+  // In whichever layout oneDNN likes best.
+  Desc Free(Type type = Type::f32) const { return {dims, type, Tag::any}; }
+};
+
+Stored Matrix(int rows, int columns, bool transposed) {
+  return {{rows, columns}, transposed ? Tag::ba : Tag::ab};
 }
 
 dnnl::primitive_attr Attributes(bool relu = false) {
@@ -39,123 +48,137 @@ dnnl::primitive_attr Attributes(bool relu = false) {
   return attributes;
 }
 
-struct ConvolutionDescs {
-  explicit ConvolutionDescs(const ops::Convolution& shape) {
+struct StoredConvolution {
+  explicit StoredConvolution(const ops::Convolution& shape) {
     const ops::Window& w = shape.window;
-    x = Floats({w.batch, w.channels, w.height, w.width}, Tag::nhwc);
-    y = Floats({w.batch, shape.out, w.OutHeight(), w.OutWidth()}, Tag::nhwc);
-    stored_weight = Floats({shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw);
-    weight = Floats(stored_weight.get_dims(), Tag::any);
+    x = {{w.batch, w.channels, w.height, w.width}, Tag::nhwc};
+    y = {{w.batch, shape.out, w.OutHeight(), w.OutWidth()}, Tag::nhwc};
+    weight = {{shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw};
     strides = {w.stride, w.stride};
     padding = {w.padding, w.padding};
   }
 
-  dnnl::convolution_forward::primitive_desc Forward(const dnnl::engine& engine,
+  dnnl::convolution_forward::primitive_desc Forward(const dnnl::engine& engine, Type inputs,
                                                     const Desc& bias = {},
                                                     bool relu = false) const {
     return {engine,
             dnnl::prop_kind::forward_training,
             dnnl::algorithm::convolution_direct,
-            x,
-            weight,
+            x.As(inputs),
+            weight.Free(inputs),
             bias,
-            y,
+            y.As(),
             strides,
             padding,
             padding,
             Attributes(relu)};
   }
 
-  Desc x, y, stored_weight, weight;
-  dnnl::memory::dims strides, padding;
+  // Both backward passes are described alike.
+  template <typename Pass>
+  Pass::primitive_desc Backward(const dnnl::engine& engine, Type inputs, Type x_type,
+                                Type weight_type) const {
+    return {engine,
+            dnnl::algorithm::convolution_direct,
+            x.As(x_type),
+            weight.Free(weight_type),
+            y.As(inputs),
+            strides,
+            padding,
+            padding,
+            Forward(engine, inputs),
+            Attributes()};
+  }
+
+  Stored x{}, y{}, weight{};
+  Dims strides, padding;
 };
 
 }  // namespace
 
 class OneDnn::Primitives {
  public:
-  void Run(const ops::Gemm& op) {
+  void Run(const ops::Gemm& op, Type inputs) {
     const Key key = {0,
+                     static_cast<int>(inputs),
                      op.m,
                      op.n,
                      op.k,
                      Flags(op.bias != nullptr, op.relu),
                      Flags(op.transpose_a, op.transpose_b)};
-    Execute(
-        Find(key,
-             [&] {
-               return Prepare(dnnl::matmul::primitive_desc(
-                   engine_, Matrix(op.m, op.k, op.transpose_a), Matrix(op.k, op.n, op.transpose_b),
-                   op.bias != nullptr ? Matrix(1, op.n, false) : Desc(), Matrix(op.m, op.n, false),
-                   Attributes(op.relu)));
-             }),
-        {{DNNL_ARG_SRC, op.a},
-         {DNNL_ARG_WEIGHTS, op.b},
-         {DNNL_ARG_BIAS, op.bias},
-         {DNNL_ARG_DST, op.c}});
+    const auto make = [&] {
+      const Stored a = Matrix(op.m, op.k, op.transpose_a);
+      const Stored b = Matrix(op.k, op.n, op.transpose_b);
+      const Stored c = Matrix(op.m, op.n, false);
+      return Prepare(
+          dnnl::matmul::primitive_desc(engine_, a.As(inputs), b.As(inputs),
+                                       op.bias != nullptr ? Matrix(1, op.n, false).As() : Desc(),
+                                       c.As(), Attributes(op.relu)),
+          {{{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}}});
+    };
+    Execute(Find(key, make), {op.a, op.b, op.c}, op.bias);
   }
 
-  void Run(const ops::Convolve& op) {
-    Execute(Find(KeyOf(1, op.shape, Flags(op.bias != nullptr, op.relu)),
-                 [&] {
-                   const ConvolutionDescs d(op.shape);
-                   const Desc bias = op.bias != nullptr ? Floats({op.shape.out}, Tag::a) : Desc();
-                   return Prepare(d.Forward(engine_, bias, op.relu), DNNL_ARG_WEIGHTS,
-                                  d.stored_weight);
-                 }),
-            {{DNNL_ARG_SRC, op.x},
-             {DNNL_ARG_WEIGHTS, op.weight},
-             {DNNL_ARG_BIAS, op.bias},
-             {DNNL_ARG_DST, op.y}});
+  void Run(const ops::Convolve& op, Type inputs) {
+    const auto make = [&] {
+      const StoredConvolution s(op.shape);
+      const Desc bias = op.bias != nullptr ? Desc({op.shape.out}, Type::f32, Tag::a) : Desc();
+      return Prepare(s.Forward(engine_, inputs, bias, op.relu),
+                     {{{DNNL_ARG_SRC, s.x}, {DNNL_ARG_WEIGHTS, s.weight}, {DNNL_ARG_DST, s.y}}});
+    };
+    Execute(Find(KeyOf(1, inputs, op.shape, Flags(op.bias != nullptr, op.relu)), make),
+            {op.x, op.weight, op.y}, op.bias);
   }
 
-  void Run(const ops::ConvolveBackwardInput& op) {
-    Execute(
-        Find(KeyOf(2, op.shape),
-             [&] {
-               const ConvolutionDescs d(op.shape);
-               return Prepare(
-                   dnnl::convolution_backward_data::primitive_desc(
-                       engine_, dnnl::algorithm::convolution_direct, d.x, d.weight, d.y, d.strides,
-                       d.padding, d.padding, d.Forward(engine_), Attributes()),
-                   DNNL_ARG_WEIGHTS, d.stored_weight);
-             }),
-        {{DNNL_ARG_DIFF_DST, op.dy}, {DNNL_ARG_WEIGHTS, op.weight}, {DNNL_ARG_DIFF_SRC, op.dx}});
+  void Run(const ops::ConvolveBackwardInput& op, Type inputs) {
+    const auto make = [&] {
+      const StoredConvolution s(op.shape);
+      return Prepare(
+          s.Backward<dnnl::convolution_backward_data>(engine_, inputs, Type::f32, inputs),
+          {{{DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_WEIGHTS, s.weight}, {DNNL_ARG_DIFF_SRC, s.x}}});
+    };
+    Execute(Find(KeyOf(2, inputs, op.shape), make), {op.dy, op.weight, op.dx});
   }
 
-  void Run(const ops::ConvolveBackwardWeight& op) {
-    Execute(
-        Find(KeyOf(3, op.shape),
-             [&] {
-               const ConvolutionDescs d(op.shape);
-               return Prepare(
-                   dnnl::convolution_backward_weights::primitive_desc(
-                       engine_, dnnl::algorithm::convolution_direct, d.x, d.weight, d.y, d.strides,
-                       d.padding, d.padding, d.Forward(engine_), Attributes()),
-                   DNNL_ARG_DIFF_WEIGHTS, d.stored_weight);
-             }),
-        {{DNNL_ARG_SRC, op.x}, {DNNL_ARG_DIFF_DST, op.dy}, {DNNL_ARG_DIFF_WEIGHTS, op.dweight}});
+  void Run(const ops::ConvolveBackwardWeight& op, Type inputs) {
+    const auto make = [&] {
+      const StoredConvolution s(op.shape);
+      return Prepare(
+          s.Backward<dnnl::convolution_backward_weights>(engine_, inputs, inputs, Type::f32),
+          {{{DNNL_ARG_SRC, s.x}, {DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_DIFF_WEIGHTS, s.weight}}});
+    };
+    Execute(Find(KeyOf(3, inputs, op.shape), make), {op.x, op.dy, op.dweight});
   }
 
  private:
-  using Key = std::array<int, 10>;
-  using Bindings = std::initializer_list<std::pair<int, const float*>>;
+  using Key = std::array<int, 11>;
+  // Every op has two inputs, and then its output.
+  static constexpr int kOutput = 2;
+  template <typename T>
+  using ByOperand = std::array<T, 3>;
+
+  struct Operand {
+    dnnl::memory stored;
+    // The same memory, unless oneDNN wants another layout or type, and then the copy between them.
+    dnnl::memory given;
+    std::optional<dnnl::reorder> reorder;
+  };
 
   struct Prepared {
     dnnl::primitive primitive;
     std::unordered_map<int, dnnl::memory> arguments;
-    // For a convolution: the argument that oneDNN wants in a layout of its own, that argument as
-    // the model stores it, and the copy between the two.
-    int repacked = 0;
-    dnnl::memory stored;
-    dnnl::reorder reorder;
+    ByOperand<Operand> operands;
   };
 
   static int Flags(bool first, bool second) { return (first ? 2 : 0) + (second ? 1 : 0); }
-  static Key KeyOf(int kind, const ops::Convolution& shape, int flags = 0) {
+  static Key KeyOf(int kind, Type inputs, const ops::Convolution& shape, int flags = 0) {
     const ops::Window& w = shape.window;
-    return {kind,     w.batch,  w.height,  w.width,   w.channels,
-            w.kernel, w.stride, w.padding, shape.out, flags};
+    return {kind,      static_cast<int>(inputs),
+            w.batch,   w.height,
+            w.width,   w.channels,
+            w.kernel,  w.stride,
+            w.padding, shape.out,
+            flags};
   }
 
   Prepared& Find(const Key& key, absl::FunctionRef<Prepared()> make) {
@@ -163,52 +186,53 @@ class OneDnn::Primitives {
     return found != prepared_.end() ? found->second : prepared_.emplace(key, make()).first->second;
   }
 
-  Prepared Prepare(const dnnl::primitive_desc& description, int repacked = 0,
-                   const Desc& stored = {}) {
+  Prepared Prepare(const dnnl::primitive_desc& description,
+                   const ByOperand<std::pair<int, Stored>>& operands) {
     Prepared prepared{dnnl::primitive(description)};
-    for (const int argument :
-         {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_BIAS, DNNL_ARG_DST, DNNL_ARG_DIFF_SRC,
-          DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST, DNNL_ARG_SCRATCHPAD}) {
-      const Desc desc = description.query_md(dnnl::query::exec_arg_md, argument);
-      if (!desc.is_zero()) prepared.arguments[argument] = {desc, engine_, nullptr};
-    }
-    if (repacked != 0) {
-      prepared.repacked = repacked;
-      prepared.stored = {stored, engine_, nullptr};
-      const dnnl::memory& packed = prepared.arguments.at(repacked);
-      prepared.reorder = repacked == DNNL_ARG_WEIGHTS ? dnnl::reorder(prepared.stored, packed)
-                                                      : dnnl::reorder(packed, prepared.stored);
-      Reserve(packed_, packed.get_desc());
+    const auto wanted = [&](int argument) {
+      return description.query_md(dnnl::query::exec_arg_md, argument);
+    };
+    for (const int argument : {DNNL_ARG_BIAS, DNNL_ARG_SCRATCHPAD}) {
+      if (!wanted(argument).is_zero())
+        prepared.arguments[argument] = {wanted(argument), engine_, nullptr};
     }
     Reserve(scratch_, description.scratchpad_desc());
+    for (int i = 0; i <= kOutput; ++i) {
+      const auto& [argument, stored] = operands[i];
+      Operand& operand = prepared.operands[i];
+      operand.stored = operand.given =
+          prepared.arguments[argument] = {wanted(argument), engine_, nullptr};
+      if (wanted(argument) == stored.As()) continue;
+      operand.stored = {stored.As(), engine_, nullptr};
+      operand.reorder = i == kOutput ? dnnl::reorder(operand.given, operand.stored)
+                                     : dnnl::reorder(operand.stored, operand.given);
+      Reserve(copies_[i], wanted(argument));
+    }
     return prepared;
   }
 
-  void Reserve(std::optional<dnnl::memory>& space, const Desc& needed) const {
-    if (needed.get_size() > (space.has_value() ? space->get_desc().get_size() : 0)) {
-      space.emplace(needed, engine_);
-    }
+  void Reserve(dnnl::memory& space, const Desc& needed) const {
+    if (needed.get_size() > (space ? space.get_desc().get_size() : 0)) space = {needed, engine_};
   }
 
-  void Execute(Prepared& prepared, Bindings bindings) {
-    for (const auto& [argument, data] : bindings) {
-      if (data == nullptr) continue;
-      (argument == prepared.repacked ? prepared.stored : prepared.arguments.at(argument))
-          .set_data_handle(const_cast<float*>(data));
-    }
+  void Execute(Prepared& prepared, const ByOperand<const float*>& data,
+               const float* bias = nullptr) {
+    if (bias != nullptr)
+      prepared.arguments.at(DNNL_ARG_BIAS).set_data_handle(const_cast<float*>(bias));
     if (const auto scratch = prepared.arguments.find(DNNL_ARG_SCRATCHPAD);
         scratch != prepared.arguments.end()) {
-      scratch->second.set_data_handle(scratch_->get_data_handle());
+      scratch->second.set_data_handle(scratch_.get_data_handle());
     }
-    dnnl::memory* packed =
-        prepared.repacked != 0 ? &prepared.arguments.at(prepared.repacked) : nullptr;
-    if (packed != nullptr) packed->set_data_handle(packed_->get_data_handle());
-    if (prepared.repacked == DNNL_ARG_WEIGHTS)
-      prepared.reorder.execute(stream_, prepared.stored, *packed);
+    for (int i = 0; i <= kOutput; ++i) {
+      Operand& operand = prepared.operands[i];
+      operand.stored.set_data_handle(const_cast<float*>(data[i]));
+      if (!operand.reorder.has_value()) continue;
+      operand.given.set_data_handle(copies_[i].get_data_handle());
+      if (i != kOutput) operand.reorder->execute(stream_, operand.stored, operand.given);
+    }
     prepared.primitive.execute(stream_, prepared.arguments);
-    if (prepared.repacked == DNNL_ARG_DIFF_WEIGHTS) {
-      prepared.reorder.execute(stream_, *packed, prepared.stored);
-    }
+    if (Operand& out = prepared.operands[kOutput]; out.reorder.has_value())
+      out.reorder->execute(stream_, out.given, out.stored);
     stream_.wait();
   }
 
@@ -216,44 +240,17 @@ class OneDnn::Primitives {
   dnnl::stream stream_{engine_};
   std::map<Key, Prepared> prepared_;
   // One op runs at a time, so all share these, each as large as any has needed.
-  std::optional<dnnl::memory> scratch_;
-  std::optional<dnnl::memory> packed_;
+  dnnl::memory scratch_;
+  ByOperand<dnnl::memory> copies_;
 };
 
-OneDnn::OneDnn(int threads) : threads_(threads), primitives_(std::make_unique<Primitives>()) {}
-
-OneDnn::~OneDnn() = default;
-
-absl::Status OneDnn::Guarded(absl::FunctionRef<void()> work) const {
-  // The setting belongs to the calling thread, which may not be the one that made the device.
-  omp_set_num_threads(threads_);
-  try {
-    work();
-  } catch (const dnnl::error& error) {
-    return absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status OneDnn::Run(const ops::Gemm& op) {
-  return Guarded([&] { primitives_->Run(op); });
-}
-absl::Status OneDnn::Run(const ops::Convolve& op) {
-  return Guarded([&] { primitives_->Run(op); });
-}
-absl::Status OneDnn::Run(const ops::ConvolveBackwardInput& op) {
-  return Guarded([&] { primitives_->Run(op); });
-}
-absl::Status OneDnn::Run(const ops::ConvolveBackwardWeight& op) {
-  return Guarded([&] { primitives_->Run(op); });
-}
+namespace {
 
 // The matrices are small and strided, which oneDNN's BLAS entry handles better than its matmul. The
 // threads share out the batch; inside them oneDNN starts none of its own.
-absl::Status OneDnn::Run(const ops::BatchedGemm& op) {
+absl::Status MultiplyBatch(const ops::BatchedGemm& op, int threads) {
   std::atomic<bool> failed = false;
-  omp_set_num_threads(threads_);
-  ParallelFor(threads_, int64_t{op.outer} * op.inner, 1, [&](int64_t begin, int64_t end) {
+  ParallelFor(threads, int64_t{op.outer} * op.inner, 1, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t outer = i / op.inner;
       const int64_t inner = i % op.inner;
@@ -266,6 +263,37 @@ absl::Status OneDnn::Run(const ops::BatchedGemm& op) {
     }
   });
   return failed ? absl::InternalError("oneDNN: a batched product failed") : absl::OkStatus();
+}
+
+}  // namespace
+
+OneDnn::OneDnn(int threads) : threads_(threads), primitives_(std::make_unique<Primitives>()) {}
+
+OneDnn::~OneDnn() = default;
+
+// The value of an instruction set has the bits of all those that it includes.
+bool OneDnn::HasBf16() {
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+absl::Status OneDnn::Run(const ops::Op& op, bool bf16) {
+  // The setting belongs to the calling thread, which may not be the one that made the device.
+  omp_set_num_threads(threads_);
+  if (const auto* batch = std::get_if<ops::BatchedGemm>(&op))
+    return MultiplyBatch(*batch, threads_);
+  const Type inputs = bf16 ? Type::bf16 : Type::f32;
+  try {
+    std::visit(
+        [&](const auto& product) {
+          if constexpr (requires { primitives_->Run(product, inputs); })
+            primitives_->Run(product, inputs);
+        },
+        op);
+  } catch (const dnnl::error& error) {
+    return absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace tandem::cpu

@@ -1,9 +1,9 @@
-// Runs the heavy ops through oneDNN. A primitive is made the first time a shape is seen, and kept.
+// Runs products and convolutions through oneDNN. A primitive is made the first time a shape is
+// seen, and kept.
 #pragma once
 
 #include <memory>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/ops/ops.h"
 
@@ -15,16 +15,14 @@ class OneDnn {
   explicit OneDnn(int threads);
   ~OneDnn();
 
-  absl::Status Run(const ops::Gemm& op);
-  absl::Status Run(const ops::BatchedGemm& op);
-  absl::Status Run(const ops::Convolve& op);
-  absl::Status Run(const ops::ConvolveBackwardInput& op);
-  absl::Status Run(const ops::ConvolveBackwardWeight& op);
+  // Whether the processor has instructions that multiply bf16.
+  static bool HasBf16();
+
+  // `op` is one that ops::IsProduct. With `bf16` its inputs may be rounded to that.
+  absl::Status Run(const ops::Op& op, bool bf16);
 
  private:
   class Primitives;
-
-  absl::Status Guarded(absl::FunctionRef<void()> work) const;
 
   int threads_;
   std::unique_ptr<Primitives> primitives_;

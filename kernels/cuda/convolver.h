@@ -1,67 +1,70 @@
-// Runs convolutions through cuDNN, in fp32. Descriptors and an algorithm are chosen the first time
-// a shape is seen, and kept. Not thread-safe.
+// Runs convolutions through cuDNN. Descriptors and an algorithm are chosen the first time a shape
+// is seen, and kept. Not thread-safe.
 #pragma once
-
-#include <cuda_runtime_api.h>
-#include <cudnn.h>
 
 #include <array>
 #include <cstddef>
 #include <map>
 #include <optional>
 
-#include "absl/status/status.h"
-#include "kernels/ops/convolution.h"
+#include "kernels/cuda/context.h"
+#include "kernels/device.h"
 
 namespace tandem::cuda {
 
+// The descriptor and the values of what a pass reads or writes.
+template <typename Descriptor, typename T>
+struct Operand {
+  Descriptor descriptor;
+  T* values;
+  int64_t size;
+};
+
+template <typename Descriptor, typename T>
+Operand(Descriptor, T*, int64_t) -> Operand<Descriptor, T>;
+
 class Convolver {
  public:
-  explicit Convolver(cudaStream_t stream) : stream_(stream) {}
-  Convolver(const Convolver&) = delete;
-  Convolver& operator=(const Convolver&) = delete;
-  ~Convolver();
+  explicit Convolver(Context* context) : context_(context) {}
 
-  absl::Status Start();
-
-  // Leaves the bias and the ReLU to the caller. Each returns the first error that there has been.
-  absl::Status Run(const ops::Convolve& op);
-  absl::Status Run(const ops::ConvolveBackwardInput& op);
-  absl::Status Run(const ops::ConvolveBackwardWeight& op);
+  void Start();
+  void Run(const ops::Convolve& op, Precision precision);
+  void Run(const ops::ConvolveBackwardInput& op, Precision precision);
+  void Run(const ops::ConvolveBackwardWeight& op, Precision precision);
 
  private:
+  template <typename Algorithm>
+  struct Choice {
+    std::optional<Algorithm> algorithm;
+    size_t workspace = 0;
+  };
+
   struct Shape {
-    cudnnTensorDescriptor_t x = nullptr;
-    cudnnTensorDescriptor_t y = nullptr;
-    cudnnFilterDescriptor_t filter = nullptr;
-    cudnnConvolutionDescriptor_t convolution = nullptr;
-    std::optional<cudnnConvolutionFwdAlgo_t> forward;
-    std::optional<cudnnConvolutionBwdDataAlgo_t> backward_input;
-    std::optional<cudnnConvolutionBwdFilterAlgo_t> backward_weight;
+    // Whether cuDNN reads and writes copies in bf16.
+    bool narrow = false;
+    Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> x;
+    Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor> y;
+    Owned<cudnnFilterDescriptor_t, cudnnDestroyFilterDescriptor> filter;
+    Owned<cudnnConvolutionDescriptor_t, cudnnDestroyConvolutionDescriptor> convolution;
+    Choice<cudnnConvolutionFwdAlgo_t> forward;
+    Choice<cudnnConvolutionBwdDataAlgo_t> backward_input;
+    Choice<cudnnConvolutionBwdFilterAlgo_t> backward_weight;
   };
 
-  struct Space {
-    void* data = nullptr;
-    size_t bytes = 0;
-  };
+  Shape& Describe(const ops::Convolution& convolution, Precision precision);
+  // cuDNN takes channels-last images only with channels-last filters.
+  const float* PackFilter(const ops::Convolution& convolution, const float* weight);
+  // cuDNN's three passes have alike functions to rank algorithms, to size their workspace and to
+  // run.
+  template <typename Performance, auto kRank, auto kMeasure, auto kRun, typename Algorithm,
+            typename A, typename B, typename C>
+  void Pass(const Shape& shape, Choice<Algorithm>& choice, Operand<A, const float> first,
+            Operand<B, const float> second, Operand<C, float> out);
+  void Check(cudnnStatus_t status) { context_->Check(status, "convolving"); }
 
-  Shape& Describe(const ops::Convolution& convolution);
-  // Takes the best of the algorithms that `rank` lists which works in plain fp32, and reserves the
-  // workspace that `measure` says it needs.
-  template <typename Performance, typename Algorithm, typename Rank, typename Measure>
-  void Choose(std::optional<Algorithm>& algorithm, Rank rank, Measure measure);
-  void Reserve(Space& space, size_t bytes);
-  // cuDNN takes channels-last images only with channels-last filters, which are kept in filter_.
-  void PackFilter(const ops::Convolution& convolution, const float* weight);
-  void Check(cudnnStatus_t status);
-  void Check(cudaError_t error);
-
-  cudaStream_t stream_;
-  cudnnHandle_t handle_ = nullptr;
-  std::map<std::array<int, 8>, Shape> shapes_;
-  Space workspace_;
-  Space filter_;
-  absl::Status status_;
+  Context* context_;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+  std::map<std::array<int, 9>, Shape> shapes_;
 };
 
 }  // namespace tandem::cuda

@@ -1,20 +1,16 @@
 // The CUDA back end: cuBLAS for products, cuDNN for convolutions, launch.cu for the rest. It is
 // built as a plug-in.
 
-#include <cublas_v2.h>
-#include <cuda_runtime_api.h>
-
 #include <cstring>
 #include <memory>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/cuda/blas_arguments.h"
+#include "kernels/cuda/context.h"
 #include "kernels/cuda/convolver.h"
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/multiplier.h"
 #include "kernels/device.h"
 
 namespace tandem::cuda {
@@ -24,56 +20,53 @@ namespace {
 // another.
 class CudaDevice final : public Device {
  public:
-  CudaDevice() = default;
-  CudaDevice(const CudaDevice&) = delete;
-  CudaDevice& operator=(const CudaDevice&) = delete;
-
-  ~CudaDevice() override {
-    convolver_.reset();
-    if (blas_ != nullptr) cublasDestroy(blas_);
-    if (copy_ != nullptr) cudaStreamDestroy(copy_);
-    if (compute_ != nullptr) cudaStreamDestroy(compute_);
-  }
-
   absl::Status Start() {
     cudaDeviceProp properties{};
     int ordinal = 0;
     if (!Check(cudaGetDevice(&ordinal), "looking for a GPU") ||
         !Check(cudaGetDeviceProperties(&properties, ordinal), "looking for a GPU"))
-      return status_;
-    description_ = absl::StrCat("CUDA (", properties.name, ")");
-    if (properties.major * 10 + properties.minor < 75) {
-      return absl::FailedPreconditionError(
-          absl::StrCat(properties.name, " is older than compute capability 7.5"));
-    }
-    if (Check(cudaStreamCreateWithFlags(&compute_, cudaStreamNonBlocking), "making a stream") &&
-        Check(cudaStreamCreateWithFlags(&copy_, cudaStreamNonBlocking), "making a stream") &&
-        Check(cublasCreate(&blas_), "starting cuBLAS")) {
-      Check(cublasSetStream(blas_, compute_), "starting cuBLAS");
-      convolver_ = std::make_unique<Convolver>(compute_);
-      status_.Update(convolver_->Start());
-    }
-    return status_;
+      return context_.TakeStatus();
+    name_ = properties.name;
+    if (properties.major * 10 + properties.minor < 75)
+      return absl::FailedPreconditionError(name_ + " is older than compute capability 7.5");
+    rounds_faster_ = properties.major >= 8;
+    context_.Start();
+    for (cudaStream_t* stream : {&copy_.handle, &input_.handle})
+      Check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream");
+    multiplier_.Start();
+    convolver_.Start();
+    return context_.TakeStatus();
   }
 
-  std::string Description() const override { return description_; }
+  std::string Description() const override {
+    return absl::StrCat(
+        "CUDA (", name_,
+        precision_ == Precision::kFp32 ? "" : absl::StrCat(", ", NameOf(precision_)), ")");
+  }
   bool SharesHostMemory() const override { return false; }
+
+  // Each job starts with this call.
+  Precision SetPrecision(Precision wanted) override {
+    context_.ReleaseSpaces();
+    return precision_ = rounds_faster_ ? wanted : Precision::kFp32;
+  }
 
   absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
     void* data = nullptr;
     const cudaError_t error =
         memory == Memory::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
     if (error != cudaSuccess) {
-      // Clears the error: a job that does not fit must not poison the next one.
-      cudaGetLastError();
-      return absl::ResourceExhaustedError(cudaGetErrorString(error));
+      const absl::Status status = OutOfMemory(error, bytes);
+      return memory == Memory::kDevice ? status
+                                       : absl::ResourceExhaustedError(absl::StrCat(
+                                             "the host cannot pin ", bytes, " more bytes"));
     }
     if (memory == Memory::kPinned) {
       std::memset(data, 0, bytes);
     } else {
-      // Either stream may use the buffer first.
-      Check(cudaMemsetAsync(data, 0, bytes, copy_), "clearing memory");
-      Check(cudaStreamSynchronize(copy_), "clearing memory");
+      // Any stream may use the buffer first.
+      Check(cudaMemsetAsync(data, 0, bytes, copy_.handle), "clearing memory");
+      Check(cudaStreamSynchronize(copy_.handle), "clearing memory");
     }
     return data;
   }
@@ -85,21 +78,20 @@ class CudaDevice final : public Device {
 
   void Run(const ops::Op& op) override {
     std::visit(
-        [this]<typename Op>(const Op& alternative) {
-          if constexpr (std::is_same_v<Op, ops::Gemm>) {
-            Multiply(ToBlas(alternative));
-          } else if constexpr (std::is_same_v<Op, ops::BatchedGemm>) {
-            for (int i = 0; i < alternative.outer; ++i) Multiply(ToBlas(alternative, i));
-          } else if constexpr (requires { convolver_->Run(alternative); }) {
-            status_.Update(convolver_->Run(alternative));
+        [&]<typename Op>(const Op& alternative) {
+          if constexpr (requires { multiplier_.Run(alternative, precision_); }) {
+            multiplier_.Run(alternative, precision_);
+          } else if constexpr (ops::IsProduct<Op>) {
+            convolver_.Run(alternative, precision_);
+          } else {
+            context_.Launch(op);
           }
         },
         op);
-    Check(Launch(op, compute_), "launching a kernel");
   }
 
-  void Copy(void* to, const void* from, size_t bytes) override {
-    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, copy_), "copying");
+  void Copy(Stream stream, void* to, const void* from, size_t bytes) override {
+    Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, Handle(stream)), "copying");
   }
 
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<CudaEvent>(this); }
@@ -108,65 +100,48 @@ class CudaDevice final : public Device {
   class CudaEvent final : public Event {
    public:
     explicit CudaEvent(CudaDevice* device) : device_(device) {
-      device_->Check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "making an event");
-    }
-    CudaEvent(const CudaEvent&) = delete;
-    CudaEvent& operator=(const CudaEvent&) = delete;
-    ~CudaEvent() override {
-      if (event_ != nullptr) cudaEventDestroy(event_);
+      device_->Check(cudaEventCreateWithFlags(&event_.handle, cudaEventDisableTiming),
+                     "making an event");
     }
 
     void Record(Stream stream) override {
-      device_->Check(cudaEventRecord(event_, device_->Handle(stream)), "recording an event");
+      device_->Check(cudaEventRecord(event_.handle, device_->Handle(stream)), "recording an event");
     }
     void Block(Stream stream) override {
-      device_->Check(cudaStreamWaitEvent(device_->Handle(stream), event_, 0), "ordering streams");
+      device_->Check(cudaStreamWaitEvent(device_->Handle(stream), event_.handle, 0),
+                     "ordering streams");
     }
     absl::Status Wait() override {
-      device_->Check(cudaEventSynchronize(event_), "running queued work");
-      return device_->status_;
+      device_->Check(cudaEventSynchronize(event_.handle), "running queued work");
+      return device_->context_.TakeStatus();
     }
 
    private:
     CudaDevice* device_;
-    cudaEvent_t event_ = nullptr;
+    Owned<cudaEvent_t, cudaEventDestroy> event_;
   };
 
-  cudaStream_t Handle(Stream stream) const { return stream == Stream::kCopy ? copy_ : compute_; }
+  cudaStream_t Handle(Stream stream) const {
+    return stream == Stream::kCompute ? context_.stream()
+           : stream == Stream::kCopy  ? copy_.handle
+                                      : input_.handle;
+  }
+  bool Check(cudaError_t error, const char* doing) { return context_.Check(error, doing); }
 
-  void Multiply(const BlasArguments& x) {
-    const float one = 1;
-    const float zero = 0;
-    Check(cublasSgemmStridedBatched(blas_, x.a.transpose ? CUBLAS_OP_T : CUBLAS_OP_N,
-                                    x.b.transpose ? CUBLAS_OP_T : CUBLAS_OP_N, x.m, x.n, x.k, &one,
-                                    x.a.data, x.a.leading, x.a.stride, x.b.data, x.b.leading,
-                                    x.b.stride, &zero, x.c, x.c_leading, x.c_stride, x.count),
-          "multiplying matrices");
-  }
-
-  // These keep the first error, and return whether the call succeeded.
-  bool Check(cudaError_t error, const char* doing) {
-    return error == cudaSuccess || Fail(doing, cudaGetErrorString(error));
-  }
-  bool Check(cublasStatus_t error, const char* doing) {
-    return error == CUBLAS_STATUS_SUCCESS || Fail(doing, cublasGetStatusString(error));
-  }
-  bool Fail(const char* doing, const char* cause) {
-    status_.Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
-    return false;
-  }
-
-  std::string description_;
-  cudaStream_t compute_ = nullptr;
-  cudaStream_t copy_ = nullptr;
-  cublasHandle_t blas_ = nullptr;
-  std::unique_ptr<Convolver> convolver_;
-  absl::Status status_;
+  std::string name_;
+  // Whether it has tensor cores for TF32 and bf16.
+  bool rounds_faster_ = false;
+  Precision precision_ = Precision::kFp32;
+  Context context_;
+  Owned<cudaStream_t, cudaStreamDestroy> copy_;
+  Owned<cudaStream_t, cudaStreamDestroy> input_;
+  Multiplier multiplier_{&context_};
+  Convolver convolver_{&context_};
 };
 
 }  // namespace
 
-extern "C" void TandemCreateDeviceV1(absl::StatusOr<std::unique_ptr<Device>>* result) {
+extern "C" void TandemCreateDeviceV2(absl::StatusOr<std::unique_ptr<Device>>* result) {
   auto device = std::make_unique<CudaDevice>();
   if (const absl::Status started = device->Start(); started.ok()) {
     *result = std::move(device);

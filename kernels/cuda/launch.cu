@@ -1,26 +1,39 @@
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/launch.h"
+#include "kernels/cuda/warp_lanes.h"
 
 namespace tandem::cuda {
 namespace {
 
 constexpr int kThreads = 256;
 
-// The bias and activation of an op whose product a library has already left in `out`.
-template <typename Op>
-struct EpilogueOf {
-  Op op;
-  float* out;
+// The ops that call this are compiled for the host too, where they are never run.
+struct CudaWarp {
+#ifdef __CUDA_ARCH__
+  TANDEM_OP static int Lane() { return static_cast<int>(threadIdx.x % ops::kLanes); }
+  TANDEM_OP static void Meet() { __syncwarp(); }
+  template <typename T>
+  TANDEM_OP static T Swap(T value, int mask) {
+    return __shfl_xor_sync(~0U, value, mask);
+  }
+  TANDEM_OP static uint32_t Ballot(int bit) { return __ballot_sync(~0U, bit); }
+#endif
 };
 
+#ifdef __CUDA_ARCH__
+using Lanes = WarpLanes<CudaWarp>;
+#else
+using Lanes = ops::SerialLanes;
+#endif
+
 template <typename Op>
-TANDEM_OP int64_t Items(const EpilogueOf<Op>& epilogue) {
-  return ops::Items(epilogue.op);
-}
-template <typename Op>
-TANDEM_OP void Apply(const EpilogueOf<Op>& epilogue, int64_t i) {
-  epilogue.out[i] = ops::Epilogue(epilogue.op, i, epilogue.out[i]);
+__global__ void __launch_bounds__(kThreads) ApplyInWarps(const Op op, int64_t items) {
+  constexpr int kWarps = kThreads / ops::kLanes;
+  for (int64_t i = int64_t{blockIdx.x} * kWarps + threadIdx.x / ops::kLanes; i < items;
+       i += int64_t{gridDim.x} * kWarps) {
+    ops::Apply<Lanes>(op, i);
+  }
 }
 
 template <typename Op>
@@ -81,65 +94,45 @@ __global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<F> op
                  op.bytes + block.byte_offset);
 }
 
-// ops::SerialLanes, for a thread block of one warp. The formats that call it are compiled for the
-// host too, where it is never run.
-struct WarpLanes : ops::SerialLanes {
-#ifdef __CUDA_ARCH__
-  template <typename Body>
-  TANDEM_OP static void Each(int count, Body&& body) {
-    if (static_cast<int>(threadIdx.x) < count) body(static_cast<int>(threadIdx.x));
-  }
-  template <typename Body>
-  TANDEM_OP static void Once(Body&& body) {
-    __syncwarp();
-    if (threadIdx.x == 0) body();
-    __syncwarp();
-  }
-  TANDEM_OP static void StorePlanes(const int32_t* codes, int planes, uint8_t* out,
-                                    int64_t stride) {
-    for (int plane = 0; plane < planes; ++plane) {
-      const uint32_t word = __ballot_sync(~0U, codes[threadIdx.x] >> plane & 1);
-      if (threadIdx.x == 0) ops::Store(out + plane * stride, word);
-    }
-  }
-#endif
-};
-
 __global__ void EncodeCasq(const ops::EncodeAs<ops::CasqFormat> op) {
   __shared__ ops::CasqFormat::Scratch scratch;
   const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
-  op.format.EncodeWith<WarpLanes>(op.values + block.first, block.size,
-                                  ops::BlockSeed(op.seed, blockIdx.x), scratch,
-                                  op.bytes + block.byte_offset);
+  op.format.EncodeWith<Lanes>(op.values + block.first, block.size,
+                              ops::BlockSeed(op.seed, blockIdx.x), scratch,
+                              op.bytes + block.byte_offset);
 }
 
 __global__ void DecodeCasq(const ops::DecodeAddAs<ops::CasqFormat> op) {
   __shared__ ops::CasqFormat::Scratch scratch;
   const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
-  op.format.DecodeAddWith<WarpLanes>(op.bytes + block.byte_offset, block.size, op.scale, scratch,
-                                     op.out + block.first);
+  op.format.DecodeAddWith<Lanes>(op.bytes + block.byte_offset, block.size, op.scale, scratch,
+                                 op.out + block.first);
+}
+
+unsigned BlocksFor(int64_t items, int each) {
+  return static_cast<unsigned>(ops::Min<int64_t>(ops::DivideUp<int64_t>(items, each), 1 << 20));
 }
 
 struct Launcher {
   template <typename Op>
-  void operator()(const Op& op) const {
+  void Threads(const Op& op) const {
     const int64_t items = Items(op);
-    if (items == 0) return;
     // Few items are heavy ones, which small blocks spread over more multiprocessors.
     const int threads = items < 16384 ? 32 : kThreads;
-    const auto blocks = ops::Min<int64_t>(ops::DivideUp<int64_t>(items, threads), 1 << 20);
-    ApplyItems<<<static_cast<unsigned>(blocks), threads, 0, stream>>>(op, items);
+    if (items > 0) ApplyItems<<<BlocksFor(items, threads), threads, 0, stream>>>(op, items);
   }
 
-  void operator()(const ops::Gemm& op) const {
-    if (op.bias != nullptr || op.relu) (*this)(EpilogueOf<ops::Gemm>{op, op.c});
+  template <typename Op>
+  void Warps(const Op& op) const {
+    const int64_t items = Items(op);
+    if (items > 0)
+      ApplyInWarps<<<BlocksFor(items, kThreads / ops::kLanes), kThreads, 0, stream>>>(op, items);
   }
-  void operator()(const ops::Convolve& op) const {
-    if (op.bias != nullptr || op.relu) (*this)(EpilogueOf<ops::Convolve>{op, op.y});
+
+  template <typename Op>
+  void operator()(const Op& op) const {
+    Spread(op, *this);
   }
-  void operator()(const ops::BatchedGemm& /*op*/) const {}
-  void operator()(const ops::ConvolveBackwardInput& /*op*/) const {}
-  void operator()(const ops::ConvolveBackwardWeight& /*op*/) const {}
 
   void operator()(const ops::EncodeAs<ops::CasqFormat>& op) const {
     if (op.n > 0) EncodeCasq<<<static_cast<unsigned>(Items(op)), ops::kLanes, 0, stream>>>(op);
@@ -154,12 +147,23 @@ struct Launcher {
   }
 
   cudaStream_t stream;
+  float* parts = nullptr;
 };
 
 }  // namespace
 
-cudaError_t Launch(const ops::Op& op, cudaStream_t stream) {
-  ops::VisitOp(op, Launcher{stream});
+cudaError_t Launch(const ops::Op& op, cudaStream_t stream, float* parts) {
+  ops::VisitOp(op, Launcher{stream, parts});
+  return cudaGetLastError();
+}
+
+cudaError_t Launch(const Narrow& op, cudaStream_t stream) {
+  Launcher{stream}.Threads(op);
+  return cudaGetLastError();
+}
+
+cudaError_t Launch(const Widen& op, cudaStream_t stream) {
+  Launcher{stream}.Threads(op);
   return cudaGetLastError();
 }
 

@@ -5,7 +5,7 @@
 //   backward:     ChannelSums with dy, BatchNormGradients, BatchNormBackward
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -22,12 +22,13 @@ struct GroupSums {
   int channels;
 
   TANDEM_OP int64_t Groups() const { return DivideUp(rows, kRows); }
+  template <typename Lanes>
   TANDEM_OP double Total(int which, int64_t channel) const {
     double total = 0;
-    for (int64_t group = 0; group < Groups(); ++group) {
+    for (int64_t group = Lanes::First(); group < Groups(); group += Lanes::kStride) {
       total += sums[(2 * group + which) * channels + channel];
     }
-    return total;
+    return Lanes::Total(total);
   }
 };
 
@@ -38,6 +39,13 @@ struct ChannelSums {
   const float* x;
   const float* centre;
   const float* dy = nullptr;
+
+  // Adds the terms of element `at`, which is of channel c.
+  TANDEM_OP void Add(int64_t at, int64_t c, float& first, float& second) const {
+    const float a = (dy != nullptr ? dy : x)[at] - (dy != nullptr ? 0.0F : 1.0F) * centre[c];
+    first += a;
+    second += a * (x[at] - centre[c]);
+  }
 };
 
 TANDEM_OP int64_t Items(const ChannelSums& op) { return op.out.Groups(); }
@@ -46,15 +54,9 @@ TANDEM_OP void Apply(const ChannelSums& op, int64_t group) {
   float* __restrict first = op.out.sums + 2 * group * channels;
   float* __restrict second = first + channels;
   for (int c = 0; c < channels; ++c) first[c] = second[c] = 0;
-  const float* source = op.dy != nullptr ? op.dy : op.x;
-  const float centred = op.dy != nullptr ? 0.0F : 1.0F;
   const int64_t end = Min((group + 1) * GroupSums::kRows, op.out.rows) * channels;
   for (int64_t at = group * GroupSums::kRows * channels; at < end; at += channels) {
-    for (int c = 0; c < channels; ++c) {
-      const float a = source[at + c] - centred * op.centre[c];
-      first[c] += a;
-      second[c] += a * (op.x[at + c] - op.centre[c]);
-    }
+    for (int c = 0; c < channels; ++c) op.Add(at + c, c, first[c], second[c]);
   }
 }
 
@@ -69,10 +71,12 @@ struct BatchNormStatistics {
 };
 
 TANDEM_OP int64_t Items(const BatchNormStatistics& op) { return op.in.channels; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const BatchNormStatistics& op, int64_t c) {
   const auto rows = static_cast<double>(op.in.rows);
-  const double shift = op.in.Total(0, c) / rows;
-  const double variance = Max(op.in.Total(1, c) / rows - shift * shift, 0.0);
+  const double shift = op.in.Total<Lanes>(0, c) / rows;
+  const double variance = Max(op.in.Total<Lanes>(1, c) / rows - shift * shift, 0.0);
+  if (Lanes::First() != 0) return;
   op.mean[c] = static_cast<float>(op.centre[c] + shift);
   op.variance[c] = static_cast<float>(variance);
   const auto unbiased = static_cast<float>(variance * rows / Max(rows - 1, 1.0));
@@ -107,13 +111,14 @@ struct BatchNormApply {
 };
 
 TANDEM_OP int64_t Items(const BatchNormApply& op) { return op.rows; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const BatchNormApply& op, int64_t row) {
   const float* x = op.x + row * op.channels;
   float* __restrict y = op.y + row * op.channels;
   const float floor = op.relu ? 0.0F : -INFINITY;
   const float* shortcut = op.shortcut != nullptr ? op.shortcut + row * op.channels : x;
   const float share = op.shortcut != nullptr ? 1.0F : 0.0F;
-  for (int c = 0; c < op.channels; ++c) {
+  for (int c = Lanes::First(); c < op.channels; c += Lanes::kStride) {
     y[c] = Max((x[c] - op.mean[c]) * op.scale[c] + op.bias[c] + share * shortcut[c], floor);
   }
 }
@@ -128,10 +133,13 @@ struct BatchNormGradients {
 };
 
 TANDEM_OP int64_t Items(const BatchNormGradients& op) { return op.in.channels; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const BatchNormGradients& op, int64_t c) {
   const double variance = op.variance[c] + kNormEpsilon;
-  const double covariance = op.in.Total(1, c);
-  op.dbias[c] = static_cast<float>(op.in.Total(0, c));
+  const double covariance = op.in.Total<Lanes>(1, c);
+  const double sum = op.in.Total<Lanes>(0, c);
+  if (Lanes::First() != 0) return;
+  op.dbias[c] = static_cast<float>(sum);
   op.dweight[c] = static_cast<float>(covariance / sqrt(variance));
   op.slope[c] = static_cast<float>(covariance / variance / static_cast<double>(op.in.rows));
 }
@@ -149,11 +157,12 @@ struct BatchNormBackward {
 };
 
 TANDEM_OP int64_t Items(const BatchNormBackward& op) { return op.rows; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const BatchNormBackward& op, int64_t row) {
   const int64_t at = row * op.channels;
   float* __restrict dx = op.dx + at;
   const float share = 1 / static_cast<float>(op.rows);
-  for (int c = 0; c < op.channels; ++c) {
+  for (int c = Lanes::First(); c < op.channels; c += Lanes::kStride) {
     dx[c] = op.scale[c] *
             (op.dy[at + c] - op.dbias[c] * share - (op.x[at + c] - op.mean[c]) * op.slope[c]);
   }

@@ -1,5 +1,6 @@
-// For arithmetic on rows of 32 values that is written once, and runs as vector loops on a CPU and
-// as the threads of one warp on a GPU. The latter's twin of this is in kernels/cuda.
+// For arithmetic on a row of values that is written once, and runs as vector loops on a CPU and as
+// the threads of one warp on a GPU. kernels/cuda/warp_lanes.h has the latter. An op whose Apply
+// takes the lanes as a template argument gets a warp for each item.
 #pragma once
 
 #include "kernels/ops/portable.h"
@@ -9,6 +10,21 @@ namespace tandem::ops {
 inline constexpr int kLanes = 32;
 
 struct SerialLanes {
+  // A loop from First() in strides of kStride covers this lane's share of a row.
+  static constexpr int kStride = 1;
+  TANDEM_OP static int First() { return 0; }
+
+  // These three give every lane the same result. Total adds up the lanes' parts.
+  TANDEM_OP static double Total(double part) { return part; }
+  template <typename Term>
+  TANDEM_OP static float Sum(int n, Term&& term) {
+    return LaneSum(n, term);
+  }
+  TANDEM_OP static float Largest(const float* values, int n) { return ops::Largest(values, n); }
+
+  // What follows may overwrite what any lane has read.
+  TANDEM_OP static void Meet() {}
+
   // Calls body(lane) for the first `count` lanes, which must not depend on each other.
   template <typename Body>
   TANDEM_OP static void Each(int count, Body&& body) {

@@ -136,7 +136,7 @@ TANDEM_OP void Apply(const SparseLinearBackward& op, int64_t unit) {
   }
 }
 
-// sums[columns] = the sum of the rows of values[rows, columns], in ascending order.
+// sums[columns] = the sum of the rows of values[rows, columns].
 struct SumRows {
   const float* values;
   int64_t rows;

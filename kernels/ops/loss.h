@@ -1,7 +1,7 @@
 // Loss functions, each fused with its gradient.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -37,21 +37,27 @@ struct SoftmaxCrossEntropy {
 };
 
 TANDEM_OP int64_t Items(const SoftmaxCrossEntropy& op) { return op.scoring.rows; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const SoftmaxCrossEntropy& op, int64_t row) {
   float* logits = op.scoring.outputs + row * op.classes;
   const int label = op.labels[row];
-  const float largest = Largest(logits, op.classes);
+  const float largest = Lanes::Largest(logits, op.classes);
   const float margin = largest - logits[label];
   // Of equal logits, the first is the prediction.
-  bool correct = margin == 0;
-  for (int j = 0; correct && j < label; ++j) correct = logits[j] < largest;
+  const bool correct = margin == 0 && Lanes::Sum(label, [=](int j) {
+                                        return logits[j] < largest ? 0.0F : 1.0F;
+                                      }) == 0;
+  Lanes::Meet();
   // The floor keeps denormals out of the backward pass.
-  for (int j = 0; j < op.classes; ++j) logits[j] = Exp(Max(logits[j] - largest, -40.0F));
-  const float sum = LaneSum(op.classes, [=](int j) { return logits[j]; });
+  for (int j = Lanes::First(); j < op.classes; j += Lanes::kStride)
+    logits[j] = Exp(Max(logits[j] - largest, -40.0F));
+  const float sum = Lanes::Sum(op.classes, [=](int j) { return logits[j]; });
   const float weight = 1.0F / static_cast<float>(op.scoring.rows);
-  for (int j = 0; j < op.classes; ++j) logits[j] *= weight / sum;
-  logits[label] -= weight;
-  AddScore(op.scoring, row, logf(sum) + margin, correct);
+  for (int j = Lanes::First(); j < op.classes; j += Lanes::kStride) logits[j] *= weight / sum;
+  Lanes::Once([&]() TANDEM_INLINE_LAMBDA {
+    logits[label] -= weight;
+    AddScore(op.scoring, row, logf(sum) + margin, correct);
+  });
 }
 
 // One output a row: the logit of class 1.

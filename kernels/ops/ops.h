@@ -2,6 +2,7 @@
 // give it a row in kernels/conformance. A back end needs code of its own only to run it faster.
 #pragma once
 
+#include <type_traits>
 #include <variant>
 
 #include "kernels/ops/activation.h"
@@ -34,6 +35,12 @@ using Op = std::variant<
     Embed, EmbedBackward, LayerNorm, LayerNormBackward, CausalSoftmax, CausalSoftmaxBackward,
     // Embedding tables.
     Interact, GatherFactors, InteractBackward>;
+
+// The ops that real back ends give to a library.
+template <typename Op>
+concept IsProduct =
+    std::is_same_v<Op, Gemm> || std::is_same_v<Op, BatchedGemm> || std::is_same_v<Op, Convolve> ||
+    std::is_same_v<Op, ConvolveBackwardInput> || std::is_same_v<Op, ConvolveBackwardWeight>;
 
 // Calls visit(the op's own struct, specialised).
 template <typename Visit>

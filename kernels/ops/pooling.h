@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/ops/convolution.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -14,14 +15,15 @@ struct MaxPool {
 };
 
 TANDEM_OP int64_t Items(const MaxPool& op) { return op.window.OutPixels(); }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const MaxPool& op, int64_t out_pixel) {
   const int channels = op.window.channels;
   float* __restrict y = op.y + out_pixel * channels;
   int32_t* __restrict taps = op.taps + out_pixel * channels;
-  for (int c = 0; c < channels; ++c) y[c] = -INFINITY;
+  for (int c = Lanes::First(); c < channels; c += Lanes::kStride) y[c] = -INFINITY;
   op.window.ForEachInput(out_pixel, [&](int tap, int64_t pixel) TANDEM_INLINE_LAMBDA {
     const float* x = op.x + pixel * channels;
-    for (int c = 0; c < channels; ++c) {
+    for (int c = Lanes::First(); c < channels; c += Lanes::kStride) {
       // Arithmetic, since a conditional store is slow on some processors.
       taps[c] += (tap - taps[c]) & -static_cast<int32_t>(x[c] > y[c]);
       y[c] = Max(y[c], x[c]);
@@ -37,15 +39,16 @@ struct MaxPoolBackward {
 };
 
 TANDEM_OP int64_t Items(const MaxPoolBackward& op) { return op.window.InPixels(); }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const MaxPoolBackward& op, int64_t in_pixel) {
   const int channels = op.window.channels;
   float* __restrict dx = op.dx + in_pixel * channels;
-  for (int c = 0; c < channels; ++c) dx[c] = 0;
+  for (int c = Lanes::First(); c < channels; c += Lanes::kStride) dx[c] = 0;
   op.window.ForEachOutput(in_pixel, [&](int tap, int64_t pixel) TANDEM_INLINE_LAMBDA {
     const float* dy = op.dy + pixel * channels;
     const int32_t* taps = op.taps + pixel * channels;
-    for (int c = 0; c < channels; ++c) {
-      dx[c] += FloatOf(BitsOf(dy[c]) & (taps[c] == tap ? ~0U : 0U));
+    for (int c = Lanes::First(); c < channels; c += Lanes::kStride) {
+      dx[c] += Masked(dy[c], taps[c] == tap ? 1 : 0);
     }
   });
 }
@@ -76,9 +79,10 @@ struct MeanPoolBackward {
 };
 
 TANDEM_OP int64_t Items(const MeanPoolBackward& op) { return int64_t{op.batch} * op.pixels; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const MeanPoolBackward& op, int64_t pixel) {
   const float* dy = op.dy + pixel / op.pixels * op.channels;
-  for (int c = 0; c < op.channels; ++c) {
+  for (int c = Lanes::First(); c < op.channels; c += Lanes::kStride) {
     op.dx[pixel * op.channels + c] = dy[c] / static_cast<float>(op.pixels);
   }
 }

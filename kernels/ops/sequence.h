@@ -1,7 +1,7 @@
 // Ops on sequences of tokens: embeddings, and attention's softmax.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -17,10 +17,12 @@ struct Embed {
 };
 
 TANDEM_OP int64_t Items(const Embed& op) { return op.tokens; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const Embed& op, int64_t token) {
   const float* row = op.table + int64_t{op.ids[token]} * op.width;
   const float* position = op.positions + token % op.context * op.width;
-  for (int c = 0; c < op.width; ++c) op.y[token * op.width + c] = row[c] + position[c];
+  for (int c = Lanes::First(); c < op.width; c += Lanes::kStride)
+    op.y[token * op.width + c] = row[c] + position[c];
 }
 
 // Adds each token's dy to its row of dtable. An item is a few columns, so no two write one place.
@@ -56,19 +58,20 @@ struct CausalSoftmax {
 };
 
 TANDEM_OP int64_t Items(const CausalSoftmax& op) { return op.rows; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const CausalSoftmax& op, int64_t row) {
   float* scores = op.scores + row * op.context;
   const int seen = static_cast<int>(row % op.context) + 1;
   // Whole vectors with a mask are faster than a ragged end.
   const int span = Min(DivideUp(seen, 16) * 16, op.context);
-  const float largest = Largest(scores, seen);
-  for (int j = 0; j < span; ++j) {
+  const float largest = Lanes::Largest(scores, seen);
+  for (int j = Lanes::First(); j < span; j += Lanes::kStride) {
     const float weight = Exp(Max((scores[j] - largest) * op.scale, -40.0F));
     scores[j] = j < seen ? weight : 0.0F;
   }
-  const float inverse = 1 / LaneSum(span, [=](int j) { return scores[j]; });
-  for (int j = 0; j < span; ++j) scores[j] *= inverse;
-  for (int j = span; j < op.context; ++j) scores[j] = 0;
+  const float inverse = 1 / Lanes::Sum(span, [=](int j) { return scores[j]; });
+  for (int j = Lanes::First(); j < span; j += Lanes::kStride) scores[j] *= inverse;
+  for (int j = span + Lanes::First(); j < op.context; j += Lanes::kStride) scores[j] = 0;
 }
 
 // Turns the gradient of the weights into that of the scores, in place.
@@ -81,11 +84,13 @@ struct CausalSoftmaxBackward {
 };
 
 TANDEM_OP int64_t Items(const CausalSoftmaxBackward& op) { return op.rows; }
+template <typename Lanes = SerialLanes>
 TANDEM_OP void Apply(const CausalSoftmaxBackward& op, int64_t row) {
   float* __restrict gradient = op.gradient + row * op.context;
   const float* weights = op.weights + row * op.context;
-  const float mean = LaneSum(op.context, [=](int j) { return gradient[j] * weights[j]; });
-  for (int j = 0; j < op.context; ++j) gradient[j] = op.scale * weights[j] * (gradient[j] - mean);
+  const float mean = Lanes::Sum(op.context, [=](int j) { return gradient[j] * weights[j]; });
+  for (int j = Lanes::First(); j < op.context; j += Lanes::kStride)
+    gradient[j] = op.scale * weights[j] * (gradient[j] - mean);
 }
 
 }  // namespace tandem::ops

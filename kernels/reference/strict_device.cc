@@ -27,7 +27,7 @@ class StrictDevice final : public Device {
   }
 
   void Free(Memory memory, void* data) override {
-    for (const Stream stream : {Stream::kCompute, Stream::kCopy}) RunUntil(EndOf(stream));
+    for (int stream = 0; stream < kStreams; ++stream) RunUntil(EndOf(static_cast<Stream>(stream)));
     munmap(data, BuffersIn(memory).extract(static_cast<const char*>(data)).mapped());
   }
 
@@ -39,13 +39,13 @@ class StrictDevice final : public Device {
     });
   }
 
-  void Copy(void* to, const void* from, size_t bytes) override {
+  void Copy(Stream stream, void* to, const void* from, size_t bytes) override {
     if (!(Holds(Memory::kDevice, to, bytes) && Holds(Memory::kPinned, from, bytes)) &&
         !(Holds(Memory::kPinned, to, bytes) && Holds(Memory::kDevice, from, bytes))) {
       status_.Update(absl::InternalError("a copy must join pinned memory and device memory"));
       return;
     }
-    QueueOf(Stream::kCopy).work.emplace_back([=] { std::memcpy(to, from, bytes); });
+    QueueOf(stream).work.emplace_back([=] { std::memcpy(to, from, bytes); });
   }
 
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<LazyEvent>(this); }
@@ -122,7 +122,7 @@ class StrictDevice final : public Device {
   }
 
   std::array<Buffers, 2> buffers_;
-  std::array<Queue, 2> queues_;
+  std::array<Queue, kStreams> queues_;
   absl::Status status_;
 };
 

@@ -27,7 +27,7 @@ TEST_F(StrictDeviceTest, NothingRunsBeforeAWait) {
 
 TEST_F(StrictDeviceTest, ACopyWithNoEventOvertakesTheOps) {
   device_->Run(ops::Fill{value_.device(), 1, 5});
-  device_->Copy(value_.host(), value_.device(), sizeof(float));
+  device_->Copy(Stream::kCopy, value_.host(), value_.device(), sizeof(float));
   const auto copied = device_->NewEvent();
   copied->Record(Stream::kCopy);
   ASSERT_TRUE(copied->Wait().ok());
@@ -36,7 +36,7 @@ TEST_F(StrictDeviceTest, ACopyWithNoEventOvertakesTheOps) {
 
 TEST_F(StrictDeviceTest, RefusesACopyFromUnpinnedMemory) {
   const float unpinned = 1;
-  device_->Copy(value_.device(), &unpinned, sizeof(float));
+  device_->Copy(Stream::kCopy, value_.device(), &unpinned, sizeof(float));
   EXPECT_FALSE(device_->Synchronize().ok());
 }
 

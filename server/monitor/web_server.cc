@@ -3,7 +3,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "common/net/credentials.h"
 
@@ -97,7 +96,7 @@ class HttplibServer final : public WebServer {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     });
-    const std::string host(absl::StripSuffix(absl::StripPrefix(address_.host, "["), "]"));
+    const std::string host = address_.BareHost();
     const int port = address_.port == 0                           ? server_->bind_to_any_port(host)
                      : server_->bind_to_port(host, address_.port) ? address_.port
                                                                   : -1;

@@ -1,6 +1,8 @@
 // Holds the CPU back end to the scalar reference, and both to finite differences.
 
+#include <map>
 #include <set>
+#include <span>
 #include <variant>
 
 #include "gtest/gtest.h"
@@ -49,6 +51,65 @@ TEST(Conformance, GradientsMatchFiniteDifferences) {
       EXPECT_EQ(CheckGradients(test, *device), absl::OkStatus());
     }
   }
+}
+
+// Claims to have bf16, and keeps that many bits of the inputs of its products.
+class RoundingDevice final : public Device {
+ public:
+  explicit RoundingDevice(int bits) : bits_(bits) {}
+
+  std::string Description() const override { return "a rounding device"; }
+  bool SharesHostMemory() const override { return true; }
+  Precision SetPrecision(Precision wanted) override { return precision = wanted; }
+  absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
+    absl::StatusOr<void*> data = cpu_->Allocate(memory, bytes);
+    buffers_[data.value()] = bytes / sizeof(float);
+    return data;
+  }
+  void Free(Memory memory, void* data) override {
+    buffers_.erase(data);
+    cpu_->Free(memory, data);
+  }
+  void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
+  void Run(const ops::Op& op) override {
+    Round();
+    cpu_->Run(op);
+    Round();
+  }
+
+  Precision precision = Precision::kFp32;
+
+ private:
+  void Round() const {
+    const uint32_t unit = 1U << (24 - bits_);
+    for (const auto& [data, n] : buffers_) {
+      for (float& value : std::span(static_cast<float*>(data), n))
+        value = ops::FloatOf((ops::BitsOf(value) + unit / 2) & ~(unit - 1));
+    }
+  }
+
+  int bits_;
+  std::unique_ptr<Device> cpu_ = NewCpuDevice(1);
+  std::map<void*, size_t> buffers_;
+};
+
+TEST(Conformance, ALowerPrecisionIsKeptOnlyIfItIsAsExactAsItShouldBe) {
+  for (const auto& [wanted, bits] : {std::pair{Precision::kBf16, 8}, {Precision::kTf32, 11}}) {
+    RoundingDevice right(bits);
+    EXPECT_EQ(TryPrecision(right, wanted, *NewCpuDevice(1)), absl::OkStatus());
+    EXPECT_EQ(right.precision, wanted);
+    RoundingDevice wrong(bits - 4);
+    EXPECT_FALSE(TryPrecision(wrong, wanted, *NewCpuDevice(1)).ok());
+    EXPECT_EQ(wrong.precision, Precision::kFp32);
+  }
+}
+
+TEST(Conformance, TheCpuHasBf16RightOrNotAtAll) {
+  const auto device = NewCpuDevice(1);
+  const absl::Status status = TryPrecision(*device, Precision::kBf16, *NewStrictDevice());
+  EXPECT_TRUE(status.ok() || absl::IsUnimplemented(status)) << status;
+  EXPECT_EQ(device->Description().ends_with("bf16)"), status.ok());
 }
 
 TEST(Conformance, AWrongResultIsCaught) {

@@ -77,7 +77,7 @@ gtest(
 
 gtest(
     name = "allocation_test",
-    deps = LEARNER + ["//kernels/cpu:onednn"],
+    deps = LEARNER,
 )
 
 gtest(

@@ -5,7 +5,6 @@
 #include <variant>
 
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/cpu/onednn.h"
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
@@ -40,14 +39,12 @@ class CountingDevice final : public Device {
     return cpu_->Allocate(memory, bytes);
   }
   void Free(Memory memory, void* data) override { cpu_->Free(memory, data); }
-  void Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
   void Run(const ops::Op& op) override {
     const int64_t before = allocations;
     cpu_->Run(op);
-    if (std::visit(
-            [](const auto& kind) { return requires(cpu::OneDnn library) { library.Run(kind); }; },
-            op))
+    if (std::visit([]<typename Op>(const Op&) { return ops::IsProduct<Op>; }, op))
       allocations = before;
   }
 

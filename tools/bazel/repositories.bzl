@@ -80,7 +80,7 @@ cc_library(
     name = "toolkit",
     includes = ["include"],
     hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/*", "include/nv/**"]),
-    linkopts = ["-L{lib}", "-Wl,-rpath,{lib}", "-lcublas", "-lcudnn", "-lcudart_static", "-ldl", "-lrt"],
+    linkopts = ["-L{lib}", "-Wl,-rpath,{lib}", "-lcublas", "-lcublasLt", "-lcudnn", "-lcudart_static", "-ldl", "-lrt"],
     visibility = ["//visibility:public"],
 )
 """

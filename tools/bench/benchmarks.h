@@ -16,6 +16,8 @@ absl::Status BenchChaos(const Flags& flags);
 absl::Status BenchSoak(const Flags& flags);
 // A job in racks behind shaped uplinks, with relays and without.
 absl::Status BenchRelays(const Flags& flags);
+// A shard's rounds with synthetic senders, beside the same frames through bare gRPC streams.
+absl::Status BenchShard(const Flags& flags);
 // Shards' memory and rates as their table grows.
 absl::Status BenchTable(const Flags& flags);
 // Writes made-up click logs for those two.

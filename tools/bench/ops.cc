@@ -34,8 +34,18 @@ absl::Status BenchOps(const Flags& flags) {
       timings.push_back({test.name, absl::StrFormat("%.1f", seconds * 1e6)});
     }
   }
-  std::cout << Table(timings) << "\nOn " << device->Description() << "\n"
-            << table.size() - failed << " passed, " << failed << " failed\n";
+  const size_t passed = table.size() - failed;
+  const std::string description = device->Description();
+  std::string lower;
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16}) {
+    const absl::Status status = conformance::TryPrecision(*device, precision, *reference);
+    failed += status.ok() || absl::IsUnimplemented(status) ? 0 : 1;
+    absl::StrAppend(&lower, NameOf(precision), ": ", status.ok() ? "agrees" : status.message(),
+                    "\n");
+  }
+  std::cout << Table(timings) << "\n"
+            << lower << "\nOn " << description << "\n"
+            << passed << " passed, " << failed << " failed\n";
   return failed == 0 ? absl::OkStatus() : absl::InternalError("the device does not conform");
 }
 

@@ -28,11 +28,14 @@ class ProductRecorder final : public Device {
 
   std::string Description() const override { return device_->Description(); }
   bool SharesHostMemory() const override { return device_->SharesHostMemory(); }
+  Precision SetPrecision(Precision wanted) override { return device_->SetPrecision(wanted); }
   absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
     return device_->Allocate(memory, bytes);
   }
   void Free(Memory memory, void* data) override { device_->Free(memory, data); }
-  void Copy(void* to, const void* from, size_t bytes) override { device_->Copy(to, from, bytes); }
+  void Copy(Stream stream, void* to, const void* from, size_t bytes) override {
+    device_->Copy(stream, to, from, bytes);
+  }
   std::unique_ptr<Event> NewEvent() override { return device_->NewEvent(); }
 
   void Run(const ops::Op& op) override {
@@ -47,9 +50,7 @@ class ProductRecorder final : public Device {
       op.bias = nullptr;
       op.relu = false;
       products_.emplace_back(op);
-    } else if constexpr (std::is_same_v<Op, ops::BatchedGemm> ||
-                         std::is_same_v<Op, ops::ConvolveBackwardInput> ||
-                         std::is_same_v<Op, ops::ConvolveBackwardWeight>) {
+    } else if constexpr (ops::IsProduct<Op>) {
       products_.emplace_back(op);
     }
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <future>
 #include <iostream>
+#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
@@ -41,15 +42,17 @@ absl::StatusOr<double> TrainAlone(const LocalJob& local, int64_t steps) {
 
 struct Trial {
   Result link;
-  Result loopback;
+  std::optional<Result> loopback;
   double alone_seconds = 0;
 };
 
-absl::StatusOr<Trial> RunTrial(const LocalJob& local, const Conditions& conditions) {
+absl::StatusOr<Trial> RunTrial(const LocalJob& local, const Conditions& conditions, bool loopback) {
   Trial trial;
   ASSIGN_OR_RETURN(trial.link, MeasureRun(local, conditions));
   ASSIGN_OR_RETURN(trial.alone_seconds, TrainAlone(local, std::lround(trial.link.job.steps())));
-  ASSIGN_OR_RETURN(trial.loopback, MeasureRun(local, {}));
+  if (loopback) {
+    ASSIGN_OR_RETURN(trial.loopback, MeasureRun(local, {}));
+  }
   return trial;
 }
 
@@ -73,7 +76,7 @@ void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
                                  job.dense_bytes() / static_cast<double>(result.interface_bytes))});
     };
     add(rate, trial.link);
-    add("loopback", trial.loopback);
+    if (trial.loopback.has_value()) add("loopback", *trial.loopback);
     rows.push_back({"lone workers", absl::StrCat(trial.link.job.steps()),
                     absl::StrFormat("%.2f", trial.alone_seconds),
                     absl::StrFormat("%.0f", static_cast<double>(trial.link.job.examples()) /
@@ -92,8 +95,9 @@ void PrintJson(const std::vector<Trial>& trials, const std::string& rate) {
   for (const Trial& trial : trials) {
     all["trials"].push_back({{"link", nlohmann::ordered_json::parse(Json(trial.link.job))},
                              {"interface_bytes", trial.link.interface_bytes},
-                             {"loopback", nlohmann::ordered_json::parse(Json(trial.loopback.job))},
                              {"lone_seconds", trial.alone_seconds}});
+    if (trial.loopback.has_value())
+      all["trials"].back()["loopback"] = nlohmann::ordered_json::parse(Json(trial.loopback->job));
   }
   std::cout << all.dump(1) << "\n";
 }
@@ -108,7 +112,7 @@ absl::Status BenchTrain(const Flags& flags) {
   std::vector<Trial> trials;
   for (int i = 1; i <= flags.repeats; ++i) {
     std::cerr << "Trial " << i << " of " << flags.repeats << "\n";
-    ASSIGN_OR_RETURN(trials.emplace_back(), RunTrial(local, conditions));
+    ASSIGN_OR_RETURN(trials.emplace_back(), RunTrial(local, conditions, flags.loopback));
   }
   (flags.json ? PrintJson : PrintTable)(trials, conditions.rate);
   return absl::OkStatus();

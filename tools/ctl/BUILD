@@ -109,7 +109,10 @@ cc_binary(
 
 unit(
     name = "authority",
-    deps = ["//common/net:credentials"],
+    deps = [
+        "//common/config:address",
+        "//common/net:credentials",
+    ],
 )
 
 unit(name = "completion")

@@ -32,6 +32,12 @@ struct CollectiveFlags {
   std::string beside;
 };
 
+struct ShardFlags {
+  std::vector<int> senders = {2, 8, 64};
+  std::vector<int64_t> values = {10'000'000, 30'000'000, 100'000'000};
+  int repeats = 5;
+};
+
 struct LaunchFlags {
   int workers = 0;
   int servers = 1;
@@ -84,10 +90,12 @@ struct Flags {
 
   Conditions conditions;
   CollectiveFlags collective;
+  ShardFlags shard;
   LaunchFlags launch;
   CredentialFlags credentials;
   std::vector<std::string> variants;
   bool references = true;
+  bool loopback = true;
   std::string plot;
   int repeats = 1;
   int faults = 50;

@@ -1,7 +1,5 @@
 #include "tools/ctl/local_cluster.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <csignal>
 #include <iostream>
@@ -18,13 +16,6 @@
 #include "google/protobuf/text_format.h"
 
 namespace tandem {
-
-int ThreadsEach(int workers) {
-  cpu_set_t allowed;
-  CPU_ZERO(&allowed);
-  sched_getaffinity(0, sizeof(allowed), &allowed);
-  return std::max(CPU_COUNT(&allowed) / workers, 1);
-}
 
 Path NewRunFolder(std::string name) {
   name = name.substr(0, 64);

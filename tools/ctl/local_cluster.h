@@ -85,8 +85,6 @@ class LocalCluster {
   std::vector<Daemon> daemons_;
 };
 
-// A worker's share of this machine's processors.
-int ThreadsEach(int workers);
 // A path under ./tandem-runs that nothing has yet.
 Path NewRunFolder(std::string name);
 

@@ -353,6 +353,23 @@ class CommandLine {
         ->check(CLI::Range(1, 100));
   }
 
+  void AddShardBenchmark(CLI::App& bench) {
+    CLI::App& shard =
+        Add(bench, "shard", "Time a shard's rounds beside bare gRPC streams", BenchShard);
+    ShardFlags& own = flags_.shard;
+    shard.add_option("--senders", own.senders, "Each is tried with the first --values")
+        ->check(CLI::Range(1, 256))
+        ->capture_default_str();
+    shard
+        .add_option("--values", own.values,
+                    "Sizes of the model, each tried with the first --senders")
+        ->check(CLI::Range(1LL, 1LL << 31))
+        ->capture_default_str();
+    shard.add_option("--repeats", own.repeats, "Rounds of each kind, taken in turn")
+        ->check(CLI::Range(1, 100))
+        ->capture_default_str();
+  }
+
   void AddTableBenchmarks(CLI::App& bench) {
     CLI::App& relays =
         Add(bench, "relays", "Time a job in two racks, with relays and without (needs root)",
@@ -449,6 +466,7 @@ class CommandLine {
         ->check(CLI::Range(1, 100))
         ->capture_default_str();
     train.add_flag("--json", flags_.json, "Print JSON");
+    train.add_flag("!--no-loopback", flags_.loopback, "Leave out the run on loopback");
 
     CLI::App& quality =
         Add(bench, "quality", "Compare settings by final metric, bytes and time", BenchQuality);
@@ -493,6 +511,7 @@ class CommandLine {
         ->check(CLI::Range(1, 100000))
         ->capture_default_str();
 
+    AddShardBenchmark(bench);
     AddTableBenchmarks(bench);
     AddCollectiveBenchmark(bench);
     AddHostsBenchmark(bench);

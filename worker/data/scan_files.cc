@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<Path>> ExpandWithin(const Path& pattern, const Roots&
   RETURN_IF_ERROR(roots.Check(pattern));
   absl::StatusOr<std::vector<Path>> files = Expand(pattern);
   const auto allowed = [&](const Path& file) { return roots.Check(file).ok(); };
-  if (allowed("/") || (files.ok() && std::ranges::all_of(*files, allowed))) return files;
+  if (roots.allow_all() || (files.ok() && std::ranges::all_of(*files, allowed))) return files;
   return absl::PermissionDeniedError(
       pattern.string() + " matches no file, or one that lies outside what this daemon allows");
 }

@@ -1,7 +1,6 @@
 #include "worker/guest/guest.h"
 
 #include <algorithm>
-#include <cmath>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -166,7 +165,6 @@ absl::Status Guest::Prepare() {
       shift_->AwaitOrders([](const Assignment& orders) { return orders.has_plan(); }, kPause);
   if (!planned.has_plan() || shift_->ended()) return absl::OkStatus();
   workers_ = planned.job().workers();
-  batch_size_ = planned.job().batch_size();
   absl::Status patience;
   const Cancelled cancelled = [&] {
     return shift_->ended() ||
@@ -273,12 +271,8 @@ int64_t Guest::Count(tandem_counter counter) const {
   const Plan& plan = participant.plan();
   const Turn turn = TurnOf(plan, trainer()->rank());
   switch (counter) {
-    case TANDEM_JOB_STEPS: {
-      // The pacer counts each of this worker's latest steps once for every worker.
-      const int64_t merged = participant.progress().examples() / batch_size_;
-      const int64_t supposed = std::llround(participant.pacer().JobStep() * workers_) + turn.of;
-      return merged + (supposed - merged) / turn.of;
-    }
+    case TANDEM_JOB_STEPS:
+      return participant.pacer().KnownSteps();
     case TANDEM_TURN:
       return turn.index;
     case TANDEM_TURNS:

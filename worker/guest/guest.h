@@ -69,7 +69,6 @@ class Guest {
   std::vector<uint64_t> pulled_;
   // The job's, which are those of its first worker.
   int workers_;
-  int batch_size_ = 1;
   absl::Status failure_;
   // Of the wait in hand: since when there has been no news, and no cluster. The bytes received tell
   // of news.

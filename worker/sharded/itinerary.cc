@@ -23,7 +23,7 @@ class IdleDevice final : public Device {
   }
   void Free(Memory /*memory*/, void* /*data*/) override {}
   void Run(const ops::Op& /*op*/) override {}
-  void Copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
+  void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   std::unique_ptr<Event> NewEvent() override { return nullptr; }
 };
 

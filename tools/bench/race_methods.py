@@ -1,0 +1,117 @@
+"""The ways in which PyTorch processes can train one model together, for racer.py."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from race_courses import Course
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+
+
+@dataclass
+class Racer:
+    forward: nn.Module
+    optimizer: Any
+    after_step: Callable[[int], None] = lambda step: None
+    global_model: Callable[[], AbstractContextManager[None]] = nullcontext
+    close: Callable[[], None] = lambda: None
+    # Whether the ranks stop together for a test. One that does not gets the others' steps meanwhile.
+    barrier: Callable[[], object] = dist.barrier
+
+
+def lone(course: Course, _: int) -> Racer:
+    return Racer(course.net, course.optimizer)
+
+
+def ddp(course: Course, _: int) -> Racer:
+    # On Gloo, PowerSGD's chained collectives need all gradients in one bucket.
+    wrapped = nn.parallel.DistributedDataParallel(
+        course.net, bucket_cap_mb=1024, gradient_as_bucket_view=True
+    )
+    return Racer(wrapped, course.optimizer)
+
+
+def fp16(course: Course, _: int) -> Racer:
+    racer = ddp(course, 0)
+    racer.forward.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    return racer
+
+
+def powersgd(course: Course, rank: int) -> Racer:
+    racer = ddp(course, 0)
+    state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=rank, start_powerSGD_iter=2)
+    racer.forward.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    return racer
+
+
+def local(course: Course, period: int) -> Racer:
+    parameters = list(course.net.parameters())
+
+    @torch.no_grad()
+    def average(step: int) -> None:
+        if step % period == 0:
+            mean = torch.cat([p.flatten() for p in parameters]).div_(dist.get_world_size()).half()
+            dist.all_reduce(mean)
+            parts = mean.split([p.numel() for p in parameters])
+            for parameter, part in zip(parameters, parts, strict=True):
+                parameter.copy_(part.view_as(parameter))
+
+    return Racer(course.net, course.optimizer, average)
+
+
+def hivemind(course: Course, period: int) -> Racer:
+    """Local updates, with the weights averaged in fp16."""
+    # hivemind 1.1 decorates an unrelated layer with this, which PyTorch 2.16 no longer has.
+    vars(torch.jit).setdefault("script", lambda function: function)
+    import hivemind
+
+    own = {
+        "host_maddrs": [f"/ip4/{os.environ['HOST_ADDR']}/tcp/0"],
+        "nat_port_map": False,
+        "start": True,
+    }
+    dht = hivemind.DHT(**own) if dist.get_rank() == 0 else None
+    first = [None if dht is None else [str(address) for address in dht.get_visible_maddrs()]]
+    dist.broadcast_object_list(first)
+    dht = dht or hivemind.DHT(initial_peers=first[0], **own)
+    optimizer = hivemind.Optimizer(
+        dht=dht,
+        run_id="race",
+        optimizer=course.optimizer,
+        batch_size_per_step=course.batch,
+        target_batch_size=period * course.batch * dist.get_world_size(),
+        use_local_updates=True,
+        matchmaking_time=0.5,
+        averaging_timeout=10,
+        state_averaging_compression=hivemind.compression.Float16Compression(),
+        averager_opts={"request_timeout": 0.4, "target_group_size": dist.get_world_size()},
+        tracker_opts={
+            "min_refresh_period": 0.1,
+            "default_refresh_period": 0.3,
+            "max_refresh_period": 1,
+            "expected_drift_peers": 0,
+            "expected_drift_rate": 0,
+        },
+    )
+
+    def close() -> None:
+        optimizer.shutdown()
+        dht.shutdown()
+
+    # A rank at a barrier would miss the averaging that the other waits for.
+    return Racer(course.net, optimizer, close=close, barrier=lambda: None)
+
+
+def package(course: Course, _: int) -> Racer:
+    import tandem
+
+    optimizer = tandem.Optimizer(course.optimizer, course.net, job="race", store_model=False)
+    return Racer(course.net, optimizer, global_model=optimizer.global_model, close=optimizer.close)
+
+
+METHODS = {each.__name__: each for each in (lone, ddp, fp16, powersgd, local, hivemind, package)}
