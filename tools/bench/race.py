@@ -1,72 +1,152 @@
-"""Times an MLP in PyTorch to 87% on Fashion-MNIST, through the tandem package and through its peers.
+"""Times Tandem and PyTorch's methods to a target, at several link rates, and draws the result.
 
-    python tools/bench/race.py --rate 100mbit --seeds 3
+    python tools/bench/race.py IMAGES TEXT --out DIR
 
-It needs root, and the wheel installed. A method that exchanges dense gradients at every step is too
-slow to run in full on such a link. Its steps to the target are counted with no limit on the links,
-and multiplied by its step over 20 steps at the rate.
+It needs root, and the wheel installed. Runs are kept in DIR, so a second call goes on where the
+first stopped. docs/performance.md explains the method.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-TARGET = 0.87
-EXTRAPOLATED = ("ddp", "fp16")
-METHODS = "tandem,lone,local:16,local:64,local:128,powersgd:2,hivemind:64,hivemind:128,fp16,ddp"
+from race_plot import draw
+from race_runs import RATES, Contest, Runs
+
+# A setting is run with every seed if its first comes this close to the best at some rate.
+CONTENDS = 1.2
+NAMES = {
+    "lone": "One process",
+    "ddp": "DDP",
+    "fp16": "DDP, fp16",
+    "powersgd": "PowerSGD",
+    "local": "Local SGD",
+    "hivemind": "hivemind",
+}
 
 
-def run(method: str, rate: str | None, *options: object) -> dict[str, float]:
-    tandem = Path(sys.executable).with_name("tandem")
-    command = [tandem, "bench", "hosts", "--workers", "2", *(["--rate", rate] if rate else [])]
-    command += [sys.executable, Path(__file__).with_name("racer.py"), method, *map(str, options)]
-    result: dict[str, float] = json.loads(
-        subprocess.check_output(list(map(str, command))).splitlines()[-1]
+def contests(images: Path, text: Path) -> dict[str, Contest]:
+    return {
+        "mlp": Contest(
+            title="MLP, to 87% accuracy",
+            course="mlp",
+            data=images,
+            job="fashion_mlp",
+            changes=(),
+            target=0.87,
+            first_test=320,
+            test_every=32,
+            seeds=5,
+            settings={"powersgd": (2, 4), "local": (8, 16, 32, 64, 128, 256), "hivemind": (128,)},
+        ),
+        "gpt": Contest(
+            title="Character GPT, to a loss of 1.85",
+            course="gpt",
+            data=text,
+            job="tiny_gpt",
+            changes=(f"data.train={text}",),
+            target=1.85,
+            first_test=1664,
+            test_every=128,
+            seeds=3,
+            settings={"powersgd": (4,), "local": (4, 16, 64, 256), "hivemind": (128,)},
+        ),
+    }
+
+
+def spread(values: Iterable[float], form: str = ".3g") -> str:
+    low, *_, high = 2 * (ordered := sorted(values))
+    middle = f"{statistics.median(ordered):{form}}"
+    return middle if len(ordered) == 1 else f"{middle} ({low:{form}}–{high:{form}})"
+
+
+def race_peers(runs: Runs) -> dict[str, dict[str, tuple[str, list[float]]]]:
+    """By family and rate: the best setting, and its seconds with each seed that was run."""
+    contest = runs.contest
+    methods = {
+        family: [f"{family}:{number}" for number in contest.settings.get(family, ())] or [family]
+        for family in NAMES
+    }
+    seconds: dict[str, dict[str, tuple[str, list[float]]]] = {family: {} for family in NAMES}
+    for rate in RATES:
+        first = {m: runs.peer_seconds(m, rate, 1) for family in methods.values() for m in family}
+        bar = CONTENDS * min(time for method, time in first.items() if method != "lone")
+        for family, settings in methods.items():
+            chosen = [m for m in settings if first[m] <= bar or m in ("lone", "ddp")]
+            results = [
+                (method, [runs.peer_seconds(method, rate, seed) for seed in runs.seeds])
+                for method in chosen
+            ] or [(method, [first[method]]) for method in settings]
+            seconds[family][rate] = min(results, key=lambda each: statistics.median(each[1]))
+    return seconds
+
+
+def row(name: str, cells: Iterable[str]) -> None:
+    print(f"| {name} | {' | '.join(cells)} |")
+
+
+def report(runs: Runs) -> dict[str, list[list[float]]]:
+    """Prints a contest's table, and returns each method's seconds, by rate and seed."""
+    ours = {rate: [runs.tandem(rate, seed) for seed in runs.seeds] for rate in RATES}
+    peers = race_peers(runs)
+    lines = {"Tandem": [[run.seconds for run in ours[rate]] for rate in RATES]}
+    lines |= {NAMES[family]: [peers[family][rate][1] for rate in RATES] for family in NAMES}
+    own = [statistics.median(seconds) for seconds in lines["Tandem"]]
+    best = [
+        min(statistics.median(peers[family][rate][1]) for family in NAMES if family != "lone")
+        for rate in RATES
+    ]
+    lone_step = statistics.median(run.lone_step for rate in RATES for run in ours[rate])
+    arithmetic = runs.peer_step("lone", "loopback") / lone_step
+
+    row(runs.contest.title, RATES.values())
+    print("|---" * (len(RATES) + 1) + "|")
+    row("Tandem", map(spread, lines["Tandem"]))
+    for family, name in NAMES.items():
+        row(
+            name,
+            (spread(s) + m[len(family) :].replace(":", " @") for m, s in peers[family].values()),
+        )
+    row("The best peer over Tandem", (f"{b / o:.2f}" for b, o in zip(best, own, strict=True)))
+    row(
+        f"That without the {arithmetic:.2f} of arithmetic",
+        (f"{b / o / arithmetic:.2f}" for b, o in zip(best, own, strict=True)),
     )
-    return result
-
-
-def race(method: str, rate: str, seed: int) -> dict[str, float]:
-    extrapolated = method in EXTRAPOLATED
-    result = run(method, None if extrapolated else rate, "--seed", seed, "--target", TARGET)
-    if extrapolated:
-        result["seconds"] = result["steps"] * run(method, rate, "--steps", 20)["seconds"] / 20
-    return result
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+    ddp = map(statistics.median, lines["DDP"])
+    row("DDP over Tandem", (f"{d / o:.1f}" for d, o in zip(ddp, own, strict=True)))
+    row("Tandem's steps", (spread((run.steps for run in ours[rate]), ".0f") for rate in RATES))
+    row(
+        "Tandem over lone workers",
+        (spread((r.seconds / r.steps / r.lone_step for r in ours[rate]), ".2f") for rate in RATES),
+    )
+    print(
+        f"\nA lone step takes {1e3 * lone_step:.2f} ms in Tandem ({runs.tandem_precision}), and "
+        f"{1e3 * lone_step * arithmetic:.2f} ms in PyTorch ({runs.peer_precision}).\n",
+        flush=True,
+    )
+    return lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rate", default="100mbit")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--methods", default=METHODS, help="separated by commas; see racer.py")
+    parser.add_argument("images", type=Path, help="Fashion-MNIST's folder")
+    parser.add_argument("text", type=Path, help="Tiny Shakespeare")
+    parser.add_argument("--out", type=Path, required=True, help="for runs.json and race.svg")
+    parser.add_argument("--models", nargs="+", choices=["mlp", "gpt"], default=["mlp", "gpt"])
+    parser.add_argument(
+        "--package", action="store_true", help="only time PyTorch through the tandem package"
+    )
     args = parser.parse_args()
-    seeds = range(1, args.seeds + 1)
-
-    if "tandem" in args.methods:
-        pairs = [
-            [run(m, args.rate, "--steps", 1000)["seconds"] for m in ("tandem", "lone")]
-            for _ in seeds
-        ]
-        print(f"1000 steps take {spread([a / b for a, b in pairs], 3)} times as long as alone.\n")
-    print("| Method | ms a step | Steps | Seconds to 87% |\n|---|---|---|---|", flush=True)
-    for method in filter(None, args.methods.split(",")):
-        results = [race(method, args.rate, seed) for seed in seeds]
-        step = statistics.median(1e3 * each["seconds"] / each["steps"] for each in results)
-        note = ", extrapolated" if method in EXTRAPOLATED else ""
-        if missed := sum(each["accuracy"] < TARGET for each in results):
-            note += f"; {missed} did not reach it"
-        steps, seconds = ([each[key] for each in results] for key in ("steps", "seconds"))
-        print(
-            f"| {method} | {step:.1f} | {spread(steps, 0)} | {spread(seconds, 1)}{note} |",
-            flush=True,
-        )
+    args.out.mkdir(parents=True, exist_ok=True)
+    known = contests(args.images.resolve(), args.text.resolve())
+    races = [Runs(known[model], args.out / "runs.json") for model in args.models]
+    if not args.package:
+        draw({runs.contest.title: report(runs) for runs in races}, args.out / "race.svg")
+        return
+    for runs in races:
+        seconds = [runs.peer_seconds("package", "100mbit", seed) for seed in runs.seeds]
+        print(f"{runs.contest.title}, at 100 Mbit/s: {spread(seconds)} s")
 
 
 if __name__ == "__main__":

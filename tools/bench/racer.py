@@ -19,8 +19,8 @@ UNTIMED_STEPS = 3
 
 
 class Run:
-    def __init__(self, course: Course, racer: Racer, seed: int) -> None:
-        self.course, self.racer = course, racer
+    def __init__(self, course: Course, racer: Racer, seed: int, bf16: bool) -> None:
+        self.course, self.racer, self.bf16 = course, racer, bf16
         self.feed = course.batches(seed, dist.get_rank(), dist.get_world_size())
         self.step = 0
 
@@ -32,7 +32,9 @@ class Run:
             inputs, labels = next(self.feed)
             self.course.set_rate(self.step)
             self.racer.optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(self.racer.forward(inputs), labels).backward()
+            with torch.autocast("cpu", enabled=self.bf16):
+                loss = torch.nn.functional.cross_entropy(self.racer.forward(inputs), labels)
+            loss.backward()
             self.racer.optimizer.step()
             self.step += 1
             self.racer.after_step(self.step)
@@ -66,6 +68,7 @@ def main() -> None:
         "method", help="NAME or NAME:NUMBER, with a period or a rank; " + ", ".join(METHODS)
     )
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--precision", choices=["FP32", "BF16"], default="FP32")
     goal = parser.add_mutually_exclusive_group(required=True)
     goal.add_argument("--steps", type=int, help="time this many steps")
     goal.add_argument("--target", type=float, help="train to this accuracy or loss")
@@ -79,7 +82,7 @@ def main() -> None:
     torch.set_flush_denormal(True)
     torch.manual_seed(args.seed)
     course = COURSES[args.course](args.data)
-    run = Run(course, METHODS[name](course, int(number or 0)), args.seed)
+    run = Run(course, METHODS[name](course, int(number or 0)), args.seed, args.precision == "BF16")
     if args.steps is not None:
         result = run.time_steps(args.steps)
     else:

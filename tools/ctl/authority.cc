@@ -89,7 +89,7 @@ absl::Status Sign(X509* draft, EVP_PKEY* key, double days, X509* issuer, EVP_PKE
 }
 
 std::string NameOfHost(std::string_view bracketed) {
-  const std::string host = Address{bracketed}.BareHost();
+  const std::string host = Address{std::string(bracketed)}.BareHost();
   in6_addr parsed{};
   const bool numeric = inet_pton(AF_INET, host.c_str(), &parsed) == 1 ||
                        inet_pton(AF_INET6, host.c_str(), &parsed) == 1;
