@@ -226,7 +226,7 @@ void AddLayerCases(std::vector<Case>& table) {
   };
   add("linear/5x7x4", LinearLayer, 5, 7, 4);
   add("linear/37x9x50", LinearLayer, 37, 9, 50);
-  add("linear/83x3x5", LinearLayer, 83, 3, 5);
+  add("linear/70x3x2", LinearLayer, 70, 3, 2);
   add("sparse/logistic", SparseLayer, true);
   add("sparse/squared_error", SparseLayer, false);
   add("factors/0", FactorLayer, 0, false);

@@ -21,6 +21,7 @@ class ProductRecorder final : public Device {
  public:
   explicit ProductRecorder(Device* device) : device_(device) {}
 
+  void Record() { recording_ = true; }
   std::vector<ops::Op> TakeProducts() {
     recording_ = false;
     return std::move(products_);
@@ -56,7 +57,7 @@ class ProductRecorder final : public Device {
   }
 
   Device* device_;
-  bool recording_ = true;
+  bool recording_ = false;
   std::vector<ops::Op> products_;
 };
 
@@ -68,6 +69,7 @@ absl::Status BenchStep(const Flags& flags) {
   ProductRecorder recorder(device.get());
   ASSIGN_OR_RETURN(LoneWorker worker, LoneWorker::Create(local, 0, &recorder));
   constexpr int64_t kTotalSteps = 1000;
+  recorder.Record();
   RETURN_IF_ERROR(worker.Run(1, kTotalSteps).status());
   const std::vector<ops::Op> products = recorder.TakeProducts();
   ASSIGN_OR_RETURN(const double first, worker.Run(1, kTotalSteps));
