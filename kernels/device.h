@@ -24,8 +24,8 @@ enum class Memory : uint8_t {
 enum class Stream : uint8_t { kCompute, kCopy, kInput };
 inline constexpr int kStreams = 3;
 
-// What the inputs of products and convolutions may be rounded to. Sums, results and all other ops
-// are fp32 regardless.
+// What the inputs of products and convolutions may be rounded to. Sums and all other ops are fp32
+// regardless, and so are results, though cuDNN rounds those of bf16 convolutions on the way.
 enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
 
 constexpr const char* NameOf(Precision precision) {

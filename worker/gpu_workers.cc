@@ -107,7 +107,8 @@ absl::StatusOr<std::vector<GpuWorker>> PlanGpuWorkers(const WorkerConfig& config
     worker.name =
         absl::StrCat(config.name().empty() ? HostAndPid() : config.name(), "-gpu", number);
     worker.device = visible.has_value() ? (*visible)[number] : absl::StrCat(number);
-    worker.overrides = {"gpus=\"\"", absl::StrCat("name=\"", absl::CEscape(worker.name), "\"")};
+    worker.overrides = {"gpus=\"\"", "device=CUDA",
+                        absl::StrCat("name=\"", absl::CEscape(worker.name), "\"")};
     if (config.threads() == 0)
       worker.overrides.push_back(
           absl::StrCat("threads=", ThreadsEach(static_cast<int>(numbers.size()))));

@@ -20,6 +20,7 @@ TEST(GpuWorkers, EachHasItsOwnNameGpuAndPorts) {
   const WorkerConfig second = LoadConfig<WorkerConfig>(file, workers[1].overrides).value();
   EXPECT_EQ(second.name(), "box \"7\"-gpu0");
   EXPECT_EQ(second.gpus(), "");
+  EXPECT_EQ(second.device(), WorkerConfig::CUDA);
   EXPECT_EQ(second.threads(), 3);
   EXPECT_EQ(second.listen(), "0.0.0.0:7101");
   EXPECT_EQ(Names(second.advertise().begin(), second.advertise().end()),

@@ -37,6 +37,8 @@ class WorkerTask final : public Task {
   ~WorkerTask() override {
     shift_.End();
     thread_.join();
+    // The first wait takes any error that was only this job's.
+    device_->Synchronize().IgnoreError();
     // A broken GPU would fail every job in the queue, and only a new process can reset it.
     if (!device_->Synchronize().ok()) RequestStop();
   }

@@ -15,6 +15,24 @@ ops::Format CasqWith(ops::Format::Kind kind, const CodecConfig::Casq& casq) {
   return {.kind = kind, .bits = casq.bits(), .buckets = casq.buckets(), .pin = casq.pin()};
 }
 
+// Calls visit(bytes, first, n) for each run of whole floats. One may lie across several buffers.
+template <typename Visit>
+void ForEachRun(const absl::Cord& floats, Visit visit) {
+  int64_t first = 0;
+  for (auto at = floats.char_begin(); at != floats.char_end();) {
+    const std::string_view buffer = absl::Cord::ChunkRemaining(at);
+    const size_t n = buffer.size() / sizeof(float);
+    if (n > 0) {
+      visit(reinterpret_cast<const uint8_t*>(buffer.data()), first, static_cast<int64_t>(n));
+      absl::Cord::Advance(&at, n * sizeof(float));
+      first += static_cast<int64_t>(n);
+    } else {
+      absl::Cord split = absl::Cord::AdvanceAndRead(&at, sizeof(float));
+      visit(BytesOf(split), first++, 1);
+    }
+  }
+}
+
 }  // namespace
 
 double Codec::DensityFor(int64_t parameters, double density) {
@@ -82,6 +100,23 @@ void Codec::DecodeAdd(const uint8_t* bytes, int64_t n, float scale, float* out) 
   cpu::RunVectorized(ops::DecodeAdd{format_, bytes, n, scale, out});
 }
 
+void Codec::DecodeAdd(absl::Cord& bytes, int64_t n, float scale, float* out) const {
+  if (!lossless()) return DecodeAdd(BytesOf(bytes), n, scale, out);
+  ForEachRun(bytes, [&](const uint8_t* run, int64_t first, int64_t count) {
+    DecodeAdd(run, count, scale, out + first);
+  });
+}
+
+bool Codec::IsValid(absl::Cord& bytes, int64_t n) const {
+  if (zfp_.has_value()) return zfp_->Valid(BytesOf(bytes), n);
+  if (!lossless()) return cpu::IsValidEncoding(format_, BytesOf(bytes), n);
+  bool valid = true;
+  ForEachRun(bytes, [&](const uint8_t* run, int64_t /*first*/, int64_t count) {
+    valid = valid && cpu::IsValidEncoding(format_, run, count);
+  });
+  return valid;
+}
+
 absl::Cord Codec::Pack(absl::Span<float> values, uint64_t seed, bool residual) const {
   const int64_t n = std::ssize(values);
   std::string bytes(Bytes(n), '\0');
@@ -101,8 +136,7 @@ absl::StatusOr<absl::Cord> Codec::FromPayload(absl::Cord payload, int64_t n) con
   if (std::cmp_not_equal(payload.size(), Bytes(n))) {
     return Invalid("the payload has ", payload.size(), " bytes where ", Bytes(n), " belong");
   }
-  if (zfp_.has_value() ? !zfp_->Valid(BytesOf(payload), n)
-                       : !cpu::IsValidEncoding(format_, BytesOf(payload), n)) {
+  if (!IsValid(payload, n)) {
     return Invalid(
         "the payload holds a NaN, an infinity, or an index or a table's size out of place");
   }

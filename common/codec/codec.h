@@ -52,14 +52,16 @@ class Codec {
   absl::Cord Pack(absl::Span<float> values, uint64_t seed, bool residual = true) const;
   // From encoded bytes to what is sent: the same, unless they are entropy-coded.
   absl::Cord ToPayload(std::string bytes, int64_t n) const;
-  // And back, to bytes that lie in one piece. A peer's payload must pass this before any device
-  // decodes it.
+  // And back. A peer's payload must pass this before any device decodes it.
   absl::StatusOr<absl::Cord> FromPayload(absl::Cord payload, int64_t n) const;
+  // DecodeAdd of a result of FromPayload. Raw values are read in the buffers that they came in.
+  void DecodeAdd(absl::Cord& bytes, int64_t n, float scale, float* out) const;
 
  private:
   friend class DeviceCoder;
 
   static Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters);
+  bool IsValid(absl::Cord& bytes, int64_t n) const;
 
   ops::Format format_;
   std::optional<ZfpFormat> zfp_;
@@ -67,9 +69,9 @@ class Codec {
   bool adjustable_ = false;
 };
 
-// Of a result of FromPayload.
-inline const uint8_t* BytesOf(absl::Cord& flat) {
-  return reinterpret_cast<const uint8_t*>(flat.Flatten().data());
+// A result of FromPayload, in one piece.
+inline const uint8_t* BytesOf(absl::Cord& bytes) {
+  return reinterpret_cast<const uint8_t*>(bytes.Flatten().data());
 }
 
 }  // namespace tandem

@@ -242,6 +242,38 @@ TEST(Codec, DamagedBytesAreRefusedOrDecodeSafely) {
   }
 }
 
+// In buffers of odd and even sizes, too large for a Cord to join them.
+absl::Cord InPieces(std::string_view bytes) {
+  absl::Cord pieces;
+  for (size_t size = 1; !bytes.empty(); size = size % 11 + 1) {
+    const std::string_view piece = bytes.substr(0, size + 512);
+    pieces.Append(absl::MakeCordFromExternal(piece, [] {}));
+    bytes.remove_prefix(piece.size());
+  }
+  return pieces;
+}
+
+TEST(Codec, APayloadMayComeInPieces) {
+  for (const std::string& config : EveryCodec()) {
+    const Codec codec(Parse<CodecConfig>(config));
+    const Coded whole = RoundTrip(config, Gaussian(5000, 1));
+    absl::Cord bytes = codec.FromPayload(InPieces(whole.payload), 5000).value();
+    Floats decoded(5000);
+    codec.DecodeAdd(bytes, 5000, 1, decoded.data());
+    EXPECT_EQ(decoded, whole.decoded) << config;
+  }
+}
+
+TEST(Codec, ANanIsFoundWhereverThePiecesPart) {
+  for (int place = 0; place < 1000; ++place) {
+    Floats values(1000);
+    values[place] = NAN;
+    const absl::Cord payload = InPieces({reinterpret_cast<const char*>(values.data()), 4000});
+    ASSERT_FALSE(payload.TryFlat().has_value());
+    EXPECT_ERROR(Codec::Raw().FromPayload(payload, 1000), "NaN") << place;
+  }
+}
+
 TEST(Codec, OnlyBspIsUncompressedByDefault) {
   EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }"), 9).lossless());
   EXPECT_TRUE(Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }"), 9).lossless());

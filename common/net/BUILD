@@ -7,6 +7,7 @@ unit(
     deps = [
         ":tls",
         "//common/base:clock",
+        "@env//:crypto",
         "@env//:grpc",
     ],
 )
@@ -58,6 +59,7 @@ unit(
     name = "dialed_stream",
     deps = [
         ":rpc",
+        ":writer",
         "//common/base:queue",
         "//common/base:status",
         "//proto:control",
@@ -69,6 +71,7 @@ unit(
     name = "switchboard",
     deps = [
         ":task",
+        ":writer",
         "//common/base:clock",
         "//common/base:queue",
         "//common/sync:hub",
@@ -80,6 +83,7 @@ unit(
     deps = [
         ":rpc",
         ":switchboard",
+        ":writer",
         "//proto:data_grpc",
     ],
 )
@@ -136,5 +140,14 @@ unit(
         "//proto:daemon",
         "@env//:json",
         "@env//:spdlog",
+    ],
+)
+
+unit(
+    name = "writer",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        "//common/base:queue",
+        "@env//:grpc",
     ],
 )

@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/net/rpc.h"
 #include "common/net/tls.h"
+#include "common/net/writer.h"
 #include "proto/data.grpc.pb.h"
 
 namespace tandem {
@@ -116,10 +117,9 @@ absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFr
   }
   const auto outbox = std::make_shared<Outbox>();
   std::thread writer([&] {
-    for (bool alive = true; alive;) {
-      const std::optional<WorkerFrame> frame = outbox->Pop();
-      alive = frame.has_value() && stream.Write(*frame);
-    }
+    WriteAll(*outbox, [&](const WorkerFrame& frame, bool more) {
+      return stream.Write(frame, WriteOptionsFor(more));
+    });
   });
   take_({std::move(opened), outbox, address});
   for (OwnerFrame frame; stream.Read(&frame); frame.Clear()) {

@@ -4,6 +4,7 @@
 
 #include "common/base/status.h"
 #include "common/net/rpc.h"
+#include "common/net/writer.h"
 
 namespace tandem {
 namespace {
@@ -14,12 +15,17 @@ class RpcStream final : public WorkerStream {
       : context_(context), stream_(stream) {}
 
   bool Read(WorkerFrame* frame) override { return stream_->Read(frame); }
-  bool Write(const OwnerFrame& frame) override { return stream_->Write(frame); }
+  bool Write(const OwnerFrame& frame, bool more) override {
+    // The first write waits until the call's metadata is out, so gRPC must not hold it back.
+    const bool first = !std::exchange(written_, true);
+    return stream_->Write(frame, WriteOptionsFor(more && !first));
+  }
   void Cancel() override { context_->TryCancel(); }
 
  private:
   grpc::ServerContext* context_;
   grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream_;
+  bool written_ = false;
 };
 
 }  // namespace

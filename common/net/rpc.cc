@@ -10,6 +10,7 @@
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/server_builder.h"
+#include "openssl/crypto.h"
 
 namespace tandem {
 namespace {
@@ -36,6 +37,8 @@ void InitRpc() {
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);
   // Names resolve as they do for every other program on the machine.
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
+  // gRPC's threads outlive main, and would find OpenSSL's tables freed.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 }
 
 std::shared_ptr<grpc::Channel> Dial(const std::string& address, const Access& access,

@@ -1,12 +1,12 @@
 #include "common/net/switchboard.h"
 
-#include <optional>
 #include <thread>
 #include <utility>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/net/task.h"
+#include "common/net/writer.h"
 
 namespace tandem {
 
@@ -60,10 +60,7 @@ absl::Status Switchboard::Serve(const Open& open, WorkerStream& stream) {
   Link link{PeerOf(open), &stream};
   RETURN_IF_ERROR(Admit(open, link));
   std::thread writer([&] {
-    for (bool alive = true; alive;) {
-      const std::optional<std::shared_ptr<const OwnerFrame>> frame = link.outbox.Pop();
-      alive = frame.has_value() && stream.Write(**frame);
-    }
+    WriteAll(link.outbox, [&](const auto& frame, bool more) { return stream.Write(*frame, more); });
   });
   absl::Status status = ReadFrames(link);
   // The link stays listed until its writer has ended, so that Attach can free one that is stuck.

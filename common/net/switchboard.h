@@ -22,9 +22,9 @@ class WorkerStream {
  public:
   virtual ~WorkerStream() = default;
 
-  // Both return false once the stream is broken.
+  // Both return false once the stream is broken. With `more`, the frame may wait for the next.
   virtual bool Read(WorkerFrame* frame) = 0;
-  virtual bool Write(const OwnerFrame& frame) = 0;
+  virtual bool Write(const OwnerFrame& frame, bool more) = 0;
   // Breaks it, from any thread.
   virtual void Cancel() = 0;
 };

@@ -62,7 +62,7 @@ void Reducer::AddSumTo(float* out, double divisor, float scale) {
   for (std::optional<Update>& update : updates_) {
     if (update.has_value() && update->weight > 0) {
       const auto weight = static_cast<float>(static_cast<double>(update->weight) / divisor);
-      update->codec.DecodeAdd(BytesOf(update->payload), size_, scale * weight, out);
+      update->codec.DecodeAdd(update->payload, size_, scale * weight, out);
     }
   }
   Clear();

@@ -26,7 +26,7 @@ absl::Cord RowCodec::Encode(absl::Span<float> values, uint64_t seed) const {
 void RowCodec::Decode(absl::Cord payload, int64_t rows, std::vector<float>& values,
                       float scale) const {
   values.assign(rows * width_, 0);
-  codec_.DecodeAdd(BytesOf(payload), std::ssize(values), scale, values.data());
+  codec_.DecodeAdd(payload, std::ssize(values), scale, values.data());
 }
 
 // A hot row's gradient is a thousand times a cold one's, and Adagrad needs both to as many digits.

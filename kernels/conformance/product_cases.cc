@@ -59,6 +59,8 @@ void AddConvolution(const char* name, ops::Convolution shape, std::vector<Case>&
                         ops::ConvolveBackwardWeight{shape, x, dy, w.Floats(shape.Weights())}}};
       },
       /*large=*/false, table);
+  // A library may choose Winograd's method, which loses a digit.
+  table.back().tolerance = 1e-4;
 }
 
 void AddBatch(int outer, int inner, std::vector<Case>& table) {

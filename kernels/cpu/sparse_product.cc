@@ -171,9 +171,9 @@ bool SparseProduct::Suits(const ops::Gemm& op, int threads) {
   if (op.m < 32 || op.k < 32 || op.n % 16 != 0 || op.n < (threads == 1 ? 128 : 256 * threads) ||
       size > 1 << 22)
     return false;
-  // A value that is not skipped costs about 1.4 times what it does in a dense product.
+  // A value that is not skipped costs up to 1.8 times what it does in a dense product.
   constexpr uint32_t kSamples = 256;
-  constexpr uint32_t kMostKept = kSamples * 62 / 100;
+  constexpr uint32_t kMostKept = kSamples * 55 / 100;
   uint32_t kept = 0;
   // Steps of the golden ratio fall evenly on any pattern.
   for (uint32_t i = 0; i < kSamples; ++i) {

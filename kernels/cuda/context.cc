@@ -17,20 +17,24 @@ bool Context::Check(cudaError_t error, const char* doing) {
 }
 
 bool Context::Check(cublasStatus_t error, const char* doing) {
-  return error == CUBLAS_STATUS_SUCCESS || Fail(doing, cublasGetStatusString(error));
+  return error == CUBLAS_STATUS_SUCCESS ||
+         Fail(doing, cublasGetStatusString(error), error != CUBLAS_STATUS_NOT_SUPPORTED);
 }
 
 bool Context::Check(cudnnStatus_t error, const char* doing) {
-  return error == CUDNN_STATUS_SUCCESS || Fail(doing, cudnnGetErrorString(error));
+  return error == CUDNN_STATUS_SUCCESS ||
+         Fail(doing, cudnnGetErrorString(error),
+              CUDNN_STATUS_CATEGORY(error) != CUDNN_STATUS_NOT_SUPPORTED);
 }
 
-bool Context::Fail(const char* doing, const char* cause) {
-  broken_.Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
+bool Context::Fail(const char* doing, const char* cause, bool lasting) {
+  (lasting ? broken_ : refusal_)
+      .Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
   return false;
 }
 
 absl::Status Context::TakeStatus() {
-  return broken_.ok() ? std::exchange(shortage_, absl::OkStatus()) : broken_;
+  return broken_.ok() ? std::exchange(refusal_, absl::OkStatus()) : broken_;
 }
 
 void* Context::ReserveBytes(Space space, size_t bytes) {
@@ -39,7 +43,8 @@ void* Context::ReserveBytes(Space space, size_t bytes) {
   Release(buffer);
   void* data = nullptr;
   if (const cudaError_t error = cudaMalloc(&data, bytes); error != cudaSuccess) {
-    shortage_ = OutOfMemory(error, bytes);
+    refusal_ = absl::ResourceExhaustedError(
+        absl::StrCat(OutOfMemory(error, bytes).message(), "; use a smaller model or batch"));
     return nullptr;
   }
   buffer.bytes = bytes;

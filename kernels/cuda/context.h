@@ -41,8 +41,9 @@ class Context {
   bool Check(cublasStatus_t error, const char* doing);
   bool Check(cudnnStatus_t error, const char* doing);
   // While this is false, ops are skipped.
-  bool ok() const { return broken_.ok() && shortage_.ok(); }
-  // A shortage of scratch memory is reported once, and any other error for good.
+  bool ok() const { return broken_.ok() && refusal_.ok(); }
+  // A shortage of scratch memory and a call that a library does not support leave the GPU sound,
+  // and are reported once. Any other error is for good.
   absl::Status TakeStatus();
 
   // Aligned to 256 bytes. It waits for queued work only when the buffer has to grow, which is in a
@@ -66,12 +67,12 @@ class Context {
 
   void* ReserveBytes(Space space, size_t bytes);
   void Release(Buffer& buffer);
-  bool Fail(const char* doing, const char* cause);
+  bool Fail(const char* doing, const char* cause, bool lasting = true);
 
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   std::array<Buffer, 6> buffers_;
   absl::Status broken_;
-  absl::Status shortage_;
+  absl::Status refusal_;
 };
 
 // The error of an allocation that has failed, with the sizes. It clears CUDA's record of it, so

@@ -71,12 +71,14 @@ bool Multiplier::MultiplyFused(const BlasArguments& x, Types types, const ops::G
   Set(fusion, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(op.bias));
   void* workspace = context_->Reserve<char>(Space::kWorkspace, kernel.workspaceSize);
   const auto& [a, b, c] = fusion.layouts;
-  return context_->ok() &&
-         context_->Check(
-             cublasLtMatmul(fuser_.handle, fusion.product.handle, &kOne, x.a.data, a.handle,
-                            x.b.data, b.handle, &kZero, x.c, c.handle, x.c, c.handle, &kernel.algo,
-                            workspace, kernel.workspaceSize, context_->stream()),
-             "multiplying matrices");
+  if (!context_->ok()) return false;
+  const cublasStatus_t status =
+      cublasLtMatmul(fuser_.handle, fusion.product.handle, &kOne, x.a.data, a.handle, x.b.data,
+                     b.handle, &kZero, x.c, c.handle, x.c, c.handle, &kernel.algo, workspace,
+                     kernel.workspaceSize, context_->stream());
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) return context_->Check(status, "multiplying matrices");
+  fusion.kernel.reset();
+  return false;
 }
 
 template <typename T>

@@ -34,10 +34,8 @@ struct Narrow {
 
 TANDEM_OP int64_t Items(const Narrow& op) { return op.n; }
 TANDEM_OP void Apply(const Narrow& op, int64_t i) {
-  const uint32_t bits = ops::BitsOf(op.x[i]);
-  // Rounding a NaN up could carry it into the sign.
-  op.y[i] = static_cast<uint16_t>(
-      (ops::IsFinite(op.x[i]) ? bits + 0x7fffU + (bits >> 16 & 1U) : bits) >> 16);
+  const float x = op.x[i];
+  op.y[i] = ops::IsFinite(x) ? ops::ToBf16(x) : static_cast<uint16_t>(ops::BitsOf(x) >> 16);
 }
 
 struct Widen {
@@ -47,9 +45,7 @@ struct Widen {
 };
 
 TANDEM_OP int64_t Items(const Widen& op) { return op.n; }
-TANDEM_OP void Apply(const Widen& op, int64_t i) {
-  op.y[i] = ops::FloatOf(uint32_t{op.x[i]} << 16);
-}
+TANDEM_OP void Apply(const Widen& op, int64_t i) { op.y[i] = ops::FromBf16(op.x[i]); }
 
 // The same op, with an item for each value that it writes.
 template <typename Op>

@@ -20,19 +20,23 @@ struct RawFormat {
   TANDEM_OP bool Valid(const uint8_t* in, int /*n*/) const { return IsFinite(Load<float>(in)); }
 };
 
+// To the nearest. Rounding a NaN up could carry it into the sign, so the value must be finite.
+TANDEM_OP uint16_t ToBf16(float value) {
+  const uint32_t bits = BitsOf(value);
+  return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+TANDEM_OP float FromBf16(uint16_t bits) { return FloatOf(uint32_t{bits} << 16); }
+
 struct Bf16Format {
   static constexpr int kBlock = 1;
 
-  TANDEM_OP static float Widen(const uint8_t* in) {
-    return FloatOf(uint32_t{Load<uint16_t>(in)} << 16);
-  }
+  TANDEM_OP static float Widen(const uint8_t* in) { return FromBf16(Load<uint16_t>(in)); }
 
   TANDEM_OP int64_t Bytes(int n) const { return int64_t{2} * n; }
   TANDEM_OP void Encode(float* values, int /*n*/, uint32_t /*seed*/, uint8_t* out) const {
-    const uint32_t bits = BitsOf(*values);
-    const uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
-    Store(out, static_cast<uint16_t>(rounded));
-    *values -= FloatOf(rounded << 16);
+    const uint16_t rounded = ToBf16(*values);
+    Store(out, rounded);
+    *values -= FromBf16(rounded);
   }
   TANDEM_OP void DecodeAdd(const uint8_t* in, int /*n*/, float scale, float* out) const {
     *out += scale * Widen(in);

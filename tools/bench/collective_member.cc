@@ -124,7 +124,7 @@ class Player {
     const Plan::Chunk& chunk = plan_.chunks(index);
     ASSIGN_OR_RETURN(absl::Cord bytes, codec.FromPayload(piece.payload(), chunk.size()));
     std::fill_n(&output_[chunk.offset()], chunk.size(), 0);
-    codec.DecodeAdd(BytesOf(bytes), chunk.size(), 1, &output_[chunk.offset()]);
+    codec.DecodeAdd(bytes, chunk.size(), 1, &output_[chunk.offset()]);
     return absl::OkStatus();
   }
 

@@ -28,10 +28,9 @@ def lone(course: Course, _: int) -> Racer:
     return Racer(course.net, course.optimizer)
 
 
-def ddp(course: Course, _: int) -> Racer:
-    # On Gloo, PowerSGD's chained collectives need all gradients in one bucket.
+def ddp(course: Course, _: int, **options: int) -> Racer:
     wrapped = nn.parallel.DistributedDataParallel(
-        course.net, bucket_cap_mb=1024, gradient_as_bucket_view=True
+        course.net, gradient_as_bucket_view=True, **options
     )
     return Racer(wrapped, course.optimizer)
 
@@ -43,7 +42,8 @@ def fp16(course: Course, _: int) -> Racer:
 
 
 def powersgd(course: Course, rank: int) -> Racer:
-    racer = ddp(course, 0)
+    # On Gloo, its chained collectives need all gradients in one bucket.
+    racer = ddp(course, 0, bucket_cap_mb=1024)
     state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=rank, start_powerSGD_iter=2)
     racer.forward.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return racer
@@ -114,4 +114,6 @@ def package(course: Course, _: int) -> Racer:
     return Racer(course.net, optimizer, global_model=optimizer.global_model, close=optimizer.close)
 
 
-METHODS = {each.__name__: each for each in (lone, ddp, fp16, powersgd, local, hivemind, package)}
+METHODS: dict[str, Callable[[Course, int], Racer]] = {
+    each.__name__: each for each in (lone, ddp, fp16, powersgd, local, hivemind, package)
+}

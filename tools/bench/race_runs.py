@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 RATES = {"10mbit": "10 Mbit/s", "100mbit": "100", "1gbit": "1000", "loopback": "Loopback"}
-PRECISIONS = ("FP32", "BF16")
+PRECISIONS = ("FP32", "BF16") if "_bf16" in Path("/proc/cpuinfo").read_text() else ("FP32",)
 # What these do depends on the clock, so their steps on one link say nothing of another.
 ASYNCHRONOUS = ("hivemind", "package")
 TANDEM = Path(sys.executable).with_name("tandem")
@@ -65,7 +65,7 @@ class Runs:
         )
         job = HERE.resolve().parents[1] / "configs" / "jobs" / f"{self.contest.job}.txtpb"
         sets = [f"--set={change}" for change in (*self.contest.changes, *changes)]
-        output = self._bench("train", job, "--json", "--device=CPU", "--threads=1", *link, *sets)
+        output = self._bench("train", job, "--json", "--device=CPU", *link, *sets)
         trial: dict[str, Any] = json.loads(output)["trials"][0]
         return trial
 
@@ -114,14 +114,8 @@ class Runs:
         )
 
     def peer_step(self, method: str, rate: str) -> float:
-        """Seconds a step, over at least 20 steps and a whole number of periods."""
-        family, _, period = method.partition(":")
-        if family == "lone":
-            rate, steps = "loopback", 512
-        elif rate.endswith("mbit"):
-            steps = max(2 * int(period), 32) if family == "local" else 20
-        else:
-            steps = 256
+        """Seconds a step, over 20 of them on a slow link."""
+        steps = 512 if method == "lone" else 20 if rate.endswith("mbit") else 128
         return self._racer(method, rate, self.peer_precision, f"--steps={steps}")["seconds"] / steps
 
     def peer_seconds(self, method: str, rate: str, seed: int) -> float:
@@ -143,4 +137,9 @@ class Runs:
             return math.inf
         if in_full or rate == "loopback" or method == "lone":
             return run["seconds"]
-        return run["steps"] * self.peer_step(method, rate)
+        family, _, period = method.partition(":")
+        if family != "local":
+            return run["steps"] * self.peer_step(method, rate)
+        # Twenty steps of a long period hold no averaging, so the link is charged for each that ran.
+        extra = self.peer_step("local:1", rate) - self.peer_step("local:1", "loopback")
+        return run["seconds"] + run["steps"] // int(period) * max(extra, 0)

@@ -46,11 +46,11 @@ class BareStreams final : public Answerer {
   absl::Status Serve(const Open& /*open*/, WorkerStream& stream) override {
     OwnerFrame out;
     out.mutable_opened();
-    bool alive = stream.Write(out);
+    bool alive = stream.Write(out, /*more=*/false);
     for (WorkerFrame in; alive && stream.Read(&in); in.Clear()) {
       out.mutable_reply()->set_chunk(in.push().chunk());
       if (echo_) out.mutable_reply()->set_payload(in.push().payload());
-      if (echo_ || in.push().chunk() == last_chunk_) alive = stream.Write(out);
+      if (echo_ || in.push().chunk() == last_chunk_) alive = stream.Write(out, /*more=*/false);
     }
     return absl::UnavailableError("the stream has ended");
   }

@@ -29,7 +29,7 @@ class CountedStream final : public WorkerStream {
     *bytes_ += WireBytes(frame->ByteSizeLong());
     return true;
   }
-  bool Write(const OwnerFrame& frame) override { return stream_->Write(frame); }
+  bool Write(const OwnerFrame& frame, bool more) override { return stream_->Write(frame, more); }
   void Cancel() override { stream_->Cancel(); }
 
  private:
