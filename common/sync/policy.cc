@@ -62,7 +62,7 @@ float Policy::OuterRate(absl::Span<const int64_t> samples, int batch_size, doubl
     sum += static_cast<double>(count);
     squares += static_cast<double>(count) * static_cast<double>(count);
   }
-  // Any higher rate makes dense updates much worse; docs/compression.md has the figures.
+  // Any higher rate makes dense updates much worse: 1.32 adds 0.26 to the loss of tiny_gpt.
   if (sum == 0 || density > kSparse) return 1;
   // As many equal workers as would give a mean of the same noise.
   const double workers = std::min(sum * sum / squares, kMostWorkers);
