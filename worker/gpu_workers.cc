@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
-#include <list>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -25,16 +24,24 @@ namespace {
 using Names = std::vector<std::string>;
 
 constexpr double kRestartSeconds = 3;
+// After a worker has refused its config or its GPU.
+constexpr double kRetrySeconds = 30;
 
 absl::StatusOr<std::optional<Names>> VisibleGpus(const WorkerConfig& config) {
-  if (const char* given = std::getenv("CUDA_VISIBLE_DEVICES"))
-    return Names(absl::StrSplit(given, ',', absl::SkipWhitespace()));
+  if (const char* given = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    Names names = absl::StrSplit(given, ',', absl::SkipWhitespace());
+    // To CUDA, -1 hides what follows.
+    names.erase(std::ranges::find(names, "-1"), names.end());
+    return names;
+  }
   if (config.gpus() != "all") return std::nullopt;
   const absl::StatusOr<std::string> listed =
       RunCommand({"nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"}, 60);
   if (!listed.ok())
     return Invalid("gpus is \"all\", but they cannot be listed: ", listed.status().message());
-  return Names(absl::StrSplit(*listed, '\n', absl::SkipWhitespace()));
+  // Its warnings come among them.
+  return Names(absl::StrSplit(*listed, '\n',
+                              [](std::string_view line) { return line.starts_with("GPU-"); }));
 }
 
 absl::StatusOr<std::vector<int>> NumbersOf(const std::string& gpus,
@@ -71,25 +78,25 @@ struct Copy {
   // Null while it waits to be started.
   std::unique_ptr<Child> process;
   double start_at = 0;
+  // Whether its last start was refused, and no other has followed.
+  bool refused = false;
 };
 
-// Returns whether it is still wanted.
-absl::StatusOr<bool> Tend(Copy& copy, absl::Status& refusal) {
+absl::Status Tend(Copy& copy) {
   if (copy.process == nullptr) {
-    if (Now() < copy.start_at) return true;
+    if (Now() < copy.start_at) return absl::OkStatus();
     ASSIGN_OR_RETURN(copy.process, Child::Start(copy.command, /*log=*/{}));
+    copy.refused = false;
   }
   const std::optional<int> status = copy.process->Wait(0);
-  if (!status.has_value()) return true;
-  if (*status == 2)
-    refusal =
-        Invalid("no worker is left, and ", copy.name, " could not start; the lines above say why");
-  const bool again = *status != 0 && *status != 2;
-  spdlog::warn("worker {} exited with status {}{}", copy.name, *status,
-               again ? "; starting it again" : "");
+  if (!status.has_value()) return absl::OkStatus();
   copy.process.reset();
-  copy.start_at = Now() + kRestartSeconds;
-  return again;
+  copy.refused = *status == 2;
+  const double pause = copy.refused ? kRetrySeconds : kRestartSeconds;
+  copy.start_at = Now() + pause;
+  spdlog::warn("worker {} exited with status {}, and is due again in {} s", copy.name, *status,
+               pause);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -130,7 +137,8 @@ absl::Status RunGpuWorkers(const WorkerConfig& config, const DaemonFlags& flags)
   ASSIGN_OR_RETURN(const std::vector<GpuWorker> workers, PlanGpuWorkers(config, visible));
   // Numbers then mean what they do to nvidia-smi.
   if (!visible.has_value()) setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID", /*replace=*/0);
-  std::list<Copy> copies;
+  std::vector<Copy> copies;
+  copies.reserve(workers.size());
   for (const GpuWorker& worker : workers) {
     Names command = {"env", "CUDA_VISIBLE_DEVICES=" + worker.device,
                      SiblingExecutable("tandem-worker"), "--config", flags.config};
@@ -146,15 +154,12 @@ absl::Status RunGpuWorkers(const WorkerConfig& config, const DaemonFlags& flags)
       if (copy.process != nullptr) copy.process->Signal(SIGTERM);
     }
   };
-  absl::Status refusal;
-  while (!copies.empty()) {
-    for (auto copy = copies.begin(); copy != copies.end();) {
-      ASSIGN_OR_RETURN(const bool wanted, Tend(*copy, refusal));
-      copy = wanted ? std::next(copy) : copies.erase(copy);
-    }
-    if (AwaitStop(0.2)) return absl::OkStatus();
+  while (!AwaitStop(0.2)) {
+    for (Copy& copy : copies) RETURN_IF_ERROR(Tend(copy));
+    if (std::ranges::all_of(copies, &Copy::refused))
+      return Invalid("no GPU's worker can start; the lines above say why");
   }
-  return refusal;
+  return absl::OkStatus();
 }
 
 }  // namespace tandem

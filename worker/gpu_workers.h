@@ -23,7 +23,7 @@ struct GpuWorker {
 absl::StatusOr<std::vector<GpuWorker>> PlanGpuWorkers(
     const WorkerConfig& config, const std::optional<std::vector<std::string>>& visible);
 
-// Runs them until a stop is requested, or none is left. One that crashes is started again.
+// Runs them until a stop is requested, or none can start. One that exits is started again.
 absl::Status RunGpuWorkers(const WorkerConfig& config, const DaemonFlags& flags);
 
 }  // namespace tandem

@@ -36,7 +36,7 @@ void UsePrecision(Device& device, const Job& job) {
                                                           : Precision::kFp32;
   if (const absl::Status status = conformance::TryPrecision(device, wanted, *NewCpuDevice(1));
       !status.ok())
-    spdlog::warn("warning: computing in fp32, since {}", status.message());
+    spdlog::warn("computing in fp32, since {}", status.message());
 }
 
 }  // namespace tandem

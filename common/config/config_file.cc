@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <ranges>
+#include <set>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
@@ -51,8 +52,27 @@ std::string FieldNames(const Descriptor& type) {
   return names.empty() ? "none" : absl::StrJoin(names, ", ");
 }
 
-// Adds the fields that there are to protobuf's complaint about one that there is not.
-std::string Explain(const std::string& complaint) {
+// The values of every enum field of that name, at any depth. No config contains its own type.
+void CollectValues(const Descriptor& type, std::string_view name,
+                   std::set<std::string_view>& values) {
+  for (int i = 0; i < type.field_count(); ++i) {
+    const FieldDescriptor& field = *type.field(i);
+    if (field.message_type() != nullptr) CollectValues(*field.message_type(), name, values);
+    if (field.enum_type() == nullptr || field.name() != name) continue;
+    for (int v = 0; v < field.enum_type()->value_count(); ++v)
+      values.insert(field.enum_type()->value(v)->name());
+  }
+}
+
+// Adds the fields or values that there are to protobuf's complaint about one that there is not.
+std::string Explain(const std::string& complaint, const Descriptor& within) {
+  if (complaint.starts_with("Unknown enumeration value")) {
+    std::string_view name = absl::StripSuffix(complaint, "\".");
+    name.remove_prefix(name.rfind('"') + 1);
+    std::set<std::string_view> values;
+    CollectValues(within, name, values);
+    return absl::StrCat(complaint, " Its values: ", absl::StrJoin(values, ", "));
+  }
   std::string_view rest = complaint;
   if (!absl::ConsumePrefix(&rest, "Message type \"")) return complaint;
   const Descriptor* type =
@@ -91,7 +111,8 @@ absl::Status ConfigFile::Read(const Path& path) {
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&locations_);
   if (!parser.ParseFromString(text, config_)) {
-    return Invalid(path.string(), ":", error.line, ": ", Explain(error.message));
+    return Invalid(path.string(), ":", error.line, ": ",
+                   Explain(error.message, *config_->GetDescriptor()));
   }
   if (paths_ == Paths::kResolve) {
     ResolvePaths(*config_, std::filesystem::absolute(path).parent_path(), /*defaults=*/true);
@@ -128,7 +149,7 @@ absl::Status ConfigFile::Override(const std::string& assignment) {
   parser.RecordErrorsTo(&error);
   if (!parser.ParseFromString(absl::StrCat(field->name(), ": ", AsText(*field, value)),
                               change.get())) {
-    return Invalid(context, Explain(error.message));
+    return Invalid(context, Explain(error.message, *parent->GetDescriptor()));
   }
   std::vector<const FieldDescriptor*> changed;
   change->GetReflection()->ListFields(*change, &changed);

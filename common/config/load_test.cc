@@ -26,6 +26,7 @@ TEST(LoadConfig, AnErrorHasItsFileLineAndCause) {
       {"wrokers: 2",
        "job.txtpb:4: Message type \"tandem.Job\" has no field named \"wrokers\". Its"},
       {"workers: two", "job.txtpb:4: Expected integer"},
+      {"precision: bf16", "Its values: BF16, FP32, TF32"},
       {"workers: 0", "job.txtpb:4: workers must be at least 1, not 0"},
       {"optimizer {\n\n learning_rate: nan }",
        "job.txtpb:6: optimizer.learning_rate must be a fin"},
@@ -97,6 +98,7 @@ TEST(LoadConfig, AnOverrideReplacesAValueAListOrAMessage) {
 TEST(LoadConfig, ABadOverrideIsBlamedAndTheFileIsNot) {
   EXPECT_ERROR(LoadJob(kJob, {"stop.step=5"}), "--set stop.step=5: StopConfig has no field");
   EXPECT_ERROR(LoadJob(kJob, {"workers"}), "expected PATH=VALUE");
+  EXPECT_ERROR(LoadJob(kJob, {"model={resnet18{stem:big}}"}), "Its values: AUTO, LARGE, SMALL");
   EXPECT_ERROR(LoadJob(kJob, {"workers.x=1"}), "workers has no fields");
   EXPECT_ERROR(LoadJob(kJob, {"workers=2 seed: 3"}), "one field to each");
   EXPECT_ERROR(LoadJob(kJob, {"stop={steps:-1}"}), "--set stop={steps:-1}: stop.steps must be");

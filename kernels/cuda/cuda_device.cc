@@ -22,6 +22,9 @@ class CudaDevice final : public Device {
  public:
   absl::Status Start() {
     cudaDeviceProp properties{};
+    // Otherwise CUDA would blame the driver's version.
+    if (int version = 0; cudaDriverGetVersion(&version) == cudaSuccess && version == 0)
+      return absl::FailedPreconditionError("no NVIDIA driver is installed");
     int ordinal = 0;
     if (!Check(cudaGetDevice(&ordinal), "looking for a GPU") ||
         !Check(cudaGetDeviceProperties(&properties, ordinal), "looking for a GPU"))

@@ -75,7 +75,8 @@ TEST(Checkpoints, AFinishedRunGoesFurtherOnOtherNumbersOfShardsAndWorkers) {
   EXPECT_EQ(Succeed("out", {})["model_hash"], first["model_hash"]);
   // So few more steps that only the checkpoint can account for a low loss.
   const std::string steps = absl::StrCat("stop.steps=", first["examples"].get<int>() / 16 + 4);
-  const nlohmann::json second = Succeed("out", {"workers=1", steps}, {"--servers", "3"});
+  const nlohmann::json second =
+      Succeed("out", {"workers=1", "precision=FP32", steps}, {"--servers", "3"});
   EXPECT_EQ(second["resumed_from_round"], first["rounds"]);
   EXPECT_EQ(second["shards"].size(), 3);
   EXPECT_EQ(second["workers"][0]["steps"], 4);

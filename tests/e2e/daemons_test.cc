@@ -157,6 +157,16 @@ TEST_F(Daemons, ASecondUserOfAPortFolderOrNameExitsAndSaysSo) {
   EXPECT_THAT(twin.err(), HasSubstr("there is already a worker a"));
 }
 
+TEST_F(Daemons, EachGpuGetsAWorkerAndWithNoneUsableAllEnds) {
+  const Path file = WriteTestFile("gpus.txtpb", "name: 'box' gpus: 'all'");
+  Program parent({"tandem-worker", "--config", file}, {"env", "CUDA_VISIBLE_DEVICES=98,99,-1,0"});
+  EXPECT_EQ(parent.Wait(), 2);
+  EXPECT_THAT(parent.err(), HasSubstr("no GPU can be used"));
+  EXPECT_THAT(parent.err(), HasSubstr("box-gpu0 exited with status 2"));
+  EXPECT_THAT(parent.err(), HasSubstr("box-gpu1 exited with status 2"));
+  EXPECT_THAT(parent.err(), testing::Not(HasSubstr("box-gpu2")));
+}
+
 TEST_F(Daemons, AnUnreachableCoordinatorIsOneMessage) {
   Program& gone = StartCoordinator();
   gone.Signal(SIGKILL);

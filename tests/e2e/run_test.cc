@@ -186,6 +186,9 @@ TEST(Check, AcceptsEveryShippedFileAndTellsTheKindsApart) {
   EXPECT_EQ(typo.status, 2);
   EXPECT_THAT(typo.err, HasSubstr("s:2: Message type \"tandem.ServerConfig\" has no field"));
   EXPECT_EQ(Tandem({"check", WriteTestFile("empty", "")}).status, 2);
+  EXPECT_EQ(Tandem({"check", WriteTestFile("gpus", "gpus: 'all'")}).status, 0);
+  EXPECT_THAT(Tandem({"check", WriteTestFile("gpus", "gpus: '0,0'")}).err,
+              HasSubstr("different numbers"));
 }
 
 }  // namespace

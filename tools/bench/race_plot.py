@@ -2,12 +2,13 @@
 
 import statistics
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from race_runs import RATES
 
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "Tandem": {"color": "#d1361f", "linewidth": 3},
     "One process": {"color": "#777777", "linestyle": ":"},
 }

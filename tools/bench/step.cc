@@ -88,9 +88,14 @@ absl::Status BenchStep(const Flags& flags) {
     bare.push_back(Now() - start);
   }
   const double to_ms = 1e3 / static_cast<double>(turn);
-  std::cout << absl::StrFormat("On %s a step takes %.2f ms, %.3f times its %d products' %.2f ms.\n",
-                               device->Description(), Median(steps) * to_ms,
-                               Median(steps) / Median(bare), products.size(), Median(bare) * to_ms);
+  std::cout << absl::StrFormat("On %s a step takes %.2f ms", device->Description(),
+                               Median(steps) * to_ms);
+  if (!products.empty()) {
+    std::cout << absl::StrFormat(", %.3f times its %d products' %.2f ms",
+                                 Median(steps) / Median(bare), products.size(),
+                                 Median(bare) * to_ms);
+  }
+  std::cout << ".\n";
   return absl::OkStatus();
 }
 

@@ -89,6 +89,7 @@ cc_library(
         ":follow",
         ":generate",
         "//common/base:version",
+        "//worker:gpu_workers",
         "@env//:json",
     ],
 )

@@ -9,6 +9,7 @@
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
 #include "worker/data/scan_files.h"
+#include "worker/gpu_workers.h"
 
 namespace tandem {
 namespace {
@@ -23,6 +24,14 @@ template <typename Config>
 Reading ReadAs(const char* kind, const Flags& flags) {
   return {kind, CountKnownFields(flags.file, Config()),
           LoadConfig<Config>(flags.file, flags.overrides).status()};
+}
+
+// The machine that will run the file may have any GPUs.
+absl::Status CheckGpus(const WorkerConfig& config) {
+  if (config.gpus().empty()) return absl::OkStatus();
+  std::optional<std::vector<std::string>> visible;
+  if (config.gpus() == "all") visible.emplace(1, "0");
+  return PlanGpuWorkers(config, visible).status();
 }
 
 // Not an error: under `submit` the paths start at each worker's data_root.
@@ -57,6 +66,9 @@ absl::Status CheckFile(const Flags& flags) {
                    "\n  As a server: ", readings[2].status.message());
   }
   RETURN_IF_ERROR(best.status);
+  RETURN_IF_ERROR(WithContext(
+      flags.file,
+      CheckGpus(LoadConfig<WorkerConfig>(flags.file, flags.overrides).value_or(WorkerConfig()))));
   WarnOfMissingData(LoadConfig<Job>(flags.file, flags.overrides).value_or(Job()));
   std::cout << flags.file << " is a valid " << best.kind << " file\n";
   return absl::OkStatus();

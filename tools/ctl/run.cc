@@ -29,6 +29,7 @@ bool Continues(Job earlier, Job job) {
     each->clear_eval();
     each->clear_checkpoint();
     each->clear_plan();
+    each->clear_precision();
     each->clear_workers();
     each->clear_min_workers();
     each->clear_max_workers();

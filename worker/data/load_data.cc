@@ -118,7 +118,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
       const int classes = source.schema.label().values_size();
       RETURN_IF_ERROR(WithContext(files.test(), MergeLabels(source.test->schema, source.schema)));
       if (const int more = source.schema.label().values_size() - classes; more > 0) {
-        spdlog::warn("warning: {} of the test data's classes are not in the training data", more);
+        spdlog::warn("{} of the test data's classes are not in the training data", more);
       }
     }
   }
