@@ -55,31 +55,50 @@ def contests(images: Path, text: Path) -> dict[str, Contest]:
     }
 
 
-def spread(values: Iterable[float], form: str = ".3g") -> str:
-    low, *_, high = 2 * (ordered := sorted(values))
-    middle = f"{statistics.median(ordered):{form}}"
-    return middle if len(ordered) == 1 else f"{middle} ({low:{form}}–{high:{form}})"
+def digits(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
-def race_peers(runs: Runs) -> dict[str, dict[str, tuple[str, list[float]]]]:
-    """By family and rate: the best setting, and its seconds with each seed that was run."""
-    contest = runs.contest
-    methods = {
-        family: [f"{family}:{number}" for number in contest.settings.get(family, ())] or [family]
+def spread(values: Iterable[float]) -> str:
+    ordered = sorted(values)
+    middle = digits(statistics.median(ordered))
+    return middle if len(ordered) == 1 else f"{middle} ({digits(ordered[0])}–{digits(ordered[-1])})"
+
+
+def settings_of(contest: Contest, family: str) -> list[str]:
+    return [f"{family}:{number}" for number in contest.settings.get(family, ())] or [family]
+
+
+def contenders(runs: Runs, rate: str) -> list[str]:
+    """Tries every setting with seed 1, and returns those that are worth the other seeds."""
+    first = {
+        method: runs.peer_seconds(method, rate, 1)
         for family in NAMES
+        for method in settings_of(runs.contest, family)
     }
-    seconds: dict[str, dict[str, tuple[str, list[float]]]] = {family: {} for family in NAMES}
-    for rate in RATES:
-        first = {m: runs.peer_seconds(m, rate, 1) for family in methods.values() for m in family}
-        bar = CONTENDS * min(time for method, time in first.items() if method != "lone")
-        for family, settings in methods.items():
-            chosen = [m for m in settings if first[m] <= bar or m in ("lone", "ddp")]
-            results = [
-                (method, [runs.peer_seconds(method, rate, seed) for seed in runs.seeds])
-                for method in chosen
-            ] or [(method, [first[method]]) for method in settings]
-            seconds[family][rate] = min(results, key=lambda each: statistics.median(each[1]))
-    return seconds
+    bar = CONTENDS * min(time for method, time in first.items() if method != "lone")
+    return [method for method, time in first.items() if time <= bar or method in ("lone", "ddp")]
+
+
+def run_in_turns(runs: Runs) -> None:
+    """A shared machine's speed drifts over minutes, so no side makes all its runs in one stretch."""
+    chosen = {rate: contenders(runs, rate) for rate in RATES}
+    for seed in runs.seeds:
+        for rate in RATES:
+            runs.tandem(rate, seed)
+            for method in chosen[rate]:
+                runs.peer_seconds(method, rate, seed)
+
+
+def best_setting(runs: Runs, family: str, rate: str) -> tuple[str, list[float]]:
+    """With its seconds for each seed that was run."""
+    settings = settings_of(runs.contest, family)
+    results = [
+        (method, [runs.peer_seconds(method, rate, seed) for seed in runs.seeds])
+        for method in contenders(runs, rate)
+        if method in settings
+    ] or [(method, [runs.peer_seconds(method, rate, 1)]) for method in settings]
+    return min(results, key=lambda each: statistics.median(each[1]))
 
 
 def row(name: str, cells: Iterable[str]) -> None:
@@ -88,8 +107,9 @@ def row(name: str, cells: Iterable[str]) -> None:
 
 def report(runs: Runs) -> dict[str, list[list[float]]]:
     """Prints a contest's table, and returns each method's seconds, by rate and seed."""
+    run_in_turns(runs)
     ours = {rate: [runs.tandem(rate, seed) for seed in runs.seeds] for rate in RATES}
-    peers = race_peers(runs)
+    peers = {family: {rate: best_setting(runs, family, rate) for rate in RATES} for family in NAMES}
     lines = {"Tandem": [[run.seconds for run in ours[rate]] for rate in RATES]}
     lines |= {NAMES[family]: [peers[family][rate][1] for rate in RATES] for family in NAMES}
     own = [statistics.median(seconds) for seconds in lines["Tandem"]]
@@ -98,7 +118,7 @@ def report(runs: Runs) -> dict[str, list[list[float]]]:
         for rate in RATES
     ]
     lone_step = statistics.median(run.lone_step for rate in RATES for run in ours[rate])
-    arithmetic = runs.peer_step("lone", "loopback") / lone_step
+    arithmetic = statistics.median(map(runs.peer_lone_step, runs.seeds)) / lone_step
 
     row(runs.contest.title, RATES.values())
     print("|---" * (len(RATES) + 1) + "|")
@@ -115,10 +135,10 @@ def report(runs: Runs) -> dict[str, list[list[float]]]:
     )
     ddp = map(statistics.median, lines["DDP"])
     row("DDP over Tandem", (f"{d / o:.1f}" for d, o in zip(ddp, own, strict=True)))
-    row("Tandem's steps", (spread((run.steps for run in ours[rate]), ".0f") for rate in RATES))
+    row("Tandem's steps", (spread(run.steps for run in ours[rate]) for rate in RATES))
     row(
         "Tandem over lone workers",
-        (spread((r.seconds / r.steps / r.lone_step for r in ours[rate]), ".2f") for rate in RATES),
+        (spread(r.seconds / r.steps / r.lone_step for r in ours[rate]) for rate in RATES),
     )
     print(
         f"\nA lone step takes {1e3 * lone_step:.2f} ms in Tandem ({runs.tandem_precision}), and "

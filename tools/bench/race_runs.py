@@ -115,16 +115,14 @@ class Runs:
 
     def peer_step(self, method: str, rate: str) -> float:
         """Seconds a step, over 20 of them on a slow link."""
-        steps = 512 if method == "lone" else 20 if rate.endswith("mbit") else 128
+        steps = 20 if rate.endswith("mbit") else 128
         return self._racer(method, rate, self.peer_precision, f"--steps={steps}")["seconds"] / steps
 
-    def peer_seconds(self, method: str, rate: str, seed: int) -> float:
-        """Infinite if the schedule ended short of the target."""
+    def _to_target(self, method: str, rate: str, seed: int) -> dict[str, float]:
         contest = self.contest
-        in_full = method.startswith(ASYNCHRONOUS)
         run = self._racer(
             method,
-            rate if in_full else "loopback",
+            rate,
             self.peer_precision,
             f"--seed={seed}",
             f"--target={contest.target}",
@@ -133,6 +131,16 @@ class Runs:
         )
         if run["steps"] == contest.first_test:
             sys.exit(f"{method} passed its first test, so it may have passed an earlier one")
+        return run
+
+    def peer_lone_step(self, seed: int) -> float:
+        run = self._to_target("lone", "loopback", seed)
+        return run["seconds"] / run["steps"]
+
+    def peer_seconds(self, method: str, rate: str, seed: int) -> float:
+        """Infinite if the schedule ended short of the target."""
+        in_full = method.startswith(ASYNCHRONOUS)
+        run = self._to_target(method, rate if in_full else "loopback", seed)
         if not run["reached"]:
             return math.inf
         if in_full or rate == "loopback" or method == "lone":
