@@ -3,7 +3,8 @@
     python tools/bench/race.py IMAGES TEXT --out DIR
 
 It needs root, and the wheel installed. Runs are kept in DIR, so a second call goes on where the
-first stopped. docs/performance.md explains the method.
+first stopped; empty it after a change of code or machine. A time of "inf" means that the target was
+missed. docs/performance.md explains the method.
 """
 
 import argparse

@@ -1,15 +1,15 @@
 """The ways in which PyTorch processes can train one model together, for racer.py."""
 
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from race_courses import Course
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 
 
@@ -52,16 +52,30 @@ def powersgd(course: Course, rank: int) -> Racer:
 def local(course: Course, period: int) -> Racer:
     parameters = list(course.net.parameters())
 
-    @torch.no_grad()
+    def mean() -> Tensor:
+        weights = torch.cat([p.detach().flatten() for p in parameters])
+        share = weights.div_(dist.get_world_size()).half()
+        dist.all_reduce(share)
+        return share
+
+    def load(weights: Tensor) -> None:
+        parts = weights.split([p.numel() for p in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
+            parameter.detach().copy_(part.view_as(parameter))
+
     def average(step: int) -> None:
         if step % period == 0:
-            mean = torch.cat([p.flatten() for p in parameters]).div_(dist.get_world_size()).half()
-            dist.all_reduce(mean)
-            parts = mean.split([p.numel() for p in parameters])
-            for parameter, part in zip(parameters, parts, strict=True):
-                parameter.copy_(part.view_as(parameter))
+            load(mean())
 
-    return Racer(course.net, course.optimizer, average)
+    @contextmanager
+    def global_model() -> Iterator[None]:
+        """What stopping here, with one more averaging, would leave."""
+        own = torch.cat([p.detach().flatten() for p in parameters])
+        load(mean())
+        yield
+        load(own)
+
+    return Racer(course.net, course.optimizer, average, global_model)
 
 
 def hivemind(course: Course, period: int) -> Racer:

@@ -130,7 +130,7 @@ class Runs:
             f"--test-every={contest.test_every}",
         )
         if run["steps"] == contest.first_test:
-            sys.exit(f"{method} passed its first test, so it may have passed an earlier one")
+            sys.exit(f"{method} passed its first test, so lower first_test in race.py")
         return run
 
     def peer_lone_step(self, seed: int) -> float:
@@ -150,4 +150,4 @@ class Runs:
             return run["steps"] * self.peer_step(method, rate)
         # Twenty steps of a long period hold no averaging, so the link is charged for each that ran.
         extra = self.peer_step("local:1", rate) - self.peer_step("local:1", "loopback")
-        return run["seconds"] + run["steps"] // int(period) * max(extra, 0)
+        return run["seconds"] + math.ceil(run["steps"] / int(period)) * max(extra, 0)

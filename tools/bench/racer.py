@@ -50,10 +50,9 @@ class Run:
         seconds = 0.0
         for step in range(first_test, self.course.horizon + 1, test_every):
             seconds += self.train_until(step)
-            if dist.get_rank() == 0:
-                with self.racer.global_model():
-                    if self.course.reaches(self.course.score(), target):
-                        store.set("reached", "")
+            with self.racer.global_model():
+                if dist.get_rank() == 0 and self.course.reaches(self.course.score(), target):
+                    store.set("reached", "")
             self.racer.barrier()
             if store.check(["reached"]):
                 break
