@@ -81,9 +81,8 @@ def contenders(runs: Runs, rate: str) -> list[str]:
     return [method for method, time in first.items() if time <= bar or method in ("lone", "ddp")]
 
 
-def run_in_turns(runs: Runs) -> None:
+def run_in_turns(runs: Runs, chosen: dict[str, list[str]]) -> None:
     """A shared machine's speed drifts over minutes, so no side makes all its runs in one stretch."""
-    chosen = {rate: contenders(runs, rate) for rate in RATES}
     for seed in runs.seeds:
         for rate in RATES:
             runs.tandem(rate, seed)
@@ -91,12 +90,12 @@ def run_in_turns(runs: Runs) -> None:
                 runs.peer_seconds(method, rate, seed)
 
 
-def best_setting(runs: Runs, family: str, rate: str) -> tuple[str, list[float]]:
+def best_setting(runs: Runs, family: str, rate: str, chosen: list[str]) -> tuple[str, list[float]]:
     """With its seconds for each seed that was run."""
     settings = settings_of(runs.contest, family)
     results = [
         (method, [runs.peer_seconds(method, rate, seed) for seed in runs.seeds])
-        for method in contenders(runs, rate)
+        for method in chosen
         if method in settings
     ] or [(method, [runs.peer_seconds(method, rate, 1)]) for method in settings]
     return min(results, key=lambda each: statistics.median(each[1]))
@@ -108,9 +107,13 @@ def row(name: str, cells: Iterable[str]) -> None:
 
 def report(runs: Runs) -> dict[str, list[list[float]]]:
     """Prints a contest's table, and returns each method's seconds, by rate and seed."""
-    run_in_turns(runs)
+    chosen = {rate: contenders(runs, rate) for rate in RATES}
+    run_in_turns(runs, chosen)
     ours = {rate: [runs.tandem(rate, seed) for seed in runs.seeds] for rate in RATES}
-    peers = {family: {rate: best_setting(runs, family, rate) for rate in RATES} for family in NAMES}
+    peers = {
+        family: {rate: best_setting(runs, family, rate, chosen[rate]) for rate in RATES}
+        for family in NAMES
+    }
     lines = {"Tandem": [[run.seconds for run in ours[rate]] for rate in RATES]}
     lines |= {NAMES[family]: [peers[family][rate][1] for rate in RATES] for family in NAMES}
     own = [statistics.median(seconds) for seconds in lines["Tandem"]]

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from race_courses import Course
 from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.nn.utils import parameters_to_vector
 
 
 @dataclass
@@ -53,8 +54,7 @@ def local(course: Course, period: int) -> Racer:
     parameters = list(course.net.parameters())
 
     def mean() -> Tensor:
-        weights = torch.cat([p.detach().flatten() for p in parameters])
-        share = weights.div_(dist.get_world_size()).half()
+        share = parameters_to_vector(parameters).detach().div_(dist.get_world_size()).half()
         dist.all_reduce(share)
         return share
 
@@ -70,7 +70,7 @@ def local(course: Course, period: int) -> Racer:
     @contextmanager
     def global_model() -> Iterator[None]:
         """What stopping here, with one more averaging, would leave."""
-        own = torch.cat([p.detach().flatten() for p in parameters])
+        own = parameters_to_vector(parameters).detach()
         load(mean())
         yield
         load(own)

@@ -148,6 +148,6 @@ class Runs:
         family, _, period = method.partition(":")
         if family != "local":
             return run["steps"] * self.peer_step(method, rate)
-        # Twenty steps of a long period hold no averaging, so the link is charged for each that ran.
+        # Twenty steps of a long period hold no averaging, so each period begun pays for one.
         extra = self.peer_step("local:1", rate) - self.peer_step("local:1", "loopback")
         return run["seconds"] + math.ceil(run["steps"] / int(period)) * max(extra, 0)
