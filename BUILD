@@ -49,6 +49,9 @@ tree(
         "//tools/ctl:tandem": "bin/tandem",
         "//worker:tandem-worker": "bin/tandem-worker",
         "//worker/guest:libtandem.so": "lib/libtandem.so",
-    } | ({"//kernels/cuda:libtandem_cuda.so": "lib/libtandem_cuda.so"} if CUDA_HOME else {}),
+    } | ({
+        "//kernels/cuda:libtandem_cuda.so": "lib/libtandem_cuda.so",
+        "//kernels/cuda:libtandem_sdpa.so": "lib/libtandem_sdpa.so",
+    } if CUDA_HOME else {}),
     visibility = [":top"],
 )

@@ -13,6 +13,11 @@ unit(
 )
 
 unit(
+    name = "dry_device",
+    deps = [":device"],
+)
+
+unit(
     name = "transfer",
     test_deps = [
         "//kernels/cpu:cpu_device",
@@ -22,6 +27,12 @@ unit(
         ":arena",
         ":device",
     ],
+)
+
+cc_library(
+    name = "plugin_interface",
+    hdrs = ["plugin.h"],
+    deps = [":device"],
 )
 
 unit(

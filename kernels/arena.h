@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "kernels/device.h"
+#include "kernels/ops/tensor.h"
 
 namespace tandem {
 
@@ -24,6 +25,10 @@ class Arena {
   template <typename T>
   T* New(int64_t count, Memory memory = Memory::kDevice) {
     return static_cast<T*>(Allocate(memory, static_cast<size_t>(count) * sizeof(T)));
+  }
+
+  ops::Tensor NewTensor(ops::DType type, int64_t count) {
+    return {New<char>(count * ops::SizeOf(type)), type};
   }
 
   // An error names the total that all the device's arenas have asked for.

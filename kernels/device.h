@@ -8,9 +8,13 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "kernels/ops/ops.h"
+#include "absl/types/span.h"
 
 namespace tandem {
+
+namespace ops {
+struct Op;
+}
 
 enum class Memory : uint8_t {
   // Ops use it. The host may not touch it unless the device shares the host's memory.
@@ -24,8 +28,8 @@ enum class Memory : uint8_t {
 enum class Stream : uint8_t { kCompute, kCopy, kInput };
 inline constexpr int kStreams = 3;
 
-// What the inputs of products and convolutions may be rounded to. Sums and all other ops are fp32
-// regardless, and so are results, though cuDNN rounds those of bf16 convolutions on the way.
+// Under TF32, products and convolutions may round their fp32 inputs to 11 bits. Under bf16 they may
+// too, and models keep their activations and a copy of their weights in bf16.
 enum class Precision : uint8_t { kFp32, kTf32, kBf16 };
 
 constexpr const char* NameOf(Precision precision) {
@@ -56,7 +60,8 @@ class Device {
   virtual std::string Description() const = 0;
   virtual bool SharesHostMemory() const = 0;
 
-  // Holds for later ops. Returns what the device will use, which is fp32 if it has nothing faster.
+  // Starts a job, and holds for later ops. Returns what the device will use, which is fp32 if it
+  // has nothing faster.
   virtual Precision SetPrecision(Precision /*wanted*/) { return Precision::kFp32; }
 
   // Returns zeroed memory, aligned for any vector.
@@ -64,8 +69,17 @@ class Device {
   // Waits for queued work first.
   virtual void Free(Memory memory, void* data) = 0;
 
-  // Queues `op` on the compute stream.
-  virtual void Run(const ops::Op& op) = 0;
+  // A pinned buffer that lives as long as the device, for blocking copies. A device that shares the
+  // host's memory needs none.
+  virtual absl::Span<char> StagingBuffer() { return {}; }
+
+  // Queues `op`. Only the compute stream takes the ops of models.
+  virtual void RunOn(Stream stream, const ops::Op& op) = 0;
+  void Run(const ops::Op& op) { RunOn(Stream::kCompute, op); }
+  // A hint that the ops between these two calls will come again with the same arguments, so that it
+  // pays to make one launch of them.
+  virtual void BeginGraph() {}
+  virtual void EndGraph() {}
   // Queues a copy between pinned and device memory.
   virtual void Copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;
@@ -83,10 +97,5 @@ class Device {
   // What the living arenas have asked for, granted or not.
   size_t wanted_bytes_ = 0;
 };
-
-// A back end's shared library exports this function under the name kPluginEntry. It is built with
-// the executables, so C++ types may cross.
-using PluginEntry = void (*)(absl::StatusOr<std::unique_ptr<Device>>* device);
-inline constexpr char kPluginEntry[] = "TandemCreateDeviceV2";
 
 }  // namespace tandem

@@ -1,19 +1,43 @@
-// Loads a back end from a shared library, so that the executables start where its drivers are
-// absent.
+// Loads the CUDA back end from a shared library, so that the executables start where NVIDIA's
+// driver is absent.
 #pragma once
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/device.h"
 
 namespace tandem {
 
-// lib/libtandem_cuda.so in the tree that holds the running executable, or the C library.
+// What the shared library offers. It is built with the executables, so C++ types may cross.
+struct Plugin {
+  struct Library {
+    std::string name;
+    // The file that was loaded, or why none was and what to do.
+    absl::StatusOr<std::string> path;
+  };
+
+  // Opens the calling thread's current GPU. That needs only the driver.
+  absl::StatusOr<std::unique_ptr<Device>> (*open_device)();
+  // Loads all the libraries that a device would otherwise load at their first op.
+  std::vector<Library> (*load_libraries)();
+};
+
+// The shared library exports a `const Plugin` under this name.
+inline constexpr char kPluginSymbol[] = "kTandemPluginV3";
+
+// $TANDEM_CUDA_PLUGIN, or else lib/libtandem_cuda.so in the tree that holds the running executable
+// or the C library.
 std::string CudaPluginPath();
 
 // The library stays loaded until the process ends.
-absl::StatusOr<std::unique_ptr<Device>> LoadDevicePlugin(const std::string& path);
+absl::StatusOr<const Plugin*> LoadCudaPlugin();
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice();
+
+// Whether this process is meant to have a GPU, whether or not that works: the kernel lets it open
+// one or a plug-in is named, and CUDA_VISIBLE_DEVICES does not hide all.
+bool IsGpuPresent();
 
 }  // namespace tandem

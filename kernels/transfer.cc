@@ -6,7 +6,7 @@
 namespace tandem {
 namespace {
 
-// Copies through a small pinned buffer, a piece at a time.
+// Copies through the device's staging buffer, a piece at a time.
 absl::Status BlockingCopy(Device& device, void* to, const void* from, size_t bytes, bool upload) {
   absl::Status status = device.Synchronize();
   if (!status.ok() || bytes == 0) return status;
@@ -14,10 +14,8 @@ absl::Status BlockingCopy(Device& device, void* to, const void* from, size_t byt
     std::memcpy(to, from, bytes);
     return status;
   }
-  const size_t piece = std::min<size_t>(bytes, 4 << 20);
-  Arena arena(&device);
-  char* pinned = arena.New<char>(static_cast<int64_t>(piece), Memory::kPinned);
-  status = arena.status();
+  char* pinned = device.StagingBuffer().data();
+  const size_t piece = device.StagingBuffer().size();
   const std::unique_ptr<Event> copied = device.NewEvent();
   for (size_t offset = 0; offset < bytes && status.ok(); offset += piece) {
     const size_t size = std::min(piece, bytes - offset);
@@ -52,6 +50,16 @@ void ByteMirror::Upload(size_t bytes) {
 
 void ByteMirror::Download(size_t bytes) {
   Release();
+  Copy(host_side_, device_side_, bytes);
+}
+
+void ByteMirror::Fork() {
+  Release();
+  released_->Block(stream_);
+}
+
+void ByteMirror::DownloadForked(size_t bytes) {
+  released_->Record(stream_);
   Copy(host_side_, device_side_, bytes);
 }
 

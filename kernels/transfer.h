@@ -29,8 +29,14 @@ class ByteMirror {
   void Release() { released_->Record(Stream::kCompute); }
   // The copy follows the ops queued so far.
   void Download(size_t bytes = SIZE_MAX);
+  // Lets an op on the mirror's own stream write the device side, beside later ops on the compute
+  // stream: Fork(), queue that op, DownloadForked(). After Join(), later ops wait for it.
+  void Fork();
+  void DownloadForked(size_t bytes);
+  void Join() { released_->Block(Stream::kCompute); }
 
   size_t bytes() const { return bytes_; }
+  Stream stream() const { return stream_; }
 
  protected:
   void* host_side() const { return host_side_; }

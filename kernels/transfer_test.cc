@@ -6,6 +6,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/ops/ops.h"
 #include "kernels/reference/strict_device.h"
 
 namespace tandem {

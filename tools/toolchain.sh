@@ -56,15 +56,40 @@ use_toolchain() {
   toolchain=$(environment "$root/environment.yml") || exit
 }
 
+# Whether to build the GPU plug-in: as TANDEM_CUDA says, or else where there is a GPU or a toolkit.
+wants_cuda() {
+  case ${TANDEM_CUDA:-} in
+  1) ;;
+  0) return 1 ;;
+  "") [[ -e /dev/nvidiactl || -e /usr/lib/wsl/lib/libcuda.so.1 || -e ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] ;;
+  *) die "TANDEM_CUDA must be 0 or 1" ;;
+  esac
+}
+
+# Sets `cuda_packages` to the folder of NVIDIA's pinned packages, or to nothing.
+use_cuda() {
+  cuda_packages=
+  wants_cuda || return 0
+  cuda_packages=$(environment "$root/tools/cuda-environment.yml")/lib/python3.13/site-packages || exit
+}
+
 # Runs `bazel COMMAND ARGS...` in the workspace. The environment's `bazel` wrapper does not quote
 # its arguments, so this calls the real one. Bazel's own helpers find their libraries only when the
 # output root is inside the environment.
 bazel() {
+  use_cuda
   (
     cd "$root" &&
       PATH=$toolchain/bin:$PATH CC=$toolchain/bin/gcc JAVA_HOME=$toolchain/lib/jvm \
-        TANDEM_TOOLCHAIN=$toolchain TANDEM_CACHE=$cache \
+        TANDEM_TOOLCHAIN=$toolchain TANDEM_CACHE=$cache TANDEM_CUDA_PACKAGES=$cuda_packages \
         exec "$toolchain/bin/bazel-real" --output_user_root="$toolchain/share/bazel" \
         "$1" --disk_cache="$cache/bazel" "${@:2}"
   )
+}
+
+# Builds a target. An up-to-date build says nothing, and a long one shows its progress.
+build_quietly() {
+  use_cuda
+  bazel build --ui_event_filters=-info --show_result=0 --noshow_progress --check_up_to_date "$1" \
+    >/dev/null 2>&1 || bazel build --show_result=0 --show_progress_rate_limit=5 "$1" >&2
 }

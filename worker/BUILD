@@ -30,6 +30,7 @@ unit(
 unit(
     name = "predictor",
     deps = [
+        ":prepare_device",
         ":scoreboard",
         "//common/schema:objective",
         "//common/table:local_rows",
@@ -42,7 +43,7 @@ unit(
 unit(
     name = "learner",
     deps = [
-        ":open_device",
+        ":prepare_device",
         ":scoreboard",
         ":trainee",
         ":whole_state",
@@ -92,6 +93,16 @@ unit(
         "//kernels/conformance:checks",
         "//kernels/cpu:cpu_device",
         "//proto:daemon",
+        "@env//:spdlog",
+    ],
+)
+
+unit(
+    name = "prepare_device",
+    deps = [
+        "//kernels:dry_device",
+        "//kernels/conformance:checks",
+        "//worker/models:zoo",
         "@env//:spdlog",
     ],
 )
@@ -148,6 +159,7 @@ unit(
         ":model_state",
         "//common/optim:optimizer",
         "//worker/models:weights",
+        "//worker/nn:model",
     ],
 )
 

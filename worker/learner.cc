@@ -10,7 +10,7 @@
 #include "common/base/status.h"
 #include "common/sync/plan.h"
 #include "worker/models/zoo.h"
-#include "worker/open_device.h"
+#include "worker/prepare_device.h"
 #include "worker/whole_state.h"
 
 namespace tandem {
@@ -49,13 +49,14 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
       model_(std::move(model)),
       init_(data.init),
       dropout_seed_(ops::SubSeed(SeedFor(job, Draw::kDropout), rank)),
+      pass_state_(arena_->New<ops::PassState>(1)),
       train_(data.train, data.shape, {RowsAtOnce(job)},
              {RowSource::Use::kTraining, layout().table().width(), Staleness(job)}, *arena_),
       test_(data.test, data.shape, {RowsAtOnce(job)},
             {RowSource::Use::kTest, layout().table().width(), std::max(Staleness(job), 4)},
             *arena_),
-      train_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_),
-      test_scores_(data.schema, data.shape, model_->outputs(), RowsAtOnce(job), *arena_) {
+      train_scores_(data.schema, data.shape, RowsAtOnce(job), *arena_),
+      test_scores_(data.schema, data.shape, RowsAtOnce(job), *arena_) {
   Deal({rank % job.workers(), job.workers()}, 0);
 }
 
@@ -86,10 +87,11 @@ void Learner::UseRows(RowSource* source) {
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Build(const Job& job, int rank,
                                                         const JobData& data, Device* device) {
-  UsePrecision(*device, job);
+  ASSIGN_OR_RETURN(const ops::DType type,
+                   PrepareDevice(*device, job.model(), data.shape, job.precision()));
   auto arena = std::make_unique<Arena>(device);
   ASSIGN_OR_RETURN(std::unique_ptr<Model> model,
-                   NewModel(job.model(), data.shape, RowsAtOnce(job), *arena));
+                   NewModel(job.model(), data.shape, {*arena, RowsAtOnce(job), type}));
   std::unique_ptr<Learner> learner(
       new Learner(job, rank, data, std::move(arena), std::move(model)));
   RETURN_IF_ERROR(learner->arena_->status());
@@ -99,7 +101,7 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Build(const Job& job, int rank
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
                                                          const JobData& data, Device* device) {
   ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, Build(job, rank, data, device));
-  learner->whole_state_ = NewWholeState(job, &learner->layout(), device);
+  learner->whole_state_ = NewWholeState(job, *learner->model_, device);
   RETURN_IF_ERROR(learner->UseState(learner->whole_state_.get()));
   return learner;
 }
@@ -134,10 +136,15 @@ absl::Status Learner::ComputeGradient(double job_step) {
   RETURN_IF_ERROR(state_->Step([&](ParameterView& view) -> absl::Status {
     ASSIGN_OR_RETURN(const Batch batch, train_.Next());
     RETURN_IF_ERROR(view.BeginPass());
-    Pass pass{device(), view, /*training=*/true, ops::SubSeed(dropout_seed_, passes++)};
-    float* outputs = model_->Forward(pass, batch.input);
-    train_scores_.Score(outputs, batch, static_cast<uint32_t>(steps_));
-    model_->Backward(pass, outputs);
+    device().Run(ops::SetPassState{
+        pass_state_, {ops::SubSeed(dropout_seed_, passes++), static_cast<uint32_t>(steps_)}});
+    Pass pass{device(), view, /*training=*/true, pass_state_};
+    device().BeginGraph();
+    model_->Forward(pass, batch.input, [&](const Outputs& outputs) {
+      train_scores_.Score(outputs, batch, pass_state_);
+    });
+    model_->Backward(pass);
+    device().EndGraph();
     return absl::OkStatus();
   }));
   return train_.PushGradient(job_step);

@@ -70,6 +70,7 @@ class Learner final : public Trainee {
   std::unique_ptr<ModelState> whole_state_;
   ModelState* state_ = nullptr;
   uint64_t dropout_seed_;
+  ops::PassState* pass_state_;
   RowFeed train_;
   RowFeed test_;
   Scoreboard train_scores_;

@@ -7,36 +7,29 @@
 #include "spdlog/spdlog.h"
 
 namespace tandem {
-namespace {
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCuda() {
-  ASSIGN_OR_RETURN(std::unique_ptr<Device> device, LoadDevicePlugin(CudaPluginPath()));
-  RETURN_IF_ERROR(conformance::SelfCheck(*device, *NewCpuDevice(1)));
+absl::StatusOr<std::unique_ptr<Device>> OpenCheckedGpu() {
+  ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenCudaDevice());
+  RETURN_IF_ERROR(conformance::SelfCheck(*device, Precision::kFp32, {conformance::Suite::kRounds}));
   return device;
 }
 
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(WorkerConfig::DeviceChoice choice, int threads) {
   if (choice != WorkerConfig::CPU) {
-    absl::StatusOr<std::unique_ptr<Device>> cuda = OpenCuda();
+    absl::StatusOr<std::unique_ptr<Device>> cuda = OpenCheckedGpu();
     if (cuda.ok()) return cuda;
     if (choice == WorkerConfig::CUDA) {
       return absl::FailedPreconditionError(
           absl::StrCat("the device is CUDA, but no GPU can be used: ", cuda.status().message()));
     }
+    if (IsGpuPresent()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("this machine has a GPU, but it cannot be used: ", cuda.status().message(),
+                       ". To use the CPU instead, pass --device CPU, or set `device: CPU`"));
+    }
     spdlog::info("using the CPU, since no GPU can be used: {}", cuda.status().message());
   }
   return NewCpuDevice(threads);
-}
-
-void UsePrecision(Device& device, const Job& job) {
-  const Precision wanted = job.precision() == Job::BF16   ? Precision::kBf16
-                           : job.precision() == Job::TF32 ? Precision::kTf32
-                                                          : Precision::kFp32;
-  if (const absl::Status status = conformance::TryPrecision(device, wanted, *NewCpuDevice(1));
-      !status.ok())
-    spdlog::warn("computing in fp32, since {}", status.message());
 }
 
 }  // namespace tandem

@@ -1,4 +1,4 @@
-// Opens the device that a worker's config asks for, and sets it up for a job.
+// Opens the device that a worker's config asks for.
 #pragma once
 
 #include <memory>
@@ -6,16 +6,14 @@
 #include "absl/status/statusor.h"
 #include "kernels/device.h"
 #include "proto/daemon.pb.h"
-#include "proto/job.pb.h"
 
 namespace tandem {
 
-// A GPU is used only after it has agreed with the CPU on the conformance table. CUDA never falls
-// back; AUTO logs why it did.
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(WorkerConfig::DeviceChoice choice, int threads);
+// Returns the GPU once its codecs and optimizers have agreed with the reference.
+absl::StatusOr<std::unique_ptr<Device>> OpenCheckedGpu();
 
-// A lower precision is likewise used only after it has agreed with the CPU's fp32. Otherwise this
-// logs why not, and the device computes in fp32.
-void UsePrecision(Device& device, const Job& job);
+// AUTO takes the CPU only where there is no GPU. One that is present and cannot be used is an
+// error.
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(WorkerConfig::DeviceChoice choice, int threads);
 
 }  // namespace tandem

@@ -13,6 +13,7 @@
 #include "spdlog/spdlog.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
+#include "worker/prepare_device.h"
 #include "worker/scoreboard.h"
 
 namespace tandem {
@@ -30,8 +31,9 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFi
                                                              const Schema& schema, int rows,
                                                              Device* device) {
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, config.gpt().context()));
+  RETURN_IF_ERROR(PrepareDevice(*device, config, shape, Job::FP32).status());
   std::unique_ptr<Predictor> predictor(new Predictor(file, schema, shape, rows, device));
-  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, rows, predictor->arena_));
+  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, {predictor->arena_, rows}));
   const Layout& layout = predictor->model_->layout();
   predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
   RETURN_IF_ERROR(predictor->arena_.status());
@@ -80,7 +82,7 @@ absl::StatusOr<std::unique_ptr<RowFeed>> Predictor::NewFeed(
 
 absl::StatusOr<Metrics> Predictor::Evaluate(const std::shared_ptr<const Dataset>& examples) {
   Arena arena(&arena_.device());
-  Scoreboard scoreboard(schema_, shape_, model_->outputs(), rows_, arena);
+  Scoreboard scoreboard(schema_, shape_, rows_, arena);
   ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
   FlatView view(model_->layout(), weights_);
   ASSIGN_OR_RETURN(const std::optional<Tally> tally,
@@ -105,16 +107,20 @@ absl::Status Predictor::Predict(const std::shared_ptr<const Dataset>& examples,
   ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
   FlatView view(model_->layout(), weights_);
   const size_t width = model_->outputs();
-  std::vector<float> outputs;
+  std::vector<float> values;
   for (int64_t i = 0; i < feed->feed().sequence().BatchesInPass(); ++i) {
     RETURN_IF_ERROR(feed->Ready().status());
     ASSIGN_OR_RETURN(const Batch batch, feed->Next());
     Pass pass{arena.device(), view};
-    outputs.resize(batch.input.rows * width);
-    RETURN_IF_ERROR(CopyToHost(pass.device, outputs.data(), model_->Forward(pass, batch.input),
-                               outputs.size() * sizeof(float)));
-    for (size_t at = 0; at < outputs.size(); at += width)
-      RETURN_IF_ERROR(take(Answer({&outputs[at], width})));
+    absl::Status status;
+    model_->Forward(pass, batch.input, [&](const Outputs& outputs) {
+      values.resize(int64_t{outputs.rows} * outputs.width);
+      status.Update(CopyToHost(pass.device, values.data(), outputs.values.data,
+                               values.size() * sizeof(float)));
+      for (size_t at = 0; at < values.size() && status.ok(); at += outputs.width)
+        status = take(Answer({&values[at], width}));
+    });
+    RETURN_IF_ERROR(status);
   }
   return absl::OkStatus();
 }
@@ -129,13 +135,18 @@ absl::StatusOr<std::vector<float>> Predictor::NextLogits(absl::Span<const int32_
       std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features);
   FlatView view(model_->layout(), weights_);
   Pass pass{arena_.device(), view};
-  const float* all =
-      model_->Forward(pass, {.rows = 1, .indices = prompt_.device(), .length = length});
-  prompt_.Release();
   std::vector<float> logits(shape_.classes);
-  RETURN_IF_ERROR(CopyToHost(pass.device, logits.data(),
-                             all + (tokens.size() - 1) * model_->outputs(),
-                             logits.size() * sizeof(float)));
+  absl::Status copied;
+  model_->Forward(pass, {.rows = 1, .indices = prompt_.device(), .length = length},
+                  [&](const Outputs& outputs) {
+                    const int64_t row = std::ssize(tokens) - 1 - outputs.first;
+                    if (row < 0 || row >= outputs.rows) return;
+                    copied = CopyToHost(pass.device, logits.data(),
+                                        (outputs.values + row * outputs.width).data,
+                                        logits.size() * sizeof(float));
+                  });
+  prompt_.Release();
+  RETURN_IF_ERROR(copied);
   return logits;
 }
 

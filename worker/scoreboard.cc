@@ -10,23 +10,22 @@
 
 namespace tandem {
 
-Scoreboard::Scoreboard(const Schema& schema, DataShape shape, int outputs, int rows, Arena& arena)
+Scoreboard::Scoreboard(const Schema& schema, DataShape shape, int rows, Arena& arena)
     : device_(&arena.device()),
       regression_(shape.classes == 0),
-      outputs_(outputs),
       loss_unit_(regression_ ? std::pow(SpreadOf(schema.label()), 2) : 1),
       scores_(arena, int64_t{rows} * shape.labels()) {}
 
-void Scoreboard::Score(float* outputs, const Batch& batch, uint32_t step) {
-  const ops::Scoring scoring{outputs, batch.input.rows * batch.input.length, scores_.device(),
-                             step};
+void Scoreboard::Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass) {
+  const ops::Scoring scoring{outputs.values, outputs.rows, batch.input.rows * batch.input.length,
+                             scores_.device() + outputs.first, pass};
   count_ += scoring.rows;
   if (regression_) {
-    device_->Run(ops::SquaredError{scoring, batch.targets});
-  } else if (outputs_ == 1) {
-    device_->Run(ops::LogisticLoss{scoring, batch.labels});
+    device_->Run(ops::SquaredError{scoring, batch.targets + outputs.first});
+  } else if (outputs.width == 1) {
+    device_->Run(ops::LogisticLoss{scoring, batch.labels + outputs.first});
   } else {
-    device_->Run(ops::SoftmaxCrossEntropy{scoring, batch.labels, outputs_});
+    device_->Run(ops::SoftmaxCrossEntropy{scoring, batch.labels + outputs.first, outputs.width});
   }
 }
 
@@ -48,13 +47,14 @@ absl::StatusOr<Scoreboard::Totals> Scoreboard::Take() {
 }
 
 // Bins of 1/256 of a logit leave an error of about 1e-6.
-absl::Status Scoreboard::Rank(const float* outputs, const Batch& batch) {
-  if (regression_ || outputs_ != 1) return absl::OkStatus();
-  std::vector<float> logits(batch.input.rows);
-  std::vector<int32_t> labels(batch.input.rows);
-  RETURN_IF_ERROR(CopyToHost(*device_, logits.data(), outputs, logits.size() * sizeof(float)));
+absl::Status Scoreboard::Rank(const Outputs& outputs, const Batch& batch) {
+  if (regression_ || outputs.width != 1) return absl::OkStatus();
+  std::vector<float> logits(outputs.rows);
+  std::vector<int32_t> labels(outputs.rows);
   RETURN_IF_ERROR(
-      CopyToHost(*device_, labels.data(), batch.labels, labels.size() * sizeof(int32_t)));
+      CopyToHost(*device_, logits.data(), outputs.values.data, logits.size() * sizeof(float)));
+  RETURN_IF_ERROR(CopyToHost(*device_, labels.data(), batch.labels + outputs.first,
+                             labels.size() * sizeof(int32_t)));
   for (size_t i = 0; i < logits.size(); ++i) {
     const auto bin =
         static_cast<int32_t>(256 * (std::fmin(std::fmax(logits[i], -32.0F), 32.0F) + 32));
@@ -81,9 +81,12 @@ absl::StatusOr<std::optional<Tally>> Test(Model& model, ParameterView& view, Row
     ASSIGN_OR_RETURN(const Batch batch, feed.Next());
     RETURN_IF_ERROR(view.BeginPass());
     Pass pass{scoreboard.device(), view};
-    float* outputs = model.Forward(pass, batch.input);
-    if (with_auc) RETURN_IF_ERROR(scoreboard.Rank(outputs, batch));
-    scoreboard.Score(outputs, batch);
+    absl::Status ranked;
+    model.Forward(pass, batch.input, [&](const Outputs& outputs) {
+      if (with_auc) ranked.Update(scoreboard.Rank(outputs, batch));
+      scoreboard.Score(outputs, batch);
+    });
+    RETURN_IF_ERROR(ranked);
   }
   return scoreboard.TakeTally();
 }

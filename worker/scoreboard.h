@@ -24,15 +24,16 @@ class Scoreboard {
     uint32_t first_bad_step = 0;
   };
 
-  // For batches of up to `rows`, from a model with that many `outputs`.
-  Scoreboard(const Schema& schema, DataShape shape, int outputs, int rows, Arena& arena);
+  // For batches of up to `rows`.
+  Scoreboard(const Schema& schema, DataShape shape, int rows, Arena& arena);
 
   Device& device() const { return *device_; }
 
-  // Overwrites the model's `outputs` with the gradient of their mean loss.
-  void Score(float* outputs, const Batch& batch, uint32_t step = 0);
+  // Overwrites the model's `outputs` with the gradient of the batch's mean loss. `pass` names the
+  // step of a loss that is not finite.
+  void Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass = nullptr);
   // Comes before Score, for the AUC of two classes. It waits for the device.
-  absl::Status Rank(const float* outputs, const Batch& batch);
+  absl::Status Rank(const Outputs& outputs, const Batch& batch);
   // Waits for the device, and starts again from zero.
   absl::StatusOr<Totals> Take();
   // Likewise, with the ranks.
@@ -41,7 +42,6 @@ class Scoreboard {
  private:
   Device* device_;
   bool regression_;
-  int outputs_;
   double loss_unit_;
   Mirror<ops::RowScore> scores_;
   int64_t count_ = 0;

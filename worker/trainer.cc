@@ -223,8 +223,15 @@ absl::Status Trainer::Push() {
                         busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
   const bool closing = HasGuests(job_) && participant_.pacer().stopped();
-  RETURN_IF_ERROR(
-      participant_.Push(last, closing ? tuner_.KeptAtClose(watch_.Training(start)) : kept));
+  // A guest's step is its own program's, and a step with a table would wait for frames in mid-push.
+  const auto queue_next_step = [this] {
+    return trainee_->model() != nullptr && !table_.has_value() &&
+                   participant_.Next() == Action::kComputeGradient
+               ? ComputeGradient()
+               : absl::OkStatus();
+  };
+  RETURN_IF_ERROR(participant_.Push(
+      last, closing ? tuner_.KeptAtClose(watch_.Training(start)) : kept, queue_next_step));
   push_seconds_ = Now() - start;
   coding_seconds_ += push_seconds_;
   return absl::OkStatus();

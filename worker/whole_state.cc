@@ -10,15 +10,18 @@ namespace {
 
 class WholeState final : public ModelState {
  public:
-  WholeState(const Job& job, const Layout* layout, Device* device)
-      : layout_(layout),
+  WholeState(const Job& job, const Model& model, Device* device)
+      : layout_(&model.layout()),
         arena_(device),
-        parameters_(ParameterCount(*layout)),
+        parameters_(ParameterCount(*layout_)),
         parts_(job.accumulation()),
-        weights_(arena_.New<float>(ValueCount(*layout))),
-        gradient_(arena_.New<float>(ValueCount(*layout))),
+        weights_(arena_.New<float>(ValueCount(*layout_))),
+        gradient_(arena_.New<float>(ValueCount(*layout_))),
         part_gradient_(parts_ > 1 ? arena_.New<float>(parameters_) : gradient_),
-        view_(*layout, weights_, part_gradient_),
+        rounded_{device, model.type() == ops::DType::kFp32
+                             ? ops::Tensor()
+                             : arena_.NewTensor(model.type(), parameters_)},
+        view_(*layout_, weights_, part_gradient_, rounded_),
         optimizer_(job.optimizer(), parameters_, arena_) {}
 
   absl::Status status() const override { return arena_.status(); }
@@ -49,7 +52,7 @@ class WholeState final : public ModelState {
   }
 
   absl::Status Test(const float* published, int64_t /*passes*/, Work test) override {
-    FlatView view(*layout_, published);
+    FlatView view(*layout_, published, rounded_);
     return test(view);
   }
 
@@ -63,14 +66,15 @@ class WholeState final : public ModelState {
   float* weights_;
   float* gradient_;
   float* part_gradient_;
+  FlatView::RoundedCopy rounded_;
   FlatView view_;
   Optimizer optimizer_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelState> NewWholeState(const Job& job, const Layout* layout, Device* device) {
-  return std::make_unique<WholeState>(job, layout, device);
+std::unique_ptr<ModelState> NewWholeState(const Job& job, const Model& model, Device* device) {
+  return std::make_unique<WholeState>(job, model, device);
 }
 
 }  // namespace tandem

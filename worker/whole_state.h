@@ -5,10 +5,11 @@
 
 #include "proto/job.pb.h"
 #include "worker/model_state.h"
+#include "worker/nn/model.h"
 
 namespace tandem {
 
-// `layout` must outlive it.
-std::unique_ptr<ModelState> NewWholeState(const Job& job, const Layout* layout, Device* device);
+// `model` must outlive it.
+std::unique_ptr<ModelState> NewWholeState(const Job& job, const Model& model, Device* device);
 
 }  // namespace tandem

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 
@@ -68,6 +69,13 @@ class Codec {
   bool entropy_coded_ = false;
   bool adjustable_ = false;
 };
+
+inline void CopyBytes(const absl::Cord& bytes, uint8_t* to) {
+  for (const std::string_view piece : bytes.Chunks()) {
+    std::memcpy(to, piece.data(), piece.size());
+    to += piece.size();
+  }
+}
 
 // A result of FromPayload, in one piece.
 inline const uint8_t* BytesOf(absl::Cord& bytes) {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "kernels/ops/ops.h"
 #include "kernels/transfer.h"
 
 namespace tandem {
@@ -15,9 +16,9 @@ void DeviceCoder::OnHost(float* values, int64_t n, absl::FunctionRef<void(float*
 }
 
 void DeviceCoder::Encode(const Codec& codec, float* values, int64_t n, uint64_t seed,
-                         uint8_t* bytes) {
+                         uint8_t* bytes, int64_t position, Stream stream) {
   if (!codec.zfp_.has_value())
-    return device_->Run(ops::Encode{codec.format_, values, n, seed, bytes});
+    return device_->RunOn(stream, ops::Encode{codec.format_, values, n, seed, bytes, position});
   std::vector<uint8_t> encoded(codec.Bytes(n));
   OnHost(values, n, [&](float* copy) { codec.Encode(copy, n, seed, encoded.data()); });
   status_.Update(CopyToDevice(*device_, bytes, encoded.data(), encoded.size()));

@@ -15,8 +15,10 @@ class DeviceCoder {
  public:
   explicit DeviceCoder(Device* device) : device_(device) {}
 
-  // As Codec's, in order with the ops that are queued.
-  void Encode(const Codec& codec, float* values, int64_t n, uint64_t seed, uint8_t* bytes);
+  // As Codec's, in order with the ops that are queued. Chunks that lie end to end can be coded in
+  // one call, and their bytes then lie end to end too. `position` is that of ops::Encode.
+  void Encode(const Codec& codec, float* values, int64_t n, uint64_t seed, uint8_t* bytes,
+              int64_t position = 0, Stream stream = Stream::kCompute);
   void DecodeAdd(const Codec& codec, const uint8_t* bytes, int64_t n, float scale, float* out);
 
   // The first copy that failed. Check it after waiting for the device.

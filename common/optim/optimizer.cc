@@ -5,6 +5,8 @@
 #include <numbers>
 #include <utility>
 
+#include "kernels/ops/ops.h"
+
 namespace tandem {
 
 double LearningRate(const OptimizerConfig& config, double step, int64_t total_steps) {

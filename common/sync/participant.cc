@@ -8,6 +8,7 @@
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "common/sync/reducer.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem {
 
@@ -75,7 +76,8 @@ Action Participant::Next() const {
   return next;
 }
 
-absl::Status Participant::Push(bool last, int kept) {
+absl::Status Participant::Push(bool last, int kept,
+                               absl::FunctionRef<absl::Status()> while_encoding) {
   pushed_whole_ = rounds_to_leave_ > 0;
   replica_.Begin(pacer_.rounds(), kept, pushed_whole_);
   ASSIGN_OR_RETURN(const bool finite, replica_.UpdateIsFinite());
@@ -92,7 +94,7 @@ absl::Status Participant::Push(bool last, int kept) {
   const auto samples = [&](int place) {
     return (place == 0 ? lead_steps : fragment_steps) * job_.batch_size();
   };
-  return replica_.Encode([&](int place) { return samples(place) > 0; },
+  return replica_.Encode([&](int place) { return samples(place) > 0; }, while_encoding,
                          [&](int place, const absl::Cord& payload) {
                            WorkerFrame frame;
                            tandem::Push& push = *frame.mutable_push();

@@ -54,8 +54,11 @@ class Participant {
   void OnGradientComputed() { pacer_.OnGradientComputed(); }
   void OnGradientApplied() { pacer_.OnGradientApplied(); }
   // With `last`, asks that this round end the job. A NaN or infinite update is an error, and
-  // touches neither the residual nor the network. `kept` is for Codec::Keeping.
-  absl::Status Push(bool last, int kept = 0);
+  // touches neither the residual nor the network. `kept` is for Codec::Keeping, and
+  // `while_encoding` for Replica::Encode.
+  absl::Status Push(
+      bool last, int kept = 0,
+      absl::FunctionRef<absl::Status()> while_encoding = [] { return absl::OkStatus(); });
   void Merge();
   // `tally` holds this worker's results on its share of the test data.
   absl::Status OnEvaluated(Tally tally);

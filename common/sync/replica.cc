@@ -1,15 +1,24 @@
 #include "common/sync/replica.h"
 
 #include <algorithm>
-#include <cstring>
+#include <span>
 #include <string>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem {
+namespace {
+
+// A GPU cuts a round into this many batches, so that the first are sent while the last are encoded.
+// Chunk 0 and the statistics may add one each. A batch of fewer chunks would not fill the GPU.
+constexpr int kBatches = 6;
+constexpr int kFewestChunksInBatch = 16;
+
+}  // namespace
 
 Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena)
     : plan_(plan),
@@ -28,13 +37,16 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
   std::vector<std::pair<int64_t, int64_t>> sizes;
   for (int round = 0; round < Fragments(*plan); ++round) {
     Begin(round, 0);
-    sizes.resize(std::max(sizes.size(), chunks_.size()));
-    for (int place = 0; place < std::ssize(chunks_); ++place) {
-      const Plan::Chunk& chunk = ChunkAt(place);
-      sizes[place] = {
-          std::max(sizes[place].first, push_codec_.For(chunk.statistics()).MostBytes(chunk.size())),
-          std::max(sizes[place].second,
-                   pull_codec_.For(chunk.statistics()).MostBytes(chunk.size()))};
+    sizes.resize(std::max(sizes.size(), batches_.size()));
+    for (size_t batch = 0; batch < batches_.size(); ++batch) {
+      int64_t push = 0;
+      int64_t reply = 0;
+      for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
+        const Plan::Chunk& chunk = ChunkAt(place);
+        push += push_codec_.For(chunk.statistics()).MostBytes(chunk.size());
+        reply += pull_codec_.For(chunk.statistics()).MostBytes(chunk.size());
+      }
+      sizes[batch] = {std::max(sizes[batch].first, push), std::max(sizes[batch].second, reply)};
     }
   }
   for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
@@ -51,6 +63,46 @@ void Replica::Begin(int64_t round, int kept, bool whole) {
   round_ = round;
   kept_ = kept;
   chunks_ = ChunksOfRound(*plan_, round);
+  const auto count = static_cast<int>(chunks_.size());
+  const int most = device_->SharesHostMemory()
+                       ? 1
+                       : std::max(ops::DivideUp(count, kBatches), kFewestChunksInBatch);
+  batches_.clear();
+  exchanges_.clear();
+  for (int place = 0; place < count; ++place) {
+    if (place == 0 || place - batches_.back().first == most ||
+        chunks_[place] != chunks_[place - 1] + 1 ||
+        ChunkAt(place).statistics() != ChunkAt(place - 1).statistics()) {
+      batches_.push_back({place, place});
+    }
+    ++batches_.back().end;
+    exchanges_.push_back({static_cast<int>(batches_.size()) - 1});
+  }
+}
+
+void Replica::ForEachRun(int batch, absl::FunctionRef<int(const Exchange&)> kind,
+                         absl::FunctionRef<void(int, int64_t, int64_t)> visit) const {
+  for (int place = batches_[batch].first; place < batches_[batch].end;) {
+    const int first = place;
+    int64_t size = 0;
+    for (; place < batches_[batch].end && kind(exchanges_[place]) == kind(exchanges_[first]);
+         ++place)
+      size += ChunkAt(place).size();
+    if (kind(exchanges_[first]) != -1) visit(first, ChunkAt(first).offset(), size);
+  }
+}
+
+void Replica::ForEachPushedRun(int batch,
+                               absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const {
+  ForEachRun(
+      batch, [](const Exchange& exchange) { return exchange.pushed ? 0 : -1; },
+      [&](int first, int64_t offset, int64_t n) {
+        visit(slots_[batch].push.device() + exchanges_[first].push_at, offset, n);
+      });
+}
+
+Codec Replica::PushCodecOf(int place) const {
+  return push_codec_.For(ChunkAt(place).statistics()).Keeping(kept_);
 }
 
 absl::StatusOr<bool> Replica::UpdateIsFinite() {
@@ -68,38 +120,54 @@ absl::StatusOr<bool> Replica::UpdateIsFinite() {
   return *non_finite_.host() == 0;
 }
 
-void Replica::QueueEncode(int place) {
-  const int64_t offset = ChunkAt(place).offset();
-  const int64_t n = ChunkAt(place).size();
-  const uint64_t seed = ops::SubSeed(ops::SubSeed(push_seed_, round_), chunks_[place]);
-  const Codec codec = push_codec_.Keeping(kept_);
-  Mirror<uint8_t>& push = slots_[place].push;
-  uint8_t* bytes = push.device();
-  if (ChunkAt(place).statistics()) {
-    device_->Run(ops::Scale{reinterpret_cast<float*>(bytes), model_.weights + offset, 1, n});
-    push.Download(n * sizeof(float));
-    return;
+void Replica::QueueEncode(int batch) {
+  const Codec codec = PushCodecOf(batches_[batch].first);
+  Mirror<uint8_t>& push = slots_[batch].push;
+  int64_t size = 0;
+  for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
+    exchanges_[place].push_at = size;
+    if (exchanges_[place].pushed) size += codec.Bytes(ChunkAt(place).size());
   }
-  if (policy_.pushes_gradients) {
-    float* update = model_.gradient + offset;
-    if (residual_ != nullptr) {
-      device_->Run(ops::AddScaled{residual_ + offset, residual_ + offset, update, 1, n});
-      update = residual_ + offset;
+  if (ChunkAt(batches_[batch].first).statistics()) {
+    ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
+      device_->Run(ops::Scale{reinterpret_cast<float*>(bytes), model_.weights + offset, 1, n});
+    });
+    return push.Download(size);
+  }
+
+  // With equal shares, the weights keep that share of the update however the codec splits it. The
+  // next step then need not wait for the encoding.
+  const bool equal_shares = policy_.keep == policy_.compensation;
+  const auto reset_weights = [&](int64_t offset, int64_t n) {
+    device_->Run(ops::AddScaled{model_.weights + offset, published_ + offset, residual_ + offset,
+                                policy_.keep, n});
+  };
+  ForEachPushedRun(batch, [&](uint8_t* /*bytes*/, int64_t offset, int64_t n) {
+    if (!policy_.pushes_gradients) {
+      // The last merge left weights = published + keep * residual + the steps since the last push,
+      // so those steps need no buffer of their own.
+      device_->Run(ops::AddDifference{residual_ + offset, 1 - policy_.keep, model_.weights + offset,
+                                      published_ + offset, n});
+      if (equal_shares) reset_weights(offset, n);
+    } else if (residual_ != nullptr) {
+      device_->Run(
+          ops::AddScaled{residual_ + offset, residual_ + offset, model_.gradient + offset, 1, n});
     }
-    coder_.Encode(codec, update, n, seed, bytes);
-    push.Download(codec.Bytes(n));
-    return;
-  }
-  // The last merge left weights = published + keep * residual + the steps since the last push, so
-  // those steps need no buffer of their own.
-  float* weights = model_.weights + offset;
-  float* residual = residual_ + offset;
-  const float* published = published_ + offset;
-  device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published, n});
-  coder_.Encode(codec, residual, n, seed, bytes);
-  push.Download(codec.Bytes(n));
-  device_->Run(ops::AddScaled{weights, published, residual, policy_.keep, n});
-  if (policy_.compensation > 0) coder_.DecodeAdd(codec, bytes, n, policy_.compensation, weights);
+  });
+  push.Fork();
+  float* update = residual_ != nullptr ? residual_ : model_.gradient;
+  ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
+    coder_.Encode(codec, update + offset, n, ops::SubSeed(push_seed_, round_), bytes, offset,
+                  push.stream());
+  });
+  push.DownloadForked(size);
+  if (policy_.pushes_gradients || equal_shares) return;
+  push.Join();
+  ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
+    reset_weights(offset, n);
+    if (policy_.compensation > 0)
+      coder_.DecodeAdd(codec, bytes, n, policy_.compensation, model_.weights + offset);
+  });
 }
 
 absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
@@ -119,74 +187,91 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
 }
 
 absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
+                             absl::FunctionRef<absl::Status()> while_encoding,
                              absl::FunctionRef<void(int, const absl::Cord&)> send) {
   const auto count = static_cast<int>(chunks_.size());
   if (whole_) {
     for (int place = 0; place < count; ++place) {
-      slots_[place].pushed = false;
       ASSIGN_OR_RETURN(const absl::Cord payload,
                        has_steps(place) ? TakeWhole(place) : absl::Cord());
       send(place, payload);
     }
     return absl::OkStatus();
   }
-  // A GPU works through all the chunks while the host sends them. The CPU sends each as it is done.
-  const int ahead = device_->SharesHostMemory() ? 0 : count;
-  for (int queued = 0, sent = 0; sent < count; ++sent) {
-    for (; queued < count && queued <= sent + ahead; ++queued) {
-      slots_[queued].pushed = has_steps(queued);
-      if (slots_[queued].pushed) QueueEncode(queued);
-    }
-    Mirror<uint8_t>& push = slots_[sent].push;
+  for (int place = 0; place < count; ++place) exchanges_[place].pushed = has_steps(place);
+  // A GPU works through all the batches while the host sends them. The CPU sends each as it is
+  // done.
+  const bool ahead = !device_->SharesHostMemory();
+  if (ahead) {
+    for (int batch = 0; batch < std::ssize(batches_); ++batch) QueueEncode(batch);
+    RETURN_IF_ERROR(while_encoding());
+  }
+  for (int batch = 0; batch < std::ssize(batches_); ++batch) {
+    if (!ahead) QueueEncode(batch);
+    Mirror<uint8_t>& push = slots_[batch].push;
     RETURN_IF_ERROR(push.Wait());
     RETURN_IF_ERROR(coder_.status());
-    const Codec codec = push_codec_.For(ChunkAt(sent).statistics()).Keeping(kept_);
-    const int n = slots_[sent].pushed ? ChunkAt(sent).size() : 0;
-    send(sent, codec.ToPayload(
-                   std::string(reinterpret_cast<const char*>(push.host()), codec.Bytes(n)), n));
+    for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
+      const Codec codec = PushCodecOf(place);
+      const int n = exchanges_[place].pushed ? ChunkAt(place).size() : 0;
+      const auto* bytes = reinterpret_cast<const char*>(push.host() + exchanges_[place].push_at);
+      send(place, codec.ToPayload(std::string(bytes, codec.Bytes(n)), n));
+    }
   }
   return absl::OkStatus();
 }
 
 absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const Plan::Chunk& chunk = ChunkAt(place);
-  Slot& slot = slots_[place];
+  Exchange& exchange = exchanges_[place];
   // Statistics stay as they are after a round with no samples.
-  slot.reply_empty = chunk.statistics() && payload.empty();
-  if (slot.reply_empty) return absl::OkStatus();
-  ASSIGN_OR_RETURN(
-      absl::Cord bytes,
-      pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, chunk.size()));
-  RETURN_IF_ERROR(slot.reply.Wait());
-  std::memcpy(slot.reply.host(), BytesOf(bytes), bytes.size());
-  slot.reply.Upload(bytes.size());
-  slot.reply_kept = kept;
+  const int n = chunk.statistics() && payload.empty() ? 0 : chunk.size();
+  ASSIGN_OR_RETURN(exchange.reply,
+                   pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, n));
+  exchange.reply_kept = n == 0 ? -1 : (kept < 0 ? 1 : kept);
+
+  const Range& range = batches_[exchange.batch];
+  const std::span batch(exchanges_.begin() + range.first, exchanges_.begin() + range.end);
+  if (!std::ranges::all_of(batch, [](const Exchange& each) { return each.reply.has_value(); }))
+    return absl::OkStatus();
+  Mirror<uint8_t>& reply = slots_[exchange.batch].reply;
+  RETURN_IF_ERROR(reply.Wait());
+  int64_t size = 0;
+  for (Exchange& each : batch) {
+    each.reply_at = std::exchange(size, size + each.reply->size());
+    CopyBytes(*each.reply, reply.host() + each.reply_at);
+  }
+  reply.Upload(size);
   return absl::OkStatus();
 }
 
 void Replica::Merge() {
-  for (int place = 0; place < std::ssize(chunks_); ++place) {
-    const int64_t offset = ChunkAt(place).offset();
-    const int64_t n = ChunkAt(place).size();
-    Slot& slot = slots_[place];
-    if (slot.reply_empty) continue;
-    const Codec codec = pull_codec_.Keeping(slot.reply_kept);
-    const uint8_t* reply = slot.reply.device();
-    if (ChunkAt(place).statistics()) {
-      device_->Run(ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
-    } else if (policy_.pushes_gradients) {
-      device_->Run(ops::Fill{model_.gradient + offset, n, 0});
-      coder_.DecodeAdd(codec, reply, n, 1, model_.gradient + offset);
-    } else {
-      coder_.DecodeAdd(codec, reply, n, 1, published_ + offset);
-      coder_.DecodeAdd(codec, reply, n, 1, model_.weights + offset);
-      if (slot.pushed && policy_.compensation > 0) {
-        coder_.DecodeAdd(push_codec_.Keeping(kept_), slot.push.device(), n, -policy_.compensation,
-                         model_.weights + offset);
-      }
-    }
-    slot.reply.Release();
+  for (int batch = 0; batch < std::ssize(batches_); ++batch) {
+    const bool statistics = ChunkAt(batches_[batch].first).statistics();
+    ForEachRun(
+        batch, [](const Exchange& exchange) { return exchange.reply_kept; },
+        [&](int first, int64_t offset, int64_t n) {
+          const Codec codec = pull_codec_.Keeping(exchanges_[first].reply_kept);
+          const uint8_t* reply = slots_[batch].reply.device() + exchanges_[first].reply_at;
+          if (statistics) {
+            device_->Run(
+                ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
+          } else if (policy_.pushes_gradients) {
+            device_->Run(ops::Fill{model_.gradient + offset, n, 0});
+            coder_.DecodeAdd(codec, reply, n, 1, model_.gradient + offset);
+          } else {
+            coder_.DecodeAdd(codec, reply, n, 1, published_ + offset);
+            coder_.DecodeAdd(codec, reply, n, 1, model_.weights + offset);
+          }
+        });
+    slots_[batch].reply.Release();
+    if (statistics || policy_.pushes_gradients || policy_.compensation == 0) continue;
+    ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
+      coder_.DecodeAdd(push_codec_.Keeping(kept_), bytes, n, -policy_.compensation,
+                       model_.weights + offset);
+    });
   }
+  for (Exchange& exchange : exchanges_) exchange.reply.reset();
 }
 
 absl::Status Replica::ReadPublished(

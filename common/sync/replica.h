@@ -10,10 +10,14 @@
 // residual, and a merge leaves the workers' mean gradient in its place.
 //
 // Statistics are pushed whole, as raw floats, and their mean replaces the published ones.
+//
+// A round's chunks are coded in batches. On a GPU a round has at most 8, so that it takes few
+// launches, and on the CPU each chunk is one, so that it stays in the cache.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -61,11 +65,13 @@ class Replica {
   // Whether the push would be free of NaNs and infinities. It changes nothing.
   absl::StatusOr<bool> UpdateIsFinite();
   // Passes each chunk's payload to `send`, in ascending order, while the next chunk is encoded. One
-  // that has no new steps behind it is empty.
+  // that has no new steps behind it is empty. A device with memory of its own has all its work
+  // queued first, and `while_encoding` may then queue a gradient to run beside it.
   absl::Status Encode(absl::FunctionRef<bool(int)> has_steps,
+                      absl::FunctionRef<absl::Status()> while_encoding,
                       absl::FunctionRef<void(int, const absl::Cord&)> send);
 
-  // Checks one chunk of the reply and starts its copy to the device.
+  // Checks one chunk of the reply. The last of a batch starts its copy to the device.
   absl::Status Accept(int place, int kept, const absl::Cord& payload);
   // Applies the reply, once every chunk of it is in.
   void Merge();
@@ -79,18 +85,39 @@ class Replica {
       absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
 
  private:
-  // The buffers of one chunk of a round. A push is kept until its reply, whose merge takes the
-  // compensation out again.
+  // The places from `first` to `end`, whose chunks lie end to end.
+  struct Range {
+    int first;
+    int end;
+  };
+
+  // The buffers of one batch, in which its chunks' bytes lie end to end. A push is kept until its
+  // reply, whose merge takes the compensation out again.
   struct Slot {
     Mirror<uint8_t> push;
     Mirror<uint8_t> reply;
+  };
+
+  // One chunk in this round.
+  struct Exchange {
+    int batch;
     bool pushed = false;
+    std::optional<absl::Cord> reply;
+    // For Codec::Keeping, or -1 if the reply is empty.
     int reply_kept = 0;
-    bool reply_empty = false;
+    // Where its bytes start in the slot's buffers.
+    int64_t push_at = 0;
+    int64_t reply_at = 0;
   };
 
   const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
-  void QueueEncode(int place);
+  // Calls visit(first place, offset, size) for each longest run of a batch's chunks that have the
+  // same `kind`. Those of kind -1 are left out.
+  void ForEachRun(int batch, absl::FunctionRef<int(const Exchange&)> kind,
+                  absl::FunctionRef<void(int, int64_t, int64_t)> visit) const;
+  void ForEachPushedRun(int batch, absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const;
+  Codec PushCodecOf(int place) const;
+  void QueueEncode(int batch);
   absl::StatusOr<absl::Cord> TakeWhole(int place);
 
   const Plan* plan_;
@@ -105,12 +132,14 @@ class Replica {
   float* published_;
   float* residual_;
   Mirror<int32_t> non_finite_;
-  // As many as one round needs.
+  // As many as a round has batches.
   std::vector<Slot> slots_;
   int64_t round_ = 0;
   int kept_ = 0;
   bool whole_ = false;
   std::vector<int> chunks_;
+  std::vector<Exchange> exchanges_;
+  std::vector<Range> batches_;
 };
 
 }  // namespace tandem

@@ -28,5 +28,6 @@ unit(
     deps = [
         ":table",
         "//kernels:transfer",
+        "//kernels/reference:strict_device",
     ],
 )

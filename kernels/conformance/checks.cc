@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "kernels/reference/strict_device.h"
 #include "kernels/transfer.h"
 
 namespace tandem::conformance {
@@ -20,7 +21,7 @@ absl::Status Execute(const Program& program, const Workspace& workspace, Device&
 }
 
 absl::StatusOr<std::vector<Contents>> Results(const Case& test, Device& device) {
-  Workspace workspace(&device);
+  Workspace workspace(&device, test.type());
   absl::Status status = Execute(test.build(workspace), workspace, device);
   if (!status.ok()) return status;
   return workspace.ReadAll();
@@ -29,15 +30,15 @@ absl::StatusOr<std::vector<Contents>> Results(const Case& test, Device& device) 
 // Empty if the two agree.
 std::string Difference(const Contents& actual, const Contents& expected, double tolerance) {
   if (actual.bytes == expected.bytes) return "";
-  if (tolerance == 0 || !expected.floats) {
+  if (tolerance == 0 || !expected.type.has_value()) {
     return absl::StrFormat(
         "byte %d differs",
         std::ranges::mismatch(actual.bytes, expected.bytes).in1 - actual.bytes.begin());
   }
   const auto at = [](const Contents& contents, size_t i) -> double {
-    return ops::Load<float>(&contents.bytes[i * sizeof(float)]);
+    return ops::ConstTensor(contents.bytes.data(), *contents.type)[static_cast<int64_t>(i)];
   };
-  const size_t n = expected.bytes.size() / sizeof(float);
+  const size_t n = expected.bytes.size() / ops::SizeOf(*expected.type);
   double largest = 0;
   for (size_t i = 0; i < n; ++i) largest = std::max(largest, std::abs(at(expected, i)));
   for (size_t i = 0; i < n; ++i) {
@@ -85,7 +86,7 @@ absl::Status Compare(const Case& test, Device& device, Device& reference) {
   for (size_t i = 0; i < expected->size(); ++i) {
     const std::string difference = Difference((*actual)[i], (*expected)[i], test.tolerance);
     if (!difference.empty()) {
-      return absl::InternalError(absl::StrFormat("%s disagrees with %s on %s: in buffer %d, %s",
+      return absl::DataLossError(absl::StrFormat("%s disagrees with %s on %s: in buffer %d, %s",
                                                  device.Description(), reference.Description(),
                                                  test.name, i, difference));
     }
@@ -96,6 +97,7 @@ absl::Status Compare(const Case& test, Device& device, Device& reference) {
 absl::Status CheckGradients(const Case& test, Device& device) {
   constexpr float kShift = 0x1p-9;
   constexpr int64_t kProbes = 6;
+  if (test.precision != Precision::kFp32) return absl::OkStatus();
   Workspace workspace(&device);
   const std::vector<Derivative> derivatives = test.build(workspace).derivatives;
   for (size_t which = 0; which < derivatives.size(); ++which) {
@@ -122,7 +124,7 @@ absl::StatusOr<double> Time(const Case& test, Device& device) {
   double best = INFINITY;
   for (int run = 0; run < 10; ++run) {
     // Fresh inputs, since encoding what is left of an encoding is not the same work.
-    Workspace workspace(&device);
+    Workspace workspace(&device, test.type());
     const Program program = test.build(workspace);
     const auto start = std::chrono::steady_clock::now();
     absl::Status status = Execute(program, workspace, device);
@@ -133,27 +135,17 @@ absl::StatusOr<double> Time(const Case& test, Device& device) {
   return best;
 }
 
-absl::Status SelfCheck(Device& device, Device& reference) {
+absl::Status SelfCheck(Device& device, Precision precision, const Suites& suites) {
+  if (device.SetPrecision(precision) != precision) {
+    return absl::UnimplementedError(
+        absl::StrFormat("%s has no instructions for %s", device.Description(), NameOf(precision)));
+  }
+  const std::unique_ptr<Device> reference = NewStrictDevice();
   absl::Status status;
   for (const Case& test : Table()) {
-    if (status.ok() && !test.large) status = Compare(test, device, reference);
+    if (status.ok() && !test.large && test.precision == precision && suites.contains(test.suite))
+      status = Compare(test, device, *reference);
   }
-  return status;
-}
-
-absl::Status TryPrecision(Device& device, Precision wanted, Device& reference) {
-  if (device.SetPrecision(wanted) != wanted) {
-    return absl::UnimplementedError(
-        absl::StrFormat("%s has no instructions for %s", device.Description(), NameOf(wanted)));
-  }
-  absl::Status status;
-  if (wanted == Precision::kFp32) return status;
-  for (Case& test : Table()) {
-    // Two inputs, and on a GPU a convolution's result, each lose all but 8 or 11 bits.
-    test.tolerance = wanted == Precision::kBf16 ? 0x1p-6 : 0x1p-8;
-    if (status.ok() && test.products && !test.large) status = Compare(test, device, reference);
-  }
-  if (!status.ok()) device.SetPrecision(Precision::kFp32);
   return status;
 }
 

@@ -8,20 +8,19 @@
 
 namespace tandem::conformance {
 
-// Runs the case on both devices and compares every buffer.
+// Runs the case on both devices and compares every buffer. A difference is a DataLoss error.
+// The caller has set the device's precision.
 absl::Status Compare(const Case& test, Device& device, Device& reference);
 
-// Compares the case's derivatives, if it has any, with central differences of its loss.
+// Compares an fp32 case's derivatives, if it has any, with central differences of its loss.
 absl::Status CheckGradients(const Case& test, Device& device);
 
 // Seconds for one run of the case's ops.
 absl::StatusOr<double> Time(const Case& test, Device& device);
 
-// Compares all but the large cases. A worker runs this before it trusts a GPU.
-absl::Status SelfCheck(Device& device, Device& reference);
-
-// Sets the device to `wanted` if it has that, and its products then agree with those of `reference`
-// as nearly as the rounding allows. Otherwise it is left at fp32, and the error says why.
-absl::Status TryPrecision(Device& device, Precision wanted, Device& reference);
+// Sets the device to `precision`, and compares the cases of those suites at it, but for the large
+// ones. A worker runs this before it trusts a device. The error is Unimplemented if the device has
+// no such precision.
+absl::Status SelfCheck(Device& device, Precision precision, const Suites& suites);
 
 }  // namespace tandem::conformance

@@ -1,5 +1,7 @@
 #include "kernels/conformance/layer_cases.h"
 
+#include "kernels/conformance/product_cases.h"
+
 namespace tandem::conformance {
 namespace {
 
@@ -22,18 +24,33 @@ class Script {
     return variable;
   }
 
+  // The same, for an activation, which has the workspace's type.
+  std::pair<ops::Tensor, ops::Tensor> Activations(int64_t n, float bound = 1) {
+    const ops::Tensor values = w.Tensor(n, -bound, bound);
+    const ops::Tensor gradient = w.Tensor(n, 0, 0);
+    if (values.type == ops::DType::kFp32)
+      program.derivatives.push_back({values.As<float>(), gradient.As<float>(), n});
+    return {values, gradient};
+  }
+
+  const ops::PassState* Pass() {
+    auto* pass = w.Zeros<ops::PassState>(1);
+    Run(ops::SetPassState{pass, {3, 1}});
+    return pass;
+  }
+
   // Copies y[rows, width], for a loss op to score and turn into its gradient.
-  ops::Scoring Score(const float* y, int rows, int width) {
-    const ops::Scoring scoring{w.Floats(int64_t{rows} * width), rows,
-                               w.Zeros<ops::RowScore>(rows, /*floats=*/true), 1};
-    Run(ops::Scale{scoring.outputs, y, 1, int64_t{rows} * width});
+  ops::Scoring Score(ops::ConstTensor y, int rows, int width) {
+    const ops::Scoring scoring{w.Tensor(int64_t{rows} * width), rows, rows,
+                               w.Zeros<ops::RowScore>(rows, /*floats=*/true), Pass()};
+    Run(ops::Cast{y, scoring.outputs, int64_t{rows} * width});
     program.scores = scoring.scores;
     program.rows = rows;
     return scoring;
   }
 
   // Puts y under cross-entropy, and returns its gradient.
-  float* Loss(const float* y, int rows, int width) {
+  ops::Tensor Loss(ops::ConstTensor y, int rows, int width) {
     const ops::Scoring scoring = Score(y, rows, width);
     Run(ops::SoftmaxCrossEntropy{scoring, w.Integers(rows, width), width});
     return scoring.outputs;
@@ -48,12 +65,53 @@ void LinearLayer(Script& s, int rows, int in, int out) {
   const auto [weight, dweight] = s.Input(int64_t{out} * in);
   const auto [bias, dbias] = s.Input(out);
   float* y = s.w.Floats(int64_t{rows} * out);
-  s.Run(ops::Gemm{rows, out, in, x, false, weight, true, y, bias, true});
-  float* dy = s.Loss(y, rows, out);
+  s.Run(ops::Gemm{rows, out, in, x, false, weight, true, y, bias, ops::Activation::kRelu});
+  const ops::Tensor dy = s.Loss(y, rows, out);
   s.Run(ops::ReluBackward{dy, y, int64_t{rows} * out});
   s.Run(ops::SumRows{dy, rows, out, dbias});
   s.Run(ops::Gemm{out, in, rows, dy, true, x, false, dweight});
   s.Run(ops::Gemm{rows, in, out, dy, false, weight, false, dx});
+}
+
+// A transformer's perceptron, with the residual connection around it.
+void GeluLayers(Script& s, int rows, int width, int hidden) {
+  const auto [x, dx] = s.Input(int64_t{rows} * width);
+  const auto [up, dup] = s.Input(int64_t{width} * hidden);
+  const auto [up_bias, dup_bias] = s.Input(hidden);
+  const auto [down, ddown] = s.Input(int64_t{width} * hidden);
+  const auto [down_bias, ddown_bias] = s.Input(width);
+  float* before = s.w.Floats(int64_t{rows} * hidden);
+  float* after = s.w.Floats(int64_t{rows} * hidden);
+  float* y = s.w.Floats(int64_t{rows} * width);
+  s.Run(ops::Gemm{rows, hidden, width, x, false, up, false, after, up_bias, ops::Activation::kGelu,
+                  before});
+  s.Run(ops::Gemm{rows, width, hidden, after, false, down, true, y, down_bias, {}, {}, x});
+  const ops::Tensor dy = s.Loss(y, rows, width);
+  s.Run(ops::Gemm{width, hidden, rows, dy, true, after, false, ddown, {}, {}, {}, {}, ddown_bias});
+  s.Run(ops::Gemm{rows,
+                  hidden,
+                  width,
+                  dy,
+                  false,
+                  down,
+                  false,
+                  after,
+                  {},
+                  ops::Activation::kGeluBackward,
+                  before});
+  s.Run(ops::Gemm{
+      width, hidden, rows, x, true, after, false, dup, {}, {}, {}, {}, nullptr, dup_bias});
+  s.Run(ops::Gemm{rows, width, hidden, after, false, up, true, dx, {}, {}, {}, dy});
+}
+
+// The ops between types, and those that finish a product which a library could not fuse.
+void ElementWise(Script& s, int rows, int width) {
+  const int64_t n = int64_t{rows} * width;
+  s.Run(ops::Cast{s.w.Floats(n), s.w.Tensor(n), n});
+  s.Run(ops::Cast{s.w.Tensor(n), s.w.Floats(n), n});
+  s.Run(ops::Add{s.w.Tensor(n), s.w.Tensor(n), n});
+  s.Run(ops::AddBias{s.w.Tensor(n), s.w.Floats(width), true, rows, width});
+  s.Run(ops::SumRows{s.w.Tensor(n), rows, width, s.w.Floats(width)});
 }
 
 // Row r has r entries, and the first has none.
@@ -95,7 +153,7 @@ void FactorLayer(Script& s, int factors, bool deep) {
   s.Run(ops::Interact{in, s.w.Floats(1), extra, sums, y});
   const ops::Scoring scoring = s.Score(y, kExamples, 1);
   s.Run(ops::LogisticLoss{scoring, s.w.Integers(kExamples, 2)});
-  const float* dy = scoring.outputs;
+  const auto* dy = scoring.outputs.As<float>();
   if (deep) s.Run(ops::Gemm{kExamples, kFields * factors, 1, dy, false, weight, false, vectors});
   s.Run(ops::InteractBackward{in, uses, sums, dy, vectors, 0, dtable});
   s.Run(ops::InteractBackward{in, uses, sums, dy, vectors, 0.25,
@@ -109,7 +167,7 @@ void ConvolutionLayer(Script& s, ops::Convolution shape) {
   float* y = s.w.Floats(int64_t{pixels} * shape.out);
   s.Run(ops::Convolve{shape, x, weight, y, s.w.Floats(shape.out), true});
   s.Run(ops::Convolve{shape, x, weight, s.w.Floats(int64_t{pixels} * shape.out)});
-  float* dy = s.Loss(y, pixels, shape.out);
+  const ops::Tensor dy = s.Loss(y, pixels, shape.out);
   s.Run(ops::ReluBackward{dy, y, int64_t{pixels} * shape.out});
   s.Run(ops::ConvolveBackwardInput{shape, dy, weight, dx});
   s.Run(ops::ConvolveBackwardWeight{shape, x, dy, dweight});
@@ -121,9 +179,9 @@ void Pooling(Script& s, ops::Window window) {
   const int out = window.OutHeight() * window.OutWidth();
   const int64_t channels = int64_t{window.batch} * window.channels;
   const auto [planes, dplanes] = s.Input(channels * in, 3);
-  float* x = s.w.Floats(channels * in);
-  float* pooled = s.w.Floats(channels * out);
-  float* y = s.w.Floats(channels);
+  const ops::Tensor x = s.w.Tensor(channels * in);
+  const ops::Tensor pooled = s.w.Tensor(channels * out);
+  const ops::Tensor y = s.w.Tensor(channels);
   int32_t* taps = s.w.Integers(channels * out, 9);
   s.Run(ops::Transpose{planes, x, window.batch, window.channels, in});
   s.Run(ops::MaxPool{window, x, pooled, taps});
@@ -136,7 +194,7 @@ void Pooling(Script& s, ops::Window window) {
 
 void BatchNormLayer(Script& s, int rows, int channels, bool last_of_block) {
   const int64_t n = int64_t{rows} * channels;
-  const auto [x, dx] = s.Input(n);
+  const auto [x, dx] = s.Activations(n);
   const auto [weight, dweight] = s.Input(channels);
   const auto [bias, dbias] = s.Input(channels);
   const ops::GroupSums sums{s.w.Floats(2 * channels * (rows / ops::GroupSums::kRows + 1)), rows,
@@ -145,16 +203,16 @@ void BatchNormLayer(Script& s, int rows, int channels, bool last_of_block) {
   float* variance = s.w.Floats(channels);
   float* scale = s.w.Floats(channels);
   float* slope = s.w.Floats(channels);
-  float* y = s.w.Floats(n);
-  s.Run(ops::ChannelSums{sums, x, x});
+  const ops::Tensor y = s.w.Tensor(n);
+  s.Run(ops::ChannelSums{sums, x});
   s.Run(ops::BatchNormStatistics{sums, x, mean, variance, s.w.Floats(channels),
                                  s.w.Floats(channels)});
   s.Run(ops::BatchNormScale{weight, variance, scale, channels});
-  s.Run(ops::BatchNormApply{x, mean, scale, bias, last_of_block ? s.w.Floats(n) : nullptr,
+  s.Run(ops::BatchNormApply{x, mean, scale, bias, last_of_block ? s.w.Tensor(n) : ops::Tensor(),
                             last_of_block, y, rows, channels});
-  float* dy = s.Loss(y, rows, channels);
+  const ops::Tensor dy = s.Loss(y, rows, channels);
   if (last_of_block) s.Run(ops::ReluBackward{dy, y, n});
-  s.Run(ops::ChannelSums{sums, x, mean, dy});
+  s.Run(ops::ChannelGradientSums{sums, x, mean, dy});
   s.Run(ops::BatchNormGradients{sums, variance, dweight, dbias, slope});
   s.Run(ops::BatchNormBackward{x, dy, mean, scale, dbias, slope, dx, rows, channels});
 }
@@ -167,84 +225,88 @@ void TokenLayers(Script& s, int sequences, int context, int width) {
   const auto [table, dtable] = s.Input(int64_t{5} * width);
   const auto [positions, dpositions] = s.Input(int64_t{context} * width);
   const auto [weight, dweight] = s.Input(width, 2);
-  float* x = s.w.Floats(n);
-  float* dx = s.w.Floats(n, 0, 0);
-  float* normal = s.w.Floats(n);
-  float* inverse = s.w.Floats(tokens);
-  float* normed = s.w.Floats(n);
-  float* y = s.w.Floats(n);
+  const auto [bias, dbias] = s.Input(width);
+  const ops::Tensor x = s.w.Tensor(n);
+  const ops::Tensor dx = s.w.Tensor(n);
+  const ops::Tensor normed = s.w.Tensor(n);
+  const ops::Tensor y = s.w.Tensor(n);
+  auto* moments = s.w.Zeros<ops::RowMoments>(tokens, /*floats=*/true);
+  const ops::DropoutMask mask{0.25, 2, s.Pass()};
   s.Run(ops::Embed{ids, table, positions, x, tokens, context, width});
-  s.Run(ops::LayerNorm{x, weight, s.w.Floats(width), normed, normal, inverse, tokens, width});
+  s.Run(ops::LayerNorm{x, weight, bias, normed, moments, tokens, width});
   s.Run(ops::Gelu{normed, y, n});
-  s.Run(ops::Dropout{y, y, n, 0.25, 3});
-  float* dy = s.Loss(y, tokens, width);
-  s.Run(ops::Dropout{dy, dy, n, 0.25, 3});
+  s.Run(ops::Dropout{y, y, n, mask});
+  const ops::Tensor dy = s.Loss(y, tokens, width);
+  s.Run(ops::Dropout{dy, dy, n, mask});
   s.Run(ops::GeluBackward{dy, normed, n});
-  s.Run(ops::LayerNormBackward{dy, weight, normal, inverse, dx, tokens, width});
-  s.Run(ops::SumRows{normal, tokens, width, dweight});
+  s.Run(ops::LayerNormBackward{dy, x, weight, moments, dx, false, tokens, width});
+  s.Run(ops::LayerNormBackward{dy, x, weight, moments, s.w.Tensor(n, -0.1, 0.1), true, tokens,
+                               width});
+  s.Run(ops::LayerNormGradients{dy, x, moments, dweight, dbias, tokens, width});
   s.Run(ops::SumRows{dx, sequences, int64_t{context} * width, dpositions});
   s.Run(ops::EmbedBackward{ids, dx, dtable, tokens, width});
 }
 
-// Attention's weights, with the heads side by side in each row of the queries and keys.
-void AttentionWeights(Script& s, int sequences, int heads, int context, int size) {
-  const int width = heads * size;
-  const int rows = sequences * heads * context;
-  const int64_t square = int64_t{context} * context;
-  const auto by_head = [=]<typename T>(T* data, bool transposed = false) {
-    return ops::Matrices<T>{data, int64_t{context} * width, size, width, transposed};
-  };
-  const auto squares = [=]<typename T>(T* data, bool transposed = false) {
-    return ops::Matrices<T>{data, heads * square, square, context, transposed};
-  };
-  const auto [q, dq] = s.Input(int64_t{sequences} * context * width, 2);
-  const auto [k, dk] = s.Input(int64_t{sequences} * context * width, 2);
-  const float* queries = q;
-  const float* keys = k;
-  float* weights = s.w.Floats(int64_t{rows} * context);
-  s.Run(ops::BatchedGemm{sequences, heads, context, context, size, by_head(queries),
-                         by_head(keys, true), squares(weights)});
-  s.Run(ops::CausalSoftmax{weights, rows, context, 0.7});
-  float* gradient = s.Loss(weights, rows, context);
-  s.Run(ops::CausalSoftmaxBackward{gradient, weights, rows, context, 0.7});
-  const float* dscores = gradient;
-  s.Run(ops::BatchedGemm{sequences, heads, context, size, context, squares(dscores), by_head(keys),
-                         by_head(dq)});
-  s.Run(ops::BatchedGemm{sequences, heads, context, size, context, squares(dscores, true),
-                         by_head(queries), by_head(dk)});
+void AttentionLayer(Script& s, ops::AttentionShape shape, float dropout) {
+  const auto [qkv, dqkv] = s.Input(shape.Tokens() * shape.InputWidth(), 2);
+  const ops::Attention forward{shape,
+                               qkv,
+                               s.w.Floats(shape.Tokens() * shape.OutputWidth()),
+                               s.w.Floats(shape.Tokens() * shape.heads),
+                               {dropout, 1, s.Pass()}};
+  s.Run(forward);
+  s.Run(ops::AttentionBackward{
+      forward, s.Loss(forward.y, static_cast<int>(shape.Tokens()), shape.OutputWidth()), dqkv});
 }
 
 }  // namespace
 
 void AddLayerCases(std::vector<Case>& table) {
-  const auto add = [&](const char* name, auto layer, auto... arguments) {
-    table.push_back({name, 5e-5, [=](Workspace& workspace) {
-                       Script script(workspace);
-                       layer(script, arguments...);
-                       return script.program;
-                     }});
+  const auto add = [&](Suite suite, const char* name, auto layer, auto... arguments) {
+    const auto build = [=](Workspace& workspace) {
+      Script script(workspace);
+      layer(script, arguments...);
+      return script.program;
+    };
+    table.push_back(
+        {name, suite == Suite::kConvolutions ? kConvolutionTolerance : 5e-5, build, suite});
   };
-  add("linear/5x7x4", LinearLayer, 5, 7, 4);
-  add("linear/37x9x50", LinearLayer, 37, 9, 50);
-  add("linear/70x3x2", LinearLayer, 70, 3, 2);
-  add("sparse/logistic", SparseLayer, true);
-  add("sparse/squared_error", SparseLayer, false);
-  add("factors/0", FactorLayer, 0, false);
-  add("factors/5", FactorLayer, 5, false);
-  add("factors/19_deep", FactorLayer, 19, true);
-  add("convolution/3x3", ConvolutionLayer, ops::Convolution{{2, 5, 4, 1, 3, 1, 0}, 9});
-  add("convolution/3x3_stride_2", ConvolutionLayer, ops::Convolution{{2, 6, 5, 16, 3, 2, 1}, 16});
-  add("convolution/1x1_stride_2", ConvolutionLayer, ops::Convolution{{1, 4, 3, 5, 1, 2, 0}, 3});
-  add("convolution/7x7_stride_2", ConvolutionLayer, ops::Convolution{{1, 9, 8, 3, 7, 2, 3}, 8});
-  add("pooling/2x2", Pooling, ops::Window{2, 5, 4, 19, 2, 2, 0});
-  add("pooling/3x3_stride_2", Pooling, ops::Window{1, 6, 7, 3, 3, 2, 1});
-  add("batch_norm/5x19", BatchNormLayer, 5, 19, true);
-  add("batch_norm/150x3", BatchNormLayer, 150, 3, false);
-  add("tokens/2x3x21", TokenLayers, 2, 3, 21);
-  add("tokens/1x2x75", TokenLayers, 1, 2, 75);
-  add("attention/1x1x50x2", AttentionWeights, 1, 1, 50, 2);
-  add("attention/1x1x3x2", AttentionWeights, 1, 1, 3, 2);
-  add("attention/2x3x19x4", AttentionWeights, 2, 3, 19, 4);
+  const auto add_in_both_types = [&](const char* name, auto layer, auto... arguments) {
+    add(Suite::kLayers, name, layer, arguments...);
+    table.push_back(AtPrecision(Precision::kBf16, table.back()));
+  };
+  add(Suite::kProducts, "linear/5x7x4", LinearLayer, 5, 7, 4);
+  add(Suite::kProducts, "linear/37x9x50", LinearLayer, 37, 9, 50);
+  add(Suite::kProducts, "linear/70x3x2", LinearLayer, 70, 3, 2);
+  add(Suite::kProducts, "gelu/8x8x16", GeluLayers, 8, 8, 16);
+  add(Suite::kLayers, "sparse/logistic", SparseLayer, true);
+  add(Suite::kLayers, "sparse/squared_error", SparseLayer, false);
+  add(Suite::kLayers, "factors/0", FactorLayer, 0, false);
+  add(Suite::kLayers, "factors/5", FactorLayer, 5, false);
+  add(Suite::kProducts, "factors/19_deep", FactorLayer, 19, true);
+  for (const auto& [name, shape] :
+       {std::pair{"convolution/3x3", ops::Convolution{{2, 5, 4, 1, 3, 1, 0}, 9}},
+        {"convolution/3x3_stride_2", {{2, 6, 5, 16, 3, 2, 1}, 16}},
+        {"convolution/1x1_stride_2", {{1, 4, 3, 5, 1, 2, 0}, 3}},
+        {"convolution/7x7_stride_2", {{1, 9, 8, 3, 7, 2, 3}, 8}}}) {
+    add(Suite::kConvolutions, name, ConvolutionLayer, shape);
+  }
+  // Widths that are multiples of 8 take a GPU's vector loads, and the others do not.
+  add_in_both_types("element_wise/130x24", ElementWise, 130, 24);
+  add_in_both_types("element_wise/67x19", ElementWise, 67, 19);
+  add_in_both_types("pooling/2x2", Pooling, ops::Window{2, 5, 4, 19, 2, 2, 0});
+  add_in_both_types("pooling/3x3_stride_2", Pooling, ops::Window{1, 6, 7, 3, 3, 2, 1});
+  add_in_both_types("batch_norm/5x19", BatchNormLayer, 5, 19, true);
+  add_in_both_types("batch_norm/150x3", BatchNormLayer, 150, 3, false);
+  add_in_both_types("batch_norm/70x16", BatchNormLayer, 70, 16, true);
+  add_in_both_types("tokens/2x3x21", TokenLayers, 2, 3, 21);
+  add_in_both_types("tokens/1x2x75", TokenLayers, 1, 2, 75);
+  add_in_both_types("tokens/2x3x264", TokenLayers, 2, 3, 264);
+  add(Suite::kAttention, "attention/1x3", AttentionLayer, ops::AttentionShape{1, 3, 1, 1, 2}, 0.0F);
+  add(Suite::kAttention, "attention/2x7_grouped", AttentionLayer,
+      ops::AttentionShape{2, 7, 4, 2, 3}, 0.0F);
+  add(Suite::kAttention, "attention/1x37_dropout", AttentionLayer,
+      ops::AttentionShape{1, 37, 2, 1, 4}, 0.25F);
 }
 
 }  // namespace tandem::conformance

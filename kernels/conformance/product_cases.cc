@@ -8,6 +8,8 @@
 namespace tandem::conformance {
 namespace {
 
+using ops::Activation;
+
 struct GemmCase {
   int m;
   int n;
@@ -17,69 +19,94 @@ struct GemmCase {
   bool epilogue = false;
   // Half of `a` is zeros, as after a ReLU.
   bool sparse = false;
-  // Floats by which the weights and the bias lie off their alignment, as in the flat buffer.
+  // Elements by which the weights and the bias lie off their alignment, as in the flat buffer.
   int offset = 0;
 };
 
-void Add(std::string name, std::function<Program(Workspace&)> build, bool large,
-         std::vector<Case>& table) {
-  table.push_back({std::move(name), 1e-5, std::move(build), large, /*products=*/true});
+void AddAtEachPrecision(const Case& test, std::vector<Case>& table) {
+  table.push_back(test);
+  for (const Precision precision : {Precision::kTf32, Precision::kBf16})
+    table.push_back(AtPrecision(precision, test));
 }
 
 void AddGemm(GemmCase x, std::vector<Case>& table) {
-  Add(
-      absl::StrCat("gemm/", x.m, "x", x.n, "x", x.k, x.transpose_a ? "/T" : "/N",
-                   x.transpose_b ? "T" : "N", x.epilogue ? "/bias_relu" : "",
-                   x.sparse ? "/sparse" : "",
-                   x.offset != 0 ? absl::StrCat("/offset_", x.offset) : ""),
-      [x](Workspace& w) {
-        const auto value = [&](int64_t /*i*/, float u) {
-          return ops::Max(2 * u - 1, x.sparse ? 0.0F : -1.0F);
-        };
-        return Program{
-            {ops::Gemm{x.m, x.n, x.k, w.Floats(int64_t{x.m} * x.k, value), x.transpose_a,
-                       w.Floats(int64_t{x.k} * x.n + x.offset) + x.offset, x.transpose_b,
-                       w.Floats(int64_t{x.m} * x.n),
-                       x.epilogue ? w.Floats(x.n + x.offset) + x.offset : nullptr, x.epilogue}}};
-      },
-      x.m >= 128, table);
+  const auto build = [x](Workspace& w) {
+    const auto value = [&](int64_t /*i*/, float u) {
+      return ops::Max(2 * u - 1, x.sparse ? 0.0F : -1.0F);
+    };
+    return Program{{ops::Gemm{x.m, x.n, x.k, w.Tensor(int64_t{x.m} * x.k, value), x.transpose_a,
+                              w.Tensor(int64_t{x.k} * x.n + x.offset) + x.offset, x.transpose_b,
+                              w.Tensor(int64_t{x.m} * x.n),
+                              x.epilogue ? w.Tensor(x.n + x.offset) + x.offset : ops::Tensor(),
+                              x.epilogue ? Activation::kRelu : Activation::kNone}}};
+  };
+  AddAtEachPrecision({absl::StrCat("gemm/", x.m, "x", x.n, "x", x.k, x.transpose_a ? "/T" : "/N",
+                                   x.transpose_b ? "T" : "N", x.epilogue ? "/bias_relu" : "",
+                                   x.sparse ? "/sparse" : "",
+                                   x.offset != 0 ? absl::StrCat("/offset_", x.offset) : ""),
+                      1e-5, build, Suite::kProducts, x.m >= 128},
+                     table);
+}
+
+// Each of the other things that a layer asks of a product.
+void AddEpilogues(int m, int n, int k, std::vector<Case>& table) {
+  const auto build = [=](Workspace& w) {
+    const int64_t size = int64_t{m} * n;
+    const ops::Tensor a = w.Tensor(int64_t{m} * k, -0.5, 0.5);
+    const ops::Tensor b = w.Tensor(int64_t{k} * n);
+    float* sum = w.Floats(size);
+    return Program{{
+        ops::Gemm{m, n, k, a, false, b, false, w.Tensor(size), w.Tensor(n), Activation::kGelu,
+                  w.Tensor(size)},
+        ops::Gemm{m,
+                  n,
+                  k,
+                  a,
+                  false,
+                  b,
+                  true,
+                  w.Tensor(size),
+                  {},
+                  Activation::kGeluBackward,
+                  w.Tensor(size, -3, 3)},
+        ops::Gemm{m, n, k, a, false, b, false, w.Tensor(size), w.Tensor(n), {}, {}, w.Tensor(size)},
+        ops::Gemm{m, n, k, a, false, b, true, w.Floats(size), w.Floats(n)},
+        ops::Gemm{m, n, k, a, true, b, false, sum, {}, {}, {}, sum},
+        ops::Gemm{m, n, k, a, true, b, false, w.Floats(size), {}, {}, {}, {}, w.Floats(m)},
+        ops::Gemm{m, n, k, a, true, b, false, w.Floats(size), {}, {}, {}, {}, nullptr, w.Floats(n)},
+    }};
+  };
+  AddAtEachPrecision({absl::StrCat("epilogues/", m, "x", n, "x", k), 1e-5, build, Suite::kProducts},
+                     table);
 }
 
 void AddConvolution(const char* name, ops::Convolution shape, std::vector<Case>& table) {
-  Add(
-      absl::StrCat("convolve/", name),
-      [shape](Workspace& w) {
-        const int64_t in = shape.window.InPixels() * shape.window.channels;
-        const int64_t out = shape.window.OutPixels() * shape.out;
-        const float* x = w.Floats(in);
-        const float* weight = w.Floats(shape.Weights());
-        const float* dy = w.Floats(out);
-        return Program{{ops::Convolve{shape, x, weight, w.Floats(out), w.Floats(shape.out), true},
-                        ops::ConvolveBackwardInput{shape, dy, weight, w.Floats(in)},
-                        ops::ConvolveBackwardWeight{shape, x, dy, w.Floats(shape.Weights())}}};
-      },
-      /*large=*/false, table);
-  // A library may choose Winograd's method, which loses a digit.
-  table.back().tolerance = 1e-4;
+  const auto build = [shape](Workspace& w) {
+    const int64_t in = shape.window.InPixels() * shape.window.channels;
+    const int64_t out = shape.window.OutPixels() * shape.out;
+    const ops::Tensor x = w.Tensor(in);
+    const ops::Tensor weight = w.Tensor(shape.Weights());
+    const ops::Tensor dy = w.Tensor(out);
+    return Program{{ops::Convolve{shape, x, weight, w.Tensor(out), w.Floats(shape.out), true},
+                    ops::ConvolveBackwardInput{shape, dy, weight, w.Tensor(in)},
+                    ops::ConvolveBackwardWeight{shape, x, dy, w.Floats(shape.Weights())}}};
+  };
+  AddAtEachPrecision(
+      {absl::StrCat("convolve/", name), kConvolutionTolerance, build, Suite::kConvolutions}, table);
 }
 
-void AddBatch(int outer, int inner, std::vector<Case>& table) {
-  Add(
-      absl::StrCat("batched_gemm/", outer, "x", inner),
-      [=](Workspace& w) {
-        constexpr int kSide = 16;
-        const int row = inner * kSide;
-        const int64_t stride = int64_t{kSide} * row;
-        return Program{{ops::BatchedGemm{outer,
-                                         inner,
-                                         kSide,
-                                         kSide,
-                                         kSide,
-                                         {w.Floats(outer * stride), stride, kSide, row},
-                                         {w.Floats(outer * stride), stride, kSide, row, true},
-                                         {w.Floats(outer * stride), stride, kSide, row}}}};
-      },
-      /*large=*/false, table);
+void AddAttention(ops::AttentionShape s, std::vector<Case>& table) {
+  const auto build = [s](Workspace& w) {
+    const ops::Attention forward{s, w.Tensor(s.Tokens() * s.InputWidth(), -1.5, 1.5),
+                                 w.Tensor(s.Tokens() * s.OutputWidth()),
+                                 w.Floats(s.Tokens() * s.heads)};
+    return Program{{forward, ops::AttentionBackward{forward, w.Tensor(s.Tokens() * s.OutputWidth()),
+                                                    w.Tensor(s.Tokens() * s.InputWidth())}}};
+  };
+  AddAtEachPrecision({absl::StrCat("attend/", s.sequences, "x", s.length, "x", s.heads, "_of_",
+                                   s.kv_heads, "x", s.head_size),
+                      2e-5, build, Suite::kAttention},
+                     table);
 }
 
 }  // namespace
@@ -95,11 +122,14 @@ void AddProductCases(std::vector<Case>& table) {
   for (const int offset : {1, 4}) AddGemm({24, 32, 16, false, true, true, false, offset}, table);
   for (const bool sparse : {false, true})
     AddGemm({128, 256, 784, false, true, true, sparse}, table);
-  AddBatch(2, 3, table);
-  AddBatch(3, 2, table);
+  AddEpilogues(24, 32, 72, table);
+  AddEpilogues(7, 13, 70, table);
   AddConvolution("3_channels", {{2, 9, 8, 3, 7, 2, 3}, 8}, table);
   AddConvolution("3x3", {{2, 6, 5, 16, 3, 1, 1}, 24}, table);
   AddConvolution("1x1_stride_2", {{2, 6, 6, 8, 1, 2, 0}, 16}, table);
+  AddAttention({2, 64, 2, 2, 64}, table);
+  AddAttention({1, 150, 4, 2, 16}, table);
+  AddAttention({3, 1, 3, 1, 5}, table);
 }
 
 }  // namespace tandem::conformance

@@ -14,13 +14,15 @@ constexpr int64_t kChunk = 262144;
 
 void AddVectorCases(int64_t n, std::vector<Case>& table) {
   const auto add = [&](const char* name, std::function<Program(Workspace&)> build) {
-    table.push_back({absl::StrCat(name, "/", n), 0, std::move(build), n >= kChunk});
+    table.push_back({absl::StrCat(name, "/", n), 0, std::move(build), Suite::kRounds, n >= kChunk});
   };
   // Braced lists are evaluated in order, so each device draws the same inputs.
   const auto step = [n](Workspace& w) {
     return ops::Step{w.Floats(n), w.Floats(n), w.Floats(1, 0.5, 1), n, 0.01, 0.1};
   };
   add("fill", [n](Workspace& w) { return Program{{ops::Fill{w.Floats(n), n, 2.5}}}; });
+  add("scale",
+      [n](Workspace& w) { return Program{{ops::Scale{w.Floats(n), w.Floats(n), 0.3, n}}}; });
   add("add_scaled", [n](Workspace& w) {
     float* x = w.Floats(n);
     return Program{{ops::AddScaled{x, x, w.Floats(n), 0.3, n}}};
@@ -55,10 +57,10 @@ void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case
     table.push_back({absl::StrCat("codec/", name, "/", kind, "/", n), 0,
                      [=](Workspace& w) {
                        auto* bytes = w.Zeros<uint8_t>(EncodedBytes(format, n));
-                       return Program{{ops::Encode{format, w.Floats(n, values), n, 7, bytes},
+                       return Program{{ops::Encode{format, w.Floats(n, values), n, 7, bytes, 8192},
                                        ops::DecodeAdd{format, bytes, n, 0.3, w.Floats(n)}}};
                      },
-                     n >= kChunk});
+                     Suite::kRounds, n >= kChunk});
   };
   const Values bell = [](int64_t /*i*/, float u) { return std::log((u + 1e-6F) / (1 - u)); };
   for (const int64_t n : {int64_t{1}, int64_t{2 * 4096 + 77}, kChunk}) add("bell", n, bell);
@@ -70,6 +72,25 @@ void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case
 }
 
 }  // namespace
+
+Suite SuiteOf(const ops::Op& op) {
+  return std::visit(
+      []<typename Op>(const Op&) {
+        return ops::IsConvolution<Op> ? Suite::kConvolutions
+               : ops::IsAttention<Op> ? Suite::kAttention
+               : ops::UsesLibrary<Op> ? Suite::kProducts
+                                      : Suite::kLayers;
+      },
+      op);
+}
+
+Case AtPrecision(Precision precision, Case test) {
+  absl::StrAppend(&test.name, "/", NameOf(precision));
+  test.precision = precision;
+  // Two inputs and a result each lose all but 8 or 11 bits.
+  test.tolerance = precision == Precision::kBf16 ? 0x1p-6 : 0x1p-8;
+  return test;
+}
 
 std::vector<Case> Table() {
   std::vector<Case> table;
@@ -98,6 +119,8 @@ std::vector<Case> Table() {
   AddCodecCases("top_123_casq_2",
                 {.kind = ops::Format::kTopKCasq, .bits = 2, .k = 123, .buckets = 400, .pin = true},
                 table);
+  AddCodecCases("top_1000_casq_4",
+                {.kind = ops::Format::kTopKCasq, .bits = 4, .k = 1000, .buckets = 40}, table);
   return table;
 }
 

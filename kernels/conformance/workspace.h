@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,23 +16,30 @@ namespace tandem::conformance {
 class Workspace {
  public:
   struct Contents {
-    bool floats;
+    // Absent unless it holds numbers that may differ by the case's tolerance.
+    std::optional<ops::DType> type;
     std::vector<uint8_t> bytes;
   };
 
-  explicit Workspace(Device* device) : arena_(device) {}
+  // `type` is that of its tensors.
+  explicit Workspace(Device* device, ops::DType type = ops::DType::kFp32)
+      : arena_(device), type_(type) {}
 
   // Uniform in [low, high).
   float* Floats(int64_t n, float low = -1, float high = 1);
   // Element i is value(i, a uniform number in [0, 1)).
   float* Floats(int64_t n, const std::function<float(int64_t, float)>& value);
+  // The same two, rounded to the workspace's type.
+  ops::Tensor Tensor(int64_t n, float low = -1, float high = 1);
+  ops::Tensor Tensor(int64_t n, const std::function<float(int64_t, float)>& value);
   // Uniform in [0, limit).
   int32_t* Integers(int64_t n, int limit);
   int32_t* Integers(const std::vector<int32_t>& values);
   // Zeros, compared exactly. With `floats` they are compared within the case's tolerance.
   template <typename T>
   T* Zeros(int64_t n, bool floats = false) {
-    return static_cast<T*>(Add(nullptr, static_cast<size_t>(n) * sizeof(T), floats));
+    return static_cast<T*>(Add(nullptr, static_cast<size_t>(n) * sizeof(T),
+                               floats ? std::optional(ops::DType::kFp32) : std::nullopt));
   }
 
   absl::Status status() const;
@@ -42,13 +50,15 @@ class Workspace {
   struct Buffer {
     void* data;
     size_t bytes;
-    bool floats;
+    std::optional<ops::DType> type;
   };
 
   float NextUniform();
-  void* Add(const void* contents, size_t bytes, bool floats);
+  ops::Tensor Draw(ops::DType type, int64_t n, const std::function<float(int64_t, float)>& value);
+  void* Add(const void* contents, size_t bytes, std::optional<ops::DType> type);
 
   Arena arena_;
+  ops::DType type_;
   std::vector<Buffer> buffers_;
   uint32_t draws_ = 0;
   absl::Status status_;

@@ -13,6 +13,11 @@ unit(name = "host_memory")
 # Baseline x86-64, AVX2 and AVX-512 are enough; the other targets would triple the build.
 TARGETS = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"]
 
+cc_library(
+    name = "matrix",
+    textual_hdrs = ["matrix-inl.h"],
+)
+
 unit(
     name = "sparse_product",
     copts = [
@@ -22,6 +27,22 @@ unit(
     local_defines = TARGETS,
     test_deps = [],
     deps = [
+        ":matrix",
+        ":parallel",
+        "//kernels/ops",
+        "@env//:highway",
+    ],
+)
+
+unit(
+    name = "attention",
+    copts = [
+        "-O3",
+        "-Wno-psabi",
+    ],
+    local_defines = TARGETS,
+    deps = [
+        ":matrix",
         ":parallel",
         "//kernels/ops",
         "@env//:highway",
@@ -46,7 +67,6 @@ unit(
 unit(
     name = "onednn",
     deps = [
-        ":parallel",
         "//kernels/ops",
         "@env//:onednn",
     ],
@@ -55,6 +75,7 @@ unit(
 unit(
     name = "cpu_device",
     deps = [
+        ":attention",
         ":host_memory",
         ":onednn",
         ":sparse_product",

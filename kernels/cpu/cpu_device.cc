@@ -9,10 +9,12 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/sparse_product.h"
 #include "kernels/cpu/vector_kernels.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem {
 namespace {
@@ -50,15 +52,20 @@ class CpuDevice final : public Device {
   }
   void Free(Memory /*memory*/, void* data) override { std::free(data); }
 
-  void Run(const ops::Op& op) override {
-    const auto* gemm = std::get_if<ops::Gemm>(&op);
-    if (gemm != nullptr && !bf16_ && cpu::SparseProduct::Suits(*gemm, threads_)) {
-      sparse_.Run(*gemm, threads_);
-    } else if (std::visit([]<typename Op>(const Op&) { return ops::IsProduct<Op>; }, op)) {
-      status_.Update(onednn_.Run(op, bf16_));
-    } else {
-      cpu::RunVectorized(op, threads_);
-    }
+  void RunOn(Stream /*stream*/, const ops::Op& op) override {
+    std::visit(
+        [&]<typename Op>(const Op& own) {
+          if constexpr (std::is_same_v<Op, ops::Gemm>) {
+            Multiply(own);
+          } else if constexpr (ops::IsAttention<Op>) {
+            attention_.Run(own, threads_);
+          } else if constexpr (ops::IsConvolution<Op>) {
+            status_.Update(onednn_.Run(op));
+          } else {
+            cpu::RunVectorized(op, threads_);
+          }
+        },
+        op);
   }
   void Copy(Stream /*stream*/, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);
@@ -66,10 +73,22 @@ class CpuDevice final : public Device {
   std::unique_ptr<Event> NewEvent() override { return std::make_unique<PassedEvent>(&status_); }
 
  private:
+  void Multiply(const ops::Gemm& op) {
+    ops::Gemm product = ops::ProductWithBias(op);
+    if (product.addend.data != product.c.data) product.addend = {};
+    if (cpu::SparseProduct::Suits(product, threads_)) {
+      sparse_.Run(product, threads_);
+    } else {
+      status_.Update(onednn_.Run(product));
+    }
+    ops::FinishGemm(op, product, [this](const ops::Op& rest) { Run(rest); });
+  }
+
   int threads_;
   bool bf16_ = false;
   cpu::OneDnn onednn_;
   cpu::SparseProduct sparse_;
+  cpu::AttentionRunner attention_;
   absl::Status status_;
 };
 

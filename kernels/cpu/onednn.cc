@@ -3,7 +3,6 @@
 #include <omp.h>
 
 #include <array>
-#include <atomic>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -11,7 +10,6 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "kernels/cpu/parallel.h"
 #include "oneapi/dnnl/dnnl.hpp"
 
 namespace tandem::cpu {
@@ -22,52 +20,59 @@ using Dims = dnnl::memory::dims;
 using Tag = dnnl::memory::format_tag;
 using Type = dnnl::memory::data_type;
 
-// An argument as the model stores it, in fp32.
+Type TypeOf(ops::DType type) { return type == ops::DType::kBf16 ? Type::bf16 : Type::f32; }
+
+// An argument as the model stores it.
 struct Stored {
   Dims dims;
   Tag tag;
+  Type type;
 
-  Desc As(Type type = Type::f32) const { return {dims, type, tag}; }
-  // In whichever layout oneDNN likes best.
-  Desc Free(Type type = Type::f32) const { return {dims, type, Tag::any}; }
+  Desc AsStored() const { return {dims, type, tag}; }
+  // As oneDNN computes on it: in the stored layout, or in whichever it likes best.
+  Desc Given() const { return {dims, GivenType(), tag}; }
+  Desc Free() const { return {dims, GivenType(), Tag::any}; }
+  Type GivenType() const { return OneDnn::HasBf16() ? type : Type::f32; }
 };
 
-Stored Matrix(int rows, int columns, bool transposed) {
-  return {{rows, columns}, transposed ? Tag::ba : Tag::ab};
+Stored Matrix(int rows, int columns, bool transposed, ops::ConstTensor tensor) {
+  return {{rows, columns}, transposed ? Tag::ba : Tag::ab, TypeOf(tensor.type)};
 }
 
-dnnl::primitive_attr Attributes(bool relu = false) {
+dnnl::primitive_attr Attributes(bool relu = false, bool accumulate = false) {
   dnnl::primitive_attr attributes;
   // Otherwise oneDNN may allocate its scratch space at each call.
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  if (relu) {
-    dnnl::post_ops after;
-    after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-    attributes.set_post_ops(after);
-  }
+  dnnl::post_ops after;
+  if (accumulate) after.append_sum();
+  if (relu) after.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+  attributes.set_post_ops(after);
   return attributes;
 }
 
 struct StoredConvolution {
-  explicit StoredConvolution(const ops::Convolution& shape) {
+  StoredConvolution(const ops::Convolution& shape, ops::DType element) {
     const ops::Window& w = shape.window;
-    x = {{w.batch, w.channels, w.height, w.width}, Tag::nhwc};
-    y = {{w.batch, shape.out, w.OutHeight(), w.OutWidth()}, Tag::nhwc};
-    weight = {{shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw};
+    const Type type = TypeOf(element);
+    x = {{w.batch, w.channels, w.height, w.width}, Tag::nhwc, type};
+    y = {{w.batch, shape.out, w.OutHeight(), w.OutWidth()}, Tag::nhwc, type};
+    weight = {{shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw, type};
+    dweight = {weight.dims, weight.tag, Type::f32};
+    bias = {{shape.out}, Tag::a, Type::f32};
     strides = {w.stride, w.stride};
     padding = {w.padding, w.padding};
   }
 
-  dnnl::convolution_forward::primitive_desc Forward(const dnnl::engine& engine, Type inputs,
-                                                    const Desc& bias = {},
+  dnnl::convolution_forward::primitive_desc Forward(const dnnl::engine& engine,
+                                                    bool with_bias = false,
                                                     bool relu = false) const {
     return {engine,
             dnnl::prop_kind::forward_training,
             dnnl::algorithm::convolution_direct,
-            x.As(inputs),
-            weight.Free(inputs),
-            bias,
-            y.As(),
+            x.Given(),
+            weight.Free(),
+            with_bias ? bias.Given() : Desc(),
+            y.Given(),
             strides,
             padding,
             padding,
@@ -76,21 +81,15 @@ struct StoredConvolution {
 
   // Both backward passes are described alike.
   template <typename Pass>
-  Pass::primitive_desc Backward(const dnnl::engine& engine, Type inputs, Type x_type,
-                                Type weight_type) const {
-    return {engine,
-            dnnl::algorithm::convolution_direct,
-            x.As(x_type),
-            weight.Free(weight_type),
-            y.As(inputs),
-            strides,
-            padding,
-            padding,
-            Forward(engine, inputs),
-            Attributes()};
+  Pass::primitive_desc Backward(const dnnl::engine& engine, const Stored& filter) const {
+    return {engine,          dnnl::algorithm::convolution_direct,
+            x.Given(),       filter.Free(),
+            y.Given(),       strides,
+            padding,         padding,
+            Forward(engine), Attributes()};
   }
 
-  Stored x{}, y{}, weight{};
+  Stored x{}, y{}, weight{}, dweight{}, bias{};
   Dims strides, padding;
 };
 
@@ -98,70 +97,79 @@ struct StoredConvolution {
 
 class OneDnn::Primitives {
  public:
-  void Run(const ops::Gemm& op, Type inputs) {
+  void Run(const ops::Gemm& op) {
+    const bool relu = op.activation == ops::Activation::kRelu;
+    const bool accumulate = static_cast<bool>(op.addend);
     const Key key = {0,
-                     static_cast<int>(inputs),
+                     static_cast<int>(op.a.type),
+                     static_cast<int>(op.c.type),
                      op.m,
                      op.n,
                      op.k,
-                     Flags(op.bias != nullptr, op.relu),
-                     Flags(op.transpose_a, op.transpose_b)};
+                     Flags(static_cast<bool>(op.bias), relu),
+                     Flags(op.transpose_a, op.transpose_b),
+                     accumulate ? 1 : 0};
     const auto make = [&] {
-      const Stored a = Matrix(op.m, op.k, op.transpose_a);
-      const Stored b = Matrix(op.k, op.n, op.transpose_b);
-      const Stored c = Matrix(op.m, op.n, false);
+      const Stored a = Matrix(op.m, op.k, op.transpose_a, op.a);
+      const Stored b = Matrix(op.k, op.n, op.transpose_b, op.b);
+      const Stored c = Matrix(op.m, op.n, false, op.c);
+      const Stored bias = Matrix(1, op.n, false, op.bias);
       return Prepare(
-          dnnl::matmul::primitive_desc(engine_, a.As(inputs), b.As(inputs),
-                                       op.bias != nullptr ? Matrix(1, op.n, false).As() : Desc(),
-                                       c.As(), Attributes(op.relu)),
-          {{{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_DST, c}}});
+          dnnl::matmul::primitive_desc(engine_, a.Given(), b.Given(),
+                                       op.bias ? bias.Given() : Desc(), c.Given(),
+                                       Attributes(relu, accumulate)),
+          {{{DNNL_ARG_DST, c}, {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_BIAS, bias}}});
     };
-    Execute(Find(key, make), {op.a, op.b, op.c}, op.bias);
+    Execute(Find(key, make), {op.c.data, op.a.data, op.b.data, op.bias.data}, accumulate);
   }
 
-  void Run(const ops::Convolve& op, Type inputs) {
+  void Run(const ops::Convolve& op) {
     const auto make = [&] {
-      const StoredConvolution s(op.shape);
-      const Desc bias = op.bias != nullptr ? Desc({op.shape.out}, Type::f32, Tag::a) : Desc();
-      return Prepare(s.Forward(engine_, inputs, bias, op.relu),
-                     {{{DNNL_ARG_SRC, s.x}, {DNNL_ARG_WEIGHTS, s.weight}, {DNNL_ARG_DST, s.y}}});
+      const StoredConvolution s(op.shape, op.x.type);
+      return Prepare(s.Forward(engine_, op.bias != nullptr, op.relu),
+                     {{{DNNL_ARG_DST, s.y},
+                       {DNNL_ARG_SRC, s.x},
+                       {DNNL_ARG_WEIGHTS, s.weight},
+                       {DNNL_ARG_BIAS, s.bias}}});
     };
-    Execute(Find(KeyOf(1, inputs, op.shape, Flags(op.bias != nullptr, op.relu)), make),
-            {op.x, op.weight, op.y}, op.bias);
+    Execute(Find(KeyOf(1, op.x.type, op.shape, Flags(op.bias != nullptr, op.relu)), make),
+            {op.y.data, op.x.data, op.weight.data, op.bias});
   }
 
-  void Run(const ops::ConvolveBackwardInput& op, Type inputs) {
+  void Run(const ops::ConvolveBackwardInput& op) {
     const auto make = [&] {
-      const StoredConvolution s(op.shape);
+      const StoredConvolution s(op.shape, op.dy.type);
       return Prepare(
-          s.Backward<dnnl::convolution_backward_data>(engine_, inputs, Type::f32, inputs),
-          {{{DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_WEIGHTS, s.weight}, {DNNL_ARG_DIFF_SRC, s.x}}});
+          s.Backward<dnnl::convolution_backward_data>(engine_, s.weight),
+          {{{DNNL_ARG_DIFF_SRC, s.x}, {DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_WEIGHTS, s.weight}}});
     };
-    Execute(Find(KeyOf(2, inputs, op.shape), make), {op.dy, op.weight, op.dx});
+    Execute(Find(KeyOf(2, op.dy.type, op.shape), make), {op.dx.data, op.dy.data, op.weight.data});
   }
 
-  void Run(const ops::ConvolveBackwardWeight& op, Type inputs) {
+  void Run(const ops::ConvolveBackwardWeight& op) {
     const auto make = [&] {
-      const StoredConvolution s(op.shape);
+      const StoredConvolution s(op.shape, op.x.type);
       return Prepare(
-          s.Backward<dnnl::convolution_backward_weights>(engine_, inputs, inputs, Type::f32),
-          {{{DNNL_ARG_SRC, s.x}, {DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_DIFF_WEIGHTS, s.weight}}});
+          s.Backward<dnnl::convolution_backward_weights>(engine_, s.dweight),
+          {{{DNNL_ARG_DIFF_WEIGHTS, s.dweight}, {DNNL_ARG_SRC, s.x}, {DNNL_ARG_DIFF_DST, s.y}}});
     };
-    Execute(Find(KeyOf(3, inputs, op.shape), make), {op.x, op.dy, op.dweight});
+    Execute(Find(KeyOf(3, op.x.type, op.shape), make), {op.dweight, op.x.data, op.dy.data});
   }
 
  private:
   using Key = std::array<int, 11>;
-  // Every op has two inputs, and then its output.
-  static constexpr int kOutput = 2;
+  // Every op has its output, two inputs, and perhaps a bias.
+  static constexpr int kOperands = 4;
   template <typename T>
-  using ByOperand = std::array<T, 3>;
+  using ByOperand = std::array<T, kOperands>;
 
   struct Operand {
     dnnl::memory stored;
-    // The same memory, unless oneDNN wants another layout or type, and then the copy between them.
+    // The same memory, unless oneDNN wants another layout or type, and then the copies to that and,
+    // for the output, back.
     dnnl::memory given;
-    std::optional<dnnl::reorder> reorder;
+    std::optional<dnnl::reorder> to_given;
+    std::optional<dnnl::reorder> to_stored;
   };
 
   struct Prepared {
@@ -171,9 +179,9 @@ class OneDnn::Primitives {
   };
 
   static int Flags(bool first, bool second) { return (first ? 2 : 0) + (second ? 1 : 0); }
-  static Key KeyOf(int kind, Type inputs, const ops::Convolution& shape, int flags = 0) {
+  static Key KeyOf(int kind, ops::DType type, const ops::Convolution& shape, int flags = 0) {
     const ops::Window& w = shape.window;
-    return {kind,      static_cast<int>(inputs),
+    return {kind,      static_cast<int>(type),
             w.batch,   w.height,
             w.width,   w.channels,
             w.kernel,  w.stride,
@@ -192,20 +200,19 @@ class OneDnn::Primitives {
     const auto wanted = [&](int argument) {
       return description.query_md(dnnl::query::exec_arg_md, argument);
     };
-    for (const int argument : {DNNL_ARG_BIAS, DNNL_ARG_SCRATCHPAD}) {
-      if (!wanted(argument).is_zero())
-        prepared.arguments[argument] = {wanted(argument), engine_, nullptr};
-    }
+    if (!description.scratchpad_desc().is_zero())
+      prepared.arguments[DNNL_ARG_SCRATCHPAD] = {description.scratchpad_desc(), engine_, nullptr};
     Reserve(scratch_, description.scratchpad_desc());
-    for (int i = 0; i <= kOutput; ++i) {
+    for (int i = 0; i < kOperands; ++i) {
       const auto& [argument, stored] = operands[i];
+      if (argument == DNNL_ARG_UNDEF || wanted(argument).is_zero()) continue;
       Operand& operand = prepared.operands[i];
       operand.stored = operand.given =
           prepared.arguments[argument] = {wanted(argument), engine_, nullptr};
-      if (wanted(argument) == stored.As()) continue;
-      operand.stored = {stored.As(), engine_, nullptr};
-      operand.reorder = i == kOutput ? dnnl::reorder(operand.given, operand.stored)
-                                     : dnnl::reorder(operand.stored, operand.given);
+      if (wanted(argument) == stored.AsStored()) continue;
+      operand.stored = {stored.AsStored(), engine_, nullptr};
+      operand.to_given = dnnl::reorder(operand.stored, operand.given);
+      if (i == 0) operand.to_stored = dnnl::reorder(operand.given, operand.stored);
       Reserve(copies_[i], wanted(argument));
     }
     return prepared;
@@ -215,24 +222,21 @@ class OneDnn::Primitives {
     if (needed.get_size() > (space ? space.get_desc().get_size() : 0)) space = {needed, engine_};
   }
 
-  void Execute(Prepared& prepared, const ByOperand<const float*>& data,
-               const float* bias = nullptr) {
-    if (bias != nullptr)
-      prepared.arguments.at(DNNL_ARG_BIAS).set_data_handle(const_cast<float*>(bias));
+  void Execute(Prepared& prepared, const ByOperand<const void*>& data, bool accumulate = false) {
     if (const auto scratch = prepared.arguments.find(DNNL_ARG_SCRATCHPAD);
         scratch != prepared.arguments.end()) {
       scratch->second.set_data_handle(scratch_.get_data_handle());
     }
-    for (int i = 0; i <= kOutput; ++i) {
+    for (int i = 0; i < kOperands && data[i] != nullptr; ++i) {
       Operand& operand = prepared.operands[i];
-      operand.stored.set_data_handle(const_cast<float*>(data[i]));
-      if (!operand.reorder.has_value()) continue;
+      operand.stored.set_data_handle(const_cast<void*>(data[i]));
+      if (!operand.to_given.has_value()) continue;
       operand.given.set_data_handle(copies_[i].get_data_handle());
-      if (i != kOutput) operand.reorder->execute(stream_, operand.stored, operand.given);
+      if (i > 0 || accumulate) operand.to_given->execute(stream_, operand.stored, operand.given);
     }
     prepared.primitive.execute(stream_, prepared.arguments);
-    if (Operand& out = prepared.operands[kOutput]; out.reorder.has_value())
-      out.reorder->execute(stream_, out.given, out.stored);
+    if (Operand& out = prepared.operands[0]; out.to_stored.has_value())
+      out.to_stored->execute(stream_, out.given, out.stored);
     stream_.wait();
   }
 
@@ -244,29 +248,6 @@ class OneDnn::Primitives {
   ByOperand<dnnl::memory> copies_;
 };
 
-namespace {
-
-// The matrices are small and strided, which oneDNN's BLAS entry handles better than its matmul. The
-// threads share out the batch; inside them oneDNN starts none of its own.
-absl::Status MultiplyBatch(const ops::BatchedGemm& op, int threads) {
-  std::atomic<bool> failed = false;
-  ParallelFor(threads, int64_t{op.outer} * op.inner, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t outer = i / op.inner;
-      const int64_t inner = i % op.inner;
-      if (dnnl::sgemm(op.a.transposed ? 'T' : 'N', op.b.transposed ? 'T' : 'N', op.m, op.n, op.k, 1,
-                      MatrixAt(op.a, outer, inner), op.a.row_stride, MatrixAt(op.b, outer, inner),
-                      op.b.row_stride, 0, MatrixAt(op.c, outer, inner),
-                      op.c.row_stride) != dnnl::status::success) {
-        failed = true;
-      }
-    }
-  });
-  return failed ? absl::InternalError("oneDNN: a batched product failed") : absl::OkStatus();
-}
-
-}  // namespace
-
 OneDnn::OneDnn(int threads) : threads_(threads), primitives_(std::make_unique<Primitives>()) {}
 
 OneDnn::~OneDnn() = default;
@@ -277,17 +258,13 @@ bool OneDnn::HasBf16() {
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
-absl::Status OneDnn::Run(const ops::Op& op, bool bf16) {
+absl::Status OneDnn::Run(const ops::Op& op) {
   // The setting belongs to the calling thread, which may not be the one that made the device.
   omp_set_num_threads(threads_);
-  if (const auto* batch = std::get_if<ops::BatchedGemm>(&op))
-    return MultiplyBatch(*batch, threads_);
-  const Type inputs = bf16 ? Type::bf16 : Type::f32;
   try {
     std::visit(
         [&](const auto& product) {
-          if constexpr (requires { primitives_->Run(product, inputs); })
-            primitives_->Run(product, inputs);
+          if constexpr (requires { primitives_->Run(product); }) primitives_->Run(product);
         },
         op);
   } catch (const dnnl::error& error) {

@@ -18,8 +18,9 @@ class OneDnn {
   // Whether the processor has instructions that multiply bf16.
   static bool HasBf16();
 
-  // `op` is one that ops::IsProduct. With `bf16` its inputs may be rounded to that.
-  absl::Status Run(const ops::Op& op, bool bf16);
+  // `op` is a convolution, or a Gemm with at most a bias, a ReLU and its own output as the addend.
+  // A processor without HasBf16() computes on fp32 copies of bf16 tensors.
+  absl::Status Run(const ops::Op& op);
 
  private:
   class Primitives;

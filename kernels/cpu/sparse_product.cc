@@ -9,15 +9,12 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/sparse_product.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/matrix-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tandem::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Floats = hn::ScalableTag<float>;
-constexpr int kLanes = hn::MaxLanes(Floats());
 // A row of a panel of the result stays in registers, enough of them to hide a multiply-add's delay.
 constexpr int kVectors = 12;
 constexpr int kPanel = kVectors * kLanes;
@@ -25,53 +22,10 @@ constexpr int kPanel = kVectors * kLanes;
 constexpr int kDepth = 24 * 1024 / (kPanel * static_cast<int>(sizeof(float)));
 constexpr int kRowsAtOnce = 16;
 
-HWY_INLINE void TransposeFour(const float* from, ptrdiff_t from_stride, float* to,
-                              ptrdiff_t to_stride) {
-  const hn::FixedTag<float, 4> d;
-  const auto row = [&](int r) HWY_ATTR { return hn::LoadU(d, from + r * from_stride); };
-  const auto low_even = hn::InterleaveLower(d, row(0), row(2));
-  const auto low_odd = hn::InterleaveLower(d, row(1), row(3));
-  const auto high_even = hn::InterleaveUpper(d, row(0), row(2));
-  const auto high_odd = hn::InterleaveUpper(d, row(1), row(3));
-  hn::StoreU(hn::InterleaveLower(d, low_even, low_odd), d, to);
-  hn::StoreU(hn::InterleaveUpper(d, low_even, low_odd), d, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(d, high_even, high_odd), d, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(d, high_even, high_odd), d, to + 3 * to_stride);
-}
-
-// to[r * to_stride + c] = the element at (row + r, column + c), for a matrix stored in either
-// order.
-void CopyTile(const ops::Matrices<const float>& from, int row, int column, int rows, int columns,
-              float* HWY_RESTRICT to, ptrdiff_t to_stride) {
-  const float* HWY_RESTRICT first = from.data + ops::ElementAt(from, row, column);
-  const ptrdiff_t stride = from.row_stride;
-  if (!from.transposed) {
-    for (ptrdiff_t r = 0; r < rows; ++r) {
-      int c = 0;
-      for (; c + kLanes <= columns; c += kLanes)
-        hn::StoreU(hn::LoadU(Floats(), first + r * stride + c), Floats(), to + r * to_stride + c);
-      for (; c < columns; ++c) to[r * to_stride + c] = first[r * stride + c];
-    }
-    return;
-  }
-  int c = 0;
-  for (; c + 4 <= columns; c += 4) {
-    const float* in = first + c * stride;
-    ptrdiff_t r = 0;
-    for (; r + 4 <= rows; r += 4) TransposeFour(in + r, stride, to + r * to_stride + c, to_stride);
-    for (; r < rows; ++r) {
-      for (int j = 0; j < 4; ++j) to[r * to_stride + c + j] = in[j * stride + r];
-    }
-  }
-  for (; c < columns; ++c) {
-    for (ptrdiff_t r = 0; r < rows; ++r) to[r * to_stride + c] = first[c * stride + r];
-  }
-}
-
 void Compress(const ops::Gemm& op, SparseProduct::Runs& runs) {
   const Floats d;
   const hn::RebindToSigned<Floats> di;
-  const ops::Matrices<const float> a{op.a, 0, 0, op.transpose_a ? op.m : op.k, op.transpose_a};
+  const Matrix a{op.a.As<float>(), op.transpose_a ? op.m : op.k, op.transpose_a};
   HWY_ALIGN float tile[kRowsAtOnce * kDepth];
   int32_t* bound = runs.bounds.data();
   int32_t count = 0;
@@ -105,17 +59,17 @@ void MultiplyPanel(const ops::Gemm& op, const SparseProduct::Runs& runs, int col
   }
   constexpr int kWidth = kCount * kLanes;
   const Floats d;
-  const ops::Matrices<const float> b{op.b, 0, 0, op.transpose_b ? op.k : op.n, op.transpose_b};
+  const Matrix b{op.b.As<float>(), op.transpose_b ? op.k : op.n, op.transpose_b};
   HWY_ALIGN float block[kDepth * kPanel];
   HWY_ALIGN float bias[kPanel] = {};
-  if (op.bias != nullptr) std::copy_n(op.bias + column, kWidth, bias);
+  if (op.bias) std::copy_n(op.bias.As<float>() + column, kWidth, bias);
   const int32_t* bound = runs.bounds.data();
   const float* values = runs.values.data();
   const int32_t* offsets = runs.offsets.data();
   for (int first = 0; first < op.k; first += kDepth) {
     CopyTile(b, first, column, std::min(kDepth, op.k - first), kWidth, block, kPanel);
-    const bool relu = op.relu && first + kDepth >= op.k;
-    float* out = op.c + column;
+    const bool relu = op.activation == ops::Activation::kRelu && first + kDepth >= op.k;
+    float* out = op.c.As<float>() + column;
     for (int row = 0; row < op.m; ++row, ++bound, out += op.n) {
       const float* before = first == 0 ? bias : out;
       hn::Vec<Floats> sums[kCount];
@@ -166,6 +120,7 @@ namespace tandem::cpu {
 HWY_EXPORT(Multiply);
 
 bool SparseProduct::Suits(const ops::Gemm& op, int threads) {
+  if (op.a.type != ops::DType::kFp32 || op.addend) return false;
   const uint64_t size = static_cast<uint64_t>(op.m) * op.k;
   // Packing `b` must pay for itself, rows must be whole vectors, and threads share out the columns.
   if (op.m < 32 || op.k < 32 || op.n % 16 != 0 || op.n < (threads == 1 ? 128 : 256 * threads) ||

@@ -25,7 +25,8 @@ class SparseProduct {
   // Whether this beats a dense product, judging by the shape and a sample of `a`.
   static bool Suits(const ops::Gemm& op, int threads);
 
-  // `op.n` is a multiple of 16. Zero times infinity or NaN counts as zero.
+  // `op` is in fp32, has at most a bias and a ReLU, and `op.n` is a multiple of 16. Zero times
+  // infinity or NaN counts as zero.
   void Run(const ops::Gemm& op, int threads);
 
  private:

@@ -44,7 +44,7 @@ TEST(SparseProduct, EqualsTheDefinitionOnAnyShapeAndInstructionSet) {
                    (trial & 2) != 0,
                    expected.data(),
                    (trial & 4) != 0 ? bias.data() : nullptr,
-                   (trial & 8) != 0};
+                   (trial & 8) != 0 ? ops::Activation::kRelu : ops::Activation::kNone};
       for (int64_t i = 0; i < Items(op); ++i) Apply(op, i);
       op.c = actual.data();
       product.Run(op, up_to(3));

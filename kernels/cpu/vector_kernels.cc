@@ -30,13 +30,11 @@ void RunRange(const ops::FlagNonFinite op, int64_t begin, int64_t end) {
   }
 }
 
-// The two column sums walk memory in order, which leaves each column's own order as it was.
-void RunRange(const ops::SumRows op, int64_t begin, int64_t end) {
-  std::fill(op.sums + begin, op.sums + end, 0.0F);
-  for (int64_t row = 0; row < op.rows; ++row) {
-    const float* values = op.values + row * op.columns;
-    for (int64_t column = begin; column < end; ++column) op.sums[column] += values[column];
-  }
+// Sums of columns walk memory in order, which leaves each column's own order as it was.
+template <ops::SumsColumns Op>
+HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
+  const ops::ColumnSums sums = op.sums();
+  SumRectangle(op, 0, sums.rows, begin, end, sums.first, sums.second);
 }
 
 void RunRange(const ops::SumSquares op, int64_t begin, int64_t end) {
@@ -55,19 +53,24 @@ HWY_FLATTEN void RunRange(const ops::EncodeAs<F> op, int64_t begin, int64_t end)
     const ops::Block block = BlockAt(op.format, op.n, index);
     float* values = op.values + block.first;
     SelectTopK(values, block.size, op.format.Kept(block.size), indices);
-    op.format.Pack(values, block.size, indices, ops::BlockSeed(op.seed, index),
-                   op.bytes + block.byte_offset);
+    op.format.Pack(values, block.size, indices, op.BlockSeed(index), op.bytes + block.byte_offset);
   }
 }
 
-// The fewest items worth a thread. An op with few items has heavy ones.
-int64_t Grain(int64_t items) { return items > 8192 ? 8192 : 16; }
+// The fewest items worth a thread. Rows and tiles are heavy items, and so are any op's if it has
+// few.
+template <typename Op>
+int64_t Grain(int64_t items) {
+  return items > 8192 && !ops::RunsInLanes<Op> ? 8192 : 16;
+}
 
 void Run(const ops::Op& op, int threads) {
-  ops::VisitOp(op, [threads](const auto& specialized) {
-    const int64_t items = Items(specialized);
-    ParallelFor(threads, items, Grain(items),
-                [&](int64_t begin, int64_t end) { RunRange(specialized, begin, end); });
+  ops::VisitOp(op, [threads]<typename Op>(const Op& specialized) {
+    if constexpr (!ops::UsesLibrary<Op>) {
+      const int64_t items = Items(specialized);
+      ParallelFor(threads, items, Grain<Op>(items),
+                  [&](int64_t begin, int64_t end) { RunRange(specialized, begin, end); });
+    }
   });
 }
 

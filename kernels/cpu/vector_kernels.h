@@ -8,7 +8,8 @@
 
 namespace tandem::cpu {
 
-// The result does not depend on `threads` or on the instruction set.
+// `op` is not one that ops::UsesLibrary. The result does not depend on `threads` or on the
+// instruction set.
 void RunVectorized(const ops::Op& op, int threads = 1);
 
 // Whether the EncodedBytes(format, n) bytes at `bytes` are safe to decode and hold finite values.

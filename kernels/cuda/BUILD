@@ -1,60 +1,100 @@
-load("@cuda//:defs.bzl", "CUDA_HOME")
-load("//tools/bazel:rules.bzl", "cuda_object", "unit")
+load("//tools/bazel:rules.bzl", "NEEDS_CUDA", "cuda_object", "unit")
 
-NEEDS_TOOLKIT = [] if CUDA_HOME else ["@platforms//:incompatible"]
+package(default_visibility = [
+    "//:top",
+    "//kernels/cuda/emulator:__pkg__",
+])
 
-unit(
-    name = "blas_arguments",
-    test_deps = [],
-    deps = ["//kernels/ops"],
-)
-
-unit(
-    name = "warp_lanes",
-    deps = ["//kernels/ops"],
-)
-
-unit(
-    name = "spread",
-    test_deps = [
-        ":warp_lanes",
-        "//kernels/conformance:checks",
-        "//kernels/cpu:cpu_device",
+cc_library(
+    name = "kernel_sources",
+    hdrs = ["launch.h"],
+    target_compatible_with = NEEDS_CUDA,
+    textual_hdrs = [
+        "launch.cu",
+        "spread.h",
+        "top_k.h",
+        "warp_lanes.h",
     ],
-    deps = ["//kernels/ops"],
+    deps = [
+        "//kernels/ops",
+        "@cuda//:headers",
+    ],
 )
 
 cuda_object(
     name = "launch",
     src = "launch.cu",
-    hdrs = ["launch.h"],
-    target_compatible_with = NEEDS_TOOLKIT,
-    deps = [
-        ":spread",
-        ":warp_lanes",
-    ],
+    report = "ptxas.txt",
+    deps = [":kernel_sources"],
 )
 
-cc_binary(
-    name = "libtandem_cuda.so",
+# The host's side, which the emulated GPU shares.
+cc_library(
+    name = "device",
     srcs = [
+        "attention_runner.cc",
+        "attention_runner.h",
         "context.cc",
         "context.h",
         "convolver.cc",
         "convolver.h",
         "cuda_device.cc",
-        "launch.h",
+        "cudnn_handle.h",
+        "graph_cache.cc",
+        "graph_cache.h",
         "multiplier.cc",
         "multiplier.h",
-        ":launch",
+    ],
+    hdrs = [
+        "libraries.h",
+        "sdpa.h",
+    ],
+    linkopts = ["-ldl"],
+    deps = [
+        ":kernel_sources",
+        "//kernels:plugin_interface",
+    ],
+    alwayslink = True,
+)
+
+unit(
+    name = "library_search",
+    test_deps = ["//tests/support:expect"],
+)
+
+cc_binary(
+    name = "libtandem_cuda.so",
+    srcs = [
+        "libraries.cc",
+        ":launch.pic.o",
+    ],
+    linkopts = ["-Wl,--no-undefined"],
+    linkshared = True,
+    deps = [
+        ":device",
+        ":library_search",
+        "@cuda//:runtime",
+    ],
+)
+
+cc_binary(
+    name = "libtandem_sdpa.so",
+    srcs = [
+        "sdpa.cc",
+        "sdpa.h",
+    ],
+    # The front end is all in headers, and runs only a few times a step.
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+        "-fvisibility=hidden",
     ],
     linkshared = True,
-    target_compatible_with = NEEDS_TOOLKIT,
-    visibility = ["//:top"],
+    local_defines = ["CUDNN_FRONTEND_SKIP_JSON_LIB"],
+    target_compatible_with = NEEDS_CUDA,
     deps = [
-        ":blas_arguments",
-        ":spread",
-        "//kernels:device",
-        "@cuda//:toolkit",
+        "//kernels/ops",
+        "@cuda//:cudnn",
+        "@env//:absl",
     ],
 )

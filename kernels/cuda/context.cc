@@ -9,67 +9,60 @@
 namespace tandem::cuda {
 
 void Context::Start() {
-  Check(cudaStreamCreateWithFlags(&stream_.handle, cudaStreamNonBlocking), "making a stream");
+  Check(stream_.Make(cudaStreamCreateWithFlags, cudaStreamDestroy, cudaStreamNonBlocking),
+        "making a stream");
 }
 
-bool Context::Check(cudaError_t error, const char* doing) {
-  return error == cudaSuccess || Fail(doing, cudaGetErrorString(error));
+void Context::SetPrecision(Precision precision) {
+  precision_ = precision;
+  for (Buffer& buffer : buffers_) Release(buffer);
 }
 
-bool Context::Check(cublasStatus_t error, const char* doing) {
-  return error == CUBLAS_STATUS_SUCCESS ||
-         Fail(doing, cublasGetStatusString(error), error != CUBLAS_STATUS_NOT_SUPPORTED);
+bool Context::Check(cudaError_t error, std::string_view doing) {
+  if (error != cudaSuccess) Fail(doing, cudaGetErrorString(error), /*lasting=*/true);
+  return error == cudaSuccess;
 }
 
-bool Context::Check(cudnnStatus_t error, const char* doing) {
-  return error == CUDNN_STATUS_SUCCESS ||
-         Fail(doing, cudnnGetErrorString(error),
-              CUDNN_STATUS_CATEGORY(error) != CUDNN_STATUS_NOT_SUPPORTED);
-}
-
-bool Context::Fail(const char* doing, const char* cause, bool lasting) {
+void Context::Fail(std::string_view doing, std::string_view cause, bool lasting) {
   (lasting ? broken_ : refusal_)
       .Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
-  return false;
 }
 
 absl::Status Context::TakeStatus() {
   return broken_.ok() ? std::exchange(refusal_, absl::OkStatus()) : broken_;
 }
 
+void Context::ForgetError() {
+  broken_ = refusal_ = absl::OkStatus();
+  cudaGetLastError();
+}
+
 void* Context::ReserveBytes(Space space, size_t bytes) {
   Buffer& buffer = buffers_[static_cast<size_t>(space)];
-  if (bytes <= buffer.bytes || !ok()) return buffer.data.handle;
+  if (bytes <= buffer.bytes || !ok()) return buffer.data.get();
   Release(buffer);
-  void* data = nullptr;
-  if (const cudaError_t error = cudaMalloc(&data, bytes); error != cudaSuccess) {
-    refusal_ = absl::ResourceExhaustedError(
-        absl::StrCat(OutOfMemory(error, bytes).message(), "; use a smaller model or batch"));
+  if (const cudaError_t error = buffer.data.Make(cudaMalloc, cudaFree, bytes);
+      error != cudaSuccess) {
+    Refuse(absl::ResourceExhaustedError(
+        absl::StrCat(OutOfMemory(error, bytes).message(), "; use a smaller model or batch")));
     return nullptr;
   }
   buffer.bytes = bytes;
-  return buffer.data.handle = data;
+  return buffer.data.get();
 }
 
 void Context::Release(Buffer& buffer) {
-  Check(cudaStreamSynchronize(stream()), "finishing queued work");
-  Check(cudaFree(std::exchange(buffer.data.handle, nullptr)), "freeing memory");
-  buffer.bytes = 0;
+  ++generation_;
+  if (buffer.bytes > 0) Check(cudaStreamSynchronize(stream()), "running queued work");
+  buffer = {};
 }
 
-void Context::ReleaseSpaces() {
-  for (Buffer& buffer : buffers_) Release(buffer);
-}
-
-void Context::Launch(const ops::Op& op) {
-  auto* parts = Reserve<float>(Space::kParts, kParts);
-  if (ok()) Check(cuda::Launch(op, stream(), parts), "launching a kernel");
-}
-
-const void* Context::Narrowed(Space space, const float* x, int64_t n) {
-  auto* y = Reserve<uint16_t>(space, n);
-  if (ok()) Check(cuda::Launch(Narrow{x, y, n}, stream()), "rounding to bf16");
-  return y;
+void Context::Launch(const ops::Op& op, cudaStream_t stream) {
+  const bool sums = std::visit([]<typename Op>(const Op&) { return ops::SumsColumns<Op>; }, op);
+  auto* partial_sums = Reserve<float>(Space::kPartialSums, sums ? kPartialSums : 0);
+  if (!ok()) return;
+  cuda::Launch(op, stream, partial_sums);
+  Check(cudaGetLastError(), "launching a kernel");
 }
 
 absl::Status OutOfMemory(cudaError_t error, size_t bytes) {

@@ -1,50 +1,75 @@
-// What the parts of the CUDA back end share: the compute stream, scratch memory and the first
-// error.
+// What the parts of the CUDA back end share: the compute stream, scratch memory, the precision and
+// the first error.
 #pragma once
 
-#include <cublas_v2.h>
 #include <cuda_runtime_api.h>
-#include <cudnn.h>
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string_view>
 
 #include "absl/status/status.h"
+#include "kernels/device.h"
 #include "kernels/ops/ops.h"
 
 namespace tandem::cuda {
 
-// Owns a library's handle or descriptor. `&owned.handle` goes to the call that makes it.
-template <typename Handle, auto kDestroy>
-struct Owned {
-  Owned() = default;
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() {
-    if (handle != nullptr) kDestroy(handle);
+// Owns a handle or a descriptor of one of NVIDIA's libraries.
+template <typename Handle>
+class Owned {
+ public:
+  // `create(&handle, arguments...)` makes it, and `destroy(handle)` ends it. Returns what `create`
+  // does.
+  template <typename Create, typename Destroy, typename... Arguments>
+  auto Make(Create create, Destroy destroy, Arguments... arguments) {
+    Handle made = nullptr;
+    const auto result = create(&made, arguments...);
+    if (made != nullptr) handle_.reset(made, destroy);
+    return result;
   }
 
-  Handle handle = nullptr;
+  Handle get() const { return handle_.get(); }
+  void reset() { handle_.reset(); }
+
+ private:
+  std::shared_ptr<std::remove_pointer_t<Handle>> handle_;
 };
 
 // Ops run one after another, so all of them share these buffers.
-enum class Space : uint8_t { kWorkspace, kParts, kFilter, kFirstInput, kSecondInput, kOutput };
+enum class Space : uint8_t {
+  kWorkspace,
+  kPartialSums,
+  kAttention,
+  kFilter,
+  kFirstInput,
+  kSecondInput,
+  kOutput,
+  kCount
+};
 
 class Context {
  public:
   void Start();
-  cudaStream_t stream() const { return stream_.handle; }
+  cudaStream_t stream() const { return stream_.get(); }
 
-  // These keep the first error, and return whether the call succeeded.
-  bool Check(cudaError_t error, const char* doing);
-  bool Check(cublasStatus_t error, const char* doing);
-  bool Check(cudnnStatus_t error, const char* doing);
+  // Starts a job, and gives back the scratch memory that the last one needed.
+  void SetPrecision(Precision precision);
+  Precision precision() const { return precision_; }
+
+  // Keeps the first error, and returns whether the call succeeded.
+  bool Check(cudaError_t error, std::string_view doing);
+  // The error of a library. One that is not `lasting` leaves the GPU sound.
+  void Fail(std::string_view doing, std::string_view cause, bool lasting);
+  // An op cannot be run, for want of memory or of a library. The GPU is sound.
+  void Refuse(const absl::Status& status) { refusal_.Update(status); }
   // While this is false, ops are skipped.
   bool ok() const { return broken_.ok() && refusal_.ok(); }
-  // A shortage of scratch memory and a call that a library does not support leave the GPU sound,
-  // and are reported once. Any other error is for good.
+  // An error that leaves the GPU sound is reported once, and any other for good.
   absl::Status TakeStatus();
+  // For an error of work that was only being recorded, and that will be run again.
+  void ForgetError();
 
   // Aligned to 256 bytes. It waits for queued work only when the buffer has to grow, which is in a
   // job's first step. Check ok() before using it.
@@ -52,25 +77,26 @@ class Context {
   T* Reserve(Space space, size_t count) {
     return static_cast<T*>(ReserveBytes(space, count * sizeof(T)));
   }
-  // Gives back what the last job's shapes needed.
-  void ReleaseSpaces();
+  // Changes whenever an op may come to run on other scratch memory or at another precision.
+  int64_t generation() const { return generation_; }
 
-  void Launch(const ops::Op& op);
-  // A copy of x[n] in bf16.
-  const void* Narrowed(Space space, const float* x, int64_t n);
+  // Queues one of Tandem's own kernels.
+  void Launch(const ops::Op& op, cudaStream_t stream);
+  void Launch(const ops::Op& op) { Launch(op, stream()); }
 
  private:
   struct Buffer {
-    Owned<void*, cudaFree> data;
+    Owned<void*> data;
     size_t bytes = 0;
   };
 
   void* ReserveBytes(Space space, size_t bytes);
   void Release(Buffer& buffer);
-  bool Fail(const char* doing, const char* cause, bool lasting = true);
 
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
-  std::array<Buffer, 6> buffers_;
+  Owned<cudaStream_t> stream_;
+  Precision precision_ = Precision::kFp32;
+  std::array<Buffer, static_cast<size_t>(Space::kCount)> buffers_;
+  int64_t generation_ = 0;
   absl::Status broken_;
   absl::Status refusal_;
 };

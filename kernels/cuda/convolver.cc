@@ -1,8 +1,7 @@
 #include "kernels/cuda/convolver.h"
 
 #include <cstdint>
-
-#include "kernels/cuda/launch.h"
+#include <span>
 
 namespace tandem::cuda {
 namespace {
@@ -11,121 +10,151 @@ constexpr float kOne = 1;
 constexpr float kZero = 0;
 constexpr size_t kLargestWorkspace = size_t{1} << 30;
 
-int64_t InSize(const ops::Convolution& shape) {
-  return shape.window.InPixels() * shape.window.channels;
-}
-int64_t OutSize(const ops::Convolution& shape) { return shape.window.OutPixels() * shape.out; }
-
 }  // namespace
 
-void Convolver::Start() {
-  if (context_->Check(cudnnCreate(&cudnn_.handle), "starting cuDNN"))
-    context_->Check(cudnnSetStream(cudnn_.handle, context_->stream()), "starting cuDNN");
+// On floats, the default allows TF32.
+cudnnMathType_t Convolver::MathFor(ops::DType type) const {
+  if (type == ops::DType::kBf16) return CUDNN_TENSOR_OP_MATH;
+  return context_->precision() == Precision::kFp32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
 }
 
-Convolver::Shape& Convolver::Describe(const ops::Convolution& convolution, Precision precision) {
+Convolver::Shape* Convolver::Describe(const ops::Convolution& convolution, ops::DType type) {
+  if (!cudnn_->Start()) return nullptr;
   const ops::Window& w = convolution.window;
-  const auto [entry, is_new] =
-      shapes_.try_emplace({w.batch, w.height, w.width, w.channels, w.kernel, w.stride, w.padding,
-                           convolution.out, static_cast<int>(precision)});
-  Shape& shape = entry->second;
-  if (!is_new) return shape;
+  const auto [entry, is_new] = shapes_.try_emplace(
+      {w.batch, w.height, w.width, w.channels, w.kernel, w.stride, w.padding, convolution.out,
+       static_cast<int>(type), static_cast<int>(context_->precision())});
+  Shape& s = entry->second;
+  if (!is_new) return &s;
   // The kernels for bf16 want channels by the eight. A first layer has fewer, and runs in TF32.
-  shape.narrow = precision == Precision::kBf16 && w.channels % 8 == 0 && convolution.out % 8 == 0;
-  const cudnnDataType_t type = shape.narrow ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
-  Check(cudnnCreateTensorDescriptor(&shape.x.handle));
-  Check(cudnnCreateTensorDescriptor(&shape.y.handle));
-  Check(cudnnCreateFilterDescriptor(&shape.filter.handle));
-  Check(cudnnCreateConvolutionDescriptor(&shape.convolution.handle));
+  s.type = w.channels % 8 == 0 && convolution.out % 8 == 0 ? type : ops::DType::kFp32;
+  const cudnnDataType_t data = s.type == ops::DType::kBf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT;
+  for (Owned<cudnnTensorDescriptor_t>* tensor : {&s.x, &s.y})
+    Check(tensor->Make(api().cudnnCreateTensorDescriptor, api().cudnnDestroyTensorDescriptor));
+  Check(s.filter.Make(api().cudnnCreateFilterDescriptor, api().cudnnDestroyFilterDescriptor));
+  Check(s.convolution.Make(api().cudnnCreateConvolutionDescriptor,
+                           api().cudnnDestroyConvolutionDescriptor));
   // Sizes are given channels first, whatever the layout.
-  Check(cudnnSetTensor4dDescriptor(shape.x.handle, CUDNN_TENSOR_NHWC, type, w.batch, w.channels,
-                                   w.height, w.width));
-  Check(cudnnSetTensor4dDescriptor(shape.y.handle, CUDNN_TENSOR_NHWC, type, w.batch,
-                                   convolution.out, w.OutHeight(), w.OutWidth()));
-  Check(cudnnSetFilter4dDescriptor(shape.filter.handle, type, CUDNN_TENSOR_NHWC, convolution.out,
-                                   w.channels, w.kernel, w.kernel));
-  Check(cudnnSetConvolution2dDescriptor(shape.convolution.handle, w.padding, w.padding, w.stride,
-                                        w.stride, 1, 1, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT));
-  // On floats, the default allows TF32.
-  Check(cudnnSetConvolutionMathType(shape.convolution.handle, shape.narrow ? CUDNN_TENSOR_OP_MATH
-                                                              : precision == Precision::kFp32
-                                                                  ? CUDNN_FMA_MATH
-                                                                  : CUDNN_DEFAULT_MATH));
-  return shape;
+  Check(api().cudnnSetTensor4dDescriptor(s.x.get(), CUDNN_TENSOR_NHWC, data, w.batch, w.channels,
+                                         w.height, w.width));
+  Check(api().cudnnSetTensor4dDescriptor(s.y.get(), CUDNN_TENSOR_NHWC, data, w.batch,
+                                         convolution.out, w.OutHeight(), w.OutWidth()));
+  Check(api().cudnnSetFilter4dDescriptor(s.filter.get(), data, CUDNN_TENSOR_NHWC, convolution.out,
+                                         w.channels, w.kernel, w.kernel));
+  Check(api().cudnnSetConvolution2dDescriptor(s.convolution.get(), w.padding, w.padding, w.stride,
+                                              w.stride, 1, 1, CUDNN_CROSS_CORRELATION,
+                                              CUDNN_DATA_FLOAT));
+  if (context_->ok()) return &s;
+  shapes_.erase(entry);
+  return nullptr;
 }
 
-const float* Convolver::PackFilter(const ops::Convolution& convolution, const float* weight) {
-  auto* packed = context_->Reserve<float>(Space::kFilter, convolution.Weights());
-  context_->Launch(ops::Transpose{weight, packed, convolution.out, convolution.window.channels,
-                                  convolution.Taps()});
-  return packed;
+Convolver::Operand<cudnnTensorDescriptor_t> Convolver::Input(const Shape& shape,
+                                                             const ops::Convolution& sizes,
+                                                             ops::ConstTensor x) {
+  return {shape.x.get(), x, sizes.window.InPixels() * sizes.window.channels};
 }
 
-template <typename Performance, auto kRank, auto kMeasure, auto kRun, typename Algorithm,
-          typename A, typename B, typename C>
-void Convolver::Pass(const Shape& shape, Choice<Algorithm>& choice, Operand<A, const float> first,
-                     Operand<B, const float> second, Operand<C, float> out) {
+Convolver::Operand<cudnnTensorDescriptor_t> Convolver::Output(const Shape& shape,
+                                                              const ops::Convolution& sizes,
+                                                              ops::ConstTensor y) {
+  return {shape.y.get(), y, sizes.window.OutPixels() * sizes.out};
+}
+
+ops::Tensor Convolver::Reserve(Space space, ops::DType type, int64_t size) {
+  return {context_->Reserve<char>(space, size * ops::SizeOf(type)), type};
+}
+
+Convolver::Operand<cudnnFilterDescriptor_t> Convolver::PackFilter(const Shape& shape,
+                                                                  const ops::Convolution& sizes,
+                                                                  ops::ConstTensor weight) {
+  const ops::Tensor packed = Reserve(Space::kFilter, shape.type, sizes.Weights());
+  context_->Launch(ops::Transpose{weight, packed, sizes.out, sizes.window.channels, sizes.Taps()});
+  return {shape.filter.get(), packed, sizes.Weights()};
+}
+
+template <typename Choice, typename A, typename B, typename C>
+void Convolver::Pass(const Shape& shape, std::optional<Choice>& choice, auto rank, auto measure,
+                     auto run, Operand<A> first, Operand<B> second, Operand<C> out) {
   if (!context_->ok()) return;
   const auto ask = [&](auto function, auto... rest) {
-    return function(cudnn_.handle, first.descriptor, second.descriptor, shape.convolution.handle,
+    return function(cudnn_->get(), first.descriptor, second.descriptor, shape.convolution.get(),
                     out.descriptor, rest...);
   };
-  if (!choice.algorithm.has_value()) {
-    std::array<Performance, 16> ranked{};
+  const auto use_math = [&](cudnnMathType_t math) {
+    return Check(api().cudnnSetConvolutionMathType(shape.convolution.get(), math));
+  };
+  if (!choice.has_value()) {
+    const cudnnMathType_t math = MathFor(shape.type);
+    std::array<Choice, 16> ranked{};
     int count = 0;
-    Check(ask(kRank, static_cast<int>(ranked.size()), &count, ranked.data()));
-    for (int i = 0; i < count && !choice.algorithm.has_value(); ++i) {
-      if (ranked[i].status == CUDNN_STATUS_SUCCESS &&
-          ask(kMeasure, ranked[i].algo, &choice.workspace) == CUDNN_STATUS_SUCCESS &&
-          choice.workspace <= kLargestWorkspace)
-        choice.algorithm = ranked[i].algo;
+    use_math(math);
+    Check(ask(rank, static_cast<int>(ranked.size()), &count, ranked.data()));
+    for (Choice& next : std::span(ranked.data(), count)) {
+      // The ranking also lists arithmetic that rounds more than the precision allows.
+      const bool rounds = next.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION ||
+                          (math == CUDNN_FMA_MATH && next.mathType == CUDNN_TENSOR_OP_MATH);
+      if (math == CUDNN_FMA_MATH) next.mathType = math;
+      if (next.status == CUDNN_STATUS_SUCCESS && next.determinism == CUDNN_DETERMINISTIC &&
+          !rounds && use_math(next.mathType) &&
+          ask(measure, next.algo, &next.memory) == CUDNN_STATUS_SUCCESS &&
+          next.memory <= kLargestWorkspace) {
+        choice = next;
+        break;
+      }
     }
   }
-  if (!choice.algorithm.has_value()) return Check(CUDNN_STATUS_NOT_SUPPORTED);
-  const Algorithm algorithm = *choice.algorithm;
+  if (!choice.has_value())
+    return context_->Fail("convolving", "cuDNN has no repeatable algorithm for the shape",
+                          /*lasting=*/false);
 
-  const void* a = shape.narrow ? context_->Narrowed(Space::kFirstInput, first.values, first.size)
-                               : first.values;
-  const void* b = shape.narrow ? context_->Narrowed(Space::kSecondInput, second.values, second.size)
-                               : second.values;
-  auto* narrow_out = context_->Reserve<uint16_t>(Space::kOutput, shape.narrow ? out.size : 0);
-  void* workspace = context_->Reserve<char>(Space::kWorkspace, choice.workspace);
-  if (!context_->ok()) return;
-  Check(kRun(cudnn_.handle, &kOne, first.descriptor, a, second.descriptor, b,
-             shape.convolution.handle, algorithm, workspace, choice.workspace, &kZero,
-             out.descriptor, shape.narrow ? static_cast<void*>(narrow_out) : out.values));
-  if (shape.narrow)
-    context_->Check(Launch(Widen{narrow_out, out.values, out.size}, context_->stream()),
-                    "convolving");
+  const auto converted = [&](Space space, const auto& operand) -> const void* {
+    if (operand.values.type == shape.type) return operand.values.data;
+    const ops::Tensor copy = Reserve(space, shape.type, operand.size);
+    context_->Launch(ops::Cast{operand.values, copy, operand.size});
+    return copy.data;
+  };
+  const void* a = converted(Space::kFirstInput, first);
+  const void* b = converted(Space::kSecondInput, second);
+  const ops::Tensor result(const_cast<void*>(out.values.data), out.values.type);
+  const ops::Tensor c =
+      result.type == shape.type ? result : Reserve(Space::kOutput, shape.type, out.size);
+  void* workspace = context_->Reserve<char>(Space::kWorkspace, choice->memory);
+  if (!context_->ok() || !use_math(choice->mathType)) return;
+  Check(run(cudnn_->get(), &kOne, first.descriptor, a, second.descriptor, b,
+            shape.convolution.get(), choice->algo, workspace, choice->memory, &kZero,
+            out.descriptor, c.data));
+  if (c.data != result.data) context_->Launch(ops::Cast{c, result, out.size});
 }
 
-void Convolver::Run(const ops::Convolve& op, Precision precision) {
-  Shape& s = Describe(op.shape, precision);
-  Pass<cudnnConvolutionFwdAlgoPerf_t, cudnnGetConvolutionForwardAlgorithm_v7,
-       cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward>(
-      s, s.forward, Operand{s.x.handle, op.x, InSize(op.shape)},
-      Operand{s.filter.handle, PackFilter(op.shape, op.weight), op.shape.Weights()},
-      Operand{s.y.handle, op.y, OutSize(op.shape)});
-  context_->Launch(op);
+void Convolver::Run(const ops::Convolve& op) {
+  Shape* s = Describe(op.shape, op.x.type);
+  if (s == nullptr) return;
+  Pass(*s, s->forward, api().cudnnGetConvolutionForwardAlgorithm_v7,
+       api().cudnnGetConvolutionForwardWorkspaceSize, api().cudnnConvolutionForward,
+       Input(*s, op.shape, op.x), PackFilter(*s, op.shape, op.weight), Output(*s, op.shape, op.y));
+  if (op.bias != nullptr || op.relu)
+    context_->Launch(
+        ops::AddBias{op.y, op.bias, op.relu, op.shape.window.OutPixels(), op.shape.out});
 }
 
-void Convolver::Run(const ops::ConvolveBackwardInput& op, Precision precision) {
-  Shape& s = Describe(op.shape, precision);
-  Pass<cudnnConvolutionBwdDataAlgoPerf_t, cudnnGetConvolutionBackwardDataAlgorithm_v7,
-       cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData>(
-      s, s.backward_input,
-      Operand{s.filter.handle, PackFilter(op.shape, op.weight), op.shape.Weights()},
-      Operand{s.y.handle, op.dy, OutSize(op.shape)}, Operand{s.x.handle, op.dx, InSize(op.shape)});
+void Convolver::Run(const ops::ConvolveBackwardInput& op) {
+  Shape* s = Describe(op.shape, op.dy.type);
+  if (s == nullptr) return;
+  Pass(*s, s->backward_input, api().cudnnGetConvolutionBackwardDataAlgorithm_v7,
+       api().cudnnGetConvolutionBackwardDataWorkspaceSize, api().cudnnConvolutionBackwardData,
+       PackFilter(*s, op.shape, op.weight), Output(*s, op.shape, op.dy),
+       Input(*s, op.shape, op.dx));
 }
 
-void Convolver::Run(const ops::ConvolveBackwardWeight& op, Precision precision) {
-  Shape& s = Describe(op.shape, precision);
-  auto* packed = context_->Reserve<float>(Space::kFilter, op.shape.Weights());
-  Pass<cudnnConvolutionBwdFilterAlgoPerf_t, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-       cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter>(
-      s, s.backward_weight, Operand{s.x.handle, op.x, InSize(op.shape)},
-      Operand{s.y.handle, op.dy, OutSize(op.shape)},
-      Operand{s.filter.handle, packed, op.shape.Weights()});
+void Convolver::Run(const ops::ConvolveBackwardWeight& op) {
+  Shape* s = Describe(op.shape, op.x.type);
+  if (s == nullptr) return;
+  const ops::Tensor packed = Reserve(Space::kFilter, s->type, op.shape.Weights());
+  Pass(*s, s->backward_weight, api().cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+       api().cudnnGetConvolutionBackwardFilterWorkspaceSize, api().cudnnConvolutionBackwardFilter,
+       Input(*s, op.shape, op.x), Output(*s, op.shape, op.dy),
+       Operand<cudnnFilterDescriptor_t>{s->filter.get(), packed, op.shape.Weights()});
   context_->Launch(
       ops::Transpose{packed, op.dweight, op.shape.out, op.shape.Taps(), op.shape.window.channels});
 }

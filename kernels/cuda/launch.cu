@@ -1,170 +1,182 @@
-#include <cub/block/block_scan.cuh>
-
 #include "kernels/cuda/launch.h"
+
+#include "kernels/cuda/spread.h"
+#include "kernels/cuda/top_k.h"
 #include "kernels/cuda/warp_lanes.h"
 
 namespace tandem::cuda {
+
+#ifdef __CUDACC__
+// Every launch comes here. The emulated GPU has its own version.
+template <typename Argument>
+void LaunchKernel(void (*kernel)(Argument), unsigned blocks, unsigned threads, cudaStream_t stream,
+                  const Argument& argument) {
+  kernel<<<blocks, threads, 0, stream>>>(argument);
+}
+#endif
+
+TANDEM_OP int64_t Items(const WriteSeed& /*op*/) { return 1; }
+TANDEM_OP void Apply(const WriteSeed& op, int64_t /*item*/) {
+  *op.out = static_cast<int64_t>(op.mask.SeedOf(0) >> 1);
+}
+
 namespace {
 
 constexpr int kThreads = 256;
-
-// The ops that call this are compiled for the host too, where they are never run.
-struct CudaWarp {
-#ifdef __CUDA_ARCH__
-  TANDEM_OP static int Lane() { return static_cast<int>(threadIdx.x % ops::kLanes); }
-  TANDEM_OP static void Meet() { __syncwarp(); }
-  template <typename T>
-  TANDEM_OP static T Swap(T value, int mask) {
-    return __shfl_xor_sync(~0U, value, mask);
-  }
-  TANDEM_OP static uint32_t Ballot(int bit) { return __ballot_sync(~0U, bit); }
-#endif
-};
-
-#ifdef __CUDA_ARCH__
-using Lanes = WarpLanes<CudaWarp>;
-#else
-using Lanes = ops::SerialLanes;
-#endif
+constexpr int kWarps = kThreads / ops::kLanes;
+// The fewest blocks on a multiprocessor, which allows 80 registers. With no bound, ptxas spills to
+// fit more.
+constexpr int kBlocksAtOnce = 3;
 
 template <typename Op>
-__global__ void __launch_bounds__(kThreads) ApplyInWarps(const Op op, int64_t items) {
-  constexpr int kWarps = kThreads / ops::kLanes;
-  for (int64_t i = int64_t{blockIdx.x} * kWarps + threadIdx.x / ops::kLanes; i < items;
-       i += int64_t{gridDim.x} * kWarps) {
-    ops::Apply<Lanes>(op, i);
-  }
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce) ApplyInThreads(const Op op) {
+  const int64_t item = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (item < Items(op)) Apply(op, item);
 }
 
-template <typename Op>
-__global__ void ApplyItems(const Op op, int64_t items) {
-  const int64_t stride = int64_t{gridDim.x} * blockDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < items; i += stride) {
-    Apply(op, i);
-  }
+__device__ inline int64_t WarpIndex() {
+  return int64_t{blockIdx.x} * (blockDim.x / ops::kLanes) + threadIdx.x / ops::kLanes;
 }
 
-// One thread block selects in one codec block, as SelectAndPack does alone. Each thread holds
-// a run of consecutive keys, so prefix sums over the threads give ascending positions.
+template <typename V, typename Op>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce) ApplyInWarps(const Op op) {
+  if (WarpIndex() < Items(op)) ops::Apply<WarpLanes<V>>(op, WarpIndex());
+}
+
+// The codecs' kernels have a warp for each block of their format, and top-k a whole thread block.
 template <typename F>
-__global__ void __launch_bounds__(kThreads) EncodeTopK(const ops::EncodeAs<F> op) {
-  constexpr int kBlock = F::kBlock;
-  constexpr int kRun = kBlock / kThreads;
-  using Scan = cub::BlockScan<int, kThreads>;
-  __shared__ Scan::TempStorage scan_space;
-  __shared__ int32_t indices[kBlock];
-
-  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce) EncodeBlocks(const ops::EncodeAs<F> op) {
+  const int64_t index = ops::SparseFormat<F> ? blockIdx.x : WarpIndex();
+  if (index >= Items(op)) return;
+  const ops::Block block = ops::BlockAt(op.format, op.n, index);
   float* values = op.values + block.first;
-  const int kept = op.format.Kept(block.size);
-  const int first = static_cast<int>(threadIdx.x) * kRun;
-  int32_t keys[kRun];
-  for (int j = 0; j < kRun; ++j) {
-    keys[j] = first + j < block.size ? ops::MagnitudeKey(values[first + j]) : -1;
+  uint8_t* out = op.bytes + block.byte_offset;
+  if constexpr (ops::SparseFormat<F>) {
+    __shared__ Selection selection;
+    SelectTopK(values, block.size, op.format.Kept(block.size), selection);
+    if (threadIdx.x < ops::kLanes)
+      Pack(op.format, values, block.size, selection.indices, op.BlockSeed(index), out);
+  } else if constexpr (std::is_same_v<F, ops::CasqFormat>) {
+    __shared__ ops::CasqFormat::Scratch scratch[kWarps];
+    op.format.template EncodeWith<Warp>(values, block.size, op.BlockSeed(index),
+                                        scratch[threadIdx.x / ops::kLanes], out);
+  } else {
+    op.format.template Encode<Warp>(values, block.size, op.BlockSeed(index), out);
   }
-
-  // Counts the keys from `least` to `most`: those in earlier threads, and those in the whole block.
-  const auto count = [&](int32_t least, int32_t most, int& before) {
-    int own = 0;
-    for (int j = 0; j < kRun; ++j) own += keys[j] >= least && keys[j] <= most ? 1 : 0;
-    int total = 0;
-    Scan(scan_space).ExclusiveSum(own, before, total);
-    __syncthreads();
-    return total;
-  };
-
-  int32_t threshold = 0;
-  int above_before = 0;
-  for (int32_t bit = 1 << 30; bit > 0; bit >>= 1) {
-    if (count(threshold | bit, INT32_MAX, above_before) >= kept) threshold |= bit;
-  }
-  const int ties = kept - count(threshold + 1, INT32_MAX, above_before);
-  int ties_before = 0;
-  count(threshold, threshold, ties_before);
-
-  int position = above_before + ops::Min(ties_before, ties);
-  for (int j = 0; j < kRun; ++j) {
-    if (keys[j] > threshold || (keys[j] == threshold && ties_before++ < ties)) {
-      indices[position++] = first + j;
-    }
-  }
-  __syncthreads();
-  if (threadIdx.x != 0) return;
-  op.format.Pack(values, block.size, indices, ops::BlockSeed(op.seed, blockIdx.x),
-                 op.bytes + block.byte_offset);
 }
 
-__global__ void EncodeCasq(const ops::EncodeAs<ops::CasqFormat> op) {
-  __shared__ ops::CasqFormat::Scratch scratch;
-  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
-  op.format.EncodeWith<Lanes>(op.values + block.first, block.size,
-                              ops::BlockSeed(op.seed, blockIdx.x), scratch,
-                              op.bytes + block.byte_offset);
-}
-
-__global__ void DecodeCasq(const ops::DecodeAddAs<ops::CasqFormat> op) {
-  __shared__ ops::CasqFormat::Scratch scratch;
-  const ops::Block block = ops::BlockAt(op.format, op.n, blockIdx.x);
-  op.format.DecodeAddWith<Lanes>(op.bytes + block.byte_offset, block.size, op.scale, scratch,
-                                 op.out + block.first);
-}
-
-unsigned BlocksFor(int64_t items, int each) {
-  return static_cast<unsigned>(ops::Min<int64_t>(ops::DivideUp<int64_t>(items, each), 1 << 20));
-}
-
-struct Launcher {
-  template <typename Op>
-  void Threads(const Op& op) const {
-    const int64_t items = Items(op);
-    // Few items are heavy ones, which small blocks spread over more multiprocessors.
-    const int threads = items < 16384 ? 32 : kThreads;
-    if (items > 0) ApplyItems<<<BlocksFor(items, threads), threads, 0, stream>>>(op, items);
+template <typename F>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
+    DecodeBlocks(const ops::DecodeAddAs<F> op) {
+  if (WarpIndex() >= Items(op)) return;
+  const ops::Block block = ops::BlockAt(op.format, op.n, WarpIndex());
+  const uint8_t* in = op.bytes + block.byte_offset;
+  float* out = op.out + block.first;
+  if constexpr (ops::SparseFormat<F>) {
+    DecodeAdd(op.format, in, block.size, op.scale, out);
+  } else if constexpr (std::is_same_v<F, ops::CasqFormat>) {
+    __shared__ ops::CasqFormat::Scratch scratch[kWarps];
+    op.format.template DecodeAddWith<Warp>(in, block.size, op.scale,
+                                           scratch[threadIdx.x / ops::kLanes], out);
+  } else {
+    op.format.template DecodeAdd<Warp>(in, block.size, op.scale, out);
   }
+}
 
-  template <typename Op>
-  void Warps(const Op& op) const {
-    const int64_t items = Items(op);
-    if (items > 0)
-      ApplyInWarps<<<BlocksFor(items, kThreads / ops::kLanes), kThreads, 0, stream>>>(op, items);
-  }
+// Chooses the kernel and the grid for a specialised op.
+class Launcher {
+ public:
+  explicit Launcher(cudaStream_t stream, float* partial_sums = nullptr)
+      : stream_(stream), partial_sums_(partial_sums) {}
 
   template <typename Op>
   void operator()(const Op& op) const {
-    Spread(op, *this);
+    if constexpr (ops::RunsInLanes<Op>) {
+      WithWidestValue(op, [&]<typename V>(V) { Grid(ApplyInWarps<V, Op>, op, kWarps, kThreads); });
+    } else if constexpr (ops::SumsColumns<Op>) {
+      SumColumns(op);
+    } else if constexpr (ops::SumsGroups<Op>) {
+      const ops::GroupSums& out = op.groups;
+      SumInGroups(op, {out.rows, out.channels, out.sums, out.sums + out.channels},
+                  ops::GroupSums::kRows);
+    } else if constexpr (std::is_base_of_v<ops::EmbedBackward, Op>) {
+      Threads(EmbedBackwardByIds{op});
+    } else if constexpr (!ops::UsesLibrary<Op>) {
+      Threads(op);
+    }
   }
 
-  void operator()(const ops::EncodeAs<ops::CasqFormat>& op) const {
-    if (op.n > 0) EncodeCasq<<<static_cast<unsigned>(Items(op)), ops::kLanes, 0, stream>>>(op);
-  }
-  void operator()(const ops::DecodeAddAs<ops::CasqFormat>& op) const {
-    if (op.n > 0) DecodeCasq<<<static_cast<unsigned>(Items(op)), ops::kLanes, 0, stream>>>(op);
-  }
+  void operator()(const ops::Transpose& op) const { Threads(TransposeByValue{op}); }
+  void operator()(const ops::SumSquares& op) const { Threads(SumSquaresAhead{op}); }
 
-  template <ops::SparseFormat F>
+  template <typename F>
+    requires(F::kBlock > 1)
   void operator()(const ops::EncodeAs<F>& op) const {
-    if (op.n > 0) EncodeTopK<<<static_cast<unsigned>(Items(op)), kThreads, 0, stream>>>(op);
+    static_assert(kThreads == kSelectThreads);
+    Grid(EncodeBlocks<F>, op, ops::SparseFormat<F> ? 1 : kWarps, kThreads);
+  }
+  template <typename F>
+    requires(F::kBlock > 1)
+  void operator()(const ops::DecodeAddAs<F>& op) const {
+    Grid(DecodeBlocks<F>, op, kWarps, kThreads);
   }
 
-  cudaStream_t stream;
-  float* parts = nullptr;
+ private:
+  template <typename Op>
+  void Grid(void (*kernel)(Op), const Op& op, int64_t items_in_block, int threads) const {
+    const auto blocks = static_cast<unsigned>(ops::DivideUp(Items(op), items_in_block));
+    if (blocks > 0) LaunchKernel(kernel, blocks, threads, stream_, op);
+  }
+
+  template <typename Op>
+  void Threads(const Op& op) const {
+    // Few items are heavy ones, which small blocks spread over more multiprocessors.
+    const int threads = Items(op) < 16384 ? ops::kLanes : kThreads;
+    Grid(ApplyInThreads<Op>, op, threads, threads);
+  }
+
+  template <typename Op, typename Use>
+  static void WithWidestValue(const Op& op, Use&& use) {
+    if constexpr (requires { op.Vectorizes(); }) {
+      if (op.Vectorizes()) return use(ops::Floats{});
+    }
+    use(0.0F);
+  }
+
+  template <typename Op>
+  void SumInGroups(const Op& op, const ops::ColumnSums& out, int64_t group_rows) const {
+    WithWidestValue(op, [&]<typename V>(V) {
+      Threads(SumGroups<Op, V>{op, out, group_rows, Op::kSums * out.columns});
+    });
+  }
+
+  // Groups of rows are summed side by side, and then added up in their order.
+  template <typename Op>
+  void SumColumns(const Op& op) const {
+    const ops::ColumnSums out = op.sums();
+    const int64_t most =
+        ops::Min<int64_t>(ops::Min<int64_t>(out.rows / 32, 1024),
+                          kPartialSums / ops::Max<int64_t>(Op::kSums * out.columns, 1));
+    if (most < 2) return SumInGroups(op, out, ops::Max<int64_t>(out.rows, 1));
+    const int64_t group_rows = ops::DivideUp(out.rows, most);
+    SumInGroups(op, {out.rows, out.columns, partial_sums_, partial_sums_ + out.columns},
+                group_rows);
+    Threads(AddGroups{partial_sums_, ops::DivideUp(out.rows, group_rows), Op::kSums, out});
+  }
+
+  cudaStream_t stream_;
+  float* partial_sums_;
 };
 
 }  // namespace
 
-cudaError_t Launch(const ops::Op& op, cudaStream_t stream, float* parts) {
-  ops::VisitOp(op, Launcher{stream, parts});
-  return cudaGetLastError();
+void Launch(const ops::Op& op, cudaStream_t stream, float* partial_sums) {
+  ops::VisitOp(op, Launcher(stream, partial_sums));
 }
 
-cudaError_t Launch(const Narrow& op, cudaStream_t stream) {
-  Launcher{stream}.Threads(op);
-  return cudaGetLastError();
-}
-
-cudaError_t Launch(const Widen& op, cudaStream_t stream) {
-  Launcher{stream}.Threads(op);
-  return cudaGetLastError();
-}
+void Launch(const ops::CopyHeads& op, cudaStream_t stream) { Specialize(op, Launcher(stream)); }
+void Launch(const ops::BlockSoftmax& op, cudaStream_t stream) { Launcher{stream}(op); }
+void Launch(const ops::BlockSoftmaxBackward& op, cudaStream_t stream) { Launcher{stream}(op); }
+void Launch(const WriteSeed& op, cudaStream_t stream) { Launcher{stream}(op); }
 
 }  // namespace tandem::cuda

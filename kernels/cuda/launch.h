@@ -1,16 +1,31 @@
-// The CUDA kernels, behind declarations that an ordinary compiler can read.
+// Tandem's own CUDA kernels, behind declarations that an ordinary compiler can read. Each call
+// queues its op, and leaves any error for cudaGetLastError.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/cuda/spread.h"
+#include <cstdint>
+
+#include "kernels/ops/blockwise_attention.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem::cuda {
 
-// Queues `op` on `stream`. For products and convolutions that is only what follows the library's
-// work. `parts` has room for kParts floats.
-cudaError_t Launch(const ops::Op& op, cudaStream_t stream, float* parts);
-cudaError_t Launch(const Narrow& op, cudaStream_t stream);
-cudaError_t Launch(const Widen& op, cudaStream_t stream);
+// The floats of scratch space that sums of columns need.
+inline constexpr int64_t kPartialSums = 1 << 20;
+
+// `op` is not one that ops::UsesLibrary.
+void Launch(const ops::Op& op, cudaStream_t stream, float* partial_sums);
+
+void Launch(const ops::CopyHeads& op, cudaStream_t stream);
+void Launch(const ops::BlockSoftmax& op, cudaStream_t stream);
+void Launch(const ops::BlockSoftmaxBackward& op, cudaStream_t stream);
+
+// Writes the mask's seed to `out`, for a library that draws its own mask.
+struct WriteSeed {
+  ops::DropoutMask mask;
+  int64_t* out;
+};
+void Launch(const WriteSeed& op, cudaStream_t stream);
 
 }  // namespace tandem::cuda

@@ -1,81 +1,21 @@
-// How each op is spread over a GPU. An op's own items suit a CPU, whose loops run along memory; a
-// GPU wants neighbouring threads on neighbouring values. This names nothing of CUDA's, so it is
-// tested on the CPU.
+// Other items for the ops whose own suit a CPU, whose loops run along memory. A GPU wants
+// neighbouring threads on neighbouring values.
 #pragma once
-
-#include <type_traits>
 
 #include "kernels/ops/ops.h"
 
 namespace tandem::cuda {
 
-// The bias and activation of an op whose product a library has already left in `out`.
-template <typename Op>
-struct EpilogueOf {
-  Op op;
-  float* out;
+// An item is a value of the result.
+struct TransposeByValue {
+  ops::Transpose op;
 };
 
-template <typename Op>
-TANDEM_OP int64_t Items(const EpilogueOf<Op>& epilogue) {
-  return ops::Items(epilogue.op);
-}
-template <typename Op>
-TANDEM_OP void Apply(const EpilogueOf<Op>& epilogue, int64_t i) {
-  epilogue.out[i] = ops::Epilogue(epilogue.op, i, epilogue.out[i]);
-}
-
-// To the nearest bf16, and back.
-struct Narrow {
-  const float* x;
-  uint16_t* y;
-  int64_t n;
-};
-
-TANDEM_OP int64_t Items(const Narrow& op) { return op.n; }
-TANDEM_OP void Apply(const Narrow& op, int64_t i) {
-  const float x = op.x[i];
-  op.y[i] = ops::IsFinite(x) ? ops::ToBf16(x) : static_cast<uint16_t>(ops::BitsOf(x) >> 16);
-}
-
-struct Widen {
-  const uint16_t* x;
-  float* y;
-  int64_t n;
-};
-
-TANDEM_OP int64_t Items(const Widen& op) { return op.n; }
-TANDEM_OP void Apply(const Widen& op, int64_t i) { op.y[i] = ops::FromBf16(op.x[i]); }
-
-// The same op, with an item for each value that it writes.
-template <typename Op>
-struct ByValue {
-  Op op;
-};
-
-TANDEM_OP int64_t Items(const ByValue<ops::Transpose>& by) {
-  return ops::Items(by.op) * by.op.rows;
-}
-TANDEM_OP void Apply(const ByValue<ops::Transpose>& by, int64_t i) {
+TANDEM_OP int64_t Items(const TransposeByValue& by) { return ops::Items(by.op) * by.op.rows; }
+TANDEM_OP void Apply(const TransposeByValue& by, int64_t i) {
   const ops::Transpose& op = by.op;
   const int64_t line = i / op.rows;
-  op.y[i] = op.x[(line / op.columns * op.rows + i % op.rows) * op.columns + line % op.columns];
-}
-
-TANDEM_OP int64_t Items(const ByValue<ops::ChannelSums>& by) {
-  return ops::Items(by.op) * by.op.out.channels;
-}
-TANDEM_OP void Apply(const ByValue<ops::ChannelSums>& by, int64_t i) {
-  const ops::GroupSums& out = by.op.out;
-  const int64_t group = i / out.channels;
-  const int64_t c = i % out.channels;
-  const int64_t end = ops::Min((group + 1) * ops::GroupSums::kRows, out.rows);
-  float first = 0;
-  float second = 0;
-  for (int64_t row = group * ops::GroupSums::kRows; row < end; ++row)
-    by.op.Add(row * out.channels + c, c, first, second);
-  out.sums[2 * group * out.channels + c] = first;
-  out.sums[(2 * group + 1) * out.channels + c] = second;
+  op.y.Set(i, op.x[(line / op.columns * op.rows + i % op.rows) * op.columns + line % op.columns]);
 }
 
 // An item is one column of the ids with one remainder, so the sums need no atomics and keep their
@@ -100,49 +40,71 @@ TANDEM_OP void Apply(const EmbedBackwardByIds& by, int64_t i) {
   }
 }
 
-// parts[groups, columns]: part g is the sum of the rows g, g + groups, and so on.
-struct SumRowGroups {
-  ops::SumRows op;
-  int64_t groups;
-  float* parts;
+// The order of the sums allows only kNormLanes threads, so each keeps many loads in flight.
+struct SumSquaresAhead {
+  static constexpr int kAhead = 32;
+
+  ops::SumSquares op;
 };
 
-TANDEM_OP int64_t Items(const SumRowGroups& by) { return by.groups * by.op.columns; }
-TANDEM_OP void Apply(const SumRowGroups& by, int64_t i) {
+TANDEM_OP int64_t Items(const SumSquaresAhead& by) { return ops::Items(by.op); }
+TANDEM_OP void Apply(const SumSquaresAhead& by, int64_t lane) {
   float sum = 0;
-  for (int64_t at = i; at < by.op.rows * by.op.columns; at += Items(by)) sum += by.op.values[at];
-  by.parts[i] = sum;
+  for (int64_t first = lane; first < by.op.n; first += SumSquaresAhead::kAhead * ops::kNormLanes) {
+    float values[SumSquaresAhead::kAhead];
+    for (int j = 0; j < SumSquaresAhead::kAhead; ++j) {
+      const int64_t i = first + j * ops::kNormLanes;
+      values[j] = i < by.op.n ? by.op.values[i] : 0;
+    }
+    for (const float value : values) sum += value * value;
+  }
+  by.op.lanes[lane] = sum;
 }
 
-// The floats that a grid keeps for such parts.
-inline constexpr int64_t kParts = 1 << 18;
+// Sums the terms of an op (see kernels/ops/column_sums.h) over each group of `group_rows` rows. An
+// item is a V of columns of a group, whose sums go `group_stride` floats after the last group's.
+template <typename Op, typename V>
+struct SumGroups {
+  Op op;
+  ops::ColumnSums out;
+  int64_t group_rows;
+  int64_t group_stride;
+};
 
-template <typename Op>
-concept RunsInLanes = requires(const Op op) { ops::Apply<ops::SerialLanes>(op, 0); };
-
-// A grid has Threads(op) and Warps(op), which give each item a thread or a warp, and `parts`. Of a
-// product or a convolution, only what follows the library's work is spread.
-template <typename Op, typename Grid>
-void Spread(const Op& op, const Grid& grid) {
-  if constexpr (RunsInLanes<Op>) {
-    grid.Warps(op);
-  } else if constexpr (std::is_same_v<Op, ops::Gemm>) {
-    if (op.bias != nullptr || op.relu) grid.Threads(EpilogueOf<Op>{op, op.c});
-  } else if constexpr (std::is_same_v<Op, ops::Convolve>) {
-    if (op.bias != nullptr || op.relu) grid.Threads(EpilogueOf<Op>{op, op.y});
-  } else if constexpr (std::is_same_v<Op, ops::Transpose> || std::is_same_v<Op, ops::ChannelSums>) {
-    grid.Threads(ByValue<Op>{op});
-  } else if constexpr (std::is_same_v<Op, ops::EmbedBackward>) {
-    grid.Threads(EmbedBackwardByIds{op});
-  } else if constexpr (std::is_same_v<Op, ops::SumRows>) {
-    const int64_t groups = ops::Min(static_cast<int64_t>(std::sqrt(op.rows)),
-                                    kParts / ops::Max<int64_t>(op.columns, 1));
-    if (groups < 8) return grid.Threads(op);
-    grid.Threads(SumRowGroups{op, groups, grid.parts});
-    grid.Threads(ops::SumRows{grid.parts, groups, op.columns, op.sums});
-  } else if constexpr (!ops::IsProduct<Op>) {
-    grid.Threads(op);
+template <typename Op, typename V>
+TANDEM_OP int64_t Items(const SumGroups<Op, V>& by) {
+  return ops::DivideUp(by.out.rows, by.group_rows) * (by.out.columns / ops::kSizeOf<V>);
+}
+template <typename Op, typename V>
+TANDEM_OP void Apply(const SumGroups<Op, V>& by, int64_t i) {
+  const int64_t group = i * ops::kSizeOf<V> / by.out.columns;
+  const int64_t c = i * ops::kSizeOf<V> % by.out.columns;
+  const int64_t end = ops::Min((group + 1) * by.group_rows, by.out.rows);
+  ops::Terms<V> sums{};
+  for (int64_t row = group * by.group_rows; row < end; ++row) {
+    const ops::Terms<V> terms = ops::TermsOf<V>(by.op, row, c);
+    sums = {sums.first + terms.first, sums.second + terms.second};
   }
+  for (int j = 0; j < ops::kSizeOf<V>; ++j) {
+    const int64_t at = group * by.group_stride + c + j;
+    by.out.first[at] = ops::ElementOf(sums.first, j);
+    if constexpr (Op::kSums == 2) by.out.second[at] = ops::ElementOf(sums.second, j);
+  }
+}
+
+// Adds up parts[groups, sums, columns], the results of SumGroups. An item is one sum of a column.
+struct AddGroups {
+  const float* parts;
+  int64_t groups;
+  int sums;
+  ops::ColumnSums out;
+};
+
+TANDEM_OP int64_t Items(const AddGroups& op) { return op.sums * op.out.columns; }
+TANDEM_OP void Apply(const AddGroups& op, int64_t i) {
+  float sum = 0;
+  for (int64_t group = 0; group < op.groups; ++group) sum += op.parts[group * Items(op) + i];
+  (i < op.out.columns ? op.out.first : op.out.second)[i % op.out.columns] = sum;
 }
 
 }  // namespace tandem::cuda

@@ -1,22 +1,72 @@
-// Element-wise activations and their gradients.
+// Element-wise ops on activations and their gradients.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
+#include "kernels/ops/pass_state.h"
 
 namespace tandem::ops {
+
+// y = x, where y may have another type.
+struct Cast {
+  ConstTensor x;
+  Tensor y;
+  int64_t n;
+
+  DType type() const { return x.type; }
+  bool Vectorizes() const { return AreVectors(n, x, y); }
+};
+
+TANDEM_OP int64_t Items(const Cast& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<Cast, T>& op, int64_t tile) {
+  const auto into = [&](auto* y) TANDEM_INLINE_LAMBDA {
+    ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+      Write(y + i, Read<typename Lanes::Value>(op.Of(op.x) + i));
+    });
+  };
+  op.y.type == DType::kBf16 ? into(op.y.template As<Bf16>()) : into(op.y.template As<float>());
+}
+
+// y += x
+struct Add {
+  Tensor y;
+  ConstTensor x;
+  int64_t n;
+
+  DType type() const { return y.type; }
+  bool Vectorizes() const { return AreVectors(n, x, y); }
+};
+
+TANDEM_OP int64_t Items(const Add& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<Add, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  T* y = op.Of(op.y);
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    Write(y + i, Read<V>(y + i) + Read<V>(op.Of(op.x) + i));
+  });
+}
 
 // Zeroes the gradient wherever a ReLU's output was zero. The ReLU itself is fused into the op
 // before.
 struct ReluBackward {
-  float* gradient;
-  const float* output;
+  Tensor gradient;
+  ConstTensor output;
   int64_t n;
+
+  DType type() const { return gradient.type; }
+  bool Vectorizes() const { return AreVectors(n, gradient, output); }
 };
 
-TANDEM_OP int64_t Items(const ReluBackward& op) { return op.n; }
-TANDEM_OP void Apply(const ReluBackward& op, int64_t i) {
-  const float gradient = op.gradient[i];
-  op.gradient[i] = op.output[i] > 0 ? gradient : 0.0F;
+TANDEM_OP int64_t Items(const ReluBackward& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<ReluBackward, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  T* gradient = op.Of(op.gradient);
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    Write(gradient + i, Map([](float dy, float y) { return Masked(dy, y > 0 ? 1 : 0); },
+                            Read<V>(gradient + i), Read<V>(op.Of(op.output) + i)));
+  });
 }
 
 // GPT-2's GELU is x (1 + tanh u) / 2, which is x times the logistic function of 2u.
@@ -26,43 +76,72 @@ inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 TANDEM_OP float GeluGate(float x) {
   return 1 / (1 + Exp(Min(-x * (kGeluLinear + kGeluCubic * x * x), 40.0F)));
 }
-
-struct Gelu {
-  const float* x;
-  float* y;
-  int64_t n;
-};
-
-TANDEM_OP int64_t Items(const Gelu& op) { return op.n; }
-TANDEM_OP void Apply(const Gelu& op, int64_t i) { op.y[i] = op.x[i] * GeluGate(op.x[i]); }
-
-struct GeluBackward {
-  float* gradient;
-  const float* x;
-  int64_t n;
-};
-
-TANDEM_OP int64_t Items(const GeluBackward& op) { return op.n; }
-TANDEM_OP void Apply(const GeluBackward& op, int64_t i) {
-  const float x = op.x[i];
+TANDEM_OP float GeluSlope(float x) {
   const float gate = GeluGate(x);
-  op.gradient[i] *= gate * (1 + x * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * x * x));
+  return gate * (1 + x * (1 - gate) * (kGeluLinear + 3 * kGeluCubic * x * x));
 }
 
-// Zeroes each element with probability `rate`, and scales the rest up to keep the mean. The mask is
-// a function of the seed, so the same op is its own backward pass. `y` may be `x`.
-struct Dropout {
-  const float* x;
-  float* y;
+struct Gelu {
+  ConstTensor x;
+  Tensor y;
   int64_t n;
-  float rate;
-  uint32_t seed;
+
+  DType type() const { return y.type; }
+  bool Vectorizes() const { return AreVectors(n, x, y); }
 };
 
-TANDEM_OP int64_t Items(const Dropout& op) { return op.n; }
-TANDEM_OP void Apply(const Dropout& op, int64_t i) {
-  const float kept = op.x[i] / (1 - op.rate);
-  op.y[i] = Uniform(op.seed, static_cast<uint32_t>(i)) < op.rate ? 0.0F : kept;
+TANDEM_OP int64_t Items(const Gelu& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<Gelu, T>& op, int64_t tile) {
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    Write(op.Of(op.y) + i, Map([](float x) TANDEM_INLINE_LAMBDA { return x * GeluGate(x); },
+                               Read<typename Lanes::Value>(op.Of(op.x) + i)));
+  });
+}
+
+struct GeluBackward {
+  Tensor gradient;
+  ConstTensor x;
+  int64_t n;
+
+  DType type() const { return gradient.type; }
+  bool Vectorizes() const { return AreVectors(n, gradient, x); }
+};
+
+TANDEM_OP int64_t Items(const GeluBackward& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<GeluBackward, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  T* gradient = op.Of(op.gradient);
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    Write(gradient + i,
+          Map([](float dy, float x) TANDEM_INLINE_LAMBDA { return dy * GeluSlope(x); },
+              Read<V>(gradient + i), Read<V>(op.Of(op.x) + i)));
+  });
+}
+
+// y = x * the mask. The mask is drawn anew from its seed, so the same op is its own backward pass.
+// `y` may be `x`.
+struct Dropout {
+  ConstTensor x;
+  Tensor y;
+  int64_t n;
+  DropoutMask mask;
+
+  DType type() const { return y.type; }
+  bool Vectorizes() const { return AreVectors(n, x, y); }
+};
+
+TANDEM_OP int64_t Items(const Dropout& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<Dropout, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  const uint64_t seed = op.mask.SeedOf(tile);
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    const V factor =
+        Generate<V>([&](int j) TANDEM_INLINE_LAMBDA { return op.mask.Factor(seed, i + j); });
+    Write(op.Of(op.y) + i, Read<V>(op.Of(op.x) + i) * factor);
+  });
 }
 
 }  // namespace tandem::ops

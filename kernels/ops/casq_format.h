@@ -32,6 +32,10 @@ struct CasqFormat {
     // The sample, and then each id's sum in each lane, and then its bucket's mean there.
     float values[kMostClusters * kLanes];
     int32_t counts[kMostClusters * kLanes];
+    // For the table: each cluster's total magnitude, and the sums and counts of one's buckets.
+    float weights[kMostClusters];
+    float bucket_sums[kLanes];
+    int32_t bucket_counts[kLanes];
   };
 
   TANDEM_OP int Ids() const { return 1 << bits; }
@@ -49,7 +53,7 @@ struct CasqFormat {
 
   // Buckets go where the values are large and many: by each cluster's total magnitude.
   TANDEM_OP void DealBuckets(int n, Scratch& scratch) const {
-    float weights[kMostClusters];
+    float* weights = scratch.weights;
     for (int id = 0; id < Ids(); ++id) {
       weights[id] =
           fabsf(LaneSum(kLanes, [&](int lane) { return scratch.values[id * kLanes + lane]; }));
@@ -74,8 +78,12 @@ struct CasqFormat {
     uint8_t* means = out + Ids() + 1;
     for (int id = 0; id < Ids(); ++id) {
       const int size = out[id] = scratch.sizes[id];
-      float sums[kLanes] = {};
-      int32_t counts[kLanes] = {};
+      float* sums = scratch.bucket_sums;
+      int32_t* counts = scratch.bucket_counts;
+      for (int bucket = 0; bucket < size; ++bucket) {
+        sums[bucket] = 0;
+        counts[bucket] = 0;
+      }
       for (int lane = 0; lane < kLanes; ++lane) {
         sums[BucketOf(lane, key, size)] += scratch.values[id * kLanes + lane];
         counts[BucketOf(lane, key, size)] += scratch.counts[id * kLanes + lane];
@@ -89,16 +97,14 @@ struct CasqFormat {
   // Writes the block for at(0) to at(n - 1), and leaves them as they are.
   template <typename Lanes, typename At>
   TANDEM_OP void Write(At&& at, int n, uint32_t seed, Scratch& scratch, uint8_t* out) const {
-    Lanes::Once([&]() TANDEM_INLINE_LAMBDA {
-      // One value from each of equal stretches.
-      const int samples = Min(n, kClusterSample);
-      const int stretch = n / samples;
-      for (int i = 0; i < samples; ++i) {
-        scratch.values[i] =
-            at(i * stretch + static_cast<int>(Uniform(seed, i) * static_cast<float>(stretch)));
-      }
-      FitClusters(scratch.values, samples, Ids(), pin, scratch.clusters);
+    // One value from each of equal stretches.
+    const int samples = Min(n, +kClusterSample);
+    const int stretch = n / samples;
+    ForRow<Lanes>(samples, [&](int i) TANDEM_INLINE_LAMBDA {
+      scratch.values[i] =
+          at(i * stretch + static_cast<int>(Uniform(seed, i) * static_cast<float>(stretch)));
     });
+    FitClusters<Lanes>(scratch.values, samples, Ids(), pin, scratch.clusters);
     for (int id = 0; id < Ids(); ++id) {
       Lanes::Each(kLanes, [&](int lane) TANDEM_INLINE_LAMBDA {
         scratch.values[id * kLanes + lane] = 0;
@@ -108,7 +114,7 @@ struct CasqFormat {
     uint8_t* word = out + TableBytes(n);
     for (int first = 0; first < n; first += kLanes, word += 4) {
       const auto row = [&](int lane) TANDEM_INLINE_LAMBDA { return at(first + lane); };
-      int32_t ids[kLanes] = {};
+      typename Lanes::template PerLane<int32_t> ids = {};
       // A full row is a case of its own, so that it stays in registers.
       if (first + kLanes <= n) {
         AssignRow<Lanes>(row, kLanes, scratch, ids);
@@ -122,8 +128,8 @@ struct CasqFormat {
   }
 
   // Finds the ids of a row, and adds its values to their lanes' sums.
-  template <typename Lanes, typename Row>
-  TANDEM_OP void AssignRow(Row&& row, int count, Scratch& scratch, int32_t* ids) const {
+  template <typename Lanes, typename Row, typename RowIds>
+  TANDEM_OP void AssignRow(Row&& row, int count, Scratch& scratch, RowIds& ids) const {
     const float* bounds = scratch.clusters.bounds + Ids() / 2;
     Lanes::Each(count, [&](int lane) TANDEM_INLINE_LAMBDA { ids[lane] = row(lane) > 0 ? 1 : 0; });
     for (int rank = 1; rank < Ids() / 2; ++rank) {
@@ -206,7 +212,6 @@ struct CasqFormat {
   TANDEM_OP void EncodeWith(float* values, int n, uint32_t seed, Scratch& scratch,
                             uint8_t* out) const {
     Write<Lanes>([=](int i) TANDEM_INLINE_LAMBDA { return values[i]; }, n, seed, scratch, out);
-    Lanes::Once([] {});
     DecodeAddWith<Lanes>(out, n, -1, scratch, values);
   }
 

@@ -76,6 +76,13 @@ struct EncodeAs {
   int64_t n;
   uint64_t seed;
   uint8_t* bytes;
+  // Where the values start in a longer run, at a multiple of the block. A run gives the same bytes
+  // whether it is encoded whole or piece by piece.
+  int64_t position = 0;
+
+  TANDEM_OP uint32_t BlockSeed(int64_t index) const {
+    return static_cast<uint32_t>(SubSeed(seed, position / F::kBlock + index));
+  }
 };
 
 // out += scale * the decoded values. The bytes must be valid.
@@ -96,7 +103,7 @@ using DecodeAdd = DecodeAddAs<Format>;
 template <typename Visit>
 void Specialize(const Encode& op, Visit&& visit) {
   VisitFormat(op.format, [&]<typename F>(const F& format) {
-    visit(EncodeAs<F>{format, op.values, op.n, op.seed, op.bytes});
+    visit(EncodeAs<F>{format, op.values, op.n, op.seed, op.bytes, op.position});
   });
 }
 
@@ -105,16 +112,6 @@ void Specialize(const DecodeAdd& op, Visit&& visit) {
   VisitFormat(op.format, [&]<typename F>(const F& format) {
     visit(DecodeAddAs<F>{format, op.bytes, op.n, op.scale, op.out});
   });
-}
-
-// Every other op is its own specialisation.
-template <typename Op, typename Visit>
-void Specialize(const Op& op, Visit&& visit) {
-  visit(op);
-}
-
-TANDEM_OP uint32_t BlockSeed(uint64_t seed, int64_t index) {
-  return static_cast<uint32_t>(SubSeed(seed, index));
 }
 
 // Where block `index` of n values lies.
@@ -139,7 +136,7 @@ TANDEM_OP int64_t Items(const EncodeAs<F>& op) {
 template <typename F>
 TANDEM_OP void Apply(const EncodeAs<F>& op, int64_t index) {
   const Block block = BlockAt(op.format, op.n, index);
-  op.format.Encode(op.values + block.first, block.size, BlockSeed(op.seed, index),
+  op.format.Encode(op.values + block.first, block.size, op.BlockSeed(index),
                    op.bytes + block.byte_offset);
 }
 

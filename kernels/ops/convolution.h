@@ -1,9 +1,9 @@
 // Two-dimensional convolution. Images are [batch, height, width, channels], where the libraries are
 // fastest, and weights are PyTorch's [out, in, kernel, kernel]. Real back ends give these three to
-// a library, so the loops here are only the definition.
+// a library, so the loops here are only the definition. The tensors of an op have one type.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/tensor.h"
 
 namespace tandem::ops {
 
@@ -67,37 +67,31 @@ struct Convolution {
 
 struct Convolve {
   Convolution shape;
-  const float* x;
-  const float* weight;
-  float* y;
+  ConstTensor x;
+  ConstTensor weight;
+  Tensor y;
   const float* bias = nullptr;
   bool relu = false;
 };
 
-// What follows the convolution, for element i of y.
-TANDEM_OP float Epilogue(const Convolve& op, int64_t i, float value) {
-  const float sum = op.bias == nullptr ? value : value + op.bias[i % op.shape.out];
-  return op.relu ? Max(sum, 0.0F) : sum;
-}
-
 TANDEM_OP int64_t Items(const Convolve& op) { return op.shape.window.OutPixels() * op.shape.out; }
 TANDEM_OP void Apply(const Convolve& op, int64_t i) {
   const int channels = op.shape.window.channels;
-  double sum = 0;
+  double sum = op.bias == nullptr ? 0 : op.bias[i % op.shape.out];
   op.shape.window.ForEachInput(i / op.shape.out, [&](int tap, int64_t pixel) {
     for (int c = 0; c < channels; ++c) {
       sum += double{op.x[pixel * channels + c]} *
              op.weight[op.shape.WeightAt(i % op.shape.out, c, tap)];
     }
   });
-  op.y[i] = Epilogue(op, i, static_cast<float>(sum));
+  op.y.Set(i, static_cast<float>(op.relu ? Max(sum, 0.0) : sum));
 }
 
 struct ConvolveBackwardInput {
   Convolution shape;
-  const float* dy;
-  const float* weight;
-  float* dx;
+  ConstTensor dy;
+  ConstTensor weight;
+  Tensor dx;
 };
 
 TANDEM_OP int64_t Items(const ConvolveBackwardInput& op) {
@@ -112,13 +106,13 @@ TANDEM_OP void Apply(const ConvolveBackwardInput& op, int64_t i) {
              op.weight[op.shape.WeightAt(o, i % channels, tap)];
     }
   });
-  op.dx[i] = static_cast<float>(sum);
+  op.dx.Set(i, static_cast<float>(sum));
 }
 
 struct ConvolveBackwardWeight {
   Convolution shape;
-  const float* x;
-  const float* dy;
+  ConstTensor x;
+  ConstTensor dy;
   float* dweight;
 };
 
@@ -137,10 +131,11 @@ TANDEM_OP void Apply(const ConvolveBackwardWeight& op, int64_t i) {
   op.dweight[i] = static_cast<float>(sum);
 }
 
-// y[batch, columns, rows] = x[batch, rows, columns]: between channels first and channels last.
+// y[batch, columns, rows] = x[batch, rows, columns]: between channels first and channels last. The
+// two may differ in type.
 struct Transpose {
-  const float* x;
-  float* y;
+  ConstTensor x;
+  Tensor y;
   int batch;
   int rows;
   int columns;
@@ -148,8 +143,9 @@ struct Transpose {
 
 TANDEM_OP int64_t Items(const Transpose& op) { return int64_t{op.batch} * op.columns; }
 TANDEM_OP void Apply(const Transpose& op, int64_t line) {
-  const float* x = op.x + line / op.columns * op.rows * op.columns + line % op.columns;
-  for (int64_t row = 0; row < op.rows; ++row) op.y[line * op.rows + row] = x[row * op.columns];
+  const int64_t first = line / op.columns * op.rows * op.columns + line % op.columns;
+  for (int64_t row = 0; row < op.rows; ++row)
+    op.y.Set(line * op.rows + row, op.x[first + row * op.columns]);
 }
 
 }  // namespace tandem::ops

@@ -2,7 +2,7 @@
 // is.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -19,13 +19,6 @@ struct RawFormat {
   }
   TANDEM_OP bool Valid(const uint8_t* in, int /*n*/) const { return IsFinite(Load<float>(in)); }
 };
-
-// To the nearest. Rounding a NaN up could carry it into the sign, so the value must be finite.
-TANDEM_OP uint16_t ToBf16(float value) {
-  const uint32_t bits = BitsOf(value);
-  return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
-}
-TANDEM_OP float FromBf16(uint16_t bits) { return FloatOf(uint32_t{bits} << 16); }
 
 struct Bf16Format {
   static constexpr int kBlock = 1;
@@ -67,22 +60,24 @@ struct Fp16Format {
   }
 
   TANDEM_OP int64_t Bytes(int n) const { return 4 + int64_t{2} * n; }
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void Encode(float* __restrict values, int n, uint32_t /*seed*/,
                         uint8_t* __restrict out) const {
-    const uint32_t exponent = Max(BitsOf(LargestMagnitude(values, n)) >> 23, 15U) - 14;
+    const uint32_t exponent = Max(BitsOf(Lanes::LargestMagnitude(values, n)) >> 23, 15U) - 14;
     const float unit = FloatOf(exponent << 23);
     const float inverse = FloatOf((254 - exponent) << 23);
-    Store(out, unit);
-    for (int64_t i = 0; i < n; ++i) {
+    if (Lanes::First() == 0) Store(out, unit);
+    for (int64_t i = Lanes::First(); i < n; i += Lanes::kStride) {
       const uint32_t half = Narrow(values[i] * inverse);
       Store(out + 4 + 2 * i, static_cast<uint16_t>(half));
       values[i] -= Widen(half) * unit;
     }
   }
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void DecodeAdd(const uint8_t* __restrict in, int n, float scale,
                            float* __restrict out) const {
     const auto unit = Load<float>(in);
-    for (int64_t i = 0; i < n; ++i) {
+    for (int64_t i = Lanes::First(); i < n; i += Lanes::kStride) {
       out[i] += scale * (Widen(Load<uint16_t>(in + 4 + 2 * i)) * unit);
     }
   }

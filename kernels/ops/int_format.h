@@ -2,7 +2,7 @@
 // codec.h for what a format is.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/lanes.h"
 
 namespace tandem::ops {
 
@@ -17,30 +17,38 @@ struct IntFormat {
 
   TANDEM_OP int64_t Bytes(int n) const { return 4 + DivideUp(n * kBits, 8); }
 
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void Encode(float* __restrict values, int n, uint32_t /*seed*/,
                         uint8_t* __restrict out) const {
     constexpr auto kLargest = static_cast<float>(kTop);
-    const float unit = LargestMagnitude(values, n) / kLargest;
+    const float unit = Lanes::LargestMagnitude(values, n) / kLargest;
     const float divisor = unit > 0 ? unit : 1.0F;
-    Store(out, unit);
-    int32_t codes[kBlock] = {};
-    for (int i = 0; i < n; ++i) {
-      const float scaled = Min(Max(values[i] / divisor, -kLargest), kLargest);
-      codes[i] = static_cast<int32_t>(scaled + (kLargest + 0.5F));
-      values[i] -= unit * Level(codes[i]);
-    }
+    if (Lanes::First() == 0) Store(out, unit);
+    const auto take = [&](int i) TANDEM_INLINE_LAMBDA {
+      const float scaled = Min(Max(values[i] / divisor, -kLargest), +kLargest);
+      const auto code = static_cast<int32_t>(scaled + (kLargest + 0.5F));
+      values[i] -= unit * Level(code);
+      return code;
+    };
     const int bytes = DivideUp(n * kBits, 8);
-    for (int i = 0; i < bytes; ++i)
-      out[4 + i] = static_cast<uint8_t>(kBits == 8 ? codes[i] : codes[i] | codes[bytes + i] << 4);
+    ForRow<Lanes>(bytes,
+                  [&](int i) TANDEM_INLINE_LAMBDA { out[4 + i] = static_cast<uint8_t>(take(i)); });
+    ForRow<Lanes>(n - bytes, [&](int i) TANDEM_INLINE_LAMBDA {
+      out[4 + i] |= static_cast<uint8_t>(take(bytes + i) << 4);
+    });
   }
 
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void DecodeAdd(const uint8_t* __restrict in, int n, float scale,
                            float* __restrict out) const {
     const auto unit = Load<float>(in);
     const int bytes = DivideUp(n * kBits, 8);
-    for (int i = 0; i < bytes; ++i)
+    ForRow<Lanes>(bytes, [&](int i) TANDEM_INLINE_LAMBDA {
       out[i] += scale * (unit * Level(in[4 + i] & ((1 << kBits) - 1)));
-    for (int i = bytes; i < n; ++i) out[i] += scale * (unit * Level(in[4 + i - bytes] >> 4));
+    });
+    ForRow<Lanes>(n - bytes, [&](int i) TANDEM_INLINE_LAMBDA {
+      out[bytes + i] += scale * (unit * Level(in[4 + i] >> 4));
+    });
   }
 
   TANDEM_OP bool Valid(const uint8_t* in, int /*n*/) const {

@@ -3,26 +3,73 @@
 // takes the lanes as a template argument gets a warp for each item.
 #pragma once
 
+#include "kernels/ops/floats.h"
 #include "kernels/ops/portable.h"
 
 namespace tandem::ops {
 
 inline constexpr int kLanes = 32;
 
+// The softmax of x is SoftmaxWeight(x - largest) / sum.
+struct SoftmaxScale {
+  float largest;
+  float sum;
+};
+
+// The floor keeps denormals out of the backward pass.
+TANDEM_OP float SoftmaxWeight(float x) { return Exp(Max(x, -40.0F)); }
+
 struct SerialLanes {
+  // What a lane reads at once, and the lanes that read one element at a time.
+  using Value = float;
+  using Scalar = SerialLanes;
+  // One T for each lane. A lane touches only its own.
+  template <typename T>
+  using PerLane = T[kLanes];
+
   // A loop from First() in strides of kStride covers this lane's share of a row.
   static constexpr int kStride = 1;
   TANDEM_OP static int First() { return 0; }
 
-  // These three give every lane the same result. Total adds up the lanes' parts.
-  TANDEM_OP static double Total(double part) { return part; }
+  // These combine the lanes' parts, and give every lane the result.
+  template <typename T>
+  TANDEM_OP static T Total(T part) {
+    return part;
+  }
+  TANDEM_OP static float Greatest(float part) { return part; }
+
+  // These reduce a row, and give every lane the result. Its last bits depend on the device.
   template <typename Term>
   TANDEM_OP static float Sum(int n, Term&& term) {
     return LaneSum(n, term);
   }
-  TANDEM_OP static float Largest(const float* values, int n) { return ops::Largest(values, n); }
+  TANDEM_OP static float Largest(const float* values, int n) {
+    return LargestOf(n, [=](int i) { return values[i]; });
+  }
+  template <typename T>
+  TANDEM_OP static SoftmaxScale Softmax(const T* values, int n) {
+    const float largest =
+        LargestOf(n, [=](int i) TANDEM_INLINE_LAMBDA { return Widen(values[i]); });
+    return {largest, LaneSum(n, [=](int i) TANDEM_INLINE_LAMBDA {
+              return SoftmaxWeight(Widen(values[i]) - largest);
+            })};
+  }
 
-  // What follows may overwrite what any lane has read.
+  // These give the same bits on every device, as the codecs need.
+  template <typename Term>
+  TANDEM_OP static float OrderedSum(int n, Term&& term) {
+    return LaneSum(n, term);
+  }
+  TANDEM_OP static float OrderedTotal(const PerLane<float>& parts) {
+    float total = parts[0];
+    for (int lane = 1; lane < kLanes; ++lane) total += parts[lane];
+    return total;
+  }
+  TANDEM_OP static float LargestMagnitude(const float* values, int n) {
+    return ops::LargestMagnitude(values, n);
+  }
+
+  // What follows may read what any lane has written, and overwrite what any has read.
   TANDEM_OP static void Meet() {}
 
   // Calls body(lane) for the first `count` lanes, which must not depend on each other.
@@ -42,7 +89,7 @@ struct SerialLanes {
   }
 
   // Stores `planes` words, `stride` bytes apart. Bit `lane` of word p is bit p of codes[lane].
-  TANDEM_OP static void StorePlanes(const int32_t* codes, int planes, uint8_t* out,
+  TANDEM_OP static void StorePlanes(const PerLane<int32_t>& codes, int planes, uint8_t* out,
                                     int64_t stride) {
     // GCC would vectorise over the few planes, and leave the lanes scalar.
 #if !defined(__CUDACC__) && !defined(__clang__)
@@ -56,5 +103,30 @@ struct SerialLanes {
     }
   }
 };
+
+// Calls body(c) for this lane's share of a row. No call may read what another writes.
+template <typename Lanes, typename Body>
+TANDEM_OP void ForRow(int width, Body&& body) {
+#if !defined(__CUDACC__) && !defined(__clang__)
+#pragma GCC ivdep
+#endif
+  for (int c = Lanes::First(); c < width; c += Lanes::kStride) body(c);
+}
+
+// An element-wise op on a tensor has a tile of it as an item.
+inline constexpr int64_t kTile = 1024;
+
+TANDEM_OP int64_t Tiles(int64_t n) { return DivideUp(n, kTile); }
+
+// Calls body(i) for this lane's share of one tile of n elements.
+template <typename Lanes, typename Body>
+TANDEM_OP void ForTile(int64_t n, int64_t tile, Body&& body) {
+  const int64_t first = tile * kTile;
+  ForRow<Lanes>(static_cast<int>(Min(n - first, +kTile)),
+                [&](int c) TANDEM_INLINE_LAMBDA { body(first + c); });
+}
+
+template <typename Op>
+concept RunsInLanes = requires(const Op op) { Apply<SerialLanes>(op, 0); };
 
 }  // namespace tandem::ops

@@ -1,90 +1,115 @@
 // The ops of a linear layer. Matrices are dense and row-major.
 #pragma once
 
-#include "kernels/ops/portable.h"
+#include "kernels/ops/activation.h"
+#include "kernels/ops/column_sums.h"
 
 namespace tandem::ops {
 
-// c[m, n] = a[m, k] * b[k, n] + bias[n], then ReLU if asked. A transposed input is stored with its
-// two sizes swapped. Real back ends give the product to a library.
+enum class Activation : uint8_t {
+  kNone,
+  kRelu,
+  // Writes its input to `preactivation`.
+  kGelu,
+  // Multiplies by GELU's slope at `preactivation`.
+  kGeluBackward,
+};
+
+// c[m, n] = activation(a[m, k] * b[k, n] + bias[n] + addend[m, n]). A transposed input is stored
+// with its two sizes swapped. Real back ends give the product to a library.
+//
+// `a` and `b` have one type. `c` has that or is fp32, and the tensors after it have c's.
 struct Gemm {
   int m;
   int n;
   int k;
-  const float* a;
+  ConstTensor a;
   bool transpose_a;
-  const float* b;
+  ConstTensor b;
   bool transpose_b;
-  float* c;
-  const float* bias = nullptr;
-  bool relu = false;
+  Tensor c;
+  ConstTensor bias{};
+  Activation activation = Activation::kNone;
+  Tensor preactivation{};
+  // It may be `c`. An op with an addend has no activation.
+  ConstTensor addend{};
+  // A bias's gradient, beside its weight's: the sums over k of an input that is stored as k rows.
+  // An op with either has no bias and no activation.
+  float* a_sums = nullptr;
+  float* b_sums = nullptr;
 };
 
-// What follows the product, for element i of c.
-TANDEM_OP float Epilogue(const Gemm& op, int64_t i, float product) {
-  const float sum = op.bias == nullptr ? product : product + op.bias[i % op.n];
-  return op.relu ? Max(sum, 0.0F) : sum;
-}
-
-TANDEM_OP int64_t Items(const Gemm& op) { return int64_t{op.m} * op.n; }
-TANDEM_OP void Apply(const Gemm& op, int64_t i) {
+inline int64_t Items(const Gemm& op) { return int64_t{op.m} * op.n; }
+inline void Apply(const Gemm& op, int64_t i) {
   const int64_t row = i / op.n;
   const int64_t column = i % op.n;
-  double sum = 0;
+  double sum = double{op.bias ? op.bias[column] : 0} + (op.addend ? op.addend[i] : 0);
+  double a_sum = 0;
+  double b_sum = 0;
   for (int64_t j = 0; j < op.k; ++j) {
-    sum += double{op.a[op.transpose_a ? j * op.m + row : row * op.k + j]} *
-           op.b[op.transpose_b ? column * op.k + j : j * op.n + column];
+    const double a = op.a[op.transpose_a ? j * op.m + row : row * op.k + j];
+    const double b = op.b[op.transpose_b ? column * op.k + j : j * op.n + column];
+    sum += a * b;
+    a_sum += a;
+    b_sum += b;
   }
-  op.c[i] = Epilogue(op, i, static_cast<float>(sum));
+  if (op.a_sums != nullptr) op.a_sums[row] = static_cast<float>(a_sum);
+  if (op.b_sums != nullptr) op.b_sums[column] = static_cast<float>(b_sum);
+  auto value = static_cast<float>(sum);
+  if (op.activation == Activation::kRelu) value = Max(value, 0.0F);
+  if (op.activation == Activation::kGeluBackward) value *= GeluSlope(op.preactivation[i]);
+  if (op.activation == Activation::kGelu) {
+    op.preactivation.Set(i, value);
+    value *= GeluGate(value);
+  }
+  op.c.Set(i, value);
 }
 
-// One matrix for each index of an outer by inner batch, such as each sequence and attention head.
-template <typename T>
-struct Matrices {
-  T* data;
-  int64_t outer_stride;
-  int64_t inner_stride;
-  // From one stored row to the next.
-  int row_stride;
-  bool transposed = false;
+// Adds `bias`, which may be absent and of any type, to each row of y[rows, width]; then ReLU if
+// asked.
+struct AddBias {
+  Tensor y;
+  ConstTensor bias;
+  bool relu;
+  int64_t rows;
+  int width;
 };
 
-template <typename T>
-TANDEM_OP T* MatrixAt(const Matrices<T>& matrices, int64_t outer, int64_t inner) {
-  return matrices.data + outer * matrices.outer_stride + inner * matrices.inner_stride;
+TANDEM_OP int64_t Items(const AddBias& op) { return op.rows * op.width; }
+TANDEM_OP void Apply(const AddBias& op, int64_t i) {
+  const float sum = op.y[i] + (op.bias ? op.bias[i % op.width] : 0);
+  op.y.Set(i, op.relu ? Max(sum, 0.0F) : sum);
 }
 
-template <typename T>
-TANDEM_OP int64_t ElementAt(const Matrices<T>& matrices, int64_t row, int64_t column) {
-  return matrices.transposed ? column * matrices.row_stride + row
-                             : row * matrices.row_stride + column;
+// For a library that cannot do all of a Gemm: its product and addend alone, and those with the
+// bias and a ReLU.
+inline Gemm BareProduct(const Gemm& op) {
+  Gemm part{op.m, op.n, op.k, op.a, op.transpose_a, op.b, op.transpose_b, op.c};
+  if (op.activation == Activation::kGelu) part.c = op.preactivation;
+  part.addend = op.addend;
+  return part;
 }
 
-// c[m, n] = a[m, k] * b[k, n] for each matrix of the batch. `c` is not transposed.
-struct BatchedGemm {
-  int outer;
-  int inner;
-  int m;
-  int n;
-  int k;
-  Matrices<const float> a;
-  Matrices<const float> b;
-  Matrices<float> c;
-};
+inline Gemm ProductWithBias(const Gemm& op) {
+  Gemm part = BareProduct(op);
+  part.bias = op.bias;
+  if (op.activation == Activation::kRelu) part.activation = op.activation;
+  return part;
+}
 
-TANDEM_OP int64_t Items(const BatchedGemm& op) { return int64_t{op.outer} * op.inner * op.m; }
-TANDEM_OP void Apply(const BatchedGemm& op, int64_t item) {
-  const int64_t row = item % op.m;
-  const int64_t inner = item / op.m % op.inner;
-  const int64_t outer = item / op.m / op.inner;
-  for (int column = 0; column < op.n; ++column) {
-    double sum = 0;
-    for (int j = 0; j < op.k; ++j) {
-      sum += double{MatrixAt(op.a, outer, inner)[ElementAt(op.a, row, j)]} *
-             MatrixAt(op.b, outer, inner)[ElementAt(op.b, j, column)];
-    }
-    MatrixAt(op.c, outer, inner)[ElementAt(op.c, row, column)] = static_cast<float>(sum);
-  }
+// Calls run() with the ops that complete `op` once its part `done` has run.
+template <typename Run>
+void FinishGemm(const Gemm& op, const Gemm& done, Run&& run) {
+  const int64_t size = int64_t{op.m} * op.n;
+  const Activation left = done.activation == op.activation ? Activation::kNone : op.activation;
+  const ConstTensor bias = done.bias ? ConstTensor() : op.bias;
+  if (bias || left == Activation::kRelu)
+    run(AddBias{done.c, bias, left == Activation::kRelu, op.m, op.n});
+  if (op.addend && !done.addend) run(Add{op.c, op.addend, size});
+  if (left == Activation::kGelu) run(Gelu{op.preactivation, op.c, size});
+  if (left == Activation::kGeluBackward) run(GeluBackward{op.c, op.preactivation, size});
+  if (op.a_sums != done.a_sums) run(SumRows{op.a, op.k, op.m, op.a_sums});
+  if (op.b_sums != done.b_sums) run(SumRows{op.b, op.k, op.n, op.b_sums});
 }
 
 // Row r has the entries from offsets[r] to offsets[r + 1].
@@ -103,7 +128,7 @@ struct SparseLinear {
   const float* bias;
   int out;
   bool relu;
-  float* y;
+  Tensor y;
 };
 
 TANDEM_OP int64_t Items(const SparseLinear& op) { return int64_t{op.x.rows} * op.out; }
@@ -114,13 +139,13 @@ TANDEM_OP void Apply(const SparseLinear& op, int64_t i) {
   for (int e = op.x.offsets[row]; e < op.x.offsets[row + 1]; ++e) {
     sum += op.x.values[e] * weight[op.x.indices[e]];
   }
-  op.y[i] = op.relu ? Max(sum, 0.0F) : sum;
+  op.y.Set(i, op.relu ? Max(sum, 0.0F) : sum);
 }
 
 // dweight[out, columns] += dy[rows, out]' * x. An item is one output, so no two write one place.
 struct SparseLinearBackward {
   SparseRows x;
-  const float* dy;
+  ConstTensor dy;
   int out;
   float* dweight;
 };
@@ -134,21 +159,6 @@ TANDEM_OP void Apply(const SparseLinearBackward& op, int64_t unit) {
       dweight[op.x.indices[e]] += dy * op.x.values[e];
     }
   }
-}
-
-// sums[columns] = the sum of the rows of values[rows, columns].
-struct SumRows {
-  const float* values;
-  int64_t rows;
-  int64_t columns;
-  float* sums;
-};
-
-TANDEM_OP int64_t Items(const SumRows& op) { return op.columns; }
-TANDEM_OP void Apply(const SumRows& op, int64_t column) {
-  float sum = 0;
-  for (int64_t row = 0; row < op.rows; ++row) sum += op.values[row * op.columns + column];
-  op.sums[column] = sum;
 }
 
 }  // namespace tandem::ops

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/ops/lanes.h"
+#include "kernels/ops/pass_state.h"
 
 namespace tandem::ops {
 
@@ -15,48 +16,61 @@ struct RowScore {
 };
 
 // Where a loss op keeps its results. Each op scores outputs[rows, width] against the targets, and
-// then overwrites the outputs with the gradient of the mean loss.
+// then overwrites the outputs with the gradient of the batch's mean loss.
 struct Scoring {
-  float* outputs;
+  Tensor outputs;
   int rows;
+  // The rows may be only a part of the batch.
+  int batch_rows;
   RowScore* scores;
-  uint32_t step;
+  // Null outside training.
+  const PassState* pass = nullptr;
 };
 
 TANDEM_OP void AddScore(const Scoring& scoring, int64_t row, float loss, bool correct) {
   RowScore& score = scoring.scores[row];
   score.loss += loss;
   score.correct += correct ? 1 : 0;
-  if (!IsFinite(loss) && score.bad_step == 0) score.bad_step = scoring.step;
+  if (!IsFinite(loss) && score.bad_step == 0 && scoring.pass != nullptr)
+    score.bad_step = scoring.pass->step;
 }
 
+// The logit of a class that only pads a row, and so has no probability.
+inline constexpr float kPaddingLogit = -1e30F;
+
+// A GPU reads each row once for the loss, and once more as it writes the gradient.
 struct SoftmaxCrossEntropy {
   Scoring scoring;
   const int32_t* labels;
   int classes;
+
+  DType type() const { return scoring.outputs.type; }
+  bool Vectorizes() const { return AreVectors(classes, scoring.outputs); }
 };
 
 TANDEM_OP int64_t Items(const SoftmaxCrossEntropy& op) { return op.scoring.rows; }
-template <typename Lanes = SerialLanes>
-TANDEM_OP void Apply(const SoftmaxCrossEntropy& op, int64_t row) {
-  float* logits = op.scoring.outputs + row * op.classes;
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<SoftmaxCrossEntropy, T>& op, int64_t row) {
+  T* logits = op.Of(op.scoring.outputs) + row * op.classes;
   const int label = op.labels[row];
-  const float largest = Lanes::Largest(logits, op.classes);
-  const float margin = largest - logits[label];
+  const SoftmaxScale softmax = Lanes::Softmax(logits, op.classes);
+  const float margin = softmax.largest - Widen(logits[label]);
   // Of equal logits, the first is the prediction.
-  const bool correct = margin == 0 && Lanes::Sum(label, [=](int j) {
-                                        return logits[j] < largest ? 0.0F : 1.0F;
+  const bool correct = margin == 0 && Lanes::Scalar::Sum(label, [=](int j) TANDEM_INLINE_LAMBDA {
+                                        return Widen(logits[j]) < softmax.largest ? 0.0F : 1.0F;
                                       }) == 0;
   Lanes::Meet();
-  // The floor keeps denormals out of the backward pass.
-  for (int j = Lanes::First(); j < op.classes; j += Lanes::kStride)
-    logits[j] = Exp(Max(logits[j] - largest, -40.0F));
-  const float sum = Lanes::Sum(op.classes, [=](int j) { return logits[j]; });
-  const float weight = 1.0F / static_cast<float>(op.scoring.rows);
-  for (int j = Lanes::First(); j < op.classes; j += Lanes::kStride) logits[j] *= weight / sum;
+  const float weight = 1.0F / static_cast<float>(op.scoring.batch_rows);
+  const float share = weight / softmax.sum;
+  ForRow<Lanes>(op.classes, [&](int j) TANDEM_INLINE_LAMBDA {
+    Write(logits + j,
+          Map([=](float x)
+                  TANDEM_INLINE_LAMBDA { return SoftmaxWeight(x - softmax.largest) * share; },
+              Read<typename Lanes::Value>(logits + j)));
+  });
   Lanes::Once([&]() TANDEM_INLINE_LAMBDA {
-    logits[label] -= weight;
-    AddScore(op.scoring, row, logf(sum) + margin, correct);
+    Write(logits + label, SoftmaxWeight(-margin) * share - weight);
+    AddScore(op.scoring, row, logf(softmax.sum) + margin, correct);
   });
 }
 
@@ -70,8 +84,8 @@ TANDEM_OP int64_t Items(const LogisticLoss& op) { return op.scoring.rows; }
 TANDEM_OP void Apply(const LogisticLoss& op, int64_t row) {
   const float logit = op.scoring.outputs[row];
   const auto label = static_cast<float>(op.labels[row]);
-  op.scoring.outputs[row] =
-      (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / static_cast<float>(op.scoring.rows);
+  op.scoring.outputs.Set(
+      row, (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / static_cast<float>(op.scoring.batch_rows));
   AddScore(op.scoring, row, Max(logit, 0.0F) - logit * label + log1pf(Exp(-fabsf(logit))),
            (logit > 0) == (label > 0));
 }
@@ -85,7 +99,7 @@ struct SquaredError {
 TANDEM_OP int64_t Items(const SquaredError& op) { return op.scoring.rows; }
 TANDEM_OP void Apply(const SquaredError& op, int64_t row) {
   const float error = op.scoring.outputs[row] - op.targets[row];
-  op.scoring.outputs[row] = 2 * error / static_cast<float>(op.scoring.rows);
+  op.scoring.outputs.Set(row, 2 * error / static_cast<float>(op.scoring.batch_rows));
   AddScore(op.scoring, row, error * error, false);
 }
 

@@ -6,41 +6,53 @@
 #include <variant>
 
 #include "kernels/ops/activation.h"
+#include "kernels/ops/attention.h"
 #include "kernels/ops/batch_norm.h"
 #include "kernels/ops/codec.h"
 #include "kernels/ops/convolution.h"
+#include "kernels/ops/embedding.h"
 #include "kernels/ops/factors.h"
 #include "kernels/ops/layer_norm.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/loss.h"
 #include "kernels/ops/optimizer.h"
 #include "kernels/ops/pooling.h"
-#include "kernels/ops/sequence.h"
 #include "kernels/ops/vector.h"
 
 namespace tandem::ops {
 
-using Op = std::variant<
+using AnyOp = std::variant<
     // Buffers, optimizers and codecs.
     Fill, Scale, AddScaled, AddDifference, FlagNonFinite, SumSquares, ClipFactor, Sgd, MomentumSgd,
     AdamW, Encode, DecodeAdd,
     // Linear layers, activations and losses.
-    Gemm, BatchedGemm, SparseLinear, SparseLinearBackward, SumRows, ReluBackward, Gelu,
-    GeluBackward, Dropout, SoftmaxCrossEntropy, LogisticLoss, SquaredError,
+    SetPassState, Cast, Add, Gemm, AddBias, SparseLinear, SparseLinearBackward, SumRows,
+    ReluBackward, Gelu, GeluBackward, Dropout, SoftmaxCrossEntropy, LogisticLoss, SquaredError,
     // Images.
     Transpose, Convolve, ConvolveBackwardInput, ConvolveBackwardWeight, MaxPool, MaxPoolBackward,
     MeanPool, MeanPoolBackward, ChannelSums, BatchNormStatistics, BatchNormScale, BatchNormApply,
-    BatchNormGradients, BatchNormBackward,
+    ChannelGradientSums, BatchNormGradients, BatchNormBackward,
     // Sequences.
-    Embed, EmbedBackward, LayerNorm, LayerNormBackward, CausalSoftmax, CausalSoftmaxBackward,
+    Embed, EmbedBackward, LayerNorm, LayerNormBackward, LayerNormGradients, Attention,
+    AttentionBackward,
     // Embedding tables.
     Interact, GatherFactors, InteractBackward>;
 
-// The ops that real back ends give to a library.
-template <typename Op>
-concept IsProduct =
-    std::is_same_v<Op, Gemm> || std::is_same_v<Op, BatchedGemm> || std::is_same_v<Op, Convolve> ||
-    std::is_same_v<Op, ConvolveBackwardInput> || std::is_same_v<Op, ConvolveBackwardWeight>;
+// A struct of its own, so that a header can name it without including every op.
+struct Op : AnyOp {
+  using AnyOp::AnyOp;
+};
+
+template <typename T>
+concept IsConvolution = std::is_same_v<T, Convolve> || std::is_same_v<T, ConvolveBackwardInput> ||
+                        std::is_same_v<T, ConvolveBackwardWeight>;
+
+template <typename T>
+concept IsAttention = std::is_same_v<T, Attention> || std::is_same_v<T, AttentionBackward>;
+
+// The ops whose Apply is only their definition. Real back ends run them on a library.
+template <typename T>
+concept UsesLibrary = std::is_same_v<T, Gemm> || IsConvolution<T> || IsAttention<T>;
 
 // Calls visit(the op's own struct, specialised).
 template <typename Visit>

@@ -2,7 +2,7 @@
 // the reference back end, for each of the CPU's instruction sets and for CUDA, so it includes
 // nothing but the C++ standard library.
 //
-// An op is a struct of sizes and device pointers. Most ops split into independent items: `Items`
+// An op is a struct of sizes and tensors. Most ops split into independent items: `Items`
 // counts them and `Apply` computes one, and a back end only has to loop.
 #pragma once
 
@@ -71,10 +71,11 @@ TANDEM_OP float LargestMagnitude(const float* values, int64_t n) {
   return FloatOf(static_cast<uint32_t>(key));
 }
 
-// Sums term(0) to term(n - 1) in 16 interleaved lanes, an order that vectorises.
+inline constexpr int kWays = 16;
+
+// Sums term(0) to term(n - 1) in kWays interleaved parts, an order that vectorises.
 template <typename Term>
 TANDEM_OP float LaneSum(int n, Term&& term) {
-  constexpr int kWays = 16;
   float lanes[kWays] = {};
   int i = 0;
   for (; i + kWays <= n; i += kWays) {
@@ -103,11 +104,13 @@ TANDEM_OP float Exp(float x) {
   return (series * r * r + r + 1) * FloatOf((BitsOf(shifted) + 127) << 23);
 }
 
-// The largest of n values, found among integers that sort as the floats do, which vectorises.
-TANDEM_OP float Largest(const float* values, int n) {
+// The largest of at(0) to at(n - 1), found among integers that sort as the floats do, which
+// vectorises.
+template <typename At>
+TANDEM_OP float LargestOf(int n, At&& at) {
   int32_t largest = INT32_MIN;
   for (int i = 0; i < n; ++i) {
-    const auto bits = static_cast<int32_t>(BitsOf(values[i]));
+    const auto bits = static_cast<int32_t>(BitsOf(at(i)));
     largest = Max(largest, bits ^ ((bits >> 31) & INT32_MAX));
   }
   return FloatOf(static_cast<uint32_t>(largest ^ ((largest >> 31) & INT32_MAX)));

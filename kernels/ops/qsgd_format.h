@@ -28,62 +28,64 @@ struct QsgdFormat {
 
   TANDEM_OP int64_t Bytes(int n) const { return 4 + int64_t{4} * bits * DivideUp(n, kGroup); }
 
+  template <typename Lanes>
   TANDEM_OP float Range(const float* values, int n) const {
-    const float largest = LargestMagnitude(values, n);
+    const float largest = Lanes::LargestMagnitude(values, n);
     if (clip == 0 || largest < 1e-30F) return largest;
     const float squares =
-        LaneSum(n, [=](int i) { return values[i] / largest * (values[i] / largest); });
+        Lanes::OrderedSum(n, [=](int i) { return values[i] / largest * (values[i] / largest); });
     return largest * Min(clip * sqrtf(squares / static_cast<float>(n)), 1.0F);
   }
 
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void Encode(float* __restrict values, int n, uint32_t seed,
                         uint8_t* __restrict out) const {
-    const float largest = Range(values, n);
+    const float largest = Range<Lanes>(values, n);
     const float divisor = largest > 0 ? largest : 1.0F;
     const auto top = static_cast<float>(Top());
     // Sums are kept lane by lane, so that their order is the same at any vector width.
-    float product[kGroup] = {};
-    float square[kGroup] = {};
-    int32_t codes[kBlock] = {};
+    typename Lanes::template PerLane<float> products = {};
+    typename Lanes::template PerLane<float> squares = {};
+    typename Lanes::template PerLane<int32_t> codes[kBlock / kGroup] = {};
     for (int first = 0; first < n; first += kGroup) {
-      const int count = Min(kGroup, n - first);
-      for (int j = 0; j < count; ++j) {
+      Lanes::Each(Min(+kGroup, n - first), [&](int j) TANDEM_INLINE_LAMBDA {
         const float scaled = values[first + j] / divisor * top;
         const float clipped = Min(Max(scaled, -top), top);
         const auto rounded = static_cast<int32_t>(clipped + top + Uniform(seed, first + j));
         const int32_t sign = scaled > 0 ? 1 : 0;
         const int32_t code = bits == 1 ? sign : Min(rounded, 2 * Top());
-        codes[first + j] = code;
-        product[j] += scaled * Level(code);
-        square[j] += Level(code) * Level(code);
-      }
+        codes[first / kGroup][j] = code;
+        products[j] += scaled * Level(code);
+        squares[j] += Level(code) * Level(code);
+      });
     }
-    for (int j = 1; j < kGroup; ++j) {
-      product[0] += product[j];
-      square[0] += square[j];
-    }
-    const float unit = square[0] > 0 ? largest / top * (product[0] / square[0]) : 0.0F;
+    const float product = Lanes::OrderedTotal(products);
+    const float square = Lanes::OrderedTotal(squares);
+    const float unit = square > 0 ? largest / top * (product / square) : 0.0F;
 
-    Store(out, unit);
-    for (int i = 0; i < n; ++i) values[i] -= unit * Level(codes[i]);
+    if (Lanes::First() == 0) Store(out, unit);
     for (int first = 0; first < n; first += kGroup) {
-      SerialLanes::StorePlanes(codes + first, bits, out + 4 + first / 8 * bits, 4);
+      Lanes::Each(Min(+kGroup, n - first), [&](int j) TANDEM_INLINE_LAMBDA {
+        values[first + j] -= unit * Level(codes[first / kGroup][j]);
+      });
+      Lanes::StorePlanes(codes[first / kGroup], bits, out + 4 + first / 8 * bits, 4);
     }
   }
 
+  template <typename Lanes = SerialLanes>
   TANDEM_OP void DecodeAdd(const uint8_t* __restrict in, int n, float scale,
                            float* __restrict out) const {
     const auto unit = Load<float>(in);
     for (int first = 0; first < n; first += kGroup) {
-      uint32_t codes[kGroup] = {};
+      typename Lanes::template PerLane<uint32_t> codes = {};
       for (int plane = 0; plane < bits; ++plane) {
         const auto word = Load<uint32_t>(in += 4);
-        for (int j = 0; j < kGroup; ++j) codes[j] |= ((word >> j) & 1U) << plane;
+        Lanes::Each(kGroup,
+                    [&](int j) TANDEM_INLINE_LAMBDA { codes[j] |= ((word >> j) & 1U) << plane; });
       }
-      const int count = Min(kGroup, n - first);
-      for (int j = 0; j < count; ++j) {
+      Lanes::Each(Min(+kGroup, n - first), [&](int j) TANDEM_INLINE_LAMBDA {
         out[first + j] += scale * (unit * Level(static_cast<int32_t>(codes[j])));
-      }
+      });
     }
   }
 

@@ -51,6 +51,12 @@ struct TopKFormat {
     int low;
     int bitmap_bytes;
     int field_bytes;
+
+    // The bit of the bitmap that entry e sets, and its field.
+    TANDEM_OP int Bit(int e, int index) const { return e + (index >> low); }
+    TANDEM_OP uint64_t Field(int index, uint32_t code) const {
+      return uint64_t{code} << low | (index & ((1 << low) - 1));
+    }
   };
 
   TANDEM_OP Shape ShapeOf(int n) const {
@@ -71,29 +77,37 @@ struct TopKFormat {
   };
 
   // One level is the mean magnitude. Two are the means below and above that. More are evenly spaced
-  // from the least magnitude to the greatest.
+  // from the least magnitude to the greatest. The sums are fp64, in which they are exact unless the
+  // kept values span five orders of magnitude, so their order does not matter.
+  template <typename Lanes = SerialLanes>
   TANDEM_OP Levels FitLevels(const float* values, const int32_t* indices, int kept) const {
     if (bits == kExact) return {0, 0};
     double sum = 0;
     float least = INFINITY;
     float greatest = 0;
-    for (int e = 0; e < kept; ++e) {
+    for (int e = Lanes::First(); e < kept; e += Lanes::kStride) {
       const float magnitude = fabsf(values[indices[e]]);
       sum += magnitude;
       least = Min(least, magnitude);
       greatest = Max(greatest, magnitude);
     }
-    if (bits > 2) return {least, (greatest - least) / static_cast<float>(TopLevel())};
+    if (bits > 2) {
+      least = -Lanes::Greatest(-least);
+      return {least, (Lanes::Greatest(greatest) - least) / static_cast<float>(TopLevel())};
+    }
+    sum = Lanes::Total(sum);
     const auto mean = static_cast<float>(sum / kept);
     if (bits == 1) return {mean, 0};
     double upper_sum = 0;
     int upper_count = 0;
-    for (int e = 0; e < kept; ++e) {
+    for (int e = Lanes::First(); e < kept; e += Lanes::kStride) {
       const float magnitude = fabsf(values[indices[e]]);
       const int upper = magnitude > mean ? 1 : 0;
       upper_sum += magnitude * static_cast<float>(upper);
       upper_count += upper;
     }
+    upper_sum = Lanes::Total(upper_sum);
+    upper_count = Lanes::Total(upper_count);
     if (upper_count == 0 || upper_count == kept) return {mean, 0};
     const auto base = static_cast<float>((sum - upper_sum) / (kept - upper_count));
     return {base, static_cast<float>(upper_sum / upper_count) - base};
@@ -115,6 +129,13 @@ struct TopKFormat {
     return FloatOf(BitsOf(magnitude) ^ code << 31);
   }
 
+  // Leaves in `value` what its code fails to carry.
+  TANDEM_OP uint32_t TakeCode(const Levels& levels, float& value) const {
+    const uint32_t code = Quantize(levels, value);
+    value -= Restore(levels, code);
+    return code;
+  }
+
   TANDEM_OP int Kept(int n) const { return ShapeOf(n).kept; }
 
   // Writes all but the header. code(index) gives the last `bits` bits of an entry's field.
@@ -125,28 +146,35 @@ struct TopKFormat {
     BitWriter fields(bitmap + shape.bitmap_bytes);
     for (int e = 0; e < shape.kept; ++e) {
       const int index = indices[e];
-      const int bit = e + (index >> shape.low);
+      const int bit = shape.Bit(e, index);
       bitmap[bit >> 3] |= static_cast<uint8_t>(1 << (bit & 7));
-      fields.Write(uint64_t{code(index)} << shape.low | (index & ((1 << shape.low) - 1)),
-                   shape.low + bits);
+      fields.Write(shape.Field(index, code(index)), shape.low + bits);
     }
     fields.Finish();
   }
 
-  // Encodes the values at `indices`, which ascend. Back ends differ only in how they find them.
+  // Encodes the values at `indices`, which ascend. kernels/cuda/top_k.h has a GPU's way.
   TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint32_t /*seed*/,
                       uint8_t* out) const {
     const Levels levels = FitLevels(values, indices, Kept(n));
     Store(out, levels);
-    WriteEntries(n, indices, out + kHeader, [&](int index) TANDEM_INLINE_LAMBDA {
-      const uint32_t code = Quantize(levels, values[index]);
-      values[index] -= Restore(levels, code);
-      return code;
-    });
+    WriteEntries(n, indices, out + kHeader,
+                 [&](int index) TANDEM_INLINE_LAMBDA { return TakeCode(levels, values[index]); });
   }
 
   TANDEM_OP void Encode(float* values, int n, uint32_t seed, uint8_t* out) const {
     SelectAndPack(*this, values, n, seed, out);
+  }
+
+  // Calls visit(e, index, code) for entry e, which has set that bit of the bitmap.
+  template <typename Visit>
+  TANDEM_OP void VisitEntry(const uint8_t* bitmap, const Shape& shape, int e, int bit,
+                            Visit&& visit) const {
+    const int width = shape.low + bits;
+    const uint64_t field =
+        ReadBits(bitmap + shape.bitmap_bytes, shape.field_bytes, e * width, width);
+    visit(e, (bit - e) << shape.low | static_cast<int>(field & ((1U << shape.low) - 1)),
+          static_cast<uint32_t>(field >> shape.low));
   }
 
   // Calls visit(e, index, code) for each entry, and returns whether the bitmap had the right
@@ -154,17 +182,12 @@ struct TopKFormat {
   template <typename Visit>
   TANDEM_OP bool ForEachEntry(const uint8_t* bitmap, int n, Visit&& visit) const {
     const Shape shape = ShapeOf(n);
-    const uint8_t* fields = bitmap + shape.bitmap_bytes;
-    const int width = shape.low + bits;
     int e = 0;
     for (int offset = 0; offset < shape.bitmap_bytes; offset += 8) {
       for (uint64_t word = LoadWord(bitmap, shape.bitmap_bytes, offset); word != 0;
            word &= word - 1, ++e) {
         if (e == shape.kept) return false;
-        const uint64_t field = ReadBits(fields, shape.field_bytes, e * width, width);
-        const int high = 8 * offset + LowestSetBit(word) - e;
-        visit(e, high << shape.low | static_cast<int>(field & ((1U << shape.low) - 1)),
-              static_cast<uint32_t>(field >> shape.low));
+        VisitEntry(bitmap, shape, e, 8 * offset + LowestSetBit(word), visit);
       }
     }
     return e == shape.kept;
@@ -208,14 +231,22 @@ struct TopKCasqFormat {
   TANDEM_OP int64_t IndexBytes(int n) const { return places.Bytes(n) - TopKFormat::kHeader; }
   TANDEM_OP int64_t Bytes(int n) const { return IndexBytes(n) + casq.Bytes(Kept(n)); }
 
-  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint32_t seed,
-                      uint8_t* out) const {
+  // Writes what follows the indices.
+  template <typename Lanes>
+  TANDEM_OP void PackValues(float* values, int n, const int32_t* indices, uint32_t seed,
+                            CasqFormat::Scratch& scratch, uint8_t* out) const {
     const int kept = Kept(n);
     uint8_t* coded = out + IndexBytes(n);
+    casq.Write<Lanes>([=](int e) { return values[indices[e]]; }, kept, seed, scratch, coded);
+    for (int e = Lanes::First(); e < kept; e += Lanes::kStride)
+      values[indices[e]] -= casq.ValueAt(coded, kept, e);
+  }
+
+  TANDEM_OP void Pack(float* values, int n, const int32_t* indices, uint32_t seed,
+                      uint8_t* out) const {
     places.WriteEntries(n, indices, out, [](int /*index*/) { return 0U; });
     CasqFormat::Scratch scratch;
-    casq.Write<SerialLanes>([=](int e) { return values[indices[e]]; }, kept, seed, scratch, coded);
-    for (int e = 0; e < kept; ++e) values[indices[e]] -= casq.ValueAt(coded, kept, e);
+    PackValues<SerialLanes>(values, n, indices, seed, scratch, out);
   }
 
   TANDEM_OP void Encode(float* values, int n, uint32_t seed, uint8_t* out) const {

@@ -10,13 +10,18 @@
 #include <string>
 #include <utility>
 
+#include "kernels/ops/ops.h"
+
 namespace tandem {
 namespace {
 
 class StrictDevice final : public Device {
  public:
-  std::string Description() const override { return "strict test device"; }
+  StrictDevice() { BuffersIn(Memory::kPinned).emplace(staging_.data(), staging_.size()); }
+
+  std::string Description() const override { return "the reference device"; }
   bool SharesHostMemory() const override { return false; }
+  Precision SetPrecision(Precision wanted) override { return wanted; }
 
   absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) override {
     void* data = mmap(nullptr, bytes, memory == Memory::kDevice ? PROT_NONE : kOpen,
@@ -31,8 +36,10 @@ class StrictDevice final : public Device {
     munmap(data, BuffersIn(memory).extract(static_cast<const char*>(data)).mapped());
   }
 
-  void Run(const ops::Op& op) override {
-    QueueOf(Stream::kCompute).work.emplace_back([op] {
+  absl::Span<char> StagingBuffer() override { return absl::MakeSpan(staging_); }
+
+  void RunOn(Stream stream, const ops::Op& op) override {
+    QueueOf(stream).work.emplace_back([op] {
       ops::VisitOp(op, [](const auto& specialized) {
         for (int64_t i = 0; i < Items(specialized); ++i) Apply(specialized, i);
       });
@@ -121,6 +128,7 @@ class StrictDevice final : public Device {
     }
   }
 
+  std::array<char, 1 << 18> staging_{};
   std::array<Buffers, 2> buffers_;
   std::array<Queue, kStreams> queues_;
   absl::Status status_;

@@ -1,9 +1,9 @@
-// A device for tests that is as unforgiving as a GPU, on a machine that has none.
+// The device that the others are compared with. It is as unforgiving as a GPU.
 //
 // - The host cannot touch its memory: a stray dereference is a segmentation fault.
 // - Work runs only when the host waits, and then only the work that the wait depends on. A missing
 //   wait or event therefore gives stale data every time.
-// - Ops are the plain scalar loops over kernels/ops, so it is also the reference for the others.
+// - Ops are the plain scalar loops over kernels/ops.
 #pragma once
 
 #include <memory>

@@ -1,6 +1,7 @@
 #include "kernels/reference/strict_device.h"
 
 #include "gtest/gtest.h"
+#include "kernels/ops/ops.h"
 #include "kernels/transfer.h"
 
 namespace tandem {

@@ -162,8 +162,17 @@ void JobRun::ReviewCrew(const Idle& idle) {
 }
 
 void JobRun::ReviewPreparation(const Casualty& casualty) {
-  if (casualty.cause == Cause::kError) return Fail(casualty.reason, casualty.bad_input);
-  Requeue(casualty.reason);
+  if (casualty.cause != Cause::kError) return Requeue(casualty.reason);
+  // A worker may fail where the others do not, as when its GPU is too small or lacks a library.
+  // They go on without it, unless the job needs every worker's data or memory.
+  if (casualty.bad_input || casualty.member.first != MemberStatus::WORKER || crew_.workers() == 1 ||
+      job().data().partitioned() || job().plan().sharded() || HasGuests(job())) {
+    return Fail(casualty.reason, casualty.bad_input);
+  }
+  SetAside(casualty);
+  record_.add_failed_workers(casualty.incarnation);
+  record_.mutable_status()->set_warning("set aside " + casualty.reason);
+  Requeue(record_.status().warning());
 }
 
 void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {

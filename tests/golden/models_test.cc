@@ -1,6 +1,8 @@
 // Every model against PyTorch, from the files of make_pytorch.py, and against finite differences.
 
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "common/sync/layout.h"
 #include "kernels/cpu/cpu_device.h"
@@ -20,14 +22,16 @@ constexpr int kRows = 5;
 // A golden file's model and batch on a device.
 class Bench {
  public:
-  Bench(const std::string& name, std::unique_ptr<Device> device, const std::string& changes = "")
+  Bench(const std::string& name, std::unique_ptr<Device> device, const std::string& changes = "",
+        ops::DType type = ops::DType::kFp32)
       : file(SafetensorsFile::Open("tests/golden/pytorch/" + name + ".safetensors").value()),
         device_(std::move(device)),
         arena_(device_.get()) {
     ModelConfig config = file.card->model();
     MergeText(changes, config);
     shape_ = ShapeOf(file.card->schema(), config.gpt().context()).value();
-    model = NewModel(config, shape_, kRows, arena_).value();
+    model = NewModel(config, shape_, {arena_, kRows, type}).value();
+    if (type != ops::DType::kFp32) rounded_ = arena_.NewTensor(type, ValueCount(model->layout()));
     weights = arena_.New<float>(ValueCount(model->layout()));
     gradient = arena_.New<float>(ValueCount(model->layout()));
     EXPECT_OK(LoadWeights(model->layout(), file, {"case."}, CopyingTo(*device_, weights)));
@@ -53,13 +57,20 @@ class Bench {
 
   // Returns the loss. Training finds the gradient too.
   double Run(bool training) {
-    FlatView view(model->layout(), weights, gradient);
-    Pass pass{*device_, view, training, 7};
-    Scoreboard scoreboard(file.card->schema(), shape_, model->outputs(), kRows, arena_);
-    float* result = model->Forward(pass, batch_.input);
-    outputs = Download(result, int64_t{kRows} * shape_.labels() * model->outputs());
-    scoreboard.Score(result, batch_);
-    if (training) model->Backward(pass, result);
+    FlatView view(model->layout(), weights, gradient, {device_.get(), rounded_});
+    EXPECT_OK(view.BeginPass());
+    Pass pass{*device_, view, training, Upload(std::vector<ops::PassState>{{7, 1}})};
+    Scoreboard scoreboard(file.card->schema(), shape_, kRows, arena_);
+    outputs.clear();
+    model->Forward(pass, batch_.input, [&](const Outputs& block) {
+      float* exact = arena_.New<float>(block.rows * block.width);
+      device_->Run(ops::Cast{block.values, exact, block.rows * block.width});
+      for (int row = 0; row < block.rows; ++row)
+        std::ranges::copy(Download(exact + row * block.width, model->outputs()),
+                          std::back_inserter(outputs));
+      scoreboard.Score(block, batch_);
+    });
+    if (training) model->Backward(pass);
     const Scoreboard::Totals totals = scoreboard.Take().value();
     return totals.loss / static_cast<double>(totals.count);
   }
@@ -89,6 +100,7 @@ class Bench {
   Arena arena_;
   DataShape shape_;
   Batch batch_{};
+  ops::Tensor rounded_;
 };
 
 // The largest difference, as a share of the tensor's largest magnitude.
@@ -163,6 +175,33 @@ TEST_P(Models, MatchPyTorch) {
   RecordProperty("largest_error", absl::StrCat(ErrorAgainstPyTorch(cpu)));
   Bench strict(GetParam(), NewStrictDevice());
   ErrorAgainstPyTorch(strict);
+}
+
+// Rounding can put a ReLU on the other side of its kink, so the gradient is compared as a whole.
+TEST_P(Models, InBf16StayNearPyTorch) {
+  std::array<std::unique_ptr<Device>, 2> devices = {NewCpuDevice(2), NewStrictDevice()};
+  for (std::unique_ptr<Device>& device : devices) {
+    Bench bench(GetParam(), std::move(device), "", ops::DType::kBf16);
+    EXPECT_NEAR(bench.Run(/*training=*/true) / bench.Expected("loss")[0], 1, 0.02);
+    const double error = Error(bench.outputs, bench.Expected("outputs"));
+    EXPECT_LT(error, 0.1);
+    EXPECT_GT(error, 1e-5) << "nothing was rounded";
+    const Layout& layout = bench.model->layout();
+    const Floats actual = bench.Download(bench.gradient, ParameterCount(layout));
+    Floats expected;
+    for (const Layout::Tensor& tensor : layout.tensors()) {
+      if (!tensor.statistic())
+        std::ranges::copy(bench.Expected("gradient." + tensor.name()),
+                          std::back_inserter(expected));
+    }
+    const auto dot = [](const Floats& a, const Floats& b) {
+      return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+    };
+    const double cosine =
+        dot(actual, expected) / std::sqrt(dot(actual, actual) * dot(expected, expected));
+    EXPECT_GT(cosine, std::string(GetParam()).starts_with("resnet") ? 0.9 : 0.995);
+    EXPECT_NEAR(std::sqrt(dot(actual, actual) / dot(expected, expected)), 1, 0.1);
+  }
 }
 
 TEST_P(Models, MatchFiniteDifferences) {

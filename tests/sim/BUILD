@@ -64,14 +64,27 @@ LEARNER = [
     "//worker/data:load_data",
 ]
 
-gtest(
-    name = "trainer_test",
+unit(
+    name = "direct_training",
+    testonly = True,
+    copts = [
+        "-O0",
+        "-U_FORTIFY_SOURCE",
+    ],
+    visibility = ["//tests:__subpackages__"],
     deps = LEARNER + [
         "//common/sync:owner",
+        "//worker:trainer",
+    ],
+)
+
+gtest(
+    name = "trainer_test",
+    deps = [
+        ":direct_training",
         "//common/table:local_rows",
         "//kernels/reference:strict_device",
         "//tests/support:reference_mlp",
-        "//worker:trainer",
     ],
 )
 

@@ -41,10 +41,10 @@ class CountingDevice final : public Device {
   void Free(Memory memory, void* data) override { cpu_->Free(memory, data); }
   void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
-  void Run(const ops::Op& op) override {
+  void RunOn(Stream /*stream*/, const ops::Op& op) override {
     const int64_t before = allocations;
     cpu_->Run(op);
-    if (std::visit([]<typename Op>(const Op&) { return ops::IsProduct<Op>; }, op))
+    if (std::visit([]<typename Op>(const Op&) { return ops::UsesLibrary<Op>; }, op))
       allocations = before;
   }
 

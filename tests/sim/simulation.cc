@@ -7,6 +7,7 @@
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "kernels/cpu/cpu_device.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem {
 

@@ -36,11 +36,13 @@ Program& ClusterTest::StartRelay() {
                    address_ + "'");
 }
 
-Program& ClusterTest::StartWorker(const std::string& name, const Words& launcher) {
-  return Start("tandem-worker",
-               absl::StrCat("name: '", name, "' coordinator: '", address_,
-                            "' site: 'here' device: CPU threads: 1 data_root: '", name, "'"),
-               launcher);
+Program& ClusterTest::StartWorker(const std::string& name, const Words& launcher,
+                                  const std::string& device) {
+  return Start(
+      "tandem-worker",
+      absl::StrCat("name: '", name, "' coordinator: '", address_, "' site: 'here' device: ", device,
+                   " threads: 1 data_root: '", name, "'"),
+      launcher);
 }
 
 std::string ClusterTest::Submit(const std::string& changes) {

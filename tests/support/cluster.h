@@ -18,7 +18,8 @@ class ClusterTest : public testing::Test {
   Program& StartShard(const std::string& config = "");
   Program& StartRelay();
   // Workers are at the relay's site.
-  Program& StartWorker(const std::string& name, const Words& launcher = {});
+  Program& StartWorker(const std::string& name, const Words& launcher = {},
+                       const std::string& device = "CPU");
   Program& Start(const std::string& executable, const std::string& config,
                  const Words& launcher = {});
 

@@ -1,4 +1,4 @@
-"""Repositories for what is installed on the machine: the pinned environment and the CUDA toolkit."""
+"""Repositories for what is installed on the machine: the pinned environments of the toolchain and of CUDA."""
 
 # Target name -> pkg-config packages.
 _PACKAGES = {
@@ -76,23 +76,36 @@ def _environment_repository(ctx):
 environment_repository = repository_rule(implementation = _environment_repository)
 
 _CUDA_BUILD = """
+package(default_visibility = ["//visibility:public"])
+
 cc_library(
-    name = "toolkit",
-    includes = ["include"],
-    hdrs = glob(["include/*.h", "include/*.hpp", "include/crt/*", "include/nv/**"]),
-    linkopts = ["-L{lib}", "-Wl,-rpath,{lib}", "-lcublas", "-lcublasLt", "-lcudnn", "-lcudart_static", "-ldl", "-lrt"],
-    visibility = ["//visibility:public"],
+    name = "headers",
+    includes = ["cuda", "cudnn"],
+    hdrs = glob(["cuda/*.h", "cuda/*.hpp", "cuda/crt/*", "cuda/nv/**", "cudnn/*.h"], allow_empty = True),
+)
+
+cc_library(
+    name = "runtime",
+    linkopts = ["-L{packages}/nvidia/cu13/lib", "-lcudart_static", "-ldl", "-lrt"],
+    deps = [":headers"],
+)
+
+cc_library(
+    name = "cudnn",
+    includes = ["frontend"],
+    hdrs = glob(["frontend/**"], allow_empty = True),
+    linkopts = ["-L{packages}/nvidia/cudnn/lib", "-l:libcudnn.so.9"],
+    deps = [":runtime"],
 )
 """
 
 def _cuda_repository(ctx):
-    home = ctx.getenv("CUDA_HOME", "/usr/local/cuda")
-    if ctx.path(home + "/bin/nvcc").exists and ctx.path(home + "/include/cudnn.h").exists:
-        ctx.symlink(home + "/include", "include")
-        ctx.file("BUILD", _CUDA_BUILD.format(lib = home + "/lib64"))
-    else:
-        home = ""
-        ctx.file("BUILD", _library("toolkit", []))
-    ctx.file("defs.bzl", "CUDA_HOME = %r\n" % home)
+    packages = ctx.getenv("TANDEM_CUDA_PACKAGES", "")
+    if packages:
+        ctx.symlink(packages + "/nvidia/cu13/include", "cuda")
+        ctx.symlink(packages + "/nvidia/cudnn/include", "cudnn")
+        ctx.symlink(packages + "/include", "frontend")
+    ctx.file("BUILD", _CUDA_BUILD.format(packages = packages))
+    ctx.file("defs.bzl", "CUDA_HOME = %r\n" % (packages and packages + "/nvidia/cu13"))
 
-cuda_repository = repository_rule(implementation = _cuda_repository, local = True)
+cuda_repository = repository_rule(implementation = _cuda_repository)

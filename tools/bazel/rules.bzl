@@ -3,6 +3,9 @@
 load("@cuda//:defs.bzl", "CUDA_HOME")
 load("@env//:defs.bzl", "PREFIX")
 
+# For `target_compatible_with`. tools/toolchain.sh decides whether a build has CUDA.
+NEEDS_CUDA = [] if CUDA_HOME else ["@platforms//:incompatible"]
+
 def proto_cc(name, deps = [], service = False):
     """Compiles NAME.proto into the library NAME, and its services into NAME_grpc.
 
@@ -69,42 +72,53 @@ def gtest(name, deps, **kwargs):
 
 def _cuda_object(ctx):
     headers = depset(transitive = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps])
-    output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
-    ctx.actions.run(
-        executable = CUDA_HOME + "/bin/nvcc",
+    ctx.actions.run_shell(
+        command = '"${@:2}" 2>"$1" || { grep -v "^ptxas info\\|bytes stack frame" "$1"; exit 1; }',
         arguments = [
+            ctx.outputs.report.path,
+            CUDA_HOME + "/bin/nvcc",
             "-ccbin=%s/bin/g++" % PREFIX,
             "-std=c++20",
             "-O3",
             "-DNDEBUG",
-            "-arch=all-major",
+            # The kernels use nothing newer than Turing, so one PTX serves every architecture.
+            "-gencode=arch=compute_75,code=[sm_75,sm_80,sm_90,sm_100,sm_120,compute_75]",
+            "--compress-mode=size",
             "--fmad=false",
             "--expt-relaxed-constexpr",
             "--Werror=all-warnings",
-            "-lineinfo",
+            "--resource-usage",
             "-Xcompiler=-fPIC",
             "-I.",
             "-c",
             ctx.file.src.path,
             "-o",
-            output.path,
+            ctx.outputs.object.path,
         ],
-        inputs = depset([ctx.file.src] + ctx.files.hdrs, transitive = [headers]),
-        outputs = [output],
+        inputs = depset([ctx.file.src], transitive = [headers]),
+        outputs = [ctx.outputs.object, ctx.outputs.report],
         mnemonic = "CudaCompile",
         use_default_shell_env = True,
     )
-    return DefaultInfo(files = depset([output]))
 
-cuda_object = rule(
-    doc = "Compiles a .cu file for every major GPU architecture, plus PTX for later ones.",
+_cuda_object_rule = rule(
     implementation = _cuda_object,
     attrs = {
         "deps": attr.label_list(providers = [CcInfo]),
-        "hdrs": attr.label_list(allow_files = [".h"]),
+        "object": attr.output(),
+        "report": attr.output(),
         "src": attr.label(allow_single_file = [".cu"]),
     },
 )
+
+def cuda_object(name, **kwargs):
+    """Compiles a .cu file into NAME.pic.o, for every major GPU architecture plus PTX.
+
+    Args:
+      name: the object's name without its suffix.
+      **kwargs: `src`, `deps`, and `report`, the file for what ptxas says of each kernel.
+    """
+    _cuda_object_rule(name = name, object = name + ".pic.o", **kwargs)
 
 def _tree(ctx):
     outputs = []

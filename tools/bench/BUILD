@@ -13,6 +13,11 @@ unit(
 unit(name = "plot")
 
 unit(
+    name = "op_traffic",
+    deps = ["//kernels/ops"],
+)
+
+unit(
     name = "measured_run",
     deps = [
         ":network",
@@ -55,6 +60,7 @@ cc_library(
         "soak.cc",
         "step.cc",
         "table.cc",
+        "traffic.cc",
         "train.cc",
     ],
     hdrs = ["benchmarks.h"],
@@ -62,6 +68,7 @@ cc_library(
         ":goodput",
         ":lone_worker",
         ":measured_run",
+        ":op_traffic",
         ":plot",
         "//common/net:listener",
         "//common/net:member",

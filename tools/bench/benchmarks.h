@@ -33,6 +33,8 @@ absl::Status RunOnHosts(const Flags& flags);
 absl::Status BenchCodec(const Flags& flags);
 // A lone worker's step, and that step's matrix products alone.
 absl::Status BenchStep(const Flags& flags);
+// A dry run of a step: the bytes that its ops move, its memory, and its products' alignment.
+absl::Status BenchTraffic(const Flags& flags);
 // The conformance table on a device: agreement with the reference, gradients and time.
 absl::Status BenchOps(const Flags& flags);
 

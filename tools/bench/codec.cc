@@ -59,9 +59,9 @@ double SquaresOf(const std::vector<float>& values) {
   return sum;
 }
 
-// Adds one chunk, which is on the device. The times are medians, of what a round does: to encode is
-// also to find the residual, and to decode is also to check.
-absl::Status Measure(const Codec& codec, const float* values, int n, Device& device,
+// Adds a run of chunks, which is on the device. The times are medians. To encode is also to find
+// the residual. On the CPU they include the host's part of a round: entropy coding, and checking.
+absl::Status Measure(const Codec& codec, const float* values, int64_t n, Device& device,
                      Measurement& total) {
   Arena arena(&device);
   auto* residual = arena.New<float>(n);
@@ -72,21 +72,26 @@ absl::Status Measure(const Codec& codec, const float* values, int n, Device& dev
   std::vector<double> encodes;
   std::vector<double> decodes;
   absl::Cord payload;
+  const bool on_cpu = device.SharesHostMemory();
   for (int run = 0; run < 7; ++run) {
     device.Run(ops::Scale{residual, values, 1, n});
     RETURN_IF_ERROR(device.Synchronize());
     const double start = Now();
     coder.Encode(codec, residual, n, run, bytes.device());
-    bytes.Download();
-    RETURN_IF_ERROR(bytes.Wait());
-    payload =
-        codec.ToPayload(std::string(reinterpret_cast<const char*>(bytes.host()), bytes.size()), n);
+    RETURN_IF_ERROR(device.Synchronize());
+    const double encoded = Now();
+    if (on_cpu || run == 0) {
+      bytes.Download();
+      RETURN_IF_ERROR(bytes.Wait());
+      payload = codec.ToPayload(
+          std::string(reinterpret_cast<const char*>(bytes.host()), bytes.size()), n);
+    }
     const double middle = Now();
-    RETURN_IF_ERROR(codec.FromPayload(payload, n).status());
+    if (on_cpu) RETURN_IF_ERROR(codec.FromPayload(payload, n).status());
     coder.DecodeAdd(codec, bytes.device(), n, 1, sum);
     RETURN_IF_ERROR(device.Synchronize());
     decodes.push_back(Now() - middle);
-    encodes.push_back(middle - start);
+    encodes.push_back((on_cpu ? middle : encoded) - start);
   }
   std::vector<float> left(n);
   RETURN_IF_ERROR(CopyToHost(device, left.data(), residual, left.size() * sizeof(float)));
@@ -112,9 +117,12 @@ absl::Status BenchCodec(const Flags& flags) {
     CodecConfig config;
     if (!google::protobuf::TextFormat::ParseFromString(text, &config))
       return absl::InternalError(text);
+    // ZFP runs on the host. A GPU takes many chunks at once, as in a round.
+    if (config.has_zfp() && !device->SharesHostMemory()) continue;
+    const int64_t at_once = device->SharesHostMemory() ? kLargestChunk : 128 * kLargestChunk;
     Measurement total;
-    for (int64_t first = 0; first < std::ssize(values); first += kLargestChunk) {
-      const auto n = static_cast<int>(std::min<int64_t>(kLargestChunk, std::ssize(values) - first));
+    for (int64_t first = 0; first < std::ssize(values); first += at_once) {
+      const int64_t n = std::min(at_once, std::ssize(values) - first);
       RETURN_IF_ERROR(Measure(Codec(config), gradient + first, n, *device, total));
     }
     rows.push_back({text, absl::StrFormat("%.3f", 8 * static_cast<double>(total.bytes) / count),

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/clock.h"
+#include "common/base/process.h"
 #include "common/base/status.h"
 #include "tools/bench/benchmarks.h"
 #include "tools/bench/lone_worker.h"
@@ -16,7 +17,7 @@ namespace tandem {
 namespace {
 
 // Passes everything on, and notes the products and convolutions, without their biases and
-// activations.
+// activations, and attention.
 class ProductRecorder final : public Device {
  public:
   explicit ProductRecorder(Device* device) : device_(device) {}
@@ -39,19 +40,26 @@ class ProductRecorder final : public Device {
   }
   std::unique_ptr<Event> NewEvent() override { return device_->NewEvent(); }
 
-  void Run(const ops::Op& op) override {
+  absl::Span<char> StagingBuffer() override { return device_->StagingBuffer(); }
+  void BeginGraph() override { device_->BeginGraph(); }
+  void EndGraph() override { device_->EndGraph(); }
+
+  void RunOn(Stream stream, const ops::Op& op) override {
     if (recording_) std::visit([this](const auto& alternative) { Note(alternative); }, op);
-    device_->Run(op);
+    device_->RunOn(stream, op);
   }
 
  private:
   template <typename Op>
   void Note(Op op) {
-    if constexpr (std::is_same_v<Op, ops::Gemm> || std::is_same_v<Op, ops::Convolve>) {
+    if constexpr (std::is_same_v<Op, ops::Gemm>) {
+      op.addend = {};
+      products_.emplace_back(ops::BareProduct(op));
+    } else if constexpr (std::is_same_v<Op, ops::Convolve>) {
       op.bias = nullptr;
       op.relu = false;
       products_.emplace_back(op);
-    } else if constexpr (ops::IsProduct<Op>) {
+    } else if constexpr (ops::UsesLibrary<Op>) {
       products_.emplace_back(op);
     }
   }
@@ -95,7 +103,7 @@ absl::Status BenchStep(const Flags& flags) {
                                  Median(steps) / Median(bare), products.size(),
                                  Median(bare) * to_ms);
   }
-  std::cout << ".\n";
+  std::cout << ". The process's peak is " << (PeakMemoryBytes() >> 20) << " MB.\n";
   return absl::OkStatus();
 }
 

@@ -75,6 +75,7 @@ cc_library(
     srcs = [
         "check.cc",
         "cluster_commands.cc",
+        "devices.cc",
         "doctor.cc",
         "init.cc",
         "inspect.cc",

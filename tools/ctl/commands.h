@@ -9,6 +9,7 @@ namespace tandem {
 absl::Status RunJobHere(const Flags& flags);
 absl::Status LaunchScript(const Flags& flags);
 absl::Status CheckFile(const Flags& flags);
+absl::Status ShowDevices(const Flags& flags);
 
 absl::Status InitCluster(const Flags& flags);
 absl::Status IssueCredentials(const Flags& flags);

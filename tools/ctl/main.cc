@@ -163,6 +163,7 @@ class CommandLine {
 
     FileFlags(Add(app_, "check", "Validate a job, server or worker file", CheckFile), "FILE",
               "The file");
+    Add(app_, "devices", "Check this machine's GPU and find CUDA's libraries", ShowDevices);
   }
 
   void AddCluster() {
@@ -493,6 +494,10 @@ class CommandLine {
     CLI::App& step = Add(bench, "step", "Time a lone worker's step and its products", BenchStep);
     FileFlags(step, "JOB", "The job file");
     DeviceFlags(step);
+
+    FileFlags(Add(bench, "traffic", "Count a step's memory and memory traffic in a dry run",
+                  BenchTraffic),
+              "JOB", "The job file");
 
     CLI::App& chaos = Add(
         bench, "chaos", "Run a job through kills, freezes and partitions (needs root)", BenchChaos);

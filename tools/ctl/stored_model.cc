@@ -80,7 +80,7 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
     RETURN_IF_ERROR(
         ReadData(job, file.card.has_value() ? &stored.schema : nullptr, needs_labels, stored));
   }
-  // Why no GPU is used is of no interest here.
+  // That the machine has no GPU is of no interest here.
   spdlog::set_level(spdlog::level::warn);
   ASSIGN_OR_RETURN(stored.device, OpenDevice(DeviceOf(flags), flags.threads));
   const int rows = !tokens ? job.batch_size()

@@ -9,6 +9,7 @@
 #include "common/config/rules.h"
 #include "common/net/credentials.h"
 #include "common/sync/layout.h"
+#include "kernels/ops/ops.h"
 #include "kernels/transfer.h"
 #include "spdlog/spdlog.h"
 #include "worker/client/shard_streams.h"

@@ -39,6 +39,7 @@ unit(
         "//worker/nn:attention",
         "//worker/nn:layer_norm",
         "//worker/nn:linear",
+        "//worker/nn:tied_classifier",
     ],
 )
 

@@ -13,7 +13,7 @@ namespace tandem {
 // The shortest side of an image that leaves a pixel for the linear layers.
 int64_t SmallestSide(const ModelConfig::Cnn& config);
 
-std::unique_ptr<Model> NewCnn(const ModelConfig::Cnn& config, DataShape data, int rows,
-                              Arena& arena);
+std::unique_ptr<Model> NewCnn(const ModelConfig::Cnn& config, DataShape data,
+                              const Activations& activations);
 
 }  // namespace tandem

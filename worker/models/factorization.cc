@@ -16,14 +16,14 @@ const ModelConfig::Factors& FactorsOf(const ModelConfig& config) {
 
 class Factorization final : public Model {
  public:
-  Factorization(const ModelConfig& config, DataShape data, int rows, Arena& arena)
-      : Model(1),
+  Factorization(const ModelConfig& config, DataShape data, const Activations& activations)
+      : Model(1, activations),
         factors_(config.has_sparse_linear() ? 0 : FactorsOf(config).factors()),
         fields_(data.features),
         l2_(static_cast<float>(FactorsOf(config).l2())),
-        sums_(arena.New<float>(int64_t{rows} * factors_ + 1)),
-        output_(arena.New<float>(rows)) {
-    const Builder builder = BuilderFor(arena, rows);
+        sums_(activations.arena.New<float>(int64_t{activations.rows} * factors_ + 1)),
+        output_(activations.arena.New<float>(activations.rows)) {
+    const Builder builder = BuilderFor(activations);
     Layout::Table& table = *builder.layout.mutable_table();
     table.set_width(1 + factors_);
     table.set_zeros(1);
@@ -32,24 +32,29 @@ class Factorization final : public Model {
     if (!config.has_deepfm()) return;
     std::vector<int32_t> hidden(config.deepfm().hidden().begin(), config.deepfm().hidden().end());
     if (hidden.empty()) hidden = {256, 128};
-    deep_.emplace(LinearStack::Perceptron("deep.", fields_ * factors_, hidden, 1), builder);
-    vectors_ = arena.New<float>(int64_t{rows} * fields_ * factors_);
-    vector_gradient_ = arena.New<float>(int64_t{rows} * fields_ * factors_);
+    deep_.emplace(LinearStack::Perceptron("deep.", fields_ * factors_, hidden, 1), /*sparse=*/false,
+                  builder);
+    vectors_ = builder.arena.New<float>(int64_t{builder.rows} * fields_ * factors_);
+    vector_gradient_ = builder.arena.New<float>(int64_t{builder.rows} * fields_ * factors_);
   }
 
-  float* Forward(Pass& pass, const Input& input) override {
+  void Forward(Pass& pass, const Input& input, OutputSink take) override {
     input_ = input;
     const float* extra = nullptr;
     if (deep_.has_value()) {
       pass.device.Run(ops::GatherFactors{lookups(), int64_t{input.rows} * fields_, vectors_});
-      extra = deep_->Forward(pass, {input.rows, vectors_});
+      extra = deep_output_ = deep_->Forward(pass, {input.rows, vectors_}).As<float>();
     }
     pass.device.Run(ops::Interact{lookups(), pass.parameters.Values(bias_), extra, sums_, output_});
-    return output_;
+    take({output_, 0, input.rows, 1});
   }
 
-  void Backward(Pass& pass, float* gradient) override {
-    if (deep_.has_value()) deep_->Backward(pass, gradient, vector_gradient_);
+  void Backward(Pass& pass) override {
+    const float* gradient = output_;
+    if (deep_.has_value()) {
+      pass.device.Run(ops::Cast{gradient, deep_output_, input_.rows});
+      deep_->Backward(pass, vector_gradient_);
+    }
     pass.device.Run(ops::SumRows{gradient, input_.rows, 1, pass.parameters.Gradient(bias_)});
     pass.parameters.GradientDone(bias_);
     pass.device.Run(ops::InteractBackward{lookups(), input_.uses, sums_, gradient, vector_gradient_,
@@ -73,15 +78,16 @@ class Factorization final : public Model {
   std::optional<LinearStack> deep_;
   // Null without `deep_`.
   float* vectors_ = nullptr;
+  float* deep_output_ = nullptr;
   float* vector_gradient_ = nullptr;
   Input input_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> NewFactorization(const ModelConfig& config, DataShape data, int rows,
-                                        Arena& arena) {
-  return std::make_unique<Factorization>(config, data, rows, arena);
+std::unique_ptr<Model> NewFactorization(const ModelConfig& config, DataShape data,
+                                        const Activations& activations) {
+  return std::make_unique<Factorization>(config, data, activations);
 }
 
 }  // namespace tandem

@@ -11,7 +11,7 @@
 namespace tandem {
 
 // It has one output. Its tensors are bias, and for DeepFM deep.0.weight, deep.0.bias and so on.
-std::unique_ptr<Model> NewFactorization(const ModelConfig& config, DataShape data, int rows,
-                                        Arena& arena);
+std::unique_ptr<Model> NewFactorization(const ModelConfig& config, DataShape data,
+                                        const Activations& activations);
 
 }  // namespace tandem

@@ -11,7 +11,7 @@
 namespace tandem {
 
 // Its input may be shorter than its context, except in training.
-std::unique_ptr<Model> NewGpt(const ModelConfig::Gpt& config, DataShape data, int rows,
-                              Arena& arena);
+std::unique_ptr<Model> NewGpt(const ModelConfig::Gpt& config, DataShape data,
+                              const Activations& activations);
 
 }  // namespace tandem

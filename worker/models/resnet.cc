@@ -15,7 +15,7 @@ namespace tandem {
 namespace {
 
 // The first holds the gradient on its way down, and the others are scratch space.
-using Gradients = std::array<float*, 3>;
+using Gradients = std::array<ops::Tensor, 3>;
 
 // A convolution and its batch norm.
 class Unit {
@@ -27,11 +27,12 @@ class Unit {
 
   ImageShape shape() const { return convolution_.shape(); }
 
-  float* Forward(Pass& pass, const float* input, int rows, const float* shortcut = nullptr) {
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows,
+                      ops::ConstTensor shortcut = {}) {
     return norm_.Forward(pass, convolution_.Forward(pass, input, rows), rows, shortcut);
   }
   // `input_gradient` may be `gradient`.
-  void Backward(Pass& pass, float* gradient, float* scratch, float* input_gradient) {
+  void Backward(Pass& pass, ops::Tensor gradient, ops::Tensor scratch, ops::Tensor input_gradient) {
     norm_.Backward(pass, gradient, scratch);
     convolution_.Backward(pass, scratch, input_gradient);
   }
@@ -55,8 +56,9 @@ class Block {
 
   ImageShape shape() const { return second_.shape(); }
 
-  float* Forward(Pass& pass, const float* input, int rows) {
-    const float* shortcut = shortcut_.has_value() ? shortcut_->Forward(pass, input, rows) : input;
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows) {
+    ops::ConstTensor shortcut = input;
+    if (shortcut_.has_value()) shortcut = shortcut_->Forward(pass, input, rows);
     return second_.Forward(pass, first_.Forward(pass, input, rows), rows, shortcut);
   }
 
@@ -65,7 +67,7 @@ class Block {
     second_.Backward(pass, gradient, scratch, branch);
     first_.Backward(pass, branch, scratch, branch);
     if (shortcut_.has_value()) shortcut_->Backward(pass, gradient, scratch, gradient);
-    pass.device.Run(ops::AddScaled{gradient, gradient, branch, 1, rows * in_.size()});
+    pass.device.Run(ops::Add{gradient, branch, rows * in_.size()});
   }
 
  private:
@@ -77,12 +79,12 @@ class Block {
 
 class ResNet18 final : public Model {
  public:
-  ResNet18(ImageShape shape, bool large, int width, int outputs, int rows, Arena& arena)
-      : Model(outputs),
-        input_(shape, BuilderFor(arena, rows)),
+  ResNet18(ImageShape shape, bool large, int width, int outputs, const Activations& activations)
+      : Model(outputs, activations),
+        input_(shape, BuilderFor(activations)),
         stem_("conv1.", "bn1.", shape, width, large ? Filter{7, 2, 3} : Filter{3, 1, 1}, true,
-              BuilderFor(arena, rows)) {
-    const Builder builder = BuilderFor(arena, rows);
+              BuilderFor(activations)) {
+    const Builder builder = BuilderFor(activations);
     shape = large ? pool_.emplace(stem_.shape(), Filter{3, 2, 1}, builder).shape() : stem_.shape();
     int64_t largest = stem_.shape().size();
     for (int stage = 0; stage < 4; ++stage) {
@@ -94,30 +96,31 @@ class ResNet18 final : public Model {
         largest = std::max(largest, shape.size());
       }
     }
-    features_ = arena.New<float>(int64_t{rows} * shape.channels);
-    head_.emplace("fc.", Linear::Options{shape.channels, outputs}, builder);
-    for (float*& buffer : gradients_) buffer = arena.New<float>(rows * largest);
+    features_ = builder.NewActivations(shape.channels);
+    head_.emplace("fc.", Linear::Options{.in = shape.channels, .out = outputs, .last = true},
+                  builder);
+    for (ops::Tensor& buffer : gradients_) buffer = builder.NewActivations(largest);
   }
 
-  float* Forward(Pass& pass, const Input& input) override {
+  void Forward(Pass& pass, const Input& input, OutputSink take) override {
     rows_ = input.rows;
-    const float* x = stem_.Forward(pass, input_.Forward(pass, input), rows_);
+    ops::ConstTensor x = stem_.Forward(pass, input_.Forward(pass, input), rows_);
     if (pool_.has_value()) x = pool_->Forward(pass, x, rows_);
     for (Block& block : blocks_) x = block.Forward(pass, x, rows_);
     const ImageShape shape = blocks_.back().shape();
     pass.device.Run(ops::MeanPool{x, features_, rows_, shape.pixels(), shape.channels});
-    return head_->Forward(pass, {rows_, features_});
+    take({head_->Forward(pass, features_, rows_), 0, rows_, outputs()});
   }
 
-  void Backward(Pass& pass, float* output_gradient) override {
+  void Backward(Pass& pass) override {
     const auto [gradient, scratch, other] = gradients_;
-    head_->Backward(pass, output_gradient, scratch);
+    head_->Backward(pass, head_->output(), scratch);
     const ImageShape shape = blocks_.back().shape();
     pass.device.Run(
         ops::MeanPoolBackward{scratch, gradient, rows_, shape.pixels(), shape.channels});
     for (Block& block : std::views::reverse(blocks_)) block.Backward(pass, gradients_, rows_);
     if (pool_.has_value()) pool_->Backward(pass, gradient, other);
-    stem_.Backward(pass, pool_.has_value() ? other : gradient, scratch, nullptr);
+    stem_.Backward(pass, pool_.has_value() ? other : gradient, scratch, {});
   }
 
  private:
@@ -125,7 +128,7 @@ class ResNet18 final : public Model {
   Unit stem_;
   std::optional<MaxPool2d> pool_;
   std::vector<Block> blocks_;
-  float* features_;
+  ops::Tensor features_;
   std::optional<Linear> head_;
   Gradients gradients_{};
   int rows_ = 0;
@@ -133,13 +136,13 @@ class ResNet18 final : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> NewResNet18(const ModelConfig::ResNet& config, DataShape data, int rows,
-                                   Arena& arena) {
+std::unique_ptr<Model> NewResNet18(const ModelConfig::ResNet& config, DataShape data,
+                                   const Activations& activations) {
   const bool large = config.stem() == ModelConfig::ResNet::AUTO
                          ? std::max(data.height, data.width) > 64
                          : config.stem() == ModelConfig::ResNet::LARGE;
   return std::make_unique<ResNet18>(ImageShape{data.height, data.width, data.channels}, large,
-                                    config.width(), data.outputs(), rows, arena);
+                                    config.width(), data.outputs(), activations);
 }
 
 }  // namespace tandem

@@ -9,7 +9,7 @@
 
 namespace tandem {
 
-std::unique_ptr<Model> NewResNet18(const ModelConfig::ResNet& config, DataShape data, int rows,
-                                   Arena& arena);
+std::unique_ptr<Model> NewResNet18(const ModelConfig::ResNet& config, DataShape data,
+                                   const Activations& activations);
 
 }  // namespace tandem

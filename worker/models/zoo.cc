@@ -17,19 +17,20 @@ namespace {
 // Ops count rows and columns in 32 bits.
 constexpr int64_t kLargestExtent = 1 << 30;
 
-std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data, int rows, Arena& arena) {
-  if (HasTable(config)) return NewFactorization(config, data, rows, arena);
+std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
+                             const Activations& activations) {
+  if (HasTable(config)) return NewFactorization(config, data, activations);
   switch (config.kind_case()) {
     case ModelConfig::kLinear:
-      return NewLinearModel(data, rows, arena);
+      return NewLinearModel(data, activations);
     case ModelConfig::kCnn:
-      return NewCnn(config.cnn(), data, rows, arena);
+      return NewCnn(config.cnn(), data, activations);
     case ModelConfig::kResnet18:
-      return NewResNet18(config.resnet18(), data, rows, arena);
+      return NewResNet18(config.resnet18(), data, activations);
     case ModelConfig::kGpt:
-      return NewGpt(config.gpt(), data, rows, arena);
+      return NewGpt(config.gpt(), data, activations);
     default:
-      return NewMlp(config.mlp(), data, rows, arena);
+      return NewMlp(config.mlp(), data, activations);
   }
 }
 
@@ -84,10 +85,10 @@ absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataShape data, int rows,
-                                                Arena& arena) {
-  RETURN_IF_ERROR(CheckFit(config, data, rows));
-  std::unique_ptr<Model> model = Build(config, data, rows, arena);
+absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataShape data,
+                                                const Activations& activations) {
+  RETURN_IF_ERROR(CheckFit(config, data, activations.rows));
+  std::unique_ptr<Model> model = Build(config, data, activations);
   if (const int64_t count = ValueCount(model->layout()); count > kMostParameters) {
     return Invalid("the model has ", count, " parameters; the limit is ", kMostParameters);
   }

@@ -13,8 +13,8 @@ namespace tandem {
 // Whether the model can take such data, `rows` at a time.
 absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows);
 
-// The caller checks the status of `arena`.
-absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataShape data, int rows,
-                                                Arena& arena);
+// The caller checks the status of the arena.
+absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataShape data,
+                                                const Activations& activations);
 
 }  // namespace tandem

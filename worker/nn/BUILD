@@ -7,6 +7,7 @@ unit(
     deps = [
         "//common/base:status",
         "//common/sync:layout",
+        "//kernels:device",
     ],
 )
 
@@ -19,13 +20,18 @@ unit(
 )
 
 unit(
-    name = "linear",
+    name = "rounding",
     deps = [":model"],
 )
 
 unit(
+    name = "linear",
+    deps = [":rounding"],
+)
+
+unit(
     name = "image_layers",
-    deps = [":model"],
+    deps = [":rounding"],
 )
 
 unit(
@@ -46,6 +52,12 @@ unit(
 unit(
     name = "attention",
     deps = [":dropout"],
+)
+
+unit(
+    name = "tied_classifier",
+    test_deps = ["//kernels/cpu:cpu_device"],
+    deps = [":model"],
 )
 
 unit(

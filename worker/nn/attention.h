@@ -1,5 +1,4 @@
-// Causal multi-head attention. Each token's row of the input holds its query, key and value, and
-// within each the heads lie side by side.
+// Causal multi-head attention. ops::AttentionShape has the layout of its input.
 #pragma once
 
 #include "worker/nn/dropout.h"
@@ -11,47 +10,35 @@ class Attention {
  public:
   struct Options {
     int heads;
-    int width;
-    int context;
+    // The heads of the keys and values. They divide `heads`.
+    int kv_heads;
+    int head_size;
     float dropout;
   };
 
-  // The floats of the space that Forward and Backward work in, which all layers can share.
-  static int64_t ScratchSize(const Options& options, int tokens) {
-    return int64_t{tokens} * options.heads * options.context;
+  // The builder's rows are tokens.
+  Attention(Options options, const Builder& builder)
+      : dropout_(options.dropout),
+        op_{.shape = {0, 0, options.heads, options.kv_heads, options.head_size},
+            .y = builder.NewActivations(int64_t{options.heads} * options.head_size),
+            .log_sums = builder.arena.New<float>(int64_t{builder.rows} * options.heads)} {}
+
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int sequences, int length) {
+    op_.shape.sequences = sequences;
+    op_.shape.length = length;
+    op_.qkv = input;
+    op_.dropout = dropout_.Draw(pass);
+    pass.device.Run(op_);
+    return op_.y;
   }
 
-  // The builder's rows are tokens.
-  Attention(Options options, float* scratch, const Builder& builder);
-
-  float* Forward(Pass& pass, const float* input, int sequences, int length);
-  void Backward(Pass& pass, const float* gradient, float* input_gradient);
+  void Backward(Pass& pass, ops::ConstTensor gradient, ops::Tensor input_gradient) const {
+    pass.device.Run(ops::AttentionBackward{op_, gradient, input_gradient});
+  }
 
  private:
-  // For each sequence and head: its columns of rows that are `parts` widths long, or its square of
-  // weights.
-  template <typename T>
-  ops::Matrices<T> Columns(T* data, int parts, bool transposed = false) const;
-  template <typename T>
-  ops::Matrices<T> Squares(T* data, bool transposed = false) const;
-
-  // c = a * b, where c is squares or columns.
-  void IntoSquares(Pass& pass, ops::Matrices<const float> a, ops::Matrices<const float> b,
-                   float* c) const;
-  void IntoColumns(Pass& pass, ops::Matrices<const float> a, ops::Matrices<const float> b,
-                   ops::Matrices<float> c) const;
-  int64_t WeightRows() const { return int64_t{sequences_} * options_.heads * length_; }
-
-  Options options_;
-  int head_size_;
-  float scale_;
   Dropout dropout_;
-  float* scratch_;
-  float* weights_;
-  float* output_;
-  const float* input_ = nullptr;
-  int sequences_ = 0;
-  int length_ = 0;
+  ops::Attention op_;
 };
 
 }  // namespace tandem

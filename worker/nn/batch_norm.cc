@@ -17,17 +17,17 @@ BatchNorm2d::BatchNorm2d(const std::string& prefix, ImageShape shape, bool relu,
       variance_(builder.arena.New<float>(shape.channels)),
       scale_(builder.arena.New<float>(shape.channels)),
       slope_(builder.arena.New<float>(shape.channels)),
-      output_(builder.arena.New<float>(builder.rows * shape.size())) {
+      output_(builder.NewActivations(shape.size())) {
   sums_.sums = builder.arena.New<float>(2 * sums_.Groups() * shape.channels);
 }
 
-float* BatchNorm2d::Forward(Pass& pass, const float* input, int rows, const float* shortcut) {
+ops::Tensor BatchNorm2d::Forward(Pass& pass, ops::ConstTensor input, int rows,
+                                 ops::ConstTensor shortcut) {
   ParameterView& parameters = pass.parameters;
   input_ = input;
   sums_.rows = int64_t{rows} * pixels_;
   if (pass.training) {
-    // The first pixel serves as the centre.
-    pass.device.Run(ops::ChannelSums{sums_, input, input});
+    pass.device.Run(ops::ChannelSums{sums_, input});
     pass.device.Run(ops::BatchNormStatistics{sums_, input, mean_, variance_,
                                              parameters.Statistic(running_mean_),
                                              parameters.Statistic(running_variance_)});
@@ -41,10 +41,10 @@ float* BatchNorm2d::Forward(Pass& pass, const float* input, int rows, const floa
   return output_;
 }
 
-void BatchNorm2d::Backward(Pass& pass, float* gradient, float* input_gradient) {
+void BatchNorm2d::Backward(Pass& pass, ops::Tensor gradient, ops::Tensor input_gradient) {
   float* dbias = pass.parameters.Gradient(bias_);
   if (relu_) pass.device.Run(ops::ReluBackward{gradient, output_, sums_.rows * sums_.channels});
-  pass.device.Run(ops::ChannelSums{sums_, input_, mean_, gradient});
+  pass.device.Run(ops::ChannelGradientSums{sums_, input_, mean_, gradient});
   pass.device.Run(
       ops::BatchNormGradients{sums_, variance_, pass.parameters.Gradient(weight_), dbias, slope_});
   pass.device.Run(ops::BatchNormBackward{input_, gradient, mean_, scale_, dbias, slope_,

@@ -11,9 +11,9 @@ class BatchNorm2d {
  public:
   BatchNorm2d(const std::string& prefix, ImageShape shape, bool relu, const Builder& builder);
 
-  float* Forward(Pass& pass, const float* input, int rows, const float* shortcut = nullptr);
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows, ops::ConstTensor shortcut = {});
   // Leaves the shortcut's gradient in `gradient`.
-  void Backward(Pass& pass, float* gradient, float* input_gradient);
+  void Backward(Pass& pass, ops::Tensor gradient, ops::Tensor input_gradient);
 
  private:
   int pixels_;
@@ -27,8 +27,8 @@ class BatchNorm2d {
   float* variance_;
   float* scale_;
   float* slope_;
-  float* output_;
-  const float* input_ = nullptr;
+  ops::Tensor output_;
+  ops::ConstTensor input_;
 };
 
 }  // namespace tandem

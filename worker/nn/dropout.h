@@ -10,23 +10,22 @@ class Dropout {
   explicit Dropout(float rate) : rate_(rate) {}
 
   // Draws a mask for this pass. Outside training it drops nothing.
-  void Draw(Pass& pass) {
-    active_ = pass.training && rate_ > 0;
-    seed_ = static_cast<uint32_t>(pass.seed = ops::SubSeed(pass.seed, 0));
+  const ops::DropoutMask& Draw(Pass& pass) {
+    return mask_ = {pass.training ? rate_ : 0, pass.masks++, pass.state};
   }
+  bool active() const { return mask_.rate > 0; }
 
   // Applies the mask to values or to their gradient. Returns `out`, which may be `in`; or `in`, if
   // nothing is dropped.
-  float* Apply(Pass& pass, float* in, float* out, int64_t n) const {
-    if (!active_) return in;
-    pass.device.Run(ops::Dropout{in, out, n, rate_, seed_});
+  ops::Tensor Apply(Pass& pass, ops::Tensor in, ops::Tensor out, int64_t n) const {
+    if (!active()) return in;
+    pass.device.Run(ops::Dropout{in, out, n, mask_});
     return out;
   }
 
  private:
   float rate_;
-  bool active_ = false;
-  uint32_t seed_ = 0;
+  ops::DropoutMask mask_;
 };
 
 }  // namespace tandem

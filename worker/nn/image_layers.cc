@@ -13,11 +13,11 @@ ops::Window WindowOver(ImageShape in, Filter filter) {
 
 ImageInput::ImageInput(ImageShape shape, const Builder& builder)
     : shape_(shape),
-      output_(shape.channels > 1 ? builder.arena.New<float>(builder.rows * shape.size())
-                                 : nullptr) {}
+      rounding_(shape.channels == 1 ? shape.size() : 0, builder),
+      output_(shape.channels > 1 ? builder.NewActivations(shape.size()) : ops::Tensor()) {}
 
-const float* ImageInput::Forward(Pass& pass, const Input& input) {
-  if (shape_.channels == 1) return input.values;
+ops::ConstTensor ImageInput::Forward(Pass& pass, const Input& input) {
+  if (shape_.channels == 1) return rounding_.Forward(pass, input.values, input.rows);
   pass.device.Run(
       ops::Transpose{input.values, output_, input.rows, shape_.channels, shape_.pixels()});
   return output_;
@@ -25,8 +25,7 @@ const float* ImageInput::Forward(Pass& pass, const Input& input) {
 
 Conv2d::Conv2d(const std::string& prefix, ImageShape in, int out, Filter filter, Then then,
                const Builder& builder)
-    : shape_{WindowOver(in, filter), out},
-      output_(builder.arena.New<float>(builder.rows * shape().size())) {
+    : shape_{WindowOver(in, filter), out}, output_(builder.NewActivations(shape().size())) {
   const Init init = then == Then::kBatchNorm
                         ? Init{.deviation = std::sqrt(2 / static_cast<float>(out * shape_.Taps()))}
                         : FanInInit(int64_t{in.channels} * shape_.Taps());
@@ -35,18 +34,18 @@ Conv2d::Conv2d(const std::string& prefix, ImageShape in, int out, Filter filter,
   if (then == Then::kReluAndPool) bias_ = AddTensor(builder.layout, prefix + "bias", {out}, init);
 }
 
-float* Conv2d::Forward(Pass& pass, const float* input, int rows) {
+ops::Tensor Conv2d::Forward(Pass& pass, ops::ConstTensor input, int rows) {
   input_ = input;
   shape_.window.batch = rows;
-  pass.device.Run(ops::Convolve{shape_, input, pass.parameters.Values(weight_), output_,
+  pass.device.Run(ops::Convolve{shape_, input, pass.parameters.Operand(weight_), output_,
                                 bias_.has_value() ? pass.parameters.Values(*bias_) : nullptr,
                                 bias_.has_value()});
   return output_;
 }
 
-void Conv2d::Backward(Pass& pass, const float* gradient, float* input_gradient) {
-  if (input_gradient != nullptr) {
-    pass.device.Run(ops::ConvolveBackwardInput{shape_, gradient, pass.parameters.Values(weight_),
+void Conv2d::Backward(Pass& pass, ops::ConstTensor gradient, ops::Tensor input_gradient) {
+  if (input_gradient) {
+    pass.device.Run(ops::ConvolveBackwardInput{shape_, gradient, pass.parameters.Operand(weight_),
                                                input_gradient});
   }
   if (bias_.has_value()) {
@@ -61,16 +60,16 @@ void Conv2d::Backward(Pass& pass, const float* gradient, float* input_gradient) 
 
 MaxPool2d::MaxPool2d(ImageShape in, Filter filter, const Builder& builder)
     : window_(WindowOver(in, filter)),
-      output_(builder.arena.New<float>(builder.rows * shape().size())),
+      output_(builder.NewActivations(shape().size())),
       taps_(builder.arena.New<int32_t>(builder.rows * shape().size())) {}
 
-float* MaxPool2d::Forward(Pass& pass, const float* input, int rows) {
+ops::Tensor MaxPool2d::Forward(Pass& pass, ops::ConstTensor input, int rows) {
   window_.batch = rows;
   pass.device.Run(ops::MaxPool{window_, input, output_, taps_});
   return output_;
 }
 
-void MaxPool2d::Backward(Pass& pass, float* gradient, float* input_gradient) {
+void MaxPool2d::Backward(Pass& pass, ops::Tensor gradient, ops::Tensor input_gradient) {
   pass.device.Run(ops::ReluBackward{gradient, output_, window_.batch * shape().size()});
   pass.device.Run(ops::MaxPoolBackward{window_, gradient, taps_, input_gradient});
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "worker/nn/model.h"
+#include "worker/nn/rounding.h"
 
 namespace tandem {
 
@@ -27,11 +28,13 @@ struct Filter {
 class ImageInput {
  public:
   ImageInput(ImageShape shape, const Builder& builder);
-  const float* Forward(Pass& pass, const Input& input);
+  ops::ConstTensor Forward(Pass& pass, const Input& input);
 
  private:
   ImageShape shape_;
-  float* output_;
+  // One channel needs only rounding, and more are transposed into `output_`.
+  Rounding rounding_;
+  ops::Tensor output_;
 };
 
 class Conv2d {
@@ -49,16 +52,16 @@ class Conv2d {
   ImageShape shape() const {
     return {shape_.window.OutHeight(), shape_.window.OutWidth(), shape_.out};
   }
-  float* Forward(Pass& pass, const float* input, int rows);
-  // `input_gradient` is null where nothing needs it.
-  void Backward(Pass& pass, const float* gradient, float* input_gradient);
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows);
+  // `input_gradient` is absent where nothing needs it.
+  void Backward(Pass& pass, ops::ConstTensor gradient, ops::Tensor input_gradient);
 
  private:
   ops::Convolution shape_;
   int weight_;
   std::optional<int> bias_;
-  float* output_;
-  const float* input_ = nullptr;
+  ops::Tensor output_;
+  ops::ConstTensor input_;
 };
 
 // Its input is a ReLU's output. It does that ReLU's backward pass too, where there are fewer
@@ -68,12 +71,12 @@ class MaxPool2d {
   MaxPool2d(ImageShape in, Filter filter, const Builder& builder);
 
   ImageShape shape() const { return {window_.OutHeight(), window_.OutWidth(), window_.channels}; }
-  float* Forward(Pass& pass, const float* input, int rows);
-  void Backward(Pass& pass, float* gradient, float* input_gradient);
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows);
+  void Backward(Pass& pass, ops::Tensor gradient, ops::Tensor input_gradient);
 
  private:
   ops::Window window_;
-  float* output_;
+  ops::Tensor output_;
   int32_t* taps_;
 };
 

@@ -11,18 +11,17 @@ class LayerNorm {
  public:
   LayerNorm(const std::string& prefix, int width, const Builder& builder);
 
-  // `input` may change afterwards.
-  float* Forward(Pass& pass, const float* input, int rows);
-  // Adds to `input_gradient`, as a residual connection needs.
-  void Backward(Pass& pass, const float* gradient, float* input_gradient);
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int rows);
+  // With `accumulate` it adds to `input_gradient`, as a residual connection needs.
+  void Backward(Pass& pass, ops::ConstTensor gradient, ops::Tensor input_gradient, bool accumulate);
 
  private:
   int width_;
   int weight_;
   int bias_;
-  float* normal_;
-  float* inverse_deviation_;
-  float* output_;
+  ops::RowMoments* moments_;
+  ops::Tensor output_;
+  ops::ConstTensor input_;
   int rows_ = 0;
 };
 

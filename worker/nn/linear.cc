@@ -10,42 +10,62 @@ Linear::Linear(const std::string& prefix, Options options, const Builder& builde
                         options.init.value_or(FanInInit(options.in)))),
       bias_(AddTensor(builder.layout, prefix + "bias", {options.out},
                       options.init.has_value() ? Init() : FanInInit(options.in))),
-      output_(builder.arena.New<float>(int64_t{builder.rows} * options.out)) {}
+      output_(options.last ? builder.arena.New<float>(int64_t{builder.rows} * options.out)
+                           : builder.NewActivations(options.out)),
+      gelu_input_(options.activation == ops::Activation::kGelu ? builder.NewActivations(options.out)
+                                                               : ops::Tensor()),
+      gradient_rounding_(options.last ? options.out : 0, builder) {}
 
-float* Linear::Forward(Pass& pass, const Input& input) {
+ops::Tensor Linear::Forward(Pass& pass, ops::ConstTensor input, int rows, ops::ConstTensor addend) {
+  rows_ = rows;
   input_ = input;
-  const float* weight = pass.parameters.Values(weight_);
-  const float* bias = pass.parameters.Values(bias_);
-  if (input.offsets != nullptr) {
-    pass.device.Run(
-        ops::SparseLinear{SparseInput(), weight, bias, options_.out, options_.relu, output_});
-  } else {
-    pass.device.Run(ops::Gemm{input.rows, options_.out, options_.in, input.values, false, weight,
-                              !options_.transposed, output_, bias, options_.relu});
-  }
+  sparse_input_.reset();
+  ParameterView& parameters = pass.parameters;
+  pass.device.Run(ops::Gemm{rows, options_.out, options_.in, input, false,
+                            parameters.Operand(weight_), !options_.transposed, output_,
+                            options_.last ? parameters.Values(bias_) : parameters.Operand(bias_),
+                            options_.activation, gelu_input_, addend});
   return output_;
 }
 
-void Linear::Backward(Pass& pass, float* gradient, float* input_gradient) {
-  const int rows = input_.rows;
+ops::Tensor Linear::ForwardSparse(Pass& pass, const Input& input) {
+  rows_ = input.rows;
+  sparse_input_ = {input.rows, options_.in, input.offsets, input.indices, input.values};
+  pass.device.Run(ops::SparseLinear{*sparse_input_, pass.parameters.Values(weight_),
+                                    pass.parameters.Values(bias_), options_.out,
+                                    options_.activation == ops::Activation::kRelu, output_});
+  return output_;
+}
+
+void Linear::Backward(Pass& pass, ops::Tensor gradient, ops::Tensor input_gradient,
+                      ops::Tensor gelu_input) {
   const int in = options_.in;
   const int out = options_.out;
-  if (options_.relu) pass.device.Run(ops::ReluBackward{gradient, output_, int64_t{rows} * out});
-  if (input_gradient != nullptr) {
-    pass.device.Run(ops::Gemm{rows, in, out, gradient, false, pass.parameters.Values(weight_),
-                              options_.transposed, input_gradient});
+  if (options_.activation == ops::Activation::kRelu)
+    pass.device.Run(ops::ReluBackward{gradient, output_, int64_t{rows_} * out});
+  const ops::ConstTensor dy = gradient_rounding_.Forward(pass, gradient, rows_);
+  if (input_gradient) {
+    pass.device.Run(ops::Gemm{rows_, in, out, dy, false, pass.parameters.Operand(weight_),
+                              options_.transposed, input_gradient, /*bias=*/{},
+                              gelu_input ? ops::Activation::kGeluBackward : ops::Activation::kNone,
+                              gelu_input});
   }
-  pass.device.Run(ops::SumRows{gradient, rows, out, pass.parameters.Gradient(bias_)});
-  pass.parameters.GradientDone(bias_);
   float* dweight = pass.parameters.Gradient(weight_);
-  if (input_.offsets != nullptr) {
+  float* dbias = pass.parameters.Gradient(bias_);
+  if (sparse_input_.has_value()) {
+    pass.device.Run(ops::SumRows{gradient, rows_, out, dbias});
     pass.device.Run(ops::Fill{dweight, int64_t{in} * out, 0});
-    pass.device.Run(ops::SparseLinearBackward{SparseInput(), gradient, out, dweight});
+    pass.device.Run(ops::SparseLinearBackward{*sparse_input_, gradient, out, dweight});
   } else if (options_.transposed) {
-    pass.device.Run(ops::Gemm{in, out, rows, input_.values, true, gradient, false, dweight});
+    ops::Gemm product{in, out, rows_, input_, true, dy, false, dweight};
+    product.b_sums = dbias;
+    pass.device.Run(product);
   } else {
-    pass.device.Run(ops::Gemm{out, in, rows, gradient, true, input_.values, false, dweight});
+    ops::Gemm product{out, in, rows_, dy, true, input_, false, dweight};
+    product.a_sums = dbias;
+    pass.device.Run(product);
   }
+  pass.parameters.GradientDone(bias_);
   pass.parameters.GradientDone(weight_);
 }
 

@@ -12,31 +12,36 @@ std::vector<LinearStack::Layer> LinearStack::Perceptron(const std::string& prefi
   for (size_t i = 0; i <= hidden.size(); ++i) {
     const bool inner = i < hidden.size();
     layers.push_back({absl::StrCat(prefix, 2 * i, "."),
-                      {i == 0 ? in : hidden[i - 1], inner ? hidden[i] : out, inner}});
+                      {i == 0 ? in : hidden[i - 1], inner ? hidden[i] : out,
+                       inner ? ops::Activation::kRelu : ops::Activation::kNone}});
   }
   return layers;
 }
 
-LinearStack::LinearStack(const std::vector<Layer>& layers, const Builder& builder) {
+LinearStack::LinearStack(const std::vector<Layer>& layers, bool sparse, const Builder& builder)
+    : input_(sparse ? 0 : layers[0].options.in, builder) {
   int widest = 0;
-  for (const auto& [prefix, options] : layers) {
+  for (auto [prefix, options] : layers) {
     if (!layers_.empty()) widest = std::max(widest, options.in);
+    options.last = layers_.size() + 1 == layers.size();
     layers_.emplace_back(prefix, options, builder);
   }
-  for (float*& buffer : gradients_)
-    buffer = builder.arena.New<float>(int64_t{builder.rows} * widest);
+  for (ops::Tensor& buffer : gradients_) buffer = builder.NewActivations(widest);
 }
 
-float* LinearStack::Forward(Pass& pass, const Input& input) {
-  float* output = nullptr;
-  for (Linear& layer : layers_)
-    output = layer.Forward(pass, output == nullptr ? input : Input{input.rows, output});
-  return output;
+ops::Tensor LinearStack::Forward(Pass& pass, const Input& input) {
+  ops::Tensor x =
+      input.offsets != nullptr
+          ? layers_[0].ForwardSparse(pass, input)
+          : layers_[0].Forward(pass, input_.Forward(pass, input.values, input.rows), input.rows);
+  for (size_t i = 1; i < layers_.size(); ++i) x = layers_[i].Forward(pass, x, input.rows);
+  return x;
 }
 
-void LinearStack::Backward(Pass& pass, float* gradient, float* input_gradient) {
+void LinearStack::Backward(Pass& pass, float* input_gradient) {
+  ops::Tensor gradient = layers_.back().output();
   for (size_t i = layers_.size(); i-- > 0;) {
-    float* next = i > 0 ? gradients_[i % 2] : input_gradient;
+    const ops::Tensor next = i > 0 ? gradients_[i % 2] : input_gradient;
     layers_[i].Backward(pass, gradient, next);
     gradient = next;
   }

@@ -21,16 +21,18 @@ class LinearStack {
   static std::vector<Layer> Perceptron(const std::string& prefix, int in,
                                        absl::Span<const int32_t> hidden, int out);
 
-  LinearStack(const std::vector<Layer>& layers, const Builder& builder);
+  // It takes fp32 rows, sparse or dense, and its output is fp32.
+  LinearStack(const std::vector<Layer>& layers, bool sparse, const Builder& builder);
 
-  // As for one Linear.
-  float* Forward(Pass& pass, const Input& input);
-  void Backward(Pass& pass, float* gradient, float* input_gradient);
+  ops::Tensor Forward(Pass& pass, const Input& input);
+  // The output holds its own gradient by now. `input_gradient` is null where nothing needs it.
+  void Backward(Pass& pass, float* input_gradient);
 
  private:
+  Rounding input_;
   std::vector<Linear> layers_;
   // A layer reads its output's gradient from one and writes its input's to the other.
-  std::array<float*, 2> gradients_{};
+  std::array<ops::Tensor, 2> gradients_{};
 };
 
 }  // namespace tandem

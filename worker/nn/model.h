@@ -7,7 +7,9 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/arena.h"
+#include "kernels/ops/ops.h"
 #include "proto/plan.pb.h"
 #include "worker/nn/parameters.h"
 
@@ -34,17 +36,39 @@ struct Pass {
   Device& device;
   ParameterView& parameters;
   bool training = false;
-  // Dropout draws from this, and moves it on.
-  uint64_t seed = 0;
+  // On the device. Training with dropout needs it.
+  const ops::PassState* state = nullptr;
+  // How many dropout masks the pass has drawn.
+  uint32_t masks = 0;
 };
 
-// What a layer is made from.
-struct Builder {
-  Layout& layout;
+// Where a model's activations go.
+struct Activations {
   Arena& arena;
   // The most rows, or images, of its input.
   int rows;
+  // Of the activations, their gradients, and the weights that products read.
+  ops::DType type = ops::DType::kFp32;
 };
+
+// What a layer is made from.
+struct Builder : Activations {
+  ops::Tensor NewActivations(int64_t width) const { return arena.NewTensor(type, rows * width); }
+
+  Layout& layout;
+};
+
+// Some rows, or tokens, of a batch's outputs.
+struct Outputs {
+  ops::Tensor values;
+  int first;
+  int rows;
+  // Model::outputs(), or more if each row ends in logits of ops::kPaddingLogit.
+  int width;
+};
+
+// In training it must overwrite the outputs with their gradient.
+using OutputSink = absl::FunctionRef<void(const Outputs&)>;
 
 // Its calls only queue ops, and allocate nothing.
 class Model {
@@ -55,17 +79,21 @@ class Model {
   // Of one row, or one token: a logit for each class, or one number.
   int outputs() const { return outputs_; }
 
-  virtual float* Forward(Pass& pass, const Input& input) = 0;
-  virtual void Backward(Pass& pass, float* output_gradient) = 0;
+  ops::DType type() const { return type_; }
+
+  // Passes all the outputs to `take`, in order. They are valid only during that call.
+  virtual void Forward(Pass& pass, const Input& input, OutputSink take) = 0;
+  virtual void Backward(Pass& pass) = 0;
 
  protected:
-  explicit Model(int outputs) : outputs_(outputs) {}
+  Model(int outputs, const Activations& activations) : outputs_(outputs), type_(activations.type) {}
 
-  Builder BuilderFor(Arena& arena, int rows) { return {layout_, arena, rows}; }
+  Builder BuilderFor(const Activations& activations) { return {activations, layout_}; }
 
  private:
   Layout layout_;
   int outputs_;
+  ops::DType type_;
 };
 
 }  // namespace tandem

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/sync/layout.h"
+#include "kernels/ops/ops.h"
 
 namespace tandem {
 
@@ -20,10 +21,23 @@ int AddTensor(Layout& layout, const std::string& name, std::initializer_list<int
   return layout.tensors_size() - 1;
 }
 
-FlatView::FlatView(const Layout& layout, float* values, float* gradient)
-    : values_(values), writable_(values), gradient_(gradient), offsets_(TensorOffsets(layout)) {}
+FlatView::FlatView(const Layout& layout, float* values, float* gradient, RoundedCopy rounded)
+    : FlatView(layout, values, rounded) {
+  writable_ = values;
+  gradient_ = gradient;
+}
 
-FlatView::FlatView(const Layout& layout, const float* values)
-    : values_(values), offsets_(TensorOffsets(layout)) {}
+FlatView::FlatView(const Layout& layout, const float* values, RoundedCopy rounded)
+    : values_(values),
+      rounded_(rounded),
+      parameters_(ParameterCount(layout)),
+      offsets_(TensorOffsets(layout)) {}
+
+// Merges, joins and checkpoints change the weights too, so no copy is kept from one pass to the
+// next.
+absl::Status FlatView::BeginPass() {
+  if (rounded_.values) rounded_.device->Run(ops::Cast{values_, rounded_.values, parameters_});
+  return absl::OkStatus();
+}
 
 }  // namespace tandem

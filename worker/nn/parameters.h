@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "kernels/device.h"
+#include "kernels/ops/tensor.h"
 #include "proto/plan.pb.h"
 
 namespace tandem {
@@ -36,6 +38,8 @@ class ParameterView {
 
   // All are on the device.
   virtual const float* Values(int tensor) = 0;
+  // The values in the model's own type, for a product to read.
+  virtual ops::ConstTensor Operand(int tensor) { return Values(tensor); }
   virtual float* Gradient(int tensor) = 0;
   // The values of a statistic, for training to update.
   virtual float* Statistic(int tensor) = 0;
@@ -46,10 +50,20 @@ class ParameterView {
 // Tensors that lie back to back in flat buffers.
 class FlatView final : public ParameterView {
  public:
-  FlatView(const Layout& layout, float* values, float* gradient);
-  // A view that cannot train.
-  FlatView(const Layout& layout, const float* values);
+  // For a model in bf16: room for a copy of the parameters, which BeginPass makes.
+  struct RoundedCopy {
+    Device* device;
+    ops::Tensor values;
+  };
 
+  FlatView(const Layout& layout, float* values, float* gradient, RoundedCopy rounded = {});
+  // A view that cannot train.
+  FlatView(const Layout& layout, const float* values, RoundedCopy rounded = {});
+
+  absl::Status BeginPass() override;
+  ops::ConstTensor Operand(int tensor) override {
+    return rounded_.values ? ops::ConstTensor(rounded_.values + offsets_[tensor]) : Values(tensor);
+  }
   const float* Values(int tensor) override { return values_ + offsets_[tensor]; }
   float* Gradient(int tensor) override { return gradient_ + offsets_[tensor]; }
   float* Statistic(int tensor) override { return writable_ + offsets_[tensor]; }
@@ -59,6 +73,8 @@ class FlatView final : public ParameterView {
   const float* values_;
   float* writable_ = nullptr;
   float* gradient_ = nullptr;
+  RoundedCopy rounded_;
+  int64_t parameters_;
   std::vector<int64_t> offsets_;
 };
 

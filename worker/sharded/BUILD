@@ -6,6 +6,7 @@ unit(
     name = "itinerary",
     deps = [
         "//common/sync:layout",
+        "//kernels:dry_device",
         "//worker/nn:model",
     ],
 )

@@ -3,13 +3,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/base/status.h"
 #include "common/codec/device_coder.h"
+#include "kernels/ops/ops.h"
 #include "kernels/transfer.h"
 
 namespace tandem {
@@ -35,9 +35,9 @@ class Ferry {
   // Queues out += scale * the payload's values.
   absl::Status Add(const Codec& codec, const absl::Cord& payload, int64_t n, float scale,
                    float* out) {
-    ASSIGN_OR_RETURN(absl::Cord bytes, codec.FromPayload(payload, n));
+    ASSIGN_OR_RETURN(const absl::Cord bytes, codec.FromPayload(payload, n));
     RETURN_IF_ERROR(up_.Wait());
-    std::memcpy(up_.host(), BytesOf(bytes), bytes.size());
+    CopyBytes(bytes, up_.host());
     up_.Upload(bytes.size());
     coder_.DecodeAdd(codec, up_.device(), n, scale, out);
     up_.Release();

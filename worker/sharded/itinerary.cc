@@ -2,30 +2,16 @@
 
 #include <algorithm>
 #include <map>
-#include <memory>
-#include <string>
 #include <utility>
 
 #include "common/sync/layout.h"
+#include "kernels/dry_device.h"
 
 namespace tandem {
 namespace {
 
 // One op may read two units, as an embedding does its tokens and its positions.
 constexpr size_t kUnitsAtOnce = 2;
-
-class IdleDevice final : public Device {
- public:
-  std::string Description() const override { return "no device"; }
-  bool SharesHostMemory() const override { return false; }
-  absl::StatusOr<void*> Allocate(Memory /*memory*/, size_t /*bytes*/) override {
-    return absl::UnimplementedError("a dry run has no memory");
-  }
-  void Free(Memory /*memory*/, void* /*data*/) override {}
-  void Run(const ops::Op& /*op*/) override {}
-  void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
-  std::unique_ptr<Event> NewEvent() override { return nullptr; }
-};
 
 // A unit ends only before a matrix, so that a layer's bias and norm stay with their weight.
 Itinerary CutUnits(const Layout& layout) {
@@ -110,12 +96,13 @@ class Tracer final : public ParameterView {
 
 Itinerary TraceModel(Model& model) {
   Itinerary trip = CutUnits(model.layout());
-  IdleDevice device;
+  trip.operand_type = model.type();
+  DryDevice device;
   Tracer tracer(&trip);
   Pass pass{device, tracer, /*training=*/true};
-  float* outputs = model.Forward(pass, {.rows = 1});
+  model.Forward(pass, {.rows = 1}, [](const Outputs&) {});
   trip.forward_visits = static_cast<int>(trip.visits.size());
-  model.Backward(pass, outputs);
+  model.Backward(pass);
   return trip;
 }
 

@@ -39,6 +39,8 @@ struct Itinerary {
   // A test makes only the first so many visits.
   int forward_visits = 0;
   int64_t pool_size = 0;
+  // The type in which products read the values.
+  ops::DType operand_type = ops::DType::kFp32;
 };
 
 Itinerary TraceModel(Model& model);

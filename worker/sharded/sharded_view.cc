@@ -31,6 +31,9 @@ ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, Itinerary t
       collectives_(collectives),
       device_(&arena.device()),
       pool_(arena.New<float>(trip_.pool_size)),
+      rounded_pool_(trip_.operand_type == ops::DType::kFp32
+                        ? ops::Tensor()
+                        : arena.NewTensor(trip_.operand_type, trip_.pool_size)),
       ferry_(arena, LargestChunk(*plan), codec_) {
   int index = 0;
   auto chunk = plan->chunks().begin();
@@ -96,6 +99,7 @@ absl::Status ShardedView::NextVisit(bool wanted) {
     RETURN_IF_ERROR(ferry_.Add(codec_.For(!training_), piece.payload(), segment.piece.size(), 1,
                                values + segment.in_unit));
   }
+  if (wanted && rounded_pool_) device_->Run(ops::Cast{values, rounded_pool_ + visit.place, size});
   return TakeSums(/*all=*/false);
 }
 
@@ -109,6 +113,11 @@ const float* ShardedView::Values(int tensor) {
   const int visit = trip_.reads[reads_++].visit;
   if (visit == visited_ && status_.ok()) status_ = NextVisit(/*wanted=*/true);
   return pool_ + trip_.visits[visit].place + (trip_.offsets[tensor] - trip_.units[unit].offset);
+}
+
+ops::ConstTensor ShardedView::Operand(int tensor) {
+  const float* values = Values(tensor);
+  return rounded_pool_ ? ops::ConstTensor(rounded_pool_ + (values - pool_)) : values;
 }
 
 float* ShardedView::Gradient(int tensor) {

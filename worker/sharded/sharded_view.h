@@ -43,6 +43,7 @@ class ShardedView final : public ParameterView {
 
   absl::Status BeginPass() override;
   const float* Values(int tensor) override;
+  ops::ConstTensor Operand(int tensor) override;
   float* Gradient(int tensor) override;
   float* Statistic(int tensor) override {
     return part_.statistics + (trip_.offsets[tensor] - parameters_);
@@ -82,6 +83,8 @@ class ShardedView final : public ParameterView {
   Collectives* collectives_;
   Device* device_;
   float* pool_;
+  // For a model in bf16: a copy of the values in the pool, at the same places.
+  ops::Tensor rounded_pool_;
   Ferry ferry_;
   // By unit.
   std::vector<std::vector<Segment>> segments_;

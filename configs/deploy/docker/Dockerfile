@@ -2,7 +2,7 @@
 #
 #   docker build --tag tandem --file configs/deploy/docker/Dockerfile .
 #
-# For GPU workers, give --build-arg BASE= an image that has CUDA 13's runtime and cuDNN 9.
+# For GPU workers, give --build-arg BASE= an image that has CUDA 13's libraries and cuDNN 9.
 ARG BASE=debian:12-slim
 FROM ${BASE}
 

@@ -1,0 +1,24 @@
+// kernels/cuda/libraries.h, where every library's functions are in the emulator itself.
+
+#include "kernels/cuda/libraries.h"
+
+#include <mutex>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/emulator/emulator.h"
+
+namespace tandem::cuda {
+
+absl::StatusOr<LoadedLibrary> LoadLibrary(Library library) {
+  const char* name = library == Library::kCublasLt ? "cublasLt" : "cudnn";
+  if (absl::StrContains(emulator::settings().missing, name))
+    return absl::UnavailableError(absl::StrCat("the emulated lib", name, " was not found"));
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  emulator::counts().libraries.insert(name);
+  // From within the plug-in, this handle finds the plug-in's own symbols too.
+  return LoadedLibrary{RTLD_DEFAULT, "emulated"};
+}
+
+}  // namespace tandem::cuda

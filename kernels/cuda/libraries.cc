@@ -1,0 +1,82 @@
+#include "kernels/cuda/libraries.h"
+
+#include <link.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/library_search.h"
+
+namespace tandem::cuda {
+namespace {
+
+using Path = std::filesystem::path;
+
+Path PluginFolder() {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(&PluginFolder), &own);
+  return std::filesystem::absolute(own.dli_fname).parent_path();
+}
+
+absl::StatusOr<LoadedLibrary> Open(const std::string& path) {
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  link_map* map = nullptr;
+  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) != 0)
+    return absl::UnavailableError(dlerror());
+  return LoadedLibrary{handle, map->l_name};
+}
+
+// The error is that of the first file that exists, since the loader's own only says "not found".
+absl::StatusOr<LoadedLibrary> Find(const std::string& file_name, const char* pip,
+                                   const char* conda) {
+  std::string cause;
+  for (const std::string& candidate : CandidatesFor(file_name, PluginFolder())) {
+    absl::StatusOr<LoadedLibrary> library = Open(candidate);
+    if (library.ok()) return library;
+    if (cause.empty() && candidate != file_name) cause = library.status().message();
+  }
+  return absl::UnavailableError(
+      absl::StrCat(file_name, cause.empty() ? " was not found" : " does not load (" + cause + ")",
+                   "; install it with `pip install '", pip, "'` or `conda install -c conda-forge ",
+                   conda, " cuda-version=13`, or put its folder in LD_LIBRARY_PATH"));
+}
+
+absl::StatusOr<LoadedLibrary> LoadCudnn() {
+  for (const Library needed : {Library::kCublasLt, Library::kNvrtc}) {
+    if (absl::StatusOr<LoadedLibrary> library = LoadLibrary(needed); !library.ok()) return library;
+  }
+  absl::StatusOr<LoadedLibrary> cudnn = Find("libcudnn.so.9", "nvidia-cudnn-cu13", "libcudnn");
+  if (!cudnn.ok()) return cudnn;
+  // cuDNN loads its parts as it goes, and aborts the process if one is missing.
+  for (const char* name :
+       {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
+    const absl::StatusOr<LoadedLibrary> part =
+        Open(Path(cudnn->path).replace_filename(absl::StrCat("libcudnn_", name, ".so.9")));
+    if (!part.ok()) {
+      return absl::UnavailableError(absl::StrCat("a part of ", cudnn->path, " does not load (",
+                                                 part.status().message(),
+                                                 "); install cuDNN again"));
+    }
+  }
+  return cudnn;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedLibrary> LoadLibrary(Library library) {
+  switch (library) {
+    case Library::kCublasLt:
+      return Find("libcublasLt.so.13", "nvidia-cublas==13.*", "libcublas");
+    case Library::kNvrtc:
+      return Find("libnvrtc.so.13", "nvidia-cuda-nvrtc==13.*", "cuda-nvrtc");
+    case Library::kCudnn:
+      return LoadCudnn();
+    case Library::kSdpa:
+      break;
+  }
+  const absl::StatusOr<LoadedLibrary> cudnn = LoadCudnn();
+  return cudnn.ok() ? Open(PluginFolder() / "libtandem_sdpa.so") : cudnn;
+}
+
+}  // namespace tandem::cuda

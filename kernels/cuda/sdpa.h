@@ -1,0 +1,37 @@
+// cuDNN's fused attention, for one shape in bf16. It is in a shared library of its own, since
+// cuDNN's front end links cuDNN directly. The emulated GPU has another implementation.
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "kernels/ops/attention.h"
+
+namespace tandem::cuda {
+
+class Sdpa {
+ public:
+  struct Scratch {
+    void* workspace;
+    // With dropout: the seed of cuDNN's generator, and an offset into its sequence.
+    int64_t* seed;
+    int64_t* offset;
+  };
+
+  virtual ~Sdpa() = default;
+
+  virtual size_t workspace_bytes() const = 0;
+  // These queue the op on the stream of the handle that made this.
+  virtual absl::Status Run(const ops::Attention& op, const Scratch& scratch) = 0;
+  virtual absl::Status Run(const ops::AttentionBackward& op, const Scratch& scratch) = 0;
+};
+
+}  // namespace tandem::cuda
+
+// Returns null if cuDNN has no repeatable kernels for both passes. The caller owns the result.
+extern "C" tandem::cuda::Sdpa* TandemNewSdpa(cudnnHandle_t handle,
+                                             const tandem::ops::AttentionShape& shape,
+                                             float dropout);

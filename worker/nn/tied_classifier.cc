@@ -1,0 +1,62 @@
+#include "worker/nn/tied_classifier.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tandem {
+namespace {
+
+// Whole cache lines are a little faster than whole vectors, but would add much to a small
+// vocabulary.
+int Padded(int vocabulary) {
+  const int multiple = vocabulary >= 4096 ? 64 : ops::kVectorSize;
+  return ops::DivideUp(vocabulary, multiple) * multiple;
+}
+
+}  // namespace
+
+TiedClassifier::TiedClassifier(int table, int vocabulary, int width, const Builder& builder,
+                               int64_t logits_at_once)
+    : table_(table),
+      vocabulary_(vocabulary),
+      classes_(Padded(vocabulary)),
+      width_(width),
+      block_(static_cast<int>(std::min<uint64_t>(
+          std::bit_floor<uint64_t>(std::max<int64_t>(logits_at_once / classes_, 1)),
+          builder.rows))),
+      logits_(builder.arena.NewTensor(builder.type, int64_t{block_} * classes_)) {
+  if (!padded()) return;
+  padded_table_ = builder.arena.NewTensor(builder.type, int64_t{classes_} * width);
+  padded_gradient_ = builder.arena.New<float>(int64_t{classes_} * width);
+  exact_bias_ = builder.arena.New<float>(classes_);
+  bias_ = builder.arena.NewTensor(builder.type, classes_);
+}
+
+void TiedClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
+                             ops::Tensor input_gradient) {
+  Device& device = pass.device;
+  const int64_t size = int64_t{vocabulary_} * width_;
+  ops::ConstTensor table = pass.parameters.Operand(table_);
+  float* const gradient = pass.training ? pass.parameters.Gradient(table_) : nullptr;
+  if (padded()) {
+    device.Run(ops::Cast{std::exchange(table, padded_table_), padded_table_, size});
+    device.Run(ops::Fill{exact_bias_ + vocabulary_, classes_ - vocabulary_, ops::kPaddingLogit});
+    device.Run(ops::Cast{exact_bias_, bias_, classes_});
+  }
+  float* const sum = padded() ? padded_gradient_ : gradient;
+  for (int first = 0; first < tokens; first += block_) {
+    const int rows = std::min(block_, tokens - first);
+    const int64_t at = int64_t{first} * width_;
+    device.Run(ops::Gemm{rows, classes_, width_, input + at, false, table, true, logits_, bias_});
+    take({logits_, first, rows, classes_});
+    if (!pass.training) continue;
+    device.Run(
+        ops::Gemm{rows, width_, classes_, logits_, false, table, false, input_gradient + at});
+    ops::Gemm into_table{classes_, width_, rows, logits_, true, input + at, false, sum};
+    if (first > 0) into_table.addend = sum;
+    device.Run(into_table);
+  }
+  if (pass.training && padded()) device.Run(ops::Cast{sum, gradient, size});
+}
+
+}  // namespace tandem

@@ -1,0 +1,41 @@
+// A language model's output layer, whose weights are its table of token embeddings. It computes the
+// logits of one block of tokens at a time, and in training goes back through the layer at once, so
+// that a batch's logits are never all in memory.
+#pragma once
+
+#include <cstdint>
+
+#include "worker/nn/model.h"
+
+namespace tandem {
+
+class TiedClassifier {
+ public:
+  // `table` is the index of the tensor [vocabulary, width]. The builder's rows are tokens.
+  TiedClassifier(int table, int vocabulary, int width, const Builder& builder,
+                 int64_t logits_at_once = 1 << 27);
+
+  // In training it also writes `input_gradient`, and the table's gradient, which is not yet done.
+  void Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
+               ops::Tensor input_gradient);
+
+ private:
+  bool padded() const { return classes_ != vocabulary_; }
+
+  int table_;
+  int vocabulary_;
+  // The vocabulary and its padding. A product whose rows are not aligned is several times slower on
+  // a GPU.
+  int classes_;
+  int width_;
+  int block_;
+  ops::Tensor logits_;
+  // With padding: the table and its gradient with rows for that, and a bias that rules it out, in
+  // fp32 and in the model's type.
+  ops::Tensor padded_table_;
+  float* padded_gradient_ = nullptr;
+  float* exact_bias_ = nullptr;
+  ops::Tensor bias_;
+};
+
+}  // namespace tandem
