@@ -55,17 +55,23 @@ HWY_INLINE void MultiplyRows(const Tile& tile, ptrdiff_t row) {
       right[r] = hn::MulAdd(factor, b_right, right[r]);
     }
   }
-  const auto put = [&](hn::Vec<Floats> sums, float* to, size_t count) HWY_ATTR {
-    if (count >= kLanes) {
-      hn::StoreU(tile.accumulate ? hn::Add(sums, hn::LoadU(d, to)) : sums, d, to);
-    } else {
-      hn::StoreN(tile.accumulate ? hn::Add(sums, hn::LoadN(d, to, count)) : sums, d, to, count);
+  const auto write = [&](auto load, auto store) HWY_ATTR {
+    HWY_UNROLL(kRows)
+    for (int r = 0; r < kCount; ++r) {
+      float* to = c + r * tile.c_stride;
+      store(tile.accumulate ? hn::Add(left[r], load(to, tile.columns)) : left[r], to, tile.columns);
+      to += kLanes;
+      store(tile.accumulate ? hn::Add(right[r], load(to, right_columns)) : right[r], to,
+            right_columns);
     }
   };
-  HWY_UNROLL(kRows)
-  for (int r = 0; r < kCount; ++r) {
-    put(left[r], c + r * tile.c_stride, tile.columns);
-    put(right[r], c + r * tile.c_stride + kLanes, right_columns);
+  if (tile.columns == kPanel) {
+    write([&](const float* from, size_t) HWY_ATTR { return hn::LoadU(d, from); },
+          [&](hn::Vec<Floats> sums, float* to, size_t) HWY_ATTR { hn::StoreU(sums, d, to); });
+  } else {
+    write([&](const float* from, size_t count) HWY_ATTR { return hn::LoadN(d, from, count); },
+          [&](hn::Vec<Floats> sums, float* to, size_t count)
+              HWY_ATTR { hn::StoreN(sums, d, to, count); });
   }
 }
 
@@ -97,6 +103,16 @@ HWY_FLATTEN void Multiply(const ops::BatchedGemm& op) {
 
 struct RunStep {
   void operator()(const ops::BatchedGemm& op) const { Multiply(op); }
+  // The loop over one unit's positions has no division, which would cost as much as a row's copy.
+  template <typename T>
+  HWY_FLATTEN HWY_NOINLINE void operator()(const ops::Typed<ops::CopyHeads, T> op) const {
+    const ops::AttentionShape& s = op.units.shape;
+    T* head = op.Of(op.heads.tensor) + op.heads.OffsetOf(s, static_cast<int>(op.units.first), 0);
+    for (ptrdiff_t position = 0; position < s.length; ++position) {
+      op.template CopyRow<ops::SerialLanes>(head + position * op.heads.row_width,
+                                            op.matrices.data + position * op.matrices.row_stride);
+    }
+  }
   template <typename Op>
   HWY_FLATTEN HWY_NOINLINE void operator()(const Op op) const {
     for (int64_t i = 0; i < Items(op); ++i) Apply(op, i);

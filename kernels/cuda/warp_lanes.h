@@ -54,9 +54,10 @@ struct WarpLanes {
     return Total(part);
   }
 
-  __device__ static float Largest(const float* values, int n) {
+  template <typename At>
+  __device__ static float Largest(int n, At&& at) {
     float largest = -INFINITY;
-    for (int i = Lane(); i < n; i += ops::kLanes) largest = fmaxf(largest, values[i]);
+    for (int i = Lane(); i < n; i += ops::kLanes) largest = fmaxf(largest, at(i));
     return Greatest(largest);
   }
 

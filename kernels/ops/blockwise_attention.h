@@ -40,18 +40,38 @@ struct UnitRange {
   int count;
 };
 
-// Copies one head of each unit between a tensor's rows and a matrix[length, head_size] of its own.
-struct CopyHeads {
-  UnitRange units;
-  // At the column of the first unit of a sequence.
+// One head for each unit, within the rows of a tensor.
+struct Heads {
+  // At the column of a sequence's first unit.
   Tensor tensor;
   int row_width;
   // The columns from one unit's head to the next one's.
   int head_stride;
+
+  TANDEM_OP int64_t OffsetOf(const AttentionShape& s, int unit, int position) const {
+    return (int64_t{unit / s.kv_heads} * s.length + position) * row_width +
+           unit % s.kv_heads * head_stride;
+  }
+};
+
+// Copies those heads to or from a matrix[length, head_size] for each unit.
+struct CopyHeads {
+  UnitRange units;
+  Heads heads;
   Matrices matrices;
   bool to_tensor;
 
-  DType type() const { return tensor.type; }
+  DType type() const { return heads.tensor.type; }
+
+  template <typename Lanes, typename T>
+  TANDEM_OP void CopyRow(T* head, float* row) const {
+    const int size = units.shape.head_size;
+    if (to_tensor) {
+      ForRow<Lanes>(size, [&](int d) TANDEM_INLINE_LAMBDA { Write(head + d, row[d]); });
+    } else {
+      ForRow<Lanes>(size, [&](int d) TANDEM_INLINE_LAMBDA { row[d] = Widen(head[d]); });
+    }
+  }
 };
 
 TANDEM_OP int64_t Items(const CopyHeads& op) {
@@ -63,15 +83,10 @@ TANDEM_OP void Apply(const Typed<CopyHeads, T>& op, int64_t item) {
   // One call has far fewer than 2^31 rows, and 32-bit division is faster.
   const int matrix = static_cast<int>(item) / s.length;
   const int position = static_cast<int>(item) % s.length;
-  const auto unit = static_cast<int>(op.units.first + matrix);
-  T* head = op.Of(op.tensor) + (int64_t{unit / s.kv_heads} * s.length + position) * op.row_width +
-            unit % s.kv_heads * op.head_stride;
+  T* head = op.Of(op.heads.tensor) +
+            op.heads.OffsetOf(s, static_cast<int>(op.units.first + matrix), position);
   float* row = op.matrices.data + matrix * op.matrices.stride + position * op.matrices.row_stride;
-  if (op.to_tensor) {
-    ForRow<Lanes>(s.head_size, [&](int d) TANDEM_INLINE_LAMBDA { Write(head + d, row[d]); });
-  } else {
-    ForRow<Lanes>(s.head_size, [&](int d) TANDEM_INLINE_LAMBDA { row[d] = Widen(head[d]); });
-  }
+  op.template CopyRow<Lanes>(head, row);
 }
 
 // The scores of the queries from `begin` to `end`, of one head of each unit, with the keys before
@@ -89,8 +104,10 @@ struct ScoreBlock {
     // In the matrices, and in `log_sums`.
     int64_t offset;
     int64_t query;
-    // How many keys the query sees.
+    // How many keys the query sees, and that rounded up to whole vectors, which with a mask are
+    // faster than a ragged end.
     int seen;
+    int span;
   };
 
   TANDEM_OP int64_t Queries() const { return int64_t{units.count} * (end - begin); }
@@ -98,14 +115,14 @@ struct ScoreBlock {
     const int matrix = static_cast<int>(item) / (end - begin);
     const int row = static_cast<int>(item) % (end - begin);
     return {matrix * scores.stride + int64_t{row} * scores.row_stride,
-            units.shape.QueryOf(units.first + matrix, member, begin + row), begin + row + 1};
+            units.shape.QueryOf(units.first + matrix, member, begin + row), begin + row + 1,
+            Min(DivideUp(begin + row + 1, 16) * 16, end)};
   }
 
   // Sets values[j] = weight(j) for the keys that the query sees, and 0 for the rest.
   template <typename Lanes, typename Weight>
   TANDEM_OP void Fill(const Row& row, float* values, Weight&& weight) const {
-    // Whole vectors with a mask are faster than a ragged end.
-    const int span = Min(DivideUp(row.seen, 16) * 16, end);
+    const int span = row.span;
     ForRow<Lanes>(span, [&](int j) TANDEM_INLINE_LAMBDA {
       values[j] = Masked(weight(j), j < row.seen ? 1 : 0);
     });
@@ -133,13 +150,16 @@ TANDEM_OP void Apply(const BlockSoftmax& op, int64_t item) {
   const ScoreBlock::Row row = block.RowOf(item);
   const float scale = block.units.shape.Scale();
   float* scores = block.scores.data + row.offset;
-  const float largest = Lanes::Largest(scores, row.seen);
+  const float largest = Lanes::Largest(row.span, [&](int j) TANDEM_INLINE_LAMBDA {
+    const float score = scores[j];
+    return j < row.seen ? score : -INFINITY;
+  });
   block.Fill<Lanes>(row, scores, [&](int j) TANDEM_INLINE_LAMBDA {
     return SoftmaxWeight((scores[j] - largest) * scale);
   });
-  const float sum = Lanes::Sum(block.end, [=](int j) { return scores[j]; });
+  const float sum = Lanes::Sum(row.span, [=](int j) { return scores[j]; });
   const float inverse = 1 / sum;
-  ForRow<Lanes>(block.end, [&](int j) TANDEM_INLINE_LAMBDA { scores[j] *= inverse; });
+  ForRow<Lanes>(row.span, [&](int j) TANDEM_INLINE_LAMBDA { scores[j] *= inverse; });
   block.Drop<Lanes>(row, scores);
   if (Lanes::First() == 0) block.log_sums[row.query] = largest * scale + logf(sum);
 }
@@ -164,7 +184,7 @@ TANDEM_OP void Apply(const BlockSoftmaxBackward& op, int64_t item) {
     return SoftmaxWeight(weights[j] * scale - log_sum);
   });
   block.Drop<Lanes>(row, gradient);
-  const float mean = Lanes::Sum(block.end, [=](int j) { return gradient[j] * weights[j]; });
+  const float mean = Lanes::Sum(row.span, [=](int j) { return gradient[j] * weights[j]; });
   ForRow<Lanes>(block.end, [&](int j) TANDEM_INLINE_LAMBDA {
     gradient[j] = scale * weights[j] * (gradient[j] - mean);
   });
@@ -184,41 +204,48 @@ class BlockwiseAttention {
       : units_(units), s_(units.shape), block_(block), scratch_(scratch), run_(run) {}
 
   void operator()(const Attention& op) const {
-    const Matrices y = Head(kOutput);
-    LoadKeysAndValues(op);
+    const Matrices keys = Load(KeyHeads(op.qkv + s_.KeysAt()), kKeys);
+    const Matrices values = Load(KeyHeads(op.qkv + s_.ValuesAt()), kValues);
     for (int member = 0; member < s_.Group(); ++member) {
-      CopyQueryHeads(op.qkv, s_.InputWidth(), member, Head(kQueries), false);
+      const Matrices queries = Load(QueryHeads(op.qkv, s_.InputWidth(), member), kQueries);
+      const Heads y = QueryHeads(op.y, s_.OutputWidth(), member);
       for (int begin = 0; begin < s_.length; begin += block_) {
-        const ScoreBlock block = Score(op, member, begin);
+        const ScoreBlock block = BlockAt(op, member, begin);
+        IntoScores(block, queries, keys, block.scores);
         run_(BlockSoftmax{block});
-        IntoQueries(block, block.scores, Head(kValues), y);
+        IntoQueries(block, block.scores, values, Place(y, kOutput));
       }
-      CopyQueryHeads(op.y, s_.OutputWidth(), member, y, true);
+      Store(y, kOutput);
     }
   }
 
   void operator()(const AttentionBackward& op) const {
-    const Matrices dy = Head(kOutput);
+    const ConstTensor qkv = op.forward.qkv;
+    const Matrices keys = Load(KeyHeads(qkv + s_.KeysAt()), kKeys);
+    const Matrices values = Load(KeyHeads(qkv + s_.ValuesAt()), kValues);
+    const Heads dkeys = KeyHeads(op.dqkv + s_.KeysAt());
+    const Heads dvalues = KeyHeads(op.dqkv + s_.ValuesAt());
     const Matrices dscores = Scores(1);
     const int last_block = (s_.length - 1) / block_ * block_;
-    LoadKeysAndValues(op.forward);
     for (int member = 0; member < s_.Group(); ++member) {
-      CopyQueryHeads(op.forward.qkv, s_.InputWidth(), member, Head(kQueries), false);
-      CopyQueryHeads(op.dy, s_.OutputWidth(), member, dy, false);
+      const Matrices queries = Load(QueryHeads(qkv, s_.InputWidth(), member), kQueries);
+      const Matrices dy = Load(QueryHeads(op.dy, s_.OutputWidth(), member), kOutput);
+      const Heads dqueries = QueryHeads(op.dqkv, s_.InputWidth(), member);
       // The last block sees all keys, so it goes first and writes all of their gradients.
       for (int begin = last_block; begin >= 0; begin -= block_) {
         const bool accumulate = member > 0 || begin < last_block;
-        const ScoreBlock block = Score(op.forward, member, begin);
-        IntoScores(block, dy, Head(kValues), dscores);
+        const ScoreBlock block = BlockAt(op.forward, member, begin);
+        IntoScores(block, queries, keys, block.scores);
+        IntoScores(block, dy, values, dscores);
         run_(BlockSoftmaxBackward{block, dscores.data});
-        IntoQueries(block, dscores, Head(kKeys), Head(kQueryGradient));
-        IntoKeys(block, dscores, Head(kQueries), Head(kKeyGradient), accumulate);
-        IntoKeys(block, block.scores, dy, Head(kValueGradient), accumulate);
+        IntoQueries(block, dscores, keys, Place(dqueries, kQueryGradient));
+        IntoKeys(block, dscores, queries, Place(dkeys, kKeyGradient), accumulate);
+        IntoKeys(block, block.scores, dy, Place(dvalues, kValueGradient), accumulate);
       }
-      CopyQueryHeads(op.dqkv, s_.InputWidth(), member, Head(kQueryGradient), true);
+      Store(dqueries, kQueryGradient);
     }
-    CopyKeyHeads(op.dqkv + s_.KeysAt(), Head(kKeyGradient), true);
-    CopyKeyHeads(op.dqkv + s_.ValuesAt(), Head(kValueGradient), true);
+    Store(dkeys, kKeyGradient);
+    Store(dvalues, kValueGradient);
   }
 
  private:
@@ -253,27 +280,35 @@ class BlockwiseAttention {
             ScoreStride(s_)};
   }
 
-  void Copy(ConstTensor tensor, int width, int head_stride, Matrices matrices, bool back) const {
-    // An input is only ever copied from.
-    const Tensor writable(const_cast<void*>(tensor.data), tensor.type);
-    Specialize(CopyHeads{units_, writable, width, head_stride, matrices, back}, run_);
+  // An input is only ever read through these.
+  Heads QueryHeads(ConstTensor tensor, int row_width, int member) const {
+    return {Tensor(const_cast<void*>(tensor.data), tensor.type) + member * s_.head_size, row_width,
+            s_.Group() * s_.head_size};
   }
-  void CopyQueryHeads(ConstTensor tensor, int width, int member, Matrices to, bool back) const {
-    Copy(tensor + member * s_.head_size, width, s_.Group() * s_.head_size, to, back);
-  }
-  void CopyKeyHeads(ConstTensor tensor, Matrices to, bool back) const {
-    Copy(tensor, s_.InputWidth(), s_.head_size, to, back);
-  }
-  void LoadKeysAndValues(const Attention& op) const {
-    CopyKeyHeads(op.qkv + s_.KeysAt(), Head(kKeys), false);
-    CopyKeyHeads(op.qkv + s_.ValuesAt(), Head(kValues), false);
+  Heads KeyHeads(ConstTensor tensor) const {
+    return {QueryHeads(tensor, 0, 0).tensor, s_.InputWidth(), s_.head_size};
   }
 
-  ScoreBlock Score(const Attention& op, int member, int begin) const {
-    const ScoreBlock block{units_,    member,      begin,     Min(begin + block_, s_.length),
-                           Scores(0), op.log_sums, op.dropout};
-    IntoScores(block, Head(kQueries), Head(kKeys), block.scores);
-    return block;
+  // The products work on a lone unit in fp32 where it lies, and otherwise on a copy.
+  bool NeedsCopy(const Heads& heads) const {
+    return units_.count > 1 || heads.tensor.type != DType::kFp32;
+  }
+  Matrices Place(const Heads& heads, HeadMatrix copy) const {
+    if (NeedsCopy(heads)) return Head(copy);
+    return {heads.tensor.As<float>() + heads.OffsetOf(s_, static_cast<int>(units_.first), 0), 0,
+            heads.row_width};
+  }
+  Matrices Load(const Heads& heads, HeadMatrix copy) const {
+    if (NeedsCopy(heads)) Specialize(CopyHeads{units_, heads, Head(copy), false}, run_);
+    return Place(heads, copy);
+  }
+  void Store(const Heads& heads, HeadMatrix copy) const {
+    if (NeedsCopy(heads)) Specialize(CopyHeads{units_, heads, Head(copy), true}, run_);
+  }
+
+  ScoreBlock BlockAt(const Attention& op, int member, int begin) const {
+    return {units_,    member,      begin,     Min(begin + block_, s_.length),
+            Scores(0), op.log_sums, op.dropout};
   }
 
   // The three shapes of product. `queries` and `keys` are matrices with a row for each of those.

@@ -41,16 +41,27 @@ struct SerialLanes {
   // These reduce a row, and give every lane the result. Its last bits depend on the device.
   template <typename Term>
   TANDEM_OP static float Sum(int n, Term&& term) {
-    return LaneSum(n, term);
+    float parts[kWays] = {};
+    int i = 0;
+    for (; i + kWays <= n; i += kWays) {
+      for (int j = 0; j < kWays; ++j) parts[j] += term(i + j);
+    }
+    float rest = 0;
+    for (; i < n; ++i) rest += term(i);
+    // In a short row, adding the parts one after another would take longer than finding them.
+    for (int j = 0; j < kWays / 2; ++j) parts[j] += parts[j + kWays / 2];
+    for (int j = 0; j < kWays / 4; ++j) parts[j] += parts[j + kWays / 4];
+    return rest + ((parts[0] + parts[2]) + (parts[1] + parts[3]));
   }
-  TANDEM_OP static float Largest(const float* values, int n) {
-    return LargestOf(n, [=](int i) { return values[i]; });
+  template <typename At>
+  TANDEM_OP static float Largest(int n, At&& at) {
+    return LargestOf(n, at);
   }
   template <typename T>
   TANDEM_OP static SoftmaxScale Softmax(const T* values, int n) {
     const float largest =
         LargestOf(n, [=](int i) TANDEM_INLINE_LAMBDA { return Widen(values[i]); });
-    return {largest, LaneSum(n, [=](int i) TANDEM_INLINE_LAMBDA {
+    return {largest, Sum(n, [=](int i) TANDEM_INLINE_LAMBDA {
               return SoftmaxWeight(Widen(values[i]) - largest);
             })};
   }

@@ -57,7 +57,7 @@ std::string GptJob(const std::string& changes) {
   return absl::StrCat("model { gpt { layers: 2 heads: 2 width: 16 context: 8 } } data { train: '",
                       WriteTestFile("text", text).string(),
                       "' } optimizer { learning_rate: 0.01 clip_norm: 1 } batch_size: 4 workers: 2 "
-                      "sync { bsp {} } stop { steps: 10 } ",
+                      "sync { bsp {} } stop { steps: 6 } ",
                       changes);
 }
 
@@ -71,9 +71,9 @@ TEST(Models, ResNet) {
   ExpectTheCpusLoss(
       ShortJob("model { resnet18 { width: 2 } } optimizer { sgd {} } stop { steps: 3 }"), 1e-3);
 }
-TEST(Models, Gpt) { ExpectTheCpusLoss(GptJob("precision: BF16"), 0.02, ", bf16"); }
+TEST(Models, Gpt) { ExpectTheCpusLoss(GptJob("precision: BF16"), 2e-3, ", bf16"); }
 TEST(Models, ShardedGpt) {
-  ExpectTheCpusLoss(GptJob("plan { ring {} sharded: true } precision: BF16"), 0.02, ", bf16");
+  ExpectTheCpusLoss(GptJob("plan { ring {} sharded: true } precision: BF16"), 2e-3, ", bf16");
 }
 TEST(Models, WithATable) {
   ExpectTheCpusLoss(
