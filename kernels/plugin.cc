@@ -55,9 +55,9 @@ absl::StatusOr<const Plugin*> LoadCudaPlugin() {
   return static_cast<const Plugin*>(plugin);
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice() {
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(Plugin::Warn warn) {
   const absl::StatusOr<const Plugin*> plugin = LoadCudaPlugin();
-  return plugin.ok() ? (*plugin)->open_device() : plugin.status();
+  return plugin.ok() ? (*plugin)->open_device(warn) : plugin.status();
 }
 
 bool IsGpuPresent() {

@@ -19,8 +19,11 @@ struct Plugin {
     absl::StatusOr<std::string> path;
   };
 
+  // Is told when a device must take a slower way than it should.
+  using Warn = void (*)(const std::string& message);
+
   // Opens the calling thread's current GPU. That needs only the driver.
-  absl::StatusOr<std::unique_ptr<Device>> (*open_device)();
+  absl::StatusOr<std::unique_ptr<Device>> (*open_device)(Warn warn);
   // Loads all the libraries that a device would otherwise load at their first op.
   std::vector<Library> (*load_libraries)();
 };
@@ -34,7 +37,7 @@ std::string CudaPluginPath();
 
 // The library stays loaded until the process ends.
 absl::StatusOr<const Plugin*> LoadCudaPlugin();
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice();
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(Plugin::Warn warn);
 
 // Whether this process is meant to have a GPU, whether or not that works: the kernel lets it open
 // one or a plug-in is named, and CUDA_VISIBLE_DEVICES does not hide all.

@@ -8,8 +8,12 @@
 
 namespace tandem {
 
+absl::StatusOr<std::unique_ptr<Device>> OpenUncheckedGpu() {
+  return OpenCudaDevice([](const std::string& message) { spdlog::warn("{}", message); });
+}
+
 absl::StatusOr<std::unique_ptr<Device>> OpenCheckedGpu() {
-  ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenCudaDevice());
+  ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenUncheckedGpu());
   RETURN_IF_ERROR(conformance::SelfCheck(*device, Precision::kFp32, {conformance::Suite::kRounds}));
   return device;
 }

@@ -9,6 +9,7 @@
 
 namespace tandem {
 
+absl::StatusOr<std::unique_ptr<Device>> OpenUncheckedGpu();
 // Returns the GPU once its codecs and optimizers have agreed with the reference.
 absl::StatusOr<std::unique_ptr<Device>> OpenCheckedGpu();
 

@@ -224,15 +224,18 @@ absl::Status Trainer::Push() {
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
   const bool closing = HasGuests(job_) && participant_.pacer().stopped();
   // A guest's step is its own program's, and a step with a table would wait for frames in mid-push.
-  const auto queue_next_step = [this] {
-    return trainee_->model() != nullptr && !table_.has_value() &&
-                   participant_.Next() == Action::kComputeGradient
-               ? ComputeGradient()
-               : absl::OkStatus();
+  std::optional<double> stepped_at;
+  const auto queue_next_step = [&] {
+    if (trainee_->model() == nullptr || table_.has_value() ||
+        participant_.Next() != Action::kComputeGradient)
+      return absl::OkStatus();
+    stepped_at = Now();
+    return ComputeGradient();
   };
   RETURN_IF_ERROR(participant_.Push(
       last, closing ? tuner_.KeptAtClose(watch_.Training(start)) : kept, queue_next_step));
-  push_seconds_ = Now() - start;
+  // The rest of a push that runs beside a step counts as that step's time.
+  push_seconds_ = stepped_at.value_or(Now()) - start;
   coding_seconds_ += push_seconds_;
   return absl::OkStatus();
 }

@@ -80,7 +80,7 @@ void Replica::Begin(int64_t round, int kept, bool whole) {
   }
 }
 
-void Replica::ForEachRun(int batch, absl::FunctionRef<int(const Exchange&)> kind,
+void Replica::ForEachRun(int batch, Kind kind,
                          absl::FunctionRef<void(int, int64_t, int64_t)> visit) const {
   for (int place = batches_[batch].first; place < batches_[batch].end;) {
     const int first = place;
@@ -88,14 +88,15 @@ void Replica::ForEachRun(int batch, absl::FunctionRef<int(const Exchange&)> kind
     for (; place < batches_[batch].end && kind(exchanges_[place]) == kind(exchanges_[first]);
          ++place)
       size += ChunkAt(place).size();
-    if (kind(exchanges_[first]) != -1) visit(first, ChunkAt(first).offset(), size);
+    if (kind(exchanges_[first]).has_value()) visit(first, ChunkAt(first).offset(), size);
   }
 }
 
 void Replica::ForEachPushedRun(int batch,
                                absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const {
   ForEachRun(
-      batch, [](const Exchange& exchange) { return exchange.pushed ? 0 : -1; },
+      batch,
+      [](const Exchange& exchange) { return exchange.pushed ? std::optional(0) : std::nullopt; },
       [&](int first, int64_t offset, int64_t n) {
         visit(slots_[batch].push.device() + exchanges_[first].push_at, offset, n);
       });
@@ -228,7 +229,7 @@ absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const int n = chunk.statistics() && payload.empty() ? 0 : chunk.size();
   ASSIGN_OR_RETURN(exchange.reply,
                    pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, n));
-  exchange.reply_kept = n == 0 ? -1 : (kept < 0 ? 1 : kept);
+  exchange.reply_kept = n == 0 ? std::nullopt : std::optional(kept);
 
   const Range& range = batches_[exchange.batch];
   const std::span batch(exchanges_.begin() + range.first, exchanges_.begin() + range.end);
@@ -251,7 +252,7 @@ void Replica::Merge() {
     ForEachRun(
         batch, [](const Exchange& exchange) { return exchange.reply_kept; },
         [&](int first, int64_t offset, int64_t n) {
-          const Codec codec = pull_codec_.Keeping(exchanges_[first].reply_kept);
+          const Codec codec = pull_codec_.Keeping(*exchanges_[first].reply_kept);
           const uint8_t* reply = slots_[batch].reply.device() + exchanges_[first].reply_at;
           if (statistics) {
             device_->Run(

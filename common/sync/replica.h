@@ -103,18 +103,19 @@ class Replica {
     int batch;
     bool pushed = false;
     std::optional<absl::Cord> reply;
-    // For Codec::Keeping, or -1 if the reply is empty.
-    int reply_kept = 0;
+    // For Codec::Keeping, and absent if the reply is empty.
+    std::optional<int> reply_kept;
     // Where its bytes start in the slot's buffers.
     int64_t push_at = 0;
     int64_t reply_at = 0;
   };
 
+  using Kind = absl::FunctionRef<std::optional<int>(const Exchange&)>;
+
   const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
   // Calls visit(first place, offset, size) for each longest run of a batch's chunks that have the
-  // same `kind`. Those of kind -1 are left out.
-  void ForEachRun(int batch, absl::FunctionRef<int(const Exchange&)> kind,
-                  absl::FunctionRef<void(int, int64_t, int64_t)> visit) const;
+  // same `kind`. Those of no kind are left out.
+  void ForEachRun(int batch, Kind kind, absl::FunctionRef<void(int, int64_t, int64_t)> visit) const;
   void ForEachPushedRun(int batch, absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const;
   Codec PushCodecOf(int place) const;
   void QueueEncode(int batch);

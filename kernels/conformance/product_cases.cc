@@ -85,7 +85,7 @@ void AddConvolution(const char* name, ops::Convolution shape, std::vector<Case>&
     const int64_t in = shape.window.InPixels() * shape.window.channels;
     const int64_t out = shape.window.OutPixels() * shape.out;
     const ops::Tensor x = w.Tensor(in);
-    const ops::Tensor weight = w.Tensor(shape.Weights());
+    const float* weight = w.Floats(shape.Weights());
     const ops::Tensor dy = w.Tensor(out);
     return Program{{ops::Convolve{shape, x, weight, w.Tensor(out), w.Floats(shape.out), true},
                     ops::ConvolveBackwardInput{shape, dy, weight, w.Tensor(in)},

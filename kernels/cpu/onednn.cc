@@ -27,12 +27,14 @@ struct Stored {
   Dims dims;
   Tag tag;
   Type type;
+  // The type that oneDNN computes in, if it is another.
+  std::optional<Type> computed;
 
   Desc AsStored() const { return {dims, type, tag}; }
   // As oneDNN computes on it: in the stored layout, or in whichever it likes best.
   Desc Given() const { return {dims, GivenType(), tag}; }
   Desc Free() const { return {dims, GivenType(), Tag::any}; }
-  Type GivenType() const { return OneDnn::HasBf16() ? type : Type::f32; }
+  Type GivenType() const { return OneDnn::HasBf16() ? computed.value_or(type) : Type::f32; }
 };
 
 Stored Matrix(int rows, int columns, bool transposed, ops::ConstTensor tensor) {
@@ -56,7 +58,7 @@ struct StoredConvolution {
     const Type type = TypeOf(element);
     x = {{w.batch, w.channels, w.height, w.width}, Tag::nhwc, type};
     y = {{w.batch, shape.out, w.OutHeight(), w.OutWidth()}, Tag::nhwc, type};
-    weight = {{shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw, type};
+    weight = {{shape.out, w.channels, w.kernel, w.kernel}, Tag::oihw, Type::f32, type};
     dweight = {weight.dims, weight.tag, Type::f32};
     bias = {{shape.out}, Tag::a, Type::f32};
     strides = {w.stride, w.stride};
@@ -133,7 +135,7 @@ class OneDnn::Primitives {
                        {DNNL_ARG_BIAS, s.bias}}});
     };
     Execute(Find(KeyOf(1, op.x.type, op.shape, Flags(op.bias != nullptr, op.relu)), make),
-            {op.y.data, op.x.data, op.weight.data, op.bias});
+            {op.y.data, op.x.data, op.weight, op.bias});
   }
 
   void Run(const ops::ConvolveBackwardInput& op) {
@@ -143,7 +145,7 @@ class OneDnn::Primitives {
           s.Backward<dnnl::convolution_backward_data>(engine_, s.weight),
           {{{DNNL_ARG_DIFF_SRC, s.x}, {DNNL_ARG_DIFF_DST, s.y}, {DNNL_ARG_WEIGHTS, s.weight}}});
     };
-    Execute(Find(KeyOf(2, op.dy.type, op.shape), make), {op.dx.data, op.dy.data, op.weight.data});
+    Execute(Find(KeyOf(2, op.dy.type, op.shape), make), {op.dx.data, op.dy.data, op.weight});
   }
 
   void Run(const ops::ConvolveBackwardWeight& op) {

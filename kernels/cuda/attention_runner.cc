@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "absl/strings/str_cat.h"
 #include "kernels/cuda/launch.h"
 
 namespace tandem::cuda {
@@ -13,6 +14,33 @@ namespace {
 constexpr int kBlock = 128;
 constexpr int64_t kScratchFloats = 64 << 20;
 
+// cuDNN's repeatable backward pass keeps a bf16 for each query and key. So it gets only as many
+// sequences at a time as keep that within the first bound, and none if one exceeds the second.
+constexpr int64_t kUsualFusedBytes = int64_t{1} << 29;
+constexpr int64_t kMostFusedBytes = int64_t{1} << 32;
+
+int64_t FusedBytes(const ops::AttentionShape& s) { return 2 * s.Tokens() * s.heads * s.length; }
+
+// The shape of equal parts of the sequences, each of which cuDNN takes at once.
+ops::AttentionShape FusedPartOf(const ops::AttentionShape& whole) {
+  ops::AttentionShape part = whole;
+  while (part.sequences > 1 &&
+         (FusedBytes(part) > kUsualFusedBytes || whole.sequences % part.sequences != 0))
+    --part.sequences;
+  return part;
+}
+
+// The op on the sequences of that shape which start at token `first`.
+ops::Attention PartOf(const ops::Attention& op, const ops::AttentionShape& s, int64_t first) {
+  return {s, op.qkv + first * s.InputWidth(), op.y + first * s.OutputWidth(),
+          op.log_sums + first * s.heads, op.dropout};
+}
+ops::AttentionBackward PartOf(const ops::AttentionBackward& op, const ops::AttentionShape& s,
+                              int64_t first) {
+  return {PartOf(op.forward, s, first), op.dy + first * s.OutputWidth(),
+          op.dqkv + first * s.InputWidth()};
+}
+
 struct SdpaLibrary : FunctionTable {
   TANDEM_FUNCTION(TandemNewSdpa);
 };
@@ -20,7 +48,7 @@ struct SdpaLibrary : FunctionTable {
 }  // namespace
 
 Sdpa* AttentionRunner::FusedKernelsFor(const ops::Attention& op) {
-  const ops::AttentionShape& s = op.shape;
+  const ops::AttentionShape s = FusedPartOf(op.shape);
   if (op.qkv.type != ops::DType::kBf16 || !ops::AreVectors(s.head_size, op.qkv, op.y) ||
       s.length == 1) {
     return nullptr;
@@ -31,24 +59,39 @@ Sdpa* AttentionRunner::FusedKernelsFor(const ops::Attention& op) {
   const absl::StatusOr<SdpaLibrary> library = LoadFunctions<SdpaLibrary>(Library::kSdpa);
   context_->Refuse(library.status());
   if (!library.ok()) return nullptr;
-  fused_[key].reset(library->TandemNewSdpa(cudnn_->get(), s, op.dropout.rate));
-  return fused_[key].get();
+  absl::StatusOr<std::unique_ptr<Sdpa>> made = absl::OutOfRangeError("cuDNN would need over 4 GiB");
+  if (FusedBytes(s) <= kMostFusedBytes)
+    library->TandemNewSdpa(cudnn_->get(), s, op.dropout.rate, &made);
+  if (!made.ok()) {
+    context_->WarnOfSlowPath(
+        absl::StrCat("attention over ", s.length, " tokens with heads of ", s.head_size),
+        made.status().message());
+  }
+  return (fused_[key] = std::move(made).value_or(nullptr)).get();
 }
 
 template <typename Op>
 void AttentionRunner::Attend(const Op& op, const ops::Attention& forward) {
   Sdpa* fused = FusedKernelsFor(forward);
   if (fused == nullptr) return AttendInBlocks(op, forward.shape);
-  void* workspace = context_->Reserve<char>(Space::kWorkspace, fused->workspace_bytes());
+  const ops::AttentionShape shape = FusedPartOf(forward.shape);
+  for (int part = 0; part < forward.shape.sequences / shape.sequences; ++part)
+    AttendFused(*fused, PartOf(op, shape, part * shape.Tokens()), forward.dropout, part);
+}
+
+template <typename Op>
+void AttentionRunner::AttendFused(Sdpa& fused, const Op& op, const ops::DropoutMask& dropout,
+                                  int part) {
+  void* workspace = context_->Reserve<char>(Space::kWorkspace, fused.workspace_bytes());
   // The seed and the offset, each aligned to 16 bytes.
   auto* generator = context_->Reserve<int64_t>(Space::kAttention, 4);
   if (!context_->ok()) return;
-  if (forward.dropout.rate > 0) {
+  if (dropout.rate > 0) {
     context_->Launch(ops::Fill{reinterpret_cast<float*>(generator + 2), 2, 0});
-    Launch(WriteSeed{forward.dropout, generator}, context_->stream());
+    Launch(WriteSeed{dropout, part, generator}, context_->stream());
     context_->Check(cudaGetLastError(), "launching a kernel");
   }
-  if (const absl::Status status = fused->Run(op, {workspace, generator, generator + 2});
+  if (const absl::Status status = fused.Run(op, {workspace, generator, generator + 2});
       !status.ok())
     context_->Fail("computing attention", status.message(), /*lasting=*/true);
 }

@@ -28,6 +28,8 @@ class AttentionRunner {
   void AttendInBlocks(const Op& op, const ops::AttentionShape& shape);
   // Both passes of a shape get the same answer, since the two ways draw different dropout masks.
   Sdpa* FusedKernelsFor(const ops::Attention& op);
+  template <typename Op>
+  void AttendFused(Sdpa& fused, const Op& op, const ops::DropoutMask& dropout, int part);
 
   Context* context_;
   CudnnHandle* cudnn_;

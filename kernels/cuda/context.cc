@@ -8,7 +8,9 @@
 
 namespace tandem::cuda {
 
-void Context::Start() {
+void Context::Start(int major, Plugin::Warn warn) {
+  major_ = major;
+  warn_ = warn;
   Check(stream_.Make(cudaStreamCreateWithFlags, cudaStreamDestroy, cudaStreamNonBlocking),
         "making a stream");
 }
@@ -26,6 +28,10 @@ bool Context::Check(cudaError_t error, std::string_view doing) {
 void Context::Fail(std::string_view doing, std::string_view cause, bool lasting) {
   (lasting ? broken_ : refusal_)
       .Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
+}
+
+void Context::WarnOfSlowPath(std::string_view what, std::string_view cause) const {
+  warn_(absl::StrCat("the GPU takes a slower path for ", what, ": ", cause));
 }
 
 absl::Status Context::TakeStatus() {

@@ -11,8 +11,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "kernels/device.h"
 #include "kernels/ops/ops.h"
+#include "kernels/plugin.h"
 
 namespace tandem::cuda {
 
@@ -51,7 +51,9 @@ enum class Space : uint8_t {
 
 class Context {
  public:
-  void Start();
+  // `major` is that of the GPU's compute capability.
+  void Start(int major, Plugin::Warn warn);
+  int major() const { return major_; }
   cudaStream_t stream() const { return stream_.get(); }
 
   // Starts a job, and gives back the scratch memory that the last one needed.
@@ -64,6 +66,8 @@ class Context {
   void Fail(std::string_view doing, std::string_view cause, bool lasting);
   // An op cannot be run, for want of memory or of a library. The GPU is sound.
   void Refuse(const absl::Status& status) { refusal_.Update(status); }
+  // Tells the user that something will be right, but slower than it should be.
+  void WarnOfSlowPath(std::string_view what, std::string_view cause) const;
   // While this is false, ops are skipped.
   bool ok() const { return broken_.ok() && refusal_.ok(); }
   // An error that leaves the GPU sound is reported once, and any other for good.
@@ -93,6 +97,8 @@ class Context {
   void* ReserveBytes(Space space, size_t bytes);
   void Release(Buffer& buffer);
 
+  int major_ = 0;
+  Plugin::Warn warn_ = nullptr;
   Owned<cudaStream_t> stream_;
   Precision precision_ = Precision::kFp32;
   std::array<Buffer, static_cast<size_t>(Space::kCount)> buffers_;

@@ -37,7 +37,7 @@ absl::Status CheckDriver() {
 // another.
 class CudaDevice final : public Device {
  public:
-  absl::Status Start() {
+  absl::Status Start(Plugin::Warn warn) {
     if (const absl::Status driver = CheckDriver(); !driver.ok()) return driver;
     cudaDeviceProp properties{};
     int ordinal = 0;
@@ -47,8 +47,7 @@ class CudaDevice final : public Device {
     name_ = properties.name;
     if (properties.major * 10 + properties.minor < 75)
       return absl::FailedPreconditionError(name_ + " is older than compute capability 7.5");
-    rounds_faster_ = properties.major >= 8;
-    context_.Start();
+    context_.Start(properties.major, warn);
     for (Owned<cudaStream_t>* stream : {&copy_, &input_}) {
       Check(stream->Make(cudaStreamCreateWithFlags, cudaStreamDestroy, cudaStreamNonBlocking),
             "making a stream");
@@ -66,7 +65,8 @@ class CudaDevice final : public Device {
   bool SharesHostMemory() const override { return false; }
 
   Precision SetPrecision(Precision wanted) override {
-    context_.SetPrecision(rounds_faster_ ? wanted : Precision::kFp32);
+    // Tensor cores have had TF32 and bf16 since Ampere.
+    context_.SetPrecision(context_.major() >= 8 ? wanted : Precision::kFp32);
     return context_.precision();
   }
 
@@ -164,8 +164,6 @@ class CudaDevice final : public Device {
   bool Check(cudaError_t error, const char* doing) { return context_.Check(error, doing); }
 
   std::string name_;
-  // Whether it has tensor cores for TF32 and bf16.
-  bool rounds_faster_ = false;
   Context context_;
   Owned<cudaStream_t> copy_;
   Owned<cudaStream_t> input_;
@@ -177,9 +175,9 @@ class CudaDevice final : public Device {
   GraphCache graphs_{&context_, [this](const ops::Op& op) { Compute(op); }};
 };
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice() {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(Plugin::Warn warn) {
   auto device = std::make_unique<CudaDevice>();
-  if (const absl::Status started = device->Start(); !started.ok()) return started;
+  if (const absl::Status started = device->Start(warn); !started.ok()) return started;
   return device;
 }
 

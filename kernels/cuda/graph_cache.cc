@@ -66,8 +66,13 @@ bool GraphCache::Capture(Sequence& sequence) {
                 sequence.graph.Make(cudaGraphInstantiate, cudaGraphExecDestroy, graph.get(), 0) ==
                     cudaSuccess;
   }
-  // If the GPU itself has failed, running the ops one by one will say so again.
-  if (!captures_) context_->ForgetError();
+  if (!captures_) {
+    const absl::Status cause = context_->TakeStatus();
+    context_->WarnOfSlowPath("each step, which it cannot replay as a graph",
+                             cause.ok() ? cudaGetErrorString(cudaGetLastError()) : cause.message());
+    // If the GPU itself has failed, running the ops one by one will say so again.
+    context_->ForgetError();
+  }
   return captures_;
 }
 

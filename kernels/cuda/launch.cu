@@ -17,7 +17,7 @@ void LaunchKernel(void (*kernel)(Argument), unsigned blocks, unsigned threads, c
 
 TANDEM_OP int64_t Items(const WriteSeed& /*op*/) { return 1; }
 TANDEM_OP void Apply(const WriteSeed& op, int64_t /*item*/) {
-  *op.out = static_cast<int64_t>(op.mask.SeedOf(0) >> 1);
+  *op.out = static_cast<int64_t>(op.mask.SeedOf(op.part) >> 1);
 }
 
 namespace {
@@ -28,8 +28,9 @@ constexpr int kWarps = kThreads / ops::kLanes;
 // fit more.
 constexpr int kBlocksAtOnce = 3;
 
+// The sums that load ahead need more registers.
 template <typename Op>
-__global__ void __launch_bounds__(kThreads, kBlocksAtOnce) ApplyInThreads(const Op op) {
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce - 1) ApplyInThreads(const Op op) {
   const int64_t item = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
   if (item < Items(op)) Apply(op, item);
 }

@@ -21,9 +21,10 @@ void Launch(const ops::CopyHeads& op, cudaStream_t stream);
 void Launch(const ops::BlockSoftmax& op, cudaStream_t stream);
 void Launch(const ops::BlockSoftmaxBackward& op, cudaStream_t stream);
 
-// Writes the mask's seed to `out`, for a library that draws its own mask.
+// Writes the seed of a part of the mask to `out`, for a library that draws its own mask.
 struct WriteSeed {
   ops::DropoutMask mask;
+  int part;
   int64_t* out;
 };
 void Launch(const WriteSeed& op, cudaStream_t stream);

@@ -1,6 +1,7 @@
 #include "kernels/cuda/libraries.h"
 
 #include <link.h>
+#include <nvrtc.h>
 
 #include <filesystem>
 #include <vector>
@@ -42,6 +43,28 @@ absl::StatusOr<LoadedLibrary> Find(const std::string& file_name, const char* pip
                    conda, " cuda-version=13`, or put its folder in LD_LIBRARY_PATH"));
 }
 
+// Loads a file that lies beside a library, and that the library would otherwise open by its bare
+// name and not find.
+absl::Status LoadPart(const LoadedLibrary& library, const std::string& file_name) {
+  const absl::Status status = Open(Path(library.path).replace_filename(file_name)).status();
+  if (status.ok()) return status;
+  return absl::UnavailableError(absl::StrCat("a part of ", library.path, " does not load (",
+                                             status.message(), "); install it again"));
+}
+
+absl::StatusOr<LoadedLibrary> LoadNvrtc() {
+  absl::StatusOr<LoadedLibrary> nvrtc =
+      Find("libnvrtc.so.13", "nvidia-cuda-nvrtc==13.*", "cuda-nvrtc");
+  if (!nvrtc.ok()) return nvrtc;
+  int major = 0;
+  int minor = 0;
+  if (void* version = dlsym(nvrtc->handle, "nvrtcVersion"))
+    reinterpret_cast<decltype(&nvrtcVersion)>(version)(&major, &minor);
+  const absl::Status status =
+      LoadPart(*nvrtc, absl::StrCat("libnvrtc-builtins.so.", major, ".", minor));
+  return status.ok() ? nvrtc : status;
+}
+
 absl::StatusOr<LoadedLibrary> LoadCudnn() {
   for (const Library needed : {Library::kCublasLt, Library::kNvrtc}) {
     if (absl::StatusOr<LoadedLibrary> library = LoadLibrary(needed); !library.ok()) return library;
@@ -51,13 +74,8 @@ absl::StatusOr<LoadedLibrary> LoadCudnn() {
   // cuDNN loads its parts as it goes, and aborts the process if one is missing.
   for (const char* name :
        {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
-    const absl::StatusOr<LoadedLibrary> part =
-        Open(Path(cudnn->path).replace_filename(absl::StrCat("libcudnn_", name, ".so.9")));
-    if (!part.ok()) {
-      return absl::UnavailableError(absl::StrCat("a part of ", cudnn->path, " does not load (",
-                                                 part.status().message(),
-                                                 "); install cuDNN again"));
-    }
+    const absl::Status status = LoadPart(*cudnn, absl::StrCat("libcudnn_", name, ".so.9"));
+    if (!status.ok()) return status;
   }
   return cudnn;
 }
@@ -69,7 +87,7 @@ absl::StatusOr<LoadedLibrary> LoadLibrary(Library library) {
     case Library::kCublasLt:
       return Find("libcublasLt.so.13", "nvidia-cublas==13.*", "libcublas");
     case Library::kNvrtc:
-      return Find("libnvrtc.so.13", "nvidia-cuda-nvrtc==13.*", "cuda-nvrtc");
+      return LoadNvrtc();
     case Library::kCudnn:
       return LoadCudnn();
     case Library::kSdpa:

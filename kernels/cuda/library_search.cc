@@ -38,7 +38,7 @@ class Search {
 
   // A virtual or conda environment, with pip's packages in it.
   void InEnvironment(const std::string& root, const std::string& pattern = "") {
-    Below(root, pattern + "/lib/python3*/site-packages/nvidia/*/lib");
+    Below(root, pattern + "/lib/python3*/*-packages/nvidia/*/lib");
     Below(root, pattern + "/lib");
   }
 
@@ -63,6 +63,7 @@ std::vector<std::string> CandidatesFor(const std::string& file_name,
   search.Below(Variable("CUDA_HOME"), "/lib*");
   search.found.push_back(file_name);
   search.Below("/usr/local", "/cuda*/lib64");
+  search.InEnvironment("/usr/local");
   const std::string home = Variable("HOME");
   search.InEnvironment(home, "/.local");
   // The pinned environment that the plug-in is built with; see tools/toolchain.sh.

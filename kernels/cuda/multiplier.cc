@@ -9,6 +9,7 @@ constexpr float kOne = 1;
 constexpr float kZero = 0;
 // What NVIDIA recommends for Hopper, which is enough for the GPUs before it.
 constexpr uint64_t kWorkspace = 32 << 20;
+constexpr int kMostFusedRows = 1024;
 
 // In bytes, up to the 16 that the fastest kernels need.
 uint32_t AlignmentOf(const void* data) {
@@ -57,11 +58,21 @@ bool Multiplier::Check(cublasStatus_t status) {
   return false;
 }
 
+bool Multiplier::ShouldFuse(const ops::Gemm& op) const {
+  // The library's GELU has a tanh of about 11 bits. Others have measured its kernels to be slower
+  // than two separate ones, except on the data centre's Hopper and Blackwell.
+  if (op.preactivation) {
+    return context_->precision() != Precision::kFp32 &&
+           (context_->major() == 9 || context_->major() == 10);
+  }
+  // A bias's gradient limits the choice of kernels, which in a large product can cost far more than
+  // a pass of its own.
+  return (op.a_sums == nullptr && op.b_sums == nullptr) || op.k <= kMostFusedRows;
+}
+
 void Multiplier::Run(const ops::Gemm& op) {
   if (!Start()) return;
-  // The library's GELU has a tanh of about 11 bits.
-  const bool exact = context_->precision() == Precision::kFp32 && op.preactivation;
-  if (CanFuse(op) && !exact && Multiply(op)) return;
+  if (CanFuse(op) && ShouldFuse(op) && Multiply(op)) return;
   ops::Gemm done = ops::ProductWithBias(op);
   if (!(CanFuse(done) && Multiply(done)) && !Multiply(done = ops::BareProduct(op)))
     Check(CUBLAS_STATUS_NOT_SUPPORTED);

@@ -72,6 +72,7 @@ class Multiplier {
   };
 
   bool Start();
+  bool ShouldFuse(const ops::Gemm& op) const;
   // These return false if the library has no kernel for it.
   bool Multiply(const ops::Gemm& op);
   bool Multiply(const Product& product);

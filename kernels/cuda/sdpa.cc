@@ -16,6 +16,10 @@ enum Id : uint8_t { kQ = 1, kK, kV, kY, kLogSums, kSeed, kOffset, kDy, kDq, kDk,
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Pointers = std::unordered_map<int64_t, void*>;
 
+absl::Status StatusOf(fe::error_t error) {
+  return error.is_good() ? absl::OkStatus() : absl::InternalError(error.get_message());
+}
+
 // One pass, as a graph of cuDNN's.
 class Pass {
  public:
@@ -39,7 +43,9 @@ class Pass {
     return options;
   }
 
-  bool Build(cudnnHandle_t handle) { return graph.build(handle, {fe::HeurMode_t::A}).is_good(); }
+  absl::Status Build(cudnnHandle_t handle) {
+    return StatusOf(graph.build(handle, {fe::HeurMode_t::A}));
+  }
 
   fe::graph::Graph graph;
 
@@ -69,7 +75,7 @@ class CudnnSdpa final : public Sdpa {
   CudnnSdpa(cudnnHandle_t handle, const ops::AttentionShape& shape)
       : handle_(handle), forward_(shape), backward_(shape) {}
 
-  bool Build(float dropout) {
+  absl::Status Build(float dropout) {
     Pass& f = forward_;
     const auto [y, log_sums] =
         f.graph.sdpa(f.Input(kQ), f.Input(kK), f.Input(kV),
@@ -84,7 +90,8 @@ class CudnnSdpa final : public Sdpa {
     b.Output(kDq, dq);
     b.Output(kDk, dk);
     b.Output(kDv, dv);
-    return f.Build(handle_) && b.Build(handle_);
+    const absl::Status built = f.Build(handle_);
+    return built.ok() ? b.Build(handle_) : built;
   }
 
   size_t workspace_bytes() const override {
@@ -117,8 +124,7 @@ class CudnnSdpa final : public Sdpa {
   }
 
   absl::Status Execute(const Pass& pass, Pointers pointers, const Scratch& scratch) const {
-    fe::error_t error = pass.graph.execute(handle_, pointers, scratch.workspace);
-    return error.is_good() ? absl::OkStatus() : absl::InternalError(error.get_message());
+    return StatusOf(pass.graph.execute(handle_, pointers, scratch.workspace));
   }
 
   cudnnHandle_t handle_;
@@ -126,16 +132,27 @@ class CudnnSdpa final : public Sdpa {
   Pass backward_;
 };
 
+absl::StatusOr<std::unique_ptr<Sdpa>> NewSdpa(cudnnHandle_t handle,
+                                              const ops::AttentionShape& shape, float dropout) {
+  // For these the front end copies lengths from a temporary of the host's, which a CUDA graph would
+  // read again after it is gone.
+  if (cudnnGetVersion() <= 91500 && shape.length % 128 != 0)
+    return absl::UnimplementedError(
+        "a context that is no multiple of 128 needs cuDNN 9.15.1 or later");
+  auto sdpa = std::make_unique<CudnnSdpa>(handle, shape);
+  try {
+    if (const absl::Status built = sdpa->Build(dropout); !built.ok()) return built;
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+  return sdpa;
+}
+
 }  // namespace
 }  // namespace tandem::cuda
 
-extern "C" [[gnu::visibility("default")]] tandem::cuda::Sdpa* TandemNewSdpa(
-    cudnnHandle_t handle, const tandem::ops::AttentionShape& shape, float dropout) {
-  auto sdpa = std::make_unique<tandem::cuda::CudnnSdpa>(handle, shape);
-  try {
-    return sdpa->Build(dropout) ? sdpa.release() : nullptr;
-  } catch (const std::exception&) {
-    // The front end throws on some shapes that it does not support.
-    return nullptr;
-  }
+extern "C" [[gnu::visibility("default")]] void TandemNewSdpa(
+    cudnnHandle_t handle, const tandem::ops::AttentionShape& shape, float dropout,
+    absl::StatusOr<std::unique_ptr<tandem::cuda::Sdpa>>* result) {
+  *result = tandem::cuda::NewSdpa(handle, shape, dropout);
 }

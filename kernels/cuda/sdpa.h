@@ -6,8 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "kernels/ops/attention.h"
 
 namespace tandem::cuda {
@@ -31,7 +32,7 @@ class Sdpa {
 
 }  // namespace tandem::cuda
 
-// Returns null if cuDNN has no repeatable kernels for both passes. The caller owns the result.
-extern "C" tandem::cuda::Sdpa* TandemNewSdpa(cudnnHandle_t handle,
-                                             const tandem::ops::AttentionShape& shape,
-                                             float dropout);
+// Gives an error if cuDNN has no repeatable kernels for both passes.
+extern "C" void TandemNewSdpa(cudnnHandle_t handle, const tandem::ops::AttentionShape& shape,
+                              float dropout,
+                              absl::StatusOr<std::unique_ptr<tandem::cuda::Sdpa>>* result);

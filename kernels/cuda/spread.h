@@ -6,6 +6,20 @@
 
 namespace tandem::cuda {
 
+// The sum of term(0) to term(n - 1), in that order. Few threads run this, so each keeps many loads
+// in flight.
+template <typename Term>
+TANDEM_OP float SumAhead(int64_t n, Term&& term) {
+  constexpr int kAhead = 32;
+  float sum = 0;
+  for (int64_t first = 0; first < n; first += kAhead) {
+    float terms[kAhead];
+    for (int j = 0; j < kAhead; ++j) terms[j] = first + j < n ? term(first + j) : 0;
+    for (const float value : terms) sum += value;
+  }
+  return sum;
+}
+
 // An item is a value of the result.
 struct TransposeByValue {
   ops::Transpose op;
@@ -22,6 +36,7 @@ TANDEM_OP void Apply(const TransposeByValue& by, int64_t i) {
 // order.
 struct EmbedBackwardByIds {
   static constexpr int kRemainders = 64;
+  static constexpr int kAhead = 8;
 
   ops::EmbedBackward op;
 };
@@ -33,32 +48,41 @@ TANDEM_OP void Apply(const EmbedBackwardByIds& by, int64_t i) {
   const ops::EmbedBackward& op = by.op;
   const int64_t c = i % op.width;
   const int64_t remainder = i / op.width;
-  for (int64_t token = 0; token < op.tokens; ++token) {
-    const int32_t id = op.ids[token];
-    if (id % EmbedBackwardByIds::kRemainders == remainder)
-      op.dtable[int64_t{id} * op.width + c] += op.dy[token * op.width + c];
+  // The row that is being added to stays in a register until another id comes.
+  float* row = nullptr;
+  float sum = 0;
+  for (int64_t first = 0; first < op.tokens; first += EmbedBackwardByIds::kAhead) {
+    int32_t ids[EmbedBackwardByIds::kAhead];
+    float gradients[EmbedBackwardByIds::kAhead];
+    for (int j = 0; j < EmbedBackwardByIds::kAhead; ++j) {
+      ids[j] = first + j < op.tokens ? op.ids[first + j] : -1;
+      if (ids[j] % EmbedBackwardByIds::kRemainders != remainder) ids[j] = -1;
+      gradients[j] = ids[j] < 0 ? 0 : op.dy[(first + j) * op.width + c];
+    }
+    for (int j = 0; j < EmbedBackwardByIds::kAhead; ++j) {
+      if (ids[j] < 0) continue;
+      if (float* next = op.dtable + int64_t{ids[j]} * op.width + c; next != row) {
+        if (row != nullptr) *row = sum;
+        row = next;
+        sum = *row;
+      }
+      sum += gradients[j];
+    }
   }
+  if (row != nullptr) *row = sum;
 }
 
-// The order of the sums allows only kNormLanes threads, so each keeps many loads in flight.
+// The same items. The order of the sums allows no more of them.
 struct SumSquaresAhead {
-  static constexpr int kAhead = 32;
-
   ops::SumSquares op;
 };
 
 TANDEM_OP int64_t Items(const SumSquaresAhead& by) { return ops::Items(by.op); }
 TANDEM_OP void Apply(const SumSquaresAhead& by, int64_t lane) {
-  float sum = 0;
-  for (int64_t first = lane; first < by.op.n; first += SumSquaresAhead::kAhead * ops::kNormLanes) {
-    float values[SumSquaresAhead::kAhead];
-    for (int j = 0; j < SumSquaresAhead::kAhead; ++j) {
-      const int64_t i = first + j * ops::kNormLanes;
-      values[j] = i < by.op.n ? by.op.values[i] : 0;
-    }
-    for (const float value : values) sum += value * value;
-  }
-  by.op.lanes[lane] = sum;
+  const float* values = by.op.values + lane;
+  by.op.lanes[lane] = SumAhead(ops::DivideUp(by.op.n - lane, +ops::kNormLanes), [=](int64_t i) {
+    return values[i * ops::kNormLanes] * values[i * ops::kNormLanes];
+  });
 }
 
 // Sums the terms of an op (see kernels/ops/column_sums.h) over each group of `group_rows` rows. An
@@ -81,6 +105,7 @@ TANDEM_OP void Apply(const SumGroups<Op, V>& by, int64_t i) {
   const int64_t c = i * ops::kSizeOf<V> % by.out.columns;
   const int64_t end = ops::Min((group + 1) * by.group_rows, by.out.rows);
   ops::Terms<V> sums{};
+  TANDEM_LOAD_AHEAD
   for (int64_t row = group * by.group_rows; row < end; ++row) {
     const ops::Terms<V> terms = ops::TermsOf<V>(by.op, row, c);
     sums = {sums.first + terms.first, sums.second + terms.second};
@@ -102,8 +127,8 @@ struct AddGroups {
 
 TANDEM_OP int64_t Items(const AddGroups& op) { return op.sums * op.out.columns; }
 TANDEM_OP void Apply(const AddGroups& op, int64_t i) {
-  float sum = 0;
-  for (int64_t group = 0; group < op.groups; ++group) sum += op.parts[group * Items(op) + i];
+  const float sum =
+      SumAhead(op.groups, [&](int64_t group) { return op.parts[group * Items(op) + i]; });
   (i < op.out.columns ? op.out.first : op.out.second)[i % op.out.columns] = sum;
 }
 

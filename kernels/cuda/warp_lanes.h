@@ -71,11 +71,11 @@ struct WarpLanes {
       const V x = ops::Read<V>(values + i);
       const float before = largest;
       for (int j = 0; j < ops::kSizeOf<V>; ++j) largest = fmaxf(largest, ops::ElementOf(x, j));
-      sum = sum * ops::Exp(before - largest) +
+      sum = sum * ops::SoftmaxWeight(before - largest) +
             ops::SumOf(ops::Map([=](float y) { return ops::SoftmaxWeight(y - largest); }, x));
     }
     const float overall = Greatest(largest);
-    return {overall, Total(sum * ops::Exp(largest - overall))};
+    return {overall, Total(sum * ops::SoftmaxWeight(largest - overall))};
   }
 
   // In the order of ops::LaneSum.

@@ -26,6 +26,7 @@ struct GroupSums {
   template <typename Lanes>
   TANDEM_OP double Total(int which, int64_t channel) const {
     double total = 0;
+    TANDEM_LOAD_AHEAD
     for (int64_t group = Lanes::First(); group < Groups(); group += Lanes::kStride) {
       total += sums[(2 * group + which) * channels + channel];
     }

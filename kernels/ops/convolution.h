@@ -1,6 +1,8 @@
 // Two-dimensional convolution. Images are [batch, height, width, channels], where the libraries are
 // fastest, and weights are PyTorch's [out, in, kernel, kernel]. Real back ends give these three to
-// a library, so the loops here are only the definition. The tensors of an op have one type.
+// a library, so the loops here are only the definition. The images of an op have one type. The
+// weights are fp32, since each library has them copied into a layout of its own, which rounds them
+// too.
 #pragma once
 
 #include "kernels/ops/tensor.h"
@@ -68,7 +70,7 @@ struct Convolution {
 struct Convolve {
   Convolution shape;
   ConstTensor x;
-  ConstTensor weight;
+  const float* weight;
   Tensor y;
   const float* bias = nullptr;
   bool relu = false;
@@ -90,7 +92,7 @@ TANDEM_OP void Apply(const Convolve& op, int64_t i) {
 struct ConvolveBackwardInput {
   Convolution shape;
   ConstTensor dy;
-  ConstTensor weight;
+  const float* weight;
   Tensor dx;
 };
 

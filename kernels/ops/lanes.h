@@ -16,8 +16,15 @@ struct SoftmaxScale {
   float sum;
 };
 
-// The floor keeps denormals out of the backward pass.
-TANDEM_OP float SoftmaxWeight(float x) { return Exp(Max(x, -40.0F)); }
+// The floor keeps denormals out of the backward pass. No replica depends on the last bits, so a GPU
+// takes its own instruction.
+TANDEM_OP float SoftmaxWeight(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(Max(x, -40.0F));
+#else
+  return Exp(Max(x, -40.0F));
+#endif
+}
 
 struct SerialLanes {
   // What a lane reads at once, and the lanes that read one element at a time.

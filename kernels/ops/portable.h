@@ -14,10 +14,13 @@
 #ifdef __CUDACC__
 #define TANDEM_OP __host__ __device__ __forceinline__
 #define TANDEM_INLINE_LAMBDA
+// Before a loop that a GPU runs in few threads, so that each keeps many loads in flight.
+#define TANDEM_LOAD_AHEAD _Pragma("unroll 8")
 #else
 // Inlining is what compiles a function for its caller's instruction set.
 #define TANDEM_OP [[gnu::always_inline]] inline
 #define TANDEM_INLINE_LAMBDA __attribute__((always_inline))
+#define TANDEM_LOAD_AHEAD
 #endif
 
 namespace tandem::ops {

@@ -175,7 +175,7 @@ class JobRun {
   void Requeue(const std::string& reason);
   void ReturnToQueue();
   void ReviewCrew(const Idle& idle);
-  void ReviewPreparation(const Casualty& casualty);
+  void ReviewPreparation(const std::vector<Casualty>& casualties, const Idle& idle);
   void GiveUpWorker(const Casualty& casualty, bool replaceable);
   void ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle);
   void ReviewNewcomers();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -126,7 +127,7 @@ void JobRun::ReviewCrew(const Idle& idle) {
   std::erase_if(casualties, is_relay);
   if (stage_ < Stage::kTraining) {
     ReviewRelays(relays, idle);
-    if (!casualties.empty()) ReviewPreparation(casualties[0]);
+    if (!casualties.empty()) ReviewPreparation(casualties, idle);
     return;
   }
   for (const Casualty& casualty : casualties) {
@@ -161,17 +162,25 @@ void JobRun::ReviewCrew(const Idle& idle) {
   plan().layout().has_table() ? ReviewTableShards(casualties) : ReviewShards(casualties, idle);
 }
 
-void JobRun::ReviewPreparation(const Casualty& casualty) {
-  if (casualty.cause != Cause::kError) return Requeue(casualty.reason);
-  // A worker may fail where the others do not, as when its GPU is too small or lacks a library.
-  // They go on without it, unless the job needs every worker's data or memory.
-  if (casualty.bad_input || casualty.member.first != MemberStatus::WORKER || crew_.workers() == 1 ||
-      job().data().partitioned() || job().plan().sharded() || HasGuests(job())) {
-    return Fail(casualty.reason, casualty.bad_input);
+// A worker may fail where others do not, as when its GPU is too small or lacks a library. They go
+// on without it, unless the job needs every worker's data or memory.
+void JobRun::ReviewPreparation(const std::vector<Casualty>& casualties, const Idle& idle) {
+  const auto failed = [](const Casualty& casualty) { return casualty.cause == Cause::kError; };
+  if (!failed(casualties[0])) return Requeue(casualties[0].reason);
+  const bool none_left =
+      std::ranges::count_if(casualties, failed) >= crew_.workers() &&
+      std::ranges::none_of(idle.workers, [this](const auto* worker) { return Admits(*worker); });
+  const bool needs_all = job().data().partitioned() || job().plan().sharded() || HasGuests(job());
+  for (const Casualty& casualty : casualties | std::views::filter(failed)) {
+    if (none_left || needs_all || casualty.bad_input ||
+        casualty.member.first != MemberStatus::WORKER)
+      return Fail(casualty.reason, casualty.bad_input);
+    SetAside(casualty);
+    record_.add_failed_workers(casualty.incarnation);
+    record_.mutable_status()->set_warning("set aside " + casualty.reason);
   }
-  SetAside(casualty);
-  record_.add_failed_workers(casualty.incarnation);
-  record_.mutable_status()->set_warning("set aside " + casualty.reason);
+  // Fewer workers are left each time, so these restarts need no limit.
+  record_.set_restarts(std::min(record_.restarts(), kMostRestarts - 1));
   Requeue(record_.status().warning());
 }
 

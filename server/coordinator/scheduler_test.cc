@@ -188,6 +188,25 @@ TEST_F(SchedulerTest, AFailedWorkerIsSetAsideAndTheLastFailsTheJob) {
   EXPECT_EQ(Job("1").error(), "worker w2: NaN");
 }
 
+TEST_F(SchedulerTest, AWorkerThatCannotBuildTheModelGivesWayToAFreeOne) {
+  Join({"s1", "w1", "w2"});
+  Submit("1", "workers: 1");
+  Task("w1", "phase: FAILED error: 'out of memory'");
+  Pass(1, {"s1", "w1", "w2"});
+  EXPECT_EQ(Job("1").warning(), "set aside worker w1: out of memory");
+  EXPECT_EQ(AssignmentOf("w1").job_id(), "");
+  EXPECT_EQ(AssignmentOf("w2").job_id(), "1");
+  Task("w2", "phase: FAILED error: 'no library'");
+  EXPECT_EQ(Job("1").error(), "worker w2: no library");
+}
+
+TEST_F(SchedulerTest, AJobThatNeedsEveryWorkerFailsWithOneThatCannotBuildTheModel) {
+  Join({"s1", "w1", "w2", "w3"});
+  Submit("1", "workers: 2 data { partitioned: true }");
+  Task("w1", "phase: FAILED error: 'out of memory'");
+  EXPECT_EQ(Job("1").error(), "worker w1: out of memory");
+}
+
 TEST_F(SchedulerTest, ItsOwnPauseIsNotHeldAgainstTheMembers) {
   TrainOnTwoWorkers("");
   scheduler_.Tick(now_ + 60);

@@ -28,12 +28,18 @@ using testing::ElementsAre;
 using testing::FloatNear;
 using testing::Pointwise;
 
-std::unique_ptr<Device> NewGpu() { return kTandemPluginV3.open_device().value(); }
+std::string warnings;
+
+std::unique_ptr<Device> NewGpu() {
+  return kTandemPluginV3.open_device([](const std::string& message) { warnings += message; })
+      .value();
+}
 
 class Gpu : public testing::Test {
  protected:
   Gpu() {
     emulator::Reset();
+    warnings.clear();
     GTEST_FLAG_SET(death_test_style, "threadsafe");
   }
 };
@@ -57,11 +63,33 @@ TEST_F(Gpu, EveryCaseConformsInBothThreadOrders) {
     settings().reverse = reverse;
     EXPECT_OK(Conform("", /*large=*/true)) << "reverse: " << reverse;
   }
+  EXPECT_EQ(warnings, "");
 }
 
 TEST_F(Gpu, ConformsWhereTheLibrariesCannotFuse) {
   settings().refuse = "epilogues sdpa";
   for (const char* prefix : {"gemm", "epilogues", "attend"}) EXPECT_OK(Conform(prefix));
+  EXPECT_THAT(warnings, testing::HasSubstr("slower path for attention over 64 tokens"));
+}
+
+// Four sequences of this shape would take cuDNN 1 GiB.
+TEST_F(Gpu, FusedAttentionTakesLongSequencesAFewAtATime) {
+  constexpr ops::AttentionShape kShape{4, 4096, 8, 1, 8};
+  settings().idle = 1;
+  const auto gpu = NewGpu();
+  gpu->SetPrecision(Precision::kBf16);
+  Arena arena(gpu.get());
+  const ops::Attention op{
+      kShape, arena.NewTensor(ops::DType::kBf16, kShape.Tokens() * kShape.InputWidth()),
+      arena.NewTensor(ops::DType::kBf16, kShape.Tokens() * kShape.OutputWidth()),
+      arena.New<float>(kShape.Tokens() * kShape.heads)};
+  gpu->Run(op);
+  EXPECT_OK(gpu->Synchronize());
+  EXPECT_EQ(counts().launches, 2);
+  EXPECT_EQ(counts().attended, (std::vector<std::array<const void*, 3>>{
+                                   {op.qkv.data, op.y.data, op.log_sums},
+                                   {(op.qkv + 2 * 4096 * 80).data, (op.y + 2 * 4096 * 64).data,
+                                    op.log_sums + 2 * 8 * 4096}}));
 }
 
 TEST_F(Gpu, EachDeletedBarrierIsCaught) {
@@ -177,8 +205,8 @@ TEST_F(Gpu, AStepIsOneGraphAndGivesTheSameBitsAsWithout) {
 
     counts() = {};
     ASSERT_OK(learner->ComputeGradient());
-    // Besides the graph: the rounding of the weights, and the pass's seed.
-    EXPECT_EQ(counts().launches, 3) << model;
+    // Besides the graph: the pass's seed.
+    EXPECT_EQ(counts().launches, 2) << model;
     EXPECT_EQ(counts().graph_launches, 1) << model;
     EXPECT_EQ(counts().allocations + counts().pinnings, 0) << model;
     // The feed asks whether the copies of the batch before the last have ended.
@@ -214,11 +242,16 @@ TEST_F(Gpu, RoundsGiveTheCpusModel) {
 // A replica with weights of its own, whose rounds are answered by the test.
 class LoneReplica {
  public:
-  LoneReplica(const Job& job, int64_t parameters, std::unique_ptr<Device> device)
+  LoneReplica(const Job& job, int64_t parameters, std::unique_ptr<Device> device,
+              int chunk = kLargestChunk)
       : device_(std::move(device)), arena_(device_.get()), weights_(arena_.New<float>(parameters)) {
     plan.mutable_layout()->add_tensors()->add_shape(parameters);
     plan.add_owners();
-    DealChunks(plan);
+    for (int64_t offset = 0; offset < parameters; offset += chunk) {
+      plan.add_chunks()->set_offset(offset);
+      plan.mutable_chunks()->rbegin()->set_size(
+          static_cast<int>(std::min<int64_t>(chunk, parameters - offset)));
+    }
     CutFragments(job, plan);
     replica.emplace(job, &plan, 0, ModelBuffers{weights_, weights_}, arena_);
   }
@@ -274,18 +307,19 @@ class LoneReplica {
 };
 
 TEST_F(Gpu, BatchesOfChunksGiveTheCpusBytes) {
-  constexpr int64_t kValues = 11 * 4096 + 77;
+  constexpr int64_t kValues = 36 * 4096 + 77;
   for (const char* settings : {"", "workers: 4 push { qsgd {} } pull { casq { ids: ENTROPY } }",
                                "push { zfp {} } pull { int4 {} }", "sync { bsp {} }"}) {
     const auto job = Parse<Job>(settings);
-    std::array<LoneReplica, 2> both = {{{job, kValues, NewGpu()}, {job, kValues, NewCpuDevice(1)}}};
+    std::array<LoneReplica, 2> both = {
+        {{job, kValues, NewGpu(), 4096}, {job, kValues, NewCpuDevice(1), 4096}}};
     std::vector<std::vector<absl::Cord>> payloads;
     for (LoneReplica& each : both) {
       each.SetWeights(LoneReplica::Noise(kValues));
       payloads.push_back(each.Push([](int place) { return place % 5 != 3; }));
-      each.Merge(Codec::ForPull(job, kValues), [](int place) { return place < 7 ? 100 : 31; });
+      each.Merge(Codec::ForPull(job, kValues), [](int place) { return place < 21 ? 100 : 31; });
     }
-    EXPECT_EQ(payloads[0].size(), 12);
+    EXPECT_EQ(payloads[0].size(), 37);
     EXPECT_TRUE(payloads[0] == payloads[1]) << settings;
     EXPECT_TRUE(both[0].Weights() == both[1].Weights()) << settings;
   }

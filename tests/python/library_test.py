@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import pytest
 from conftest import HERE
 
 from tandem._native import TREE
@@ -28,6 +30,35 @@ def test_it_exports_the_header_s_functions_and_nothing_else():
     declared = set(re.findall(r"\b(tandem_\w+)\(", (TREE / "include/tandem.h").read_text()))
     assert len(declared) > 15 and exported(LIBRARY) == declared
     assert ctypes.CDLL(str(LIBRARY)).tandem_count(None, 0) != 0
+
+
+needs_cuda = pytest.mark.skipif(not os.environ["TANDEM_CUDA_PACKAGES"], reason="TANDEM_CUDA=0")
+
+
+@needs_cuda
+def test_the_gpu_plug_in_links_none_of_nvidia_s_libraries():
+    header = subprocess.check_output(
+        [tool("readelf"), "-d", TREE / "lib/libtandem_cuda.so"], text=True
+    )
+    needed = re.findall(r"NEEDED.*\[(.*)\]", header)
+    assert "libc.so.6" in needed and not [name for name in needed if re.search("lib(cu|nv)", name)]
+    assert not list(TREE.rglob("*emulat*"))
+
+
+@needs_cuda
+def test_the_gpu_plug_in_finds_pip_s_packages_beside_the_wheel(bare):
+    packages = TREE.parent.parent.resolve() / "nvidia"
+    packages.symlink_to(Path(os.environ["TANDEM_CUDA_PACKAGES"], "nvidia"))
+    try:
+        lines = bare.tandem("devices", CUDA_VISIBLE_DEVICES="", LD_LIBRARY_PATH="").splitlines()
+    finally:
+        packages.unlink()
+    assert lines[-4:] == [
+        f"cuBLASLt: {packages}/cu13/lib/libcublasLt.so.13",
+        f"NVRTC: {packages}/cu13/lib/libnvrtc.so.13",
+        f"cuDNN: {packages}/cudnn/lib/libcudnn.so.9",
+        f"Fused attention: {TREE.resolve()}/lib/libtandem_sdpa.so",
+    ]
 
 
 def test_the_c_example_fits_its_line(bare):

@@ -5,7 +5,6 @@
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "kernels/conformance/checks.h"
-#include "kernels/plugin.h"
 #include "kernels/reference/strict_device.h"
 #include "tools/bench/benchmarks.h"
 #include "tools/ctl/local_job.h"
@@ -17,7 +16,7 @@ namespace tandem {
 absl::Status BenchOps(const Flags& flags) {
   // A GPU that is asked for by name is opened unchecked, so that all its failures are listed.
   ASSIGN_OR_RETURN(const auto device, DeviceOf(flags) == WorkerConfig::CUDA
-                                          ? OpenCudaDevice()
+                                          ? OpenUncheckedGpu()
                                           : OpenDevice(DeviceOf(flags), flags.threads));
   const std::unique_ptr<Device> reference = NewStrictDevice();
   Rows timings = {{"CASE", "MICROSECONDS"}};

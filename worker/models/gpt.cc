@@ -128,7 +128,9 @@ class Gpt final : public Model {
                            builder);
     }
     norm_.emplace("transformer.ln_f.", width_, builder);
-    classifier_.emplace(table_, vocabulary, width_, builder);
+    const bool on_gpu = !builder.arena.device().SharesHostMemory();
+    classifier_.emplace(table_, TiedClassifier::Options{vocabulary, width_, /*pad=*/on_gpu},
+                        builder);
   }
 
   void Forward(Pass& pass, const Input& input, OutputSink take) override {

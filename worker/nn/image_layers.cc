@@ -37,7 +37,7 @@ Conv2d::Conv2d(const std::string& prefix, ImageShape in, int out, Filter filter,
 ops::Tensor Conv2d::Forward(Pass& pass, ops::ConstTensor input, int rows) {
   input_ = input;
   shape_.window.batch = rows;
-  pass.device.Run(ops::Convolve{shape_, input, pass.parameters.Operand(weight_), output_,
+  pass.device.Run(ops::Convolve{shape_, input, pass.parameters.Values(weight_), output_,
                                 bias_.has_value() ? pass.parameters.Values(*bias_) : nullptr,
                                 bias_.has_value()});
   return output_;
@@ -45,7 +45,7 @@ ops::Tensor Conv2d::Forward(Pass& pass, ops::ConstTensor input, int rows) {
 
 void Conv2d::Backward(Pass& pass, ops::ConstTensor gradient, ops::Tensor input_gradient) {
   if (input_gradient) {
-    pass.device.Run(ops::ConvolveBackwardInput{shape_, gradient, pass.parameters.Operand(weight_),
+    pass.device.Run(ops::ConvolveBackwardInput{shape_, gradient, pass.parameters.Values(weight_),
                                                input_gradient});
   }
   if (bias_.has_value()) {

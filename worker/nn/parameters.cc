@@ -29,15 +29,25 @@ FlatView::FlatView(const Layout& layout, float* values, float* gradient, Rounded
 
 FlatView::FlatView(const Layout& layout, const float* values, RoundedCopy rounded)
     : values_(values),
+      layout_(&layout),
       rounded_(rounded),
-      parameters_(ParameterCount(layout)),
+      is_rounded_(layout.tensors_size()),
       offsets_(TensorOffsets(layout)) {}
 
 // Merges, joins and checkpoints change the weights too, so no copy is kept from one pass to the
 // next.
 absl::Status FlatView::BeginPass() {
-  if (rounded_.values) rounded_.device->Run(ops::Cast{values_, rounded_.values, parameters_});
+  is_rounded_.assign(is_rounded_.size(), false);
   return absl::OkStatus();
+}
+
+ops::ConstTensor FlatView::Operand(int tensor) {
+  if (!rounded_.values) return Values(tensor);
+  const ops::Tensor copy = rounded_.values + offsets_[tensor];
+  if (!is_rounded_[tensor])
+    rounded_.device->Run(ops::Cast{Values(tensor), copy, TensorSize(layout_->tensors(tensor))});
+  is_rounded_[tensor] = true;
+  return copy;
 }
 
 }  // namespace tandem

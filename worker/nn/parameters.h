@@ -50,7 +50,7 @@ class ParameterView {
 // Tensors that lie back to back in flat buffers.
 class FlatView final : public ParameterView {
  public:
-  // For a model in bf16: room for a copy of the parameters, which BeginPass makes.
+  // For a model in bf16: room for a copy of the parameters. A pass rounds each at its first use.
   struct RoundedCopy {
     Device* device;
     ops::Tensor values;
@@ -61,9 +61,7 @@ class FlatView final : public ParameterView {
   FlatView(const Layout& layout, const float* values, RoundedCopy rounded = {});
 
   absl::Status BeginPass() override;
-  ops::ConstTensor Operand(int tensor) override {
-    return rounded_.values ? ops::ConstTensor(rounded_.values + offsets_[tensor]) : Values(tensor);
-  }
+  ops::ConstTensor Operand(int tensor) override;
   const float* Values(int tensor) override { return values_ + offsets_[tensor]; }
   float* Gradient(int tensor) override { return gradient_ + offsets_[tensor]; }
   float* Statistic(int tensor) override { return writable_ + offsets_[tensor]; }
@@ -73,8 +71,10 @@ class FlatView final : public ParameterView {
   const float* values_;
   float* writable_ = nullptr;
   float* gradient_ = nullptr;
+  const Layout* layout_;
   RoundedCopy rounded_;
-  int64_t parameters_;
+  // By tensor.
+  std::vector<bool> is_rounded_;
   std::vector<int64_t> offsets_;
 };
 

@@ -15,19 +15,18 @@ int Padded(int vocabulary) {
 
 }  // namespace
 
-TiedClassifier::TiedClassifier(int table, int vocabulary, int width, const Builder& builder,
-                               int64_t logits_at_once)
+TiedClassifier::TiedClassifier(int table, Options options, const Builder& builder)
     : table_(table),
-      vocabulary_(vocabulary),
-      classes_(Padded(vocabulary)),
-      width_(width),
+      vocabulary_(options.vocabulary),
+      classes_(options.pad ? Padded(vocabulary_) : vocabulary_),
+      width_(options.width),
       block_(static_cast<int>(std::min<uint64_t>(
-          std::bit_floor<uint64_t>(std::max<int64_t>(logits_at_once / classes_, 1)),
+          std::bit_floor<uint64_t>(std::max<int64_t>(options.logits_at_once / classes_, 1)),
           builder.rows))),
       logits_(builder.arena.NewTensor(builder.type, int64_t{block_} * classes_)) {
   if (!padded()) return;
-  padded_table_ = builder.arena.NewTensor(builder.type, int64_t{classes_} * width);
-  padded_gradient_ = builder.arena.New<float>(int64_t{classes_} * width);
+  padded_table_ = builder.arena.NewTensor(builder.type, int64_t{classes_} * width_);
+  padded_gradient_ = builder.arena.New<float>(int64_t{classes_} * width_);
   exact_bias_ = builder.arena.New<float>(classes_);
   bias_ = builder.arena.NewTensor(builder.type, classes_);
 }
@@ -36,10 +35,10 @@ void TiedClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, Out
                              ops::Tensor input_gradient) {
   Device& device = pass.device;
   const int64_t size = int64_t{vocabulary_} * width_;
-  ops::ConstTensor table = pass.parameters.Operand(table_);
+  const ops::ConstTensor table = padded() ? padded_table_ : pass.parameters.Operand(table_);
   float* const gradient = pass.training ? pass.parameters.Gradient(table_) : nullptr;
   if (padded()) {
-    device.Run(ops::Cast{std::exchange(table, padded_table_), padded_table_, size});
+    device.Run(ops::Cast{pass.parameters.Values(table_), padded_table_, size});
     device.Run(ops::Fill{exact_bias_ + vocabulary_, classes_ - vocabulary_, ops::kPaddingLogit});
     device.Run(ops::Cast{exact_bias_, bias_, classes_});
   }

@@ -11,9 +11,17 @@ namespace tandem {
 
 class TiedClassifier {
  public:
+  struct Options {
+    int vocabulary;
+    int width;
+    // Pads the vocabulary, at the cost of a copy of the table and of its gradient. A GPU takes
+    // several times as long over a product whose rows are not aligned.
+    bool pad;
+    int64_t logits_at_once = 1 << 27;
+  };
+
   // `table` is the index of the tensor [vocabulary, width]. The builder's rows are tokens.
-  TiedClassifier(int table, int vocabulary, int width, const Builder& builder,
-                 int64_t logits_at_once = 1 << 27);
+  TiedClassifier(int table, Options options, const Builder& builder);
 
   // In training it also writes `input_gradient`, and the table's gradient, which is not yet done.
   void Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
@@ -24,8 +32,7 @@ class TiedClassifier {
 
   int table_;
   int vocabulary_;
-  // The vocabulary and its padding. A product whose rows are not aligned is several times slower on
-  // a GPU.
+  // The vocabulary and its padding.
   int classes_;
   int width_;
   int block_;

@@ -55,8 +55,8 @@ TEST(TiedClassifier, NeitherBlocksNorPaddingChangeTheResult) {
     const auto device = NewCpuDevice(1);
     Arena arena(device.get());
     Layout layout;
-    TiedClassifier layer(AddTensor(layout, "table", {vocabulary, kWidth}, {}), vocabulary, kWidth,
-                         {{arena, kTokens}, layout}, at_once);
+    TiedClassifier layer(AddTensor(layout, "table", {vocabulary, kWidth}, {}),
+                         {vocabulary, kWidth, /*pad=*/true, at_once}, {{arena, kTokens}, layout});
     const std::vector<float> x = Draw(kTokens * kWidth, 1);
     std::vector<float> table = Draw(vocabulary * kWidth, 2);
     std::vector<int32_t> labels;

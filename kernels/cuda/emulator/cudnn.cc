@@ -130,6 +130,7 @@ class EmulatedSdpa final : public cuda::Sdpa {
 
   size_t workspace_bytes() const override { return kWorkspace; }
   absl::Status Run(const ops::Attention& op, const Scratch& scratch) override {
+    if (settings().idle != 0) counts().attended.push_back({op.qkv.data, op.y.data, op.log_sums});
     return Queue(op, scratch, [](ops::Attention& own) -> auto& { return own; });
   }
   absl::Status Run(const ops::AttentionBackward& op, const Scratch& scratch) override {
@@ -237,9 +238,10 @@ TANDEM_PASS(Forward, Fwd, TensorHandle, FilterHandle, TensorHandle, kOutput, a, 
 TANDEM_PASS(BackwardData, BwdData, FilterHandle, TensorHandle, TensorHandle, kInput, c, a, b)
 TANDEM_PASS(BackwardFilter, BwdFilter, TensorHandle, TensorHandle, FilterHandle, kFilter, a, c, b)
 
-cuda::Sdpa* TandemNewSdpa(cudnnHandle_t handle, const ops::AttentionShape& /*shape*/,
-                          float /*dropout*/) {
-  return absl::StrContains(settings().refuse, "sdpa") ? nullptr : new EmulatedSdpa(handle->stream);
+void TandemNewSdpa(cudnnHandle_t handle, const ops::AttentionShape& /*shape*/, float /*dropout*/,
+                   absl::StatusOr<std::unique_ptr<cuda::Sdpa>>* result) {
+  *result = std::make_unique<EmulatedSdpa>(handle->stream);
+  if (absl::StrContains(settings().refuse, "sdpa")) *result = absl::UnimplementedError("refused");
 }
 
 }  // extern "C"

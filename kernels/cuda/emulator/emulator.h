@@ -9,11 +9,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace tandem::emulator {
 
@@ -52,6 +54,8 @@ struct Counts {
   std::set<std::string> libraries;
   // The source lines of the barriers that have been met.
   std::set<int> barriers;
+  // While idle: the input, the output and the log-sums of each forward pass of fused attention.
+  std::vector<std::array<const void*, 3>> attended;
 };
 
 // A test may change these while no other thread uses the GPU.
