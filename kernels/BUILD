@@ -7,9 +7,14 @@ unit(
     deps = ["//kernels/ops"],
 )
 
+unit(name = "size_text")
+
 unit(
     name = "arena",
-    deps = [":device"],
+    deps = [
+        ":device",
+        ":size_text",
+    ],
 )
 
 unit(

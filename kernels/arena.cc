@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "kernels/size_text.h"
 
 namespace tandem {
 
@@ -29,9 +30,8 @@ absl::Status Arena::status() const {
   return absl::Status(
       failure_.code(),
       absl::StrFormat(
-          "%s cannot hold the %.2f GB or more that this needs (%s); use a smaller model or batch",
-          device_->Description(), static_cast<double>(device_->wanted_bytes_) / 1e9,
-          failure_.message()));
+          "%s cannot hold the %s or more that this needs (%s); use a smaller model or batch",
+          device_->Description(), SizeText(device_->wanted_bytes_), failure_.message()));
 }
 
 }  // namespace tandem

@@ -53,6 +53,7 @@ cc_library(
     deps = [
         ":kernel_sources",
         "//kernels:plugin_interface",
+        "//kernels:size_text",
     ],
     alwayslink = True,
 )

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/launch.h"
+#include "kernels/size_text.h"
 
 namespace tandem::cuda {
 
@@ -27,7 +28,9 @@ bool Context::Check(cudaError_t error, std::string_view doing) {
 
 void Context::Fail(std::string_view doing, std::string_view cause, bool lasting) {
   (lasting ? broken_ : refusal_)
-      .Update(absl::InternalError(absl::StrCat("CUDA failed while ", doing, ": ", cause)));
+      .Update(absl::InternalError(
+          absl::StrCat("CUDA failed while ", doing, ": ", cause,
+                       lasting ? "; only a new process can use this GPU again" : "")));
 }
 
 void Context::WarnOfSlowPath(std::string_view what, std::string_view cause) const {
@@ -77,9 +80,8 @@ absl::Status OutOfMemory(cudaError_t error, size_t bytes) {
   cudaMemGetInfo(&free, &total);
   cudaGetLastError();
   return absl::ResourceExhaustedError(
-      absl::StrFormat("%s: %.2f GB more was needed, and %.2f of the GPU's %.2f GB was free",
-                      cudaGetErrorString(error), static_cast<double>(bytes) / 1e9,
-                      static_cast<double>(free) / 1e9, static_cast<double>(total) / 1e9));
+      absl::StrFormat("%s: %s more was needed, and %s of the GPU's %s was free",
+                      cudaGetErrorString(error), SizeText(bytes), SizeText(free), SizeText(total)));
 }
 
 }  // namespace tandem::cuda

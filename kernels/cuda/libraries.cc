@@ -29,18 +29,16 @@ absl::StatusOr<LoadedLibrary> Open(const std::string& path) {
 }
 
 // The error is that of the first file that exists, since the loader's own only says "not found".
-absl::StatusOr<LoadedLibrary> Find(const std::string& file_name, const char* pip,
-                                   const char* conda) {
+absl::StatusOr<LoadedLibrary> Find(Library wanted) {
+  const Package package = Package::Of(wanted);
+  const std::string& file_name = package.file_name;
   std::string cause;
   for (const std::string& candidate : CandidatesFor(file_name, PluginFolder())) {
     absl::StatusOr<LoadedLibrary> library = Open(candidate);
     if (library.ok()) return library;
     if (cause.empty() && candidate != file_name) cause = library.status().message();
   }
-  return absl::UnavailableError(
-      absl::StrCat(file_name, cause.empty() ? " was not found" : " does not load (" + cause + ")",
-                   "; install it with `pip install '", pip, "'` or `conda install -c conda-forge ",
-                   conda, " cuda-version=13`, or put its folder in LD_LIBRARY_PATH"));
+  return package.Missing(cause);
 }
 
 // Loads a file that lies beside a library, and that the library would otherwise open by its bare
@@ -53,8 +51,7 @@ absl::Status LoadPart(const LoadedLibrary& library, const std::string& file_name
 }
 
 absl::StatusOr<LoadedLibrary> LoadNvrtc() {
-  absl::StatusOr<LoadedLibrary> nvrtc =
-      Find("libnvrtc.so.13", "nvidia-cuda-nvrtc==13.*", "cuda-nvrtc");
+  absl::StatusOr<LoadedLibrary> nvrtc = Find(Library::kNvrtc);
   if (!nvrtc.ok()) return nvrtc;
   int major = 0;
   int minor = 0;
@@ -69,7 +66,7 @@ absl::StatusOr<LoadedLibrary> LoadCudnn() {
   for (const Library needed : {Library::kCublasLt, Library::kNvrtc}) {
     if (absl::StatusOr<LoadedLibrary> library = LoadLibrary(needed); !library.ok()) return library;
   }
-  absl::StatusOr<LoadedLibrary> cudnn = Find("libcudnn.so.9", "nvidia-cudnn-cu13", "libcudnn");
+  absl::StatusOr<LoadedLibrary> cudnn = Find(Library::kCudnn);
   if (!cudnn.ok()) return cudnn;
   // cuDNN loads its parts as it goes, and aborts the process if one is missing.
   for (const char* name :
@@ -85,7 +82,7 @@ absl::StatusOr<LoadedLibrary> LoadCudnn() {
 absl::StatusOr<LoadedLibrary> LoadLibrary(Library library) {
   switch (library) {
     case Library::kCublasLt:
-      return Find("libcublasLt.so.13", "nvidia-cublas==13.*", "libcublas");
+      return Find(Library::kCublasLt);
     case Library::kNvrtc:
       return LoadNvrtc();
     case Library::kCudnn:

@@ -25,6 +25,29 @@ struct LoadedLibrary {
   std::string path;
 };
 
+// How one of NVIDIA's libraries is installed.
+struct Package {
+  static Package Of(Library library) {
+    if (library == Library::kCublasLt)
+      return {"libcublasLt.so.13", "nvidia-cublas==13.*", "libcublas"};
+    if (library == Library::kNvrtc)
+      return {"libnvrtc.so.13", "nvidia-cuda-nvrtc==13.*", "cuda-nvrtc"};
+    return {"libcudnn.so.9", "nvidia-cudnn-cu13", "libcudnn"};
+  }
+
+  // `cause` is empty if there is no such file.
+  absl::Status Missing(const std::string& cause = "") const {
+    return absl::UnavailableError(
+        file_name + (cause.empty() ? " was not found" : " does not load (" + cause + ")") +
+        "; install it with `pip install '" + pip + "'` or `conda install -c conda-forge " + conda +
+        " cuda-version=13`, or put its folder in LD_LIBRARY_PATH");
+  }
+
+  std::string file_name;
+  std::string pip;
+  std::string conda;
+};
+
 // Loads the library, and any that it needs, for the life of the process. An error says what to
 // install. Thread-safe.
 absl::StatusOr<LoadedLibrary> LoadLibrary(Library library);

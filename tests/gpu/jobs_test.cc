@@ -169,10 +169,12 @@ TEST_P(OneBadGpu, IsSetAsideAndTheOtherWorkerFinishes) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, OneBadGpu,
-                         testing::Values(std::pair{"MISSING=cublasLt", "libcublasLt was not found"},
-                                         std::pair{"MEMORY_MB=6", "cannot hold"},
-                                         std::pair{"FAIL_LAUNCH=1000", "illegal memory access"}));
+INSTANTIATE_TEST_SUITE_P(
+    , OneBadGpu,
+    testing::Values(std::pair{"MISSING=cublasLt",
+                              "libcublasLt.so.13 was not found; install it with"},
+                    std::pair{"MEMORY_MB=6", "cannot hold"},
+                    std::pair{"FAIL_LAUNCH=1000", "illegal memory access"}));
 
 TEST_F(Cluster, AJobThatFitsNoGpuFailsWithTheSizes) {
   StartCoordinator();

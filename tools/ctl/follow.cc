@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <set>
 #include <utility>
 
 #include "common/base/clock.h"
@@ -32,6 +33,12 @@ class ProgressDisplay {
       std::cerr << absl::StrCat(terminal_ ? kEraseLine : "", "warning: ", warning_, "\n");
     }
     if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return;
+    // A worker's precision is settled by its first step.
+    for (const WorkerStatus& worker : job.workers()) {
+      if (worker.steps() > 0 && devices_.insert(worker.device()).second)
+        std::cerr << absl::StrCat(terminal_ ? kEraseLine : "", "computing on ", worker.device(),
+                                  "\n");
+    }
     if (terminal_) {
       winsize size{};
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
@@ -51,6 +58,7 @@ class ProgressDisplay {
   bool terminal_ = isatty(STDERR_FILENO) == 1;
   std::string news_;
   std::string warning_;
+  std::set<std::string> devices_;
   double shown_at_ = Now();
 };
 

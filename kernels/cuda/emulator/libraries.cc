@@ -5,15 +5,14 @@
 #include <mutex>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "kernels/cuda/emulator/emulator.h"
 
 namespace tandem::cuda {
 
 absl::StatusOr<LoadedLibrary> LoadLibrary(Library library) {
   const char* name = library == Library::kCublasLt ? "cublasLt" : "cudnn";
-  if (absl::StrContains(emulator::settings().missing, name))
-    return absl::UnavailableError(absl::StrCat("the emulated lib", name, " was not found"));
+  if (library != Library::kNvrtc && absl::StrContains(emulator::settings().missing, name))
+    return Package::Of(library).Missing();
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
   emulator::counts().libraries.insert(name);

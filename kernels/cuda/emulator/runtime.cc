@@ -16,6 +16,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "kernels/cuda/emulator/emulator.h"
 
 // NOLINTBEGIN(readability-identifier-naming): CUDA's headers declare these names.
@@ -43,12 +46,28 @@ struct CUgraphExec_st : CUgraph_st {};
 namespace tandem::emulator {
 namespace {
 
+std::string Variable(const char* name) {
+  const char* value = std::getenv(absl::StrCat("TANDEM_EMULATOR_", name).c_str());
+  return value == nullptr ? "" : value;
+}
+
+[[noreturn]] void RefuseVariable(const char* name, const std::string& expected) {
+  std::fprintf(stderr, "error: TANDEM_EMULATOR_%s must be %s\n", name, expected.c_str());
+  std::_Exit(2);
+}
+
+std::string Words(const char* name, const std::set<std::string>& known) {
+  std::string words = Variable(name);
+  for (const std::string_view word :
+       absl::StrSplit(words, absl::ByAnyChar(" ,"), absl::SkipEmpty())) {
+    if (!known.contains(std::string(word)))
+      RefuseVariable(name, "some of " + absl::StrJoin(known, ", "));
+  }
+  return words;
+}
+
 Settings FromEnvironment() {
   Settings s;
-  const auto text = [](const char* name) -> std::string {
-    const char* value = std::getenv((std::string("TANDEM_EMULATOR_") + name).c_str());
-    return value == nullptr ? "" : value;
-  };
   for (const auto& [name, number] : {std::pair{"REVERSE", &s.reverse},
                                      {"MEMORY_MB", &s.memory_mb},
                                      {"DRIVER", &s.driver},
@@ -58,11 +77,11 @@ Settings FromEnvironment() {
                                      {"SKIP_STREAM_WAITS", &s.skip_stream_waits},
                                      {"IDLE", &s.idle},
                                      {"REPORT", &s.report}}) {
-    Require(text(name).empty() || absl::SimpleAtoi(text(name), number),
-            "a TANDEM_EMULATOR_ variable must be a whole number");
+    if (!Variable(name).empty() && !absl::SimpleAtoi(Variable(name), number))
+      RefuseVariable(name, "a whole number");
   }
-  s.missing = text("MISSING");
-  s.refuse = text("REFUSE");
+  s.missing = Words("MISSING", {"cublasLt", "cudnn"});
+  s.refuse = Words("REFUSE", {"epilogues", "graphs", "sdpa"});
   return s;
 }
 
