@@ -30,7 +30,7 @@ absl::StatusOr<ops::DType> PrepareDevice(Device& device, const ModelConfig& conf
   if (!device.SharesHostMemory())
     RETURN_IF_ERROR(conformance::SelfCheck(device, Precision::kFp32, suites));
   if (precision != Job::FP32) {
-    const absl::Status status = conformance::SelfCheck(
+    absl::Status status = conformance::SelfCheck(
         device, precision == Job::BF16 ? Precision::kBf16 : Precision::kTf32, suites);
     if (status.ok()) return precision == Job::BF16 ? ops::DType::kBf16 : ops::DType::kFp32;
     // A missing library or too little memory is for the user to mend.

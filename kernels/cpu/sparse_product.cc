@@ -133,7 +133,7 @@ bool SparseProduct::Suits(const ops::Gemm& op, int threads) {
   // Steps of the golden ratio fall evenly on any pattern.
   for (uint32_t i = 0; i < kSamples; ++i) {
     const uint32_t fraction = i * 0x9e3779b9U;
-    kept += op.a[fraction * size >> 32] != 0 ? 1 : 0;
+    kept += op.a.As<float>()[fraction * size >> 32] != 0 ? 1 : 0;
   }
   return kept <= kMostKept;
 }

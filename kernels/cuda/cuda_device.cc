@@ -38,7 +38,7 @@ absl::Status CheckDriver() {
 class CudaDevice final : public Device {
  public:
   absl::Status Start(Plugin::Warn warn) {
-    if (const absl::Status driver = CheckDriver(); !driver.ok()) return driver;
+    if (absl::Status driver = CheckDriver(); !driver.ok()) return driver;
     cudaDeviceProp properties{};
     int ordinal = 0;
     if (!Check(cudaGetDevice(&ordinal), "looking for a GPU") ||
@@ -177,7 +177,7 @@ class CudaDevice final : public Device {
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(Plugin::Warn warn) {
   auto device = std::make_unique<CudaDevice>();
-  if (const absl::Status started = device->Start(warn); !started.ok()) return started;
+  if (absl::Status started = device->Start(warn); !started.ok()) return started;
   return device;
 }
 

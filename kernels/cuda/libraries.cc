@@ -44,7 +44,7 @@ absl::StatusOr<LoadedLibrary> Find(Library wanted) {
 // Loads a file that lies beside a library, and that the library would otherwise open by its bare
 // name and not find.
 absl::Status LoadPart(const LoadedLibrary& library, const std::string& file_name) {
-  const absl::Status status = Open(Path(library.path).replace_filename(file_name)).status();
+  absl::Status status = Open(Path(library.path).replace_filename(file_name)).status();
   if (status.ok()) return status;
   return absl::UnavailableError(absl::StrCat("a part of ", library.path, " does not load (",
                                              status.message(), "); install it again"));
@@ -57,8 +57,7 @@ absl::StatusOr<LoadedLibrary> LoadNvrtc() {
   int minor = 0;
   if (void* version = dlsym(nvrtc->handle, "nvrtcVersion"))
     reinterpret_cast<decltype(&nvrtcVersion)>(version)(&major, &minor);
-  const absl::Status status =
-      LoadPart(*nvrtc, absl::StrCat("libnvrtc-builtins.so.", major, ".", minor));
+  absl::Status status = LoadPart(*nvrtc, absl::StrCat("libnvrtc-builtins.so.", major, ".", minor));
   return status.ok() ? nvrtc : status;
 }
 
@@ -71,7 +70,7 @@ absl::StatusOr<LoadedLibrary> LoadCudnn() {
   // cuDNN loads its parts as it goes, and aborts the process if one is missing.
   for (const char* name :
        {"graph", "ops", "cnn", "heuristic", "engines_precompiled", "engines_runtime_compiled"}) {
-    const absl::Status status = LoadPart(*cudnn, absl::StrCat("libcudnn_", name, ".so.9"));
+    absl::Status status = LoadPart(*cudnn, absl::StrCat("libcudnn_", name, ".so.9"));
     if (!status.ok()) return status;
   }
   return cudnn;

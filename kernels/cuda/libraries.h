@@ -65,9 +65,10 @@ struct FunctionTable {
   absl::Status status{};
 };
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a member.
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member.
 #define TANDEM_FUNCTION(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(#name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <typename Table>
 absl::StatusOr<Table> LoadFunctions(Library library) {

@@ -74,8 +74,10 @@ void Multiplier::Run(const ops::Gemm& op) {
   if (!Start()) return;
   if (CanFuse(op) && ShouldFuse(op) && Multiply(op)) return;
   ops::Gemm done = ops::ProductWithBias(op);
-  if (!(CanFuse(done) && Multiply(done)) && !Multiply(done = ops::BareProduct(op)))
-    Check(CUBLAS_STATUS_NOT_SUPPORTED);
+  if (!CanFuse(done) || !Multiply(done)) {
+    done = ops::BareProduct(op);
+    if (!Multiply(done)) Check(CUBLAS_STATUS_NOT_SUPPORTED);
+  }
   ops::FinishGemm(op, done, [this](const ops::Op& rest) { context_->Launch(rest); });
 }
 

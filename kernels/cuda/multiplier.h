@@ -75,8 +75,8 @@ class Multiplier {
   bool ShouldFuse(const ops::Gemm& op) const;
   // These return false if the library has no kernel for it.
   bool Multiply(const ops::Gemm& op);
-  bool Multiply(const Product& product);
-  Plan MakePlan(const Product& product);
+  bool Multiply(const Product& x);
+  Plan MakePlan(const Product& x);
   void Describe(const Matrix& matrix, int count, Owned<cublasLtMatrixLayout_t>& layout);
   template <typename T>
   void Set(const Plan& plan, cublasLtMatmulDescAttributes_t attribute, T value);

@@ -90,7 +90,7 @@ class CudnnSdpa final : public Sdpa {
     b.Output(kDq, dq);
     b.Output(kDk, dk);
     b.Output(kDv, dv);
-    const absl::Status built = f.Build(handle_);
+    absl::Status built = f.Build(handle_);
     return built.ok() ? b.Build(handle_) : built;
   }
 
@@ -141,7 +141,7 @@ absl::StatusOr<std::unique_ptr<Sdpa>> NewSdpa(cudnnHandle_t handle,
         "a context that is no multiple of 128 needs cuDNN 9.15.1 or later");
   auto sdpa = std::make_unique<CudnnSdpa>(handle, shape);
   try {
-    if (const absl::Status built = sdpa->Build(dropout); !built.ok()) return built;
+    if (absl::Status built = sdpa->Build(dropout); !built.ok()) return built;
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }
