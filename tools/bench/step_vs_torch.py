@@ -44,7 +44,6 @@ CASES = {
     "resnet18": Case("resnet18", 256, "resnet18", {"stem": "SMALL"}, ("CUDA",)),
     "char_gpt": Case("char_gpt", 12, "gpt", gpt(4, 4, 128, 64)),
     "long_gpt": Case("char_gpt", 4, "gpt", gpt(4, 4, 256, 1024)),
-    "gpt2_one_sequence": Case("char_gpt", 1, "gpt", gpt(12, 12, 768, 1024, vocabulary=50257), ()),
     "gpt2": Case("char_gpt", 16, "gpt", gpt(12, 12, 768, 1024, vocabulary=50257), ("CUDA",)),
 }
 
