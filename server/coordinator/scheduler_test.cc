@@ -189,19 +189,20 @@ TEST_F(SchedulerTest, AFailedWorkerIsSetAsideAndTheLastFailsTheJob) {
 }
 
 TEST_F(SchedulerTest, AWorkerThatCannotBuildTheModelGivesWayToAFreeOne) {
-  // A failed worker is known by its incarnation, so the free one needs another.
-  auto spare = Parse<MemberReport>("member { name: 'w2' } incarnation: 2");
-  Join({"s1", "w1"});
-  ASSERT_OK(scheduler_.OnReport(spare, now_));
+  // A failed worker is known by its incarnation, which no other member may share.
+  auto bad = Parse<MemberReport>("member { name: 'w1' } incarnation: 2");
+  ASSERT_OK(scheduler_.OnReport(bad, now_));
+  Join({"s1", "w2"});
   Submit("1", "workers: 1");
-  Task("w1", "phase: FAILED error: 'out of memory'");
-  EXPECT_EQ(Job("1").warning(), "set aside worker w1: out of memory");
-  const Orders orders = scheduler_.OrdersFor(spare);
+  const Orders orders = scheduler_.OrdersFor(bad);
   ASSERT_EQ(orders.assignments_size(), 1);
   MergeText(absl::StrCat("tasks { job_id: '1' ticket: ", orders.assignments(0).ticket(),
-                         " phase: FAILED error: 'no library' }"),
-            spare);
-  ASSERT_OK(scheduler_.OnReport(spare, now_));
+                         " phase: FAILED error: 'out of memory' }"),
+            bad);
+  ASSERT_OK(scheduler_.OnReport(bad, now_));
+  EXPECT_EQ(Job("1").warning(), "set aside worker w1: out of memory");
+  EXPECT_EQ(AssignmentOf("w2").job_id(), "1");
+  Task("w2", "phase: FAILED error: 'no library'");
   EXPECT_EQ(Job("1").error(), "worker w2: no library");
 }
 
