@@ -4,7 +4,7 @@ load("@cuda//:defs.bzl", "CUDA_HOME")
 load("@env//:defs.bzl", "PREFIX")
 
 # For `target_compatible_with`. tools/toolchain.sh decides whether a build has CUDA.
-NEEDS_CUDA = [] if CUDA_HOME else ["@platforms//:incompatible"]
+NEEDS_CUDA = [] if CUDA_HOME else ["//tools/bazel:incompatible"]
 
 def proto_cc(name, deps = [], service = False):
     """Compiles NAME.proto into the library NAME, and its services into NAME_grpc.
