@@ -73,10 +73,13 @@ double Tanh(double x) {
 double Gelu(double x) { return x * (1 + Tanh(x)) / 2; }
 double GeluSlope(double x) { return (Gelu(x + 1e-5) - Gelu(x - 1e-5)) / 2e-5; }
 
-// d[m, n] += a[m, k] * b[k, n], all dense and column-major.
-[[gnu::target_clones("avx2", "default")]] void AddProduct(const float* __restrict a, const float* b,
-                                                          float* __restrict d, int64_t m, int64_t n,
-                                                          int64_t k) {
+// d[m, n] += a[m, k] * b[k, n], all dense and column-major. A clone is chosen before
+// ThreadSanitizer has started, which that does not survive.
+#ifndef __SANITIZE_THREAD__
+[[gnu::target_clones("avx2", "default")]]
+#endif
+void AddProduct(const float* __restrict a, const float* b, float* __restrict d, int64_t m,
+                int64_t n, int64_t k) {
   constexpr int64_t kDepth = 32;
   for (int64_t first = 0; first < k; first += kDepth) {
     for (int64_t j = 0; j < n; ++j) {
