@@ -88,8 +88,7 @@ void AttentionRunner::AttendFused(Sdpa& fused, const Op& op, const ops::DropoutM
   if (!context_->ok()) return;
   if (dropout.rate > 0) {
     context_->Launch(ops::Fill{reinterpret_cast<float*>(generator + 2), 2, 0});
-    Launch(WriteSeed{dropout, part, generator}, context_->stream());
-    context_->Check(cudaGetLastError(), "launching a kernel");
+    context_->LaunchWith(WriteSeed{dropout, part, generator}, context_->stream());
   }
   if (const absl::Status status = fused.Run(op, {workspace, generator, generator + 2});
       !status.ok())
@@ -101,9 +100,8 @@ void AttentionRunner::AttendInBlocks(const Op& op, const ops::AttentionShape& sh
   const auto run = [this]<typename Step>(const Step& step) {
     if constexpr (std::is_same_v<Step, ops::BatchedGemm>) {
       multiplier_->Run(step);
-    } else if (context_->ok()) {
-      Launch(step, context_->stream());
-      context_->Check(cudaGetLastError(), "launching a kernel");
+    } else {
+      context_->LaunchWith(step, context_->stream());
     }
   };
   using Blockwise = ops::BlockwiseAttention<decltype(run)>;

@@ -69,9 +69,7 @@ void Context::Release(Buffer& buffer) {
 void Context::Launch(const ops::Op& op, cudaStream_t stream) {
   const bool sums = std::visit([]<typename Op>(const Op&) { return ops::SumsColumns<Op>; }, op);
   auto* partial_sums = Reserve<float>(Space::kPartialSums, sums ? kPartialSums : 0);
-  if (!ok()) return;
-  cuda::Launch(op, stream, partial_sums);
-  Check(cudaGetLastError(), "launching a kernel");
+  LaunchWith(op, stream, partial_sums);
 }
 
 absl::Status OutOfMemory(cudaError_t error, size_t bytes) {

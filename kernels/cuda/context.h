@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "kernels/cuda/launch.h"
 #include "kernels/ops/ops.h"
 #include "kernels/plugin.h"
 
@@ -87,6 +88,13 @@ class Context {
   // Queues one of Tandem's own kernels.
   void Launch(const ops::Op& op, cudaStream_t stream);
   void Launch(const ops::Op& op) { Launch(op, stream()); }
+  // The same, with the arguments of any function of launch.h.
+  template <typename... Arguments>
+  void LaunchWith(const Arguments&... arguments) {
+    if (!ok()) return;
+    cuda::Launch(arguments...);
+    Check(cudaGetLastError(), "launching a kernel");
+  }
 
  private:
   struct Buffer {
