@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "tests/support/expect.h"
 #include "tests/support/programs.h"
@@ -61,7 +62,14 @@ std::string Houses(int rows, int seed, const char* other_town = "Rye") {
 TEST(Linear, LeastSquaresFindsTheLineFromAHundredRows) {
   WriteTestFile("train.csv", Houses(100, 1));
   WriteTestFile("test.csv", Houses(50, 2));
-  const json report = Train("linear", {"data.train=train.csv", "data.test=test.csv"});
+  for (const Finished& refused :
+       {RunShipped("linear", {"data.train=train.csv"}), Tandem({"data", "inspect", "train.csv"})}) {
+    EXPECT_EQ(refused.status, 2);
+    EXPECT_THAT(refused.err,
+                HasSubstr(R"(--set data.label=NAME; the columns are "area", "town", "price")"));
+  }
+  const json report =
+      Train("linear", {"data.train=train.csv", "data.test=test.csv", "data.label=price"});
   EXPECT_LT(report["metrics"]["rmse"], 3);
   WriteTestFile("new.csv", "town;area\nRye;5000,5\nEly;5100\n");
   const auto lines = Lines(Output({"predict", "out", "new.csv"}));
@@ -73,8 +81,9 @@ TEST(Linear, LeastSquaresFindsTheLineFromAHundredRows) {
 TEST(Linear, PartitionsShareOneVocabulary) {
   WriteTestFile("part-0.csv", Houses(40, 1));
   WriteTestFile("part-1.csv", Houses(300, 2, "Wells"));
-  const json report = Train("linear", {"data={train:'part-{rank}.csv' partitioned:true}",
-                                       "stop={target:20 steps:4000}", "eval.every_steps=200"});
+  const json report =
+      Train("linear", {"data={train:'part-{rank}.csv' partitioned:true label:'price'}",
+                       "stop={target:20 steps:4000}", "eval.every_steps=200"});
   EXPECT_EQ(report["parameters"], 5);
   EXPECT_EQ(report["target_reached"], true);
   EXPECT_LE(report["metrics"]["rmse"], 20);
@@ -91,16 +100,17 @@ TEST(Linear, WordsAreClassesAndPredictionsKeepTheInputsOrder) {
   }
   WriteTestFile("train.csv", train);
   WriteTestFile("rows.csv", rows);
-  ExpectEvalToRepeat(
-      Train("linear", {"data.train=train.csv", "data.test=train.csv", "stop.steps=1000"}),
-      "train.csv");
+  ExpectEvalToRepeat(Train("linear", {"data.train=train.csv", "data.test=train.csv", "data.label=3",
+                                      "stop.steps=1000"}),
+                     "train.csv");
   Output({"predict", "out/model.safetensors", "rows.csv", "--out", "answers.csv"});
   const auto lines = Lines(ReadFile(TestDir() / "answers.csv").value());
   ASSERT_EQ(lines.size(), 151);
   const Words cells = {"'=low,", "\"mid, or so\",", "top,"};
   for (int i = 0; i < 150; ++i) EXPECT_THAT(lines[i + 1], testing::StartsWith(cells[i % 3]));
 
-  const json inspected = json::parse(Output({"data", "inspect", "train.csv", "--json"}));
+  const json inspected =
+      json::parse(Output({"data", "inspect", "train.csv", "--json", "--set", "data.label=3"}));
   EXPECT_EQ(
       json({inspected["format"], inspected["rows"], inspected["features"], inspected["missing"]}),
       json({"csv", 150, 2, 22}));
@@ -193,6 +203,31 @@ TEST(Gpt, StartsFromTransformersWeightsWithAShorterContext) {
     return std::vector(first, first + 12);
   };
   EXPECT_EQ(first_position(TestDir() / "out/model.safetensors"), first_position(golden));
+}
+
+TEST(Gpt, AForeignFileIsUsedOnlyWithItsOwnSettings) {
+  std::string ids;
+  for (int i = 0; i < 400; ++i) ids += {static_cast<char>(i % 23), '\0', '\0', '\0'};
+  WriteTestFile("ids.bin", ids);
+  const std::string sizes = "model={gpt{layers:1 width:24 context:8 vocabulary:23}}";
+  const json report = Train("char_gpt", {sizes, "model.gpt.heads=3", "stop.steps=20",
+                                         "data={train:'ids.bin' test:'ids.bin' token_bits:32}"});
+  // Under another key, the card is not seen.
+  WriteTestFile("foreign/model.safetensors",
+                absl::StrReplaceAll(ReadFile(TestDir() / "out/model.safetensors").value(),
+                                    {{R"("tandem":)", R"("others":)"}}));
+  const auto eval = [&](const std::string& model, const std::string& set) {
+    return Tandem({"eval", model, "ids.bin", "--json", "--device", "cpu", "--set",
+                   "data.token_bits=32", "--set", sizes, "--set", set});
+  };
+  EXPECT_THAT(eval("out", "model.gpt.heads=2").err, HasSubstr("has 3 heads"));
+  EXPECT_THAT(eval("foreign", "seed=1").err, HasSubstr("add --set model.gpt.heads=N"));
+  WriteTestFile("foreign/config.json", R"({"model_type": "gpt2", "n_head": 3})");
+  EXPECT_THAT(eval("foreign", "model.gpt.heads=2").err, HasSubstr("has n_head 3"));
+  EXPECT_THAT(Tandem({"predict", "foreign", "--prompt", "1", "--set", sizes}).err,
+              HasSubstr("has n_head 3"));
+  EXPECT_NEAR(json::parse(eval("foreign", "model.gpt.heads=3").out)["loss"],
+              report["metrics"]["loss"], 1e-5);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "spdlog/spdlog.h"
 #include "tools/ctl/local_job.h"
 #include "worker/data/examples.h"
+#include "worker/data/model_file_checks.h"
 #include "worker/data/scan_files.h"
 #include "worker/data/token_examples.h"
 #include "worker/open_device.h"
@@ -28,7 +29,7 @@ absl::StatusOr<Job> SettingsFor(const SafetensorsFile& file, const Flags& flags)
                return set.starts_with("model");
              })) {
     return Invalid(flags.model, " was not written by Tandem, so say what it is, as in ",
-                   "--set 'model={gpt{layers:6 vocabulary:50257}}'");
+                   "--set 'model={gpt{layers:6 heads:12 vocabulary:50257}}'");
   }
   return WithOverrides(job, flags.overrides);
 }
@@ -43,7 +44,6 @@ absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, St
   if (known == nullptr) {
     stored.schema = stored.scan->schema;
     RETURN_IF_ERROR(Normalize(stored.schema));
-    RETURN_IF_ERROR(CheckForeignTokens(job.model().gpt(), stored.schema));
   }
   const auto examples = tokens
                             ? TokenExamples(stored.scan, stored.schema, job.model().gpt().context(),
@@ -80,6 +80,8 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
     RETURN_IF_ERROR(
         ReadData(job, file.card.has_value() ? &stored.schema : nullptr, needs_labels, stored));
   }
+  RETURN_IF_ERROR(CheckModelFile(file, job, stored.schema, Roots()));
+  if (!file.card.has_value()) RETURN_IF_ERROR(CheckForeignInputs(file, stored.schema));
   // That the machine has no GPU is of no interest here.
   spdlog::set_level(spdlog::level::warn);
   ASSIGN_OR_RETURN(stored.device, OpenDevice(DeviceOf(flags), flags.threads));

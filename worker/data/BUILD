@@ -18,6 +18,7 @@ unit(
 unit(
     name = "fetch",
     deps = [
+        "//common/base:cache",
         "//common/base:process",
         "//common/base:trust",
         "//worker/data/formats:byte_reader",
@@ -73,7 +74,20 @@ unit(
         ":dataset",
         ":scan",
         ":utf8",
-        "@env//:spdlog",
+    ],
+)
+
+unit(
+    name = "model_file_checks",
+    test_deps = [
+        "//tests/support:read_data",
+        "//tests/support:toy_data",
+        "//worker/models:weights",
+    ],
+    deps = [
+        ":scan",
+        "//common/checkpoint:safetensors",
+        "@env//:json",
     ],
 )
 
@@ -86,11 +100,13 @@ unit(
     deps = [
         ":examples",
         ":fashion_mnist",
+        ":model_file_checks",
         ":scan_files",
         ":token_examples",
         "//common/checkpoint:safetensors",
         "//common/schema",
         "//common/schema:objective",
         "//common/sync:plan",
+        "@env//:spdlog",
     ],
 )

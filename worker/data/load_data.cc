@@ -13,6 +13,7 @@
 #include "spdlog/spdlog.h"
 #include "worker/data/examples.h"
 #include "worker/data/fashion_mnist.h"
+#include "worker/data/model_file_checks.h"
 #include "worker/data/scan_files.h"
 #include "worker/data/token_examples.h"
 
@@ -65,15 +66,6 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
-// What the shapes of the tensors would not show.
-absl::Status CheckInit(const Job& job, const SafetensorsFile& init, const Schema& schema) {
-  const ModelConfig::Gpt& gpt = job.model().gpt();
-  if (!init.card.has_value()) return CheckForeignTokens(gpt, schema);
-  const int heads = init.card->model().gpt().heads();
-  if (heads == gpt.heads()) return absl::OkStatus();
-  return Invalid(job.init(), " is another kind of model, or has other model.gpt.heads");
-}
-
 }  // namespace
 
 absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
@@ -109,6 +101,13 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   source.schema = known != nullptr ? *known : source.train->schema;
   RETURN_IF_ERROR(WithContext(files.train(), Normalize(source.schema)));
   if (!files.test().empty()) {
+    const DataConfig::Format format = source.train->format;
+    // The labels that go with the test file's name may be of another kind than the named ones.
+    if ((format == DataConfig::IDX || format == DataConfig::NPY) && !files.train_labels().empty() &&
+        files.test_labels().empty()) {
+      return Invalid("data.train_labels is set, so name the labels of ", files.test(),
+                     " too, with --set data.test_labels=FILE");
+    }
     reading.known = &source.schema;
     ASSIGN_OR_RETURN(source.test,
                      ScanFiles(locate(files.test()), locate(files.test_labels()), reading));
@@ -122,7 +121,8 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
       }
     }
   }
-  if (source.init != nullptr) RETURN_IF_ERROR(CheckInit(job, *source.init, source.schema));
+  if (source.init != nullptr)
+    RETURN_IF_ERROR(CheckModelFile(*source.init, job, source.schema, options.roots));
   if (const int rows = job.model().gpt().vocabulary();
       rows > 0 && source.schema.tokens() == Schema::IDS) {
     source.schema.set_vocabulary(rows);

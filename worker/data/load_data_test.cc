@@ -25,9 +25,9 @@ TEST(LoadData, GzipReadsTheSameAndDamageIsNamed) {
 }
 
 TEST(LoadData, AGlobIsItsFilesEndToEnd) {
-  WriteTestFile("whole.csv", "x,y\n1,a\n2,b\n4,a\n8,c\n");
-  WriteTestFile("part-1.csv", "x,y\n1,a\n2,b");
-  WriteTestFile("part-2.csv", "y;x\na;4\nc;8\n");
+  WriteTestFile("whole.csv", "x,label\n1,a\n2,b\n4,a\n8,c\n");
+  WriteTestFile("part-1.csv", "x,label\n1,a\n2,b");
+  WriteTestFile("part-2.csv", "label;x\na;4\nc;8\n");
   EXPECT_EQ(TrainRows("train: 'part-*.csv'"), TrainRows("train: 'whole.csv'"));
   EXPECT_ERROR(Load("train: 'none-*'"), "no file matches");
   EXPECT_ERROR(Load("train: 'absent'"), "absent: No such file");
@@ -80,11 +80,19 @@ TEST(LoadData, ACopyWithAnotherFirstIndexIsNotTheSameData) {
 }
 
 TEST(LoadData, AColumnThatOnePartLacksIsStillTested) {
-  WriteTestFile("0.csv", "a,b,y\n1,,no\n1,,yes\n");
-  WriteTestFile("1.csv", "a,b,y\n1,2,no\n1,4,yes\n");
+  WriteTestFile("0.csv", "a,b,label\n1,,no\n1,,yes\n");
+  WriteTestFile("1.csv", "a,b,label\n1,2,no\n1,4,yes\n");
   const JobData data =
       Load("train: '{rank}.csv' test: '1.csv' partitioned: true", "workers: 2").value();
   EXPECT_EQ(RowsOf(*data.test, data.shape), (Matrix{{0, -1, 0, 0}, {0, 1, 0, 1}}));
+}
+
+TEST(LoadData, NamedTrainingLabelsNeedNamedTestLabels) {
+  WriteToyData(TestDir(), "a", 4);
+  WriteTestFile("coarse", IdxBytes(8, {4}, "\1\1\2\2"));
+  const std::string data = "train: 'a-images-idx3' test: 'a-images-idx3' train_labels: 'coarse' ";
+  EXPECT_ERROR(Load(data), "--set data.test_labels=FILE");
+  EXPECT_OK(Load(data + "test_labels: 'coarse'"));
 }
 
 TEST(LoadData, APipeIsRefused) {

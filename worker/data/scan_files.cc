@@ -31,6 +31,7 @@ absl::Status Read(const ScanRequest& request, Scan& scan) {
     case DataConfig::CRITEO:
       return ReadCriteo(request, scan);
     case DataConfig::TEXT:
+    case DataConfig::JSON_LINES:
       return ReadText(request, scan);
     case DataConfig::TOKENS:
       return ReadTokenIds(request, scan);
@@ -47,6 +48,51 @@ absl::StatusOr<std::vector<Path>> ExpandWithin(const Path& pattern, const Roots&
   if (roots.allow_all() || (files.ok() && std::ranges::all_of(*files, allowed))) return files;
   return absl::PermissionDeniedError(
       pattern.string() + " matches no file, or one that lies outside what this daemon allows");
+}
+
+// The format is detected from a glob's first file. The readers of text, tables and ids would take a
+// later file of JSON or ids for more of the same.
+absl::Status CheckOneFormat(const ScanRequest& request, DataConfig::Format format, Wanted wanted) {
+  if (format != DataConfig::TEXT && format != DataConfig::CSV && format != DataConfig::RATINGS &&
+      format != DataConfig::TOKENS) {
+    return absl::OkStatus();
+  }
+  for (const Path& file : absl::MakeSpan(request.files).subspan(1)) {
+    // The reader reports a file that cannot be read.
+    const DataConfig::Format own = DetectFormat(file, request.config, wanted).value_or(format);
+    if (own == DataConfig::JSON_LINES ||
+        (own == DataConfig::TOKENS) != (format == DataConfig::TOKENS)) {
+      return Invalid(file.string(), " is ", DataConfig::Format_Name(own), " and ",
+                     request.files[0].string(), " is ", DataConfig::Format_Name(format),
+                     "; narrow the glob to files of one format");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFormatSuits(const Path& examples, DataConfig::Format format,
+                              const ScanOptions& options) {
+  const bool json = format == DataConfig::JSON_LINES;
+  const bool tokens = json || format == DataConfig::TEXT || format == DataConfig::TOKENS;
+  if (options.wanted == Wanted::kTokens && !tokens) {
+    return Invalid(examples.string(), " is ", DataConfig::Format_Name(format),
+                   ", and a GPT needs text, JSON Lines, or token ids in a .bin or .npy file");
+  }
+  if (json && options.wanted != Wanted::kTokens && options.wanted != Wanted::kAnything) {
+    return Invalid(
+        examples.string(),
+        " is JSON, which only model.gpt reads, as documents; save a table as CSV. If the "
+        "file is CSV, add --set data.format=CSV");
+  }
+  const std::string& label = options.config.label();
+  if (options.known != nullptr || label.empty() || format == DataConfig::CSV ||
+      format == DataConfig::RATINGS ||
+      (format == DataConfig::CRITEO && (label == "label" || label == "1"))) {
+    return absl::OkStatus();
+  }
+  return Invalid("data.label is ", Quoted(label), ", but ", examples.string(), " is ",
+                 DataConfig::Format_Name(format),
+                 ", whose label cannot be chosen; remove data.label, or give a CSV file");
 }
 
 template <typename Values>
@@ -100,11 +146,8 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                    scan->format == DataConfig::RATINGS;
   if (scan->format == DataConfig::RATINGS && request.config.task() == DataConfig::AUTO)
     request.config.set_task(DataConfig::REGRESSION);
-  if (options.wanted == Wanted::kTokens && scan->format != DataConfig::TEXT &&
-      scan->format != DataConfig::TOKENS) {
-    return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),
-                   ", and a GPT needs text or a .bin file of 16-bit ids");
-  }
+  RETURN_IF_ERROR(CheckFormatSuits(examples, scan->format, options));
+  RETURN_IF_ERROR(CheckOneFormat(request, scan->format, options.wanted));
   RETURN_IF_ERROR(Read(request, *scan));
   if (scan->rows() == 0 && scan->tokens() == 0) return Invalid(examples.string(), " has no rows");
   return scan;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "spdlog/spdlog.h"
 #include "worker/data/utf8.h"
 
 namespace tandem {
@@ -69,19 +68,6 @@ absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<con
                    schema.vocabulary());
   }
   return std::make_shared<Windows>(std::move(scan), std::move(ids), context, begin, end);
-}
-
-absl::Status CheckForeignTokens(const ModelConfig::Gpt& config, const Schema& schema) {
-  if (schema.kind() != Schema::TOKENS || schema.tokens() == Schema::IDS) return absl::OkStatus();
-  if (config.has_vocabulary() && config.vocabulary() != schema.vocabulary()) {
-    return Invalid(
-        "the model's file was not written by Tandem, and its tokens are not this text's; ",
-        "tokenize the text with the model's own tokenizer, and save the ids as a .bin file");
-  }
-  spdlog::warn(
-      "warning: the model's file does not name its tokens, so they are taken to be this text's, in "
-      "order");
-  return absl::OkStatus();
 }
 
 }  // namespace tandem

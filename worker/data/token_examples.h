@@ -15,7 +15,4 @@ absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<con
                                                              const Schema& schema, int context,
                                                              int64_t begin, int64_t end);
 
-// Whether weights that come with no schema can be meant for data of this one.
-absl::Status CheckForeignTokens(const ModelConfig::Gpt& config, const Schema& schema);
-
 }  // namespace tandem

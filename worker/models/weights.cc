@@ -17,10 +17,13 @@ namespace {
 // Hugging Face saves GPT-2 with this before its names, or without.
 constexpr std::string_view kGptPrefix = "transformer.";
 
-// Counters, masks and copies of tied tensors that PyTorch's files may hold.
+constexpr char kHead[] = "lm_head.weight";
+constexpr char kEmbedding[] = "transformer.wte.weight";
+
+// Counters and masks that PyTorch's files may hold.
 bool IsRedundant(std::string_view name) {
   return name.ends_with(".num_batches_tracked") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias") || name == "lm_head.weight";
+         name.ends_with(".attn.masked_bias");
 }
 
 // A shorter context takes the first positions.
@@ -29,6 +32,15 @@ bool Fits(const Layout::Tensor& tensor, const std::vector<int64_t>& stored) {
     return stored[0] >= tensor.shape(0) && stored[1] == tensor.shape(1);
   }
   return std::ranges::equal(stored, tensor.shape());
+}
+
+// The model uses its embedding as its output layer, so a file's own output layer must be a copy.
+absl::Status CheckTiedHead(const SafetensorsFile& file, const std::vector<float>& embedding) {
+  ASSIGN_OR_RETURN(const std::vector<float> head, file.Read(kHead));
+  if (head == embedding) return absl::OkStatus();
+  return Invalid(file.path.string(), ": the tensor ", kHead, " differs from ", kEmbedding,
+                 ", and Tandem's GPT uses one tensor for both; to train on without the file's "
+                 "output layer, add --set init_skip=lm_head");
 }
 
 }  // namespace
@@ -62,6 +74,9 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
   std::set<std::string> used;
   for (int i = 0; i < layout.tensors_size(); ++i) {
     const Layout::Tensor& tensor = layout.tensors(i);
+    const bool is_embedding = tensor.name() == kEmbedding;
+    // The file's output layer is loaded, or skipped, as the embedding.
+    if (is_embedding) used.insert(kHead);
     if (is_skipped(tensor.name())) continue;
     const std::string name(file.tensors.contains(tensor.name())
                                ? tensor.name()
@@ -75,6 +90,8 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
                      absl::StrJoin(tensor.shape(), " x "), kAdvice);
     }
     ASSIGN_OR_RETURN(const std::vector<float> values, file.Read(name));
+    if (is_embedding && file.tensors.contains(kHead) && !is_skipped(kHead))
+      RETURN_IF_ERROR(CheckTiedHead(file, values));
     RETURN_IF_ERROR(sink(offsets[i], absl::MakeConstSpan(values).first(TensorSize(tensor))));
     used.insert(name);
   }

@@ -46,6 +46,19 @@ unit(
 )
 
 unit(
+    name = "json_lines",
+    test_deps = [
+        "//common/base:process",
+        "//tests/support:read_data",
+    ],
+    deps = [
+        ":csv_columns",
+        ":line_reader",
+        "@env//:json",
+    ],
+)
+
+unit(
     name = "array_file",
     deps = [
         ":byte_reader",
@@ -73,12 +86,14 @@ cc_library(
         "images.cc",
         "libsvm.cc",
         "text.cc",
+        "token_ids.cc",
     ],
     hdrs = ["readers.h"],
     copts = ["-O3"],
     deps = [
         ":array_file",
         ":csv_columns",
+        ":json_lines",
         ":picture",
         "//common/schema",
         "//worker/data:utf8",
@@ -105,6 +120,11 @@ gtest(
 
 gtest(
     name = "text_test",
+    deps = ["//tests/support:read_data"],
+)
+
+gtest(
+    name = "token_ids_test",
     deps = ["//tests/support:read_data"],
 )
 

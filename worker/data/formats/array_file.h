@@ -26,6 +26,7 @@ class ArrayFile {
   std::vector<int64_t> row_shape() const { return {shape_.begin() + 1, shape_.end()}; }
   int64_t row_size() const { return row_size_; }
   bool unsigned_bytes() const { return type_ == "u1"; }
+  bool integers() const { return type_[0] == 'u' || type_[0] == 'i'; }
 
   // Reads the next row. After the last, it checks that the file ends.
   absl::Status Next();

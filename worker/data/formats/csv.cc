@@ -93,15 +93,15 @@ class TableReader {
     }
     if (request_.hashed && layout.names.size() > kMostHashedColumns)
       return Invalid("a model with a table takes at most ", kMostHashedColumns, " columns");
-    ASSIGN_OR_RETURN(choices_, ChooseColumns(layout, config));
+    const bool ratings = scan_.format == DataConfig::RATINGS;
+    ASSIGN_OR_RETURN(choices_, ChooseColumns(layout, config, ratings));
     auto& [label, given] = choices_;
     if (layout.indexed && label > 0 && layout.names.size() > 2 &&
         given.emplace(0, Column::IGNORED).second) {
       scan_.notes.emplace_back(
           "the first column has no name, so it is taken for an index and left out");
     }
-    if (scan_.format == DataConfig::RATINGS)
-      RETURN_IF_ERROR(ChooseRatings(layout, config, choices_));
+    if (ratings) RETURN_IF_ERROR(ChooseUserAndItem(layout, choices_));
     literal_label_ = given.contains(label) && given[label] == Column::CATEGORY;
     for (int i = 0; i < std::ssize(layout.names); ++i) {
       const Column::Kind kind =

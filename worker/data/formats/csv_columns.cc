@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "worker/data/formats/column_builder.h"
 
@@ -28,14 +29,50 @@ absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
                                               layout.names.size()));
 }
 
-absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config) {
-  if (config.has_label()) return FindColumn(layout, "data.label", config.label());
-  for (const char* usual : {"label", "target", "class", "y"}) {
-    for (int i = 0; i < std::ssize(layout.names); ++i) {
-      if (absl::AsciiStrToLower(layout.names[i]) == usual) return i;
+using Kinds = std::map<int, Column::Kind>;
+
+absl::StatusOr<Kinds> StatedKinds(const CsvLayout& layout, const DataConfig& config) {
+  Kinds kinds;
+  for (const auto& [setting, names, kind] :
+       {std::tuple{"data.numeric", &config.numeric(), Column::NUMBER},
+        {"data.categorical", &config.categorical(), Column::CATEGORY},
+        {"data.ignore", &config.ignore(), Column::IGNORED}}) {
+    for (const std::string& name : *names) {
+      ASSIGN_OR_RETURN(const int column, FindColumn(layout, setting, name));
+      kinds[column] = kind;
     }
   }
-  return std::ssize(layout.names) - 1;
+  return kinds;
+}
+
+bool Is(const Kinds& kinds, int column, Column::Kind kind) {
+  return kinds.contains(column) && kinds.at(column) == kind;
+}
+
+// In lower case, and without the number that SniffCsv appends to a repeated name.
+std::string PlainName(const CsvLayout& layout, int column) {
+  return absl::AsciiStrToLower(
+      absl::StripSuffix(layout.names[column], absl::StrCat(".", column + 1)));
+}
+
+absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config, const Kinds& kinds,
+                              bool ratings) {
+  if (config.has_label()) return FindColumn(layout, "data.label", config.label());
+  if (!layout.header) {
+    return Invalid("no header was found, so say which of the ", layout.names.size(),
+                   " columns is the label: add --set data.label=NUMBER, counting from 1");
+  }
+  std::vector<int> named;
+  for (int i = 0; i < std::ssize(layout.names); ++i) {
+    const std::string name = PlainName(layout, i);
+    if ((name == "label" || name == "target" || (ratings && name == "rating")) &&
+        !Is(kinds, i, Column::IGNORED)) {
+      named.push_back(i);
+    }
+  }
+  if (named.size() == 1) return named[0];
+  return Invalid("say which column is the label: add --set data.label=NAME; the columns are ",
+                 Listed(layout.names));
 }
 
 }  // namespace
@@ -46,44 +83,49 @@ std::string Listed(const std::vector<std::string>& names) {
                       names.size() > 30 ? ", ..." : "");
 }
 
-absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config) {
+absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config,
+                                            bool ratings) {
   ColumnChoices choices{};
-  ASSIGN_OR_RETURN(choices.label, FindLabel(layout, config));
-  for (const auto& [setting, names, kind] :
-       {std::tuple{"data.numeric", &config.numeric(), Column::NUMBER},
-        {"data.categorical", &config.categorical(), Column::CATEGORY},
-        {"data.ignore", &config.ignore(), Column::IGNORED}}) {
-    for (const std::string& name : *names) {
-      ASSIGN_OR_RETURN(const int column, FindColumn(layout, setting, name));
-      choices.kinds[column] = kind;
-    }
-  }
+  ASSIGN_OR_RETURN(choices.kinds, StatedKinds(layout, config));
+  ASSIGN_OR_RETURN(choices.label, FindLabel(layout, config, choices.kinds, ratings));
   return choices;
 }
 
-absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
-                           ColumnChoices& choices) {
-  std::vector<int> columns;
+absl::Status ChooseUserAndItem(const CsvLayout& layout, ColumnChoices& choices) {
+  std::vector<int> others;
+  std::vector<int> stated;
+  std::vector<int> users;
+  std::vector<int> items;
+  std::vector<int> before_label;
   for (int i = 0; i < std::ssize(layout.names); ++i) {
     // With ":" for its delimiter, a file that has "::" has empty columns between the others.
     if (layout.delimiter == ':' && !layout.numeric[i].has_value())
       choices.kinds[i] = Column::IGNORED;
-    if (!choices.kinds.contains(i) || choices.kinds[i] != Column::IGNORED) columns.push_back(i);
+    if (i == choices.label || Is(choices.kinds, i, Column::IGNORED)) continue;
+    others.push_back(i);
+    if (Is(choices.kinds, i, Column::CATEGORY)) stated.push_back(i);
+    const std::string name = PlainName(layout, i);
+    if (name.starts_with("user")) users.push_back(i);
+    if (name.starts_with("item") || name.starts_with("movie")) items.push_back(i);
+    if (i < choices.label) before_label.push_back(i);
   }
-  if (columns.size() < 3)
-    return Invalid("ratings need three columns: a user, an item and a rating");
-  if (!config.has_label()) {
-    const auto named = std::ranges::find_if(
-        columns, [&](int i) { return absl::AsciiStrToLower(layout.names[i]) == "rating"; });
-    choices.label = named != columns.end() ? *named : columns[2];
+  if (others.size() < 2) return Invalid("ratings need three columns: a user, an item and a rating");
+  std::vector<int> pair;
+  if (others.size() == 2) {
+    pair = others;
+  } else if (users.size() == 1 && items.size() == 1) {
+    pair = {users[0], items[0]};
+  } else if (stated.size() == 2) {
+    pair = stated;
+  } else if (!layout.header && before_label.size() == 2) {
+    pair = before_label;
+  } else {
+    return Invalid("say which two columns are the user and the item: add ",
+                   R"(--set 'data.categorical=["USER","ITEM"]'; the columns are )",
+                   Listed(layout.names));
   }
-  std::erase(columns, choices.label);
-  std::ranges::stable_partition(columns, [&](int i) {
-    const std::string name = absl::AsciiStrToLower(layout.names[i]);
-    return name.starts_with("user") || name.starts_with("item") || name.starts_with("movie");
-  });
-  for (size_t i = 0; i < columns.size(); ++i)
-    choices.kinds[columns[i]] = i < 2 ? Column::CATEGORY : Column::IGNORED;
+  for (const int column : others) choices.kinds[column] = Column::IGNORED;
+  for (const int column : pair) choices.kinds[column] = Column::CATEGORY;
   return absl::OkStatus();
 }
 
@@ -92,13 +134,15 @@ absl::Status CheckChoices(const Schema& known, const DataConfig& config) {
   for (const Column& column : known.columns()) layout.names.push_back(column.name());
   const int label = known.label_position();
   layout.names.insert(layout.names.begin() + label, known.label().name());
-  ASSIGN_OR_RETURN(const ColumnChoices choices, ChooseColumns(layout, config));
+  ASSIGN_OR_RETURN(const Kinds kinds, StatedKinds(layout, config));
   constexpr char kAdvice[] =
       "; to read the data afresh under `init`, skip the tensors that change with init_skip";
-  if (config.has_label() && choices.label != label) {
-    return Invalid("the model's label is column ", Quoted(known.label().name()), kAdvice);
+  if (config.has_label()) {
+    ASSIGN_OR_RETURN(const int stated, FindColumn(layout, "data.label", config.label()));
+    if (stated != label)
+      return Invalid("the model's label is column ", Quoted(known.label().name()), kAdvice);
   }
-  for (const auto& [place, kind] : choices.kinds) {
+  for (const auto& [place, kind] : kinds) {
     if (place == label || known.columns(place - (place > label ? 1 : 0)).kind() == kind) continue;
     return Invalid("the model reads column ", Quoted(layout.names[place]), " in another way",
                    kAdvice);

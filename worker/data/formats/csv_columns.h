@@ -16,13 +16,14 @@ struct ColumnChoices {
   std::map<int, Column::Kind> kinds;
 };
 
-absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config);
+// The label is the job's, or the only column named "label" or "target", or in `ratings` "rating".
+// A column's place never makes it the label.
+absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config,
+                                            bool ratings);
 
-// Of the columns that are not left out, makes two, by their names or else the first, the user and
-// the item, and leaves out the rest. The label is the job's, or the column named "rating", or the
-// third.
-absl::Status ChooseRatings(const CsvLayout& layout, const DataConfig& config,
-                           ColumnChoices& choices);
+// Of the columns that are not left out, makes two the user and the item, and leaves out the rest.
+// An error if there are more than two, and nothing shows which.
+absl::Status ChooseUserAndItem(const CsvLayout& layout, ColumnChoices& choices);
 
 // An error if the job would read the columns otherwise than `known` does.
 absl::Status CheckChoices(const Schema& known, const DataConfig& config);

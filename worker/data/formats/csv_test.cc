@@ -43,8 +43,8 @@ TEST(Csv, AFileAsPeopleSaveItReadsAsItsCleanTwin) {
            "sep=,\n" + kBody,
            clean.substr(0, clean.size() - 1),
        }) {
-    EXPECT_EQ(Csv(twin), Csv(clean)) << twin;
-    EXPECT_EQ(DigestOf(twin), DigestOf(clean)) << twin;
+    EXPECT_EQ(Csv(twin, "label: '3'").value(), Csv(clean).value()) << twin;
+    EXPECT_EQ(DigestOf(twin, "label: '3'").value(), DigestOf(clean).value()) << twin;
   }
   EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"3.5", "3.6"}})), DigestOf(clean));
   EXPECT_NE(DigestOf(StrReplaceAll(clean, {{"red", "pink"}})), DigestOf(clean));
@@ -52,20 +52,20 @@ TEST(Csv, AFileAsPeopleSaveItReadsAsItsCleanTwin) {
 
 TEST(Csv, AHeaderOfWordsIsToldFromWordsAndDoubtIsAnError) {
   const std::string rows = "red,big,yes\nblue,small,no\n";
-  EXPECT_EQ(Csv("colour,size,buy\n" + rows).value().size(), 2);
-  EXPECT_EQ(Csv("A title,,\n,below it,\ncolour,size,buy\n" + rows).value().size(), 2);
-  EXPECT_EQ(Csv("pink,huge,no\n" + rows + rows).value().size(), 5);
+  EXPECT_EQ(Csv("colour,size,buy\n" + rows, "label: '3'").value().size(), 2);
+  EXPECT_EQ(Csv("A title,,\n,below it,\ncolour,size,buy\n" + rows, "label: '3'").value().size(), 2);
+  EXPECT_EQ(Csv("pink,huge,no\n" + rows + rows, "label: '3'").value().size(), 5);
   const std::string years = "land,2019,2020,2021\nA,1,5,2\nB,2,3,1\n";
   EXPECT_ERROR(Csv(years), "set data.header");
-  EXPECT_EQ(Csv(years, "header: true").value().size(), 2);
+  EXPECT_EQ(Csv(years, "header: true label: '2021'").value().size(), 2);
 
   WriteTestFile("a.csv", "colour,size,buy\n" + rows);
   WriteTestFile("b.csv", "color,Size,Buy\n" + rows);
-  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv'"), "is missing");
+  EXPECT_ERROR(Load("train: 'a.csv' test: 'b.csv' label: '3'"), "is missing");
 }
 
 TEST(Csv, IndexesAndIdentifiersGiveNoInputsAndTimestampsKeepTheirSeconds) {
-  std::string text = ",id,time,y\n";
+  std::string text = ",id,time,label\n";
   for (int i = 0; i < 20; ++i)
     absl::StrAppend(&text, i, ",H", i, ",", 1700000000 + i % 2, ",", i % 2, "\n");
   EXPECT_THAT(Csv(text).value()[1], testing::ElementsAre(1, 1));
@@ -73,12 +73,12 @@ TEST(Csv, IndexesAndIdentifiersGiveNoInputsAndTimestampsKeepTheirSeconds) {
 }
 
 TEST(Csv, DatesAreCategoriesAndNaCanBeAClass) {
-  EXPECT_EQ(Csv("day,y\n01.01.2020,NA\n02.01.2020,EU\n", "categorical: 'y'").value(),
+  EXPECT_EQ(Csv("day,y\n01.01.2020,NA\n02.01.2020,EU\n", "label: 'y' categorical: 'y'").value(),
             (Matrix{{1, 0, 1}, {0, 1, 0}}));
 }
 
 TEST(Csv, QuotedCellsKeepTheirTextAcrossReads) {
-  std::string text = "a,b,c,y\n";
+  std::string text = "a,b,c,label\n";
   for (int i = 0; i < 20000; ++i)
     absl::StrAppend(&text, "5\" nail, \"x,\"\"y\"\"\nz\" ,\"p,q\",", i % 2, "\n");
   WriteTestFile("t.csv", text);
@@ -96,16 +96,39 @@ TEST(Csv, AnotherEncodingIsNamedAndNeverGuessed) {
             DigestOf(kHeader + kBody + "1,café,no\n").value());
   std::string wide = "\xff\xfe";
   for (const char c : kHeader + kBody) wide += {c, '\0'};
-  EXPECT_EQ(DigestOf(wide, "encoding: 'utf-16'").value(), DigestOf(kBody).value());
+  EXPECT_EQ(DigestOf(wide, "encoding: 'utf-16'").value(), DigestOf(kHeader + kBody).value());
   EXPECT_ERROR(Csv(kBody, "encoding: 'klingon'"), "which iconv does not know");
 }
 
 TEST(Csv, ColumnsAndTheTaskCanBeOverridden) {
   const std::string text = "id,zip,y\n1,10,0\n2,20,4\n";
-  EXPECT_EQ(Csv(text, "ignore: 'id' categorical: '2' task: REGRESSION").value(),
+  EXPECT_EQ(Csv(text, "label: 'y' ignore: 'id' categorical: '2' task: REGRESSION").value(),
             (Matrix{{1, 0, -1}, {0, 1, 1}}));
   EXPECT_EQ(Csv(text, "label: 'id'").value(), (Matrix{{-1, -1, 0}, {1, 1, 1}}));
   EXPECT_ERROR(Csv(text, "label: 'Y'"), R"(data.label is "Y", but the columns are "id")");
+}
+
+TEST(Csv, TheLabelIsNeverGuessed) {
+  const std::string rows = "10,1,5,7\n30,2,6,9\n";
+  EXPECT_ERROR(Csv("price,x,y,z\n" + rows),
+               R"(add --set data.label=NAME; the columns are "price", "x", "y", "z")");
+  for (const char* header : {"a,class,b,c\n", "a,label,target,c\n", "a,label,Label,c\n",
+                             "a,label,label,c\n", "a,b,c,rating\n"}) {
+    EXPECT_ERROR(Csv(header + rows), "add --set data.label=NAME") << header;
+  }
+  EXPECT_ERROR(Csv(rows), "which of the 4 columns is the label: add --set data.label=NUMBER");
+  EXPECT_ERROR(Csv("a,label,b,c\n" + rows, "ignore: 'label'"), "add --set data.label=NAME");
+}
+
+TEST(Csv, TheOnlyColumnNamedLabelOrTargetIsTheLabelWhereverItStands) {
+  const auto label = [](const std::string& header, const std::string& data = "") {
+    WriteTestFile("t.csv", header + "\n1,2,3\n4,5,6\n");
+    return Load("train: 't.csv' " + data).value().schema.label().name();
+  };
+  EXPECT_EQ(label("Label,y,class"), "Label");
+  EXPECT_EQ(label("y,target,z"), "target");
+  EXPECT_EQ(label("label,target,z", "ignore: 'label'"), "target");
+  EXPECT_EQ(label("price,y,label", "label: 'price'"), "price");
 }
 
 TEST(Csv, TheTestFileIsMatchedByNameAndUsesTheTrainingVocabulary) {
@@ -130,7 +153,7 @@ TEST(Csv, NoRowIsDroppedAndNoColumnRetyped) {
   EXPECT_ERROR(Csv(kHeader + long_body + "1e999,red,no\n"), "t.csv:2002: column");
   EXPECT_ERROR(Csv("a;y\n1.234;0\n2.500;1\n"), "may be decimal or may group thousands");
   EXPECT_ERROR(Csv(kHeader), "t.csv");
-  EXPECT_ERROR(Csv("a,y\n1,no\n2,no\n"), "every label is");
+  EXPECT_ERROR(Csv("a,label\n1,no\n2,no\n"), "every label is");
 }
 
 TEST(Csv, DamagedTextGivesRowsOrAnErrorThatNamesTheFile) {

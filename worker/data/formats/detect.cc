@@ -1,9 +1,11 @@
 #include "worker/data/formats/detect.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "common/sync/plan.h"
 #include "worker/data/formats/array_file.h"
 #include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/json_lines.h"
 #include "worker/data/formats/line_reader.h"
 #include "worker/data/formats/picture.h"
 #include "worker/data/formats/readers.h"
@@ -13,6 +15,10 @@ namespace {
 
 absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::string& extension,
                                               const DataConfig& config, Wanted wanted) {
+  if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson" ||
+      LooksLikeJson(path, config.encoding())) {
+    return DataConfig::JSON_LINES;
+  }
   if (wanted == Wanted::kTokens) return DataConfig::TEXT;
   const bool table = extension == ".csv" || extension == ".tsv";
   // A job that names a label, or has no table, reads Criteo's file as any other.
@@ -56,13 +62,16 @@ absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConf
   }
   const std::string extension =
       absl::AsciiStrToLower((path.extension() == ".gz" ? path.stem() : path).extension().string());
-  if (LooksLikeNpy(head)) return DataConfig::NPY;
+  const bool ids =
+      wanted == Wanted::kTokens || (wanted == Wanted::kAnything && config.has_token_bits());
+  if (LooksLikeNpy(head)) return ids ? DataConfig::TOKENS : DataConfig::NPY;
   if (LooksLikePicture(head)) return DataConfig::IMAGES;
   if (extension == ".bin") {
-    const bool images =
-        wanted == Wanted::kAnything ? CifarLabelBytes(head).has_value() : wanted != Wanted::kTokens;
+    const bool images = !ids && (wanted != Wanted::kAnything || CifarLabelBytes(head).has_value());
     return images ? DataConfig::CIFAR : DataConfig::TOKENS;
   }
+  if (ids && config.has_token_bits() && !config.has_encoding() && absl::StrContains(head, '\0'))
+    return DataConfig::TOKENS;
   if (LooksLikeIdx(head)) return DataConfig::IDX;
   return DetectText(path, extension, config, wanted);
 }

@@ -2,6 +2,7 @@
 // one given, that holds it.
 
 #include <algorithm>
+#include <array>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
@@ -63,6 +64,13 @@ absl::Status List(const Path& root, const Roots& allowed, std::vector<Item>& ite
   return absl::OkStatus();
 }
 
+// Whether the picture's folder is named as a part of a data set is, and not as a class.
+bool IsInSplit(const Item& item) {
+  constexpr std::array<std::string_view, 9> kSplits = {
+      "train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"};
+  return std::ranges::find(kSplits, absl::AsciiStrToLower(item.label)) != kSplits.end();
+}
+
 std::vector<int64_t> ShapeFor(const ScanRequest& request, const Picture& first) {
   if (request.known != nullptr && request.known->shape_size() == 3) {
     return {request.known->shape().begin(), request.known->shape().end()};
@@ -78,6 +86,11 @@ absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
   std::vector<Item> items;
   for (const Path& root : request.files)
     RETURN_IF_ERROR(List(root, request.roots, items, scan.notes));
+  if (request.needs_labels && std::ranges::all_of(items, IsInSplit)) {
+    return Invalid(items[0].file.string(), " would have the class ", Quoted(items[0].label),
+                   ", which names a part of the data; give data.train and data.test each the "
+                   "folder that holds the classes' folders");
+  }
   LabelBuilder labels;
   std::vector<int64_t> shape;
   for (const Item& item : items) {

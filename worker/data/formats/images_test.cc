@@ -52,6 +52,14 @@ TEST(Images, FoldersAreClassesAndPicturesAreFittedToTheFirst) {
   EXPECT_EQ(Load("train: 'pets' image_size: 5").value().shape.features, 75);
 }
 
+TEST(Images, TheFoldersOfASplitAreNotClasses) {
+  for (const char* folder : {"train/ship", "train/train", "Val/ship", "Val/train"})
+    WriteTestFile(absl::StrCat("all/", folder, "/1.png"), Png(Plain({1, 2, 3}, 2), 2));
+  EXPECT_ERROR(Load("train: 'all'"), "would have the class \"Val\"");
+  EXPECT_THAT(Load("train: 'all/train' test: 'all/Val'").value().schema.label().values(),
+              testing::ElementsAre("ship", "train"));
+}
+
 TEST(Images, ADamagedPictureIsNamed) {
   WriteTestFile("a/x/1.png", Png(Plain({1, 2, 3}, 16), 16).substr(0, 50));
   EXPECT_ERROR(Load("train: 'a'"), "cannot decode " + (TestDir() / "a/x/1.png").string());

@@ -61,6 +61,11 @@ TEST(Criteo, HowItWasSavedChangesNothing) {
             DigestOf(text, "format: CRITEO").value());
 }
 
+TEST(Criteo, AnotherLabelIsRefusedAndNotIgnored) {
+  EXPECT_ERROR(LoadFor("deepfm", CriteoLine("1", "5", "ab"), "format: CRITEO label: 'C3'"),
+               "whose label cannot be chosen");
+}
+
 TEST(Criteo, AMalformedRowNamesItsLine) {
   const std::string good = CriteoLine("1", "5", "ab");
   EXPECT_ERROR(LoadFor("deepfm", good + "0\t1\n"),
@@ -82,8 +87,10 @@ TEST(Ratings, AreAUserAnItemAndANumber) {
   EXPECT_NE(first[0], first[1]);
   EXPECT_EQ(At(*data.train, 1).keys[0], first[0]);
   EXPECT_NE(At(*data.train, 1).keys[1], At(*data.train, 2).keys[1]);
-  for (const char* other : {"7\t7.0\t4\n7\t1\t2\n", "rating;user;item\n4;7;7\n2;7;1\n"}) {
-    const JobData same = LoadFor("matrix_factorization", other).value();
+  for (const auto& [other, settings] :
+       {std::pair{"7\t7.0\t4\n7\t1\t2\n", "test: 'file' label: '3'"},
+        {"rating;user;item\n4;7;7\n2;7;1\n", "test: 'file'"}}) {
+    const JobData same = LoadFor("matrix_factorization", other, settings).value();
     EXPECT_EQ(At(*same.train, 0).keys, first) << other;
     EXPECT_EQ(At(*same.train, 0).target, 1);
   }
@@ -97,24 +104,41 @@ TEST(Ratings, ColumnsAreFoundByTheirNames) {
   EXPECT_EQ(data.schema.columns(2).kind(), Column::CATEGORY);
 }
 
+TEST(Ratings, NoColumnIsTakenByItsPlaceAlone) {
+  const auto load = [](const std::string& header, const std::string& data = "") {
+    return LoadFor("matrix_factorization", header + "1,2,3,4\n5,6,7,8\n", data);
+  };
+  EXPECT_ERROR(load(""), "add --set data.label=NUMBER");
+  EXPECT_ERROR(load("user,item,time,stars\n"), "add --set data.label=NAME");
+  EXPECT_ERROR(load("time,buyer,book,rating\n"), "which two columns are the user and the item");
+  EXPECT_ERROR(load("user_id,user_age,item,rating\n"), "which two columns are the user");
+  const Schema schema =
+      load("time,buyer,book,stars\n", "label: 'stars' categorical: ['buyer', 'book']")
+          .value()
+          .schema;
+  EXPECT_EQ(schema.label().mean(), 6);
+  EXPECT_EQ(schema.columns(0).kind(), Column::IGNORED);
+  EXPECT_EQ(schema.columns(2).kind(), Column::CATEGORY);
+}
+
 TEST(Ratings, MayHaveDoubleColons) {
-  const JobData data =
-      LoadFor("matrix_factorization", "7::8::4::99\n7::1::2::98\n", "test: 'file' delimiter: ':'")
-          .value();
+  const JobData data = LoadFor("matrix_factorization", "7::8::4::99\n7::1::2::98\n",
+                               "test: 'file' delimiter: ':' label: '5'")
+                           .value();
   EXPECT_EQ(At(*data.train, 0).keys.size(), 2);
   EXPECT_EQ(data.schema.label().mean(), 3);
 }
 
 TEST(Ratings, AMalformedRowNamesItsLine) {
-  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,r\n1,1,4\n2,2,3\n1,2,good\n"),
-               "file:4: column \"r\" holds numbers");
-  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,r\n1,1,4\n2,2,3\n1,2\n"),
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,rating\n1,1,4\n2,2,3\n1,2,good\n"),
+               "file:4: column \"rating\" holds numbers");
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,i,rating\n1,1,4\n2,2,3\n1,2\n"),
                "file:4: this row has 2 cells");
-  EXPECT_ERROR(LoadFor("matrix_factorization", "u,r\n1,4\n2,3\n"), "three columns");
+  EXPECT_ERROR(LoadFor("matrix_factorization", "u,rating\n1,4\n2,3\n"), "three columns");
 }
 
 TEST(Keys, ANumberIsItsColumnsKeyWithAValueAndAnIndexIsAKey) {
-  const JobData table = LoadFor("deepfm", "x,town,y\n1,Ely,a\n3,Rye,b\n,Rye,b\n").value();
+  const JobData table = LoadFor("deepfm", "x,town,label\n1,Ely,a\n3,Rye,b\n,Rye,b\n").value();
   EXPECT_EQ(At(*table.train, 0).keys[0], At(*table.train, 1).keys[0]);
   EXPECT_NE(At(*table.train, 0).keys[0], At(*table.train, 2).keys[0]);
   EXPECT_THAT(At(*table.train, 0).values, testing::ElementsAre(-1, 1));

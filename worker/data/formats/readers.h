@@ -9,6 +9,9 @@
 
 namespace tandem {
 
+// A Scan keeps each token in 16 bits.
+inline constexpr int kLargestVocabulary = 1 << 16;
+
 // IDX or NumPy, as scan.format says.
 absl::Status ReadArrays(const ScanRequest& request, Scan& scan);
 absl::Status ReadCifar(const ScanRequest& request, Scan& scan);
@@ -17,6 +20,7 @@ absl::Status ReadLibsvm(const ScanRequest& request, Scan& scan);
 // Or ratings, as scan.format says.
 absl::Status ReadCsv(const ScanRequest& request, Scan& scan);
 absl::Status ReadCriteo(const ScanRequest& request, Scan& scan);
+// Plain text or JSON Lines, as scan.format says.
 absl::Status ReadText(const ScanRequest& request, Scan& scan);
 absl::Status ReadTokenIds(const ScanRequest& request, Scan& scan);
 
