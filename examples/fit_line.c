@@ -16,7 +16,8 @@ static void check(tandem_session* session, tandem_code code) {
 }
 
 static void set_from(tandem_session* session, const char* path, const char* variable) {
-  if (getenv(variable) != NULL) check(session, tandem_set(session, path, getenv(variable)));
+  const char* value = getenv(variable);
+  if (value != NULL && *value != 0) check(session, tandem_set(session, path, value));
 }
 
 int main(void) {
@@ -27,6 +28,7 @@ int main(void) {
   check(session, tandem_set(session, "job.name", "fit-line"));
   check(session, tandem_set(session, "job.sync", "{ losp { max_steps: 8 } }"));
   set_from(session, "coordinator", "TANDEM_COORDINATOR");
+  set_from(session, "credentials", "TANDEM_CREDENTIALS");
   set_from(session, "job.workers", "TANDEM_WORKERS");
   set_from(session, "rank", "TANDEM_RANK");
   check(session, tandem_register(session, "line", shape, 1, TANDEM_PARAMETER));

@@ -2,6 +2,8 @@
 
 #include <deque>
 #include <memory>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -90,7 +92,15 @@ absl::Status Serve(const DaemonFlags& flags) {
     if (HasRole(config, role))
       members.emplace_back(MemberOptions(config, role == ServerConfig::RELAY, bound, &exchange));
   }
-  ServeUntilStopped();
+  ServeUntilStopped([&] {
+    std::optional<std::string> awaited =
+        coordinator != nullptr ? coordinator->Stop() : std::nullopt;
+    for (Member& member : members) {
+      std::optional<std::string> own = member.Stop();
+      if (!awaited.has_value()) awaited = std::move(own);
+    }
+    return awaited;
+  });
   absl::Status status;
   for (const Member& member : members) status.Update(member.contact().refusal);
   members.clear();

@@ -148,10 +148,16 @@ absl::Status RunGpuWorkers(const WorkerConfig& config, const DaemonFlags& flags)
     }
     copies.push_back({worker.name, std::move(command)});
   }
-  // All hand in their updates at once, and not one after another.
+  // All stop together, and take as long as their jobs need. A second signal reaches them when their
+  // Child objects end.
   const absl::Cleanup stop = [&] {
     for (const Copy& copy : copies) {
       if (copy.process != nullptr) copy.process->Signal(SIGTERM);
+    }
+    const auto runs = [](const Copy& copy) {
+      return copy.process != nullptr && !copy.process->Wait(0).has_value();
+    };
+    while (std::ranges::any_of(copies, runs) && !AwaitStop(0.05)) {
     }
   };
   while (!AwaitStop(0.2)) {

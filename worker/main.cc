@@ -63,8 +63,8 @@ absl::Status Serve(const DaemonFlags& flags) {
   options.new_task = std::bind_front(NewWorkerTask, config, device.get(), &exchange);
   spdlog::info("worker {} computes on {}", options.identity.name(), device->Description());
   {
-    const Member member(std::move(options));
-    ServeUntilStopped();
+    Member member(std::move(options));
+    ServeUntilStopped([&] { return member.Stop(); });
     RETURN_IF_ERROR(member.contact().refusal);
   }
   return device->Synchronize();

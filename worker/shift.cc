@@ -18,12 +18,6 @@ TaskReport Shift::Report() const {
   return report_;
 }
 
-void Shift::HandIn(double seconds) {
-  std::unique_lock lock(mutex_);
-  leaving_ = has_news_ = true;
-  ordered_.wait_for(lock, Seconds(seconds), [this] { return !training_; });
-}
-
 void Shift::End() {
   const std::scoped_lock lock(mutex_);
   ended_ = true;
@@ -59,7 +53,8 @@ absl::Status Shift::Begin(const Assignment& planned, Trainee* trainee,
     return ended_ ? absl::CancelledError() : absl::OkStatus();
   });
   has_news_ = true;
-  SetTraining(true);
+  ReportProgress();
+  host_->ReportSoon();
   return absl::OkStatus();
 }
 
@@ -67,16 +62,15 @@ absl::Status Shift::Advance() {
   if (has_news_) FollowOrders();
   if (model_order_.has_value() && trainer_->MayCopyModel(model_request_))
     RETURN_IF_ERROR(UploadModel(*std::exchange(model_order_, std::nullopt)));
-  const bool was_done = trainer_->done();
-  const bool had_model = trainer_->participant().has_model();
   RETURN_IF_ERROR(trainer_->Advance());
   if (std::optional<CheckpointShare> share = trainer_->TakeShare()) {
     checkpoint_upload_.Start([this, copy = *std::move(share)](const Cancelled& cancelled) mutable {
       host_->StoreCheckpoint(job_id_, std::move(copy), cancelled);
     });
   }
-  const bool changed =
-      trainer_->done() != was_done || trainer_->participant().has_model() != had_model;
+  const Participant& now = trainer_->participant();
+  const std::array state = {now.done(), now.has_model(), now.handed_in(), now.finished()};
+  const bool changed = std::exchange(reported_state_, state) != state;
   if (changed || IsReportDue()) ReportProgress();
   if (changed) host_->ReportSoon();
   return absl::OkStatus();
@@ -91,7 +85,6 @@ absl::Status Shift::Listen() {
 void Shift::Stop() {
   if (trainer_ == nullptr) return;
   ReportProgress();
-  SetTraining(false);
   trainer_.reset();
 }
 
@@ -99,7 +92,6 @@ void Shift::FollowOrders() {
   has_news_ = false;
   Assignment orders = AwaitOrders([](const Assignment&) { return true; });
   trainer_->Follow(orders);
-  if (leaving_.exchange(false)) trainer_->Leave();
   if (orders.trace_request() != Report().trace_request()) {
     ChangeReport([&](TaskReport& report) {
       report.set_trace_request(orders.trace_request());
@@ -140,6 +132,8 @@ void Shift::ReportProgress() {
   *report_.mutable_worker() = trainer_->Status();
   report_.set_generation(trainer_->participant().plan().generation());
   report_.set_has_model(trainer_->participant().has_model());
+  report_.set_handed_in(trainer_->participant().handed_in());
+  report_.set_out_of_batches(trainer_->participant().finished());
   report_.clear_outages();
   report_.clear_unconnected();
   report_.clear_refusals();
@@ -148,12 +142,6 @@ void Shift::ReportProgress() {
     *report_.mutable_trace() = trainer_->Trace();
   }
   report_.MergeFrom(links);
-}
-
-void Shift::SetTraining(bool training) {
-  const std::scoped_lock lock(mutex_);
-  training_ = training;
-  ordered_.notify_all();
 }
 
 }  // namespace tandem

@@ -2,6 +2,7 @@
 // the files that it hands in.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -20,10 +21,9 @@ class Shift {
  public:
   Shift(Assignment assignment, TaskHost* host) : host_(host), assignment_(std::move(assignment)) {}
 
-  // Any thread may call these. The first three are as for a Task.
+  // Any thread may call these. The first two are as for a Task.
   void Update(const Assignment& assignment);
   TaskReport Report() const;
-  void HandIn(double seconds);
   void End();
   bool ended() const { return ended_; }
   // Returns the latest orders once they are `ready`, the shift has ended, or the time is up.
@@ -46,7 +46,6 @@ class Shift {
   absl::Status UploadModel(Assignment orders);
   bool IsReportDue() const;
   void ReportProgress();
-  void SetTraining(bool training);
 
   TaskHost* const host_;
 
@@ -54,16 +53,16 @@ class Shift {
   std::condition_variable ordered_;
   Assignment assignment_;
   TaskReport report_;
-  bool training_ = false;
   // Read between steps without the lock.
   std::atomic<bool> ended_ = false;
   std::atomic<bool> has_news_ = false;
-  std::atomic<bool> leaving_ = false;
 
   std::string job_id_;
   std::unique_ptr<Transport> transport_;
   std::unique_ptr<Trainer> trainer_;
   double reported_ = 0;
+  // The flags whose change is reported at once.
+  std::array<bool, 4> reported_state_{};
   uint64_t model_request_ = 0;
   // The orders that ask for the model, until it has been copied.
   std::optional<Assignment> model_order_;

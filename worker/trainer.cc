@@ -80,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assig
 absl::Status Trainer::Restore(const CheckpointReader& checkpoint) {
   ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, participant_.Restore(checkpoint));
   OnModel(own);
-  return sharded_ != nullptr ? sharded_->Restore(checkpoint, checkpoint.HasMethodOf(job_))
+  return sharded_ != nullptr ? sharded_->Restore(checkpoint, checkpoint.HasStateFor(job_))
                              : absl::OkStatus();
 }
 
@@ -88,6 +88,7 @@ void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
   const Progress& progress = participant_.progress();
   if (own.has_value()) {
     inherited_steps_ = own->steps();
+    restored_rank_ = own->rank();
     trainee_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
   } else {
     trainee_->Deal(TurnOf(plan(), rank_), progress.examples());
@@ -110,11 +111,9 @@ void Trainer::Follow(const Assignment& assignment) {
     transport_->Connect(next, !participant_.has_model());
   }
   if (sharded_ != nullptr) sharded_->NameModelRequest(assignment.model_request());
-  const CheckpointOrder& order = assignment.checkpoint();
-  transport_->Order(order);
-  if (order.at_once() && std::exchange(ordered_checkpoint_, order.number()) != order.number()) {
-    participant_.OrderSave(order.number());
-  }
+  transport_->Order(assignment.checkpoint());
+  participant_.Order(assignment.checkpoint());
+  if (assignment.hand_in()) participant_.Leave();
 }
 
 absl::Status Trainer::Advance() {
@@ -145,6 +144,9 @@ absl::Status Trainer::Advance() {
       return Save();
     case Action::kAwaitReply:
       return TakeFrames(kLongestWait, &watch_.waiting);
+    case Action::kHalted:
+      watch_.Stop(Now());
+      [[fallthrough]];
     case Action::kAwaitModel:
     case Action::kAwaitVerdict:
     case Action::kDone:
@@ -222,7 +224,8 @@ absl::Status Trainer::Push() {
       tuner_.BeforePush(participant_.pacer().steps_since_push(),
                         busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
-  const bool closing = HasGuests(job_) && participant_.pacer().stopped();
+  if (participant_.closing() && !bytes_before_closing_.has_value())
+    bytes_before_closing_ = BytesMoved();
   // A guest's step is its own program's, and a step with a table would wait for frames in mid-push.
   std::optional<double> stepped_at;
   const auto queue_next_step = [&] {
@@ -232,8 +235,7 @@ absl::Status Trainer::Push() {
     stepped_at = Now();
     return ComputeGradient();
   };
-  RETURN_IF_ERROR(participant_.Push(
-      last, closing ? tuner_.KeptAtClose(watch_.Training(start)) : kept, queue_next_step));
+  RETURN_IF_ERROR(participant_.Push(last, kept, queue_next_step));
   // The rest of a push that runs beside a step counts as that step's time.
   push_seconds_ = stepped_at.value_or(Now()) - start;
   coding_seconds_ += push_seconds_;
@@ -294,6 +296,8 @@ WorkerStatus Trainer::Status() const {
   status.set_last_stall_seconds(watch_.last_stall);
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
+  if (bytes_before_closing_.has_value())
+    status.set_closing_bytes(BytesMoved() - *bytes_before_closing_);
   status.set_train_loss(train_loss_);
   status.set_coding_seconds(coding_seconds_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
@@ -304,6 +308,10 @@ WorkerStatus Trainer::Status() const {
   trainee_->AddTo(status);
   status.set_waiting_for(WaitingFor());
   return status;
+}
+
+int64_t Trainer::BytesMoved() const {
+  return transport_->traffic().sent + transport_->traffic().received;
 }
 
 WorkerTrace Trainer::Trace() const { return timeline_.Trace(UnixNow() - Now()); }
@@ -319,6 +327,7 @@ std::string Trainer::WaitingFor() const {
   if (next == Action::kAwaitReply)
     return absl::StrCat("round ", participant_.pacer().rounds(), " from ", owner);
   if (next == Action::kAwaitVerdict) return "the other workers' evaluations, from " + owner;
+  if (next == Action::kHalted) return "the job to store its checkpoint and stop";
   if (next == Action::kAwaitModel) return "the model, from another worker";
   if (!table_.has_value() || (next != Action::kComputeGradient && next != Action::kEvaluate))
     return "";

@@ -40,17 +40,20 @@ class Trainer {
   void SetOnWait(std::function<absl::Status()> on_wait) { on_wait_ = std::move(on_wait); }
   // Follows later orders.
   void Follow(const Assignment& assignment);
-  void Leave() { participant_.Leave(); }
 
   // For a guest: these are as for a Participant, and Listen only takes in frames, for up to 0.02 s.
-  void Finish() { participant_.Finish(); }
+  void EndSteps(bool finished) { participant_.EndSteps(finished); }
   void SetMemo(std::string memo) { participant_.SetMemo(std::move(memo)); }
+  // Takes the weights as they are for the global model. Every worker must do so at the same round.
+  void PublishWeights() { participant_.replica().Start(); }
   absl::Status Listen();
   // Null if the model has no table.
   TableClient* table() { return table_.has_value() ? &*table_ : nullptr; }
 
   const Participant& participant() const { return participant_; }
   int rank() const { return rank_; }
+  // The rank whose own state it has taken from a checkpoint, if any.
+  std::optional<int> restored_rank() const { return restored_rank_; }
   bool done() const { return participant_.done(); }
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
@@ -83,6 +86,7 @@ class Trainer {
   void Merge();
   absl::Status Evaluate();
   absl::Status Save();
+  int64_t BytesMoved() const;
   std::string WaitingFor() const;
 
   const Job job_;
@@ -109,7 +113,9 @@ class Trainer {
   double train_loss_ = 0;
   // The steps that came with a checkpoint.
   int64_t inherited_steps_ = 0;
-  uint64_t ordered_checkpoint_ = 0;
+  std::optional<int> restored_rank_;
+  // The transport's bytes, both ways, when the closing rounds began.
+  std::optional<int64_t> bytes_before_closing_;
   std::optional<CheckpointShare> share_;
 };
 

@@ -5,6 +5,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/process.h"
+#include "common/checkpoint/safetensors.h"
+#include "common/sync/layout.h"
 #include "spdlog/spdlog.h"
 #include "worker/client/peer_streams.h"
 #include "worker/client/shard_streams.h"
@@ -20,6 +22,19 @@ Roots RootsOf(const WorkerConfig& config) {
   std::vector<std::string> roots = {config.data_root()};
   roots.insert(roots.end(), config.roots().begin(), config.roots().end());
   return Roots(roots);
+}
+
+// 0 for a job with no `init`.
+uint64_t DigestOfInit(const Source& source) {
+  uint64_t digest = 0;
+  if (source.init == nullptr) return digest;
+  // In the order of their names, so that the digest does not depend on how the file was written.
+  for (const auto& [name, tensor] : source.init->tensors) {
+    const absl::StatusOr<std::vector<float>> values = source.init->Read(name);
+    // A tensor that is not of floats is a counter or a mask, which no model takes.
+    if (values.ok()) digest = ops::SubSeed(digest, HashParameters(0, *values));
+  }
+  return digest;
 }
 
 class WorkerTask final : public Task {
@@ -44,7 +59,6 @@ class WorkerTask final : public Task {
   }
 
   void Update(const Assignment& assignment) override { shift_.Update(assignment); }
-  void HandIn(double seconds) override { shift_.HandIn(seconds); }
   TaskReport Report() const override { return shift_.Report(); }
 
  private:
@@ -60,8 +74,10 @@ class WorkerTask final : public Task {
     ASSIGN_OR_RETURN(
         const Source source,
         ReadSource(first.job(), {config_.data_root(), first.rank(), ended(), RootsOf(config_)}));
+    const uint64_t init_digest = DigestOfInit(source);
     shift_.ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::LOADED);
+      report.mutable_findings()->set_init_digest(init_digest);
       *report.mutable_findings()->mutable_schema() = source.schema;
       report.mutable_findings()->set_data_digest(source.digest);
     });
@@ -95,8 +111,7 @@ class WorkerTask final : public Task {
     ASSIGN_OR_RETURN(auto transport, NewTransport(planned));
     RETURN_IF_ERROR(shift_.Begin(planned, learner.get(), std::move(transport), ended()));
     const absl::Cleanup stop = [this] { shift_.Stop(); };
-    while (!shift_.ended() && !shift_.trainer()->participant().handed_in())
-      RETURN_IF_ERROR(shift_.Advance());
+    while (!shift_.ended()) RETURN_IF_ERROR(shift_.Advance());
     return absl::OkStatus();
   }
 

@@ -46,3 +46,8 @@ unit(
     name = "trust",
     deps = ["@env//:curl"],
 )
+
+unit(
+    name = "cache",
+    deps = [":file"],
+)

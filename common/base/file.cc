@@ -57,6 +57,16 @@ absl::Status MakeDirectories(const Path& path) {
   return error ? SystemError("make the folder", path, error.value()) : absl::OkStatus();
 }
 
+absl::Status MakePrivateDirectory(const Path& path) {
+  RETURN_IF_ERROR(MakeDirectories(path));
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::perms open = fs::perms::group_all | fs::perms::others_all;
+  if ((fs::status(path, error).permissions() & open) != fs::perms::none)
+    fs::permissions(path, open, fs::perm_options::remove, error);
+  return error ? SystemError("keep other users out of", path, error.value()) : absl::OkStatus();
+}
+
 bool Exists(const Path& path) { return access(path.c_str(), F_OK) == 0; }
 
 absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const Path& path, int mode) {

@@ -15,6 +15,9 @@ namespace tandem {
 
 using Path = std::filesystem::path;
 
+// The mode of a file that only its owner may read.
+inline constexpr int kPrivateFile = 0600;
+
 // Passes the file to `take` in pieces of at most 1 MiB, until it ends or `take` fails.
 absl::Status ReadPieces(const Path& path, absl::FunctionRef<absl::Status(std::string_view)> take);
 
@@ -23,6 +26,8 @@ absl::StatusOr<std::string> ReadFile(const Path& path, size_t limit = 64 << 20);
 
 absl::Status WriteFile(const Path& path, std::string_view contents, int mode = 0666);
 absl::Status MakeDirectories(const Path& path);
+// Also closes the last folder, new or not, to all other users.
+absl::Status MakePrivateDirectory(const Path& path);
 bool Exists(const Path& path);
 
 // A file that appears under its name, whole and durable, at Commit(), and otherwise not at all.

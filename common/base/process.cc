@@ -60,10 +60,23 @@ void CatchStopSignals() {
 }
 
 bool AwaitStop(double seconds) {
+  // Within these many seconds of a request, a signal from the same sender or from another one is
+  // a copy of it.
+  constexpr double kSameSender = 0.1;
+  constexpr double kOtherSender = 1;
+  static double requested_at = -kOtherSender;
+  static pid_t requester = 0;
+
   const sigset_t signals = StopSignals();
   const timespec timeout{static_cast<time_t>(seconds),
                          static_cast<int64_t>(std::fmod(seconds, 1) * 1e9)};
-  return sigtimedwait(&signals, nullptr, &timeout) > 0;
+  siginfo_t signal{};
+  if (sigtimedwait(&signals, &signal, &timeout) <= 0 ||
+      Now() - requested_at < (signal.si_pid == requester ? kSameSender : kOtherSender))
+    return false;
+  requested_at = Now();
+  requester = signal.si_pid;
+  return true;
 }
 
 void RequestStop() { kill(getpid(), SIGTERM); }

@@ -16,7 +16,9 @@ namespace tandem {
 
 // Turns SIGTERM and SIGINT into a request that AwaitStop() sees. Call it before any thread starts.
 void CatchStopSignals();
-// Waits up to `seconds`, and returns whether a stop was requested. Each request is seen once.
+// Waits up to `seconds`, and returns whether a stop was requested. Each request is seen once, also
+// when a service manager signals a process and its parent, and the parent passes the signal on.
+// One thread at a time may call it.
 bool AwaitStop(double seconds);
 // Has the effect of SIGTERM, from any thread.
 void RequestStop();

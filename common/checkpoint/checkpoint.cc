@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/message_differencer.h"
@@ -20,6 +21,14 @@ namespace {
 using google::protobuf::util::MessageDifferencer;
 
 constexpr int kFormatVersion = 1;
+constexpr size_t kBytesInPart = 1 << 20;
+
+size_t ValuesFor(size_t bytes) { return (bytes + sizeof(float) - 1) / sizeof(float); }
+
+bool HoldsBytes(const Manifest::Part& part) {
+  return part.array() == kGuestState || part.array() == kGuestOptimizerState ||
+         part.array() == kGuestOwnState;
+}
 
 uint64_t Checksum(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
@@ -65,6 +74,10 @@ std::string FileOf(const Manifest::TablePart& part) {
   return absl::StrCat("table-of-", part.owner(), "-part-", part.index(), ".rows");
 }
 
+bool IsOfModel(const Manifest::Part& part) {
+  return part.array() == "model" || part.array() == "best" || part.array() == kGuestState;
+}
+
 std::string EncodeManifest(Manifest manifest) {
   manifest.set_format_version(kFormatVersion);
   const std::string bytes = manifest.SerializeAsString();
@@ -81,17 +94,43 @@ float* CheckpointShare::Add(std::string_view array, std::optional<int> rank, int
   return values.emplace_back(size).data();
 }
 
-absl::Status CheckpointShare::Seal() {
-  for (int i = 0; i < manifest.parts_size(); ++i) {
-    if (manifest.parts(i).array() != kGuestState)
-      RETURN_IF_ERROR(CheckFinite(values[i], FileOf(manifest.parts(i))));
-    manifest.mutable_parts(i)->set_checksum(Checksum(Bytes(i)));
+void CheckpointShare::AddBytes(std::string_view array, std::optional<int> rank,
+                               std::string_view bytes) {
+  for (size_t at = 0; at < bytes.size(); at += kBytesInPart) {
+    const std::string_view piece = bytes.substr(at, kBytesInPart);
+    std::memcpy(Add(array, rank, static_cast<int64_t>(at / sizeof(float)),
+                    static_cast<int>(ValuesFor(piece.size()))),
+                piece.data(), piece.size());
   }
-  return absl::OkStatus();
 }
 
-std::string_view CheckpointShare::Bytes(int part) const {
-  return {reinterpret_cast<const char*>(values[part].data()), values[part].size() * sizeof(float)};
+absl::StatusOr<std::string_view> CheckpointShare::Seal(int part) {
+  Manifest::Part& entry = *manifest.mutable_parts(part);
+  if (!HoldsBytes(entry)) RETURN_IF_ERROR(CheckFinite(values[part], FileOf(entry)));
+  const std::string_view bytes(reinterpret_cast<const char*>(values[part].data()),
+                               values[part].size() * sizeof(float));
+  entry.set_checksum(Checksum(bytes));
+  return bytes;
+}
+
+Manifest CheckpointShare::ModelOnly() const {
+  Manifest model;
+  model.set_model_only(true);
+  if (manifest.has_progress()) *model.mutable_progress() = manifest.progress();
+  for (const Manifest::Part& part : manifest.parts()) {
+    if (IsOfModel(part)) *model.add_parts() = part;
+  }
+  *model.mutable_table_parts() = manifest.table_parts();
+  return model;
+}
+
+int64_t CheckpointShare::TotalBytes() const {
+  int64_t floats = 0;
+  for (const Manifest::Part& part : manifest.parts()) floats += part.size();
+  // A key takes the room of two values.
+  if (rows.has_value() && !manifest.table_parts().empty())
+    floats += rows->rows * (2 + manifest.table_parts(0).floats());
+  return floats * int64_t{sizeof(float)};
 }
 
 absl::StatusOr<std::string> CheckpointShare::NextRows() {
@@ -180,9 +219,17 @@ absl::Status CheckpointReader::Read(std::string_view array, std::optional<int> r
   return absl::OkStatus();
 }
 
-bool CheckpointReader::HasMethodOf(const Job& job) const {
+absl::StatusOr<std::string> CheckpointReader::ReadBytes(std::string_view array,
+                                                        std::optional<int> rank,
+                                                        int64_t size) const {
+  std::vector<float> values(ValuesFor(size));
+  RETURN_IF_ERROR(Read(array, rank, 0, absl::MakeSpan(values)));
+  return std::string(reinterpret_cast<const char*>(values.data()), size);
+}
+
+bool CheckpointReader::HasStateFor(const Job& job) const {
   const Job& saved = manifest_.job();
-  return MessageDifferencer::Equals(saved.sync(), job.sync()) &&
+  return !manifest_.model_only() && MessageDifferencer::Equals(saved.sync(), job.sync()) &&
          saved.optimizer().has_sgd() == job.optimizer().has_sgd();
 }
 
@@ -211,7 +258,21 @@ std::string FirstDifference(const Layout& other, const Layout& wanted) {
   return "";
 }
 
+bool IsEarlierGuestLayout(const Layout& saved, const Layout& wanted) {
+  const auto plain = [](const std::string& tensor) {
+    return absl::StrReplaceAll(
+        tensor, {{"_orig_mod.", ""}, {"_checkpoint_wrapped_module.", ""}, {"module.", ""}});
+  };
+  for (int i = 0; i < std::max(saved.tensors_size(), wanted.tensors_size()); ++i) {
+    if (i < saved.tensors_size() ? plain(TensorAt(saved, i)) != plain(TensorAt(wanted, i))
+                                 : !wanted.tensors(i).statistic())
+      return false;
+  }
+  return !FirstDifference(saved, wanted).empty();
+}
+
 absl::Status CheckSameLayout(const Layout& saved, const Layout& wanted) {
+  if (IsEarlierGuestLayout(saved, wanted)) return absl::OkStatus();
   const std::string difference = FirstDifference(saved, wanted);
   return difference.empty() ? absl::OkStatus() : Invalid("is of another model: ", difference);
 }

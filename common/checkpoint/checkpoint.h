@@ -19,13 +19,17 @@
 namespace tandem {
 
 inline constexpr const char* kManifestFile = "manifest.pb";
-// The one array that holds bytes, and not numbers.
+// The arrays that hold bytes, and not numbers.
 inline constexpr const char* kGuestState = "guest_state";
+inline constexpr const char* kGuestOptimizerState = "guest_optimizer_state";
+inline constexpr const char* kGuestOwnState = "guest_own_state";
 
 // Names sort as their numbers do.
 std::string CheckpointName(uint64_t number);
 std::string FileOf(const Manifest::Part& part);
 std::string FileOf(const Manifest::TablePart& part);
+// Whether a checkpoint that is `model_only` holds that part.
+bool IsOfModel(const Manifest::Part& part);
 // The bytes of the manifest's file.
 std::string EncodeManifest(Manifest manifest);
 
@@ -33,14 +37,22 @@ std::string EncodeManifest(Manifest manifest);
 struct CheckpointShare {
   // Returns the place for the values of a new part.
   float* Add(std::string_view array, std::optional<int> rank, int64_t offset, int size);
-  // Fills in the checksums. A NaN or an infinity is an error, so no checkpoint holds one.
-  absl::Status Seal();
-  std::string_view Bytes(int part) const;
+  // Adds an array of bytes, padded to whole values.
+  void AddBytes(std::string_view array, std::optional<int> rank, std::string_view bytes);
+  // Fills in that part's checksum, and returns its file. A NaN or an infinity is an error, so no
+  // checkpoint holds one.
+  absl::StatusOr<std::string_view> Seal(int part);
   // Takes the next block of `rows`, lists it last among the table's parts, and returns its file. In
   // the end that is empty.
   absl::StatusOr<std::string> NextRows();
+  // The manifest without all that a checkpoint that is `model_only` lacks.
+  Manifest ModelOnly() const;
+  // Of all its files. A table counts once its first block has been taken.
+  int64_t TotalBytes() const;
 
   uint64_t number = 0;
+  // As in CheckpointOrder.
+  bool halt = false;
   Manifest manifest;
   // By part.
   std::vector<std::vector<float>> values;
@@ -64,11 +76,13 @@ class CheckpointReader {
   absl::Status Read(std::string_view array, std::optional<int> rank, int64_t offset,
                     absl::Span<float> values) const;
 
+  absl::StatusOr<std::string> ReadBytes(std::string_view array, std::optional<int> rank,
+                                        int64_t size) const;
   absl::StatusOr<RowBlock> ReadRows(const Manifest::TablePart& part) const;
 
-  // Whether `job` steps and synchronises as the saved one did, so that more than the model carries
-  // over.
-  bool HasMethodOf(const Job& job) const;
+  // Whether more than the model carries over: the checkpoint is not `model_only`, and `job` steps
+  // and synchronises as the saved one did.
+  bool HasStateFor(const Job& job) const;
 
  private:
   // An array, its rank or -1, and the end of a part.
@@ -86,6 +100,10 @@ class CheckpointReader {
 
 // As in "it has fc.bias [10] where the job has fc.bias [12]"; empty if no tensor differs.
 std::string FirstDifference(const Layout& other, const Layout& wanted);
+
+// Whether `saved` is `wanted` as release 0.2 of the Python package laid it out: with the names that
+// PyTorch's wrappers give, and without the large buffers, which now come last.
+bool IsEarlierGuestLayout(const Layout& saved, const Layout& wanted);
 
 // Each names the difference, as the end of a sentence about the checkpoint.
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted);

@@ -18,8 +18,7 @@ class CheckpointTest : public testing::Test {
       std::iota(values, values + size, offset);
     }
     *share.Add("model", 0, 0, 1) = 77;
-    EXPECT_OK(share.Seal());
-    for (int i = 0; i < 4; ++i) files_[FileOf(share.manifest.parts(i))] = share.Bytes(i);
+    for (int i = 0; i < 4; ++i) files_[FileOf(share.manifest.parts(i))] = share.Seal(i).value();
     files_[kManifestFile] = EncodeManifest(share.manifest);
   }
 
@@ -67,7 +66,7 @@ TEST_F(CheckpointTest, EveryFlippedBitAndEveryTruncationIsFound) {
 TEST(Checkpoint, ANanIsNeverSaved) {
   CheckpointShare share;
   *share.Add("weights", 1, 0, 1) = NAN;
-  EXPECT_ERROR(share.Seal(), "weights-of-1-at-0.f32 would hold a NaN");
+  EXPECT_ERROR(share.Seal(0), "weights-of-1-at-0.f32 would hold a NaN");
 }
 
 TEST(Checkpoint, AnotherModelIsNamed) {

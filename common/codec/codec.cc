@@ -86,6 +86,11 @@ Codec::Codec(const CodecConfig& config) {
 
 Codec Codec::Keeping(int kept) const {
   Codec codec = *this;
+  if (kept == kClosing) {
+    Codec int8 = Raw();
+    int8.format_.kind = ops::Format::kInt8;
+    return density() == 1 && Bytes(kMostKept) > int8.Bytes(kMostKept) ? codec : int8;
+  }
   if (adjustable_ && kept != 0) codec.format_.k = std::clamp(kept, 1, kMostKept);
   return codec;
 }

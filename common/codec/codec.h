@@ -1,6 +1,7 @@
 // A job's choice of codec, on host memory. A DeviceCoder runs it on any device.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <optional>
@@ -32,11 +33,16 @@ class Codec {
   double density() const { return format_.k > 0 ? static_cast<double>(format_.k) / kMostKept : 1; }
   // This one, unless the values must travel whole, as statistics do.
   Codec For(bool whole) const { return whole ? Raw() : *this; }
-  // An adjustable codec at another density. With 0, and for any other codec, it is this one.
+  // An adjustable codec at another density. With 0, and for any other codec, it is this one. With
+  // kClosing it is int8, or this one if that is finer.
   Codec Keeping(int kept) const;
-  // The most bytes at any density that it may be given.
-  int64_t MostBytes(int64_t n) const { return Keeping(kMostKept).Bytes(n); }
+  // The most bytes for any value of `kept`.
+  int64_t MostBytes(int64_t n) const {
+    return std::max(Keeping(kMostKept).Bytes(n), Keeping(kClosing).Bytes(n));
+  }
   static constexpr int kMostKept = ops::TopKFormat::kBlock;
+  // Marks the frames of a closing round, which deliver the residuals after a job's last step.
+  static constexpr int kClosing = -1;
   // `density`, or more for a small model.
   static double DensityFor(int64_t parameters, double density);
 

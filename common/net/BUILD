@@ -22,6 +22,15 @@ unit(
 )
 
 unit(
+    name = "share_pieces",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        "//common/checkpoint",
+        "//proto:control",
+    ],
+)
+
+unit(
     name = "transfers",
     deps = [
         ":rpc",
@@ -34,6 +43,7 @@ unit(
     name = "member",
     deps = [
         ":probe",
+        ":share_pieces",
         ":task",
         ":transfers",
         "//common/base:process",

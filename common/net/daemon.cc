@@ -41,10 +41,21 @@ int DaemonMain(int argc, char** argv, const std::string& description,
   return ExitStatus(status);
 }
 
-void ServeUntilStopped() {
+void ServeUntilStopped(absl::FunctionRef<std::optional<std::string>()> stop) {
   while (!AwaitStop(3600)) {
   }
   spdlog::info("stopping");
+  double logged_at = Now();
+  while (const std::optional<std::string> awaited = stop()) {
+    if (!awaited->empty() && Now() - logged_at >= 1) {
+      spdlog::info("waiting for {}; a second signal stops at once", *awaited);
+      logged_at = Now();
+    }
+    if (AwaitStop(0.02)) {
+      spdlog::warn("stopping at once; steps since the last checkpoint may be lost");
+      break;
+    }
+  }
   std::thread([] {
     std::this_thread::sleep_for(Seconds(4));
     _exit(0);

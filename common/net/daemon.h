@@ -2,9 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace tandem {
@@ -18,8 +20,10 @@ struct DaemonFlags {
 int DaemonMain(int argc, char** argv, const std::string& description,
                const std::function<absl::Status(const DaemonFlags&)>& serve);
 
-// Returns at SIGTERM or SIGINT. The process then has 4 s to end by itself: nothing that is still
-// blocked by then, such as a very long step, can keep it alive.
-void ServeUntilStopped();
+// Waits for SIGTERM or SIGINT, and then calls `stop` several times a second, until that returns
+// nothing or a second signal comes. Until then `stop` says what the daemon waits for, which is
+// logged. Afterwards the process has 4 s to end by itself: nothing that is still blocked by then,
+// such as a very long step, can keep it alive.
+void ServeUntilStopped(absl::FunctionRef<std::optional<std::string>()> stop);
 
 }  // namespace tandem

@@ -12,6 +12,7 @@
 #include "common/net/credentials.h"
 #include "common/net/probe.h"
 #include "common/net/rpc.h"
+#include "common/net/share_pieces.h"
 #include "common/net/tls.h"
 #include "common/net/transfers.h"
 #include "proto/control.grpc.pb.h"
@@ -23,8 +24,10 @@ namespace {
 constexpr double kRetrySeconds = 0.2;
 // A name is held for a moment by the killed process that this one replaces, and for good by a twin.
 constexpr double kNamePatienceSeconds = 5;
-// Of the 4 s that a daemon has to stop.
-constexpr double kHandInSeconds = 2.5;
+// How long a stopping member waits for a coordinator that is not there, and for one that is silent,
+// as under the load of a checkpoint.
+constexpr double kAbsentCoordinatorSeconds = 3;
+constexpr double kSilentCoordinatorSeconds = 30;
 constexpr double kTablePatienceSeconds = 30;
 
 }  // namespace
@@ -39,17 +42,9 @@ Member::Member(Options options)
 }
 
 Member::~Member() {
-  std::vector<std::shared_ptr<Task>> tasks;
-  {
-    const std::scoped_lock lock(tasks_mutex_);
-    for (const auto& [job_id, running] : tasks_) {
-      if (running.task != nullptr) tasks.push_back(running.task);
-    }
-  }
-  for (const std::shared_ptr<Task>& task : std::exchange(tasks, {})) task->HandIn(kHandInSeconds);
   {
     const std::scoped_lock lock(mutex_);
-    stopping_ = true;
+    ending_ = true;
     changed_.notify_all();
   }
   ReportSoon();
@@ -64,8 +59,30 @@ Member::Contact Member::contact() const {
   return contact_;
 }
 
+std::optional<std::string> Member::Stop() {
+  std::unique_lock tasks_lock(tasks_mutex_);
+  const bool idle = tasks_.empty();
+  tasks_lock.unlock();
+  const std::scoped_lock lock(mutex_);
+  if (!stop_called_at_.has_value()) {
+    stop_called_at_ = Now();
+    contact_.waiting_for.clear();
+    ReportNow();
+  }
+  if (idle || may_leave_ || !contact_.refusal.ok()) return std::nullopt;
+  if (contact_.outage.empty()) return contact_.waiting_for;
+  if (Now() - std::max(*stop_called_at_, answered_at_) >
+      (timed_out_ ? kSilentCoordinatorSeconds : kAbsentCoordinatorSeconds))
+    return std::nullopt;
+  return "the coordinator";
+}
+
 void Member::ReportSoon() {
   const std::scoped_lock lock(mutex_);
+  ReportNow();
+}
+
+void Member::ReportNow() {
   report_stale_ = true;
   // The coordinator holds a heartbeat open until it has news, so cut that short.
   if (call_ != nullptr) call_->TryCancel();
@@ -142,38 +159,15 @@ void Member::StoreCheckpoint(const std::string& job_id, CheckpointShare share,
     if (const auto found = tasks_.find(job_id); found != tasks_.end())
       piece.set_ticket(found->second.ticket);
   }
-  const auto send = [&] {
-    const auto upload = [&](const Cancelled& until) { return UploadPiece(channel, piece, until); };
+  const absl::Status status = SendShare(share, piece, [&](const CheckpointPiece& next) {
+    const auto upload = [&](const Cancelled& until) { return UploadPiece(channel, next, until); };
     return share.rows.has_value() ? InsistBriefly(channel, cancelled, upload)
                                   : Insist(channel, cancelled, [&] { return upload(cancelled); });
-  };
-  absl::Status status = share.Seal();
-  for (int i = 0; status.ok() && i < share.manifest.parts_size(); ++i) {
-    *piece.mutable_part() = share.manifest.parts(i);
-    piece.set_data(share.Bytes(i));
-    status = send();
-    share.values[i] = std::vector<float>();
-  }
-  piece.clear_part();
-  while (status.ok()) {
-    absl::StatusOr<std::string> rows = share.NextRows();
-    status = rows.status();
-    if (!rows.ok() || rows->empty()) break;
-    *piece.mutable_table_part() = *share.manifest.table_parts().rbegin();
-    piece.set_data(*std::move(rows));
-    status = send();
-  }
-  share.rows.reset();
-  piece.clear_table_part();
-  piece.clear_data();
-  if (status.ok()) {
-    *piece.mutable_share() = share.manifest;
-    status = send();
-  }
+  });
   if (status.ok() || absl::IsAborted(status) || absl::IsCancelled(status)) return;
-  piece.clear_share();
+  share.rows.reset();
   piece.set_error(absl::StrCat(options_.identity.name(), ": ", status.message()));
-  send().IgnoreError();
+  Insist(channel, cancelled, [&] { return UploadPiece(channel, piece, cancelled); }).IgnoreError();
 }
 
 absl::StatusOr<CheckpointReader> Member::OpenCheckpoint(const Assignment& assignment,
@@ -199,7 +193,6 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   report.mutable_member()->set_peak_memory_bytes(PeakMemoryBytes());
   report.mutable_member()->set_version(kVersion);
   report.mutable_member()->set_protocol(kProtocol);
-  report.mutable_member()->set_oldest_protocol(kOldestProtocol);
   report.mutable_member()->set_certificate_expiry(expiry_);
   report.set_incarnation(incarnation_);
   report.set_sequence(++sequence_);
@@ -224,16 +217,19 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
     // Only a call that carries no news is held open, and only such a call is ever cut short.
     report.set_hold(beat == Beat::kIdle && !report_stale_);
     if (report.hold()) call_ = &context;
+    report.set_stopping(stop_called_at_.has_value());
     if (probe_result_.has_value()) *report.mutable_probe() = *probe_result_;
   }
   Orders orders;
   const grpc::Status status = Membership::NewStub(channel)->Heartbeat(&context, report, &orders);
   const std::scoped_lock lock(mutex_);
   call_ = nullptr;
+  timed_out_ = status.error_code() == grpc::DEADLINE_EXCEEDED;
   if (!status.ok()) return FromRpc(status);
-  if (ProtocolOf(orders.protocol()) < kOldestProtocol)
-    return Invalid("the coordinator speaks protocol ", ProtocolOf(orders.protocol()),
-                   " at most; upgrade it first");
+  if (orders.protocol() != kProtocol) {
+    return Invalid("the coordinator speaks protocol ", orders.protocol(), " and this member ",
+                   kProtocol, "; give all members the same release");
+  }
   if (orders.cluster() == cluster_ && orders.epoch() < epoch_) {
     return absl::UnavailableError("that coordinator has been replaced");
   }
@@ -261,6 +257,8 @@ void Member::TakeOrders(Orders orders) {
     spdlog::info("joined the coordinator at {}", coordinator());
   if (orders.has_dismissal()) contact_.dismissal = orders.dismissal();
   contact_.waiting_for = orders.waiting_for();
+  may_leave_ = orders.may_leave();
+  answered_at_ = Now();
   // A probe that is under way ends first, so that heartbeats never wait for one.
   if (orders.probe().number() != probe_number_ &&
       (probe_number_ == 0 || probe_result_.has_value())) {
@@ -277,7 +275,7 @@ void Member::HeartbeatLoop() {
   double last_not_refused = Now();
   std::set<std::string> logged;
   std::unique_lock lock(mutex_);
-  while (!stopping_) {
+  while (!ending_) {
     const bool has_news = std::exchange(report_stale_, false);
     lock.unlock();
     absl::StatusOr<Orders> orders = Heartbeat(channel, has_news ? Beat::kNews : Beat::kIdle);
@@ -305,7 +303,7 @@ void Member::HeartbeatLoop() {
       if (logged.insert(outage).second)
         spdlog::warn("waiting for the coordinator at {}: {}", options_.coordinator, outage);
       contact_.outage = outage.empty() ? "no answer" : outage;
-      changed_.wait_for(lock, Seconds(kRetrySeconds), [this] { return stopping_; });
+      changed_.wait_for(lock, Seconds(kRetrySeconds), [this] { return ending_; });
       // A new channel has no back-off, however long the coordinator has been away.
       if (!absl::IsAlreadyExists(status)) ++address_;
       channel = Dial(coordinator(), options_.access);
@@ -318,9 +316,9 @@ void Member::HeartbeatLoop() {
 void Member::OrdersLoop() {
   for (double read_at = Now();;) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, Seconds(1), [this] { return stopping_ || new_orders_.has_value(); });
+    changed_.wait_for(lock, Seconds(1), [this] { return ending_ || new_orders_.has_value(); });
     const std::optional<Orders> orders = std::exchange(new_orders_, std::nullopt);
-    if (stopping_) return;
+    if (ending_) return;
     lock.unlock();
     if (orders.has_value()) CarryOut(*orders);
     if (Now() - read_at < 1) continue;

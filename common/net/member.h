@@ -60,10 +60,13 @@ class Member final : public TaskHost {
   explicit Member(Options options);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
-  // Lets its tasks hand in, tells the coordinator that it is leaving, and ends them.
+  // Tells the coordinator that it is leaving, and ends its tasks.
   ~Member() override;
 
   Contact contact() const;
+  // Tells the coordinator that the process is to stop. Returns what its jobs still need it for, or
+  // nothing once it may go or the coordinator has stayed away. It is called until then.
+  std::optional<std::string> Stop();
 
   void ReportSoon() override;
   void StoreModel(const Assignment& assignment, const ChunkSource& source,
@@ -97,7 +100,8 @@ class Member final : public TaskHost {
                              absl::FunctionRef<absl::Status(const Cancelled&)> call) const;
 
   void HeartbeatLoop();
-  // With mutex_ held.
+  // These two need mutex_ held.
+  void ReportNow();
   void TakeOrders(Orders orders);
   void Probe(const ProbeOrder& order, const Cancelled& cancelled);
   absl::StatusOr<Orders> Heartbeat(const std::shared_ptr<grpc::Channel>& channel, Beat beat);
@@ -118,7 +122,13 @@ class Member final : public TaskHost {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  bool stopping_ = false;
+  // When Stop was first called, and whether the orders have answered that.
+  std::optional<double> stop_called_at_;
+  bool may_leave_ = false;
+  // When the coordinator last answered, and whether the last call has timed out.
+  double answered_at_ = 0;
+  bool timed_out_ = false;
+  bool ending_ = false;
   bool report_stale_ = false;
   grpc::ClientContext* call_ = nullptr;
   std::optional<Orders> new_orders_;

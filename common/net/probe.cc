@@ -59,8 +59,7 @@ LinkReport ProbeLink(const MemberStatus& peer, const Access& access) {
   for (const std::string& address : peer.addresses()) {
     const absl::Status status =
         Measure(*Shard::NewStub(Dial(address, access, peer.role() == MemberStatus::WORKER)), link);
-    // One of the first protocol has no echo, but it has answered.
-    if (status.ok() || absl::IsUnimplemented(status)) {
+    if (status.ok()) {
       link.set_address(address);
       link.clear_error();
       break;

@@ -49,9 +49,6 @@ class Task {
   // These are thread-safe and return promptly.
   virtual void Update(const Assignment& assignment) = 0;
   virtual TaskReport Report() const = 0;
-
-  // The process is stopping. Takes up to `seconds` to pass on what only this member has.
-  virtual void HandIn(double /*seconds*/) {}
 };
 
 // Keeps the first failure.

@@ -72,6 +72,7 @@ cc_library(
         ":referee",
         ":replica",
         ":state_arrays",
+        "//proto:control",
     ],
 )
 
@@ -103,6 +104,7 @@ unit(
         ":reducer",
         ":referee",
         "//common/checkpoint",
+        "//proto:control",
     ],
 )
 

@@ -27,7 +27,8 @@ OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
       milestones(job, plan),
       fragments(Fragments(plan)),
       holds_model(OwnersHoldModel(job, plan)),
-      guests(HasGuests(job)) {}
+      guests(HasGuests(job)),
+      closes(HasClosingRounds(job, plan)) {}
 
 int64_t OwnedChunk::Floats(const Rules& rules, const Plan::Chunk& place) {
   return int64_t{place.size()} *
@@ -99,12 +100,14 @@ absl::Status OwnedChunk::Add(int rank, Push push, double now) {
   return absl::OkStatus();
 }
 
-absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
+absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
   const int64_t n = place_.size();
   const std::vector<int64_t> samples = reducer_.Samples();
   const bool has_samples = std::ranges::max(samples) > 0;
   if (place_.statistics() || !has_samples) {
     reducer_.AddMeanTo(unpublished_.data());
+  } else if (open_.kept() == Codec::kClosing) {
+    reducer_.AddMeanTo(unpublished_.data(), rules_->policy.outer_rate.value_or(1));
   } else {
     const double density = std::max(rules_->push_codec.Keeping(open_.kept()).density(),
                                     rules_->pull_codec.Keeping(open_.kept()).density());
@@ -115,7 +118,6 @@ absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
   Reply reply;
   reply.set_round(open_.round());
   reply.set_chunk(index_);
-  reply.set_checkpoint(checkpoint);
   if (!place_.statistics()) {
     reply.set_payload(EncodeUnpublished());
   } else if (has_samples) {
@@ -132,6 +134,10 @@ absl::Status OwnedChunk::Publish(uint64_t checkpoint) {
       reply.add_held_seconds(static_cast<float>(now - arrival));
   }
   Count(samples, reply);
+  if (!reply.has_last_round()) {
+    reply.set_checkpoint(checkpoint.number());
+    reply.set_halt(checkpoint.halt());
+  }
   reply_ = std::move(reply);
   return absl::OkStatus();
 }
@@ -165,7 +171,8 @@ absl::Cord OwnedChunk::EncodeUnpublished() {
 // ones.
 void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const {
   reply.set_examples(open_.examples());
-  for (const int64_t count : samples) {
+  for (const int64_t weight : samples) {
+    const int64_t count = open_.kept() == Codec::kClosing ? 0 : weight;
     reply.add_samples(count);
     reply.set_examples(reply.examples() + count);
   }
@@ -173,8 +180,9 @@ void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const 
     reply.set_last_round(reply_->last_round());
   } else if (open_.last() || (rules_->guests && !open_.unfinished()) ||
              rules_->milestones.Ends(reply.examples())) {
-    // Every fragment gets one more round, so that the last steps reach all of the model.
-    reply.set_last_round(reply.round() + rules_->fragments - 1);
+    // Every other fragment gets one more round, so that the last steps reach all of the model. With
+    // closing rounds, this round's fragment gets one too.
+    reply.set_last_round(reply.round() + rules_->fragments - (rules_->closes ? 0 : 1));
   }
   reply.set_evaluate(reply.has_last_round()
                          ? reply.round() >= reply.last_round()

@@ -17,6 +17,7 @@
 #include "common/sync/policy.h"
 #include "common/sync/reducer.h"
 #include "common/sync/referee.h"
+#include "proto/control.pb.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
@@ -38,6 +39,7 @@ class OwnedChunk {
     int fragments;
     bool holds_model;
     bool guests;
+    bool closes;
   };
 
   // How many zeroed floats the constructor needs.
@@ -50,8 +52,9 @@ class OwnedChunk {
   // A repeat changes nothing, and neither does a malformed push, which is InvalidArgument. `now` is
   // when it came, in seconds.
   absl::Status Add(int rank, Push push, double now);
-  // Ends the round, once the reducer is complete. The reply names that `checkpoint`.
-  absl::Status Publish(uint64_t checkpoint);
+  // Ends the round, once the reducer is complete. The reply calls that checkpoint, unless the job's
+  // last round is known: a job that resumed there would skip its closing rounds.
+  absl::Status Publish(const CheckpointOrder& checkpoint);
   // Takes an earlier owner's reply. Returns whether it is news.
   absl::StatusOr<bool> Adopt(const Reply& reply);
 

@@ -30,7 +30,7 @@ absl::StatusOr<std::unique_ptr<Owner>> Owner::Create(const Job& job, const Plan&
 }
 
 absl::Status Owner::Restore(const CheckpointReader& checkpoint) {
-  if (!checkpoint.HasMethodOf(job_)) return absl::OkStatus();
+  if (!checkpoint.HasStateFor(job_)) return absl::OkStatus();
   for (auto& [index, chunk] : chunks_) RETURN_IF_ERROR(chunk.Restore(checkpoint));
   return absl::OkStatus();
 }
@@ -113,7 +113,7 @@ absl::Status Owner::Take(int rank, WorkerFrame& frame, double now, Letters& out)
     *Post(out, {usher_.joiners().begin(), usher_.joiners().end()}).mutable_snapshot() =
         std::move(*frame.mutable_snapshot());
   } else if (frame.has_save()) {
-    Save(frame.save().checkpoint());
+    Save(frame.save().checkpoint(), frame.save().halt());
   } else if (frame.has_verdict() && chunks_.contains(0)) {
     if (referee_.Adopt(frame.verdict())) *Post(out, everyone_).mutable_verdict() = frame.verdict();
   } else if (frame.has_tally() && chunks_.contains(0)) {
@@ -161,7 +161,7 @@ absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
       index == 0 && order_.number() > called_ && chunk->open_round() + 1 >= order_.rounds();
   if (calls) called_ = order_.number();
   CountHeld(*chunk, -1);
-  RETURN_IF_ERROR(chunk->Publish(calls ? called_ : 0));
+  RETURN_IF_ERROR(chunk->Publish(calls ? order_ : CheckpointOrder::default_instance()));
   if (!reply.has_value()) return absl::InternalError("the round left no reply");
   *Post(out, everyone_).mutable_reply() = *reply;
   status_.set_rounds(std::max(status_.rounds(), chunk->rounds()));
@@ -171,13 +171,14 @@ absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
 
 void Owner::Order(const CheckpointOrder& order) {
   order_ = order;
-  if (order.at_once()) Save(order.number());
+  if (order.at_once()) Save(order.number(), order.halt());
 }
 
-void Owner::Save(uint64_t number) {
+void Owner::Save(uint64_t number, bool halt) {
   if (number <= saved_) return;
   CheckpointShare& share = share_.emplace();
   share.number = saved_ = number;
+  share.halt = halt;
   AddState(share);
 }
 

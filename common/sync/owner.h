@@ -66,7 +66,7 @@ class Owner {
   absl::Status TakeReply(const Reply& reply, Letters& out);
   void CountHeld(const OwnedChunk& chunk, int64_t sign);
   void AskDonor(Letters& out);
-  void Save(uint64_t number);
+  void Save(uint64_t number, bool halt);
   void HashReplica(int64_t rounds);
 
   const Job job_;

@@ -71,13 +71,13 @@ int64_t Pacer::OnPushed() {
   return std::exchange(steps_since_push_, 0);
 }
 
-void Pacer::OnMerged(absl::Span<const int64_t> steps, bool evaluate) {
+void Pacer::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing) {
   round_ = Round::kNone;
   ++rounds_;
   if (evaluate) phase_ = Phase::kEvaluating;
   for (auto& [rank, pace] : paces_) pace += rank < std::ssize(steps) ? steps[rank] : 0;
   const int64_t round_steps = std::reduce(steps.begin(), steps.end());
-  gradient_ready_ = policy_.pushes_gradients && round_steps > 0;
+  gradient_ready_ = policy_.pushes_gradients && (round_steps > 0 || closing);
   merged_own_ = steps_ - steps_since_push_;
   merged_total_ += round_steps;
   if (!quota_final_ || round_steps == 0) DealRemainingSteps(round_steps);

@@ -27,6 +27,8 @@ enum class Action : uint8_t {
   kAwaitModel,
   kAwaitReply,
   kAwaitVerdict,
+  // The job is stopping at the checkpoint that was just saved.
+  kHalted,
   kDone,
 };
 
@@ -61,8 +63,9 @@ class Pacer {
   // Returns the steps that the push holds.
   int64_t OnPushed();
   void OnReplyComplete() { round_ = Round::kAnswered; }
-  // `steps` is what each worker put into the round, by rank.
-  void OnMerged(absl::Span<const int64_t> steps, bool evaluate);
+  // `steps` is what each worker put into the round, by rank. A `closing` round has none, but under
+  // BSP it has a gradient all the same.
+  void OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing = false);
   void OnTallySent() { phase_ = Phase::kAwaitingVerdict; }
   void OnVerdict(bool stop) { phase_ = stop ? Phase::kDone : Phase::kTraining; }
 

@@ -54,7 +54,20 @@ void Participant::Regroup(const Plan& plan) {
   if (!has_model_) ledger_ = Ledger();
 }
 
+void Participant::Order(const CheckpointOrder& order) {
+  closed_checkpoint_ = std::max(closed_checkpoint_, order.closed());
+  if (!order.at_once() || std::exchange(ordered_save_, order.number()) == order.number()) return;
+  save_due_ = order.number();
+  if (order.halt()) halt_at_ = order.number();
+}
+
+void Participant::EndSteps(bool finished) {
+  pacer_.TakeNoMoreSteps();
+  finished_ = finished;
+}
+
 void Participant::Leave() {
+  if (rounds_to_leave_.has_value()) return;
   // Under BSP a worker holds nothing back that the others could use.
   rounds_to_leave_ = has_model_ && !done() && !job_.sync().has_bsp() ? Fragments(plan_) : 0;
   SetPeriod(1);
@@ -71,27 +84,39 @@ Action Participant::Next() const {
   if (next == Action::kApplyGradient) return next;
   if (std::ranges::any_of(wanted_, [&](const auto& want) { return want.second <= version(); }))
     return Action::kDonate;
-  if (save_due_ != 0 && next != Action::kEvaluate && next != Action::kAwaitVerdict)
-    return Action::kSave;
-  return next;
+  if (next == Action::kEvaluate || next == Action::kAwaitVerdict) return next;
+  if (save_due_ != 0) return Action::kSave;
+  return halts() && next != Action::kDone ? Action::kHalted : next;
+}
+
+int64_t Participant::UsualSamples() const {
+  if (pacer_.steps() == 0) return 0;
+  if (job_.sync().has_bsp()) return HasResiduals(job_, plan_) ? job_.batch_size() : 0;
+  return ops::DivideUp(pacer_.steps() * job_.batch_size() * Fragments(plan_),
+                       std::max<int64_t>(pacer_.rounds(), 1));
 }
 
 absl::Status Participant::Push(bool last, int kept,
                                absl::FunctionRef<absl::Status()> while_encoding) {
   pushed_whole_ = rounds_to_leave_ > 0;
+  const bool closes = closing();
+  if (closes) kept = Codec::kClosing;
+  if (closes && job_.sync().has_bsp())
+    device_->Run(ops::Fill{model_.gradient, ParameterCount(plan_.layout()), 0});
   replica_.Begin(pacer_.rounds(), kept, pushed_whole_);
   ASSIGN_OR_RETURN(const bool finite, replica_.UpdateIsFinite());
   if (!finite) {
     return absl::OutOfRangeError(absl::StrCat("the update is NaN or infinite at step ",
                                               pacer_.steps(), "; try a lower learning rate"));
   }
-  // The other fragments' last rounds are still to come, and later steps would miss this one.
-  if (last && Fragments(plan_) > 1) pacer_.TakeNoMoreSteps();
+  // A step after this push would miss this round's fragment.
+  if (last || closes || pushed_whole_) pacer_.TakeNoMoreSteps();
   const int64_t lead_steps = pacer_.OnPushed();
   const int64_t fragment_steps =
       pacer_.steps() -
       std::exchange(pushed_at_[pacer_.rounds() % Fragments(plan_)], pacer_.steps());
   const auto samples = [&](int place) {
+    if (closes) return UsualSamples();
     return (place == 0 ? lead_steps : fragment_steps) * job_.batch_size();
   };
   return replica_.Encode([&](int place) { return samples(place) > 0; }, while_encoding,
@@ -100,13 +125,13 @@ absl::Status Participant::Push(bool last, int kept,
                            tandem::Push& push = *frame.mutable_push();
                            push.set_round(pacer_.rounds());
                            push.set_chunk(replica_.chunks()[place]);
-                           push.set_samples(samples(place));
+                           push.set_samples(payload.empty() ? 0 : samples(place));
                            push.set_last(last);
                            push.set_kept(kept);
                            push.set_examples(progress_.examples());
                            push.set_raw(pushed_whole_);
-                           push.set_unfinished(HasGuests(job_) && !pacer_.stopped());
-                           if (place == 0 && lead_steps > 0 && !memo_.empty())
+                           push.set_unfinished(HasGuests(job_) && !finished_);
+                           if (place == 0 && (lead_steps > 0 || closes) && !memo_.empty())
                              (*push.mutable_memos())[rank_] = memo_;
                            push.set_payload(payload);
                            ledger_.OnPushed(push);
@@ -119,17 +144,21 @@ void Participant::Merge() {
   replica_.Merge();
   std::vector<int64_t> steps;
   for (const int64_t samples : lead_reply_.samples()) steps.push_back(samples / job_.batch_size());
-  pacer_.OnMerged(steps, lead_reply_.evaluate());
+  pacer_.OnMerged(steps, lead_reply_.evaluate(),
+                  lead_reply_.kept() == Codec::kClosing && HasResiduals(job_, plan_));
+  if (lead_reply_.has_last_round()) pacer_.TakeNoMoreSteps();
   progress_.set_rounds(pacer_.rounds());
   progress_.set_examples(lead_reply_.examples());
   progress_.set_evaluate(lead_reply_.evaluate());
   progress_.set_last(lead_reply_.evaluate() && lead_reply_.has_last_round());
   save_due_ = lead_reply_.checkpoint();
+  if (lead_reply_.halt()) halt_at_ = lead_reply_.checkpoint();
   if (pushed_whole_ && rounds_to_leave_.has_value()) --*rounds_to_leave_;
 }
 
 absl::Status Participant::OnEvaluated(Tally tally) {
   uint64_t hash = 0;
+  if (pacer_.rounds() == 0) RETURN_IF_ERROR(replica_.HashStatistics());
   RETURN_IF_ERROR(
       replica_.ReadPublished([&](const Plan::Chunk& chunk, absl::Span<const float> values) {
         hash += HashParameters(chunk.offset(), values);

@@ -18,8 +18,10 @@
 #include "common/checkpoint/checkpoint.h"
 #include "common/sync/ledger.h"
 #include "common/sync/pacer.h"
+#include "common/sync/referee.h"
 #include "common/sync/replica.h"
 #include "common/sync/state_arrays.h"
+#include "proto/control.pb.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
@@ -41,13 +43,20 @@ class Participant {
   absl::StatusOr<std::optional<Manifest::Worker>> Restore(const CheckpointReader& checkpoint);
   // Follows the plan of a later generation. The caller ends all streams first.
   void Regroup(const Plan& plan);
-  // Makes its next pushes carry all that it has. Once they are answered it has handed_in().
+  // Follows the coordinator's latest order for a checkpoint.
+  void Order(const CheckpointOrder& order);
+  // Makes its next pushes carry all that it has, and takes no step after that. Once they are
+  // answered it has handed_in().
   void Leave();
-  // A guest has no more steps to take. The job ends when none has.
-  void Finish() { pacer_.TakeNoMoreSteps(); }
-  // Goes with the next push that holds steps, and comes back in every worker's lead_reply().
+  // A guest takes no more steps. The job ends when all its guests have `finished` their batches.
+  void EndSteps(bool finished);
+  // Goes with each push that holds steps or closes the job, and comes back in every worker's
+  // lead_reply().
   void SetMemo(std::string memo) { memo_ = std::move(memo); }
   bool handed_in() const { return rounds_to_leave_ == 0; }
+  bool finished() const { return finished_; }
+  // Whether the job's steps are over, and its last rounds deliver what the codecs have held back.
+  bool closing() const { return lead_reply_.has_last_round() && HasClosingRounds(job_, plan_); }
 
   // The caller answers each action with the call below that has its name.
   Action Next() const;
@@ -71,8 +80,6 @@ class Participant {
 
   // Steps in a whole turn of the fragments.
   void SetPeriod(int steps);
-  // For a checkpoint that is ordered once rounds are over.
-  void OrderSave(uint64_t number) { save_due_ = number; }
   // The job's clock travels with its state.
   void SetClock(double train_seconds, double wait_seconds);
 
@@ -86,6 +93,8 @@ class Participant {
   int64_t version() const { return 2 * progress_.rounds() + (judged() ? 1 : 0); }
   // The last checkpoint that it has saved in this generation, or 0.
   uint64_t saved() const { return saved_; }
+  // Whether it takes no step, because the job is to stop at that checkpoint.
+  bool halts() const { return halt_at_ > closed_checkpoint_; }
   // As of the last merge and the last verdict.
   const Progress& progress() const { return progress_; }
   // What each worker put into the last round that was answered.
@@ -103,6 +112,8 @@ class Participant {
     return progress_.has_verdict() && progress_.verdict().rounds() == progress_.rounds();
   }
 
+  // Its weight in a closing round: the samples of its mean push, or 0 if it has nothing to send.
+  int64_t UsualSamples() const;
   void Resend(int owner);
   void SendTally();
   void SendSave(int owner);
@@ -114,6 +125,8 @@ class Participant {
   void DonateGuestState(int owner);
   // Returns whether all of it is in that the snapshot of chunk 0 names.
   bool TakeGuestState(const Progress& progress);
+  absl::Status RestoreGuestState(const CheckpointReader& checkpoint,
+                                 const std::optional<Manifest::Worker>& own);
   Progress ProgressToPassOn() const;
   void TakeProgress(const Progress& progress, bool joiner);
 
@@ -141,10 +154,16 @@ class Participant {
   // How many whole pushes are yet to be merged, once it is leaving, and whether one is in flight.
   std::optional<int> rounds_to_leave_;
   bool pushed_whole_ = false;
+  bool finished_ = false;
 
   // The checkpoint to save, and the last one saved in this generation.
   uint64_t save_due_ = 0;
   uint64_t saved_ = 0;
+  // The last checkpoint that was ordered at once, the last at which the job was to stop, and the
+  // last that the coordinator has closed.
+  uint64_t ordered_save_ = 0;
+  uint64_t halt_at_ = 0;
+  uint64_t closed_checkpoint_ = 0;
   // By owner: the version that its joiners want.
   std::map<int, int64_t> wanted_;
   // A joiner's: the version that it is collecting, and the chunks of it that are in.

@@ -1,12 +1,10 @@
 // A Participant's state on its way to and from joiners and checkpoints.
 
-#include <cstring>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/sync/participant.h"
 #include "common/sync/plan.h"
-#include "common/sync/referee.h"
 #include "xxhash.h"
 
 namespace tandem {
@@ -15,23 +13,6 @@ namespace {
 constexpr size_t kGuestPiece = kLargestChunk * sizeof(float);
 
 uint64_t HashOf(const std::string& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-void SaveGuestState(std::string_view state, CheckpointShare& share) {
-  for (size_t at = 0; at < state.size(); at += kGuestPiece) {
-    const std::string_view piece = state.substr(at, kGuestPiece);
-    std::memcpy(share.Add(kGuestState, std::nullopt, static_cast<int64_t>(at / sizeof(float)),
-                          static_cast<int>(ops::DivideUp(piece.size(), sizeof(float)))),
-                piece.data(), piece.size());
-  }
-}
-
-absl::Status LoadGuestState(const CheckpointReader& checkpoint, std::string& state) {
-  const size_t size = checkpoint.manifest().progress().guest_state_bytes();
-  std::vector<float> words(ops::DivideUp(size, sizeof(float)));
-  RETURN_IF_ERROR(checkpoint.Read(kGuestState, std::nullopt, 0, absl::MakeSpan(words)));
-  state.assign(reinterpret_cast<const char*>(words.data()), size);
-  return absl::OkStatus();
-}
 
 }  // namespace
 
@@ -46,8 +27,8 @@ Progress Participant::ProgressToPassOn() const {
     progress.set_optimizer_updates(*model_.optimizer_updates);
   }
   if (model_.guest_state != nullptr) {
-    progress.set_guest_state_bytes(std::ssize(*model_.guest_state));
-    progress.set_guest_state_hash(HashOf(*model_.guest_state));
+    progress.set_guest_state_bytes(std::ssize(model_.guest_state->shared));
+    progress.set_guest_state_hash(HashOf(model_.guest_state->shared));
   }
   return progress;
 }
@@ -62,7 +43,7 @@ void Participant::TakeProgress(const Progress& progress, bool joiner) {
 
 // It all comes from the donor of chunk 0, since no two guests' states need be the same bytes.
 void Participant::DonateGuestState(int owner) {
-  const std::string_view state = *model_.guest_state;
+  const std::string_view state = model_.guest_state->shared;
   for (size_t at = 0; at < state.size(); at += kGuestPiece) {
     WorkerFrame frame;
     frame.mutable_snapshot()->set_guest_state(state.substr(at, kGuestPiece));
@@ -74,7 +55,7 @@ void Participant::DonateGuestState(int owner) {
 bool Participant::TakeGuestState(const Progress& progress) {
   std::string state = std::exchange(joining_guest_state_, "");
   if (HashOf(state) != progress.guest_state_hash()) return false;
-  *model_.guest_state = std::move(state);
+  *model_.guest_state = {.shared = std::move(state)};
   return true;
 }
 
@@ -140,6 +121,7 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   joined_chunks_.insert(snapshot.chunk());
   if (std::ssize(joined_chunks_) < plan_.chunks_size()) return absl::OkStatus();
   replica_.FollowPublished();
+  RETURN_IF_ERROR(replica_.HashStatistics());
   // Under BSP a guest's first push has a step, or it would have to run its optimizer before its
   // program has come to its loop. If that round has ended without it, only a gradient is lost.
   TakeProgress(snapshot.progress(), /*joiner=*/ReplicasAreIdentical(job_));
@@ -150,16 +132,17 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
 void Participant::SendSave(int owner) {
   WorkerFrame frame;
   frame.mutable_save()->set_checkpoint(saved_);
+  frame.mutable_save()->set_halt(saved_ == halt_at_);
   send_(owner, std::move(frame));
 }
 
 absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   CheckpointShare share;
   share.number = saved_ = std::exchange(save_due_, 0);
+  share.halt = share.number == halt_at_;
   for (int owner = 0; owner < OwnerCount(plan_); ++owner) SendSave(owner);
   const bool first = TurnOf(plan_, rank_).index == 0;
   if (first) *share.manifest.mutable_progress() = ProgressToPassOn();
-  if (first && model_.guest_state != nullptr) SaveGuestState(*model_.guest_state, share);
   Manifest::Worker& own = *share.manifest.add_workers();
   own.set_rank(rank_);
   own.set_steps(pacer_.steps());
@@ -167,24 +150,48 @@ absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   own.mutable_pushed_at()->Assign(pushed_at_.begin(), pushed_at_.end());
   if (model_.optimizer_updates != nullptr) own.set_optimizer_updates(*model_.optimizer_updates);
   own.set_data_position(data_position);
+  if (const GuestState* guest = model_.guest_state) {
+    share.AddBytes(kGuestOwnState, rank_, guest->own);
+    own.set_guest_own_bytes(std::ssize(guest->own));
+    if (first) {
+      share.AddBytes(kGuestState, std::nullopt, guest->shared);
+      share.AddBytes(kGuestOptimizerState, std::nullopt, guest->optimizer);
+      share.manifest.set_guest_optimizer_bytes(std::ssize(guest->optimizer));
+    }
+  }
   RETURN_IF_ERROR(arrays_.Save(rank_, first, share));
   return share;
+}
+
+absl::Status Participant::RestoreGuestState(const CheckpointReader& checkpoint,
+                                            const std::optional<Manifest::Worker>& own) {
+  const Manifest& manifest = checkpoint.manifest();
+  GuestState& state = *model_.guest_state = {};
+  ASSIGN_OR_RETURN(state.shared, checkpoint.ReadBytes(kGuestState, std::nullopt,
+                                                      manifest.progress().guest_state_bytes()));
+  ASSIGN_OR_RETURN(state.optimizer, checkpoint.ReadBytes(kGuestOptimizerState, std::nullopt,
+                                                         manifest.guest_optimizer_bytes()));
+  if (!own.has_value()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(state.own,
+                   checkpoint.ReadBytes(kGuestOwnState, own->rank(), own->guest_own_bytes()));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
     const CheckpointReader& checkpoint) {
   const Manifest& manifest = checkpoint.manifest();
-  const bool same_method = checkpoint.HasMethodOf(job_);
+  const bool has_state = checkpoint.HasStateFor(job_);
   const Turn turn = TurnOf(plan_, rank_);
   std::optional<Manifest::Worker> own;
-  if (same_method && turn.of == manifest.workers_size() &&
+  if (has_state && turn.of == manifest.workers_size() &&
       manifest.job().batch_size() == job_.batch_size()) {
     own = manifest.workers(turn.index);
   }
-  RETURN_IF_ERROR(arrays_.Load(checkpoint, /*models_only=*/!same_method,
+  // Statistics that the checkpoint lacks keep their first values.
+  replica_.Start();
+  RETURN_IF_ERROR(arrays_.Load(checkpoint, /*models_only=*/!has_state,
                                own.has_value() ? std::optional(own->rank()) : std::nullopt));
-  if (model_.guest_state != nullptr)
-    RETURN_IF_ERROR(LoadGuestState(checkpoint, *model_.guest_state));
+  if (model_.guest_state != nullptr) RETURN_IF_ERROR(RestoreGuestState(checkpoint, own));
   if (own.has_value()) {
     pacer_.SetSteps(own->steps(), own->steps_since_push());
     pushed_at_.assign(own->pushed_at().begin(), own->pushed_at().end());
@@ -192,14 +199,18 @@ absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
   } else {
     replica_.FollowPublished();
   }
+  RETURN_IF_ERROR(replica_.HashStatistics());
 
   // Like any start, this one opens with a tally.
   Progress progress = manifest.progress();
+  // A guest's batch size only scales its count of steps.
+  if (HasGuests(job_))
+    progress.set_examples(progress.examples() / manifest.job().batch_size() * job_.batch_size());
   progress.clear_verdict();
   progress.set_evaluate(true);
   progress.set_last(Milestones(job_, plan_).Ends(progress.examples()));
   if (best_ == nullptr) progress.clear_best();
-  if (!same_method) progress.clear_optimizer_updates();
+  if (!has_state) progress.clear_optimizer_updates();
   if (own.has_value()) progress.set_optimizer_updates(own->optimizer_updates());
   TakeProgress(progress, /*joiner=*/false);
   progress_.clear_optimizer_updates();

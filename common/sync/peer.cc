@@ -61,7 +61,7 @@ absl::Status Peer::Begin(const Plan& plan, bool joining) {
 }
 
 absl::Status Peer::Restore(const CheckpointReader& checkpoint) {
-  if (job_.plan().sharded() || !checkpoint.HasMethodOf(job_)) return absl::OkStatus();
+  if (job_.plan().sharded() || !checkpoint.HasStateFor(job_)) return absl::OkStatus();
   for (int i = 0; i < plan_.chunks_size(); ++i) {
     const Plan::Chunk& chunk = plan_.chunks(i);
     const Stop& stop = router_.StopIn({chunk.owner(), chunk.lane()});

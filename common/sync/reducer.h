@@ -23,12 +23,12 @@ inline Codec CodecOf(const Push& push, const Codec& codec, const Plan::Chunk& ch
   return codec.For(chunk.statistics() || push.raw()).Keeping(push.kept());
 }
 
-// A round is the last if any push asks for that, and is as sparse as the sparsest.
+// A round is the last or a closing one if any push asks for that, and is as sparse as the sparsest.
 inline void JoinRequests(const Push& push, Push& all) {
   all.set_last(all.last() || push.last());
   all.set_unfinished(all.unfinished() || push.unfinished());
   for (const auto& [rank, memo] : push.memos()) (*all.mutable_memos())[rank] = memo;
-  if (push.kept() > 0 && (all.kept() <= 0 || push.kept() < all.kept())) all.set_kept(push.kept());
+  if (push.kept() != 0 && (all.kept() == 0 || push.kept() < all.kept())) all.set_kept(push.kept());
 }
 
 // Whether the values hold no NaN, and are small enough to encode.

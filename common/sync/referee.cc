@@ -10,6 +10,15 @@
 
 namespace tandem {
 
+bool HasResiduals(const Job& job, const Plan& plan) {
+  const int64_t parameters = ParameterCount(plan.layout());
+  return !Codec::ForPush(job, parameters).lossless() || !Codec::ForPull(job, parameters).lossless();
+}
+
+bool HasClosingRounds(const Job& job, const Plan& plan) {
+  return HasGuests(job) || HasResiduals(job, plan);
+}
+
 Milestones::Milestones(const Job& job, const Plan& plan)
     : total_(plan.steps() * ExamplesPerStep(job)),
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}

@@ -14,6 +14,12 @@
 
 namespace tandem {
 
+// Whether the job's codecs hold anything back.
+bool HasResiduals(const Job& job, const Plan& plan);
+// Whether its last step is followed by a closing round for each fragment. Those deliver the
+// residuals, and what guests have changed since their last step.
+bool HasClosingRounds(const Job& job, const Plan& plan);
+
 // The counts of examples at which a job pauses. Every owner applies the same rule to its chunks.
 class Milestones {
  public:

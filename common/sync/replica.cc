@@ -9,6 +9,7 @@
 #include "common/sync/layout.h"
 #include "common/sync/plan.h"
 #include "kernels/ops/ops.h"
+#include "xxhash.h"
 
 namespace tandem {
 namespace {
@@ -56,6 +57,22 @@ void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, v
 
 void Replica::FollowPublished() {
   device_->Run(ops::Scale{model_.weights, published_, 1, values_});
+}
+
+bool Replica::NoteStatistics(int chunk, std::string_view bytes) {
+  const uint64_t hash = XXH3_64bits(bytes.data(), bytes.size());
+  return std::exchange(statistics_hashes_[chunk], hash) != hash;
+}
+
+absl::Status Replica::HashStatistics() {
+  for (int index = 0; index < plan_->chunks_size(); ++index) {
+    const Plan::Chunk& chunk = plan_->chunks(index);
+    if (!chunk.statistics()) continue;
+    std::string bytes(chunk.size() * sizeof(float), '\0');
+    RETURN_IF_ERROR(CopyToHost(*device_, bytes.data(), published_ + chunk.offset(), bytes.size()));
+    NoteStatistics(index, bytes);
+  }
+  return absl::OkStatus();
 }
 
 void Replica::Begin(int64_t round, int kept, bool whole) {
@@ -214,8 +231,11 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
     RETURN_IF_ERROR(coder_.status());
     for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
       const Codec codec = PushCodecOf(place);
-      const int n = exchanges_[place].pushed ? ChunkAt(place).size() : 0;
+      int n = exchanges_[place].pushed ? ChunkAt(place).size() : 0;
       const auto* bytes = reinterpret_cast<const char*>(push.host() + exchanges_[place].push_at);
+      if (n > 0 && ChunkAt(place).statistics() &&
+          !NoteStatistics(chunks_[place], {bytes, n * sizeof(float)}))
+        n = 0;
       send(place, codec.ToPayload(std::string(bytes, codec.Bytes(n)), n));
     }
   }
@@ -229,6 +249,9 @@ absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const int n = chunk.statistics() && payload.empty() ? 0 : chunk.size();
   ASSIGN_OR_RETURN(exchange.reply,
                    pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, n));
+  // Under BSP the weights are the published model, so the mean takes the place of what was pushed.
+  if (n > 0 && chunk.statistics() && policy_.pushes_gradients)
+    NoteStatistics(chunks_[place], exchange.reply->Flatten());
   exchange.reply_kept = n == 0 ? std::nullopt : std::optional(kept);
 
   const Range& range = batches_[exchange.batch];

@@ -9,7 +9,8 @@
 // When gradients are pushed, the weights are the global model, the gradient goes through the same
 // residual, and a merge leaves the workers' mean gradient in its place.
 //
-// Statistics are pushed whole, as raw floats, and their mean replaces the published ones.
+// Statistics are pushed whole, as raw floats, and their mean replaces the published ones. A chunk
+// of them that has not changed is pushed empty, so a constant one costs no bytes.
 //
 // A round's chunks are coded in batches. On a GPU a round has at most 8, so that it takes few
 // launches, and on the CPU each chunk is one, so that it stays in the cache.
@@ -17,6 +18,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +37,14 @@
 
 namespace tandem {
 
+// What a guest has besides its weights, as bytes on the host. tandem.h describes the three.
+struct GuestState {
+  // It goes with snapshots and checkpoints, and the others with checkpoints alone.
+  std::string shared;
+  std::string optimizer;
+  std::string own;
+};
+
 // The model's flat buffers on the device, and its optimizer's state. The caller owns them.
 struct ModelBuffers {
   float* weights;
@@ -42,8 +52,7 @@ struct ModelBuffers {
   // Null where unused.
   std::array<float*, 2> moments{};
   int64_t* optimizer_updates = nullptr;
-  // What a guest has besides, as bytes on the host. It goes with snapshots and checkpoints.
-  std::string* guest_state = nullptr;
+  GuestState* guest_state = nullptr;
 };
 
 class Replica {
@@ -55,6 +64,9 @@ class Replica {
   void Start();
   // The reverse, once `published` has been loaded.
   void FollowPublished();
+
+  // Takes the published statistics as known to the owners.
+  absl::Status HashStatistics();
 
   // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
   // A `whole` push is raw, and leaves no residual.
@@ -120,6 +132,8 @@ class Replica {
   Codec PushCodecOf(int place) const;
   void QueueEncode(int batch);
   absl::StatusOr<absl::Cord> TakeWhole(int place);
+  // Remembers the bytes of a chunk of statistics, and returns whether they are new.
+  bool NoteStatistics(int chunk, std::string_view bytes);
 
   const Plan* plan_;
   Policy policy_;
@@ -141,6 +155,8 @@ class Replica {
   std::vector<int> chunks_;
   std::vector<Exchange> exchanges_;
   std::vector<Range> batches_;
+  // By chunk: the hash of the statistics as they last were in the weights after a push or a merge.
+  std::map<int, uint64_t> statistics_hashes_;
 };
 
 }  // namespace tandem

@@ -67,6 +67,10 @@ absl::Status StateArrays::Load(const CheckpointReader& checkpoint, bool models_o
     for (const Array& array : In(chunk, /*shared_only=*/!rank.has_value())) {
       if (models_only && !array.whole_model) continue;
       values.assign(chunk.size(), 0);
+      if (chunk.statistics()) {
+        RETURN_IF_ERROR(
+            CopyToHost(*device_, values.data(), array.values, values.size() * sizeof(float)));
+      }
       RETURN_IF_ERROR(checkpoint.Read(array.name, array.shared ? std::nullopt : rank,
                                       chunk.offset(), absl::MakeSpan(values)));
       RETURN_IF_ERROR(

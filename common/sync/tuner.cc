@@ -25,9 +25,6 @@ constexpr double kUsualRatio = 600;
 // second.
 constexpr double kIdleShare = 0.02;
 constexpr double kBusyShare = 0.5;
-// What compression has held back is lost at the end, and in a short job that is much. So the last
-// turn of the fragments may take this share of the whole job's time.
-constexpr double kClosingShare = 0.02;
 constexpr double kLeastDensity = 0.01;
 constexpr double kFrameBytes = 50;
 
@@ -93,12 +90,6 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
   const int kept = KeptWithin(bytes);
   tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);
   return kept;
-}
-
-int Tuner::KeptAtClose(double train_seconds) const {
-  if (!codec_.adjustable()) return 0;
-  return std::max(KeptWithin(kClosingShare * train_seconds * tuning_.bytes_per_second()),
-                  static_cast<int>(tuning_.density() * Codec::kMostKept));
 }
 
 void Tuner::OnSent(const Push& push, double now) {

@@ -26,8 +26,6 @@ class Tuner {
   // Each round, in this order. `steps` were taken since the last push, in `seconds` of computing.
   // Returns the values to keep of each block, or 0 if the job fixes them.
   int BeforePush(int64_t steps, double seconds);
-  // In place of that result, for a guest that has taken its last step after so many seconds.
-  int KeptAtClose(double train_seconds) const;
   void OnSent(const Push& push, double now);
   void OnReply(const Reply& reply, double now);
   // `coding_seconds` is what the push and the merge took. Returns the period, unless the job fixes

@@ -53,7 +53,7 @@ void TableClient::Observe(const Participant& participant) {
   }
   const bool waits = next == Action::kAwaitReply || next == Action::kAwaitModel;
   const bool resting = next == Action::kEvaluate || next == Action::kAwaitVerdict ||
-                       next == Action::kDone || (waits && !lockstep_);
+                       next == Action::kHalted || next == Action::kDone || (waits && !lockstep_);
   if (!resting && !waits && next != Action::kComputeGradient) return;
   const int64_t version =
       participant.has_model() ? participant.version() : std::numeric_limits<int64_t>::max();

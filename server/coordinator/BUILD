@@ -74,6 +74,7 @@ unit(
         "//common/schema",
         "//common/sync:plan",
         "//proto:control",
+        "//proto:record",
     ],
 )
 
@@ -84,6 +85,7 @@ cc_library(
         "job_run_crew.cc",
         "job_run_files.cc",
         "job_run_peers.cc",
+        "job_run_stop.cc",
     ],
     hdrs = ["job_run.h"],
     deps = [
@@ -96,6 +98,7 @@ cc_library(
         ":triage",
         ":wiring",
         "//common/checkpoint",
+        "//common/sync:referee",
         "//common/sync:topology",
         "//proto:record",
     ],

@@ -15,11 +15,10 @@ class CheckpointStoreTest : public testing::Test {
   void Put(uint64_t number, bool finished = true) {
     CheckpointShare share;
     *share.Add("model", std::nullopt, 0, 1) = 1;
-    ASSERT_OK(share.Seal());
     CheckpointPiece piece;
     piece.set_number(number);
+    piece.set_data(share.Seal(0).value());
     *piece.mutable_part() = share.manifest.parts(0);
-    piece.set_data(share.Bytes(0));
     ASSERT_OK(store_.PutPart(piece));
     ASSERT_OK(finished ? store_.PutManifest(number, share.manifest) : absl::OkStatus());
   }

@@ -1,6 +1,7 @@
 #include "server/coordinator/coordinator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -155,15 +156,14 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
   Lock lock(mutex_);
   if (JobRun* run = scheduler_.FindGuests(job.name())) {
     const JobStatus& status = run->record().status();
-    // What an earlier run of the program has left behind, with nothing to go on from.
-    if (run->queued() && !request.restarted() && !status.has_checkpoint_round() &&
-        !scheduler_.HasGuestsUp(*run) &&
-        (run->record().has_trained() ||
-         run->job().SerializeAsString() != job.SerializeAsString())) {
-      run->Cancel();
-    }
-    const bool resumes = HasEnded(status) && status.state() != JobStatus::SUCCEEDED &&
-                         status.has_checkpoint_round() && !request.restarted();
+    // An earlier run of the program has left the job waiting.
+    const bool left = run->queued() && !request.restarted() && !scheduler_.HasGuestsUp(*run);
+    const bool changed = run->job().SerializeAsString() != job.SerializeAsString();
+    const bool has_steps = status.has_checkpoint_round() && status.examples() > 0;
+    if (left && !has_steps && (run->record().has_trained() || changed)) run->Cancel();
+    const bool resumes =
+        has_steps && !request.restarted() &&
+        (HasEnded(status) ? status.state() != JobStatus::SUCCEEDED : left && changed);
     if (!HasEnded(status) || resumes) {
       if (const std::string setting = DifferingSetting(run->job(), job); !setting.empty()) {
         return Invalid("job ", run->id(), " has this name and another `", setting,
@@ -175,6 +175,7 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
       lock.unlock();
       RETURN_IF_ERROR(TryStore(id, job));
       lock.lock();
+      run->Cancel();
       RETURN_IF_ERROR(scheduler_.Resume(id, job));
       return id;
     }
@@ -225,6 +226,11 @@ absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) 
   return status;
 }
 
+std::optional<std::string> JobCoordinator::Stop() {
+  const std::scoped_lock lock(mutex_);
+  return leadership_->Check().ok() ? scheduler_.Stop(Now()) : std::nullopt;
+}
+
 void JobCoordinator::SetPage(std::string address) {
   const std::scoped_lock lock(mutex_);
   page_ = std::move(address);
@@ -234,12 +240,16 @@ absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request,
                                                  absl::FunctionRef<bool()> gone) {
   Lock lock(mutex_);
   ASSIGN_OR_RETURN(JobRun * run, Find(request.job_id()));
-  if (request.save_seconds() > 0) run->RequestCheckpoint();
-  for (const double deadline = Now() + request.save_seconds();
-       run->checkpoint_requested() && Now() < deadline && !gone();) {
+  const double deadline = request.has_save_seconds() ? Now() + request.save_seconds() : INFINITY;
+  if (Now() < deadline) {
+    run->EndAfterCheckpoint(JobStatus::CANCELLED);
+    scheduler_.Tick(Now());
+  }
+  while (run->record().has_ending() && Now() < deadline) {
+    if (request.no_wait() || gone()) return run->Status();
     changed_.wait_for(lock, Seconds(kTickSeconds));
   }
-  run->Cancel();
+  if (Now() >= deadline) run->Cancel();
   return run->Status();
 }
 
@@ -279,7 +289,7 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   if (report.hold()) changed_.wait_for(lock, Seconds(0.4), has_news);
   RETURN_IF_ERROR(leadership_->Check());
   Orders orders = has_news() ? scheduler_.OrdersFor(report) : Orders();
-  if (report.member().has_guest()) scheduler_.AddNewsFor(report, orders);
+  scheduler_.AddNewsFor(report, orders);
   if (const auto probe = probes_.find(key); probe != probes_.end())
     *orders.mutable_probe() = probe->second.order;
   orders.set_protocol(kProtocol);

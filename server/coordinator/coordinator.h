@@ -41,6 +41,8 @@ class JobCoordinator {
   // For the status.
   void SetPage(std::string address);
   bool replaced() const { return leadership_->replaced(); }
+  // As for the Scheduler.
+  std::optional<std::string> Stop();
 
   // Returns the job's id once the job is in the store.
   absl::StatusOr<std::string> Submit(const Job& job);
@@ -57,7 +59,7 @@ class JobCoordinator {
 
   absl::StatusOr<Orders> Heartbeat(const MemberReport& report);
   absl::Status StorePiece(const ModelPiece& piece);
-  absl::Status StoreCheckpoint(const CheckpointPiece& piece);
+  absl::Status StoreCheckpoint(const CheckpointPiece& piece, absl::FunctionRef<bool()> gone);
   absl::StatusOr<FilePiece> ReadCheckpoint(const ReadCheckpointRequest& request);
 
  private:

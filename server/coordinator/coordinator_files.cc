@@ -25,7 +25,9 @@ absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef
     RETURN_IF_ERROR(run->last_store_status());
   }
   const JobStatus& status = run->record().status();
-  if (status.state() != JobStatus::SUCCEEDED && run->record().checkpoint_is_later()) {
+  const bool has_final_model =
+      status.state() == JobStatus::SUCCEEDED && run->job().model().guest().store();
+  if (!has_final_model && run->record().checkpoint_is_later()) {
     ASSIGN_OR_RETURN(const CheckpointStore store, CheckpointsOf(*run));
     lock.unlock();
     return store.ReadModel(take);
@@ -66,6 +68,7 @@ absl::Status JobCoordinator::StorePiece(const ModelPiece& piece) {
     run->OnModelStored(piece.model_request(), added.status());
     return absl::AbortedError(added.status().message());
   }
+  run->OnModelPieceStored();
   if (const std::optional<StoredFile> file = *added)
     run->OnModelStored(piece.model_request(), *file);
   return absl::OkStatus();
@@ -75,7 +78,8 @@ absl::StatusOr<CheckpointStore> JobCoordinator::CheckpointsOf(const JobRun& run)
   return CheckpointStore::Open(run.id(), run.job(), store_->store());
 }
 
-absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {
+absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece,
+                                             absl::FunctionRef<bool()> gone) {
   Lock lock(mutex_);
   ASSIGN_OR_RETURN(JobRun * run, Find(piece.job_id()));
   if (!run->WantsCheckpoint(piece.number()))
@@ -92,10 +96,16 @@ absl::Status JobCoordinator::StoreCheckpoint(const CheckpointPiece& piece) {
       Complete(*run, *store, piece.number(), *std::move(manifest));
     }
   }
-  if (status.ok()) return status;
-  run->OnCheckpointStored(piece.number(), status);
-  Prune(*run, /*finished_too=*/false);
-  return absl::AbortedError(status.message());
+  if (!status.ok()) {
+    run->OnCheckpointStored(piece.number(), status);
+    Prune(*run, /*finished_too=*/false);
+    return absl::AbortedError(status.message());
+  }
+  run->OnPieceStored(piece);
+  // The rest of the sender's state would take the link from the model.
+  while (piece.share().model_only() && run->AwaitsModelOf(piece.number()) && !gone())
+    changed_.wait_for(lock, Seconds(0.1));
+  return absl::OkStatus();
 }
 
 // The clerk does this, so that no pruning takes the checkpoint for an unfinished one meanwhile.
@@ -104,9 +114,8 @@ void JobCoordinator::Complete(JobRun& run, CheckpointStore store, uint64_t numbe
   chores_.Push([this, &run, number, store = std::move(store), manifest = std::move(manifest)] {
     const absl::Status stored = store.PutManifest(number, manifest);
     const std::scoped_lock lock(mutex_);
-    run.OnCheckpointStored(
-        number, stored.ok() ? absl::StatusOr<int64_t>(manifest.progress().rounds()) : stored);
-    Prune(run, /*finished_too=*/stored.ok());
+    run.OnCheckpointStored(number, stored.ok() ? absl::StatusOr<Manifest>(manifest) : stored);
+    Prune(run, /*finished_too=*/stored.ok() && !manifest.model_only());
   });
 }
 

@@ -5,7 +5,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "common/base/version.h"
 #include "server/coordinator/coordinator.h"
 
 namespace tandem {
@@ -49,7 +48,6 @@ absl::StatusOr<ProbeResult> JobCoordinator::Probe(const ProbeRequest& request,
   Lock lock(mutex_);
   const MemberStatus* member = find();
   if (member == nullptr) return absl::NotFoundError("it is not answering the coordinator");
-  if (ProtocolOf(member->protocol()) < 2) return Invalid("its release is too old to be asked");
   if (probes_.contains(key)) return absl::AbortedError("it is being examined already");
   Inquiry& inquiry = probes_[key];
   const absl::Cleanup withdraw = [&] { probes_.erase(key); };

@@ -57,6 +57,28 @@ absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
   return usual->findings().schema();
 }
 
+absl::Status JoinDigests(const Job& job, const Plan& plan, const std::vector<TaskReport>& reports,
+                         Attempt& attempt) {
+  const uint64_t init = reports[0].findings().init_digest();
+  if (init != 0 && attempt.init_digest() != 0 && init != attempt.init_digest()) {
+    return Invalid("checkpoint ", attempt.checkpoint(), " started from other weights than ",
+                   job.init(), " has now; put that file back to go on, or start a new job");
+  }
+  if (init != 0) attempt.set_init_digest(init);
+  if (!job.data().partitioned()) return absl::OkStatus();
+  // Another number of parts is a change that the user has asked for.
+  const bool comparable = attempt.part_digests_size() == plan.workers_size();
+  for (int rank = 0; comparable && rank < plan.workers_size(); ++rank) {
+    if (std::ranges::count(attempt.part_digests(), DigestOf(reports[rank])) > 0) continue;
+    return Invalid("checkpoint ", attempt.checkpoint(), " was trained on other data than worker ",
+                   plan.workers(rank).name(),
+                   " has; set the data back, or export the model and start a new job with `init`");
+  }
+  attempt.clear_part_digests();
+  for (const TaskReport& report : reports) attempt.add_part_digests(DigestOf(report));
+  return absl::OkStatus();
+}
+
 std::string ModelMismatch(const std::string& worker, const Layout& own, const Layout& wanted) {
   if (own.SerializeAsString() == wanted.SerializeAsString()) return "";
   const std::string difference = FirstDifference(own, wanted);

@@ -6,8 +6,14 @@
 
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
+#include "proto/record.pb.h"
 
 namespace tandem {
+
+// Records in `attempt` the digests of the workers' `init` file and of the parts of partitioned
+// data. Those of a checkpoint are there already, and must be the same.
+absl::Status JoinDigests(const Job& job, const Plan& plan, const std::vector<TaskReport>& reports,
+                         Attempt& attempt);
 
 // `reports` are by rank, all LOADED. An error names the worker whose data does not fit.
 absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "common/base/version.h"
 #include "common/sync/plan.h"
 #include "google/protobuf/util/message_differencer.h"
 
@@ -11,8 +10,7 @@ namespace tandem {
 
 bool MayServe(const MemberStatus& member, const std::string& job_id, const Job& job) {
   if (!HasGuests(job)) return !member.has_guest();
-  return member.role() == MemberStatus::WORKER ? member.guest().job_id() == job_id
-                                               : ProtocolOf(member.protocol()) >= 2;
+  return member.role() != MemberStatus::WORKER || member.guest().job_id() == job_id;
 }
 
 void OrderGuests(Entries& guests) {
@@ -35,7 +33,12 @@ void FollowFirstGuest(const std::vector<TaskReport>& reports, bool from_checkpoi
   }
 }
 
-std::string DifferingSetting(const Job& a, const Job& b) {
+std::string DifferingSetting(Job a, Job b) {
+  // A job whose table was full goes on with more room.
+  for (Job* each : {&a, &b}) {
+    each->mutable_table()->clear_memory_mb();
+    each->mutable_table()->clear_when_full();
+  }
   for (const char* name : {"model", "sync", "push", "pull", "plan", "table", "optimizer"}) {
     const google::protobuf::FieldDescriptor* field = Job::descriptor()->FindFieldByName(name);
     if (!google::protobuf::util::MessageDifferencer::Equals(

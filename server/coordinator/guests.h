@@ -9,7 +9,7 @@
 
 namespace tandem {
 
-// A guest serves only its own job, which no other worker does. Its servers must know of guests.
+// A guest serves only its own job, which no other worker does.
 bool MayServe(const MemberStatus& member, const std::string& job_id, const Job& job);
 
 // By rank, and then by how long they have been there.
@@ -19,6 +19,6 @@ void OrderGuests(Entries& guests);
 void FollowFirstGuest(const std::vector<TaskReport>& reports, bool from_checkpoint, Plan& plan);
 
 // The first setting that all of a job's guests must share and these do not; empty if there is none.
-std::string DifferingSetting(const Job& a, const Job& b);
+std::string DifferingSetting(Job a, Job b);
 
 }  // namespace tandem

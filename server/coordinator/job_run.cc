@@ -40,7 +40,7 @@ JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
     return;
   }
   stage_ = Stage::kTraining;
-  has_advanced_ = true;
+  has_advanced_ = has_begun_ = true;
   inherited_generation_ = plan().generation();
   checkpointer_.emplace(job().checkpoint(), term_, record_.status().checkpoint_round());
   // A coordinator that restarts more often than the interval must still take checkpoints.
@@ -115,6 +115,11 @@ JobLog JobRun::Log() const {
 
 std::string JobRun::WaitingFor() const {
   if (!held_up_by_.empty()) return held_up_by_;
+  const bool saving = checkpointer_.has_value() && checkpointer_->order().halt();
+  if (saving && stage_ == Stage::kTraining)
+    return "its checkpoint before it stops: " + checkpointer_->DescribeProgress();
+  if (saving && (model_stored_ || !job().model().guest().store()))
+    return "its last checkpoint: " + checkpointer_->DescribeProgress();
   switch (stage_) {
     case Stage::kSearch:
       return "its checkpoint to be verified";
@@ -158,7 +163,9 @@ void JobRun::EndAttempt() {
   checkpointer_.reset();
   held_up_by_.clear();
   search_ = open_request_ = trace_request_ = inherited_generation_ = 0;
-  has_advanced_ = model_stored_ = warned_of_table_ = false;
+  halt_.reset();
+  handing_in_.clear();
+  has_advanced_ = has_begun_ = model_stored_ = warned_of_table_ = false;
 }
 
 void JobRun::End(JobStatus::State state) {
@@ -170,6 +177,9 @@ void JobRun::End(JobStatus::State state) {
   record_.clear_failed_workers();
   record_.clear_restarts();
   record_.clear_table_shards();
+  record_.clear_ending();
+  record_.clear_stopped_workers();
+  record_.clear_stopped_shards();
   Note(state == JobStatus::FAILED      ? "failed: " + record_.status().error()
        : state == JobStatus::CANCELLED ? "cancelled"
                                        : "succeeded",
@@ -182,6 +192,11 @@ absl::Status JobRun::Resume(const Job& job) {
   if (!HasEnded(status)) {
     return absl::FailedPreconditionError(
         StrCat("job ", id(), " is ", JobStatus::State_Name(status.state()), " already"));
+  }
+  if (status.state() == JobStatus::SUCCEEDED && !status.has_checkpoint_round()) {
+    return Invalid("job ", id(),
+                   " finished with no checkpoint, so it cannot go on; export its "
+                   "model, and start a new job with that as `init`");
   }
   if (status.has_checkpoint_round()) {
     if (const absl::Status same = CheckSameModel(this->job().model(), job.model()); !same.ok()) {
@@ -235,6 +250,8 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
     assignment.set_resume_from(attempt_.checkpoint());
   }
   if (checkpointer_.has_value()) *assignment.mutable_checkpoint() = checkpointer_->order();
+  assignment.mutable_checkpoint()->set_closed(last_closed_checkpoint());
+  if (worker) assignment.set_hand_in(handing_in_.contains(assignment.ticket()));
   // The final model comes from the shards where they have it, which spares a worker's link a dense
   // copy. In mid-job only a worker has all the chunks at one round.
   const bool from_shards =
@@ -252,6 +269,7 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
   }
   if (!crew_.Take(member, report)) return;
   if (report.worker().rounds() > 0) has_advanced_ = true;
+  if (report.has_model()) has_begun_ = true;
   if (report.has_trace()) (traces_[member.second] = report.trace()).set_name(member.second);
 }
 
@@ -295,8 +313,10 @@ void JobRun::OnAbsent(const MemberKey& member, uint64_t incarnation) {
 }
 
 void JobRun::Review(const Idle& idle) {
+  if (running()) ReviewFullTable();
+  ReviewStop();
   if (running()) ReviewCrew(idle);
-  if (running()) WarnOfFullTable();
+  ReviewStop();
   if (running()) {
     if (const absl::Status status = Advance(); !status.ok())
       Fail(std::string(status.message()), IsBadInput(status));
@@ -304,11 +324,19 @@ void JobRun::Review(const Idle& idle) {
   Announce();
 }
 
-void JobRun::WarnOfFullTable() {
+void JobRun::ReviewFullTable() {
   for (int rank = 0; rank < plan().owners_size() && !warned_of_table_; ++rank) {
     const TableStatus& table = crew_.ShardReport(rank).shard().table();
     if (table.evicted() == 0 && table.refused() == 0) continue;
     warned_of_table_ = true;
+    if (job().table().when_full() == TableConfig::FAIL) {
+      return EndAfterCheckpoint(
+          JobStatus::FAILED,
+          StrCat("the table is at its memory limit on shard ", plan().owners(rank).name(),
+                 ", with ", table.rows(),
+                 " rows; resume the job with more shards or a higher table.memory_mb, or set "
+                 "table.when_full to EVICT or REFUSE, which leave keys out"));
+    }
     record_.mutable_status()->set_warning(StrCat(
         "the table is at its memory limit on shard ", plan().owners(rank).name(), ", with ",
         table.rows(),
@@ -365,6 +393,10 @@ absl::Status JobRun::ShareSchema() {
   if (attempt_.checkpoint().empty()) {
     *attempt_.mutable_schema() = std::move(joined);
     attempt_.set_data_digest(digest);
+  } else if (saved_layout_.has_value() &&
+             IsEarlierGuestLayout(*saved_layout_, reports[0].findings().layout())) {
+    // The digest of the frozen tensors has changed with their names and with the large buffers.
+    attempt_.set_data_digest(digest);
   } else if (digest != attempt_.data_digest()) {
     if (HasGuests(job())) {
       return Invalid("checkpoint ", attempt_.checkpoint(),
@@ -375,6 +407,7 @@ absl::Status JobRun::ShareSchema() {
                    " was trained on other data; set the data back, or export the model and start a "
                    "new job with `init`");
   }
+  RETURN_IF_ERROR(JoinDigests(job(), plan(), reports, attempt_));
   Schema& kinds = *attempt_.mutable_plan()->mutable_schema();
   kinds.set_kind(schema().kind());
   kinds.mutable_label()->set_kind(schema().label().kind());
@@ -398,7 +431,7 @@ absl::Status JobRun::MakePlan() {
   DealChunks(plan);
   CutFragments(job(), plan);
   plan.set_generation(term_->NextNumber());
-  attempt_.set_shards(plan.owners_size());
+  attempt_.set_shards(std::max(plan.owners_size(), record_.stopped_shards()));
   // Its first order goes out with the plan.
   checkpointer_.emplace(job().checkpoint(), term_, record_.status().rounds());
   stage_ = Stage::kShardsPrepare;
@@ -409,6 +442,8 @@ absl::Status JobRun::MakePlan() {
 void JobRun::StartTraining() {
   stage_ = Stage::kTraining;
   record_.set_has_trained(true);
+  record_.clear_stopped_workers();
+  record_.clear_stopped_shards();
   Note(StrCat("training on ", plan().workers_size(), " worker(s)",
               WorkersOwn(plan()) ? ", with the plan " + PlanName(job(), plan())
                                  : StrCat(" and ", plan().owners_size(), " shard(s)")));

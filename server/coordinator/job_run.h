@@ -5,15 +5,18 @@
 //          -> storing -> succeeded
 //
 // and from any of these to failed or cancelled, or back to queued when no worker has the model or a
-// table or a sharded job has lost a part.
+// table or a sharded job has lost a part, and after a planned stop.
 // job_run.cc has the stages, job_run_crew.cc the members that come and go, job_run_peers.cc the
-// plans in which workers own the chunks, and job_run_files.cc the models and checkpoints.
+// plans in which workers own the chunks, job_run_files.cc the models and checkpoints, and
+// job_run_stop.cc the planned stops.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -78,6 +81,8 @@ class JobRun {
   // A cube first starts whole, whatever it may go on with.
   bool NeedsCube() const;
   int WorkersToStart() const { return NeedsCube() ? job().workers() : FewestWorkers(); }
+  // What it waits a moment longer for: its workers, and after a planned stop all that it had.
+  int WorkersToGather() const { return std::max(job().workers(), record_.stopped_workers()); }
   // Empty unless that worker's config keeps it out of the job.
   std::string WhatItLacks(const Roster::Entry& member) const;
   bool Admits(const Roster::Entry& member) const;
@@ -92,6 +97,11 @@ class JobRun {
   bool preparing_shards() const { return running() && stage_ == Stage::kShardsPrepare; }
   void AwaitRoom();
   void Cancel() { End(JobStatus::CANCELLED); }
+  // Ends it once all its steps are in a checkpoint, or that has stopped making progress.
+  void EndAfterCheckpoint(JobStatus::State state, const std::string& error = "");
+  // What a member or the coordinator must wait for before it stops; nothing if it may go now.
+  std::optional<std::string> BeforeMemberStops(const MemberKey& member, uint64_t incarnation) const;
+  std::optional<std::string> BeforeCoordinatorStops() const;
   void Fail(const std::string& error, bool bad_input = false);
   // Queues a job that has ended, with these settings.
   absl::Status Resume(const Job& job);
@@ -127,17 +137,18 @@ class JobRun {
   uint64_t search() const { return search_; }
   void OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheckpoint>> found,
                   const std::vector<std::string>& skipped);
-  void RequestCheckpoint();
-  bool checkpoint_requested() const {
-    return checkpointer_.has_value() && checkpointer_->requested();
-  }
   bool WantsCheckpoint(uint64_t number) const;
+  // Whether that checkpoint is open, and has no manifest of its model yet.
+  bool AwaitsModelOf(uint64_t number) const;
+  // A piece of a checkpoint or of a model has been stored.
+  void OnPieceStored(const CheckpointPiece& piece);
+  void OnModelPieceStored() { ++pieces_stored_; }
   // No checkpoint of this number or a lower one will get any further.
   uint64_t last_closed_checkpoint() const;
   // Returns the manifest to store, when that was the last share.
   std::optional<Manifest> OnShare(uint64_t number, uint64_t ticket, const Manifest& share);
-  // The rounds in it, or why it or one of its files could not be stored.
-  void OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds);
+  // One of its manifests has been stored, or it or one of its files could not be.
+  void OnCheckpointStored(uint64_t number, const absl::StatusOr<Manifest>& manifest);
 
  private:
   enum class Stage : uint8_t {
@@ -157,6 +168,16 @@ class JobRun {
     double seconds;
     std::string reason;
     bool bad_input;
+  };
+
+  // The wait for the checkpoint of a planned stop.
+  struct Halt {
+    std::string reason;
+    // A sum of counts that rise as the job or its checkpoint goes on, and when it last changed.
+    int64_t progress = -1;
+    double progressed_at = 0;
+    int failures = 0;
+    bool given_up = false;
   };
 
   absl::Status Advance();
@@ -181,7 +202,7 @@ class JobRun {
   void ReviewNewcomers();
   void ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle);
   void ReviewTableShards(const std::vector<Casualty>& casualties);
-  void WarnOfFullTable();
+  void ReviewFullTable();
   void WarnOfUselessModel();
   // Narrows `workers` to those who start, in the order of their ranks.
   absl::Status ChooseShape(std::vector<const Roster::Entry*>& workers);
@@ -190,6 +211,17 @@ class JobRun {
   void FallBack(const std::string& reason);
   void SetAside(const Casualty& casualty);
   void NextGeneration();
+
+  void ReviewStop();
+  // Empty unless the job must stop at a checkpoint.
+  std::string ReasonToHalt() const;
+  bool IsStopping(MemberStatus::Role role, int rank) const;
+  bool GoesOnWithoutStoppingWorkers() const;
+  bool GoesOnWithoutStoppingShards() const;
+  void OrderHandIns();
+  bool halting() const { return halt_.has_value() && !halt_->given_up; }
+  void OnHalted();
+  void EndAsRecorded();
 
   JobRecord record_;
   Term* term_;
@@ -207,6 +239,12 @@ class JobRun {
   std::optional<Checkpointer> checkpointer_;
   // Whether this coordinator knows the attempt to have ended a round.
   bool has_advanced_ = false;
+  // Whether any worker has its plan and its state, and so may have taken a step.
+  bool has_begun_ = false;
+  std::optional<Halt> halt_;
+  int64_t pieces_stored_ = 0;
+  // The tickets of stopping workers that the job goes on without.
+  std::set<uint64_t> handing_in_;
   // The generation that the stored record had, for a job taken up from an earlier coordinator.
   uint64_t inherited_generation_ = 0;
   // What stops rounds, other than too few workers.

@@ -27,12 +27,16 @@ constexpr double kCutOffSeconds = 30;
 }  // namespace
 
 int JobRun::FewestWorkers() const {
+  if (job().data().partitioned()) return job().workers();
   // A ring or a cube gives way to the direct plan, which has room for any number. Guests come and
   // go.
   const PlanConfig& config = job().plan();
   if ((config.has_ring() || config.has_bcube() || HasGuests(job())) && !config.sharded() &&
-      !job().has_min_workers() && record_.has_trained() && !(queued() && record_.restarts() == 0))
-    return 1;
+      !job().has_min_workers() && record_.has_trained()) {
+    if (queued() && record_.stopped_workers() > 0)
+      return std::min(record_.stopped_workers(), job().workers());
+    if (!queued() || record_.restarts() > 0) return 1;
+  }
   return std::max(MinWorkers(job()) - record_.failed_workers_size(), 1);
 }
 
@@ -40,7 +44,8 @@ int JobRun::FewestShards() const {
   if (WorkersOwn(job())) return 0;
   // Fewer shards may not have room for a table.
   if (record_.table_shards() > 0) return record_.table_shards();
-  return record_.restarts() > 0 && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
+  const bool again = record_.restarts() > 0 || record_.stopped_shards() > 0;
+  return again && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
 }
 
 bool JobRun::Admits(const Roster::Entry& member) const {
@@ -81,6 +86,10 @@ void JobRun::Start(Idle& idle) {
 }
 
 void JobRun::Requeue(const std::string& reason) {
+  if (record_.has_ending()) {
+    NoteFault(reason);
+    return EndAsRecorded();
+  }
   record_.set_restarts(record_.restarts() + 1);
   if (record_.restarts() > kMostRestarts) {
     return Fail(StrCat(reason, ", and the job has restarted ", kMostRestarts,
@@ -151,7 +160,8 @@ void JobRun::ReviewCrew(const Idle& idle) {
     GiveUpWorker(casualty, crew_.workers() > 1 || std::ranges::any_of(idle.workers, admits));
     if (!running()) return;
   }
-  const bool paused = std::ssize(RanksTakingPart(plan())) < FewestWorkers();
+  // A job that is stopping needs one more round, with whichever workers it has.
+  const bool paused = !halting() && std::ssize(RanksTakingPart(plan())) < FewestWorkers();
   if (RanksTakingPart(plan()) != before || paused != plan().paused()) {
     attempt_.mutable_plan()->set_paused(paused);
     if (HasHops(plan()))
@@ -207,7 +217,13 @@ void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
   if (failed && took_part) record_.add_failed_workers(casualty.incarnation);
   if (failed) status.set_warning("set aside " + casualty.reason);
   NoteFault(failed ? status.warning() : casualty.reason);
+  const bool stopped = IsStopping(MemberStatus::WORKER, casualty.rank);
   crew_.RemoveWorker(casualty.rank);
+  if (stopped && checkpointer_.has_value()) checkpointer_->Request();
+  if (failed && took_part && job().data().partitioned()) {
+    EndAfterCheckpoint(JobStatus::FAILED,
+                       casualty.reason + "; no other worker has its part of the data");
+  }
 }
 
 void JobRun::ReviewNewcomers() {
@@ -220,12 +236,18 @@ void JobRun::ReviewNewcomers() {
       Note(StrCat("worker ", worker.name(), " has joined, at round ", report.worker().rounds()));
     }
     if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY ||
-        stage_ == Stage::kStoring)
+        stage_ == Stage::kStoring || halting())
       continue;
     const TaskReport::Findings& findings = report.findings();
     const bool same_digest = findings.data_digest() == attempt_.data_digest();
     std::string mismatch = ModelMismatch(worker.name(), findings.layout(), plan().layout());
-    if (!HasGuests(job()) && (!mismatch.empty() || (!job().data().partitioned() && !same_digest)))
+    // A worker beyond the job's first ones may bring a part of its own.
+    const bool same_data =
+        job().data().partitioned()
+            ? rank >= attempt_.part_digests_size() ||
+                  std::ranges::count(attempt_.part_digests(), findings.data_digest()) > 0
+            : same_digest;
+    if (!HasGuests(job()) && (!mismatch.empty() || !same_data))
       mismatch = StrCat("worker ", worker.name(), ": its data differs from the job's");
     if (mismatch.empty()) {
       crew_.SetStanding(rank, Plan::Worker::JOINER);
@@ -255,7 +277,8 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
   std::vector<std::string> newcomers;
   for (const Roster::Entry* shard : idle.shards) {
     const std::string& name = shard->member.name();
-    if (std::ssize(owners) >= attempt_.shards() || (stage_ == Stage::kStoring && !owners.empty()))
+    if (std::ssize(owners) >= attempt_.shards() ||
+        ((stage_ == Stage::kStoring || halting()) && !owners.empty()))
       break;
     if (!Admits(*shard) || std::ranges::find(owners, name, &Plan::Owner::name) != owners.end())
       continue;
@@ -267,7 +290,11 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
     held_up_by_ = "a shard: " + lost[0]->reason;
     return;
   }
-  for (const Casualty* casualty : lost) NoteFault(casualty->reason + "; its chunks move");
+  for (const Casualty* casualty : lost) {
+    NoteFault(casualty->reason + "; its chunks move");
+    if (IsStopping(MemberStatus::SHARD, casualty->rank) && checkpointer_.has_value())
+      checkpointer_->Request();
+  }
   for (const std::string& name : newcomers) Note(StrCat("shard ", name, " has joined"));
   NextGeneration();
   crew_.ReplaceOwners(owners);
@@ -304,7 +331,7 @@ void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& i
     const auto is_there = [&](const Plan::Worker& worker) {
       return TakesPart(worker) && worker.site() == site;
     };
-    if (!job().plan().has_libra() || stage_ == Stage::kStoring || !Admits(*relay) ||
+    if (!job().plan().has_libra() || stage_ == Stage::kStoring || halting() || !Admits(*relay) ||
         std::ranges::none_of(plan().workers(), is_there) ||
         std::ranges::count(plan().relays(), site, &Plan::Owner::site) > 0) {
       continue;
@@ -326,7 +353,7 @@ void JobRun::NextGeneration() {
 }
 
 void JobRun::Recruit(Idle& idle, int workers) {
-  if (!running() || stage_ != Stage::kTraining || job().plan().sharded()) return;
+  if (!running() || stage_ != Stage::kTraining || job().plan().sharded() || halting()) return;
   std::erase_if(idle.workers, [&](const Roster::Entry* worker) {
     if (crew_.workers() >= workers || !Admits(*worker)) return false;
     crew_.AddWorker(*worker, Plan::Worker::CANDIDATE, term_->NextNumber());

@@ -44,9 +44,16 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     attempt_.set_checkpoint(checkpoint->name);
     *attempt_.mutable_schema() = manifest.schema();
     attempt_.set_data_digest(manifest.data_digest());
+    *attempt_.mutable_part_digests() = manifest.part_digests();
+    attempt_.set_init_digest(manifest.init_digest());
     saved_layout_ = manifest.layout();
     status.set_checkpoint_round(progress.rounds());
     Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
+    if (manifest.model_only()) {
+      status.set_warning(StrCat("checkpoint ", checkpoint->name,
+                                " was cut short after the model, so the optimizers start afresh"));
+      NoteFault(status.warning());
+    }
   } else if (status.has_checkpoint_round()) {
     // The store may just not be mounted, and starting anew would bury what it holds.
     return Fail(StrCat("its checkpoint of round ", status.checkpoint_round(),
@@ -69,8 +76,9 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
 void JobRun::Finish() {
   if (!model_stored_ && job().model().guest().store()) {
     if (term_->now >= retry_model_at_) RequestModel();
-  } else if (!checkpoint_requested()) {
-    End(JobStatus::SUCCEEDED);
+  } else if (!checkpointer_.has_value() || !checkpointer_->requested()) {
+    // A cancel that has come too late leaves the job's outcome alone.
+    record_.ending().state() == JobStatus::FAILED ? EndAsRecorded() : End(JobStatus::SUCCEEDED);
   }
 }
 
@@ -103,6 +111,7 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
     status.set_warning(StrCat("cannot store the model: ", file.status().message()));
     if (!failed_before) NoteFault(status.warning());
     retry_model_at_ = term_->now + kRetryModelSeconds;
+    if (halt_.has_value()) ++halt_->failures;
   } else if (HashText(file->hash) != expected && ReplicasAreIdentical(job())) {
     status.clear_model_hash();
     Fail(StrCat("the stored model has the hash ", HashText(file->hash), " but the workers' has ",
@@ -135,14 +144,20 @@ JobTrace JobRun::TakeTrace() {
   return trace;
 }
 
-void JobRun::RequestCheckpoint() {
-  if (stage_ != Stage::kTraining || !checkpointer_.has_value() || !WaitingFor().empty()) return;
-  checkpointer_->Request();
-  Announce();
-}
-
 bool JobRun::WantsCheckpoint(uint64_t number) const {
   return number != 0 && checkpointer_.has_value() && checkpointer_->order().number() == number;
+}
+
+bool JobRun::AwaitsModelOf(uint64_t number) const {
+  return checkpointer_.has_value() && WantsCheckpoint(number) && !checkpointer_->model_is_stored();
+}
+
+void JobRun::OnPieceStored(const CheckpointPiece& piece) {
+  if (!checkpointer_.has_value() || !WantsCheckpoint(piece.number())) return;
+  checkpointer_->Count(piece);
+  ++pieces_stored_;
+  JobStatus& status = *record_.mutable_status();
+  status.set_checkpoint_bytes(status.checkpoint_bytes() + std::ssize(piece.data()));
 }
 
 uint64_t JobRun::last_closed_checkpoint() const {
@@ -157,28 +172,45 @@ std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const 
   *manifest->mutable_job() = job();
   *manifest->mutable_schema() = schema();
   manifest->set_data_digest(attempt_.data_digest());
+  *manifest->mutable_part_digests() = attempt_.part_digests();
+  manifest->set_init_digest(attempt_.init_digest());
   *manifest->mutable_layout() = plan().layout();
   return manifest;
 }
 
-void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<int64_t>& rounds) {
+void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<Manifest>& manifest) {
   if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return;
   constexpr std::string_view kFailure = "cannot store a checkpoint: ";
   JobStatus& status = *record_.mutable_status();
   const bool failed_before = status.warning().starts_with(kFailure);
-  checkpointer_->Close(rounds.ok() ? std::optional(*rounds) : std::nullopt);
-  orders_changed_ = true;
-  if (rounds.ok()) {
+  const bool halted = checkpointer_->order().halt();
+  if (manifest.ok()) {
+    const int64_t rounds = manifest->progress().rounds();
     record_.clear_restarts();
     record_.set_checkpoint_is_later(true);
-    status.set_checkpoint_round(*rounds);
+    status.set_checkpoint_round(rounds);
     status.set_checkpoint_time(term_->now + term_->unix_offset);
+    // The workers' reports may be older.
+    if (rounds > status.rounds()) {
+      status.set_rounds(rounds);
+      status.set_examples(manifest->progress().examples());
+    }
+    record_changed_ = true;
+    if (manifest->model_only()) {
+      checkpointer_->OnModelStored();
+      return Announce();
+    }
+    checkpointer_->Close(rounds);
     if (failed_before) status.clear_warning();
-    Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", *rounds));
+    Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", rounds));
+    if (halted && stage_ == Stage::kTraining) return OnHalted();
   } else {
-    status.set_warning(StrCat(kFailure, rounds.status().message()));
+    checkpointer_->Close(std::nullopt);
+    status.set_warning(StrCat(kFailure, manifest.status().message()));
     if (!failed_before) NoteFault(status.warning());
+    if (halt_.has_value()) ++halt_->failures;
   }
+  orders_changed_ = true;
   if (stage_ == Stage::kStoring) Finish();
   Announce();
 }

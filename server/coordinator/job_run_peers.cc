@@ -30,7 +30,7 @@ std::string JobRun::WhatItLacks(const Roster::Entry& member) const {
 
 absl::Status JobRun::ChooseShape(Entries& workers) {
   const Entries free = workers;
-  workers.resize(std::min<size_t>(workers.size(), job().workers()));
+  workers.resize(std::min<size_t>(workers.size(), WorkersToGather()));
   if (!WorkersOwn(job())) return absl::OkStatus();
   Plan& plan = *attempt_.mutable_plan();
   plan.set_only_workers_hold_model(true);

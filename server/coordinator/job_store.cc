@@ -39,7 +39,7 @@ JobStore::JobStore(Path state_dir, std::unique_ptr<FileLock> lock, std::shared_p
 
 absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const ServerConfig& config) {
   const Path state_dir = config.state_dir();
-  RETURN_IF_ERROR(MakeDirectories(state_dir / "jobs"));
+  RETURN_IF_ERROR(MakePrivateDirectory(state_dir / "jobs"));
   ASSIGN_OR_RETURN(auto lock, FileLock::Acquire(state_dir / "lock", /*wait=*/false));
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
                    config.has_store() ? OpenS3Store(config.store()) : NewDirectoryStore(state_dir));

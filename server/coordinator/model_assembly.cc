@@ -46,7 +46,7 @@ absl::Status ModelAssembly::Begin() {
   const std::string header = SafetensorsHeader(plan_.layout(), card_, stored_.table_rows);
   header_bytes_ = std::ssize(header);
   RETURN_IF_ERROR(MakeDirectories(path_.parent_path()));
-  ASSIGN_OR_RETURN(file_, AtomicFile::Create(path_));
+  ASSIGN_OR_RETURN(file_, AtomicFile::Create(path_, kPrivateFile));
   return file_->WriteAt(0, header);
 }
 

@@ -25,12 +25,14 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
     return Invalid("a member needs a name and a role, and a server needs an address");
   }
   const MemberKey key(member.role(), member.name());
-  if (ProtocolOf(member.protocol()) < kOldestProtocol || member.oldest_protocol() > kProtocol) {
-    return Invalid("its release, ", member.version(), ", speaks protocols ",
-                   member.oldest_protocol(), " to ", member.protocol(), ", and the coordinator's, ",
-                   kVersion, ", speaks ", kOldestProtocol, " to ", kProtocol,
-                   "; upgrade the older one");
+  if (member.protocol() != kProtocol) {
+    return Invalid("its release, ", member.version(), ", speaks protocol ", member.protocol(),
+                   ", and the coordinator's, ", kVersion, ", speaks ", kProtocol,
+                   "; give all members the same release");
   }
+  std::optional<double> stopping_since;
+  if (report.stopping())
+    stopping_since = term_->now - SecondsStopping(key, report.incarnation()).value_or(0);
   double steady_since = term_->now;
   if (const auto old = entries_.find(key); old != entries_.end()) {
     const Entry& entry = old->second;
@@ -49,7 +51,8 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
                    !report.tasks().empty(),
                    report.leaving(),
                    /*presumed=*/false,
-                   steady_since};
+                   steady_since,
+                   stopping_since};
   return true;
 }
 
@@ -63,6 +66,13 @@ bool Roster::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeco
 bool Roster::IsSteady(const MemberKey& member) const {
   const auto found = entries_.find(member);
   return found != entries_.end() && term_->now - found->second.steady_since > term_->member_timeout;
+}
+
+std::optional<double> Roster::SecondsStopping(const MemberKey& member, uint64_t incarnation) const {
+  const auto found = entries_.find(member);
+  if (found == entries_.end() || found->second.incarnation != incarnation) return std::nullopt;
+  const std::optional<double>& since = found->second.stopping_since;
+  return since.has_value() ? std::optional(term_->now - *since) : std::nullopt;
 }
 
 void Roster::Forgive(double seconds) {

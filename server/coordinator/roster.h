@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -45,6 +46,8 @@ class Roster {
     bool presumed = false;
     // Since when it has not been overdue.
     double steady_since = 0;
+    // Since when it has been waiting for its jobs to let it go.
+    std::optional<double> stopping_since;
   };
 
   explicit Roster(const Term* term) : term_(term) {}
@@ -64,6 +67,8 @@ class Roster {
   // Whether it has been heard for the member timeout with no gap, so that its peers have had time
   // to reach it.
   bool IsSteady(const MemberKey& member) const;
+  // For how long that process has been stopping, if it is.
+  std::optional<double> SecondsStopping(const MemberKey& member, uint64_t incarnation) const;
   // Those that have been heard, and whose fate is no worse than that, in order of role and name.
   std::vector<const Entry*> Members(Fate worst = Fate::kAlive) const;
 

@@ -16,6 +16,10 @@ namespace {
 
 // Workers that are started together should start a job together, which spares them a snapshot.
 constexpr double kGatherSeconds = 2;
+// Programs take longer to start, and each gets its own state back only if all start together.
+constexpr double kGatherResumingGuestsSeconds = 30;
+// How long a stopping coordinator stays for its members to hear that their jobs have stopped.
+constexpr double kLastOrdersSeconds = 1.5;
 constexpr double kLongestTick = 0.5;
 constexpr double kDesertedSeconds = 600;
 constexpr size_t kMostTraces = 20;
@@ -158,7 +162,7 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
       run->OnAbsent({report.member().role(), report.member().name()}, report.incarnation());
   }
   // A report with no news waits for the next tick, so that many members cost no more than few.
-  if (!report.hold() || report.view() != view_) Review();
+  if (!report.hold() || report.view() != view_ || report.stopping()) Review();
   return absl::OkStatus();
 }
 
@@ -182,6 +186,7 @@ Idle Scheduler::FindIdle() const {
   }
   Idle idle;
   for (const Roster::Entry* entry : roster_.Members()) {
+    if (entry->stopping_since.has_value()) continue;
     if (entry->member.role() == MemberStatus::SHARD) {
       idle.shards.push_back(entry);
     } else if (entry->member.role() == MemberStatus::RELAY) {
@@ -201,10 +206,20 @@ void Scheduler::Review() {
     run->Review(idle);
     if (!had_plan && run->preparing_shards()) ReviewRoom(*run, idle);
   }
+  if (term_.stopping) return;
   idle = FindIdle();
   for (JobRun* run : open_) run->Recruit(idle, run->job().workers());
   StartJobs(idle);
   for (JobRun* run : open_) run->Recruit(idle, MaxWorkers(run->job()));
+}
+
+bool Scheduler::IsGathering(const JobRun& run, int64_t workers, int64_t shards) {
+  const bool lacks_workers = workers < run.WorkersToGather();
+  if (!lacks_workers && shards >= run.record().stopped_shards()) return false;
+  const bool patient =
+      lacks_workers && HasGuests(run.job()) && run.record().status().has_checkpoint_round();
+  return term_.now - startable_since_.try_emplace(&run, term_.now).first->second <
+         (patient ? kGatherResumingGuestsSeconds : kGatherSeconds);
 }
 
 // Jobs start in the order of their submission, so a large one is not starved. Only a job that is
@@ -221,9 +236,7 @@ void Scheduler::StartJobs(Idle& idle) {
     const int64_t workers = std::ranges::count_if(idle.workers, admits);
     const bool guests = HasGuests(run->job());
     if (shards < run->FewestShards()) {
-      run->SetWaitingFor(absl::StrCat(
-          "shards: ", shards, " of ", run->FewestShards(), " are up",
-          guests && shards < std::ssize(idle.shards) ? " and of a release that knows guests" : ""));
+      run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
     } else if (guests && workers < run->WorkersToStart()) {
       run->SetWaitingFor(
           absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " have come"));
@@ -242,11 +255,9 @@ void Scheduler::StartJobs(Idle& idle) {
       blocked = true;
     } else if (blocked && !guests) {
       run->SetWaitingFor("an earlier job to start");
-    } else if (workers < run->job().workers() &&
-               term_.now - startable_since_.try_emplace(run, term_.now).first->second <
-                   kGatherSeconds) {
+    } else if (IsGathering(*run, workers, shards)) {
       run->SetWaitingFor(
-          absl::StrCat("workers: ", workers, " of ", run->job().workers(), " are free"));
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToGather(), " are free"));
       blocked = blocked || !guests;
     } else if (const absl::Status room =
                    CheckRoom(run->job(), run->parameters(), run->ShardsAmong(idle), reserved);
@@ -273,12 +284,35 @@ Orders Scheduler::OrdersFor(const MemberReport& report) const {
 }
 
 void Scheduler::AddNewsFor(const MemberReport& report, Orders& orders) {
-  const MemberStatus& guest = report.member();
-  if (const absl::StatusOr<JobRun*> run = Find(guest.guest().job_id()); run.ok()) {
-    (*run)->AddNewsFor({guest.role(), guest.name()}, report.incarnation(), orders);
-  } else {
-    orders.mutable_dismissal()->set_reason("the coordinator no longer knows this worker's job");
+  const MemberKey member(report.member().role(), report.member().name());
+  if (report.member().has_guest()) {
+    if (const absl::StatusOr<JobRun*> run = Find(report.member().guest().job_id()); run.ok()) {
+      (*run)->AddNewsFor(member, report.incarnation(), orders);
+    } else {
+      orders.mutable_dismissal()->set_reason("the coordinator no longer knows this worker's job");
+    }
   }
+  if (!report.stopping()) return;
+  for (const JobRun* run : open_) {
+    if (const std::optional<std::string> awaited =
+            run->BeforeMemberStops(member, report.incarnation()))
+      return orders.set_waiting_for(absl::StrCat("job ", run->id(), ", ", *awaited));
+  }
+  orders.set_may_leave(true);
+}
+
+std::optional<std::string> Scheduler::Stop(double now) {
+  if (!std::exchange(term_.stopping, true)) Tick(now);
+  for (const JobRun* run : open_) {
+    if (const std::optional<std::string> awaited = run->BeforeCoordinatorStops()) {
+      halting_at_ = now;
+      return absl::StrCat("job ", run->id(), ", ", *awaited);
+    }
+  }
+  if (now - halting_at_ < kLastOrdersSeconds &&
+      std::ranges::any_of(roster_.Members(), &Roster::Entry::busy))
+    return "";
+  return std::nullopt;
 }
 
 absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -46,8 +47,11 @@ class Scheduler {
   // Changes whenever any member's orders may have.
   uint64_t view() const { return view_; }
   Orders OrdersFor(const MemberReport& report) const;
-  // Due with every answer to a guest, whatever the view.
+  // Due with every answer, whatever the view. It has news for guests and for stopping members.
   void AddNewsFor(const MemberReport& report, Orders& orders);
+  // Halts every job at a checkpoint, and starts none. Returns what the coordinator must still wait
+  // for, or nothing once it may stop. It is called until then.
+  std::optional<std::string> Stop(double now);
   // With an empty `job_id`, the jobs that have not ended and the last 100 that have.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
 
@@ -60,6 +64,8 @@ class Scheduler {
   void EndDesertedJobs();
   void Review();
   Idle FindIdle() const;
+  // Whether a job that could start with that many is to wait a moment for more.
+  bool IsGathering(const JobRun& run, int64_t workers, int64_t shards);
   void StartJobs(Idle& idle);
   std::vector<const Roster::Entry*> WorkersUp() const;
 
@@ -74,6 +80,8 @@ class Scheduler {
   std::map<const JobRun*, double> startable_since_;
   // When each open job of guests last had one.
   std::map<const JobRun*, double> attended_at_;
+  // When a stopping coordinator last waited for a job.
+  double halting_at_ = 0;
   // The latest jobs to end, which keep their traces.
   std::deque<JobRun*> traced_;
 };

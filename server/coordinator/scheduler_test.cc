@@ -1,5 +1,6 @@
 #include "server/coordinator/scheduler.h"
 
+#include "common/base/version.h"
 #include "tests/support/expect.h"
 
 namespace tandem {
@@ -16,8 +17,8 @@ class SchedulerTest : public testing::Test {
   }
   // Names that start with "s" are shards'.
   static MemberStatus Named(const std::string& name) {
-    return Parse<MemberStatus>(
-        absl::StrCat("name: '", name, "'", name[0] == 's' ? " role: SHARD addresses: 'x:1'" : ""));
+    return Parse<MemberStatus>(absl::StrCat("protocol: ", kProtocol, " name: '", name, "'",
+                                            name[0] == 's' ? " role: SHARD addresses: 'x:1'" : ""));
   }
   absl::Status Hear(const std::string& name, const std::string& rest = "") {
     auto report = Parse<MemberReport>(rest);
@@ -190,7 +191,8 @@ TEST_F(SchedulerTest, AFailedWorkerIsSetAsideAndTheLastFailsTheJob) {
 
 TEST_F(SchedulerTest, AWorkerThatCannotBuildTheModelGivesWayToAFreeOne) {
   // A failed worker is known by its incarnation, which no other member may share.
-  auto bad = Parse<MemberReport>("member { name: 'w1' } incarnation: 2");
+  auto bad = Parse<MemberReport>("incarnation: 2");
+  *bad.mutable_member() = Named("w1");
   ASSERT_OK(scheduler_.OnReport(bad, now_));
   Join({"s1", "w2"});
   Submit("1", "workers: 1");

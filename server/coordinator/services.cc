@@ -92,9 +92,9 @@ class MembershipService final : public Membership::Service {
     return ToRpc(status);
   }
 
-  grpc::Status StoreCheckpoint(grpc::ServerContext* /*context*/, const CheckpointPiece* piece,
+  grpc::Status StoreCheckpoint(grpc::ServerContext* context, const CheckpointPiece* piece,
                                StoreCheckpointResponse* /*response*/) override {
-    return ToRpc(coordinator_->StoreCheckpoint(*piece));
+    return ToRpc(coordinator_->StoreCheckpoint(*piece, [=] { return context->IsCancelled(); }));
   }
 
   grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/,

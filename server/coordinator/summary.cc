@@ -22,6 +22,7 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
     status.set_train_seconds(std::max(status.train_seconds(), worker.train_seconds()));
     status.set_bytes_pushed(status.bytes_pushed() + worker.bytes_pushed());
     status.set_bytes_pulled(status.bytes_pulled() + worker.bytes_pulled());
+    status.set_closing_bytes(status.closing_bytes() + worker.closing_bytes());
   }
   // Reports are of different ages, and the newest knows most.
   const WorkerStatus& newest =

@@ -21,6 +21,8 @@ struct Term {
   double now = 0;
   double unix_offset = 0;
   uint32_t count = 0;
+  // The coordinator has been told to stop.
+  bool stopping = false;
 };
 
 }  // namespace tandem

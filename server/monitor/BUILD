@@ -26,6 +26,14 @@ unit(
 )
 
 unit(
+    name = "local_users",
+    deps = [
+        "//common/base:status",
+        "//common/config:address",
+    ],
+)
+
+unit(
     name = "web_server",
     # The library's header takes long to optimise, and serves a few requests a second.
     copts = [
@@ -33,6 +41,7 @@ unit(
         "-U_FORTIFY_SOURCE",
     ],
     deps = [
+        ":local_users",
         "//common/config:address",
         "//common/net:credentials",
         "@env//:httplib",

@@ -50,6 +50,7 @@ absl::StatusOr<std::unique_ptr<Monitor>> Monitor::Start(const ServerConfig& conf
   for (const JobStatus& job : first.jobs()) {
     if (HasEnded(job)) monitor->ended_before_.insert(job.id());
   }
+  if (!config.has_tensorboard_dir()) RETURN_IF_ERROR(MakePrivateDirectory(monitor->events_));
   if (!config.http().empty()) RETURN_IF_ERROR(monitor->Serve(config));
   monitor->sampler_ = std::thread([self = monitor.get()] {
     std::unique_lock lock(self->mutex_);
@@ -78,12 +79,14 @@ absl::Status Monitor::Serve(const ServerConfig& config) {
       {"/state.json", {"application/json", [this] { return State(); }}},
       {"/metrics", {"text/plain; version=0.0.4", [this] { return Metrics(); }}}};
   ASSIGN_OR_RETURN(Address address, Address::Parse(config.http(), /*for_listening=*/true));
+  ASSIGN_OR_RETURN(const LocalUsers users,
+                   LocalUsers::With({config.page_users().begin(), config.page_users().end()}));
   const std::string credentials = address.IsLoopback() ? "" : config.credentials();
   absl::StatusOr<std::unique_ptr<WebServer>> web =
-      WebServer::Start(address, credentials, resources);
+      WebServer::Start(address, credentials, users, resources);
   if (!web.ok() && !config.has_http()) {
     address.port = 0;
-    web = WebServer::Start(address, credentials, resources);
+    web = WebServer::Start(address, credentials, users, resources);
   }
   // Nobody has asked for the page, and a host with no loopback can still train.
   if (!web.ok() && !config.has_http()) return absl::OkStatus();

@@ -62,7 +62,7 @@ class HttplibServer final : public WebServer {
     thread_.join();
   }
 
-  void Serve(const std::map<std::string, Resource>& resources) {
+  void Serve(const LocalUsers& users, const std::map<std::string, Resource>& resources) {
     server_->set_default_headers(
         {{"Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'"},
          {"X-Content-Type-Options", "nosniff"},
@@ -71,7 +71,7 @@ class HttplibServer final : public WebServer {
     server_->set_read_timeout(2);
     server_->set_payload_max_length(1 << 10);
     server_->set_pre_routing_handler(
-        [this, resources](const httplib::Request& request, httplib::Response& response) {
+        [this, users, resources](const httplib::Request& request, httplib::Response& response) {
           const auto answer = [&](int status, std::string body,
                                   const std::string& type = "text/plain") {
             response.status = status;
@@ -80,6 +80,10 @@ class HttplibServer final : public WebServer {
           };
           if (address_.IsLoopback() && !NamesLoopback(request.get_header_value("Host")))
             return answer(403, "This page answers to localhost only.\n");
+          if (address_.IsLoopback() && !users.Made({request.remote_addr, request.remote_port},
+                                                   {request.local_addr, request.local_port}))
+            return answer(
+                403, "This page is private to the user who runs its server; see page_users.\n");
           if (request.method != "GET" && request.method != "HEAD")
             return answer(405, "This page is read-only.\n");
           const auto found = resources.find(request.path);
@@ -124,10 +128,10 @@ class HttplibServer final : public WebServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WebServer>> WebServer::Start(
-    const Address& address, const std::string& credentials,
+    const Address& address, const std::string& credentials, const LocalUsers& users,
     const std::map<std::string, Resource>& resources) {
   auto server = std::make_unique<HttplibServer>(address, credentials);
-  server->Serve(resources);
+  server->Serve(users, resources);
   RETURN_IF_ERROR(server->Listen());
   return server;
 }

@@ -15,7 +15,7 @@ class DirectoryStore final : public Store {
 
   absl::Status Put(const std::string& key, std::string_view bytes) override {
     RETURN_IF_ERROR(MakeDirectories((root_ / key).parent_path()));
-    return WriteFile(root_ / key, bytes);
+    return WriteFile(root_ / key, bytes, kPrivateFile);
   }
 
   absl::Status PutFile(const std::string& key, const Path& file) override {
@@ -25,7 +25,8 @@ class DirectoryStore final : public Store {
 
   absl::Status Create(const std::string& key, std::string_view bytes) override {
     RETURN_IF_ERROR(MakeDirectories((root_ / key).parent_path()));
-    ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file, AtomicFile::Create(root_ / key));
+    ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> file,
+                     AtomicFile::Create(root_ / key, kPrivateFile));
     RETURN_IF_ERROR(file->WriteAt(0, bytes));
     return file->Commit(/*replace=*/false);
   }

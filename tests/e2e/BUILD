@@ -22,6 +22,7 @@ gtest(
 gtest(
     name = "faults_test",
     deps = [
+        "//common/base:version",
         "//proto:data_grpc",
         "//tests/support:cluster",
     ],
@@ -30,6 +31,14 @@ gtest(
 gtest(
     name = "checkpoints_test",
     deps = ["//tests/support:cluster"],
+)
+
+gtest(
+    name = "stops_test",
+    deps = [
+        "//common/checkpoint",
+        "//tests/support:cluster",
+    ],
 )
 
 gtest(

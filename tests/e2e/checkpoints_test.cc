@@ -26,6 +26,13 @@ nlohmann::json Succeed(const std::string& dir, const Words& sets, const Words& m
   return ReadJson(TestDir() / "report.json");
 }
 
+void WriteFloats(const Path& path, const std::string& shape, const std::vector<float>& values) {
+  std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': " + shape + "}";
+  header.resize(118, ' ');
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), 4 * values.size());
+  ASSERT_OK(WriteFile(path, absl::StrCat(std::string("\x93NUMPY\1\0v\0", 10), header, bytes)));
+}
+
 // Oldest first.
 std::vector<Path> CheckpointsIn(const Path& store) {
   std::vector<Path> folders;
@@ -85,13 +92,12 @@ TEST(Checkpoints, AFinishedRunGoesFurtherOnOtherNumbersOfShardsAndWorkers) {
 }
 
 TEST(Checkpoints, RunRestartsItsDaemonsSavesAtCtrlCAndRefusesAnotherModel) {
-  Words words = RunWords("out", {"stop.steps=1000000000"}, {"--save-within", "60"});
+  Words words = RunWords("out", {"stop.steps=1000000000"});
   words.insert(words.begin(), "tandem");
   Program run(words);
   ASSERT_TRUE(Eventually([&] { return run.err().find("step ") != std::string::npos; }));
   for (const char* name : {"server-1", "worker-2"}) {
-    std::ifstream children(absl::StrCat("/proc/", run.pid(), "/task/", run.pid(), "/children"));
-    for (int child = 0; children >> child;) {
+    for (const int child : run.children()) {
       if (ReadFile(absl::StrCat("/proc/", child, "/cmdline")).value_or("").find(name) !=
           std::string::npos)
         kill(child, SIGKILL);
@@ -110,7 +116,64 @@ TEST(Checkpoints, RunRestartsItsDaemonsSavesAtCtrlCAndRefusesAnotherModel) {
   const Finished other = Tandem(RunWords("out", {"model={linear{}}"}));
   EXPECT_EQ(other.status, 2);
   EXPECT_THAT(other.err, HasSubstr("is of another model: mlp { hidden: [96, 40] }"));
-  EXPECT_EQ(Succeed("out", {})["resumed_from_round"], stopped["checkpoint_round"]);
+  for (const auto& [set, change] : {std::pair{"batch_size=8", "batch_size: 16 -> 8"},
+                                    {"optimizer.learning_rate=0.5", "learning_rate: 0.003 -> 0.5"},
+                                    {"optimizer.cosine={}", "optimizer.cosine"},
+                                    {"seed=5", "seed: 5"}}) {
+    const Finished changed = Tandem(RunWords("out", {set}));
+    EXPECT_EQ(changed.status, 2);
+    EXPECT_THAT(changed.err, testing::AllOf(HasSubstr(change), HasSubstr("--accept-changes")));
+  }
+  EXPECT_EQ(Succeed("out", {"seed=5"}, {"--accept-changes"})["resumed_from_round"],
+            stopped["checkpoint_round"]);
+}
+
+using Inputs = ClusterTest;
+
+TEST_F(Inputs, AJobResumesOnlyWithTheFirstWeightsAndThePartsThatItHad) {
+  StartCoordinator();
+  for (const char* name : {"a", "b"}) {
+    StartWorker(name);
+    WriteToyData(TestDir() / name, "part", 100, name[0]);
+  }
+  const auto export_to_init = [&](const std::string& changes) {
+    ASSERT_OK(client().Export(AwaitEnd(Submit(changes)).id(), TestDir() / "init"));
+  };
+  export_to_init("seed: 1");
+  const std::string id = SubmitEndless(absl::StrCat(
+      "init: '", TestDir().string(),
+      "/init/model.safetensors' data { train: 'part-images-idx3' partitioned: true }"));
+  Cancel(id);
+  const Words resume = {"resume", id, "--wait", "--set", "stop.steps=1"};
+  export_to_init("seed: 2");
+  EXPECT_THAT(Ctl(resume).err, HasSubstr("started from other weights"));
+  ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "init=\"\""}).status, 0);
+  WriteToyData(TestDir() / "b", "part", 100, 7);
+  EXPECT_THAT(Ctl(resume).err, HasSubstr("other data than worker b has"));
+}
+
+// Worker b's part has a value that overflows, in a row that its first batches do not reach.
+TEST_F(Inputs, AJobFailsWithACheckpointWhenAWorkerWithAPartOfItsDataDoes) {
+  StartCoordinator();
+  for (const char* name : {"a", "b"}) {
+    StartWorker(name);
+    std::vector<float> rows(2000);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(i % 7) - 3;
+    std::vector<float> labels = rows;
+    if (name[0] == 'b') rows[1500] = 1e38;
+    ASSERT_OK(MakeDirectories(TestDir() / name));
+    WriteFloats(TestDir() / name / "x.npy", "(2000, 1)", rows);
+    WriteFloats(TestDir() / name / "y.npy", "(2000,)", labels);
+  }
+  const JobStatus job = AwaitEnd(
+      client()
+          .Submit(Parse<Job>(
+              "model { linear {} } data { train: 'x.npy' task: REGRESSION partitioned: true } "
+              "workers: 2 min_workers: 1 batch_size: 2 stop { epochs: 3 }"))
+          .value());
+  EXPECT_EQ(job.state(), JobStatus::FAILED);
+  EXPECT_THAT(job.error(), HasSubstr("no other worker has its part of the data"));
+  EXPECT_TRUE(job.has_checkpoint_round());
 }
 
 using Stores = ClusterTest;
@@ -160,7 +223,7 @@ TEST_F(Stores, AFullDiskIsReportedAndCostsNeitherTheRunNorACheckpoint) {
   victim.Signal(SIGKILL);
   AwaitProgress(id, 1);
   EXPECT_THAT(Await(id, is_full).warning(), HasSubstr("No space left"));
-  const int64_t round = client().Cancel(id).value().checkpoint_round();
+  const int64_t round = client().CancelUnsaved(id).value().checkpoint_round();
   ballast.close();
   std::filesystem::remove(state / "ballast");
   EXPECT_EQ(Ctl({"resume", id, "--wait", "--set", "stop.steps=1"}).status, 0);

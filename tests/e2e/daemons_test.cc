@@ -86,7 +86,7 @@ TEST_F(Daemons, AWorkerStuckOnACancelledJobsFileGetsNoOther) {
   const std::string id = Submit("workers: 1 data { train_labels: '" + pipe.string() + "' }");
   // This open returns once the worker has opened the other end.
   const std::ofstream silent(pipe);
-  ASSERT_OK(client().Cancel(id));
+  ASSERT_OK(client().CancelUnsaved(id));
   ASSERT_TRUE(Eventually([&] { return stuck.err().find("leaving") != std::string::npos; }));
   const std::string next = Submit("workers: 1");
   StartWorker("b");

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/base/version.h"
 #include "common/net/rpc.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/data.grpc.pb.h"
@@ -129,7 +130,7 @@ TEST_F(Faults, BspEndsWithTheSameModelWhateverHappensToShardsAndTheCoordinator) 
   StartCoordinator();
   EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
 
-  const int64_t round = client().Cancel(id, 60).value().checkpoint_round();
+  const int64_t round = Cancel(id).checkpoint_round();
   const std::string steps = absl::StrCat("stop { steps: ", round + 10, " }");
   ASSERT_OK(client().Resume(id, Parse<Job>(ToyJobText(TestDir()) + changes + steps)));
   const JobStatus broken = AwaitEnd(id);
@@ -214,6 +215,7 @@ TEST_F(Faults, AMembersMalformedFrameFailsOnlyItsJob) {
   // This test plays the job's one worker.
   const std::string id = Submit("workers: 1");
   auto report = Parse<MemberReport>("member { name: 'fake' } incarnation: 5");
+  report.mutable_member()->set_protocol(kProtocol);
   const auto stub = Membership::NewStub(Dial(address_));
   const auto beat = [&] {
     grpc::ClientContext context;

@@ -21,10 +21,9 @@ TEST_F(ClusterTest, AMemberOfAnIncompatibleProtocolIsToldSo) {
                                    Parse<MemberReport>("member { name: 'w' " + member + " }"),
                                    &orders));
   };
-  EXPECT_OK(beat(""));
-  EXPECT_OK(beat(absl::StrCat("protocol: 9 oldest_protocol: ", kProtocol)));
-  EXPECT_ERROR(beat("version: '7.0' protocol: 9 oldest_protocol: 8"),
-               "its release, 7.0, speaks protocols 8 to 9");
+  EXPECT_OK(beat(absl::StrCat("protocol: ", kProtocol)));
+  EXPECT_ERROR(beat("version: '0.1' protocol: 2"), "its release, 0.1, speaks protocol 2");
+  EXPECT_ERROR(beat("version: '7.0' protocol: 9"), "give all members the same release");
 }
 
 TEST_F(ClusterTest, JobsShareAShardWithinItsMemory) {
@@ -56,7 +55,7 @@ TEST_F(ClusterTest, JobsShareAShardWithinItsMemory) {
     return job.waiting_for().starts_with("memory: it needs 21 MiB");
   });
   EXPECT_ERROR(submit(""), "limit of 3 jobs");
-  ASSERT_OK(client().Cancel(first));
+  ASSERT_OK(client().CancelUnsaved(first));
   Await(third, trains);
 }
 

@@ -127,7 +127,7 @@ TEST_F(S3, AJobOutlivesItsCoordinatorsHostAndTwoCoordinatorsNeverBothLead) {
   StartWorker("a");
   Await(id, [](const JobStatus& job) { return job.resumed_from_round() > 0; });
   EXPECT_EQ(client().Status().value().epoch(), 3);
-  ASSERT_OK(client().Cancel(id));
+  ASSERT_OK(client().CancelUnsaved(id));
   EXPECT_EQ(Ctl({"resume", id, "--wait", "--set", "stop.steps=1"}).status, 0);
   EXPECT_GT(AwaitEnd(id).metrics().accuracy(), 0.9);
   EXPECT_FALSE(ReadSafetensors(client().Export(id, TestDir()).value()).values.empty());

@@ -92,7 +92,7 @@ class Tables : public ClusterTest {
         client().Submit(JobWith(changes + " stop { steps: 1000000000 }")).value();
     fault(id);
     AwaitProgress(id, 2);
-    const JobStatus stopped = client().Cancel(id, 60).value();
+    const JobStatus stopped = Cancel(id);
     const int64_t steps =
         (stopped.checkpoint_round() + 10) * (JobWith(changes).sync().has_bsp() ? 1 : 3);
     EXPECT_OK(client().Resume(id, JobWith(absl::StrCat(changes, " stop { steps: ", steps, " }"))));
@@ -226,9 +226,24 @@ TEST_F(Tables, WorkersComeAndGoAndTheModelCanBeExportedMeanwhile) {
   EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
   EXPECT_EQ(Export(id).rows.size(), job.table_rows());
   // Now the newest model is the checkpoint's.
-  ASSERT_TRUE(client().Cancel(id, 60)->has_checkpoint_round());
+  ASSERT_TRUE(Cancel(id).has_checkpoint_round());
   EXPECT_EQ(Export(id).rows.size(), job.table_rows());
   EXPECT_GT(nlohmann::json::parse(Tandem({"eval", id, "rows.csv", "--json"}).out)["auc"], 0.95);
+}
+
+TEST_F(Tables, AFullTableFailsItsJobUnlessKeysMayBeLeftOutAndGoesOnWithMoreRoom) {
+  StartAll();
+  const std::string id =
+      client()
+          .Submit(JobWith("model { deepfm { machine { factors: 1023 } } } table { memory_mb: 1 }"))
+          .value();
+  const JobStatus full = AwaitEnd(id);
+  EXPECT_EQ(full.state(), JobStatus::FAILED);
+  EXPECT_THAT(full.error(), HasSubstr("table.when_full"));
+  for (const ShardStatus& shard : full.shards()) EXPECT_EQ(shard.table().evicted(), 0);
+  ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "table.memory_mb=0"}).status, 0);
+  EXPECT_EQ(AwaitEnd(id).resumed_from_round(), full.checkpoint_round());
+  EXPECT_GT(AwaitEnd(id).table_rows(), 300);
 }
 
 TEST_F(Tables, AFullTableSaysSoAndACheckpointThatDoesNotFitIsNotCut) {

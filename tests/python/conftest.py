@@ -21,6 +21,10 @@ def eventually(condition, seconds=120):
     return result
 
 
+def reports(cluster, ranks):
+    return [json.loads((cluster.folder / f"report-{rank}.json").read_text()) for rank in ranks]
+
+
 class Process(subprocess.Popen):
     def __init__(self, command, log, **options):
         self.log = log

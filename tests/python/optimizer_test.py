@@ -4,6 +4,7 @@ import copy
 import io
 import multiprocessing
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -13,6 +14,7 @@ from scenarios import Odd, batch, flat
 from torch import nn
 
 import tandem
+from tandem._progress import Progress
 
 # With these, one worker's rounds change nothing.
 TRANSPARENT = {"sync": {"local_sgd": {"period": 3}}, "push": "raw", "pull": "raw"}
@@ -152,18 +154,15 @@ def test_embeddings_train_as_dense_ones_do(here):
 
 
 def test_a_late_sampler_starts_where_the_job_stands():
-    class Place:
-        steps, turn, turns, _samplers = 13, 1, 2, 0
-
-        def _place(self):
-            return self.steps, self.turn, self.turns, 1
-
-    place = Place()
-    sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=place)
+    progress = Progress()
+    progress.follow(13, 1, 2)
+    progress.load(13, None, None)
+    optimizer = SimpleNamespace(_progress=progress, _refuse_changes=lambda changes: None)
+    sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=optimizer)
     assert list(sampler) == []
     second = iter(sampler)
     assert [next(second) for _ in range(4)] == [6, 7, 10, 11]
-    place.steps, place.turn, place.turns = 16, 0, 1
+    progress.follow(16, 0, 1)
     assert list(second) == list(range(12, 20))
 
 
@@ -242,6 +241,8 @@ def test_work_that_would_be_lost_is_not_lost_in_silence(here):
     with tandem.Optimizer(inner, model, job="careless"):
         with pytest.raises(tandem.BadInput, match="not on the one that it wraps"):
             inner.step()
-        with pytest.warns(UserWarning, match="load them before"):
-            model.load_state_dict(copy.deepcopy(model).state_dict())
+        # Other weights may be tested, if the model's own come back.
+        own = copy.deepcopy(model).state_dict()
+        model.load_state_dict(nn.Linear(2, 2).state_dict())
+        model.load_state_dict(own)
     inner.step()

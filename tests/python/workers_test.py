@@ -5,11 +5,7 @@ import signal
 import sys
 
 import pytest
-from conftest import BIN, HERE, eventually
-
-
-def reports(cluster, ranks):
-    return [json.loads((cluster.folder / f"report-{rank}.json").read_text()) for rank in ranks]
+from conftest import HERE, reports
 
 
 def run_all(cluster, scenario, workers, *arguments):
@@ -169,29 +165,3 @@ def test_an_exit_with_an_error_does_not_finish_the_job(cluster):
     cluster.job(lambda job: job["state"] == "QUEUED")
     cluster.start(sys.executable, "-c", script, 0).succeeds()
     assert [job["state"] for job in cluster.status()["jobs"]] == ["CANCELLED", "SUCCEEDED"]
-
-
-def test_launch_takes_a_checkpoint_at_ctrl_c_and_resumes(bare):
-    words = [
-        "launch",
-        "--workers",
-        2,
-        "--dir",
-        "out",
-        "--save-within",
-        60,
-        HERE / "scenarios.py",
-        "until_told",
-        "losp",
-        "{}",
-    ]
-    launch = bare.start(BIN / "tandem", *words)
-    address = bare.folder / "out/coordinator.address"
-    eventually(address.exists)
-    bare.env["TANDEM_COORDINATOR"] = address.read_text()
-    bare.job(lambda job: job["steps"] > 50)
-    launch.send_signal(signal.SIGINT)
-    assert "To resume" in launch.fails()
-    (bare.folder / "stop").touch()
-    bare.tandem(*words)
-    assert all(each["first"]["step"] > 50 for each in reports(bare, range(2)))

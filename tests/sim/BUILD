@@ -34,6 +34,7 @@ cc_library(
     ],
     hdrs = ["schedule.h"],
     deps = [
+        "//common/net:share_pieces",
         "//common/sync:chunk_relay",
         "//common/sync:collectives",
         "//common/sync:gateway",

@@ -99,9 +99,7 @@ class FakeTask {
   // Empty if it does not hold that chunk.
   virtual absl::Span<const float> Model(int chunk) const = 0;
 
-  // For workers: SIGTERM, whether that has been dealt with, and gradients that are NaN from now on.
-  virtual void Leave() {}
-  virtual bool HasLeft() const { return true; }
+  // Makes a worker's gradients NaN from now on.
   virtual void Poison() {}
 
   Assignment assignment;

@@ -25,7 +25,7 @@ class FakeWorker final : public FakeTask {
       : name_(std::move(name)), world_(world), arena_(world->device) {}
 
   absl::Status Act(uint64_t random) override {
-    if (!error_.empty() || HasLeft()) return absl::OkStatus();
+    if (!error_.empty()) return absl::OkStatus();
     if (core_ == nullptr) return assignment.has_plan() ? Begin() : absl::OkStatus();
     RETURN_IF_ERROR(Follow());
     if (peer_.has_value())
@@ -102,6 +102,8 @@ class FakeWorker final : public FakeTask {
     report.set_error(error_);
     report.set_generation(plan().generation());
     report.set_has_model(core_->has_model());
+    report.set_handed_in(core_->handed_in());
+    report.mutable_worker()->set_steps(core_->pacer().steps());
     report.mutable_worker()->set_rounds(core_->progress().rounds());
     report.mutable_worker()->set_job_examples(core_->progress().examples());
     report.mutable_worker()->set_replica_hash(HashText(core_->verdict().replica_hash()));
@@ -117,10 +119,6 @@ class FakeWorker final : public FakeTask {
                                plan().chunks(chunk).size());
   }
 
-  void Leave() override {
-    if (core_ != nullptr) core_->Leave();
-  }
-  bool HasLeft() const override { return core_ != nullptr && core_->handed_in(); }
   void Poison() override { poisoned_ = true; }
 
  private:
@@ -190,8 +188,8 @@ class FakeWorker final : public FakeTask {
       RETURN_IF_ERROR(Dial());
     }
     const CheckpointOrder& order = assignment.checkpoint();
-    if (order.at_once() && std::exchange(ordered_, order.number()) != order.number())
-      core_->OrderSave(order.number());
+    core_->Order(order);
+    if (assignment.hand_in()) core_->Leave();
     if (peer_.has_value()) peer_->core().Order(order);
     return absl::OkStatus();
   }
@@ -267,7 +265,8 @@ class FakeWorker final : public FakeTask {
             absl::StrCat("chunk ", reply.chunk(), " of round ", reply.round(), what));
       };
       // A joiner's first round may have ended without it.
-      if ((steps > 0 || !joiner_) && reply.samples(assignment.rank()) != steps * job().batch_size())
+      const int64_t counted = reply.kept() == Codec::kClosing ? 0 : steps * job().batch_size();
+      if ((steps > 0 || !joiner_) && reply.samples(assignment.rank()) != counted)
         return fault(" does not count this worker's steps once");
       const int64_t offset = plan().chunks(chunk).offset();
       const double got =
@@ -298,7 +297,6 @@ class FakeWorker final : public FakeTask {
   std::map<int, int64_t> pushed_;
   bool joiner_ = false;
   bool poisoned_ = false;
-  uint64_t ordered_ = 0;
   std::string error_;
 };
 

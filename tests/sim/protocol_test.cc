@@ -96,6 +96,27 @@ TEST(Protocol, CompressionDelaysAnUpdateButLosesNoneOfIt) {
   }
 }
 
+// Every step has a gradient, and so few values travel that most of it is still held back at the
+// end.
+TEST(Protocol, ClosingRoundsDeliverWhatTheCodecsHaveHeldBack) {
+  const auto steady = [](int rank, int64_t /*step*/, int64_t index, float /*weight*/) {
+    return static_cast<float>(index % 11 + rank);
+  };
+  for (const char* sync :
+       {"bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 merge_after: 1 }",
+        "osp { min_steps: 4 merge_after: 1 fragments: 2 }"}) {
+    Simulation job(
+        JobOf(absl::StrCat("stop { steps: 12 } sync { ", sync,
+                           " } push { top_k { density: 0.01 } } pull { top_k { density: 0.01 } }")),
+        9000, 1, steady, 1);
+    ASSERT_OK(job.Run());
+    std::vector<float> expected = job.FirstValues();
+    for (int i = 0; i < 9000; ++i) expected[i] -= 12 * 0.05F * static_cast<float>(i % 11 + 1);
+    // The values move by up to 6.6, and 8 bits each way leave 1% of that.
+    EXPECT_THAT(job.Published(0), testing::Pointwise(testing::FloatNear(0.07), expected)) << sync;
+  }
+}
+
 TEST(Protocol, ReplicasAgreeBitForBitUnderAnySchedule) {
   const char* policies[] = {"bsp {}", "local_sgd { period: 3 }", "osp { min_steps: 2 }",
                             "losp { min_steps: 1 max_steps: 5 }"};

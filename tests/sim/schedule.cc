@@ -6,6 +6,8 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
+#include "common/base/version.h"
+#include "common/net/share_pieces.h"
 #include "common/sync/layout.h"
 #include "common/sync/topology.h"
 #include "google/protobuf/text_format.h"
@@ -35,7 +37,7 @@ constexpr double kKeepalive = 8;
 struct Process {
   MemberReport report;
   std::unique_ptr<FakeTask> task;
-  // Until when it is dead, frozen, cut off from all, and handing in before it stops.
+  // Until when it is dead, frozen, cut off from all, and still alive after a SIGTERM.
   double dead = 0;
   double frozen = 0;
   double isolated = 0;
@@ -121,6 +123,7 @@ class Schedule {
     MemberStatus& member = *members_[name].report.mutable_member();
     member.set_name(name);
     member.set_role(role);
+    member.set_protocol(kProtocol);
     member.add_addresses(name);
     member.set_site(Below(4) == 0 ? "far" : "near");
     members_[name].report.set_incarnation(random_());
@@ -159,8 +162,7 @@ class Schedule {
     if (faults_left_ > 0 && Below(table_ || workers_own_ ? 120 : 60) == 0) Strike();
     if (Runs(coordinator_)) RETURN_IF_ERROR(Coordinate());
     for (auto& [name, process] : members_) {
-      if (process.leaving.has_value() &&
-          (process.task == nullptr || process.task->HasLeft() || world_.now > *process.leaving)) {
+      if (process.leaving.has_value() && world_.now > *process.leaving) {
         process.report.set_leaving(true);
         RETURN_IF_ERROR(Beat(process));
         Kill(process);
@@ -213,7 +215,9 @@ class Schedule {
     const int kind = Below(12);
     absl::StrAppendFormat(&faults_, "%.2f fault %d on %s, %s until %.2f\n", world_.now, kind, name,
                           other, until);
-    if (kind == 0) {
+    if (kind == 0 && Below(3) == 0) {
+      coordinator_.leaving = until;
+    } else if (kind == 0) {
       scheduler_.reset();
       coordinator_.dead = until;
     } else if (kind == 1) {
@@ -240,14 +244,19 @@ class Schedule {
           !(spare_first_ && workers_own_ && other == "w0"))
         cuts_[{process.report.member().name(), other}] = until;
     } else if (process.task != nullptr && kind == 10 && !process.leaving.has_value()) {
-      process.task->Leave();
-      process.leaving = world_.now + 2.5;
+      process.report.set_stopping(true);
+      process.leaving = until + 2;
     } else if (process.task != nullptr && anchored_) {
       process.task->Poison();
     }
   }
 
   absl::Status Coordinate() {
+    if (scheduler_ != nullptr && coordinator_.leaving.has_value() &&
+        (!scheduler_->Stop(world_.now).has_value() || world_.now > *coordinator_.leaving)) {
+      scheduler_.reset();
+      coordinator_.leaving.reset();
+    }
     if (scheduler_ == nullptr) {
       if (DiskIsFull()) return absl::OkStatus();
       scheduler_ = std::make_unique<Scheduler>(Term{++epoch_, 5, world_.now},
@@ -288,11 +297,13 @@ class Schedule {
       TaskReport& task = *report.add_tasks() = process.task->Report();
       task.set_job_id("1");
       task.set_ticket(process.task->assignment.ticket());
-      if (Below(2) == 0) Upload(process);
+      if (Below(2) == 0) RETURN_IF_ERROR(Upload(process));
     }
     // The name may still be taken, and an answer may be lost.
     if (!scheduler_->OnReport(report, world_.now).ok() || Below(10) == 0) return absl::OkStatus();
-    const Orders orders = scheduler_->OrdersFor(report);
+    Orders orders = scheduler_->OrdersFor(report);
+    scheduler_->AddNewsFor(report, orders);
+    if (orders.may_leave()) process.leaving = world_.now;
     if (orders.assignments().empty()) {
       process.task = nullptr;
       return absl::OkStatus();
@@ -308,12 +319,21 @@ class Schedule {
     return absl::OkStatus();
   }
 
-  void Upload(Process& process) {
+  absl::Status Upload(Process& process) {
     FakeTask& task = *process.task;
-    if (std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt);
-        share.has_value()) {
-      Store(*share, task.assignment.ticket());
-    }
+    UploadModel(task);
+    std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt);
+    if (!share.has_value() || !run().WantsCheckpoint(share->number)) return absl::OkStatus();
+    CheckpointPiece header;
+    header.set_number(share->number);
+    header.set_ticket(task.assignment.ticket());
+    absl::Status sent = SendShare(*share, header, std::bind_front(&Schedule::Store, this));
+    if (absl::IsDataLoss(sent)) return sent;
+    if (!sent.ok() && !absl::IsCancelled(sent)) run().OnCheckpointStored(share->number, sent);
+    return absl::OkStatus();
+  }
+
+  void UploadModel(const FakeTask& task) {
     const uint64_t request = task.assignment.model_request();
     if (request == 0 || request != run().open_request() ||
         task.Report().generation() != run().plan().generation())
@@ -330,22 +350,37 @@ class Schedule {
       run().OnModelStored(request, StoredFile{hash});
   }
 
-  void Store(CheckpointShare& share, uint64_t ticket) {
-    if (!run().WantsCheckpoint(share.number)) return;
-    if (const absl::Status sealed = share.Seal(); !sealed.ok())
-      return run().OnCheckpointStored(share.number, sealed);
-    if (DiskIsFull())
-      return run().OnCheckpointStored(share.number, absl::ResourceExhaustedError("full"));
-    std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(share.number)];
-    for (int i = 0; i < share.manifest.parts_size(); ++i)
-      files[FileOf(share.manifest.parts(i))] = share.Bytes(i);
-    for (std::string rows; !(rows = share.NextRows().value()).empty();)
-      files[FileOf(*share.manifest.table_parts().rbegin())] = rows;
-    if (const std::optional<Manifest> manifest =
-            run().OnShare(share.number, ticket, share.manifest)) {
-      files[kManifestFile] = EncodeManifest(*manifest);
-      run().OnCheckpointStored(share.number, manifest->progress().rounds());
+  absl::Status Store(const CheckpointPiece& piece) {
+    if (DiskIsFull()) return absl::ResourceExhaustedError("full");
+    std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(piece.number())];
+    run().OnPieceStored(piece);
+    if (!piece.has_share()) {
+      files[piece.has_part() ? FileOf(piece.part()) : FileOf(piece.table_part())] = piece.data();
+      return absl::OkStatus();
     }
+    const std::optional<Manifest> manifest =
+        run().OnShare(piece.number(), piece.ticket(), piece.share());
+    if (!manifest.has_value()) return absl::OkStatus();
+    files[kManifestFile] = EncodeManifest(*manifest);
+    const Plan plan = run().plan();
+    run().OnCheckpointStored(piece.number(), *manifest);
+    // The grace period ends before the rest is stored, and every member is killed.
+    if (manifest->model_only() && !spare_first_ && Below(8) == 0) {
+      for (auto& [name, process] : members_) process.leaving = 0;
+      return absl::CancelledError();
+    }
+    if (!run().queued()) return absl::OkStatus();
+    // The job has halted there, so the workers' state is dropped on purpose.
+    anchored_ = false;
+    for (const Manifest::Worker& saved : manifest->workers()) {
+      const Plan::Worker& worker = plan.workers(saved.rank());
+      const Process& process = members_[worker.name()];
+      if (process.task != nullptr && process.task->assignment.ticket() == worker.ticket() &&
+          process.task->Report().worker().steps() != saved.steps())
+        return absl::DataLossError(worker.name() +
+                                   " has steps that its stopped job's checkpoint lacks");
+    }
+    return absl::OkStatus();
   }
 
   absl::Status CheckOutcome() {

@@ -45,14 +45,15 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
   RunSeeds(/*workers_own=*/false, "1-600", {1756, 1830, 2909, 3185},
            {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
             "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
-            "had part of the table", "hot rows were summed", "chosen again"});
+            "had part of the table", "hot rows were summed", "chosen again",
+            "the coordinator is stopping", "waits to go on", "cut short"});
 }
 
 TEST(Schedules, LikewiseWhereWorkersOwnTheChunks) {
   RunSeeds(/*workers_own=*/true, "1-300", {492, 1461},
            {"plan ring", "plan BCube(2,2)", "plan BCube(2,3)", "goes on with the direct plan",
             "has joined, at round", "starting from checkpoint", "had part of the model", "taken up",
-            "no stream"});
+            "no stream", "waits to go on"});
 }
 
 }  // namespace

@@ -65,6 +65,11 @@ JobStatus ClusterTest::AwaitEnd(const std::string& id) {
   return Await(id, [](const JobStatus& job) { return job.state() > JobStatus::RUNNING; });
 }
 
+JobStatus ClusterTest::Cancel(const std::string& id) {
+  EXPECT_OK(client().Cancel(id));
+  return AwaitEnd(id);
+}
+
 std::string ClusterTest::SubmitEndless(const std::string& changes) {
   std::string id = Submit("stop { steps: 1000000000 } " + changes);
   Await(id, [](const JobStatus& job) { return job.rounds() > 0; });

@@ -28,6 +28,8 @@ class ClusterTest : public testing::Test {
   // The first status of the job that satisfies `condition`.
   JobStatus Await(const std::string& id, absl::FunctionRef<bool(const JobStatus&)> condition);
   JobStatus AwaitEnd(const std::string& id);
+  // Returns its status once it has stored its checkpoint and ended.
+  JobStatus Cancel(const std::string& id);
   // Submits a job that never ends, and returns once it has completed a round.
   std::string SubmitEndless(const std::string& changes = "");
   // Returns once the job has that many workers, and has then completed more rounds.

@@ -1,6 +1,8 @@
 #include "tests/support/programs.h"
 
 #include <cstring>
+#include <fstream>
+#include <iterator>
 
 #include "common/base/random.h"
 #include "tests/support/expect.h"
@@ -17,6 +19,11 @@ Program::Program(const Words& words, const Words& launcher)
   command.push_back(BinDir() / words[0]);
   command.insert(command.end(), words.begin() + 1, words.end());
   child_ = Child::Start(command, err_, TestDir()).value();
+}
+
+std::vector<int> Program::children() const {
+  std::ifstream list(absl::StrCat("/proc/", pid(), "/task/", pid(), "/children"));
+  return {std::istream_iterator<int>(list), {}};
 }
 
 std::string Program::out() const { return ReadFile(out_).value_or(""); }

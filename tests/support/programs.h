@@ -25,6 +25,8 @@ class Program {
   int Wait(double seconds = 240) { return child_->Wait(seconds).value_or(-1); }
   void Signal(int signal) const { child_->Signal(signal); }
   int pid() const { return child_->pid(); }
+  // The ids of the processes that it has started.
+  std::vector<int> children() const;
   std::string out() const;
   std::string err() const;
 

@@ -61,7 +61,12 @@ def main() -> None:
         forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     else:
         optimizer = tandem.Optimizer(
-            optimizer, model, job="fine-tune", store_model=False, **args.settings
+            optimizer,
+            model,
+            job="fine-tune",
+            store_model=False,
+            checkpoint={"at_end": False},
+            **args.settings,
         )
     scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 0, args.steps)
     start = time.perf_counter()

@@ -59,8 +59,11 @@ absl::StatusOr<Result> MeasureRun(const LocalJob& local, const Conditions& condi
   if (network != nullptr) options.hosts = network->hosts();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(options));
 
+  // The links' counters are to show training alone.
+  Job job = local.job;
+  job.mutable_checkpoint()->set_at_end(false);
   std::string text;
-  if (!google::protobuf::TextFormat::PrintToString(local.job, &text)) {
+  if (!google::protobuf::TextFormat::PrintToString(job, &text)) {
     return absl::InternalError("cannot print the job");
   }
   RETURN_IF_ERROR(WriteFile(options.dir / "job.txtpb", text));

@@ -124,7 +124,9 @@ def hivemind(course: Course, period: int) -> Racer:
 def package(course: Course, _: int) -> Racer:
     import tandem
 
-    optimizer = tandem.Optimizer(course.optimizer, course.net, job="race", store_model=False)
+    optimizer = tandem.Optimizer(
+        course.optimizer, course.net, job="race", store_model=False, checkpoint={"at_end": False}
+    )
     return Racer(course.net, optimizer, global_model=optimizer.global_model, close=optimizer.close)
 
 

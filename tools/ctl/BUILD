@@ -10,6 +10,7 @@ unit(
 unit(
     name = "client",
     deps = [
+        "//common/base:cache",
         "//common/base:file",
         "//common/config:address",
         "//common/net:rpc",
@@ -39,6 +40,7 @@ unit(
 unit(
     name = "local_cluster",
     deps = [
+        ":run_credentials",
         "//common/base:process",
         "//common/sync:topology",
         "//proto:daemon",
@@ -89,7 +91,10 @@ cc_library(
         ":authority",
         ":follow",
         ":generate",
+        ":job_changes",
+        ":job_roots",
         "//common/base:version",
+        "//common/checkpoint",
         "//worker:gpu_workers",
         "@env//:json",
     ],
@@ -118,3 +123,21 @@ unit(
 )
 
 unit(name = "completion")
+
+unit(
+    name = "run_credentials",
+    deps = [
+        ":authority",
+        "//common/base:cache",
+    ],
+)
+
+unit(
+    name = "job_changes",
+    deps = ["//proto:job"],
+)
+
+unit(
+    name = "job_roots",
+    deps = ["//proto:job"],
+)

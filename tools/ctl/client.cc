@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/base/cache.h"
 #include "common/base/status.h"
 #include "common/config/address.h"
 #include "common/net/credentials.h"
@@ -37,9 +38,10 @@ absl::StatusOr<Client> Client::Connect(const std::string& addresses, const Acces
   RETURN_IF_ERROR(CheckCredentials(access.credentials));
   Client client;
   client.access_ = access;
+  client.access_.credentials = CredentialsOrRuns(access.credentials, addresses);
   client.addresses_ = addresses;
   for (const std::string& address : SplitAddresses(addresses))
-    client.channels_.push_back(Dial(address, access));
+    client.channels_.push_back(Dial(address, client.access_));
   return client;
 }
 
@@ -84,12 +86,19 @@ absl::StatusOr<ClusterStatus> Client::Status(const std::string& job_id) const {
   return status;
 }
 
-absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id, double save_seconds) const {
+absl::StatusOr<JobStatus> Client::Cancel(const std::string& job_id) const {
   auto request = About<CancelRequest>(job_id);
-  request.set_save_seconds(save_seconds);
+  request.set_no_wait(true);
   JobStatus status;
-  RETURN_IF_ERROR(Call(/*repeatable=*/true,
-                       Rpc(&Coordinator::Stub::Cancel, request, &status, 5 + save_seconds)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Cancel, request, &status)));
+  return status;
+}
+
+absl::StatusOr<JobStatus> Client::CancelUnsaved(const std::string& job_id) const {
+  auto request = About<CancelRequest>(job_id);
+  request.set_save_seconds(0);
+  JobStatus status;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Cancel, request, &status)));
   return status;
 }
 
@@ -147,7 +156,7 @@ absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folde
   int64_t size = 0;
   for (FilePiece piece; reader->Read(&piece); size += std::ssize(piece.data())) {
     if (file == nullptr) {
-      ASSIGN_OR_RETURN(file, AtomicFile::Create(path));
+      ASSIGN_OR_RETURN(file, AtomicFile::Create(path, kPrivateFile));
     }
     RETURN_IF_ERROR(file->WriteAt(size, piece.data()));
   }

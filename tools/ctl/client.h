@@ -21,14 +21,17 @@ namespace tandem {
 // Not thread-safe.
 class Client {
  public:
-  // Of several addresses, separated by commas, each call takes the first that answers.
+  // Of several addresses, separated by commas, each call takes the first that answers. With no
+  // credentials, the address of this user's own `run` or `launch` brings that one's.
   static absl::StatusOr<Client> Connect(const std::string& addresses, const Access& access = {});
 
   absl::StatusOr<std::string> Submit(const Job& job) const;
   // Of all jobs if `job_id` is empty.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id = "") const;
-  // A job that is training first gets up to `save_seconds` to store a checkpoint.
-  absl::StatusOr<JobStatus> Cancel(const std::string& job_id, double save_seconds = 0) const;
+  // Returns at once. A job that is training goes on until it has stored a checkpoint.
+  absl::StatusOr<JobStatus> Cancel(const std::string& job_id) const;
+  // Ends it now, with no checkpoint.
+  absl::StatusOr<JobStatus> CancelUnsaved(const std::string& job_id) const;
   absl::Status Resume(const std::string& job_id, const Job& job) const;
   absl::StatusOr<JobLog> Logs(const std::string& job_id) const;
   absl::StatusOr<JobTrace> Trace(const std::string& job_id) const;
@@ -36,7 +39,7 @@ class Client {
   // Whether a server answers and trusts these credentials, whatever their rights.
   absl::Status Ping() const;
   // Downloads the job's latest model into `folder`, and returns the file's path. It has no
-  // deadline.
+  // deadline, and only its owner may read the file.
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
 
  private:

@@ -72,7 +72,11 @@ absl::Status ShowStatus(const Flags& flags) {
 
 absl::Status CancelJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
-  ASSIGN_OR_RETURN(const JobStatus job, client.Cancel(flags.job_id, flags.save_seconds));
+  ASSIGN_OR_RETURN(const JobStatus job, CancelAndFollow(client, flags.job_id, flags));
+  if (job.state() <= JobStatus::RUNNING) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the coordinator has gone away; its successor will cancel job ", job.id()));
+  }
   std::cout << job.id() << (job.state() == JobStatus::CANCELLED ? " is " : " had already ended: ")
             << JobStatus::State_Name(job.state()) << "\n";
   if (job.state() == JobStatus::CANCELLED && job.rounds() > 0) std::cerr << CheckpointText(job);

@@ -54,7 +54,7 @@ class Examination {
     const double days = (member.certificate_expiry() - UnixNow()) / 86400;
     const bool certified = member.certificate_expiry() > 0;
     members_.push_back({who, member.version().empty() ? "0.1" : member.version(),
-                        StrCat(ProtocolOf(member.protocol())),
+                        StrCat(member.protocol()),
                         certified ? absl::StrFormat("%.0f days", days) : "none",
                         member.device().empty() ? "-" : member.device()});
     if (member.version() != version)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,8 @@ struct LaunchFlags {
   std::string coordinator;
   std::string python = "python3";
   std::vector<std::string> gpus;
+  // Where the script's job may keep its checkpoints, besides the current folder.
+  std::vector<std::string> roots;
   // The script and its arguments.
   std::vector<std::string> command;
 };
@@ -73,7 +76,9 @@ struct Flags {
   bool wait = false;
   bool watch = false;
   double patience = 600;
-  double save_seconds = 3;
+  // The longest wait for a checkpoint. If absent, it is awaited while it makes progress.
+  std::optional<double> save_seconds;
+  bool accept_changes = false;
 
   int servers = 2;
   int sites = 1;

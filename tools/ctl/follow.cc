@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <iostream>
 #include <set>
 #include <utility>
@@ -77,6 +78,26 @@ absl::StatusOr<ClusterStatus> AwaitStatus(const Client& client, const std::strin
   }
 }
 
+absl::StatusOr<JobStatus> CancelAndFollow(const Client& client, const std::string& job_id,
+                                          const Flags& flags) {
+  constexpr double kQuickPollSeconds = 0.05;
+  const double deadline = Now() + flags.save_seconds.value_or(INFINITY);
+  if (flags.save_seconds == 0) return client.CancelUnsaved(job_id);
+  ProgressDisplay display;
+  ASSIGN_OR_RETURN(JobStatus job, client.Cancel(job_id));
+  while (job.state() <= JobStatus::RUNNING) {
+    if (AwaitStop(kQuickPollSeconds) || Now() >= deadline) return client.CancelUnsaved(job_id);
+    const absl::StatusOr<ClusterStatus> cluster = client.Status(job_id);
+    if (cluster.ok()) {
+      job = cluster->jobs(0);
+      display.Show(job);
+    } else if (!client.Ping().ok()) {
+      break;
+    }
+  }
+  return job;
+}
+
 JobStatus Follow(const Client& client, const std::string& job_id, const Flags& flags,
                  const std::function<absl::Status()>& tend) {
   ProgressDisplay display;
@@ -89,15 +110,17 @@ JobStatus Follow(const Client& client, const std::string& job_id, const Flags& f
       display.Show(job);
       if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return job;
     } else if (!absl::IsCancelled(cluster.status())) {
-      if (tend != nullptr) client.Cancel(job_id).IgnoreError();
+      if (tend != nullptr) CancelAndFollow(client, job_id, flags).IgnoreError();
       job.set_state(JobStatus::FAILED);
       job.set_error(cluster.status().message());
       job.set_bad_input(absl::IsInvalidArgument(cluster.status()));
       return job;
     }
     if (!cluster.ok() || AwaitStop(kPollSeconds)) {
-      job.set_state(JobStatus::CANCELLED);
-      return client.Cancel(job_id, flags.save_seconds).value_or(job);
+      std::cerr << kStopping;
+      job = CancelAndFollow(client, job_id, flags).value_or(job);
+      if (job.state() <= JobStatus::RUNNING) job.set_state(JobStatus::CANCELLED);
+      return job;
     }
   }
 }
@@ -112,7 +135,7 @@ absl::Status CheckReportPath(const Path& report) {
 
 absl::Status Conclude(const JobStatus& job, const Path& report, bool outcome_to_stdout) {
   if (job.state() != JobStatus::FAILED) (outcome_to_stdout ? std::cout : std::cerr) << Outcome(job);
-  if (!report.empty()) RETURN_IF_ERROR(WriteFile(report, Json(job)));
+  if (!report.empty()) RETURN_IF_ERROR(WriteFile(report, Json(job), kPrivateFile));
   return OutcomeOf(job);
 }
 

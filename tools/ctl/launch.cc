@@ -1,10 +1,12 @@
 // `tandem launch`: several copies of a program that brings its own model, and a cluster for them.
 
 #include <algorithm>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/commands.h"
@@ -17,10 +19,16 @@ namespace {
 
 using absl::StrCat;
 
+// For copies whose job is over to end by themselves.
+constexpr double kExitSeconds = 5;
+
 class Copies {
  public:
-  Copies(const Flags& flags, std::string coordinator)
-      : flags_(flags), coordinator_(std::move(coordinator)), copies_(flags.launch.workers) {}
+  Copies(const Flags& flags, std::string coordinator, std::string credentials)
+      : flags_(flags),
+        coordinator_(std::move(coordinator)),
+        credentials_(std::move(credentials)),
+        copies_(flags.launch.workers) {}
 
   absl::Status Start() {
     for (int rank = 0; rank < std::ssize(copies_); ++rank) RETURN_IF_ERROR(Start(rank));
@@ -45,13 +53,20 @@ class Copies {
     return std::ranges::any_of(copies_, [](const Copy& copy) { return copy.process != nullptr; });
   }
 
-  // As Ctrl-C would have, had they been in the foreground.
-  void Interrupt() {
+  // As Ctrl-C would have, had they been in the foreground. A copy may take a checkpoint first.
+  void Interrupt() const {
     for (const Copy& copy : copies_) {
       if (copy.process != nullptr) copy.process->Signal(SIGINT);
     }
-    for (const Copy& copy : copies_) {
-      if (copy.process != nullptr) copy.process->Wait(5);
+  }
+
+  // Returns early at a stop signal.
+  void AwaitExits(double seconds) const {
+    const auto runs = [](const Copy& copy) {
+      return copy.process != nullptr && !copy.process->Wait(0).has_value();
+    };
+    for (const double deadline = Now() + seconds;
+         std::ranges::any_of(copies_, runs) && Now() < deadline && !AwaitStop(0.05);) {
     }
   }
 
@@ -67,13 +82,12 @@ class Copies {
   // RANK and WORLD_SIZE would make some frameworks start DistributedDataParallel too.
   absl::Status Start(int rank) {
     const LaunchFlags& own = flags_.launch;
-    std::vector<std::string> command = {
-        "env",
-        "TANDEM_COORDINATOR=" + coordinator_,
-        "TANDEM_CREDENTIALS=" + (own.coordinator.empty() ? "" : flags_.access.credentials),
-        StrCat("TANDEM_RANK=", rank),
-        StrCat("TANDEM_WORKERS=", own.workers),
-        StrCat("TANDEM_RESTARTS=", copies_[rank].restarts)};
+    std::vector<std::string> command = {"env",
+                                        "TANDEM_COORDINATOR=" + coordinator_,
+                                        "TANDEM_CREDENTIALS=" + credentials_,
+                                        StrCat("TANDEM_RANK=", rank),
+                                        StrCat("TANDEM_WORKERS=", own.workers),
+                                        StrCat("TANDEM_RESTARTS=", copies_[rank].restarts)};
     if (std::getenv("OMP_NUM_THREADS") == nullptr)
       command.push_back(StrCat("OMP_NUM_THREADS=", ThreadsEach(own.workers)));
     if (!own.gpus.empty())
@@ -86,6 +100,7 @@ class Copies {
 
   const Flags& flags_;
   std::string coordinator_;
+  std::string credentials_;
   std::vector<Copy> copies_;
   absl::Status outcome_;
 };
@@ -100,11 +115,14 @@ bool IsTraining(const Client& client, const ClusterStatus& before) {
   });
 }
 
-void SaveAndCancel(const Client& client, const Path& dir, double seconds) {
+// Ends the latest job of a cluster of its own, and says how to go on from there.
+void SaveAndCancel(const Client& client, const Path& dir, const Flags& flags) {
   const ClusterStatus status = client.Status().value_or(ClusterStatus());
   if (status.jobs().empty()) return;
-  const JobStatus job = client.Cancel(status.jobs().rbegin()->id(), seconds).value_or(JobStatus());
-  std::cerr << "The job was cancelled. " << CheckpointText(job);
+  const JobStatus job =
+      CancelAndFollow(client, status.jobs().rbegin()->id(), flags).value_or(JobStatus());
+  if (job.state() == JobStatus::SUCCEEDED) return;
+  std::cerr << "The job has not finished. " << CheckpointText(job);
   if (job.has_checkpoint_round())
     std::cerr << "To resume, run the same command with --dir " << dir.string() << "\n";
 }
@@ -114,7 +132,8 @@ absl::Status Collect(const Client& client, const Path& dir, const Path& report) 
   if (status.jobs().empty()) return Invalid("the program made no tandem.Optimizer");
   const JobStatus& job = *status.jobs().rbegin();
   if (job.state() <= JobStatus::RUNNING)
-    return absl::AbortedError("every worker left before the job's end");
+    return absl::AbortedError(
+        "every worker left before the job's end; a script that has finished calls close()");
   RETURN_IF_ERROR(Conclude(job, report, /*outcome_to_stdout=*/false));
   if (job.model_hash().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Path model, client.Export(job.id(), dir));
@@ -139,32 +158,41 @@ absl::Status LaunchScript(const Flags& flags) {
   CatchStopSignals();
   std::unique_ptr<LocalCluster> cluster;
   if (own.coordinator.empty()) {
-    ASSIGN_OR_RETURN(cluster,
-                     LocalCluster::Start({.dir = dir, .servers = own.servers, .workers = 0}));
+    LocalCluster::Options options{.dir = dir, .servers = own.servers, .workers = 0, .tls = true};
+    for (const std::string& root : own.roots)
+      options.roots.push_back(root.starts_with("s3://") ? Path(root)
+                                                        : std::filesystem::absolute(root));
+    ASSIGN_OR_RETURN(cluster, LocalCluster::Start(options));
   }
   const std::string coordinator = cluster != nullptr ? cluster->coordinator() : own.coordinator;
-  ASSIGN_OR_RETURN(const Client client,
-                   Client::Connect(coordinator, cluster != nullptr ? Access() : flags.access));
+  const Access access =
+      cluster != nullptr ? Access{.credentials = cluster->credentials()} : flags.access;
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(coordinator, access));
   ASSIGN_OR_RETURN(const ClusterStatus first, client.Status());
   std::cerr << StrCat(own.workers, " worker(s), coordinator ", coordinator,
                       first.page().empty() ? "" : ", page ", first.page(), "\n");
-  Copies copies(flags, coordinator);
+  Copies copies(flags, coordinator, access.credentials);
   RETURN_IF_ERROR(copies.Start());
   for (bool alive = true; alive;) {
     if (AwaitStop(0.1)) {
-      if (cluster != nullptr) SaveAndCancel(client, dir, flags.save_seconds);
+      std::cerr << kStopping;
+      if (cluster != nullptr) SaveAndCancel(client, dir, flags);
       copies.Interrupt();
+      copies.AwaitExits(cluster != nullptr ? kExitSeconds : flags.save_seconds.value_or(INFINITY));
       return absl::CancelledError("");
     }
     if (cluster != nullptr) RETURN_IF_ERROR(cluster->Revive());
-    const bool had_failed = !copies.outcome().ok();
     ASSIGN_OR_RETURN(alive, copies.Tend());
     // A job starts with all its workers, so the others would wait in vain.
-    if (!had_failed && !copies.outcome().ok() && !IsTraining(client, first))
-      return copies.outcome();
+    if (alive && !copies.outcome().ok() && !IsTraining(client, first)) {
+      copies.AwaitExits(kExitSeconds);
+      break;
+    }
   }
   absl::Status outcome = copies.outcome();
-  if (cluster != nullptr) outcome.Update(Collect(client, dir, flags.report));
+  if (cluster == nullptr) return outcome;
+  outcome.Update(Collect(client, dir, flags.report));
+  if (!outcome.ok()) SaveAndCancel(client, dir, flags);
   return outcome;
 }
 

@@ -27,8 +27,13 @@ Path NewRunFolder(std::string name) {
 
 absl::StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const Options& options) {
   std::unique_ptr<LocalCluster> cluster(new LocalCluster(options));
-  RETURN_IF_ERROR(MakeDirectories(options.dir / "logs"));
+  for (const char* folder : {"logs", "state", "tensorboard"})
+    RETURN_IF_ERROR(MakePrivateDirectory(options.dir / folder));
   ASSIGN_OR_RETURN(cluster->lock_, FileLock::Acquire(options.dir / "lock", /*wait=*/false));
+  if (options.tls) {
+    ASSIGN_OR_RETURN(cluster->credentials_,
+                     RunCredentials::Create(options.dir / "state" / "credentials"));
+  }
   for (int number = 1; number <= options.servers; ++number) {
     RETURN_IF_ERROR(cluster->LaunchServer(number));
   }
@@ -49,6 +54,18 @@ Host LocalCluster::NextHost() const {
   return options_.hosts.empty() ? Host() : options_.hosts[daemons_.size()];
 }
 
+Path LocalCluster::CredentialsFor(const std::string& role) const {
+  return credentials_ != nullptr ? credentials_->ForRole(role) : Path();
+}
+
+template <typename Config>
+void LocalCluster::Secure(Config& config, const std::string& role) const {
+  if (credentials_ == nullptr) return;
+  config.set_credentials(CredentialsFor(role));
+  config.add_roots(std::filesystem::current_path());
+  for (const std::string& root : options_.roots) config.add_roots(root);
+}
+
 // Only a benchmark's hosts are beyond loopback, in namespaces of their own.
 template <typename Config>
 void LocalCluster::Expose(Config& config) const {
@@ -60,6 +77,7 @@ absl::Status LocalCluster::LaunchServer(int number) {
   ServerConfig config;
   config.set_name(absl::StrCat("server-", number));
   Expose(config);
+  Secure(config, "server");
   if (number > 1) {
     config.set_coordinator(coordinator_);
     return Launch("tandem-server", config.name(), config);
@@ -78,6 +96,7 @@ absl::Status LocalCluster::LaunchServer(int number) {
       return absl::DeadlineExceededError("the coordinator did not start in 60 s");
   }
   ASSIGN_OR_RETURN(coordinator_, ReadFile(address_file));
+  if (credentials_ != nullptr) credentials_->Publish(coordinator_);
   // Should it die, it comes back where its members look for it.
   config.set_listen(coordinator_);
   return WriteConfig(config.name(), config);
@@ -87,6 +106,7 @@ absl::Status LocalCluster::LaunchRelay(int number) {
   ServerConfig config;
   config.set_name(absl::StrCat("relay-", number));
   Expose(config);
+  Secure(config, "server");
   config.set_coordinator(coordinator_);
   config.add_roles(ServerConfig::RELAY);
   config.set_site(absl::StrCat("site-", number));
@@ -102,6 +122,7 @@ absl::Status LocalCluster::LaunchWorker(int number) {
   config.set_device(options_.device);
   config.set_threads(options_.threads > 0 ? options_.threads : ThreadsEach(options_.workers));
   config.set_data_root(std::filesystem::current_path());
+  Secure(config, "worker");
   const Host host = NextHost();
   if (options_.workers_listen) Expose(config);
   for (int level = 0; level < options_.levels; ++level) {
@@ -120,7 +141,7 @@ absl::Status LocalCluster::WriteConfig(const std::string& name,
   if (!google::protobuf::TextFormat::PrintToString(config, &text)) {
     return absl::InternalError("cannot print the config of " + name);
   }
-  return WriteFile(options_.dir / (name + ".txtpb"), text);
+  return WriteFile(options_.dir / (name + ".txtpb"), text, kPrivateFile);
 }
 
 absl::Status LocalCluster::Launch(const std::string& executable, const std::string& name,

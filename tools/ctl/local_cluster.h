@@ -9,6 +9,7 @@
 #include "common/base/file.h"
 #include "common/base/process.h"
 #include "proto/daemon.pb.h"
+#include "tools/ctl/run_credentials.h"
 
 namespace tandem {
 
@@ -39,6 +40,10 @@ class LocalCluster {
     int threads = 0;
     // For the servers, the relays and then the workers. If empty, all run here, on loopback.
     std::vector<Host> hosts;
+    // The daemons get throwaway credentials, and jobs reach only the current folder and `roots`.
+    // Benchmarks that measure plain connections go without.
+    bool tls = false;
+    std::vector<std::string> roots;
     // The folder of the executables. If empty, that of the running one.
     Path bin;
   };
@@ -50,6 +55,8 @@ class LocalCluster {
   ~LocalCluster();
 
   const std::string& coordinator() const { return coordinator_; }
+  // For commands and guests; empty without `tls`.
+  Path credentials() const { return CredentialsFor("guest"); }
   // Servers are named server-1, server-2 and so on, and relays and workers likewise.
   Child& daemon(const std::string& name);
   // An error, with the end of its log, if a daemon has exited.
@@ -69,6 +76,9 @@ class LocalCluster {
 
   explicit LocalCluster(Options options) : options_(std::move(options)) {}
   Host NextHost() const;
+  Path CredentialsFor(const std::string& role) const;
+  template <typename Config>
+  void Secure(Config& config, const std::string& role) const;
   template <typename Config>
   void Expose(Config& config) const;
   absl::Status Launch(const std::string& executable, const std::string& name,
@@ -81,6 +91,7 @@ class LocalCluster {
 
   Options options_;
   std::unique_ptr<FileLock> lock_;
+  std::unique_ptr<RunCredentials> credentials_;
   std::string coordinator_;
   std::vector<Daemon> daemons_;
 };

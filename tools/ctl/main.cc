@@ -127,8 +127,7 @@ class CommandLine {
   void SaveFlag(CLI::App& command, const char* description) {
     command.add_option("--save-within", flags_.save_seconds, description)
         ->type_name("SECONDS")
-        ->check(CLI::Range(0.0, 1e6))
-        ->capture_default_str();
+        ->check(CLI::Range(0.0, 1e6));
   }
 
   void WaitFlags(CLI::App& command) {
@@ -155,7 +154,9 @@ class CommandLine {
     CLI::App& run = Add(app_, "run", "Train a job on servers and workers started here", RunJobHere);
     LocalClusterFlags(run);
     ReportFlag(run, "Write the job's figures as JSON");
-    SaveFlag(run, "Time for a checkpoint after Ctrl-C");
+    SaveFlag(run, "Give the checkpoint after Ctrl-C only this long");
+    run.add_flag("--accept-changes", flags_.accept_changes,
+                 "Resume the job in --dir although its settings have changed");
     run.add_option("--dir", flags_.dir,
                    "For logs, checkpoints and the model; a job there is resumed (default: new, in "
                    "./tandem-runs)")
@@ -187,9 +188,10 @@ class CommandLine {
     status.add_flag("--json", flags_.json, "Print JSON; with --watch, one object a line");
     PatienceFlag(status);
 
-    CLI::App& cancel = AddClusterCommand("cancel", "End a queued or running job", CancelJob);
+    CLI::App& cancel =
+        AddClusterCommand("cancel", "End a queued or running job, after a checkpoint", CancelJob);
     JobIdFlag(cancel, "The job")->required();
-    SaveFlag(cancel, "Time for a checkpoint first");
+    SaveFlag(cancel, "Give the checkpoint only this long; 0 takes none");
 
     CLI::App& fetch = AddClusterCommand("export", "Download a job's latest model", ExportModel);
     JobIdFlag(fetch, "The job, which may still be running")->required();
@@ -223,7 +225,13 @@ class CommandLine {
             ->type_name("HOST:PORT");
     CredentialsFlag(launch);
     TakeCommand(launch, LaunchScript)->excludes(coordinator);
-    SaveFlag(launch, "Time for a checkpoint after Ctrl-C");
+    SaveFlag(launch, "Give the checkpoint after Ctrl-C only this long");
+    launch
+        .add_option("--root", own.roots,
+                    "A further folder or s3:// prefix that checkpoint.store may name")
+        ->type_name("PLACE")
+        ->allow_extra_args(false)
+        ->excludes(coordinator);
     launch
         .add_option("--restarts", own.restarts, "How often a copy that is killed is started again")
         ->check(CLI::Range(0, 1000000))

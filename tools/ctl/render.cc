@@ -211,6 +211,8 @@ std::string Outcome(const JobStatus& job) {
       !SavesBytes(job) ? ""
                        : StrFormat(", %.0f times fewer than dense exchange", TimesFewerBytes(job)),
       Percent(job.wait_fraction()));
+  if (job.checkpoint_bytes() > 0)
+    absl::StrAppend(&text, "Checkpoints took ", Bytes(job.checkpoint_bytes()), " more.\n");
   if (job.table_rows() > 0) absl::StrAppend(&text, "The table has ", job.table_rows(), " rows.\n");
   return text;
 }

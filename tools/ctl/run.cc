@@ -4,54 +4,45 @@
 #include <iostream>
 #include <optional>
 
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/checkpoint/checkpoint.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/commands.h"
 #include "tools/ctl/follow.h"
+#include "tools/ctl/job_changes.h"
+#include "tools/ctl/job_roots.h"
 #include "tools/ctl/local_job.h"
 #include "tools/ctl/render.h"
 
 namespace tandem {
 namespace {
 
-// Whether `job` is the finished job `earlier` again, or that job made longer, on any machines.
-bool Continues(Job earlier, Job job) {
-  // Nothing would show that these files have changed.
-  if (job.data().partitioned() || !job.init().empty()) return false;
-  if (earlier.SerializeAsString() == job.SerializeAsString()) return true;
-  const bool longer =
-      (job.stop().steps() > earlier.stop().steps() && earlier.stop().has_steps()) ||
-      (job.stop().epochs() > earlier.stop().epochs() && earlier.stop().has_epochs()) ||
-      (job.stop().seconds() > earlier.stop().seconds() && earlier.stop().has_seconds());
-  for (Job* each : {&earlier, &job}) {
-    each->clear_name();
-    each->clear_stop();
-    each->clear_eval();
-    each->clear_checkpoint();
-    each->clear_plan();
-    each->clear_precision();
-    each->clear_workers();
-    each->clear_min_workers();
-    each->clear_max_workers();
-  }
-  return longer && earlier.SerializeAsString() == job.SerializeAsString();
-}
-
 // The folder's last job, if this run is to go on from its checkpoint.
-absl::StatusOr<std::optional<JobStatus>> JobToResume(const Client& client, const Job& job) {
+absl::StatusOr<std::optional<JobStatus>> JobToResume(const Client& client, const Job& job,
+                                                     bool accept_changes) {
   ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
   if (status.jobs().empty()) return std::nullopt;
   // A run that was killed has left its job open, with the settings of that time.
-  ASSIGN_OR_RETURN(JobStatus last, client.Cancel(status.jobs().rbegin()->id()));
+  ASSIGN_OR_RETURN(JobStatus last, client.CancelUnsaved(status.jobs().rbegin()->id()));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(last.id()));
   const auto anew = [&](const char* why) {
     std::cerr << absl::StrCat("Starting anew: job ", last.id(), " in this folder ", why, ".\n");
     return std::nullopt;
   };
   if (!last.has_checkpoint_round()) return anew("has no checkpoint");
-  if (last.state() == JobStatus::SUCCEEDED && !Continues(log.job(), job))
+  if (accept_changes) return last;
+  if (last.state() == JobStatus::SUCCEEDED) {
+    if (Continues(log.job(), job)) return last;
     return anew("has finished, and this one does not just go on from it");
-  return last;
+  }
+  // The coordinator says more of another model, which no flag can accept.
+  const std::vector<std::string> changes = ChangesToTraining(log.job(), job);
+  if (changes.empty() || !CheckSameModel(log.job().model(), job.model()).ok()) return last;
+  return Invalid(
+      "job ", last.id(), " in this folder is unfinished, and its settings have changed (",
+      absl::StrJoin(changes, "; "),
+      "); add --accept-changes to go on with the new ones, or give another --dir to start anew");
 }
 
 absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client& client,
@@ -60,7 +51,8 @@ absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client
     std::cerr << absl::StrCat("Job ", id, ": ", where);
     return Follow(client, id, flags, [&] { return cluster.Revive(); });
   };
-  ASSIGN_OR_RETURN(const std::optional<JobStatus> last, JobToResume(client, job));
+  ASSIGN_OR_RETURN(const std::optional<JobStatus> last,
+                   JobToResume(client, job, flags.accept_changes));
   if (last.has_value()) {
     if (const absl::Status resumed = client.Resume(last->id(), job); !resumed.ok()) {
       return absl::Status(resumed.code(),
@@ -87,7 +79,8 @@ absl::Status RunJobHere(const Flags& flags) {
       shape.features > 0 ? absl::StrCat(", of ", shape.features, " inputs; ") : "; ",
       shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression", "\n");
   local.data = {};
-  if (!local.job.checkpoint().has_at_end()) local.job.mutable_checkpoint()->set_at_end(true);
+  local.cluster.tls = true;
+  local.cluster.roots = RootsFor(local.job);
   const Path dir = local.cluster.dir =
       flags.dir.empty() ? NewRunFolder(local.job.name()) : Path(flags.dir);
   // The report may be meant for the run's own folder.
@@ -96,7 +89,8 @@ absl::Status RunJobHere(const Flags& flags) {
 
   CatchStopSignals();
   ASSIGN_OR_RETURN(const auto cluster, LocalCluster::Start(local.cluster));
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator()));
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(cluster->coordinator(),
+                                                        {.credentials = cluster->credentials()}));
   std::cerr << data;
   if (const std::string page = client.Status().value_or(ClusterStatus()).page(); !page.empty())
     std::cerr << "Watch it at " << page << "\n";

@@ -9,8 +9,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "common/base/cache.h"
 #include "common/base/status.h"
-#include "worker/data/fetch.h"
 
 namespace tandem {
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <system_error>
 
+#include "common/base/cache.h"
 #include "common/base/status.h"
 #include "spdlog/spdlog.h"
 #include "worker/data/fetch.h"

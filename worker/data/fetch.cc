@@ -17,16 +17,6 @@
 
 namespace tandem {
 
-Path CacheFolder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return Path(value == nullptr ? "" : value);
-  };
-  if (!variable("TANDEM_CACHE").empty()) return variable("TANDEM_CACHE");
-  if (!variable("XDG_CACHE_HOME").empty()) return variable("XDG_CACHE_HOME") / "tandem";
-  return variable("HOME") / ".cache" / "tandem";
-}
-
 absl::Status Download(const std::string& url, const Path& path) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "wbe"), std::fclose);
   if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot write " + path.string());

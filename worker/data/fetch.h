@@ -9,9 +9,6 @@
 
 namespace tandem {
 
-// TANDEM_CACHE, or tandem/ in the user's cache folder.
-Path CacheFolder();
-
 // Of at most 1 GiB.
 absl::Status Download(const std::string& url, const Path& path);
 

@@ -29,6 +29,7 @@ unit(
     deps = [
         ":guest_model",
         ":visit",
+        "//common/base:cache",
         "//common/config:rules",
         "//worker:open_device",
         "//worker/client:shard_streams",

@@ -37,7 +37,7 @@ struct tandem_session {  // NOLINT(readability-identifier-naming)
 namespace tandem {
 namespace {
 
-constexpr size_t kLargestMemo = 64 << 10;
+constexpr size_t kLargestMemo = 9 << 20;
 constexpr size_t kMostLogged = 100;
 
 void InitLibrary() {
@@ -103,6 +103,11 @@ absl::Status Register(tandem_session& session, const char* name, absl::Span<cons
   tensor.mutable_shape()->Assign(shape.begin(), shape.end());
   tensor.set_statistic(statistic);
   return absl::OkStatus();
+}
+
+std::string& ExtraState(tandem_session& session, tandem_extra_state kind) {
+  GuestState& state = session.guest->model().state();
+  return kind == TANDEM_OWN_STATE ? state.own : state.optimizer;
 }
 
 bool Give(const std::string& text, const void** bytes, size_t* size) {
@@ -177,16 +182,39 @@ tandem_code tandem_finish(tandem_session* session) {
   });
 }
 
+tandem_code tandem_stop(tandem_session* session) {
+  return Call(session, /*connected=*/true, [&]() -> Done {
+    session->guest->Stop();
+    return true;
+  });
+}
+
 tandem_code tandem_put_state(tandem_session* session, const void* bytes, size_t size) {
   return Call(session, /*connected=*/true, [&]() -> Done {
-    session->guest->model().state().assign(static_cast<const char*>(bytes), size);
+    session->guest->model().state().shared.assign(static_cast<const char*>(bytes), size);
     return true;
   });
 }
 
 tandem_code tandem_get_state(tandem_session* session, const void** bytes, size_t* size) {
-  return Call(session, /*connected=*/true,
-              [&]() -> Done { return tandem::Give(session->guest->model().state(), bytes, size); });
+  return Call(session, /*connected=*/true, [&]() -> Done {
+    return tandem::Give(session->guest->model().state().shared, bytes, size);
+  });
+}
+
+tandem_code tandem_put_extra_state(tandem_session* session, tandem_extra_state kind,
+                                   const void* bytes, size_t size) {
+  return Call(session, /*connected=*/true, [&]() -> Done {
+    tandem::ExtraState(*session, kind).assign(static_cast<const char*>(bytes), size);
+    return true;
+  });
+}
+
+tandem_code tandem_get_extra_state(tandem_session* session, tandem_extra_state kind,
+                                   const void** bytes, size_t* size) {
+  return Call(session, /*connected=*/true, [&]() -> Done {
+    return tandem::Give(tandem::ExtraState(*session, kind), bytes, size);
+  });
 }
 
 tandem_code tandem_put_memo(tandem_session* session, const void* bytes, size_t size) {

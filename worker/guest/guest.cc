@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/cache.h"
 #include "common/base/clock.h"
 #include "common/config/rules.h"
 #include "common/net/credentials.h"
@@ -21,6 +22,7 @@ namespace {
 constexpr double kLongestCall = 0.1;
 constexpr double kPause = 0.01;
 constexpr double kSayWhySeconds = 10;
+constexpr double kSayStoppingSeconds = 2;
 
 using Request = std::optional<tandem_action>;
 
@@ -37,6 +39,7 @@ absl::StatusOr<std::unique_ptr<Guest>> Guest::Connect(GuestConfig config, Layout
   if (!job.has_batch_size()) job.set_batch_size(1);
   if (const std::optional<Problem> problem = Check(config))
     return Invalid(problem->field, " ", problem->message);
+  config.set_credentials(CredentialsOrRuns(config.credentials(), config.coordinator()));
   RETURN_IF_ERROR(CheckCredentials(config.credentials()));
   if (ParameterCount(layout) == 0) return Invalid("the model has no parameter to train");
   if (weights == nullptr || (job.sync().has_bsp() && gradient == nullptr))
@@ -72,12 +75,37 @@ absl::Status Guest::Fail(absl::Status status) {
   return failure_ = std::move(status);
 }
 
+void Guest::Finish() {
+  if (!finished_.has_value()) finished_ = !stopping_;
+}
+
+void Guest::Stop() {
+  stopping_ = true;
+  visit_.Stop();
+}
+
+bool Guest::MayLeave() {
+  const std::optional<std::string> awaited = visit_.Stop();
+  if (!awaited.has_value()) {
+    // A job that has succeeded meanwhile ends as usual, with the final weights.
+    const std::optional<Dismissal> dismissal = visit_.contact().dismissal;
+    return !dismissal.has_value() || !dismissal->reason().empty();
+  }
+  if (said_stopping_at_ == 0) said_stopping_at_ = Now();
+  if (!awaited->empty() && Now() - said_stopping_at_ >= kSayStoppingSeconds) {
+    spdlog::warn("stopping: waiting for {}", *awaited);
+    said_stopping_at_ = Now();
+  }
+  return false;
+}
+
 absl::StatusOr<Request> Guest::Step() {
   RETURN_IF_ERROR(failure_);
-  if (asked_ == TANDEM_DONE) return asked_;
+  if (asked_ == TANDEM_DONE || asked_ == TANDEM_STOPPED) return asked_;
   if (const Request done = std::exchange(asked_, std::nullopt);
-      done.has_value() && !(finishing_ && done == TANDEM_COMPUTE)) {
+      done.has_value() && !(finished_.has_value() && done == TANDEM_COMPUTE)) {
     model_.OnDone(*done);
+    if (done == TANDEM_AMEND) trainer()->PublishWeights();
   }
   if (std::exchange(pulling_, false) && trainer() != nullptr)
     trainer()->table()->Forget(RowSource::Use::kTraining);
@@ -94,6 +122,7 @@ absl::StatusOr<Request> Guest::Step() {
 }
 
 absl::StatusOr<Request> Guest::Advance() {
+  if (stopping_ && MayLeave()) return TANDEM_STOPPED;
   if (shift_ == nullptr || shift_->ended()) return AwaitShift();
   if (shift_->trainer() == nullptr) {
     RETURN_IF_ERROR(Prepare());
@@ -105,11 +134,13 @@ absl::StatusOr<Request> Guest::Advance() {
     constants_hash_ = participant.plan().constants_hash();
     return TANDEM_TAKE_STATE;
   }
-  if (finishing_) shift_->trainer()->Finish();
+  if (finished_.has_value()) shift_->trainer()->EndSteps(*finished_);
   RETURN_IF_ERROR(shift_->Advance());
   const Request request = model_.TakeRequest();
   // A joiner that has just got the model must hear of that first.
-  return has_model_ ? request : std::nullopt;
+  if (!has_model_) return std::nullopt;
+  if (request == TANDEM_AMEND) RETURN_IF_ERROR(ReadGlobal(model_.buffers().weights));
+  return request;
 }
 
 absl::StatusOr<Request> Guest::AwaitShift() {
@@ -132,11 +163,14 @@ absl::StatusOr<Request> Guest::AwaitShift() {
     std::this_thread::sleep_for(Seconds(kPause));
     return std::nullopt;
   }
-  if (has_model_) spdlog::warn("this worker has lost its place in the job, and joins it again");
+  if (trainer() != nullptr && trainer()->participant().halts()) {
+    halted_at_.emplace(CheckpointName(trainer()->participant().saved()), trainer()->rank());
+  } else if (has_model_) {
+    spdlog::warn("this worker has lost its place in the job, and joins it again");
+  }
   if (shift_ != nullptr) shift_->Stop();
   shift_ = std::move(next);
   has_model_ = false;
-  model_.Forget();
   ASSIGN_OR_RETURN(const uint64_t weights_hash, HashWeights());
   // It has no data to agree on, so it goes through both stages of preparation at once.
   shift_->ChangeReport([&](TaskReport& report) {
@@ -171,10 +205,29 @@ absl::Status Guest::Prepare() {
     return shift_->ended() ||
            (!visit_.contact().outage.empty() && !(patience = CheckPatience()).ok());
   };
+  // Under BSP a checkpoint has only one worker's statistics, and the batch in hand has changed
+  // them.
+  float* statistics = model_.buffers().weights + ParameterCount(layout_);
+  std::string own(
+      halted_at_.has_value() ? (ValueCount(layout_) - ParameterCount(layout_)) * sizeof(float) : 0,
+      '\0');
+  RETURN_IF_ERROR(CopyToHost(*device_, own.data(), statistics, own.size()));
   absl::Status begun = shift_->Begin(
       planned, &model_, NewShardStreams(planned.job_id(), planned.rank(), Access::Of(config_)),
       cancelled);
-  if (begun.ok()) model_.Begin(planned.rank(), shift_->trainer()->table());
+  if (begun.ok()) {
+    Trainer& started = *shift_->trainer();
+    from_checkpoint_ = !planned.resume_from().empty();
+    has_model_ = std::exchange(halted_at_, std::nullopt) ==
+                 std::pair(planned.resume_from(), started.restored_rank().value_or(-1));
+    if (has_model_) {
+      started.SetMemo(memo_);
+      RETURN_IF_ERROR(CopyToDevice(*device_, statistics, own.data(), own.size()));
+    } else {
+      model_.ForgetBatch();
+    }
+    model_.SetTable(started.table());
+  }
   RETURN_IF_ERROR(patience);
   return shift_->ended() ? absl::OkStatus() : begun;
 }
@@ -200,7 +253,8 @@ absl::Status Guest::CheckPatience() {
   std::string awaited = outage.empty() ? contact.waiting_for : outage;
   if (awaited.empty()) awaited = report.worker().waiting_for();
   if (awaited.empty()) awaited = "the other workers";
-  if (Now() - *quiet_since_ > kSayWhySeconds && !finishing_ && !std::exchange(said_why_, true))
+  if (Now() - *quiet_since_ > kSayWhySeconds && !finished_.has_value() && !stopping_ &&
+      !std::exchange(said_why_, true))
     spdlog::warn("waiting for {}", awaited);
   if (Now() - *quiet_since_ <= config_.peer_timeout()) return absl::OkStatus();
   return absl::UnavailableError(
@@ -247,7 +301,8 @@ absl::Status Guest::PushRows(absl::Span<const uint64_t> keys, const float* gradi
 }
 
 void Guest::SetMemo(std::string memo) {
-  if (trainer() != nullptr) trainer()->SetMemo(std::move(memo));
+  memo_ = std::move(memo);
+  if (trainer() != nullptr) trainer()->SetMemo(memo_);
 }
 
 const std::string* Guest::Memo(size_t index) const {
@@ -284,6 +339,8 @@ int64_t Guest::Count(tandem_counter counter) const {
       return model_.purpose().checkpoint;
     case TANDEM_MEMOS:
       return std::ssize(participant.lead_reply().memos());
+    case TANDEM_FROM_CHECKPOINT:
+      return from_checkpoint_;
     default:
       return -1;
   }

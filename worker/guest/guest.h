@@ -2,6 +2,7 @@
 // are as in tandem.h. Not thread-safe.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -27,7 +28,9 @@ class Guest {
   absl::StatusOr<std::optional<tandem_action>> Step();
   absl::StatusOr<bool> PullRows(absl::Span<const uint64_t> keys, float* rows);
 
-  void Finish() { finishing_ = true; }
+  void Finish();
+  // Thread-safe.
+  void Stop();
   absl::Status PushRows(absl::Span<const uint64_t> keys, const float* gradient);
   void SetMemo(std::string memo);
   // Null if there is no such.
@@ -47,6 +50,8 @@ class Guest {
   Trainer* trainer() const;
   absl::StatusOr<std::optional<tandem_action>> Advance();
   absl::StatusOr<std::optional<tandem_action>> AwaitShift();
+  // Whether a guest that is stopping may go. Meanwhile it says what it waits for.
+  bool MayLeave();
   absl::Status Prepare();
   absl::StatusOr<uint64_t> HashWeights() const;
   // Fails once a wait has outlasted its timeout.
@@ -62,8 +67,16 @@ class Guest {
   std::shared_ptr<Shift> shift_;
 
   std::optional<tandem_action> asked_;
-  bool finishing_ = false;
+  // Absent while the program has batches, and then whether it has taken them all.
+  std::optional<bool> finished_;
+  std::atomic<bool> stopping_ = false;
+  double said_stopping_at_ = 0;
   bool has_model_ = false;
+  bool from_checkpoint_ = false;
+  std::string memo_;
+  // The checkpoint at which its last stay was halted, and its rank then. If the next stay starts
+  // from that state, the program goes on as if nothing had happened.
+  std::optional<std::pair<std::string, int>> halted_at_;
   // Whether these rows have been asked for, and are still awaited.
   bool pulling_ = false;
   std::vector<uint64_t> pulled_;

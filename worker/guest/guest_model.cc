@@ -6,6 +6,17 @@
 #include "common/base/status.h"
 
 namespace tandem {
+namespace {
+
+// A joiner waits for its snapshot, so a donor computes first only if that is its next action
+// anyway.
+bool WillStep(const Participant& participant) {
+  return participant.Next() == Action::kSave
+             ? !participant.pacer().stopped()
+             : participant.pacer().Next() == Action::kComputeGradient;
+}
+
+}  // namespace
 
 GuestModel::GuestModel(Device* device, float* weights, float* gradient, bool averages_gradients)
     : device_(device),
@@ -21,7 +32,6 @@ bool GuestModel::Has(bool done, tandem_action action) {
 bool GuestModel::HasState(const Participant& participant) {
   const Plan& plan = participant.plan();
   const bool checkpoint = participant.Next() == Action::kSave;
-  if (checkpoint && TurnOf(plan, rank_).index != 0) return true;
   const Purpose purpose{
       checkpoint,
       !checkpoint && std::ranges::any_of(plan.workers(), &Plan::Worker::lacks_constants)};
@@ -39,11 +49,17 @@ bool GuestModel::Allows(const Participant& participant) {
     case Action::kSave:
       // A program moves its schedule on after its step. Only with the next gradient in hand is its
       // state that of the step to come.
-      return Has(computed_ || participant.pacer().Next() != Action::kComputeGradient,
-                 TANDEM_COMPUTE) &&
+      return Has(computed_ || !WillStep(participant), TANDEM_COMPUTE) &&
              Has(flushed_, TANDEM_FLUSH) && HasState(participant);
+    case Action::kPush:
+      return Has(flushed_, TANDEM_FLUSH) &&
+             Has(last_memo_given_ || !participant.closing(), TANDEM_GIVE_LAST_MEMO);
+    case Action::kEvaluate:
+      return Has(flushed_, TANDEM_FLUSH) &&
+             Has(amended_ || !participant.progress().last(), TANDEM_AMEND);
     case Action::kAwaitReply:
     case Action::kAwaitVerdict:
+    case Action::kHalted:
       return true;
     default:
       return Has(flushed_, TANDEM_FLUSH);
@@ -51,7 +67,7 @@ bool GuestModel::Allows(const Participant& participant) {
 }
 
 absl::Status GuestModel::HandOver(tandem_action action) {
-  if (action != TANDEM_TAKE_STATE) std::string().swap(state_);
+  if (action != TANDEM_TAKE_STATE) std::exchange(state_, {});
   if (!flushed_) return absl::OkStatus();
   flushed_ = action != TANDEM_COMPUTE && action != TANDEM_APPLY;
   return device_->Synchronize();
@@ -62,12 +78,12 @@ void GuestModel::OnDone(tandem_action action) {
   applied_ = action == TANDEM_APPLY;
   flushed_ = flushed_ || action == TANDEM_FLUSH;
   state_given_ = action == TANDEM_GIVE_STATE;
+  last_memo_given_ = last_memo_given_ || action == TANDEM_GIVE_LAST_MEMO;
+  amended_ = amended_ || action == TANDEM_AMEND;
 }
 
-void GuestModel::Forget() {
-  computed_ = applied_ = state_given_ = false;
-  table_ = nullptr;
-  state_.clear();
+void GuestModel::ForgetBatch() {
+  computed_ = applied_ = state_given_ = last_memo_given_ = amended_ = false;
   SetRows({}, {});
 }
 

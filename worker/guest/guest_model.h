@@ -26,15 +26,12 @@ class GuestModel final : public Trainee {
   void OnDone(tandem_action action);
   bool flushed() const { return flushed_; }
   // The work in hand belongs to a stay in the job that has ended.
-  void Forget();
+  void ForgetBatch();
 
-  std::string& state() { return state_; }
+  GuestState& state() { return state_; }
   std::map<std::string, double>& logged() { return logged_; }
-  // Its place in a new stay. `table` is null for a model with none.
-  void Begin(int rank, TableClient* table) {
-    rank_ = rank;
-    table_ = table;
-  }
+  // That of a new stay, or null for a model with none.
+  void SetTable(TableClient* table) { table_ = table; }
   // What the state that it has asked for is for.
   struct Purpose {
     bool checkpoint = false;
@@ -60,9 +57,8 @@ class GuestModel final : public Trainee {
   Device* device_;
   ModelBuffers buffers_;
   bool averages_gradients_;
-  int rank_ = 0;
   TableClient* table_ = nullptr;
-  std::string state_;
+  GuestState state_;
   std::map<std::string, double> logged_;
   std::vector<uint64_t> keys_;
   std::vector<float> row_gradient_;
@@ -71,6 +67,8 @@ class GuestModel final : public Trainee {
   bool computed_ = false;
   bool applied_ = false;
   bool state_given_ = false;
+  bool last_memo_given_ = false;
+  bool amended_ = false;
   Purpose purpose_;
   // The buffers are the library's.
   bool flushed_ = true;

@@ -40,19 +40,38 @@ typedef enum {
    * library's, which may change them. A program that works in them directly does nothing. */
   TANDEM_FLUSH = 2,
   /* Call tandem_put_state, if the program has state besides the buffers, for a worker that joins or
-   * for a checkpoint. */
+   * for a checkpoint. A checkpoint asks every worker, and keeps the state of the one whose turn is
+   * 0; see also tandem_put_extra_state. */
   TANDEM_GIVE_STATE = 3,
   /* The weights have been replaced by the job's, and tandem_get_state has what came with them. A
    * gradient that was not yet applied is void. */
   TANDEM_TAKE_STATE = 4,
   /* The job is over, and the weights are its final model. */
-  TANDEM_DONE = 5
+  TANDEM_DONE = 5,
+  /* After tandem_stop: the job needs this worker no longer. Call tandem_close. */
+  TANDEM_STOPPED = 6,
+  /* All workers have finished. Call tandem_put_memo, if the program has something to tell them. */
+  TANDEM_GIVE_LAST_MEMO = 7,
+  /* The weights are the job's final model, and tandem_get_memo has the last memos. The program may
+   * change the weights, as to restore a constraint, if every worker does so in the same way. */
+  TANDEM_AMEND = 8
 } tandem_action;
+
+/* State that only checkpoints hold. A job that is stopping stores it after the model, so a
+ * checkpoint that was cut short lacks it. */
+typedef enum {
+  /* That of the worker whose turn is 0. Every worker gets it back. */
+  TANDEM_OPTIMIZER_STATE = 0,
+  /* Each worker's own. It comes back to the worker of the same turn, if the job resumes with as
+   * many workers as it had. */
+  TANDEM_OWN_STATE = 1
+} tandem_extra_state;
 
 typedef enum {
   /* Trained. */
   TANDEM_PARAMETER = 0,
-  /* Measured, as batch norm's running mean is. It travels whole, and is averaged. */
+  /* Measured, as batch norm's running mean is. It travels whole whenever it has changed, and is
+   * averaged. */
   TANDEM_STATISTIC = 1
 } tandem_tensor_kind;
 
@@ -69,15 +88,18 @@ typedef enum {
   /* At GIVE_STATE: 1 if the state must hold the constants, and 1 if it is for a checkpoint. */
   TANDEM_STATE_NEEDS_CONSTANTS = 5,
   TANDEM_STATE_IS_CHECKPOINT = 6,
-  /* At APPLY under BSP: how many memos came with the gradient. */
-  TANDEM_MEMOS = 7
+  /* At APPLY under BSP, and at AMEND: how many memos came with the last round. */
+  TANDEM_MEMOS = 7,
+  /* At TAKE_STATE: 1 if the weights and the state come from a checkpoint. */
+  TANDEM_FROM_CHECKPOINT = 8
 } tandem_counter;
 
 const char* tandem_version(void);
 
 /* Null if there is no memory. */
 tandem_session* tandem_new(void);
-/* Leaves the job at once, and frees the session. The others go on. Null is allowed. */
+/* Leaves the job at once, and frees the session. The others go on. Before DONE or STOPPED, what
+ * only this worker has is lost. Null is allowed. */
 void tandem_close(tandem_session* session);
 /* Of the last call that failed. It lasts until the next call. */
 const char* tandem_error(const tandem_session* session);
@@ -100,12 +122,22 @@ tandem_code tandem_step(tandem_session* session, tandem_action* action);
 /* In place of a COMPUTE: this worker has no more batches. Go on with tandem_step until DONE, which
  * comes when no worker has any. */
 tandem_code tandem_finish(tandem_session* session);
+/* This worker is to leave before it has finished, as at SIGTERM. Go on with tandem_step, which may
+ * ask for a few more batches, until STOPPED or DONE. By then its steps are with the other workers
+ * or in a checkpoint. A program that can compute no more calls tandem_finish after this, and the
+ * job does not take that for success. Any thread may call this one at any time. */
+tandem_code tandem_stop(tandem_session* session);
 
 tandem_code tandem_put_state(tandem_session* session, const void* bytes, size_t size);
 /* The bytes last until the next tandem_step. */
 tandem_code tandem_get_state(tandem_session* session, const void** bytes, size_t* size);
-/* During a COMPUTE: up to 64 KiB that go with the gradient to all workers, in the order of their
- * turns. */
+/* Likewise, at a GIVE_STATE for a checkpoint and at TAKE_STATE. What is not there has no bytes. */
+tandem_code tandem_put_extra_state(tandem_session* session, tandem_extra_state kind,
+                                   const void* bytes, size_t size);
+tandem_code tandem_get_extra_state(tandem_session* session, tandem_extra_state kind,
+                                   const void** bytes, size_t* size);
+/* During a COMPUTE, and at GIVE_LAST_MEMO: bytes that go with the next round to all workers, in the
+ * order of their turns. All workers' together must stay below 14 MiB, and one's below 9 MiB. */
 tandem_code tandem_put_memo(tandem_session* session, const void* bytes, size_t size);
 tandem_code tandem_get_memo(tandem_session* session, size_t index, const void** bytes,
                             size_t* size);

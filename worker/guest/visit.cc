@@ -110,6 +110,14 @@ Member::Contact Visit::contact() const {
   return member_ != nullptr ? member_->contact() : contact_;
 }
 
+std::optional<std::string> Visit::Stop() const {
+  // The member takes this lock when it starts a task, with its own held.
+  std::unique_lock lock(mutex_);
+  Member* member = member_.get();
+  lock.unlock();
+  return member != nullptr ? member->Stop() : std::nullopt;
+}
+
 std::shared_ptr<Shift> Visit::shift() const {
   const std::scoped_lock lock(mutex_);
   return shift_;

@@ -24,6 +24,8 @@ class Visit {
   // Empty until the coordinator has answered.
   std::string job_id() const;
   Member::Contact contact() const;
+  // As for a Member. Any thread may call it.
+  std::optional<std::string> Stop() const;
   // The latest, which may have ended; null before the first. It must not outlive the visit.
   std::shared_ptr<Shift> shift() const;
 

@@ -6,6 +6,8 @@ metadata:
   name: tandem-server
 spec:
   selector: {app: tandem-server}
+  # A server that is terminating must still be reached, to take the workers' checkpoint.
+  publishNotReadyAddresses: true
   ports:
     - {name: grpc, port: 7000}
 ---
@@ -22,6 +24,8 @@ spec:
     metadata:
       labels: {app: tandem-server}
     spec:
+      # For the checkpoint that SIGTERM starts.
+      terminationGracePeriodSeconds: 600
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -74,12 +78,18 @@ metadata:
   name: tandem-worker
 spec:
   replicas: 2
+  # One worker at a time, and its replacement first, so that another always has the model.
+  minReadySeconds: 30
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {app: tandem-worker}
   template:
     metadata:
       labels: {app: tandem-worker}
     spec:
+      # For the checkpoint that SIGTERM starts.
+      terminationGracePeriodSeconds: 600
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

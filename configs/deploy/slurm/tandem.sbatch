@@ -4,16 +4,19 @@
 #
 #   sbatch --nodes 2 --ntasks 4 tandem.sbatch JOB.txtpb [--set PATH=VALUE]...
 #
-# Data paths start at that folder. The model and the logs go to tandem-JOBID/, and an allocation that
-# is requeued goes on from its checkpoint.
+# Data paths start at that folder. The model and the logs go to tandem-JOB-HASH/. A preemption or the
+# time limit ends in a checkpoint, from which a requeue or the same command goes on.
 #
 #SBATCH --job-name=tandem
 #SBATCH --ntasks=2
 #SBATCH --requeue
+#SBATCH --signal=B:TERM@120
 set -euo pipefail
 
-dir=$PWD/tandem-$SLURM_JOB_ID
-cluster=$dir/cluster-${SLURM_RESTART_COUNT:-0}
+hash=$({ cat "${1:?name the job file}" && printf '%s\0' "${@:2}" "$SLURM_NTASKS"; } | sha256sum | cut -c 1-8)
+dir=$PWD/tandem-$(basename "$1" .txtpb)-$hash
+cluster=$dir/cluster-$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
+umask 077
 host=${SLURMD_NODENAME:?}
 address=$(scontrol show node "$host" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
 threads=${SLURM_CPUS_PER_TASK:-1}
@@ -30,7 +33,17 @@ srun --cpus-per-task="$threads" --kill-on-bad-exit=0 --error="$dir/worker-%t.log
   tandem-worker --config "$cluster/worker/worker.txtpb" \
   --set data_root="$PWD" --set threads="$threads" &
 workers=$!
-trap 'kill "$workers" "$server" 2>/dev/null || true; wait' EXIT
+# The server stays until the job has a checkpoint. Its workers go after it, since srun kills them.
+stop() {
+  trap '' TERM
+  if [[ -n ${watch:-} ]]; then kill "$watch" 2>/dev/null || true; fi
+  kill "$server" 2>/dev/null || true
+  wait "$server" || true
+  kill "$workers" 2>/dev/null || true
+  wait
+}
+trap stop EXIT
+trap 'exit 143' TERM
 
 until tandem ping 2>/dev/null; do
   kill -0 "$server" 2>/dev/null || { tail -n 1 "$dir/server.log" >&2 && exit 1; }
@@ -40,6 +53,9 @@ if [[ ! -s $dir/job ]]; then
   tandem submit "$@" --set workers="$SLURM_NTASKS" >"$dir/job"
 fi
 job=$(<"$dir/job")
+if tandem status "$job" --json | grep -E '"state": "(FAILED|CANCELLED)"' >/dev/null; then
+  tandem resume "$job" >/dev/null
+fi
 tandem status "$job" --watch >/dev/null &
 watch=$!
 # With no worker left, the job would hold the allocation until its time is up.

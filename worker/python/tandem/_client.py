@@ -106,7 +106,11 @@ class Client:
             ("grpc.max_reconnect_backoff_ms", 500),
         ]
         self._tls = None
-        if folder := credentials or _environment.credentials():
+        if (
+            folder := credentials
+            or _environment.credentials()
+            or _environment.credentials_of_run(self._addresses[0])
+        ):
             try:
                 files = [
                     Path(folder, name).read_bytes()
@@ -163,14 +167,15 @@ class Client:
             **fields
         )
 
-    def _call(self, method: str, request: Any, longer: float = 0) -> Any:
+    def _call(self, method: str, request: Any, longer: float | None = 0) -> Any:
         described = self._service.methods_by_name[method]
         parse = message_factory.GetMessageClass(described.output_type).FromString
         path, data = f"/tandem.Coordinator/{method}", request.SerializeToString()
         with self._explained():
             if described.server_streaming:
                 return map(parse, self._channel.unary_stream(path)(data))
-            return parse(self._channel.unary_unary(path)(data, timeout=self._timeout + longer))
+            timeout = None if longer is None else self._timeout + longer
+            return parse(self._channel.unary_unary(path)(data, timeout=timeout))
 
     def submit(
         self, job: str | os.PathLike[str] | Mapping[str, Any], set: Mapping[str, Any] | None = None
@@ -222,8 +227,9 @@ class Client:
             f"job {job_id} failed: {job.error}" if job.error else f"job {job_id} was cancelled"
         )
 
-    def cancel(self, job_id: str, *, save_within: float = 3) -> Job:
-        """Ends the job, after up to that many seconds for a checkpoint."""
+    def cancel(self, job_id: str, *, save_within: float | None = None) -> Job:
+        """Ends the job after a checkpoint, which gets `save_within` seconds if that is given."""
+        self.status(job_id)
         request = self._request("Cancel", job_id=job_id, save_seconds=save_within)
         return _job(self._call("Cancel", request, longer=save_within))
 
@@ -234,6 +240,7 @@ class Client:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.part")
         try:
+            partial.touch(0o600)
             with partial.open("wb") as file, self._explained():
                 for piece in self._call("Export", self._request("Export", job_id=job_id)):
                     file.write(piece.data)

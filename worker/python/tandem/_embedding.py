@@ -15,14 +15,21 @@ _ID_BITS = 56
 
 class Embedding(nn.Module):
     """Like nn.Embedding, for any ids from 0 to 2**56 - 1. Its rows are on the shards, which make
-    them when they are first trained and run their optimizer; see `table=` of tandem.Optimizer."""
+    them when they are first trained and run their optimizer; see `table=` of tandem.Optimizer.
+    state_dict() cannot have them, and so raises unless `omit_rows` is set."""
 
-    def __init__(self, embedding_dim: int, *, init_std: float = 0.01) -> None:
+    # The job that has its rows, once there is one.
+    _job_id = ""
+
+    def __init__(
+        self, embedding_dim: int, *, init_std: float = 0.01, omit_rows: bool = False
+    ) -> None:
         super().__init__()
         if not 1 <= embedding_dim <= 1024:
             raise BadInput(f"embedding_dim is {embedding_dim}, and must be 1 to 1024")
         self.embedding_dim = embedding_dim
         self.init_std = init_std
+        self.omit_rows = omit_rows
         # It stands for the rows among the parameters. Its gradient is the norm of theirs, and
         # whatever zero_grad, GradScaler or clipping does to the one is done to the other.
         self.probe = nn.Parameter(torch.zeros(1))
@@ -38,6 +45,15 @@ class Embedding(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_table": None, "_gradients": []}
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if self._job_id and not self.omit_rows:
+            raise BadInput(
+                f"the rows of {prefix.rstrip('.') or 'this tandem.Embedding'} are on the shards, so state_dict() cannot have them. "
+                "They are in the job's model.safetensors, with all other trained tensors: `tandem launch` leaves that in its folder, "
+                f"and `tandem export {self._job_id} --out DIR` downloads it. To save the rest alone, set omit_rows=True"
+            )
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def forward(self, ids: Tensor) -> Tensor:
         if self._table is None:
@@ -106,6 +122,10 @@ class Table:
 
     def __bool__(self) -> bool:
         return bool(self._modules)
+
+    def on_joined(self, job_id: str) -> None:
+        for module in self._modules:
+            module._job_id = job_id
 
     def pull(self, keys: Tensor) -> Tensor:
         rows = torch.empty(len(keys), self._width, dtype=torch.float32, device="cpu")

@@ -38,3 +38,12 @@ def coordinator() -> str:
 
 def credentials() -> str:
     return os.environ.get("TANDEM_CREDENTIALS", "")
+
+
+def credentials_of_run(address: str) -> str:
+    """Those of this user's `run` or `launch` at that address, if there is one."""
+    cache = os.environ.get("TANDEM_CACHE") or os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tandem"
+    )
+    link = os.path.join(cache, "runs", address)
+    return link if os.path.isdir(link) else ""

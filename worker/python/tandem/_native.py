@@ -21,6 +21,14 @@ class Action(enum.IntEnum):
     GIVE_STATE = 3
     TAKE_STATE = 4
     DONE = 5
+    STOPPED = 6
+    GIVE_LAST_MEMO = 7
+    AMEND = 8
+
+
+class ExtraState(enum.IntEnum):
+    OPTIMIZER = 0
+    OWN = 1
 
 
 class Counter(enum.IntEnum):
@@ -32,6 +40,7 @@ class Counter(enum.IntEnum):
     STATE_NEEDS_CONSTANTS = 5
     STATE_IS_CHECKPOINT = 6
     MEMOS = 7
+    FROM_CHECKPOINT = 8
 
 
 _AGAIN = 1
@@ -46,8 +55,11 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "connect": (c_int, [c_void_p, c_void_p, c_uint64]),
     "step": (c_int, [POINTER(c_int)]),
     "finish": (c_int, []),
+    "stop": (c_int, []),
     "put_state": (c_int, [c_char_p, c_size_t]),
     "get_state": (c_int, _BYTES_OUT),
+    "put_extra_state": (c_int, [c_int, c_char_p, c_size_t]),
+    "get_extra_state": (c_int, [c_int, *_BYTES_OUT]),
     "put_memo": (c_int, [c_char_p, c_size_t]),
     "get_memo": (c_int, [c_size_t, *_BYTES_OUT]),
     "pull_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
@@ -105,6 +117,12 @@ class Session:
         start, size = c_void_p(), c_size_t()
         self.call(name, *arguments, byref(start), byref(size))
         return bytes((ctypes.c_char * size.value).from_address(start.value or 0))
+
+    def write(self, name: str, data: bytes, *arguments: Any) -> None:
+        self.call(name, *arguments, data, len(data))
+
+    def memos(self) -> list[bytes]:
+        return [self.read("get_memo", i) for i in range(self.count(Counter.MEMOS))]
 
     def count(self, counter: Counter) -> int:
         return int(self._raw("count", counter))

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
@@ -14,21 +15,21 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from tandem import _environment, _exit, _state
+from tandem import _environment, _groups, _last_memo, _schedules
 from tandem._embedding import Table
-from tandem._errors import BadInput, JobFailed, JobFinished
+from tandem._errors import BadInput, Error, JobFailed, JobFinished
+from tandem._exit import ExitWatch, is_clean_end
+from tandem._flat_buffers import FlatBuffers
+from tandem._load_guard import LoadGuard
 from tandem._native import Action, Counter, Session
+from tandem._progress import Progress
 from tandem._settings import Setting, message_text, quoted
-from tandem._tensors import FlatBuffers, Inventory
+from tandem._signals import StopSignals
+from tandem._state import State
+from tandem._tensors import Inventory, other_optimizers
+from tandem._watch import Watcher
 
-
-def _warn_of_load(model: nn.Module, _: object) -> None:
-    latest = Optimizer.latest
-    if latest is not None and latest._model is model and latest._session.open:
-        warnings.warn(
-            "the job does not start from weights that are loaded after its tandem.Optimizer was made; load them before",
-            stacklevel=4,
-        )
+_log = logging.getLogger("tandem")
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -59,6 +60,7 @@ class Optimizer(torch.optim.Optimizer):
         clip_norm: float | None = None,
         buffers: Collection[str] | None = None,
         store_model: bool = True,
+        accept_changes: bool = False,
         site: str | None = None,
         timeout: float = 120,
         peer_timeout: float = 1800,
@@ -67,20 +69,31 @@ class Optimizer(torch.optim.Optimizer):
         if not isinstance(optimizer, torch.optim.Optimizer) or not isinstance(model, nn.Module):
             raise BadInput("tandem.Optimizer takes an optimizer, and then its model")
         self.optimizer = optimizer
-        self._model = model
-        self._samplers = 0
-        self._inventory = Inventory.of(model, optimizer, buffers)
-        self._schedules = _state.Schedules(optimizer)
+        self._others = other_optimizers(model, optimizer)
+        self._inventory = Inventory.of(model, [optimizer, *self._others], buffers)
+        self._watcher = Watcher(self._inventory)
+        self._progress = Progress()
+        self._state = State(
+            [optimizer, *self._others], self._inventory, self._watcher, self._progress, batch_size
+        )
         self._clip_norm = clip_norm
-        self._method = _state.method_of(optimizer, clip_norm)
+        self._method = _groups.method_of(optimizer, clip_norm)
+        self._accept_changes = accept_changes
         self._driven: list[LRScheduler] = []
-        self._job_steps = 0
-        # How often it has been given the job's weights.
-        self._stays = 0
+        self._joined = False
+        # Whether it has started from a checkpoint, and has taken no step since.
+        self._resuming = False
+        # Under BSP: the memo of its last step, and the other optimizers that may use its gradient.
+        self._memo = b""
+        self._others_due: set[int] = set()
+        # What its loop kept the weights to, once that has ended.
+        self._constraints: dict[str, _last_memo.Constraint] = {}
+        # Whether it holds a gradient that has not been applied.
+        self._mid_step = False
         self._showing_global = False
         # Whether the next step is already under way, as it is after an interrupted one.
         self._in_step = False
-        self._closing = False
+        self._closing = self._in_last_round = False
         self._session = session = Session()
         self._final_status = "{}"
 
@@ -123,43 +136,79 @@ class Optimizer(torch.optim.Optimizer):
             for name, setting in messages.items():
                 if setting is not None:
                     session.set(f"job.{name}", message_text(setting))
-            self._table = Table(model, self._inventory.parameters.values(), session)
+            self._table = Table(model, _groups.parameters_of(optimizer), session)
             if self._table and clip_norm is not None:
                 raise BadInput(
                     "clip_norm cannot reach a tandem.Embedding's rows; call clip_grad_norm_"
                 )
-            self._connect(model)
+            self._connect()
             self._follow_library()
         except BaseException:
             session.close()
             raise
         self.job_id = session.text("job_id")
         self._workers = session.count(Counter.WORKERS)
+        self._joined = True
+        self._table.on_joined(self.job_id)
         Optimizer.latest = self
-        self._hooks = [
-            optimizer.register_step_pre_hook(self._refuse_own_step),
-            model.register_load_state_dict_post_hook(_warn_of_load),
-        ]
-        _exit.watch()
+        self._hooks = [optimizer.register_step_pre_hook(self._refuse_own_step)]
+        for other in self._others:
+            self._hooks += [
+                other.register_step_pre_hook(self._before_other_step),
+                other.register_step_post_hook(self._after_other_step),
+            ]
+        self._loads = LoadGuard(self._inventory, self._before_load)
+        self._exit = ExitWatch()
+        self._signals = StopSignals(lambda: session.call("stop"))
         atexit.register(self._at_exit)
-        if self._job_steps > 0:
-            logging.getLogger("tandem").warning(
-                "tandem: job %s goes on from step %d", self.job_id, self.global_step
-            )
+        if self._progress.job_steps > 0:
+            _log.warning("tandem: job %s goes on from step %d", self.job_id, self.global_step)
 
     def _refuse_own_step(self, *_: object) -> None:
         if not self._in_step and not self._closing:
             raise BadInput("call step() on the tandem.Optimizer, and not on the one that it wraps")
 
-    def _connect(self, model: nn.Module) -> None:
+    def _before_other_step(self, other: torch.optim.Optimizer, *_: object) -> None:
+        if self._averages and id(other) not in self._others_due and not self._closing:
+            raise BadInput(
+                f"under BSP the gradients are averaged in the tandem.Optimizer's step(), so step the {type(other).__name__} after that"
+            )
+        self._others_due.discard(id(other))
+
+    def _after_other_step(self, other: torch.optim.Optimizer, *_: object) -> None:
+        self._watcher.after_other_optimizer(_groups.parameters_of(other))
+
+    def _before_load(self) -> bool:
+        if self._resuming and not self._showing_global:
+            self._leave_at_once()
+            raise BadInput(
+                f"job {self.job_id} goes on from its own checkpoint, at step {self.global_step}, so no weights may be loaded; "
+                "to go on, leave out the load or resume_from_checkpoint, and to start afresh, give the job another name"
+            )
+        return not self._showing_global
+
+    def _refuse_changes(self, changes: list[str]) -> None:
+        """A worker that is refused leaves the checkpoint as it is."""
+        if not changes or not self._resuming:
+            return
+        text = f"job {self._session.text('job_id')} has this name and a checkpoint, but {'; '.join(changes)}"
+        if self._accept_changes:
+            self._state.accept_own_start()
+            return _log.warning("tandem: %s", text)
+        self._leave_at_once()
+        raise BadInput(
+            f"{text}. To go on, set that back or pass accept_changes=True; to start afresh, give the job another name"
+        )
+
+    def _connect(self) -> None:
         inventory, session = self._inventory, self._session
-        for name, tensor in (inventory.parameters | inventory.statistics).items():
-            session.register(name, tensor.shape, name in inventory.statistics)
+        for name, place in inventory.shared.items():
+            session.register(name, place.tensor.shape, name in inventory.statistics)
         self._averages = bool(session.count(Counter.AVERAGES_GRADIENTS))
         constants_hash = inventory.constants_hash()
 
         def connect_on(device: torch.device) -> None:
-            self._buffers = FlatBuffers(model, inventory, device, self._averages)
+            self._buffers = FlatBuffers(inventory, device, self._averages)
             self._buffers.lend()
             gradient = self._buffers.gradient
             session.set("device", device.type.upper())
@@ -172,7 +221,7 @@ class Optimizer(torch.optim.Optimizer):
                 )
             self._buffers.move_in()
 
-        devices = {tensor.device for tensor in inventory.parameters.values()}
+        devices = {place.tensor.device for place in inventory.parameters.values()}
         if len(devices) == 1 and (device := devices.pop()).type == "cuda":
             try:
                 return connect_on(device)
@@ -186,64 +235,117 @@ class Optimizer(torch.optim.Optimizer):
         weights = self._buffers.weights
         return torch.cuda.device(weights.device) if weights.is_cuda else contextlib.nullcontext()
 
-    def _follow_library(
-        self, closure: Callable[[], Any] | None = None, *, until: Action = Action.COMPUTE
-    ) -> Any:
-        """Does what the library asks until it asks for that. Returns the closure's result."""
+    def _follow_library(self, closure: Callable[[], Any] | None = None) -> tuple[Action, Any]:
+        """Does what the library asks, until it asks for a batch or the worker's part has ended.
+        Returns which, and the closure's result."""
         session, result = self._session, None
+        ends = (Action.COMPUTE, Action.DONE, Action.STOPPED)
         try:
             with self._on_device():
-                while (action := session.step()) != until:
+                while (action := session.step()) not in ends:
                     if action == Action.APPLY:
                         result = self._apply(closure)
                     elif action == Action.FLUSH:
                         self._buffers.lend()
                     elif action == Action.GIVE_STATE:
-                        self._give_state()
+                        self._state.give(session, mid_step=self._mid_step)
                     elif action == Action.TAKE_STATE:
                         self._take_state()
-                    else:
-                        raise JobFinished("the job has finished without this worker's steps")
+                    elif action == Action.GIVE_LAST_MEMO:
+                        self._give_last_memo()
+                    elif action == Action.AMEND:
+                        self._buffers.take_back()
+                        _last_memo.amend(self._inventory, session.memos())
+                        self._buffers.lend()
+        except JobFailed as error:
+            if name := self._buffers.first_not_finite():
+                raise JobFailed(f"{error} ({name} is not finite)") from None
+            raise
         finally:
             self._buffers.take_back()
-        self._job_steps = max(self._job_steps, session.count(Counter.JOB_STEPS))
-        return result
+        if action == Action.DONE and not self._closing:
+            raise JobFinished("the job has finished without this worker's steps")
+        self._follow_job()
+        return action, result
+
+    def _follow_job(self) -> None:
+        counters = (Counter.JOB_STEPS, Counter.TURN, Counter.TURNS)
+        self._progress.follow(*map(self._session.count, counters))
+
+    def _settle_schedules(self) -> None:
+        if self._resuming and not self._closing:
+            self._refuse_changes(
+                [text for each in self._state.schedules for text in each.changes()]
+            )
+        for each in self._state.schedules:
+            each.settle()
+
+    def _clip(self) -> None:
+        if self._clip_norm is not None:
+            parameters = [place.tensor for place in self._inventory.parameters.values()]
+            nn.utils.clip_grad_norm_(parameters, self._clip_norm)
 
     def _apply(self, closure: Callable[[], Any] | None) -> Any:
         self._buffers.take_back()
-        self._schedules.settle()
+        self._settle_schedules()
         if self._averages:
-            memos = [
-                self._session.read("get_memo", i) for i in range(self._session.count(Counter.MEMOS))
-            ]
+            memos = self._session.memos()
+            memos = _last_memo.step_memos(memos) if self._in_last_round else memos
+            if not memos:
+                return None
+            count = len(self._inventory.parameters)
             self._buffers.get_gradients(
-                _state.obey_memos(
-                    self.optimizer, self._method, memos, len(self._inventory.parameters)
-                )
+                _groups.obey_memos(self.optimizer, self._method, memos, count)
             )
-        if self._clip_norm is not None:
-            nn.utils.clip_grad_norm_(self._inventory.parameters.values(), self._clip_norm)
-        return self.optimizer.step() if closure is None else self.optimizer.step(closure)
 
-    def _give_state(self) -> None:
-        count = self._session.count
-        packed = _state.pack(
-            self.optimizer,
-            self._schedules,
-            self._inventory,
-            moments=self._averages or bool(count(Counter.STATE_IS_CHECKPOINT)),
-            constants=bool(count(Counter.STATE_NEEDS_CONSTANTS)),
-            started=count(Counter.JOB_STEPS) > 0,
-        )
-        self._session.call("put_state", packed, len(packed))
+        def clipped_closure() -> Any:
+            assert closure is not None
+            loss = closure()
+            self._clip()
+            return loss
+
+        if closure is None:
+            self._clip()
+        result = self.optimizer.step() if closure is None else self.optimizer.step(clipped_closure)
+        if self._closing:
+            # The others' loops do the rest of this step for themselves.
+            for other in self._others:
+                other.step()
+            for name, constraint in self._constraints.items():
+                constraint.impose(self._inventory.parameters[name].tensor)
+        else:
+            self._mid_step = self._resuming = False
+            self._state.on_update(self._buffers.statistics if self._averages else None)
+            self._progress.note_randomness()
+        return result
 
     def _take_state(self) -> None:
-        if self._table and self._job_steps > 0 == self._session.count(Counter.JOB_STEPS):
+        session = self._session
+        if self._table and self._progress.job_steps > 0 == session.count(Counter.JOB_STEPS):
             raise JobFailed("the job has lost a shard of its table, and has no checkpoint")
-        self._job_steps = 0
-        self._stays += 1
-        if packed := self._session.read("get_state"):
-            _state.unpack(packed, self.optimizer, self._schedules, self._inventory)
+        self._follow_job()
+        changes = self._state.take(session, self._buffers.statistics)
+        if not self._joined:
+            self._resuming = bool(session.count(Counter.FROM_CHECKPOINT))
+            self._refuse_changes(changes)
+        self._buffers.take_back()
+        self._watcher.restart()
+        self._buffers.lend()
+        # The gradient in hand is void, also for the other optimizers.
+        self._mid_step = False
+        for other in self._others:
+            other.zero_grad()
+
+    def _give_last_memo(self) -> None:
+        self._in_last_round = True
+        memo = _last_memo.write(
+            self._inventory,
+            self._watcher,
+            self._constraints,
+            first=self._session.count(Counter.TURN) == 0,
+            step_memo=self._memo if self._averages else None,
+        )
+        self._session.write("put_memo", memo)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Takes a step, and this worker's part in any round that is due."""
@@ -262,35 +364,41 @@ class Optimizer(torch.optim.Optimizer):
                 raise BadInput(
                     f"{name} was frozen when the job started, so it is not synchronised; to thaw it later, freeze it after making the tandem.Optimizer"
                 )
-        self._schedules.settle()
+        self._loads.check()
+        self._watcher.before_step()
+        self._settle_schedules()
+        self._signals.enter_library()
         self._table.push()
         if self._averages:
-            memo = _state.write_memo(self.optimizer, self._method, self._buffers.put_gradients())
-            self._session.call("put_memo", memo, len(memo))
-        self._in_step = True
-        result = self._follow_library(closure)
+            self._memo = _groups.write_memo(
+                self.optimizer, self._method, self._buffers.put_gradients()
+            )
+            self._session.write("put_memo", self._memo)
+        self._in_step = self._mid_step = True
+        action, result = self._follow_library(closure)
         self._in_step = False
+        if action == Action.STOPPED:
+            self._leave_at_once()
+            _log.warning("tandem: stopped at step %d of job %s", self.global_step, self.job_id)
+            raise self._signals.exception()
+        self._others_due = {id(other) for other in self._others}
         for scheduler in self._driven:
-            self._catch_up(scheduler)
+            _schedules.advance(scheduler, self.global_step)
+        self._watcher.after_step()
+        self._signals.leave_library()
         return result if loss is None else loss
 
     @property
     def global_step(self) -> int:
         """The job's steps so far, as a mean over the `workers` that it is meant for."""
-        return self._job_steps // self._workers
+        return self._progress.job_steps // self._workers
 
     def drive(self, scheduler: LRScheduler) -> None:
         """Steps `scheduler` to global_step from now on, in place of the loop's own scheduler.step()."""
         if isinstance(scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau):
             raise BadInput("ReduceLROnPlateau follows a metric and not the step; step it yourself")
         self._driven.append(scheduler)
-        self._schedules.settle()
-
-    def _catch_up(self, scheduler: LRScheduler) -> None:
-        # OneCycleLR refuses to go beyond its end.
-        last = min(self.global_step, getattr(scheduler, "total_steps", self.global_step))
-        for _ in range(scheduler.last_epoch, last):
-            scheduler.step()
+        self._settle_schedules()
 
     def log(self, **values: SupportsFloat) -> None:
         """Shows these in the job's status, its page and TensorBoard. `loss` is the training loss."""
@@ -327,27 +435,71 @@ class Optimizer(torch.optim.Optimizer):
             buffers.weights.copy_(own)
             buffers.take_back()
 
-    def close(self, *, wait: bool = True) -> None:
+    def close(self, *, wait: bool | None = None) -> None:
         """Says that this worker has no more batches, and waits until none has. The model then has
-        the job's final weights. Without `wait` it leaves at once, and the others go on."""
+        the job's final weights. With `wait=False`, and by default while an exception is being
+        handled, the worker has not finished: it leaves once its steps are with the others or in a
+        checkpoint."""
         if not self._session.open:
             return
         if self._showing_global:
             raise BadInput("the optimizer cannot be closed inside global_model()")
+        finished = is_clean_end(sys.exception()) if wait is None else wait
         try:
-            if wait and not self._in_step:
-                self._closing = True
-                self._session.call("finish")
-                self._follow_library(until=Action.DONE)
+            if self._in_step or self._signals.forced:
+                return
+            self._signals.enter_library()
+            if finished:
+                self._finish()
+            else:
+                self._stop()
         finally:
-            self._final_status = self._session.text("status")
-            self._session.close()
-            atexit.unregister(self._at_exit)
+            self._leave_at_once()
+        if finished and self._signals.received is not None:
+            raise self._signals.exception()
+
+    def _finish(self) -> None:
+        try:
+            self._loads.check()
+            self._watcher.look()
+        except BadInput:
+            self._stop()
+            raise
+        self._constraints = _last_memo.constraints_of(self._inventory, self._watcher)
+        self._closing = True
+        self._session.call("finish")
+        self._follow_library()
+
+    def _stop(self) -> None:
+        """Raises nothing of its own, which would hide what has stopped the program."""
+        self._closing = True
+        self._loads.undo()
+        try:
+            self._session.call("stop")
+            self._session.call("finish")
+            self._follow_library()
+            _log.warning(
+                "tandem: this worker leaves job %s unfinished, at step %d",
+                self.job_id,
+                self.global_step,
+            )
+        except Error as error:
+            _log.warning("tandem: this worker's last steps could not be saved: %s", error)
+
+    def _leave_at_once(self) -> None:
+        if not self._session.open:
+            return
+        if self._joined:
+            for each in (self._signals, self._exit, self._loads):
+                each.close()
             for hook in self._hooks:
                 hook.remove()
+            atexit.unregister(self._at_exit)
+        self._final_status = self._session.text("status")
+        self._session.close()
 
     def _at_exit(self) -> None:
-        self.close(wait=_exit.is_clean())
+        self.close(wait=self._exit.is_clean())
 
     def __enter__(self) -> Self:
         return self
@@ -358,13 +510,7 @@ class Optimizer(torch.optim.Optimizer):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.close(wait=error is None or (isinstance(error, SystemExit) and not error.code))
-
-    def _place(self) -> tuple[int, int, int, int]:
-        """For a Sampler: all workers' steps together, this one's turn, the number of turns, and a
-        number that changes when it has joined again."""
-        count = self._session.count
-        return self._job_steps, count(Counter.TURN), count(Counter.TURNS), self._stays
+        self.close(wait=is_clean_end(error))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.optimizer.zero_grad(set_to_none)

@@ -1,20 +1,21 @@
 """Deals a data set's batches to the workers that the job has."""
 
-import warnings
 from collections.abc import Iterator, Sized
 from typing import Any
 
 import torch
 
+from tandem import _data_digest, _transformers
 from tandem._errors import BadInput
 from tandem._optimizer import Optimizer
+from tandem._progress import Cursor, Progress
 
 
 class Sampler(torch.utils.data.Sampler[int]):
     """For a DataLoader of the same `batch_size`. All workers take turns at one seeded order of
     batches. When one comes or goes, the rest of that order is dealt again from where the job stands,
-    so a worker that joins late finds the earlier epochs empty. `accumulation` is the batches in one
-    optimizer step."""
+    so a worker that joins late or resumes finds the earlier epochs empty. `accumulation` is the
+    batches in one optimizer step."""
 
     def __init__(
         self,
@@ -34,61 +35,111 @@ class Sampler(torch.utils.data.Sampler[int]):
         self._accumulation = accumulation
         self._shuffle = shuffle
         self._seed = seed
+        self._settings = {
+            "number of examples": self._size,
+            "digest of the data": _data_digest.digest_of(dataset),
+            "batch_size": int(batch_size),
+            "accumulation": int(accumulation),
+            "shuffle": bool(shuffle),
+            "seed": int(seed),
+            "drop_last": bool(drop_last),
+        }
         self._optimizer = optimizer
         self._batches = self._size // batch_size if drop_last else -(-self._size // batch_size)
         self._epoch = 0
-        # The job's next batch for this worker, counted over all epochs, and whose turn that is.
+        # Its place in the job that it last served.
+        self._cursor: tuple[Progress, Cursor] | None = None
+        # The epochs that a Trainer does not know the job to have done, and all that it is to do.
+        self._skipped_epochs = 0
+        self._last_epoch: int | None = None
+        # The job's next batch for this worker, counted over all epochs.
         self._next = 0
-        self._turn: tuple[int, int, int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_optimizer": None}
+        return vars(self) | {"_optimizer": None, "_cursor": None}
 
     def set_epoch(self, epoch: int) -> None:
         """Without this, each pass is the next epoch."""
-        self._next = min(self._next, epoch * self._batches) if epoch < self._epoch else self._next
+        epoch += self._skipped_epochs
+        if epoch < self._epoch:
+            self._next = min(self._next, epoch * self._batches)
         self._epoch = epoch
 
-    def _deal(self, epoch: int) -> range:
-        """This worker's batches from now to the end of that epoch."""
+    def _owner(self) -> Optimizer:
         optimizer = self._optimizer or Optimizer.latest
         if optimizer is None:
             raise BadInput("a tandem.Sampler can be used once there is a tandem.Optimizer")
-        if self._turn is None:
-            optimizer._samplers += 1
-            if optimizer._samplers > 1:
-                warnings.warn(
-                    "a tandem.Sampler follows the job's steps, so a second one skips batches; use none for validation",
-                    stacklevel=3,
-                )
-        steps, turn, turns, stays = optimizer._place()
-        if self._turn != (turn, turns, stays):
-            self._turn = (turn, turns, stays)
-            self._next = steps * self._accumulation
-        first = max(self._next, epoch * self._batches)
-        return range(first + (turn - first) % turns, (epoch + 1) * self._batches, turns)
+        return optimizer
+
+    def _join(self) -> tuple[Progress, Cursor]:
+        optimizer = self._owner()
+        progress = optimizer._progress
+        if self._cursor is None or self._cursor[0] is not progress:
+            cursor = Cursor(self._settings, self._accumulation)
+            self._cursor = progress, cursor
+            optimizer._refuse_changes(progress.add(cursor))
+            if cursor.moved_to:
+                self._catch_up_trainer(optimizer, cursor, cursor.moved_to)
+        return self._cursor
+
+    def _catch_up_trainer(self, optimizer: Optimizer, cursor: Cursor, position: int) -> None:
+        progress = optimizer._progress
+        steps = progress.own_steps - cursor.other_steps // progress.turns
+        if (epochs := _transformers.catch_up(optimizer, steps)) is not None:
+            self._skipped_epochs = max(
+                progress.own_batch(position) // self._batches - self._epoch, 0
+            )
+            self._epoch += self._skipped_epochs
+            self._last_epoch = epochs - 1
 
     def __len__(self) -> int:
         """This worker's share of a whole epoch, as things stand."""
-        self._deal(self._epoch)
-        assert self._turn is not None
-        return -(-self._batches // self._turn[1]) * self._batch_size
+        return -(-self._batches // self._owner()._progress.turns) * self._batch_size
+
+    def _order(self, epoch: int) -> torch.Tensor:
+        if not self._shuffle:
+            return torch.arange(self._size)
+        return torch.randperm(
+            self._size, generator=torch.Generator().manual_seed(self._seed + epoch)
+        )
+
+    def _deal(self, progress: Progress, cursor: Cursor, epoch: int) -> Iterator[int]:
+        """The numbers of this worker's batches up to the end of that epoch. They start in an earlier
+        one if the job has gone back there."""
+        start = epoch * self._batches
+        if cursor.moved_to is None or cursor.end == 0:
+            cursor.moved_to = max(cursor.moved_to or self._next, start)
+        while True:
+            if cursor.moved_to is not None:
+                cursor.first = progress.own_batch(cursor.moved_to)
+                cursor.end = max(start + self._batches, cursor.moved_to)
+                cursor.stride, cursor.own_steps = progress.turns, progress.own_steps
+                self._next, cursor.moved_to = cursor.moved_to, None
+            number = progress.own_batch(self._next)
+            if number >= start + self._batches:
+                return
+            self._next = number + 1
+            yield number
 
     def __iter__(self) -> Iterator[int]:
+        progress, cursor = self._join()
         epoch, self._epoch = self._epoch, self._epoch + 1
-        if not self._deal(epoch):
+        if self._last_epoch is not None and epoch > self._last_epoch:
             return
-        generator = torch.Generator().manual_seed(self._seed + epoch)
-        order = (
-            torch.randperm(self._size, generator=generator)
-            if self._shuffle
-            else torch.arange(self._size)
-        )
-        while batches := self._deal(epoch):
-            self._next = batches[0] + 1
-            start = batches[0] % self._batches * self._batch_size
-            batch = order[start : start + self._batch_size].tolist()
-            yield from batch
-            # The loader would fill a short batch up with the next one's examples.
-            if len(batch) < self._batch_size:
-                return
+        progress.begin_pass(cursor)
+        orders: dict[int, torch.Tensor] = {}
+        try:
+            for number in self._deal(progress, cursor, epoch):
+                if not orders:
+                    progress.note_randomness(cursor)
+                its_epoch, index = divmod(number, self._batches)
+                if its_epoch not in orders:
+                    orders = {its_epoch: self._order(its_epoch)}
+                batch = orders[its_epoch][index * self._batch_size :][: self._batch_size].tolist()
+                # The loader would fill a short batch up with the next one's examples.
+                if len(batch) == self._batch_size or its_epoch == epoch:
+                    yield from batch
+                if len(batch) < self._batch_size and its_epoch == epoch:
+                    return
+        finally:
+            cursor.open = False

@@ -1,6 +1,7 @@
-"""A model's tensors, sorted by how they travel, and laid into the library's flat buffers."""
+"""A model's tensors, sorted by how they travel."""
 
 import ctypes
+import gc
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -9,185 +10,172 @@ import torch
 from torch import Tensor, nn
 
 from tandem._errors import BadInput
+from tandem._groups import parameters_of
 
-# A larger buffer is more likely a mask or a table of positions than a statistic.
-LARGEST_STATISTIC = 16384
+# The attributes under which torch.compile and activation checkpointing keep the module they wrap.
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
+# Stored checkpoints have the statistics of up to this many values first.
+_SMALL_STATISTIC = 16384
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the model keeps a tensor. A module may put a new one in a buffer's place at any time."""
+
+    module: nn.Module
+    attribute: str
+
+    @property
+    def tensor(self) -> Tensor:
+        own = self.module._parameters.get(self.attribute, self.module._buffers.get(self.attribute))
+        if own is None:
+            raise BadInput(
+                f"{type(self.module).__name__}.{self.attribute} has been removed or reparametrized; do that before making the tandem.Optimizer"
+            )
+        return own
+
+
+def _modules(module: nn.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
+    seen.add(id(module))
+    yield prefix, module
+    parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+    for name, child in module._modules.items():
+        if child is not None and id(child) not in seen:
+            wrapped = name in _WRAPPED or (parallel and name == "module")
+            yield from _modules(child, prefix if wrapped else f"{prefix}{name}.", seen)
+
+
+def places_in(
+    model: nn.Module, also: Collection[str] = ()
+) -> tuple[dict[str, Place], dict[str, Place]]:
+    """The parameters, and the buffers that are stored or named in `also`, under the names that they
+    have with no wrapper around any module. A tensor that is tied to an earlier one is left out."""
+    parameters: dict[str, Place] = {}
+    buffers: dict[str, Place] = {}
+    seen = {id(None)}
+    for prefix, module in _modules(model, "", set()):
+        for found, tensors in ((parameters, module._parameters), (buffers, module._buffers)):
+            for name, tensor in tensors.items():
+                stored = name not in module._non_persistent_buffers_set or prefix + name in also
+                if stored and id(tensor) not in seen:
+                    seen.add(id(tensor))
+                    found[prefix + name] = Place(module, name)
+    return parameters, buffers
+
+
+def other_optimizers(
+    model: nn.Module, wrapped: torch.optim.Optimizer
+) -> list[torch.optim.Optimizer]:
+    """Those that train parameters which `wrapped` does not, in the order of the model's."""
+    own = {id(parameter) for parameter in parameters_of(wrapped)}
+    order = {
+        id(p): i for i, p in enumerate(model.parameters()) if id(p) not in own and p.requires_grad
+    }
+    if not order:
+        return []
+    gc.collect()
+    found = {}
+    for each in gc.get_objects():
+        # Wrappers around an optimizer have no groups of their own.
+        if issubclass(type(each), torch.optim.Optimizer) and "param_groups" in vars(each):
+            if places := [order[id(p)] for p in parameters_of(each) if id(p) in order]:
+                found[min(places)] = each
+    return [found[first] for first in sorted(found)]
 
 
 @dataclass
 class Inventory:
-    # What the optimizer trains, and the buffers that are averaged.
-    parameters: dict[str, Tensor]
-    statistics: dict[str, Tensor]
-    # Frozen parameters and the other buffers. They are sent only to a worker whose own differ.
-    constants: dict[str, Tensor]
+    model: nn.Module
+    # What the optimizers train, and the tensors that are averaged whenever they have changed.
+    parameters: dict[str, Place]
+    statistics: dict[str, Place]
+    # Frozen parameters and the other buffers. They are sent to a worker whose own differ at the
+    # start, and are watched for changes.
+    constants: dict[str, Place]
     # Single whole numbers, such as batch norm's count of batches. A joiner always gets them.
-    counts: dict[str, Tensor]
-    # The constants that the optimizer would step if they had a gradient.
+    counts: dict[str, Place]
+    # The constants that an optimizer would step if they had a gradient.
     frozen: dict[str, Tensor]
 
     @classmethod
     def of(
-        cls, model: nn.Module, optimizer: torch.optim.Optimizer, averaged: Collection[str] | None
+        cls,
+        model: nn.Module,
+        optimizers: list[torch.optim.Optimizer],
+        averaged: Collection[str] | None,
     ) -> "Inventory":
-        trained = {
-            id(p) for group in optimizer.param_groups for p in group["params"] if p.requires_grad
-        }
-        found = cls({}, {}, {}, {}, {})
-        held = {id(p) for group in optimizer.param_groups for p in group["params"]}
-        for name, parameter in model.named_parameters():
-            if nn.parameter.is_lazy(parameter) or parameter.is_meta:
-                raise BadInput(f"{name} has no values yet; load the model, or run it once, first")
-            if id(parameter) in trained and not parameter.is_floating_point():
-                raise BadInput(f"{name} is {parameter.dtype}, and only real floats can be trained")
-            is_trained = id(parameter) in trained and parameter.numel() > 0
-            (found.parameters if is_trained else found.constants)[name] = parameter
-            if id(parameter) in held and id(parameter) not in trained:
-                found.frozen[name] = parameter
-            trained.discard(id(parameter))
-        if trained:
+        found = cls(model, {}, {}, {}, {}, {})
+        parameters, buffers = places_in(model, averaged or ())
+        held = {id(parameter) for each in optimizers for parameter in parameters_of(each)}
+        own = {id(place.tensor) for place in parameters.values()}
+        if strays := [
+            p for p in parameters_of(optimizers[0]) if p.requires_grad and id(p) not in own
+        ]:
             raise BadInput(
-                f"the optimizer has {len(trained)} parameter(s) that the model does not; put all that it trains in one nn.ModuleList"
+                f"the optimizer has {len(strays)} parameter(s) that the model does not; put all that it trains in one nn.ModuleList"
             )
-        stored = model.state_dict().keys()
-        for name, buffer in model.named_buffers():
-            if (
-                name in averaged
-                if averaged is not None
-                else name in stored and _is_statistic(buffer)
-            ):
-                found.statistics[name] = buffer
-            elif name in stored:
+        for name, place in parameters.items():
+            found._add_parameter(name, place, id(place.tensor) in held, name in (averaged or ()))
+        for name, place in buffers.items():
+            buffer = place.tensor
+            if name in averaged if averaged is not None else _can_be_averaged(buffer):
+                found.statistics[name] = place
+            else:
                 is_count = buffer.numel() == 1 and not buffer.is_floating_point()
-                (found.counts if is_count else found.constants)[name] = buffer
+                (found.counts if is_count else found.constants)[name] = place
         for name in averaged or ():
-            if name not in found.statistics or not found.statistics[name].is_floating_point():
+            if (
+                name not in found.statistics
+                or not found.statistics[name].tensor.is_floating_point()
+            ):
                 raise BadInput(
-                    f"`buffers` names {name}, which is no floating-point buffer of the model"
+                    f"`buffers` names {name}, which is no floating-point buffer or frozen parameter of the model"
                 )
+        if averaged is None:
+            found.statistics = dict(
+                sorted(
+                    found.statistics.items(),
+                    key=lambda item: item[1].tensor.numel() > _SMALL_STATISTIC,
+                )
+            )
         return found
+
+    def _add_parameter(self, name: str, place: Place, held: bool, averaged: bool) -> None:
+        parameter = place.tensor
+        if nn.parameter.is_lazy(parameter) or parameter.is_meta:
+            raise BadInput(f"{name} has no values yet; load the model, or run it once, first")
+        trained = held and parameter.requires_grad
+        if trained and not parameter.is_floating_point():
+            raise BadInput(f"{name} is {parameter.dtype}, and only real floats can be trained")
+        if trained and parameter.numel() > 0:
+            self.parameters[name] = place
+        else:
+            (self.statistics if averaged else self.constants)[name] = place
+        if held and not trained:
+            self.frozen[name] = parameter
+
+    @property
+    def shared(self) -> dict[str, Place]:
+        """What lies in the library's buffers, in their order."""
+        return self.parameters | self.statistics
 
     def constants_hash(self) -> int:
         digest = hashlib.sha256()
-        for name, tensor in self.constants.items():
-            host = tensor.detach().cpu().contiguous()
-            digest.update(f"{name} {list(host.shape)} {host.dtype}".encode())
-            digest.update((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))
+        for name, place in self.constants.items():
+            digest.update(f"{name} {list(place.tensor.shape)} {place.tensor.dtype}".encode())
+            digest.update(bytes_of(place.tensor))
         return int.from_bytes(digest.digest()[:8], "little")
 
 
-def _is_statistic(buffer: Tensor) -> bool:
+def _can_be_averaged(buffer: Tensor) -> bool:
     return (
         buffer.is_floating_point()
-        and 0 < buffer.numel() <= LARGEST_STATISTIC
-        and bool(buffer.isfinite().all())
+        and buffer.layout == torch.strided
+        and buffer.numel() > 0
+        and bool(buffer.float().isfinite().all())
     )
 
 
-@dataclass
-class _Slot:
-    # Where the model keeps it. A module may put a new tensor in a buffer's place at any time.
-    owner: nn.Module
-    attribute: str
-    weights: Tensor
-    gradient: Tensor | None
-
-    @property
-    def tensor(self) -> Tensor:
-        tensor: Tensor = getattr(self.owner, self.attribute)
-        return tensor
-
-    @property
-    def is_copy(self) -> bool:
-        return bool(self.tensor.data_ptr() != self.weights.data_ptr())
-
-
-class FlatBuffers:
-    """An fp32 tensor on the buffers' device is moved into them, so that the library works on it in
-    place. Any other has an fp32 copy there, which is brought up to date only for a round."""
-
-    def __init__(
-        self, model: nn.Module, inventory: Inventory, device: torch.device, with_gradient: bool
-    ) -> None:
-        tensors = inventory.parameters | inventory.statistics
-        self.weights = torch.empty(
-            sum(t.numel() for t in tensors.values()), dtype=torch.float32, device=device
-        )
-        self.gradient = torch.zeros_like(self.weights) if with_gradient else None
-        self._slots: list[_Slot] = []
-        start = 0
-        for name, tensor in tensors.items():
-            end = start + tensor.numel()
-            # With a storage of its own, a tensor is saved alone and not with the whole buffer.
-            storage = self.weights.untyped_storage()[4 * start : 4 * end]
-            weights = self.weights.new_empty(0).set_(storage).view(tensor.shape)
-            weights.copy_(tensor.detach())
-            path, _, attribute = name.rpartition(".")
-            has_gradient = self.gradient is not None and name in inventory.parameters
-            gradient = (
-                self.gradient[start:end].view(tensor.shape)
-                if self.gradient is not None and has_gradient
-                else None
-            )
-            self._slots.append(_Slot(model.get_submodule(path), attribute, weights, gradient))
-            start = end
-        self._parameters = self._slots[: len(inventory.parameters)]
-        # Whether the buffer, and not the model, has the latest weights.
-        self._lent = True
-
-    def move_in(self) -> None:
-        for slot in self._slots:
-            tensor, weights = slot.tensor, slot.weights
-            # cuDNN needs its operands aligned.
-            aligned = not weights.is_cuda or weights.data_ptr() % 16 == 0
-            if (
-                tensor.dtype == weights.dtype
-                and tensor.device == weights.device
-                and tensor.is_contiguous()
-                and aligned
-            ):
-                tensor.data = weights
-
-    def _copies(self) -> Iterator[tuple[Tensor, Tensor]]:
-        return ((slot.tensor.data, slot.weights) for slot in self._slots if slot.is_copy)
-
-    def lend(self) -> None:
-        """Brings the buffers up to date, for the library."""
-        for tensor, weights in () if self._lent else self._copies():
-            if tensor.element_size() < 4:
-                # What is too fine for the tensor's own type stays in the copy.
-                weights.sub_(weights.to(tensor.dtype)).add_(tensor.to(weights.device))
-            else:
-                weights.copy_(tensor)
-        self._lent = True
-        if self.weights.is_cuda:
-            torch.cuda.current_stream(self.weights.device).synchronize()
-
-    def take_back(self) -> None:
-        for tensor, weights in self._copies() if self._lent else ():
-            tensor.copy_(weights)
-        self._lent = False
-
-    def put_gradients(self) -> list[bool]:
-        """Returns which parameters had one."""
-        used = []
-        for slot in self._parameters:
-            assert slot.gradient is not None
-            own = slot.tensor.grad
-            used.append(own is not None)
-            if own is None:
-                slot.gradient.zero_()
-            else:
-                slot.gradient.copy_(own.detach().to_dense())
-        return used
-
-    def get_gradients(self, used: list[bool]) -> None:
-        for slot, is_used in zip(self._parameters, used, strict=True):
-            assert slot.gradient is not None
-            tensor = slot.tensor
-            if not is_used:
-                tensor.grad = None
-                continue
-            if tensor.grad is None or tensor.grad.is_sparse:
-                tensor.grad = torch.empty_like(tensor)
-            tensor.grad.detach().copy_(slot.gradient)
+def bytes_of(tensor: Tensor) -> bytes:
+    host = tensor.detach().cpu().to_dense().contiguous()
+    return bytes((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))

@@ -1,0 +1,18 @@
+// The user's cache folder, and what is kept there.
+#pragma once
+
+#include <string>
+
+#include "common/base/file.h"
+
+namespace tandem {
+
+// TANDEM_CACHE, or tandem/ in the user's cache folder.
+Path CacheFolder();
+
+// Where `run` and `launch` link the credentials of their cluster while it lasts.
+Path RunCredentialsLink(const std::string& coordinator);
+// `credentials`, or if that is empty, those of this user's `run` or `launch` at that address.
+std::string CredentialsOrRuns(const std::string& credentials, const std::string& coordinator);
+
+}  // namespace tandem

@@ -1,0 +1,175 @@
+"""Scripts that are stopped or fail, and are run again."""
+
+import json
+import signal
+import sys
+
+import pytest
+from conftest import BIN, HERE, Cluster, eventually, reports
+
+STEPS = 120
+
+
+def start(cluster, rank, workers=2, **settings):
+    script = HERE / "resumable.py"
+    return cluster.start(
+        sys.executable, script, json.dumps(settings), RANK=str(rank), WORLD_SIZE=str(workers)
+    )
+
+
+def start_both(cluster, **settings):
+    return [start(cluster, rank, **settings) for rank in range(2)]
+
+
+def steps(cluster, rank):
+    log = cluster.folder / f"steps-{rank}.log"
+    return log.read_text().splitlines() if log.exists() else []
+
+
+def slow_down_at(cluster, step):
+    (cluster.folder / "slow").write_text(str(step))
+
+
+def await_step(cluster, step):
+    eventually(lambda: len(steps(cluster, 0)) >= step)
+
+
+def outcome(cluster):
+    return [steps(cluster, rank) for rank in range(2)], reports(cluster, range(2))
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("unbroken"))
+    cluster.tandem("launch", "--workers", 2, HERE / "resumable.py", "{}")
+    assert len(steps(cluster, 0)) == STEPS
+    return outcome(cluster)
+
+
+def test_every_way_of_stopping_leaves_the_steps_and_the_hash_of_an_unbroken_run(bare, unbroken):
+    def start_shard():
+        return bare.daemon(
+            "server", f"name: 'shard' listen: '127.0.0.1:0' coordinator: '{bare.address}'"
+        )
+
+    def stop(processes, number):
+        slow_down_at(bare, target := len(steps(bare, 0)) + 9)
+        await_step(bare, target)
+        for process in processes:
+            process.send_signal(number)
+        return [process.wait(180) for process in processes]
+
+    slow_down_at(bare, 0)
+    bare.coordinator("roles: COORDINATOR")
+    shard = start_shard()
+    workers = start_both(bare, min_workers=2)
+
+    assert stop(workers[1:], signal.SIGTERM) == [143]
+    workers[1] = start(bare, 1, min_workers=2)
+    assert stop([shard], signal.SIGTERM) == [0]
+    shard = start_shard()
+    assert stop([bare.server], signal.SIGTERM) == [0]
+    bare.coordinator("roles: COORDINATOR")
+    stop(workers, signal.SIGINT)
+    assert all("KeyboardInterrupt" in worker.output for worker in workers)
+    # From here on the job could do without either worker.
+    workers = start_both(bare)
+    assert stop([bare.server, shard, *workers], signal.SIGTERM) == [0, 0, 143, 143]
+    bare.coordinator()
+    workers = start_both(bare)
+    stop([], signal.SIGTERM)
+    bare.tandem("cancel", bare.job()["id"])
+    assert all("was cancelled" in worker.fails() for worker in workers)
+
+    (bare.folder / "slow").unlink()
+    for worker in start_both(bare):
+        worker.succeeds()
+    assert outcome(bare) == unbroken
+
+
+@pytest.mark.parametrize("sync", ["bsp", "losp"])
+def test_launch_resumes_after_ctrl_c_and_after_a_failure(bare, unbroken, sync):
+    def launch(**settings):
+        text = json.dumps(settings | {"sync": sync})
+        return bare.start(
+            BIN / "tandem", "launch", "--workers", 2, "--dir", "out", HERE / "resumable.py", text
+        )
+
+    slow_down_at(bare, 25)
+    first = launch()
+    await_step(bare, 25)
+    first.send_signal(signal.SIGINT)
+    assert "To resume" in first.fails()
+    (bare.folder / "slow").unlink()
+    if sync == "bsp":
+        failed = launch(fail_at=70).fails()
+        assert "diverged" in failed and "To resume" in failed and len(steps(bare, 1)) == 70
+    launch().succeeds()
+    own_steps, models = outcome(bare)
+    assert own_steps == unbroken[0] and models[0] == models[1]
+    assert sync != "bsp" or models == unbroken[1]
+
+
+def test_another_run_under_a_stopped_jobs_name_is_refused_with_what_differs(cluster):
+    start(cluster, 0, 1, fail_at=10).fails()
+    assert cluster.job()["state"] == "QUEUED"
+    for change, message in [
+        ({"length": 400}, "the scheduler's factor at step 1 was 0.995 and is 0.9975"),
+        ({"rate": 0.02}, "the optimizer's lr was 0.01 and is 0.02"),
+        ({"batch_size": 8}, "the Sampler's batch_size was 4 and is 8"),
+        ({"data_seed": 1}, "the Sampler's digest of the data was"),
+        ({"model_seed": 1}, "0.weight started from other values"),
+    ]:
+        output = start(cluster, 0, 1, **change).fails()
+        assert message in output and "accept_changes=True" in output and "another name" in output
+    assert len(steps(cluster, 0)) == 10
+
+    start(cluster, 0, 1, length=400, accept_changes=True).succeeds()
+    assert len(steps(cluster, 0)) == 2 * STEPS
+    assert steps(cluster, 0)[10].endswith(f" {0.01 * (1 - 10 / 400):.6g}")
+
+
+def test_a_script_that_sets_no_seed_resumes(cluster):
+    start(cluster, 0, 1, seeded=False, fail_at=10).fails()
+    start(cluster, 0, 1, seeded=False).succeeds()
+    assert len(steps(cluster, 0)) == 2 * STEPS
+
+
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        ("pass", "SUCCEEDED"),
+        ("raise SystemExit(0)", "SUCCEEDED"),
+        ("raise SystemExit('diverged')", "QUEUED"),
+        ("sys.exit(3)", "QUEUED"),
+        ("try: 1 / 0\nfinally: optimizer.close()", "QUEUED"),
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(600)", "QUEUED"),
+    ],
+)
+def test_only_a_script_that_has_finished_finishes_its_job(cluster, ending, state):
+    script = f"""
+import os, signal, sys, time, torch, tandem
+model = torch.nn.Linear(1, 1)
+optimizer = tandem.Optimizer(torch.optim.SGD(model.parameters()), model, job="x")
+for _ in range(5):
+    model(torch.ones(1)).sum().backward()
+    optimizer.step()
+{ending}"""
+    cluster.start(sys.executable, "-c", script).wait(180)
+    job = cluster.job()
+    assert (job["state"], job["steps"]) == (state, 5) and "checkpoint_round" in job
+
+
+def test_a_trainer_takes_exactly_its_remaining_steps(cluster):
+    def train(job, *arguments, **env):
+        return cluster.start(sys.executable, HERE / "trainer_script.py", *arguments, JOB=job, **env)
+
+    weight = train("unbroken").succeeds().splitlines()[-1]
+    expected = steps(cluster, 0)
+    (cluster.folder / "steps-0.log").unlink()
+    assert "KeyboardInterrupt" in train("broken", INTERRUPT_AT="45").fails()
+    assert 45 < len(steps(cluster, 0)) < len(expected) == 160
+    refused = train("broken", "trainer/checkpoint-40").fails()
+    assert "leave out the load or resume_from_checkpoint" in refused
+    assert train("broken").succeeds().splitlines()[-1] == weight
+    assert steps(cluster, 0) == expected

@@ -1,0 +1,64 @@
+#include "tools/ctl/job_roots.h"
+
+#include <glob.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_replace.h"
+#include "absl/types/span.h"
+
+namespace tandem {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A daemon tries every root for every file, so more than these are replaced by their parents.
+constexpr size_t kMostRoots = 32;
+
+void AddFoldersOf(const fs::path& path, std::set<fs::path>& folders) {
+  std::error_code error;
+  const fs::path real = fs::canonical(path, error);
+  if (error) return;
+  if (!fs::is_directory(real, error)) {
+    // Labels and config.json lie beside the name that was given.
+    folders.insert({real.parent_path(), fs::canonical(path.parent_path(), error)});
+    return;
+  }
+  if (!folders.insert(real).second) return;
+  for (fs::recursive_directory_iterator entry(real, error), end; entry != end;
+       entry.increment(error)) {
+    if (entry->is_symlink(error)) AddFoldersOf(entry->path(), folders);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> RootsFor(const Job& job) {
+  std::set<fs::path> folders;
+  const DataConfig& data = job.data();
+  for (const std::string& path :
+       {data.train(), data.test(), data.train_labels(), data.test_labels(), job.init()}) {
+    if (path.empty()) continue;
+    AddFoldersOf(path, folders);
+    glob_t found{};
+    const absl::Cleanup release = [&found] { globfree(&found); };
+    if (glob(absl::StrReplaceAll(path, {{"{rank}", "[0-9]*"}}).c_str(), 0, nullptr, &found) != 0)
+      continue;
+    for (const char* match : absl::MakeSpan(found.gl_pathv, found.gl_pathc))
+      AddFoldersOf(match, folders);
+  }
+  while (folders.size() > kMostRoots) {
+    std::set<fs::path> parents;
+    for (const fs::path& folder : folders) parents.insert(folder.parent_path());
+    folders = parents;
+  }
+  std::vector<std::string> roots(folders.begin(), folders.end());
+  if (!job.checkpoint().store().empty()) roots.push_back(job.checkpoint().store());
+  return roots;
+}
+
+}  // namespace tandem

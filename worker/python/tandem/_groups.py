@@ -1,0 +1,67 @@
+"""An optimizer's parameter groups, and the memos that keep their settings equal under BSP."""
+
+import json
+import zlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tandem._errors import BadInput
+from tandem._plain import plain_items
+
+
+def settings_of(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    return [
+        plain_items({k: v for k, v in group.items() if k != "params"})
+        for group in optimizer.param_groups
+    ]
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def is_number(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(is_number(item) for item in value)
+    return isinstance(value, int | float | Tensor) and not isinstance(value, bool)
+
+
+def assign(group: dict[str, Any], settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        if isinstance(group.get(name), Tensor):
+            group[name].fill_(float(value))
+        else:
+            group[name] = tuple(value) if isinstance(group.get(name), tuple) else value
+
+
+def method_of(optimizer: torch.optim.Optimizer, clip_norm: float | None) -> int:
+    """Stands for what decides a step, and is not among a memo's numbers."""
+    options = [
+        [group.get(name) for name in ("amsgrad", "maximize", "nesterov", "centered")]
+        for group in optimizer.param_groups
+    ]
+    return zlib.crc32(repr((type(optimizer).__name__, options, float(clip_norm or 0))).encode())
+
+
+def write_memo(optimizer: torch.optim.Optimizer, method: int, used: list[bool]) -> bytes:
+    groups = [{k: v for k, v in group.items() if is_number(v)} for group in settings_of(optimizer)]
+    mask = sum(1 << i for i, is_used in enumerate(used) if is_used)
+    return json.dumps([groups, f"{mask:x}", method], default=float, separators=(",", ":")).encode()
+
+
+def obey_memos(
+    optimizer: torch.optim.Optimizer, method: int, memos: list[bytes], parameters: int
+) -> list[bool]:
+    """Gives the optimizer the first worker's rates, so that all take the same step whatever their
+    schedulers say. Returns which parameters had a gradient on any worker."""
+    read = [json.loads(memo) for memo in memos]
+    if read[0][2] != method:
+        raise BadInput("this worker has another optimizer or clip_norm than the job's first one")
+    for group, settings in zip(optimizer.param_groups, read[0][0], strict=True):
+        assign(group, settings)
+    mask = 0
+    for _, used, _ in read:
+        mask |= int(used, 16)
+    return [bool(mask >> i & 1) for i in range(parameters)]

@@ -1,0 +1,161 @@
+"""Where a worker stands in its job: its steps, its samplers' batches and its random numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tandem import _randomness
+
+
+@dataclass
+class Cursor:
+    """One Sampler's place. Batches are numbered over all its epochs, and over all workers."""
+
+    # What decides its batches, by name.
+    settings: dict[str, Any]
+    accumulation: int
+    # The job's steps that were not on its batches.
+    other_steps: int = 0
+    # This worker's batches go on from `first`, `stride` apart, up to `end`. It had taken
+    # `own_steps` when it came to `first`. A loader reads ahead, so steps tell what has been used.
+    first: int = 0
+    stride: int = 1
+    end: int = 0
+    own_steps: int = 0
+    # Whether a pass is under way, and whether any step has been taken on one.
+    open: bool = False
+    trains: bool = False
+    # Where the next batch is to be looked for, if not after the last one.
+    moved_to: int | None = None
+
+    def position(self, own_steps: int) -> int:
+        if self.moved_to is not None:
+            return self.moved_to
+        return min(
+            self.first + (own_steps - self.own_steps) * self.accumulation * self.stride, self.end
+        )
+
+
+class Progress:
+    """Samplers are known by the order in which they were first used."""
+
+    def __init__(self) -> None:
+        # All workers' steps as far as this one knows them, its own, and its place among them.
+        self.job_steps = 0
+        self.own_steps = 0
+        self.turn, self.turns = 0, 1
+        self.cursors: list[Cursor] = []
+        self._latest: Cursor | None = None
+        # What a checkpoint or another worker has said of each sampler, and whether it was this
+        # worker's own.
+        self._saved: list[dict[str, Any] | None] = []
+        self._exact = False
+        self._random = _randomness.capture()
+        self._restore_random = False
+
+    def on_update(self) -> None:
+        self.own_steps += 1
+        self._restore_random = False
+        for cursor in self._current():
+            cursor.trains = True
+
+    def note_randomness(self, cursor: Cursor | None = None) -> None:
+        """The next batch, of that sampler if there is one, has not been touched yet."""
+        if self._restore_random:
+            if cursor is not None and not cursor.trains:
+                return
+            self._restore_random = False
+            _randomness.restore(self._random)
+        self._random = _randomness.capture()
+
+    def _current(self) -> list[Cursor]:
+        """A loader may have read a pass to its end while its last batches are yet to be used."""
+        return [each for each in self.cursors if each.open] or [*filter(None, [self._latest])]
+
+    def follow(self, job_steps: int, turn: int, turns: int) -> None:
+        self.job_steps = max(self.job_steps, job_steps)
+        if (turn, turns) != (self.turn, self.turns):
+            self.turn, self.turns = turn, turns
+            for cursor in self._current():
+                if cursor.trains:
+                    cursor.moved_to = self._job_position(cursor)
+
+    def own_batch(self, position: int) -> int:
+        """This worker's first batch from that one on."""
+        return position + (self.turn - position) % self.turns
+
+    def _job_position(self, cursor: Cursor) -> int:
+        return max(self.job_steps - cursor.other_steps, 0) * cursor.accumulation
+
+    def add(self, cursor: Cursor) -> list[str]:
+        """Returns how that new sampler differs from the one that the job has used."""
+        self.cursors.append(cursor)
+        saved = self._place(len(self.cursors) - 1)
+        return [
+            f"the Sampler's {name} was {value} and is {cursor.settings[name]}"
+            for name, value in (saved["settings"] if saved else {}).items()
+            if value != cursor.settings[name]
+        ]
+
+    def _place(self, index: int) -> dict[str, Any] | None:
+        cursor = self.cursors[index]
+        saved = self._saved[index] if index < len(self._saved) else None
+        if saved is None:
+            return None
+        cursor.trains, cursor.other_steps = True, saved["other_steps"]
+        if saved["position"] is None or (saved["current"] and not self._exact):
+            cursor.moved_to = self._job_position(cursor)
+        else:
+            # With another batch size, it goes on after as many examples.
+            size = cursor.settings["batch_size"]
+            cursor.moved_to = saved["position"] * saved["settings"].get("batch_size", size) // size
+        return saved
+
+    def begin_pass(self, cursor: Cursor) -> None:
+        cursor.other_steps = sum(
+            -(-each.position(self.own_steps) // each.accumulation)
+            for each in self.cursors
+            if each.trains and not each.open and each is not cursor
+        )
+        cursor.open, self._latest = True, cursor
+
+    def samplers(self) -> list[dict[str, Any] | None]:
+        current = self._current()
+        return [
+            {
+                "settings": each.settings,
+                "position": each.position(self.own_steps),
+                "other_steps": each.other_steps,
+                "current": any(each is one for one in current),
+            }
+            if each.trains
+            else None
+            for each in self.cursors
+        ] + self._saved[len(self.cursors) :]
+
+    def own_state(self) -> dict[str, Any]:
+        return {
+            "steps": self.own_steps,
+            "samplers": self.samplers(),
+            "random": _randomness.as_plain(self._random),
+        }
+
+    def load(
+        self,
+        job_steps: int,
+        samplers: list[dict[str, Any] | None] | None,
+        own: dict[str, Any] | None,
+    ) -> None:
+        """`samplers` are another worker's, or None for a state that says nothing of any."""
+        self.job_steps = job_steps
+        self.own_steps = own["steps"] if own else job_steps // self.turns
+        self._exact = own is not None
+        unknown = {"settings": {}, "position": None, "other_steps": 0}
+        self._saved = own["samplers"] if own else [unknown] if samplers is None else samplers
+        for index, cursor in enumerate(self.cursors):
+            if self._place(index) is None and cursor.trains:
+                cursor.moved_to = 0
+        if own:
+            self._random, self._restore_random = own["random"], True
+            # A sampler puts this off until its first batch, after the rest of the set-up.
+            if not any(self._saved):
+                self.note_randomness()
