@@ -12,6 +12,9 @@ namespace tandem {
 namespace {
 
 constexpr double kLongestWait = 0.02;
+// A job halts at the end of a round. A period that keeps it waiting longer than this is cut short,
+// at the price that the resumed job no longer equals an unbroken one bit for bit.
+constexpr double kLongestPeriodAtHalt = 5;
 
 std::optional<Span::Kind> KindOf(Action action) {
   switch (action) {
@@ -113,12 +116,27 @@ void Trainer::Follow(const Assignment& assignment) {
   if (sharded_ != nullptr) sharded_->NameModelRequest(assignment.model_request());
   transport_->Order(assignment.checkpoint());
   participant_.Order(assignment.checkpoint());
+  NoteHaltOrder(assignment.checkpoint());
   if (assignment.hand_in()) participant_.Leave();
+}
+
+void Trainer::NoteHaltOrder(const CheckpointOrder& order) {
+  if (order.halt() && order.number() > order.closed()) {
+    halt_ordered_at_ = halt_ordered_at_.value_or(Now());
+    return;
+  }
+  if (HaltIsOverdue()) participant_.SetPeriod(Policy::From(job_).min_steps);
+  halt_ordered_at_.reset();
+}
+
+bool Trainer::HaltIsOverdue() const {
+  return halt_ordered_at_.has_value() && Now() - *halt_ordered_at_ > kLongestPeriodAtHalt;
 }
 
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
   if (table_.has_value()) table_->Observe(participant_);
+  if (HaltIsOverdue()) participant_.SetPeriod(1);
   const Action next = participant_.Next();
   timeline_.Enter(KindOf(next), participant_.pacer().rounds(), Now());
   if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(Now());

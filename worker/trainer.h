@@ -74,6 +74,8 @@ class Trainer {
   // That of the rounds.
   const Plan& plan() const { return participant_.plan(); }
   std::unique_ptr<ShardedState> NewShardedState(const Plan& plan);
+  void NoteHaltOrder(const CheckpointOrder& order);
+  bool HaltIsOverdue() const;
   absl::Status Restore(const CheckpointReader& checkpoint);
   void OnModel(const std::optional<Manifest::Worker>& own);
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
@@ -114,6 +116,8 @@ class Trainer {
   // The steps that came with a checkpoint.
   int64_t inherited_steps_ = 0;
   std::optional<int> restored_rank_;
+  // Since when the job has wanted to halt at a checkpoint, if it does.
+  std::optional<double> halt_ordered_at_;
   // The transport's bytes, both ways, when the closing rounds began.
   std::optional<int64_t> bytes_before_closing_;
   std::optional<CheckpointShare> share_;

@@ -199,7 +199,8 @@ absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
   } else {
     replica_.FollowPublished();
   }
-  RETURN_IF_ERROR(replica_.HashStatistics());
+  // Under BSP a guest's saved statistics may hold a forward pass that no round has carried.
+  if (!job_.sync().has_bsp()) RETURN_IF_ERROR(replica_.HashStatistics());
 
   // Like any start, this one opens with a tally.
   Progress progress = manifest.progress();

@@ -121,7 +121,7 @@ TEST(Table, AKeyIsAdmittedByItsCount) {
 }
 
 TEST(Table, AtItsLimitItEvictsTheRowsThatAreNotInUse) {
-  Table table = NewTable("sgd {} learning_rate: 1 memory_mb: 1");
+  Table table = NewTable("sgd {} learning_rate: 1 memory_mb: 1 when_full: EVICT");
   for (int step = 0; step < 100; ++step) {
     Touch(table, Range(0, 500));
     Touch(table, Range(1000 + 2000 * step, 2000));
@@ -146,7 +146,7 @@ TEST(Table, OrItRefusesNewKeys) {
 }
 
 TEST(Table, ASnapshotIsOfOneMomentWhileRowsChangeComeAndGo) {
-  Table table = NewTable("sgd {} memory_mb: 12");
+  Table table = NewTable("sgd {} memory_mb: 12 when_full: EVICT");
   Touch(table, Range(0, 350000));
   const Floats before = Read(table, Range(0, 350000));
   const int snapshot = table.store().BeginSnapshot(kWidth);

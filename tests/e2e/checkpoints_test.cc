@@ -26,13 +26,6 @@ nlohmann::json Succeed(const std::string& dir, const Words& sets, const Words& m
   return ReadJson(TestDir() / "report.json");
 }
 
-void WriteFloats(const Path& path, const std::string& shape, const std::vector<float>& values) {
-  std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': " + shape + "}";
-  header.resize(118, ' ');
-  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), 4 * values.size());
-  ASSERT_OK(WriteFile(path, absl::StrCat(std::string("\x93NUMPY\1\0v\0", 10), header, bytes)));
-}
-
 // Oldest first.
 std::vector<Path> CheckpointsIn(const Path& store) {
   std::vector<Path> folders;
@@ -150,30 +143,6 @@ TEST_F(Inputs, AJobResumesOnlyWithTheFirstWeightsAndThePartsThatItHad) {
   ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "init=\"\""}).status, 0);
   WriteToyData(TestDir() / "b", "part", 100, 7);
   EXPECT_THAT(Ctl(resume).err, HasSubstr("other data than worker b has"));
-}
-
-// Worker b's part has a value that overflows, in a row that its first batches do not reach.
-TEST_F(Inputs, AJobFailsWithACheckpointWhenAWorkerWithAPartOfItsDataDoes) {
-  StartCoordinator();
-  for (const char* name : {"a", "b"}) {
-    StartWorker(name);
-    std::vector<float> rows(2000);
-    for (size_t i = 0; i < rows.size(); ++i) rows[i] = static_cast<float>(i % 7) - 3;
-    std::vector<float> labels = rows;
-    if (name[0] == 'b') rows[1500] = 1e38;
-    ASSERT_OK(MakeDirectories(TestDir() / name));
-    WriteFloats(TestDir() / name / "x.npy", "(2000, 1)", rows);
-    WriteFloats(TestDir() / name / "y.npy", "(2000,)", labels);
-  }
-  const JobStatus job = AwaitEnd(
-      client()
-          .Submit(Parse<Job>(
-              "model { linear {} } data { train: 'x.npy' task: REGRESSION partitioned: true } "
-              "workers: 2 min_workers: 1 batch_size: 2 stop { epochs: 3 }"))
-          .value());
-  EXPECT_EQ(job.state(), JobStatus::FAILED);
-  EXPECT_THAT(job.error(), HasSubstr("no other worker has its part of the data"));
-  EXPECT_TRUE(job.has_checkpoint_round());
 }
 
 using Stores = ClusterTest;

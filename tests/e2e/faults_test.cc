@@ -49,22 +49,18 @@ class Faults : public ClusterTest {
 
 std::string Frame(const std::string& text) { return Parse<WorkerFrame>(text).SerializeAsString(); }
 
-TEST_F(Faults, AJobWaitsForAKilledOrStoppedWorkerAndGoesOnWithItsReplacement) {
+TEST_F(Faults, AJobWaitsForAKilledWorkerAndGoesOnWithItsReplacement) {
   StartCoordinator();
   StartWorker("a");
-  Program* victim = &StartWorker("b");
+  Program& victim = StartWorker("b");
   const std::string id = SubmitEndless();
-  for (const int signal : {SIGKILL, SIGTERM}) {
-    victim->Signal(signal);
-    Await(id, [](const JobStatus& job) {
-      return job.waiting_for() == "workers: it has 1 and needs 2";
-    });
-    victim = &StartWorker("b");
-    EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
-  }
+  victim.Signal(SIGKILL);
+  Await(id,
+        [](const JobStatus& job) { return job.waiting_for() == "workers: it has 1 and needs 2"; });
+  StartWorker("b");
+  EXPECT_FALSE(AwaitProgress(id, 2).has_resumed_from_round());
   EXPECT_THAT(Logs(id),
-              testing::AllOf(HasSubstr("worker b is silent"), HasSubstr("worker b was stopped"),
-                             HasSubstr("worker b has joined")));
+              testing::AllOf(HasSubstr("worker b is silent"), HasSubstr("worker b has joined")));
 }
 
 TEST_F(Faults, AnElasticJobGrowsShrinksAndTakesAFrozenWorkerBack) {
@@ -102,7 +98,7 @@ TEST_F(Faults, AStoppedWorkerHandsInItsSteps) {
   EXPECT_EQ(worker.Wait(), 0);
   const JobStatus job =
       Await(id, [](const JobStatus& status) { return status.state() == JobStatus::QUEUED; });
-  EXPECT_EQ(job.rounds(), 1);
+  EXPECT_EQ(job.checkpoint_round(), job.rounds());
   EXPECT_GE(job.examples(), 16 * steps);
 }
 
@@ -169,7 +165,7 @@ TEST_F(Faults, TrainingAndWatchersOutliveTheCoordinatorAndSoDoesItsQueue) {
   EXPECT_EQ(waiter.Wait(), 0) << waiter.err();
 }
 
-TEST_F(Faults, AWorkerWhoseDataGivesNanIsSetAside) {
+TEST_F(Faults, AJobDoesNotGoOnWithoutAPartOfItsDataThatGivesNan) {
   StartCoordinator();
   // The job's scales come from the first worker's part, and the second's values overflow them.
   for (const auto& [name, scale] : {std::pair{"a", "1"}, {"b", "1e30"}}) {
@@ -187,10 +183,11 @@ TEST_F(Faults, AWorkerWhoseDataGivesNanIsSetAside) {
           .value();
   AwaitProgress(id, 1);
   StartWorker("b");
-  Await(id, [](const JobStatus& job) { return !job.warning().empty(); });
-  const JobStatus job = AwaitProgress(id, 1);
-  EXPECT_THAT(job.warning(), testing::MatchesRegex("set aside worker b: .*NaN.*"));
-  EXPECT_LT(job.metrics().loss(), 10);
+  const JobStatus job = AwaitEnd(id);
+  EXPECT_EQ(job.state(), JobStatus::FAILED);
+  EXPECT_THAT(job.error(),
+              testing::MatchesRegex("worker b: .*NaN.*no other worker has its part of the data"));
+  EXPECT_TRUE(job.has_checkpoint_round());
 }
 
 TEST_F(Faults, AStrangersFramesAreRefusedAndTheJobGoesOn) {

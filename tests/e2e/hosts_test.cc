@@ -118,7 +118,8 @@ TEST_F(Hosts, BenchQualityComparesSettingsBehindADelayAndDrawsThem) {
               "stop.steps=20", "--try", "<half>: push={half{}}; pull={half{}}; sync={bsp{}}",
               "--plot", "plot.svg"});
   ASSERT_EQ(bench.status, 0) << bench.err;
-  EXPECT_THAT(bench.out, testing::ContainsRegex("BSP +1.0x .*lone worker .*<half> +2.0x"));
+  // Half of each of 20 rounds, and a quarter of one to close.
+  EXPECT_THAT(bench.out, testing::ContainsRegex("BSP +1.0x .*lone worker .*<half> +1.9x"));
   EXPECT_THAT(ReadFile(TestDir() / "plot.svg").value(), testing::HasSubstr(">&lt;half&gt;</text>"));
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/checkpoint/checkpoint.h"
+#include "google/protobuf/text_format.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
 
@@ -135,7 +136,9 @@ TEST_P(Stops, NoStepIsMissingAndTheHashIsThatOfAnUnbrokenRun) {
 }
 
 TEST_P(Stops, RunResumesAfterCtrlCAndAfterSigtermToAllItsProcesses) {
-  WriteTestFile("job.txtpb", JobText(GetParam()) + kEndless);
+  std::string text;
+  google::protobuf::TextFormat::PrintToString(Parse<Job>(JobText(GetParam()) + kEndless), &text);
+  WriteTestFile("job.txtpb", text);
   const auto command = [](const char* dir, const Words& more = {}) {
     Words words = {"tandem",      "run",      "job.txtpb", "--dir",     dir, "--report",
                    "report.json", "--device", "cpu",       "--threads", "1"};

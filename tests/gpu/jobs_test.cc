@@ -135,15 +135,17 @@ TEST_F(Cluster, AResumedJobEqualsAnUnbrokenOne) {
   StartCoordinator();
   StartGpuWorker("a");
   StartGpuWorker("b");
-  const std::string bsp = "sync { bsp {} } push { int8 {} } checkpoint { at_end: true } ";
-  const JobStatus whole = AwaitEnd(Submit(bsp + "stop { steps: 20 }"));
-  const std::string id = Submit(bsp + "stop { steps: 10 }");
-  AwaitEnd(id);
-  const Finished resume = Ctl({"resume", id, "--set", "stop.steps=20", "--wait"});
+  const std::string bsp = "sync { bsp {} } push { int8 {} } ";
+  const std::string id = SubmitEndless(bsp);
+  const int64_t saved = Cancel(id).checkpoint_round();
+  const int64_t steps = saved + 10;
+  const Finished resume =
+      Ctl({"resume", id, "--set", absl::StrCat("stop.steps=", steps), "--wait"});
   ASSERT_EQ(resume.status, 0) << resume.err;
   const JobStatus resumed = AwaitEnd(id);
-  EXPECT_EQ(resumed.resumed_from_round(), 10);
-  EXPECT_EQ(resumed.model_hash(), whole.model_hash());
+  EXPECT_EQ(resumed.resumed_from_round(), saved);
+  EXPECT_EQ(resumed.model_hash(),
+            AwaitEnd(Submit(absl::StrCat(bsp, "stop { steps: ", steps, " }"))).model_hash());
 }
 
 class OneBadGpu : public Cluster,
