@@ -78,6 +78,7 @@ cc_library(
 
 unit(
     name = "reducer",
+    test_deps = ["//tests/support:expect"],
     deps = [
         "//common/codec",
         "//proto:data",

@@ -104,8 +104,10 @@ absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
   const int64_t n = place_.size();
   const std::vector<int64_t> samples = reducer_.Samples();
   const bool has_samples = std::ranges::max(samples) > 0;
-  if (place_.statistics() || !has_samples) {
-    reducer_.AddMeanTo(unpublished_.data());
+  if (!has_samples) {
+    reducer_.Clear();
+  } else if (place_.statistics()) {
+    reducer_.AddExactMeanTo(unpublished_.data());
   } else if (open_.kept() == Codec::kClosing) {
     reducer_.AddMeanTo(unpublished_.data(), rules_->policy.outer_rate.value_or(1));
   } else {

@@ -58,6 +58,22 @@ void Reducer::AddMeanTo(float* out, float scale) {
   AddSumTo(out, total, scale);
 }
 
+void Reducer::AddExactMeanTo(float* out) {
+  std::vector<double> sums(size_);
+  std::vector<float> values;
+  double total = 0;
+  for (const std::optional<Update>& update : updates_) {
+    if (!update.has_value()) continue;
+    total += static_cast<double>(update->samples);
+    if (update->weight == 0) continue;
+    values.assign(size_, 0);
+    update->codec.DecodeAdd(update->payload, size_, 1, values.data());
+    for (int i = 0; i < size_; ++i) sums[i] += static_cast<double>(update->weight) * values[i];
+  }
+  for (int i = 0; total > 0 && i < size_; ++i) out[i] += static_cast<float>(sums[i] / total);
+  Clear();
+}
+
 void Reducer::AddSumTo(float* out, double divisor, float scale) {
   for (std::optional<Update>& update : updates_) {
     if (update.has_value() && update->weight > 0) {

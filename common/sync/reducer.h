@@ -62,6 +62,8 @@ class Reducer {
   // Adds `scale` times the weighted mean to out[size], sparse updates without expanding them, and
   // starts the next round.
   void AddMeanTo(float* out, float scale = 1);
+  // Likewise for uncompressed updates, rounding only once, so that equal values have that mean.
+  void AddExactMeanTo(float* out);
   // Likewise the weighted sum, divided by `divisor`.
   void AddSumTo(float* out, double divisor, float scale = 1);
 

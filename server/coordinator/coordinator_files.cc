@@ -27,6 +27,11 @@ absl::Status JobCoordinator::Export(const std::string& job_id, absl::FunctionRef
   const JobStatus& status = run->record().status();
   const bool has_final_model =
       status.state() == JobStatus::SUCCEEDED && run->job().model().guest().store();
+  if (status.state() == JobStatus::SUCCEEDED && !has_final_model &&
+      status.checkpoint_round() != status.rounds()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "job ", job_id, " has stored no model of its last round, and no checkpoint of it"));
+  }
   if (!has_final_model && run->record().checkpoint_is_later()) {
     ASSIGN_OR_RETURN(const CheckpointStore store, CheckpointsOf(*run));
     lock.unlock();

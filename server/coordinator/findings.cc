@@ -1,6 +1,7 @@
 #include "server/coordinator/findings.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
@@ -66,17 +67,38 @@ absl::Status JoinDigests(const Job& job, const Plan& plan, const std::vector<Tas
   }
   if (init != 0) attempt.set_init_digest(init);
   if (!job.data().partitioned()) return absl::OkStatus();
+  std::multiset<uint64_t> missing(attempt.part_digests().begin(), attempt.part_digests().end());
   // Another number of parts is a change that the user has asked for.
-  const bool comparable = attempt.part_digests_size() == plan.workers_size();
-  for (int rank = 0; comparable && rank < plan.workers_size(); ++rank) {
-    if (std::ranges::count(attempt.part_digests(), DigestOf(reports[rank])) > 0) continue;
-    return Invalid("checkpoint ", attempt.checkpoint(), " was trained on other data than worker ",
-                   plan.workers(rank).name(),
-                   " has; set the data back, or export the model and start a new job with `init`");
-  }
+  const bool comparable =
+      std::ssize(missing) == plan.workers_size() || std::ssize(missing) == job.workers();
+  int stranger = 0;
   attempt.clear_part_digests();
-  for (const TaskReport& report : reports) attempt.add_part_digests(DigestOf(report));
-  return absl::OkStatus();
+  for (int rank = 0; rank < plan.workers_size(); ++rank) {
+    attempt.add_part_digests(DigestOf(reports[rank]));
+    if (missing.extract(DigestOf(reports[rank])).empty()) stranger = rank;
+  }
+  if (!comparable || missing.empty()) return absl::OkStatus();
+  return Invalid("checkpoint ", attempt.checkpoint(), " was trained on other data than worker ",
+                 plan.workers(stranger).name(),
+                 " has; set the data back, or export the model and start a new job with `init`");
+}
+
+bool LacksPart(const Attempt& attempt) {
+  for (int rank = 0; rank < attempt.part_digests_size(); ++rank) {
+    if (attempt.part_digests(rank) != 0 && !TakesPart(attempt.plan().workers(rank))) return true;
+  }
+  return false;
+}
+
+bool AdmitPart(int rank, uint64_t digest, Attempt& attempt) {
+  auto& parts = *attempt.mutable_part_digests();
+  parts.Resize(attempt.plan().workers_size(), 0);
+  for (int other = 0; other < parts.size(); ++other) {
+    if (parts[other] != digest || TakesPart(attempt.plan().workers(other))) continue;
+    parts.SwapElements(rank, other);
+    return true;
+  }
+  return parts[rank] == 0;
 }
 
 std::string ModelMismatch(const std::string& worker, const Layout& own, const Layout& wanted) {

@@ -15,6 +15,13 @@ namespace tandem {
 absl::Status JoinDigests(const Job& job, const Plan& plan, const std::vector<TaskReport>& reports,
                          Attempt& attempt);
 
+// Whether a part of the job's partitioned data is with no worker that takes part.
+bool LacksPart(const Attempt& attempt);
+
+// Notes that the newcomer of that rank has the part with `digest`. It is refused if it would take
+// the place of a lost part with another; beyond those places, it may bring a part of its own.
+bool AdmitPart(int rank, uint64_t digest, Attempt& attempt);
+
 // `reports` are by rank, all LOADED. An error names the worker whose data does not fit.
 absl::StatusOr<Schema> JoinSchemas(const Job& job, const Plan& plan,
                                    const std::vector<TaskReport>& reports);

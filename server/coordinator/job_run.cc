@@ -135,6 +135,8 @@ std::string JobRun::WaitingFor() const {
     case Stage::kTraining:
       break;
   }
+  if (plan().paused() && std::ssize(RanksTakingPart(plan())) >= FewestWorkers())
+    return "a worker with the part of the data that it has lost";
   return plan().paused() ? StrCat("workers: it has ", RanksTakingPart(plan()).size(), " and needs ",
                                   FewestWorkers())
                          : "";
@@ -393,9 +395,9 @@ absl::Status JobRun::ShareSchema() {
   if (attempt_.checkpoint().empty()) {
     *attempt_.mutable_schema() = std::move(joined);
     attempt_.set_data_digest(digest);
-  } else if (saved_layout_.has_value() &&
-             IsEarlierGuestLayout(*saved_layout_, reports[0].findings().layout())) {
-    // The digest of the frozen tensors has changed with their names and with the large buffers.
+  } else if (HasGuests(job()) && saved_layout_.has_value() && saved_without_large_buffers_ &&
+             saved_layout_->tensors_size() < reports[0].findings().layout().tensors_size()) {
+    // The saved digest of the frozen tensors covers buffers that are no longer among them.
     attempt_.set_data_digest(digest);
   } else if (digest != attempt_.data_digest()) {
     if (HasGuests(job())) {

@@ -235,6 +235,8 @@ class JobRun {
   Crew crew_;
   // Of the checkpoint that the attempt starts from, until the workers' has been compared with it.
   std::optional<Layout> saved_layout_;
+  // Whether that is of release 0.2, to which a PyTorch model's large buffers were constants.
+  bool saved_without_large_buffers_ = false;
   uint64_t search_ = 0;
   std::optional<Checkpointer> checkpointer_;
   // Whether this coordinator knows the attempt to have ended a round.

@@ -161,7 +161,8 @@ void JobRun::ReviewCrew(const Idle& idle) {
     if (!running()) return;
   }
   // A job that is stopping needs one more round, with whichever workers it has.
-  const bool paused = !halting() && std::ssize(RanksTakingPart(plan())) < FewestWorkers();
+  const bool paused =
+      !halting() && (std::ssize(RanksTakingPart(plan())) < FewestWorkers() || LacksPart(attempt_));
   if (RanksTakingPart(plan()) != before || paused != plan().paused()) {
     attempt_.mutable_plan()->set_paused(paused);
     if (HasHops(plan()))
@@ -218,11 +219,20 @@ void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
   if (failed) status.set_warning("set aside " + casualty.reason);
   NoteFault(failed ? status.warning() : casualty.reason);
   const bool stopped = IsStopping(MemberStatus::WORKER, casualty.rank);
+  const auto has_batches = [this](int rank) { return !crew_.WorkerReport(rank).out_of_batches(); };
+  const bool had_batches = worker.standing() == Plan::Worker::HOLDER && has_batches(casualty.rank);
   crew_.RemoveWorker(casualty.rank);
   if (stopped && checkpointer_.has_value()) checkpointer_->Request();
   if (failed && took_part && job().data().partitioned()) {
     EndAfterCheckpoint(JobStatus::FAILED,
                        casualty.reason + "; no other worker has its part of the data");
+  }
+  if (had_batches && stage_ == Stage::kTraining &&
+      std::ssize(RanksTakingPart(plan())) >= FewestWorkers() &&
+      std::ranges::none_of(RanksTakingPart(plan()), has_batches)) {
+    EndAfterCheckpoint(
+        JobStatus::FAILED,
+        casualty.reason + "; it had batches left, and the others have ended their loops");
   }
 }
 
@@ -241,11 +251,9 @@ void JobRun::ReviewNewcomers() {
     const TaskReport::Findings& findings = report.findings();
     const bool same_digest = findings.data_digest() == attempt_.data_digest();
     std::string mismatch = ModelMismatch(worker.name(), findings.layout(), plan().layout());
-    // A worker beyond the job's first ones may bring a part of its own.
     const bool same_data =
         job().data().partitioned()
-            ? rank >= attempt_.part_digests_size() ||
-                  std::ranges::count(attempt_.part_digests(), findings.data_digest()) > 0
+            ? mismatch.empty() && AdmitPart(rank, findings.data_digest(), attempt_)
             : same_digest;
     if (!HasGuests(job()) && (!mismatch.empty() || !same_data))
       mismatch = StrCat("worker ", worker.name(), ": its data differs from the job's");

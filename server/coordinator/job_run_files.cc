@@ -47,6 +47,7 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     *attempt_.mutable_part_digests() = manifest.part_digests();
     attempt_.set_init_digest(manifest.init_digest());
     saved_layout_ = manifest.layout();
+    saved_without_large_buffers_ = manifest.guest_optimizer_bytes() == 0 && !manifest.model_only();
     status.set_checkpoint_round(progress.rounds());
     Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
     if (manifest.model_only()) {
@@ -172,7 +173,9 @@ std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const 
   *manifest->mutable_job() = job();
   *manifest->mutable_schema() = schema();
   manifest->set_data_digest(attempt_.data_digest());
-  *manifest->mutable_part_digests() = attempt_.part_digests();
+  for (const uint64_t digest : attempt_.part_digests()) {
+    if (digest != 0) manifest->add_part_digests(digest);
+  }
   manifest->set_init_digest(attempt_.init_digest());
   *manifest->mutable_layout() = plan().layout();
   return manifest;

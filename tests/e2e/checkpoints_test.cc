@@ -143,6 +143,23 @@ TEST_F(Inputs, AJobResumesOnlyWithTheFirstWeightsAndThePartsThatItHad) {
   ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", "init=\"\""}).status, 0);
   WriteToyData(TestDir() / "b", "part", 100, 7);
   EXPECT_THAT(Ctl(resume).err, HasSubstr("other data than worker b has"));
+  WriteToyData(TestDir() / "b", "part", 100, 'a');
+  EXPECT_THAT(Ctl(resume).err, HasSubstr("other data than worker b has"));
+}
+
+TEST_F(Inputs, OnlyAWorkerWithTheLostPartTakesItsPlace) {
+  StartCoordinator();
+  for (const auto& [name, seed] : {std::pair{"a", 1}, {"b", 2}, {"like_a", 1}, {"like_b", 2}})
+    WriteToyData(TestDir() / name, "part", 100, seed);
+  StartWorker("a");
+  Program& victim = StartWorker("b");
+  const std::string id = SubmitEndless("data { train: 'part-images-idx3' partitioned: true }");
+  victim.Signal(SIGKILL);
+  StartWorker("like_a");
+  EXPECT_THAT(Await(id, [](const JobStatus& job) { return !job.warning().empty(); }).warning(),
+              HasSubstr("like_a: its data differs"));
+  StartWorker("like_b");
+  EXPECT_EQ(AwaitProgress(id, 2).workers(1).name(), "like_b");
 }
 
 using Stores = ClusterTest;

@@ -5,7 +5,7 @@ import sys
 import pytest
 import safetensors.torch
 import torch
-from conftest import HERE, reports
+from conftest import BIN, HERE, reports
 from torch import nn
 
 import tandem
@@ -59,7 +59,7 @@ def test_pruned_and_clamped_weights_stay_so_in_the_model_and_in_its_export(clust
 def test_close_finds_workers_whose_models_differ(cluster):
     for process in start(cluster, "noise", "bsp"):
         assert "different values of 2.bias" in process.fails()
-    assert cluster.job()["state"] != "SUCCEEDED"
+    assert cluster.job()["state"] != "SUCCEEDED" and "checkpoint_round" in cluster.job()
 
 
 def test_each_sampler_gets_all_its_batches(cluster):
@@ -120,6 +120,36 @@ def test_an_export_has_the_plain_models_names(here):
         step(plain["module"], optimizer)
     here.tandem("export", optimizer.job_id, "--out", ".")
     assert set(safetensors.torch.load_file(here.folder / "model.safetensors")) == names
+
+
+def test_a_mask_of_the_lowest_float_is_kept(here):
+    model = nn.Linear(2, 1)
+    mask = torch.full((200, 200), torch.finfo(torch.float32).min).triu(1)
+    model.register_buffer("mask", mask.clone())
+    with tandem.Optimizer(torch.optim.SGD(model.parameters()), model, job="mask") as optimizer:
+        step(model, optimizer)
+    assert torch.equal(model.mask, mask)
+
+
+def test_an_earlier_phases_optimizer_is_not_stepped(here):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    earlier = torch.optim.Adam(model.parameters())
+    backbone = model[0].weight.detach().clone()
+    head = torch.optim.SGD(model[1].parameters())
+    with tandem.Optimizer(head, model, job="head", sync="bsp", push="int8") as optimizer:
+        step(model, optimizer)
+    assert torch.equal(model[0].weight, backbone) and not earlier.state
+
+
+def test_export_refuses_a_checkpoint_from_before_a_finished_jobs_end(here):
+    model = nn.Linear(2, 1)
+    settings = {"store_model": False, "checkpoint": {"every_rounds": 1, "at_end": False}}
+    inner = torch.optim.SGD(model.parameters())
+    with tandem.Optimizer(inner, model, job="stale", **settings) as optimizer:
+        while "checkpoint_round" not in here.job():
+            step(model, optimizer)
+    export = here.start(BIN / "tandem", "export", optimizer.job_id, "--out", ".")
+    assert "no model of its last round" in export.fails()
 
 
 def test_state_dict_says_where_an_embeddings_rows_are(here):

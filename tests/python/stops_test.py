@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import textwrap
 
 import pytest
 from conftest import BIN, HERE, Cluster, eventually, reports
@@ -158,6 +159,86 @@ for _ in range(5):
     cluster.start(sys.executable, "-c", script).wait(180)
     job = cluster.job()
     assert (job["state"], job["steps"]) == (state, 5) and "checkpoint_round" in job
+
+
+SMALL_LOOP = """
+import os, signal, sys, torch, tandem
+model = torch.nn.Linear(1, 1)
+inner = torch.optim.SGD(model.parameters(), 1)
+optimizer = tandem.Optimizer(inner, model, job="x")
+def closure():
+    model(torch.ones(1)).sum().backward()
+"""
+
+
+def run_loop(cluster, loop, **env):
+    return cluster.start(sys.executable, "-c", SMALL_LOOP + textwrap.dedent(loop), **env)
+
+
+@pytest.mark.parametrize("handler", ["sys.exit(0)", "told.append(1)"])
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_script_that_its_own_handler_ends_has_not_finished(cluster, handler, inside):
+    loop = f"""
+        told = []
+        signal.signal(signal.SIGTERM, lambda *_: {handler})
+        for _ in range(4):
+            optimizer.step(closure)
+        optimizer.step(lambda: {inside} and signal.raise_signal(signal.SIGTERM))
+        {inside} or signal.raise_signal(signal.SIGTERM)
+        assert told
+        optimizer.close()"""
+    run_loop(cluster, loop).succeeds()
+    job = cluster.job()
+    assert (job["state"], job["steps"]) == ("QUEUED", 5) and "checkpoint_round" in job
+
+
+def test_a_closure_that_fails_leaves_a_checkpoint_and_a_loop_may_not_start_over(cluster):
+    loop = "for _ in range({}, 8): optimizer.step(closure)\n"
+    failure = "optimizer.step(lambda: sys.exit('diverged'))"
+    assert "diverged" in run_loop(cluster, loop.format(4) + failure).fails()
+    assert "would take its first steps again" in run_loop(cluster, loop.format(0)).fails()
+    run_loop(cluster, loop.format("optimizer.global_step")).succeeds()
+    job = cluster.job()
+    assert (job["state"], job["steps"]) == ("SUCCEEDED", 8)
+
+
+def test_a_rate_that_falls_each_epoch_is_right_after_a_failure_in_validation(cluster):
+    loop = """
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+        sampler = tandem.Sampler(range(4), batch_size=1)
+        for epoch in range(4):
+            for _ in sampler:
+                optimizer.step(closure)
+                print("rate", epoch, inner.param_groups[0]["lr"])
+            assert epoch != int(os.environ["FAIL_IN"])
+            scheduler.step()"""
+    output = run_loop(cluster, loop, FAIL_IN="1").fails()
+    output += run_loop(cluster, loop, FAIL_IN="-1").succeeds()
+    rates = [line for line in output.splitlines() if line.startswith("rate")]
+    expected = [f"rate {epoch} {rate}" for epoch, rate in enumerate([1, 0.5, 0.25, 0.125])]
+    assert rates == sorted(4 * expected)
+
+
+def test_a_job_does_not_succeed_without_the_batches_of_a_killed_worker(cluster):
+    loop = """
+        import time
+        for _ in tandem.Sampler(range(40), batch_size=1):
+            optimizer.step(closure)
+            while os.environ["SLOW"] and os.path.exists("ended"):
+                time.sleep(1)
+            time.sleep(0.3 * bool(os.environ["SLOW"]))
+        optimizer.log(ended=1)
+        open("ended", "w").close()
+        optimizer.close()"""
+    fast, slow = (
+        run_loop(cluster, loop, RANK=str(rank), WORLD_SIZE="2", SLOW=rank * "1") for rank in (0, 1)
+    )
+    cluster.job(lambda job: "ended" in json.dumps(job))
+    slow.kill()
+    assert "it had batches left" in fast.fails()
+    assert cluster.job()["state"] == "FAILED"
+    run_loop(cluster, loop, SLOW="").succeeds()
+    assert cluster.job()["state"] == "SUCCEEDED" and cluster.job()["examples"] == 40
 
 
 def test_a_trainer_takes_exactly_its_remaining_steps(cluster):

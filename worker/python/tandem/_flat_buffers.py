@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tandem._errors import BadInput
-from tandem._tensors import Inventory, Place
+from tandem._tensors import is_finite, Inventory, Place
 
 
 @dataclass
@@ -93,7 +93,7 @@ class FlatBuffers:
         self._lent = False
 
     def first_not_finite(self) -> str | None:
-        return next((slot.name for slot in self._slots if not slot.weights.isfinite().all()), None)
+        return next((slot.name for slot in self._slots if not is_finite(slot.weights)), None)
 
     def put_gradients(self) -> list[bool]:
         """Returns which parameters had one."""

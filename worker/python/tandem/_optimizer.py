@@ -86,6 +86,11 @@ class Optimizer(torch.optim.Optimizer):
         # Under BSP: the memo of its last step, and the other optimizers that may use its gradient.
         self._memo = b""
         self._others_due: set[int] = set()
+        # The other optimizers that the loop has stepped. One from an earlier phase is not among them.
+        self._others_stepped: set[int] = set()
+        # What has gone wrong while the library was in the middle of a step, to be raised after it.
+        self._failure: BaseException | None = None
+        self._step_was_read = False
         # What its loop kept the weights to, once that has ended.
         self._constraints: dict[str, _last_memo.Constraint] = {}
         # Whether it holds a gradient that has not been applied.
@@ -162,7 +167,7 @@ class Optimizer(torch.optim.Optimizer):
         self._signals = StopSignals(lambda: session.call("stop"))
         atexit.register(self._at_exit)
         if self._progress.job_steps > 0:
-            _log.warning("tandem: job %s goes on from step %d", self.job_id, self.global_step)
+            _log.warning("tandem: job %s goes on from step %d", self.job_id, self._job_step)
 
     def _refuse_own_step(self, *_: object) -> None:
         if not self._in_step and not self._closing:
@@ -176,13 +181,14 @@ class Optimizer(torch.optim.Optimizer):
         self._others_due.discard(id(other))
 
     def _after_other_step(self, other: torch.optim.Optimizer, *_: object) -> None:
+        self._others_stepped.add(id(other))
         self._watcher.after_other_optimizer(_groups.parameters_of(other))
 
     def _before_load(self) -> bool:
         if self._resuming and not self._showing_global:
             self._leave_at_once()
             raise BadInput(
-                f"job {self.job_id} goes on from its own checkpoint, at step {self.global_step}, so no weights may be loaded; "
+                f"job {self.job_id} goes on from its own checkpoint, at step {self._job_step}, so no weights may be loaded; "
                 "to go on, leave out the load or resume_from_checkpoint, and to start afresh, give the job another name"
             )
         return not self._showing_global
@@ -199,6 +205,16 @@ class Optimizer(torch.optim.Optimizer):
         raise BadInput(
             f"{text}. To go on, set that back or pass accept_changes=True; to start afresh, give the job another name"
         )
+
+    def _refuse_a_loop_that_starts_over(self) -> None:
+        knows_its_place = self._progress.cursors or self._step_was_read or self._job_step == 0
+        if self._resuming and not knows_its_place and not self._accept_changes:
+            self._leave_at_once()
+            raise BadInput(
+                f"job {self.job_id} has this name and a checkpoint, at step {self._job_step}, but this loop would take its first steps again. "
+                "To go on, take the batches from a tandem.Sampler, start the loop at optimizer.global_step, or pass accept_changes=True; "
+                "to start afresh, give the job another name"
+            )
 
     def _connect(self) -> None:
         inventory, session = self._inventory, self._session
@@ -254,9 +270,7 @@ class Optimizer(torch.optim.Optimizer):
                     elif action == Action.GIVE_LAST_MEMO:
                         self._give_last_memo()
                     elif action == Action.AMEND:
-                        self._buffers.take_back()
-                        _last_memo.amend(self._inventory, session.memos())
-                        self._buffers.lend()
+                        self._amend()
         except JobFailed as error:
             if name := self._buffers.first_not_finite():
                 raise JobFailed(f"{error} ({name} is not finite)") from None
@@ -267,6 +281,20 @@ class Optimizer(torch.optim.Optimizer):
             raise JobFinished("the job has finished without this worker's steps")
         self._follow_job()
         return action, result
+
+    def _amend(self) -> None:
+        self._buffers.take_back()
+        try:
+            _last_memo.amend(self._inventory, self._session.memos())
+        except BadInput as error:
+            self._failure = error
+            self._session.call("stop")
+        self._buffers.lend()
+
+    def _raise_failure(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
 
     def _follow_job(self) -> None:
         counters = (Counter.JOB_STEPS, Counter.TURN, Counter.TURNS)
@@ -306,11 +334,18 @@ class Optimizer(torch.optim.Optimizer):
 
         if closure is None:
             self._clip()
-        result = self.optimizer.step() if closure is None else self.optimizer.step(clipped_closure)
+        try:
+            result = self.optimizer.step(*([] if closure is None else [clipped_closure]))
+        except BaseException as error:
+            if closure is None or self._signals.forced:
+                raise
+            # The step counts as skipped, so that the earlier ones can still reach a checkpoint.
+            result, self._failure = None, error
         if self._closing:
             # The others' loops do the rest of this step for themselves.
             for other in self._others:
-                other.step()
+                if self._resuming or id(other) in self._others_stepped:
+                    other.step()
             for name, constraint in self._constraints.items():
                 constraint.impose(self._inventory.parameters[name].tensor)
         else:
@@ -366,6 +401,7 @@ class Optimizer(torch.optim.Optimizer):
                 )
         self._loads.check()
         self._watcher.before_step()
+        self._refuse_a_loop_that_starts_over()
         self._settle_schedules()
         self._signals.enter_library()
         self._table.push()
@@ -379,18 +415,24 @@ class Optimizer(torch.optim.Optimizer):
         self._in_step = False
         if action == Action.STOPPED:
             self._leave_at_once()
-            _log.warning("tandem: stopped at step %d of job %s", self.global_step, self.job_id)
+            _log.warning("tandem: stopped at step %d of job %s", self._job_step, self.job_id)
             raise self._signals.exception()
         self._others_due = {id(other) for other in self._others}
         for scheduler in self._driven:
-            _schedules.advance(scheduler, self.global_step)
+            _schedules.advance(scheduler, self._job_step)
         self._watcher.after_step()
         self._signals.leave_library()
+        self._raise_failure()
         return result if loss is None else loss
 
     @property
     def global_step(self) -> int:
         """The job's steps so far, as a mean over the `workers` that it is meant for."""
+        self._step_was_read = True
+        return self._job_step
+
+    @property
+    def _job_step(self) -> int:
         return self._progress.job_steps // self._workers
 
     def drive(self, scheduler: LRScheduler) -> None:
@@ -444,7 +486,7 @@ class Optimizer(torch.optim.Optimizer):
             return
         if self._showing_global:
             raise BadInput("the optimizer cannot be closed inside global_model()")
-        finished = is_clean_end(sys.exception()) if wait is None else wait
+        finished = self._has_finished(is_clean_end(sys.exception())) if wait is None else wait
         try:
             if self._in_step or self._signals.forced:
                 return
@@ -455,8 +497,15 @@ class Optimizer(torch.optim.Optimizer):
                 self._stop()
         finally:
             self._leave_at_once()
+        self._signals.leave_library()
+        if finished:
+            self._raise_failure()
         if finished and self._signals.received is not None:
             raise self._signals.exception()
+
+    def _has_finished(self, ends_cleanly: bool) -> bool:
+        """A program whose own handler has had a stop signal ends cleanly too."""
+        return ends_cleanly and not self._signals.program_was_told
 
     def _finish(self) -> None:
         try:
@@ -481,7 +530,7 @@ class Optimizer(torch.optim.Optimizer):
             _log.warning(
                 "tandem: this worker leaves job %s unfinished, at step %d",
                 self.job_id,
-                self.global_step,
+                self._job_step,
             )
         except Error as error:
             _log.warning("tandem: this worker's last steps could not be saved: %s", error)
@@ -499,7 +548,7 @@ class Optimizer(torch.optim.Optimizer):
         self._session.close()
 
     def _at_exit(self) -> None:
-        self.close(wait=self._exit.is_clean())
+        self.close(wait=self._has_finished(self._exit.is_clean()))
 
     def __enter__(self) -> Self:
         return self
@@ -510,7 +559,7 @@ class Optimizer(torch.optim.Optimizer):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.close(wait=is_clean_end(error))
+        self.close(wait=self._has_finished(is_clean_end(error)))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.optimizer.zero_grad(set_to_none)

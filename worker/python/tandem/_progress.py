@@ -51,6 +51,8 @@ class Progress:
         self._exact = False
         self._random = _randomness.capture()
         self._restore_random = False
+        # The sampler whose batch came next when the random state was taken, by its index.
+        self._random_before: int | None = None
 
     def on_update(self) -> None:
         self.own_steps += 1
@@ -60,12 +62,13 @@ class Progress:
 
     def note_randomness(self, cursor: Cursor | None = None) -> None:
         """The next batch, of that sampler if there is one, has not been touched yet."""
+        index = next((i for i, each in enumerate(self.cursors) if each is cursor), None)
         if self._restore_random:
-            if cursor is not None and not cursor.trains:
+            if cursor is not None and not cursor.trains and index != self._random_before:
                 return
             self._restore_random = False
             _randomness.restore(self._random)
-        self._random = _randomness.capture()
+        self._random, self._random_before = _randomness.capture(), index
 
     def _current(self) -> list[Cursor]:
         """A loader may have read a pass to its end while its last batches are yet to be used."""
@@ -132,11 +135,13 @@ class Progress:
             for each in self.cursors
         ] + self._saved[len(self.cursors) :]
 
-    def own_state(self) -> dict[str, Any]:
+    def own_state(self, *, mid_step: bool) -> dict[str, Any]:
         return {
             "steps": self.own_steps,
             "samplers": self.samplers(),
             "random": _randomness.as_plain(self._random),
+            # A sampler that has had no step yet may be about to have its first.
+            "random_before": self._random_before if mid_step else None,
         }
 
     def load(
@@ -156,6 +161,7 @@ class Progress:
                 cursor.moved_to = 0
         if own:
             self._random, self._restore_random = own["random"], True
+            self._random_before = own["random_before"]
             # A sampler puts this off until its first batch, after the rest of the set-up.
-            if not any(self._saved):
+            if not any(self._saved) and self._random_before is None:
                 self.note_randomness()

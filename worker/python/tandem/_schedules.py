@@ -157,6 +157,8 @@ class Schedules:
         with warnings.catch_warnings(action="ignore"):
             if replaced and (schedulers or states):
                 return self._replay(schedulers, saved["schedulers"])
+            # A loop that steps a scheduler once an epoch has done so for the epochs it found empty.
+            reached = {id(each): each.last_epoch for each in schedulers}
             ratios = self._restore_groups(saved)
             for scheduler, state in matches:
                 if state is not None:
@@ -164,6 +166,8 @@ class Schedules:
             for scheduler, state in matches:
                 if state is not None and state[2]:
                     scheduler.step()
+            for scheduler in _self_driven(schedulers):
+                advance(scheduler, reached[id(scheduler)])
 
     def _restore_groups(self, saved: dict[str, Any]) -> list[float]:
         """Settings that the program has changed since, such as a lower rate, stay changed. Returns
@@ -187,11 +191,17 @@ class Schedules:
 
     @staticmethod
     def _replay(schedulers: list[LRScheduler], saved: list[dict[str, Any]]) -> None:
-        parts = [part for each in schedulers for part in getattr(each, "_schedulers", ())]
         steps = max((fields.get("last_epoch", 0) for fields in saved), default=0)
-        for scheduler in schedulers:
-            if scheduler not in parts and not isinstance(scheduler, ReduceLROnPlateau):
-                advance(scheduler, steps)
+        for scheduler in _self_driven(schedulers):
+            advance(scheduler, steps)
+
+
+def _self_driven(schedulers: list[LRScheduler]) -> list[LRScheduler]:
+    """Those that are no part of another, and need no metric to be stepped."""
+    parts = [part for each in schedulers for part in getattr(each, "_schedulers", ())]
+    return [
+        each for each in schedulers if each not in parts and not isinstance(each, ReduceLROnPlateau)
+    ]
 
 
 def _restore_scheduler(scheduler: LRScheduler, fields: dict[str, Any], ratios: list[float]) -> None:

@@ -1,5 +1,6 @@
-"""Turns SIGTERM and Ctrl-C into a planned stop, in a program that has no handlers of its own."""
+"""Turns SIGTERM and Ctrl-C into a planned stop."""
 
+import functools
 import os
 import signal
 import threading
@@ -18,7 +19,8 @@ _PATIENCE_SECONDS = 5
 
 class StopSignals:
     """The first signal calls `on_stop`, and the loop goes on until the job lets the worker go. A
-    second one raises at once."""
+    second one raises at once. Where the program has a handler of its own, that decides when the loop
+    ends; it is only kept from running in the middle of a step."""
 
     def __init__(self, on_stop: Callable[[], None]) -> None:
         self._on_stop = on_stop
@@ -33,21 +35,48 @@ class StopSignals:
         self._step_seconds = 0.0
         self._overdue = False
         self._closed = threading.Event()
+        # Whether the program's own handler has had a signal, and the call to it that is waiting.
+        self.program_was_told = False
+        self._deferred: Callable[[], object] | None = None
+        self._install()
+
+    def _install(self) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+            handler = signal.getsignal(number)
+            if number in self._replaced and handler == self._replaced[number][0]:
+                continue
+            if handler in (signal.SIG_DFL, signal.default_int_handler):
                 self._replace(number, self._handle)
+            elif callable(handler) and handler != self._handle:
+                self._replace(number, functools.partial(self._pass_on, handler))
+
+    def _pass_on(
+        self, handler: Callable[..., object], number: int, frame: FrameType | None
+    ) -> None:
+        self.program_was_told = True
+        in_library = self._left_at is None and not self._closed.is_set()
+        if in_library and self._deferred is None and os.getpid() == self._pid:
+            self._deferred = functools.partial(handler, number, frame)
+            self._received_at = time.monotonic()
+        elif self._deferred is None or time.monotonic() - self._received_at > _SAME_SIGNAL_SECONDS:
+            self._deferred = None
+            handler(number, frame)
 
     def _replace(self, number: int, handler: Any) -> None:
         if threading.current_thread() is threading.main_thread():
             self._replaced[number] = handler, signal.signal(number, handler)
 
     def enter_library(self) -> None:
+        self._install()
         if self._left_at is not None and self.received is None:
             self._step_seconds = time.monotonic() - self._left_at
         self._left_at = None
 
     def leave_library(self) -> None:
         self._left_at = time.monotonic()
+        deferred, self._deferred = self._deferred, None
+        if deferred is not None:
+            deferred()
 
     def exception(self) -> BaseException:
         """What the signal would have done with no handler."""

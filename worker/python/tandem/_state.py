@@ -76,7 +76,7 @@ class State:
             session.write("put_state", _plain.dumps(shared))
         if not checkpoint:
             return
-        own = self._progress.own_state() | {"start": self._own_start}
+        own = self._progress.own_state(mid_step=mid_step) | {"start": self._own_start}
         own["schedules"] = [each.save(mid_step=mid_step) for each in self.schedules]
         if first:
             moments = _plain.dumps({"all_moments": self._moments()})

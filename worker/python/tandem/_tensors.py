@@ -16,6 +16,8 @@ from tandem._groups import parameters_of
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 # Stored checkpoints have the statistics of up to this many values first.
 _SMALL_STATISTIC = 16384
+# The bound of ops::FlagNonFinite.
+_LARGEST_VALUE = 1e30
 
 
 @dataclass(frozen=True)
@@ -160,8 +162,12 @@ class Inventory:
         return self.parameters | self.statistics
 
     def constants_hash(self) -> int:
+        """Checkpoints hold this hash, in which tensors have the names that wrappers give them."""
         digest = hashlib.sha256()
-        for name, place in self.constants.items():
+        tensors = [*self.model.named_parameters(), *self.model.named_buffers()]
+        names = {id(tensor): name for name, tensor in tensors}
+        for place in self.constants.values():
+            name = names[id(place.tensor)]
             digest.update(f"{name} {list(place.tensor.shape)} {place.tensor.dtype}".encode())
             digest.update(bytes_of(place.tensor))
         return int.from_bytes(digest.digest()[:8], "little")
@@ -172,8 +178,13 @@ def _can_be_averaged(buffer: Tensor) -> bool:
         buffer.is_floating_point()
         and buffer.layout == torch.strided
         and buffer.numel() > 0
-        and bool(buffer.float().isfinite().all())
+        and is_finite(buffer)
     )
+
+
+def is_finite(tensor: Tensor) -> bool:
+    """As the library counts it: a mask's largest negative number stands for infinity."""
+    return bool((tensor.detach().float().abs() <= _LARGEST_VALUE).all())
 
 
 def bytes_of(tensor: Tensor) -> bytes:
