@@ -1,6 +1,6 @@
 # The protocol core. Nothing here has a thread, a clock, a file or a socket.
 
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:above_kernels"])
 
@@ -59,7 +59,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "participant",
     srcs = [
         "participant.cc",

@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:server_and_above"])
 
@@ -78,7 +78,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "job_run",
     srcs = [
         "job_run.cc",
@@ -133,7 +133,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "coordinator",
     srcs = [
         "coordinator.cc",

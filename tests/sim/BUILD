@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "gtest", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "gtest", "library", "unit")
 
 unit(
     name = "simulation",
@@ -18,7 +18,7 @@ gtest(
     ],
 )
 
-cc_library(
+library(
     name = "schedule",
     testonly = True,
     srcs = [
@@ -68,10 +68,7 @@ LEARNER = [
 unit(
     name = "direct_training",
     testonly = True,
-    copts = [
-        "-O0",
-        "-U_FORTIFY_SOURCE",
-    ],
+    copts = UNOPTIMISED,
     visibility = ["//tests:__subpackages__"],
     deps = LEARNER + [
         "//common/sync:owner",

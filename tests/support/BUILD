@@ -1,14 +1,9 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "library", "unit")
 
 package(
     default_testonly = True,
     default_visibility = ["//:kernels_and_above"],
 )
-
-UNOPTIMISED = [
-    "-O0",
-    "-U_FORTIFY_SOURCE",
-]
 
 unit(
     name = "expect",
@@ -36,7 +31,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "sanitizer_reports",
     srcs = ["sanitizer_reports.cc"],
     copts = UNOPTIMISED,

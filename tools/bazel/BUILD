@@ -1,3 +1,27 @@
+load(":precompiled.bzl", "precompiled_header")
+load(":rules.bzl", "UNOPTIMISED")
+
+PRECOMPILED_LIBRARIES = [
+    "@env//:absl",
+    "@env//:protobuf",
+    "@env//:spdlog",
+]
+
+precompiled_header(
+    name = "optimised_headers",
+    src = "precompiled.h",
+    visibility = ["//visibility:public"],
+    deps = PRECOMPILED_LIBRARIES,
+)
+
+precompiled_header(
+    name = "test_headers",
+    src = "precompiled.h",
+    copts = UNOPTIMISED,
+    visibility = ["//visibility:public"],
+    deps = PRECOMPILED_LIBRARIES + ["@env//:gtest"],
+)
+
 cc_library(
     name = "sanitizer_abi",
     hdrs = ["sanitizer_abi.h"],

@@ -6,6 +6,37 @@ load("@env//:defs.bzl", "PREFIX")
 # For `target_compatible_with`. tools/toolchain.sh decides whether a build has CUDA.
 NEEDS_CUDA = [] if CUDA_HOME else ["//tools/bazel:incompatible"]
 
+# For the `copts` of test code, which builds in half the time when it is not optimised.
+UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def _precompiled(headers, copts, deps):
+    include = ["-include", "$(BINDIR)/tools/bazel/%s.h" % headers]
+    return {
+        "copts": copts + include + ["-Winvalid-pch", "-fpch-deps"],
+        "deps": deps + ["//tools/bazel:" + headers],
+    }
+
+def library(name, copts = [], deps = [], **kwargs):
+    """Declares a cc_library, with the precompiled headers if there are any for its options.
+
+    Args:
+      name: the library's name.
+      copts: its own compiler options.
+      deps: what it needs.
+      **kwargs: further attributes.
+    """
+
+    # The kernels use neither Protocol Buffers nor spdlog, and the GPU plug-in must not link them.
+    if native.package_name().startswith("kernels"):
+        options = {"copts": copts, "deps": deps}
+    elif not copts:
+        options = _precompiled("optimised_headers", copts, deps)
+    elif copts == UNOPTIMISED and native.package_name().startswith("tests"):
+        options = _precompiled("test_headers", copts, deps)
+    else:
+        options = {"copts": copts, "deps": deps}
+    native.cc_library(name = name, **(options | kwargs))
+
 def proto_cc(name, deps = [], service = False):
     """Compiles NAME.proto into the library NAME, and its services into NAME_grpc.
 
@@ -50,7 +81,7 @@ def unit(name, deps = [], test_deps = None, **kwargs):
       test_deps: what its test needs besides; None if it has no test of its own.
       **kwargs: further attributes of the library.
     """
-    native.cc_library(
+    library(
         name = name,
         srcs = native.glob([name + ".cc"], allow_empty = True),
         hdrs = [name + ".h"],
@@ -61,13 +92,11 @@ def unit(name, deps = [], test_deps = None, **kwargs):
         gtest(name + "_test", deps = [name] + test_deps)
 
 def gtest(name, deps, **kwargs):
-    """Declares the test NAME from NAME.cc. Tests are not optimised, which halves their build."""
+    """Declares the test NAME from NAME.cc."""
     native.cc_test(
         name = name,
         srcs = [name + ".cc"],
-        copts = ["-O0", "-U_FORTIFY_SOURCE"],
-        deps = deps + ["@env//:gtest"],
-        **kwargs
+        **(_precompiled("test_headers", UNOPTIMISED, deps) | kwargs)
     )
 
 def _cuda_object(ctx):

@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:top"])
 
@@ -44,7 +44,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "benchmarks",
     srcs = [
         "chaos.cc",

@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:top"])
 
@@ -72,7 +72,7 @@ unit(
     deps = [":stored_model"],
 )
 
-cc_library(
+library(
     name = "commands",
     srcs = [
         "check.cc",

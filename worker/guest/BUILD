@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "library", "unit")
 
 package(default_visibility = ["//:top"])
 
@@ -36,7 +36,7 @@ unit(
     ],
 )
 
-cc_library(
+library(
     name = "c_api",
     srcs = ["c_api.cc"],
     deps = [
