@@ -62,7 +62,7 @@ void Reducer::AddExactMeanTo(float* out) {
   std::vector<double> sums(size_);
   std::vector<float> values;
   double total = 0;
-  for (const std::optional<Update>& update : updates_) {
+  for (std::optional<Update>& update : updates_) {
     if (!update.has_value()) continue;
     total += static_cast<double>(update->samples);
     if (update->weight == 0) continue;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/checkpoint/checkpoint.h"
+#include "common/sync/layout.h"
 #include "google/protobuf/text_format.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
@@ -175,6 +176,50 @@ TEST_P(Stops, RunResumesAfterCtrlCAndAfterSigtermToAllItsProcesses) {
   if (!GetParam().repeats) return;
   ASSERT_EQ(Program(command("unbroken", length)).Wait(), 0);
   EXPECT_EQ(resumed["model_hash"], ReadJson(TestDir() / "report.json")["model_hash"]);
+}
+
+// The checkpoint is left as a kill leaves it once the model is stored.
+TEST_P(Stops, ACheckpointThatWasCutShortAfterTheModelKeepsTheWeights) {
+  StartAll();
+  const std::string id = SubmitKind(kEndless);
+  AwaitSteps(id, 0);
+  Cancel(id);
+  const Path checkpoint = NewestCheckpoint(TestDir() / "state", id);
+  const Manifest whole = ManifestIn(checkpoint);
+  Manifest model = whole;
+  model.set_model_only(true);
+  model.clear_workers();
+  model.clear_parts();
+  for (const Manifest::Part& part : whole.parts()) {
+    if (IsOfModel(part)) {
+      *model.add_parts() = part;
+    } else {
+      std::filesystem::remove(checkpoint / FileOf(part));
+    }
+  }
+  ASSERT_OK(WriteFile(checkpoint / kManifestFile, EncodeManifest(model)));
+  const auto weights = [](const Path& folder) {
+    const CheckpointReader reader = CheckpointReader::Open([&](const std::string& file) {
+                                      return ReadFile(folder / file);
+                                    }).value();
+    std::vector<float> values(ValueCount(reader.manifest().layout()));
+    EXPECT_OK(reader.Read("model", std::nullopt, 0, absl::MakeSpan(values)));
+    return values;
+  };
+  const std::vector<float> saved = weights(checkpoint);
+
+  // At this rate no step changes a weight by as much as the tolerance.
+  const int64_t steps = std::max(whole.workers(0).steps(), whole.workers(1).steps()) + 40;
+  ASSERT_EQ(Ctl({"resume", id, "--wait", "--set", absl::StrCat("stop.steps=", steps), "--set",
+                 "optimizer.learning_rate=1e-12"})
+                .status,
+            0);
+  const JobStatus resumed = AwaitEnd(id);
+  EXPECT_EQ(resumed.resumed_from_round(), whole.progress().rounds());
+  EXPECT_GE(resumed.examples(), resumed.total_examples());
+  EXPECT_THAT(Logs(id), HasSubstr("the optimizers start afresh"));
+  EXPECT_THAT(weights(NewestCheckpoint(TestDir() / "state", id)),
+              testing::Pointwise(testing::FloatNear(1e-8f), saved));
 }
 
 INSTANTIATE_TEST_SUITE_P(, Stops, testing::ValuesIn(Kinds()),

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tandem._errors import BadInput
-from tandem._tensors import is_finite, Inventory, Place
+from tandem._tensors import Inventory, Place, is_finite
 
 
 @dataclass

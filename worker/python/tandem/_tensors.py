@@ -79,9 +79,10 @@ def other_optimizers(
     found = {}
     for each in gc.get_objects():
         # Wrappers around an optimizer have no groups of their own.
-        if issubclass(type(each), torch.optim.Optimizer) and "param_groups" in vars(each):
-            if places := [order[id(p)] for p in parameters_of(each) if id(p) in order]:
-                found[min(places)] = each
+        if not (issubclass(type(each), torch.optim.Optimizer) and "param_groups" in vars(each)):
+            continue
+        if places := [order[id(p)] for p in parameters_of(each) if id(p) in order]:
+            found[min(places)] = each
     return [found[first] for first in sorted(found)]
 
 
