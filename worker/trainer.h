@@ -55,6 +55,11 @@ class Trainer {
   // The rank whose own state it has taken from a checkpoint, if any.
   std::optional<int> restored_rank() const { return restored_rank_; }
   bool done() const { return participant_.done(); }
+  // Whether a planned stop needs rounds of this worker: for a checkpoint, or to take its last
+  // steps.
+  bool stop_needs_rounds() const {
+    return halt_ordered_at_.has_value() || participant_.handing_in();
+  }
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
   WorkerStatus Status() const;

@@ -53,6 +53,7 @@ class Participant {
   // Goes with each push that holds steps or closes the job, and comes back in every worker's
   // lead_reply().
   void SetMemo(std::string memo) { memo_ = std::move(memo); }
+  bool handing_in() const { return rounds_to_leave_ > 0; }
   bool handed_in() const { return rounds_to_leave_ == 0; }
   bool finished() const { return finished_; }
   // Whether the job's steps are over, and its last rounds deliver what the codecs have held back.

@@ -375,6 +375,10 @@ absl::Status JobRun::Advance() {
   } else if (stage_ == Stage::kTraining && all(TaskReport::FINISHED, MemberStatus::WORKER) &&
              checkpointer_.has_value()) {
     WarnOfUselessModel();
+    for (const int rank : RanksTakingPart(plan())) {
+      if (const std::string& rejection = crew_.WorkerReport(rank).error(); !rejection.empty())
+        EndAfterCheckpoint(JobStatus::FAILED, rejection);
+    }
     stage_ = Stage::kStoring;
     open_request_ = 0;
     retry_model_at_ = 0;

@@ -25,7 +25,8 @@ constexpr int kMostFailures = 3;
 }  // namespace
 
 void JobRun::EndAfterCheckpoint(JobStatus::State state, const std::string& error) {
-  if (HasEnded(record_.status()) || record_.has_ending()) return;
+  // A failure replaces a cancel, since a job that is only cancelled may still succeed.
+  if (HasEnded(record_.status()) || record_.ending().state() == JobStatus::FAILED) return;
   record_.mutable_ending()->set_state(state);
   record_.mutable_ending()->set_error(error);
   record_changed_ = true;

@@ -37,6 +37,7 @@ gtest(
     name = "stops_test",
     deps = [
         "//common/checkpoint",
+        "//common/sync:layout",
         "//tests/support:cluster",
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,6 +12,8 @@ import pytest
 
 BIN = Path(sys.executable).parent
 HERE = Path(__file__).parent
+# A shell's background job ignores SIGINT, and the scripts that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def eventually(condition, seconds=120):

@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 from conftest import BIN, HERE, reports
 from torch import nn
+from torch.nn.utils import prune
 
 import tandem
 
@@ -59,7 +60,8 @@ def test_pruned_and_clamped_weights_stay_so_in_the_model_and_in_its_export(clust
 def test_close_finds_workers_whose_models_differ(cluster):
     for process in start(cluster, "noise", "bsp"):
         assert "different values of 2.bias" in process.fails()
-    assert cluster.job()["state"] != "SUCCEEDED" and "checkpoint_round" in cluster.job()
+    job = cluster.job()
+    assert job["state"] == "FAILED" and "2.bias" in job["error"] and "checkpoint_round" in job
 
 
 def test_each_sampler_gets_all_its_batches(cluster):
@@ -80,6 +82,7 @@ def step(model, optimizer):
         (lambda model: model.register_buffer("extra", torch.ones(1)), "extra was added"),
         (lambda model: setattr(model, "bias", nn.Parameter(torch.ones(2))), "bias was replaced"),
         (lambda model: setattr(model, "scale", torch.ones(5)), r"scale was \[2\] and is now \[5\]"),
+        (lambda model: prune.identity(model, "weight"), "weight has been removed or reparam"),
         (lambda model: model.ids.data.add_(1), "ids changes but is not averaged"),
         (lambda model: model.load_state_dict({"bias": torch.ones(2)}, False), "loaded into bias"),
     ],
@@ -96,7 +99,7 @@ def test_a_change_that_cannot_be_carried_is_named(here, change, message):
         step(model, optimizer)
         change(model)
         step(model, optimizer)
-    assert here.job()["state"] != "SUCCEEDED"
+    assert here.job()["state"] != "SUCCEEDED" and "checkpoint_round" in here.job()
 
 
 @BOTH

@@ -100,7 +100,9 @@ def test_launch_resumes_after_ctrl_c_and_after_a_failure(bare, unbroken, sync):
     first = launch()
     await_step(bare, 25)
     first.send_signal(signal.SIGINT)
-    assert "To resume" in first.fails()
+    output = first.fails()
+    assert "To resume" in output.splitlines()[-1] and "JobFailed" not in output
+    assert output.count("KeyboardInterrupt") == 2
     (bare.folder / "slow").unlink()
     if sync == "bsp":
         failed = launch(fail_at=70).fails()
@@ -239,6 +241,73 @@ def test_a_job_does_not_succeed_without_the_batches_of_a_killed_worker(cluster):
     assert cluster.job()["state"] == "FAILED"
     run_loop(cluster, loop, SLOW="").succeeds()
     assert cluster.job()["state"] == "SUCCEEDED" and cluster.job()["examples"] == 40
+
+
+def printed(processes, word):
+    lines = [line.split() for each in processes for line in each.output.splitlines()]
+    return [line[1:] for line in lines if line[:1] == [word]]
+
+
+def test_unequal_loops_with_no_sampler_each_go_on_from_their_own_step(cluster):
+    loop = """
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / 32)
+        for step in range(optimizer.global_step, 32):
+            while step == int(os.environ["FAIL_AT"]):
+                open(f"waits-{tandem.rank()}", "w").close()
+                assert not (os.path.exists("waits-0") and os.path.exists("waits-1"))
+            optimizer.step(closure)
+            print("step", step, inner.param_groups[0]["lr"])
+            scheduler.step()"""
+
+    def run(*failures):
+        return [
+            run_loop(cluster, loop, RANK=str(rank), WORLD_SIZE="2", FAIL_AT=str(step))
+            for rank, step in enumerate(failures)
+        ]
+
+    failed = run(6, 2)
+    for each in failed:
+        each.fails()
+    for before, after in zip(failed, run(-1, -1), strict=True):
+        after.succeeds()
+        taken = [(int(step), float(rate)) for step, rate in printed([before, after], "step")]
+        assert taken == [(step, 1 - step / 32) for step in range(32)]
+
+
+def test_under_bsp_the_others_take_each_batch_of_a_failed_worker_once(cluster):
+    loop = SMALL_LOOP.replace('job="x"', 'job="x", sync="bsp"') + textwrap.dedent("""
+        scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 - step / 100)
+        for step, batch in enumerate(tandem.Sampler(range(200), batch_size=1, shuffle=False)):
+            assert (tandem.rank(), step) != (1, 10)
+            optimizer.step(closure)
+            print("batch", batch, inner.param_groups[0]["lr"])
+            scheduler.step()""")
+    stays, fails = (
+        cluster.start(sys.executable, "-c", loop, RANK=str(rank), WORLD_SIZE="2") for rank in (0, 1)
+    )
+    fails.fails()
+    stays.succeeds()
+    taken = printed([stays, fails], "batch")
+    assert sorted(int(batch) for batch, _ in taken) == list(range(200))
+    assert min(float(rate) for _, rate in taken) == 0
+
+
+def test_launch_keeps_the_model_of_a_resumed_last_phase(bare):
+    (bare.folder / "phases.py").write_text(
+        SMALL_LOOP
+        + textwrap.dedent("""
+        optimizer.close()
+        optimizer = tandem.Optimizer(inner, model, job="second")
+        for step in range(optimizer.global_step, 4):
+            assert step != 2 or os.path.exists("mended")
+            optimizer.step(closure)""")
+    )
+    command = ("launch", "--workers", 1, "--dir", "out", "--report", "report.json", "phases.py")
+    assert "To resume" in bare.tandem(*command, check=False).stderr
+    (bare.folder / "mended").touch()
+    bare.tandem(*command)
+    report = json.loads((bare.folder / "report.json").read_text())
+    assert (report["name"], report["steps"]) == ("second", 4)
 
 
 def test_a_trainer_takes_exactly_its_remaining_steps(cluster):

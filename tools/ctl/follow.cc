@@ -36,7 +36,8 @@ class ProgressDisplay {
     if (job.state() != JobStatus::QUEUED && job.state() != JobStatus::RUNNING) return;
     // A worker's precision is settled by its first step.
     for (const WorkerStatus& worker : job.workers()) {
-      if (worker.steps() > 0 && devices_.insert(worker.device()).second)
+      if (worker.steps() > 0 && job.waiting_for().empty() &&
+          devices_.insert(worker.device()).second)
         std::cerr << absl::StrCat(terminal_ ? kEraseLine : "", "computing on ", worker.device(),
                                   "\n");
     }

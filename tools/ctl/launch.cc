@@ -115,13 +115,26 @@ bool IsTraining(const Client& client, const ClusterStatus& before) {
   });
 }
 
-// Ends the latest job of a cluster of its own, and says how to go on from there.
-void SaveAndCancel(const Client& client, const Path& dir, const Flags& flags) {
-  const ClusterStatus status = client.Status().value_or(ClusterStatus());
-  if (status.jobs().empty()) return;
-  const JobStatus job =
-      CancelAndFollow(client, status.jobs().rbegin()->id(), flags).value_or(JobStatus());
-  if (job.state() == JobStatus::SUCCEEDED) return;
+// The job with the latest event. A script of several phases may resume an older job after it has
+// finished a newer one.
+std::optional<JobStatus> LatestJob(const Client& client, const ClusterStatus& status) {
+  if (status.jobs().empty()) return std::nullopt;
+  return std::ranges::max(status.jobs(), {}, [&](const JobStatus& job) {
+    const JobLog log = client.Logs(job.id()).value_or(JobLog());
+    return log.events().empty() ? 0 : log.events().rbegin()->time();
+  });
+}
+
+// Ends the latest job of a cluster of its own.
+std::optional<JobStatus> SaveAndCancel(const Client& client, const Flags& flags) {
+  const std::optional<JobStatus> job = LatestJob(client, client.Status().value_or(ClusterStatus()));
+  if (!job.has_value()) return std::nullopt;
+  return CancelAndFollow(client, job->id(), flags).value_or(JobStatus());
+}
+
+void SayHowToResume(const std::optional<JobStatus>& stopped, const Path& dir) {
+  if (!stopped.has_value() || stopped->state() == JobStatus::SUCCEEDED) return;
+  const JobStatus& job = *stopped;
   std::cerr << "The job has not finished. " << CheckpointText(job);
   if (job.has_checkpoint_round())
     std::cerr << "To resume, run the same command with --dir " << dir.string() << "\n";
@@ -129,8 +142,9 @@ void SaveAndCancel(const Client& client, const Path& dir, const Flags& flags) {
 
 absl::Status Collect(const Client& client, const Path& dir, const Path& report) {
   ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
-  if (status.jobs().empty()) return Invalid("the program made no tandem.Optimizer");
-  const JobStatus& job = *status.jobs().rbegin();
+  const std::optional<JobStatus> latest = LatestJob(client, status);
+  if (!latest.has_value()) return Invalid("the program made no tandem.Optimizer");
+  const JobStatus& job = *latest;
   if (job.state() <= JobStatus::RUNNING)
     return absl::AbortedError(
         "every worker left before the job's end; a script that has finished calls close()");
@@ -171,14 +185,24 @@ absl::Status LaunchScript(const Flags& flags) {
   ASSIGN_OR_RETURN(const ClusterStatus first, client.Status());
   std::cerr << StrCat(own.workers, " worker(s), coordinator ", coordinator,
                       first.page().empty() ? "" : ", page ", first.page(), "\n");
+  if (const auto last = cluster != nullptr ? LatestJob(client, first) : std::nullopt;
+      last.has_value() && last->state() == JobStatus::SUCCEEDED) {
+    std::cerr << StrCat("Starting anew, since job ", last->id(),
+                        " has finished. Its model stays in ",
+                        (dir / "state/jobs" / last->id()).string(), "\n");
+  }
   Copies copies(flags, coordinator, access.credentials);
   RETURN_IF_ERROR(copies.Start());
   for (bool alive = true; alive;) {
     if (AwaitStop(0.1)) {
       std::cerr << kStopping;
-      if (cluster != nullptr) SaveAndCancel(client, dir, flags);
-      copies.Interrupt();
+      // A Python script stays for the checkpoint by itself. Another program may end at the signal.
+      const bool python = own.command[0].ends_with(".py");
+      if (python) copies.Interrupt();
+      const auto stopped = cluster != nullptr ? SaveAndCancel(client, flags) : std::nullopt;
+      if (!python) copies.Interrupt();
       copies.AwaitExits(cluster != nullptr ? kExitSeconds : flags.save_seconds.value_or(INFINITY));
+      SayHowToResume(stopped, dir);
       return absl::CancelledError("");
     }
     if (cluster != nullptr) RETURN_IF_ERROR(cluster->Revive());
@@ -192,7 +216,7 @@ absl::Status LaunchScript(const Flags& flags) {
   absl::Status outcome = copies.outcome();
   if (cluster == nullptr) return outcome;
   outcome.Update(Collect(client, dir, flags.report));
-  if (!outcome.ok()) SaveAndCancel(client, dir, flags);
+  if (!outcome.ok()) SayHowToResume(SaveAndCancel(client, flags), dir);
   return outcome;
 }
 

@@ -189,6 +189,13 @@ tandem_code tandem_stop(tandem_session* session) {
   });
 }
 
+tandem_code tandem_reject(tandem_session* session, const char* reason) {
+  return Call(session, /*connected=*/true, [&]() -> Done {
+    RETURN_IF_ERROR(session->guest->Reject(reason == nullptr ? "" : reason));
+    return true;
+  });
+}
+
 tandem_code tandem_put_state(tandem_session* session, const void* bytes, size_t size) {
   return Call(session, /*connected=*/true, [&]() -> Done {
     session->guest->model().state().shared.assign(static_cast<const char*>(bytes), size);

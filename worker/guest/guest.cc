@@ -84,6 +84,13 @@ void Guest::Stop() {
   visit_.Stop();
 }
 
+absl::Status Guest::Reject(const std::string& reason) {
+  if (asked_ != TANDEM_AMEND || reason.empty())
+    return Invalid("the final model can be rejected only at TANDEM_AMEND, and with a reason");
+  shift_->ChangeReport([&](TaskReport& report) { report.set_error(reason); });
+  return absl::OkStatus();
+}
+
 bool Guest::MayLeave() {
   const std::optional<std::string> awaited = visit_.Stop();
   if (!awaited.has_value()) {
@@ -133,6 +140,11 @@ absl::StatusOr<Request> Guest::Advance() {
     has_model_ = true;
     constants_hash_ = participant.plan().constants_hash();
     return TANDEM_TAKE_STATE;
+  }
+  // Empty pushes would let the others run ahead through their own batches, and past this worker's.
+  if (finished_ == false && has_model_ && !shift_->trainer()->stop_needs_rounds()) {
+    RETURN_IF_ERROR(shift_->Listen());
+    return std::nullopt;
   }
   if (finished_.has_value()) shift_->trainer()->EndSteps(*finished_);
   RETURN_IF_ERROR(shift_->Advance());

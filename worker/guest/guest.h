@@ -31,6 +31,7 @@ class Guest {
   void Finish();
   // Thread-safe.
   void Stop();
+  absl::Status Reject(const std::string& reason);
   absl::Status PushRows(absl::Span<const uint64_t> keys, const float* gradient);
   void SetMemo(std::string memo);
   // Null if there is no such.

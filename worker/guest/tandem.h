@@ -127,6 +127,9 @@ tandem_code tandem_finish(tandem_session* session);
  * or in a checkpoint. A program that can compute no more calls tandem_finish after this, and the
  * job does not take that for success. Any thread may call this one at any time. */
 tandem_code tandem_stop(tandem_session* session);
+/* At AMEND: the final model is wrong, as when the workers' memos disagree. Go on with tandem_step.
+ * The job stores its checkpoint, and then fails with `reason`. */
+tandem_code tandem_reject(tandem_session* session, const char* reason);
 
 tandem_code tandem_put_state(tandem_session* session, const void* bytes, size_t size);
 /* The bytes last until the next tandem_step. */

@@ -28,7 +28,8 @@ absl::StatusOr<Path> LabelFile(const ScanRequest& request, size_t index) {
   if (name == own) name = std::regex_replace(own, std::regex("(^|[-_.])[xX](?=[-_.])"), "$1y");
   if (name != own) return examples.parent_path() / name;
   return Invalid("cannot tell from its name where the labels of ", examples.string(),
-                 " are; set data.train_labels and data.test_labels");
+                 " are; set data.train_labels and data.test_labels, or for token ids "
+                 "data.format=TOKENS");
 }
 
 class ArrayReader {

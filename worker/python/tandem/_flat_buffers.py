@@ -16,10 +16,11 @@ class _Slot:
     place: Place
     weights: Tensor
     gradient: Tensor | None
+    stand_in: Tensor | None = None
 
     @property
     def tensor(self) -> Tensor:
-        return self.place.tensor
+        return self.place.tensor if self.stand_in is None else self.stand_in
 
 
 class FlatBuffers:
@@ -51,6 +52,12 @@ class FlatBuffers:
         # Whether the buffer, and not the model, has the latest weights.
         self._lent = True
 
+    def ignore_changed_shapes(self) -> None:
+        """Lets a stopping worker save its steps. A resized tensor is saved as it was before."""
+        for slot in self._slots:
+            if slot.tensor.shape != slot.weights.shape:
+                slot.stand_in = slot.weights
+
     def move_in(self) -> None:
         for slot in self._slots:
             tensor, weights = slot.tensor, slot.weights
@@ -64,13 +71,17 @@ class FlatBuffers:
             ):
                 tensor.data = weights
 
+    def check_shapes(self) -> None:
+        for slot in self._slots:
+            if (shape := slot.tensor.shape) != slot.weights.shape:
+                raise BadInput(
+                    f"{slot.name} was {list(slot.weights.shape)} and is now {list(shape)}; give it its final shape before making the tandem.Optimizer"
+                )
+
     def _copies(self) -> Iterator[tuple[Tensor, Tensor]]:
+        self.check_shapes()
         for slot in self._slots:
             tensor = slot.tensor
-            if tensor.shape != slot.weights.shape:
-                raise BadInput(
-                    f"{slot.name} was {list(slot.weights.shape)} and is now {list(tensor.shape)}; give it its final shape before making the tandem.Optimizer"
-                )
             if tensor.data_ptr() != slot.weights.data_ptr():
                 yield tensor.data, slot.weights
 

@@ -36,6 +36,13 @@ def assign(group: dict[str, Any], settings: dict[str, Any]) -> None:
             group[name] = tuple(value) if isinstance(group.get(name), tuple) else value
 
 
+def stop_rates_at_zero(optimizer: torch.optim.Optimizer) -> None:
+    """A worker that takes over another's batches steps a falling schedule beyond its end."""
+    for group in optimizer.param_groups:
+        if "initial_lr" in group and group["initial_lr"] > 0 > group["lr"]:
+            assign(group, {"lr": 0.0})
+
+
 def method_of(optimizer: torch.optim.Optimizer, clip_norm: float | None) -> int:
     """Stands for what decides a step, and is not among a memo's numbers."""
     options = [

@@ -56,6 +56,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "step": (c_int, [POINTER(c_int)]),
     "finish": (c_int, []),
     "stop": (c_int, []),
+    "reject": (c_int, [c_char_p]),
     "put_state": (c_int, [c_char_p, c_size_t]),
     "get_state": (c_int, _BYTES_OUT),
     "put_extra_state": (c_int, [c_int, c_char_p, c_size_t]),

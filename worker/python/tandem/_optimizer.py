@@ -264,6 +264,7 @@ class Optimizer(torch.optim.Optimizer):
                     elif action == Action.FLUSH:
                         self._buffers.lend()
                     elif action == Action.GIVE_STATE:
+                        self._follow_job()
                         self._state.give(session, mid_step=self._mid_step)
                     elif action == Action.TAKE_STATE:
                         self._take_state()
@@ -272,6 +273,7 @@ class Optimizer(torch.optim.Optimizer):
                     elif action == Action.AMEND:
                         self._amend()
         except JobFailed as error:
+            self._raise_failure()
             if name := self._buffers.first_not_finite():
                 raise JobFailed(f"{error} ({name} is not finite)") from None
             raise
@@ -288,7 +290,7 @@ class Optimizer(torch.optim.Optimizer):
             _last_memo.amend(self._inventory, self._session.memos())
         except BadInput as error:
             self._failure = error
-            self._session.call("stop")
+            self._session.call("reject", str(error).encode())
         self._buffers.lend()
 
     def _raise_failure(self) -> None:
@@ -326,6 +328,8 @@ class Optimizer(torch.optim.Optimizer):
                 _groups.obey_memos(self.optimizer, self._method, memos, count)
             )
 
+        _groups.stop_rates_at_zero(self.optimizer)
+
         def clipped_closure() -> Any:
             assert closure is not None
             loss = closure()
@@ -361,6 +365,7 @@ class Optimizer(torch.optim.Optimizer):
         self._follow_job()
         changes = self._state.take(session, self._buffers.statistics)
         if not self._joined:
+            self._progress.start_loop(session.count(Counter.WORKERS))
             self._resuming = bool(session.count(Counter.FROM_CHECKPOINT))
             self._refuse_changes(changes)
         self._buffers.take_back()
@@ -400,6 +405,7 @@ class Optimizer(torch.optim.Optimizer):
                     f"{name} was frozen when the job started, so it is not synchronised; to thaw it later, freeze it after making the tandem.Optimizer"
                 )
         self._loads.check()
+        self._buffers.check_shapes()
         self._watcher.before_step()
         self._refuse_a_loop_that_starts_over()
         self._settle_schedules()
@@ -427,8 +433,11 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def global_step(self) -> int:
-        """The job's steps so far, as a mean over the `workers` that it is meant for."""
+        """The job's steps so far, as a mean over the `workers` that it is meant for. A resumed loop
+        with no Sampler first gets its own count, since its schedulers go on from there."""
         self._step_was_read = True
+        if self._resuming and (own := self._progress.resumed_loop_step()) is not None:
+            return own
         return self._job_step
 
     @property
@@ -510,6 +519,7 @@ class Optimizer(torch.optim.Optimizer):
     def _finish(self) -> None:
         try:
             self._loads.check()
+            self._buffers.check_shapes()
             self._watcher.look()
         except BadInput:
             self._stop()
@@ -523,12 +533,13 @@ class Optimizer(torch.optim.Optimizer):
         """Raises nothing of its own, which would hide what has stopped the program."""
         self._closing = True
         self._loads.undo()
+        self._buffers.ignore_changed_shapes()
         try:
             self._session.call("stop")
             self._session.call("finish")
             self._follow_library()
             _log.warning(
-                "tandem: this worker leaves job %s unfinished, at step %d",
+                "tandem: this worker leaves job %s at step %d, before its loop has ended",
                 self.job_id,
                 self._job_step,
             )

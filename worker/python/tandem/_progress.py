@@ -43,6 +43,8 @@ class Progress:
         self.job_steps = 0
         self.own_steps = 0
         self.turn, self.turns = 0, 1
+        # The index of a loop that started at global_step and counts its own steps from there.
+        self._loop_step: int | None = None
         self.cursors: list[Cursor] = []
         self._latest: Cursor | None = None
         # What a checkpoint or another worker has said of each sampler, and whether it was this
@@ -54,8 +56,17 @@ class Progress:
         # The sampler whose batch came next when the random state was taken, by its index.
         self._random_before: int | None = None
 
+    def start_loop(self, workers: int) -> None:
+        if self._loop_step is None:
+            self._loop_step = self.job_steps // workers
+
+    def resumed_loop_step(self) -> int | None:
+        """None if a Sampler keeps the loop's place."""
+        return None if any(self._saved) else self._loop_step
+
     def on_update(self) -> None:
         self.own_steps += 1
+        self._loop_step = (self._loop_step or 0) + 1
         self._restore_random = False
         for cursor in self._current():
             cursor.trains = True
@@ -138,6 +149,7 @@ class Progress:
     def own_state(self, *, mid_step: bool) -> dict[str, Any]:
         return {
             "steps": self.own_steps,
+            "loop_step": self._loop_step,
             "samplers": self.samplers(),
             "random": _randomness.as_plain(self._random),
             # A sampler that has had no step yet may be about to have its first.
@@ -160,6 +172,7 @@ class Progress:
             if self._place(index) is None and cursor.trains:
                 cursor.moved_to = 0
         if own:
+            self._loop_step = own["loop_step"]
             self._random, self._restore_random = own["random"], True
             self._random_before = own["random_before"]
             # A sampler puts this off until its first batch, after the rest of the set-up.

@@ -20,21 +20,23 @@ _SMALL_STATISTIC = 16384
 _LARGEST_VALUE = 1e30
 
 
-@dataclass(frozen=True)
+@dataclass
 class Place:
     """Where the model keeps a tensor. A module may put a new one in a buffer's place at any time."""
 
     module: nn.Module
     attribute: str
+    _last_seen: Tensor
+
+    def look_up(self) -> Tensor | None:
+        return self.module._parameters.get(self.attribute, self.module._buffers.get(self.attribute))
 
     @property
     def tensor(self) -> Tensor:
-        own = self.module._parameters.get(self.attribute, self.module._buffers.get(self.attribute))
-        if own is None:
-            raise BadInput(
-                f"{type(self.module).__name__}.{self.attribute} has been removed or reparametrized; do that before making the tandem.Optimizer"
-            )
-        return own
+        """A removed tensor stays in use, so that the steps before its removal can be saved."""
+        if (present := self.look_up()) is not None:
+            self._last_seen = present
+        return self._last_seen
 
 
 def _modules(module: nn.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
@@ -61,7 +63,7 @@ def places_in(
                 stored = name not in module._non_persistent_buffers_set or prefix + name in also
                 if stored and id(tensor) not in seen:
                     seen.add(id(tensor))
-                    found[prefix + name] = Place(module, name)
+                    found[prefix + name] = Place(module, name, tensor)
     return parameters, buffers
 
 

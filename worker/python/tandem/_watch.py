@@ -98,6 +98,7 @@ class Watcher:
                 self._after_step[name] = _Mark.of(self._inventory.parameters[name].tensor)
 
     def before_step(self) -> None:
+        self._look_for_removals()
         if self._after_step:
             self.look()
 
@@ -122,7 +123,15 @@ class Watcher:
                 )
         self._check_carried()
 
+    def _look_for_removals(self) -> None:
+        for name, place in self._inventory.shared.items():
+            if place.look_up() is None:
+                raise BadInput(
+                    f"{name} has been removed or reparametrized; do that before making the tandem.Optimizer, or prune by multiplying with a mask"
+                )
+
     def _look_at_names(self) -> None:
+        self._look_for_removals()
         for name in sorted(self._present_names() - self._names):
             raise BadInput(
                 f"{name} was added to the model after its tandem.Optimizer was made, so it is not synchronised; add it before"
