@@ -66,6 +66,18 @@ void JobRun::Note(const std::string& text, bool fault) {
   record_changed_ = true;
 }
 
+void JobRun::Warn(const std::string& text, JobRecord::WarningKind kind) {
+  if (kind == JobRecord::LASTING || kind != record_.warning_kind()) NoteFault(text);
+  record_.mutable_status()->set_warning(text);
+  record_.set_warning_kind(kind);
+}
+
+void JobRun::WithdrawWarning(JobRecord::WarningKind kind) {
+  if (record_.warning_kind() != kind) return;
+  record_.mutable_status()->clear_warning();
+  record_.clear_warning_kind();
+}
+
 void JobRun::Announce() {
   if (running() && checkpointer_.has_value() && checkpointer_->Review(plan()))
     orders_changed_ = true;
@@ -212,7 +224,7 @@ absl::Status JobRun::Resume(const Job& job) {
   status.clear_error();
   status.clear_plan();
   status.clear_bad_input();
-  status.clear_warning();
+  WithdrawWarning(record_.warning_kind());
   status.clear_workers();
   status.clear_shards();
   status.clear_relays();
@@ -339,12 +351,11 @@ void JobRun::ReviewFullTable() {
                  " rows; resume the job with more shards or a higher table.memory_mb, or set "
                  "table.when_full to EVICT or REFUSE, which leave keys out"));
     }
-    record_.mutable_status()->set_warning(StrCat(
+    Warn(StrCat(
         "the table is at its memory limit on shard ", plan().owners(rank).name(), ", with ",
         table.rows(),
         table.evicted() > 0 ? " rows, so rows are evicted" : " rows, so new keys are refused",
         "; see table.memory_mb, or use more shards"));
-    NoteFault(record_.status().warning());
   }
 }
 

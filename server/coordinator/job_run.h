@@ -190,6 +190,9 @@ class JobRun {
   std::string WaitingFor() const;
   void Note(const std::string& text, bool fault = false);
   void NoteFault(const std::string& text) { Note(text, /*fault=*/true); }
+  // Shows `text` as the status' warning, and notes it as a fault unless it only updates the last.
+  void Warn(const std::string& text, JobRecord::WarningKind kind = JobRecord::LASTING);
+  void WithdrawWarning(JobRecord::WarningKind kind);
   // Tells of all changes since the last call.
   void Announce();
 

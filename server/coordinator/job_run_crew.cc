@@ -189,6 +189,7 @@ void JobRun::ReviewPreparation(const std::vector<Casualty>& casualties, const Id
     SetAside(casualty);
     record_.add_failed_workers(casualty.incarnation);
     record_.mutable_status()->set_warning("set aside " + casualty.reason);
+    record_.clear_warning_kind();
   }
   // Fewer workers are left each time, so these restarts need no limit.
   record_.set_restarts(std::min(record_.restarts(), kMostRestarts - 1));
@@ -216,8 +217,7 @@ void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
   SetAside(casualty);
   const bool failed = casualty.cause == Cause::kError;
   if (failed && took_part) record_.add_failed_workers(casualty.incarnation);
-  if (failed) status.set_warning("set aside " + casualty.reason);
-  NoteFault(failed ? status.warning() : casualty.reason);
+  failed ? Warn("set aside " + casualty.reason) : NoteFault(casualty.reason);
   const bool stopped = IsStopping(MemberStatus::WORKER, casualty.rank);
   const auto has_batches = [this](int rank) { return !crew_.WorkerReport(rank).out_of_batches(); };
   const bool had_batches = worker.standing() == Plan::Worker::HOLDER && has_batches(casualty.rank);

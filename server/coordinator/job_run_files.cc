@@ -27,10 +27,8 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     held_up_by_ = StrCat("its store: ", found.status().message());
     return;
   }
-  for (const std::string& warning : skipped) {
-    NoteFault(warning);
-    status.set_warning(warning);
-  }
+  WithdrawWarning(JobRecord::STARTED_FROM_MODEL_ALONE);
+  for (const std::string& warning : skipped) Warn(warning);
   if (!found.ok()) return Fail(std::string(found.status().message()), IsBadInput(found.status()));
   std::optional<FoundCheckpoint> checkpoint = *std::move(found);
   const Progress& progress =
@@ -51,9 +49,9 @@ void JobRun::OnSearched(uint64_t search, absl::StatusOr<std::optional<FoundCheck
     status.set_checkpoint_round(progress.rounds());
     Note(StrCat("starting from checkpoint ", checkpoint->name, ", of round ", progress.rounds()));
     if (manifest.model_only()) {
-      status.set_warning(StrCat("checkpoint ", checkpoint->name,
-                                " was cut short after the model, so the optimizers start afresh"));
-      NoteFault(status.warning());
+      Warn(StrCat("checkpoint ", checkpoint->name,
+                  " was cut short after the model, so the optimizers start afresh"),
+           JobRecord::STARTED_FROM_MODEL_ALONE);
     }
   } else if (status.has_checkpoint_round()) {
     // The store may just not be mounted, and starting anew would bury what it holds.
@@ -96,12 +94,12 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
   open_request_ = 0;
   orders_changed_ = true;
   JobStatus& status = *record_.mutable_status();
-  const bool failed_before = !std::exchange(last_store_status_, file.status()).ok();
+  last_store_status_ = file.status();
   if (file.ok()) {
     status.set_model_hash(HashText(file->hash + file->table_hash));
     status.set_table_rows(file->table_rows);
     record_.clear_checkpoint_is_later();
-    if (failed_before) status.clear_warning();
+    WithdrawWarning(JobRecord::MODEL_NOT_STORED);
     record_changed_ = true;
   }
   if (stage_ != Stage::kStoring) return Announce();
@@ -109,8 +107,7 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
       crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
   if (!file.ok()) {
     // The workers keep the model until there is room for it.
-    status.set_warning(StrCat("cannot store the model: ", file.status().message()));
-    if (!failed_before) NoteFault(status.warning());
+    Warn(StrCat("cannot store the model: ", file.status().message()), JobRecord::MODEL_NOT_STORED);
     retry_model_at_ = term_->now + kRetryModelSeconds;
     if (halt_.has_value()) ++halt_->failures;
   } else if (HashText(file->hash) != expected && ReplicasAreIdentical(job())) {
@@ -183,9 +180,7 @@ std::optional<Manifest> JobRun::OnShare(uint64_t number, uint64_t ticket, const 
 
 void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<Manifest>& manifest) {
   if (!checkpointer_.has_value() || !WantsCheckpoint(number)) return;
-  constexpr std::string_view kFailure = "cannot store a checkpoint: ";
   JobStatus& status = *record_.mutable_status();
-  const bool failed_before = status.warning().starts_with(kFailure);
   const bool halted = checkpointer_->order().halt();
   if (manifest.ok()) {
     const int64_t rounds = manifest->progress().rounds();
@@ -204,13 +199,13 @@ void JobRun::OnCheckpointStored(uint64_t number, const absl::StatusOr<Manifest>&
       return Announce();
     }
     checkpointer_->Close(rounds);
-    if (failed_before) status.clear_warning();
+    WithdrawWarning(JobRecord::CHECKPOINT_NOT_STORED);
     Note(StrCat("stored checkpoint ", CheckpointName(number), ", of round ", rounds));
     if (halted && stage_ == Stage::kTraining) return OnHalted();
   } else {
     checkpointer_->Close(std::nullopt);
-    status.set_warning(StrCat(kFailure, manifest.status().message()));
-    if (!failed_before) NoteFault(status.warning());
+    Warn(StrCat("cannot store a checkpoint: ", manifest.status().message()),
+         JobRecord::CHECKPOINT_NOT_STORED);
     if (halt_.has_value()) ++halt_->failures;
   }
   orders_changed_ = true;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/sync/plan.h"
 #include "common/sync/topology.h"
@@ -15,8 +14,6 @@ namespace tandem {
 namespace {
 
 using Cause = Casualty::Cause;
-
-constexpr std::string_view kFallback = "it goes on with the direct plan, since ";
 
 }  // namespace
 
@@ -35,7 +32,7 @@ absl::Status JobRun::ChooseShape(Entries& workers) {
   Plan& plan = *attempt_.mutable_plan();
   plan.set_only_workers_hold_model(true);
   plan.set_shape(job().plan().has_ring() ? Plan::RING : Plan::DIRECT);
-  if (record_.status().warning().starts_with(kFallback)) record_.mutable_status()->clear_warning();
+  WithdrawWarning(JobRecord::FELL_BACK_TO_DIRECT);
   if (job().plan().has_direct()) return absl::OkStatus();
   if (lost_link_) {
     FallBack("a link has failed");
@@ -57,8 +54,7 @@ absl::Status JobRun::ChooseShape(Entries& workers) {
 // could wait for ever. Under the direct plan every owner hears from every worker, as a shard does.
 void JobRun::FallBack(const std::string& reason) {
   attempt_.mutable_plan()->set_shape(Plan::DIRECT);
-  record_.mutable_status()->set_warning(absl::StrCat(kFallback, reason));
-  NoteFault(record_.status().warning());
+  Warn("it goes on with the direct plan, since " + reason, JobRecord::FELL_BACK_TO_DIRECT);
 }
 
 // The direct plan may have a way round a link that is cut, so nobody is given up for that yet.

@@ -181,7 +181,7 @@ class S3Store final : public Store {
     const std::vector<std::string> names = Elements(transfer.error, "Code");
     const std::string message =
         absl::StrCat(what, names.empty() ? "" : names[0] + ", ", "HTTP status ", code);
-    if (code == 404 && !absl::StrContains(message, "NoSuchBucket"))
+    if (code == 404 && std::ranges::count(names, "NoSuchBucket") == 0)
       return absl::NotFoundError(message);
     if (code == 412) return absl::AlreadyExistsError(message);
     if (code >= 500 || code == 409 || code == 429) return absl::UnavailableError(message);

@@ -217,7 +217,7 @@ TEST_P(Stops, ACheckpointThatWasCutShortAfterTheModelKeepsTheWeights) {
   const JobStatus resumed = AwaitEnd(id);
   EXPECT_EQ(resumed.resumed_from_round(), whole.progress().rounds());
   EXPECT_GE(resumed.examples(), resumed.total_examples());
-  EXPECT_THAT(Logs(id), HasSubstr("the optimizers start afresh"));
+  EXPECT_THAT(resumed.warning(), HasSubstr("the optimizers start afresh"));
   EXPECT_THAT(weights(NewestCheckpoint(TestDir() / "state", id)),
               testing::Pointwise(testing::FloatNear(1e-8f), saved));
 }

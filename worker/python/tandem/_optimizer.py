@@ -240,12 +240,13 @@ class Optimizer(torch.optim.Optimizer):
         devices = {place.tensor.device for place in inventory.parameters.values()}
         if len(devices) == 1 and (device := devices.pop()).type == "cuda":
             try:
-                return connect_on(device)
+                connect_on(device)
             except BadInput as error:
-                if "no GPU can be used" not in str(error):
-                    raise
+                # An error that is not the GPU's comes again on the CPU, and is raised from there.
+                connect_on(torch.device("cpu"))
                 warnings.warn(f"tandem encodes on the CPU: {error}", stacklevel=3)
-        connect_on(torch.device("cpu"))
+        else:
+            connect_on(torch.device("cpu"))
 
     def _on_device(self) -> contextlib.AbstractContextManager[Any]:
         weights = self._buffers.weights
