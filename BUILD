@@ -42,16 +42,25 @@ package_group(
 
 exports_files([".clang-tidy"])
 
+# What `tandem run` and a cluster need. `tools/tandem` builds no more unless it must.
+tree(
+    name = "programs",
+    files = {
+        "//server:tandem-server": "dist/bin/tandem-server",
+        "//tools/ctl:tandem": "dist/bin/tandem",
+        "//worker:tandem-worker": "dist/bin/tandem-worker",
+    } | ({
+        "//kernels/cuda:libtandem_cuda.so": "dist/lib/libtandem_cuda.so",
+        "//kernels/cuda:libtandem_sdpa.so": "dist/lib/libtandem_sdpa.so",
+    } if CUDA_HOME else {}),
+)
+
 tree(
     name = "dist",
     files = {
-        "//server:tandem-server": "bin/tandem-server",
-        "//tools/ctl:tandem": "bin/tandem",
-        "//worker:tandem-worker": "bin/tandem-worker",
-        "//worker/guest:libtandem.so": "lib/libtandem.so",
-    } | ({
-        "//kernels/cuda:libtandem_cuda.so": "lib/libtandem_cuda.so",
-        "//kernels/cuda:libtandem_sdpa.so": "lib/libtandem_sdpa.so",
-    } if CUDA_HOME else {}),
+        "//tools/bench:tandem-bench": "dist/bin/tandem-bench",
+        "//worker/guest:libtandem.so": "dist/lib/libtandem.so",
+    },
     visibility = [":top"],
+    deps = [":programs"],
 )

@@ -4,6 +4,7 @@ channels:
 dependencies:
   - bazel=7.7.1
   - gxx=14
+  - lld=22
   - pkg-config=0.29
   - patchelf=0.19
   - libgrpc=1.78.1

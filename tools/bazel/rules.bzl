@@ -150,10 +150,10 @@ def cuda_object(name, **kwargs):
     _cuda_object_rule(name = name, object = name + ".pic.o", **kwargs)
 
 def _tree(ctx):
-    outputs = []
+    outputs = list(ctx.files.deps)
     for target, path in ctx.attr.files.items():
         source = target.files.to_list()[0]
-        output = ctx.actions.declare_file(ctx.label.name + "/" + path)
+        output = ctx.actions.declare_file(path)
         ctx.actions.run(
             executable = "cp",
             arguments = [source.path, output.path],
@@ -167,5 +167,8 @@ def _tree(ctx):
 tree = rule(
     doc = "Copies files into one folder, where the executables find each other and the plug-in.",
     implementation = _tree,
-    attrs = {"files": attr.label_keyed_string_dict(allow_files = True)},
+    attrs = {
+        "deps": attr.label_list(doc = "Other trees, whose files it includes."),
+        "files": attr.label_keyed_string_dict(allow_files = True),
+    },
 )

@@ -44,31 +44,60 @@ unit(
     ],
 )
 
-library(
+unit(
+    name = "goodput",
+    deps = [":network"],
+)
+
+unit(
     name = "benchmarks",
+    deps = ["//tools/ctl:flags"],
+)
+
+library(
+    name = "micro",
+    srcs = [
+        "codec.cc",
+        "ops.cc",
+        "shard.cc",
+        "step.cc",
+        "traffic.cc",
+    ],
+    deps = [
+        ":benchmarks",
+        ":lone_worker",
+        ":op_traffic",
+        "//common/net:dialed_stream",
+        "//common/net:exchange_service",
+        "//common/net:listener",
+        "//common/sync:routes",
+        "//kernels/reference:strict_device",
+        "//server/shard:shard_job",
+        "//tools/ctl:follow",
+        "//worker:open_device",
+        "@env//:json",
+    ],
+)
+
+library(
+    name = "cluster",
     srcs = [
         "chaos.cc",
         "clicks.cc",
-        "codec.cc",
         "collective.cc",
         "collective_member.cc",
         "hosts.cc",
-        "ops.cc",
         "quality.cc",
         "relays.cc",
-        "shard.cc",
         "soak.cc",
-        "step.cc",
         "table.cc",
-        "traffic.cc",
         "train.cc",
     ],
-    hdrs = ["benchmarks.h"],
     deps = [
+        ":benchmarks",
         ":goodput",
         ":lone_worker",
         ":measured_run",
-        ":op_traffic",
         ":plot",
         "//common/net:listener",
         "//common/net:member",
@@ -76,8 +105,6 @@ library(
         "//common/sync:routes",
         "//common/table:row_optimizer",
         "//common/table:row_rules",
-        "//kernels/reference:strict_device",
-        "//server/shard:shard_job",
         "//tools/ctl:follow",
         "//worker:open_device",
         "//worker/client:peer_streams",
@@ -87,7 +114,12 @@ library(
     ],
 )
 
-unit(
-    name = "goodput",
-    deps = [":network"],
+cc_binary(
+    name = "tandem-bench",
+    srcs = ["main.cc"],
+    deps = [
+        ":cluster",
+        ":micro",
+        "//tools/ctl:command_line",
+    ],
 )

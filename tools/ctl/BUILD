@@ -1,4 +1,4 @@
-load("//tools/bazel:rules.bzl", "library", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "library", "unit")
 
 package(default_visibility = ["//:top"])
 
@@ -100,17 +100,26 @@ library(
     ],
 )
 
+unit(
+    name = "command_line",
+    # CLI11 takes long to optimise, and runs once.
+    copts = UNOPTIMISED,
+    deps = [
+        ":authority",
+        ":completion",
+        ":flags",
+        "//common/base:version",
+        "@env//:cli11",
+        "@env//:spdlog",
+    ],
+)
+
 cc_binary(
     name = "tandem",
     srcs = ["main.cc"],
-    # CLI11 takes long to optimise, and runs once.
-    copts = ["-O1"],
     deps = [
+        ":command_line",
         ":commands",
-        ":completion",
-        "//tools/bench:benchmarks",
-        "@env//:cli11",
-        "@env//:spdlog",
     ],
 )
 

@@ -1,4 +1,4 @@
-// The command line, parsed. Each command reads the flags that main.cc gives it.
+// The command line, parsed. Each command reads the flags that command_line.cc gives it.
 #pragma once
 
 #include <cstdint>
