@@ -59,7 +59,7 @@ tree(
     name = "dist",
     files = {
         "//tools/bench:tandem-bench": "dist/bin/tandem-bench",
-        "//worker/guest:libtandem.so": "dist/lib/libtandem.so",
+        "//worker/external:libtandem.so": "dist/lib/libtandem.so",
     },
     visibility = [":top"],
     deps = [":programs"],

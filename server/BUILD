@@ -4,11 +4,11 @@ cc_binary(
     visibility = ["//:top"],
     deps = [
         "//common/config:load",
+        "//common/membership:member",
         "//common/net:daemon",
         "//common/net:exchange_service",
         "//common/net:listener",
-        "//common/net:member",
-        "//server/coordinator:services",
+        "//server/coordinator/rpc:services",
         "//server/monitor",
         "//server/relay:relay_job",
         "//server/shard:shard_job",

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "common/config/load.h"
+#include "common/membership/member.h"
 #include "common/net/credentials.h"
 #include "common/net/daemon.h"
 #include "common/net/listener.h"
 #include "common/net/log.h"
-#include "common/net/member.h"
 #include "common/net/subnet.h"
 #include "spdlog/spdlog.h"
-#include "worker/gpu_workers.h"
-#include "worker/open_device.h"
-#include "worker/worker_task.h"
+#include "worker/device/open_device.h"
+#include "worker/session/gpu_workers.h"
+#include "worker/session/worker_task.h"
 
 namespace tandem {
 namespace {

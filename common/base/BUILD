@@ -10,8 +10,6 @@ unit(name = "queue")
 
 unit(name = "random")
 
-unit(name = "errand")
-
 unit(
     name = "file",
     test_deps = ["//tests/support:expect"],
@@ -51,3 +49,5 @@ unit(
     name = "cache",
     deps = [":file"],
 )
+
+unit(name = "background_task")

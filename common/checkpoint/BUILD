@@ -7,8 +7,8 @@ unit(
     deps = [
         "//common/base:file",
         "//common/config:schema",
+        "//common/layout",
         "//common/schema",
-        "//common/sync:layout",
         "//common/table:row_block",
         "//proto:model_card",
         "@env//:json",

@@ -28,7 +28,7 @@ unit(
     deps = [
         ":address",
         ":schema",
-        "//common/sync:plan",
+        "//common/placement:plan",
         "//proto:daemon",
         "//proto:job",
     ],

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/config/address.h"
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 
 namespace tandem {
 namespace {

@@ -13,47 +13,6 @@ unit(
 )
 
 unit(
-    name = "task",
-    deps = [
-        "//common/base:errand",
-        "//common/checkpoint",
-        "//proto:control",
-    ],
-)
-
-unit(
-    name = "share_pieces",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        "//common/checkpoint",
-        "//proto:control",
-    ],
-)
-
-unit(
-    name = "transfers",
-    deps = [
-        ":rpc",
-        ":task",
-        "//proto:control_grpc",
-    ],
-)
-
-unit(
-    name = "member",
-    deps = [
-        ":probe",
-        ":share_pieces",
-        ":task",
-        ":transfers",
-        "//common/base:process",
-        "//common/base:version",
-        "//common/config:address",
-        "@env//:spdlog",
-    ],
-)
-
-unit(
     name = "daemon",
     deps = [
         ":log",
@@ -78,21 +37,10 @@ unit(
 )
 
 unit(
-    name = "switchboard",
-    deps = [
-        ":task",
-        ":writer",
-        "//common/base:clock",
-        "//common/base:queue",
-        "//common/sync:hub",
-    ],
-)
-
-unit(
     name = "exchange_service",
     deps = [
         ":rpc",
-        ":switchboard",
+        ":stream_server",
         ":writer",
         "//proto:data_grpc",
     ],
@@ -136,15 +84,6 @@ unit(
 )
 
 unit(
-    name = "probe",
-    deps = [
-        ":rpc",
-        "//common/base:status",
-        "//proto:data_grpc",
-    ],
-)
-
-unit(
     name = "log",
     deps = [
         "//proto:daemon",
@@ -159,5 +98,16 @@ unit(
     deps = [
         "//common/base:queue",
         "@env//:grpc",
+    ],
+)
+
+unit(
+    name = "stream_server",
+    deps = [
+        ":writer",
+        "//common/aggregate:frame_handler",
+        "//common/base:clock",
+        "//common/base:queue",
+        "//common/membership:task",
     ],
 )

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "common/net/switchboard.h"
+#include "common/net/stream_server.h"
 #include "proto/data.grpc.pb.h"
 
 namespace tandem {

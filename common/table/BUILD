@@ -11,11 +11,6 @@ unit(
 )
 
 unit(
-    name = "row_source",
-    deps = ["//common/base:status"],
-)
-
-unit(
     name = "row_store",
     copts = ["-O3"],
     deps = [
@@ -49,7 +44,7 @@ unit(
         ":row_optimizer",
         ":row_store",
         "//common/optim:optimizer",
-        "//common/sync:plan",
+        "//common/placement:plan",
         "//proto:status",
     ],
 )
@@ -58,68 +53,8 @@ unit(
     name = "row_rules",
     deps = [
         "//common/codec",
-        "//common/sync:plan",
+        "//common/placement:plan",
         "//proto:data",
-    ],
-)
-
-unit(
-    name = "hot_keys",
-    deps = [],
-)
-
-unit(
-    name = "registers",
-    deps = [],
-)
-
-unit(
-    name = "table_owner",
-    deps = [
-        ":hot_keys",
-        ":row_rules",
-        ":table",
-        ":tick_queue",
-        "//common/checkpoint",
-        "//common/sync:hub",
-    ],
-)
-
-unit(
-    name = "table_client",
-    deps = [
-        ":row_rules",
-        ":row_source",
-        "//common/sync:participant",
-        "//common/sync:routes",
-    ],
-)
-
-unit(
-    name = "row_relay",
-    copts = ["-O3"],
-    deps = [
-        ":hot_keys",
-        ":registers",
-        ":row_rules",
-        ":tick_queue",
-        "//common/sync:hub",
-    ],
-)
-
-unit(
-    name = "tick_queue",
-    deps = [
-        "//common/base:status",
-        "//proto:rows",
-    ],
-)
-
-unit(
-    name = "local_rows",
-    deps = [
-        ":row_source",
-        ":table",
     ],
 )
 
@@ -127,22 +62,6 @@ gtest(
     name = "table_test",
     deps = [
         ":table",
-        "//tests/support:expect",
-    ],
-)
-
-gtest(
-    name = "row_relay_test",
-    deps = [
-        ":row_relay",
-        "//tests/support:expect",
-    ],
-)
-
-gtest(
-    name = "table_owner_test",
-    deps = [
-        ":table_owner",
         "//tests/support:expect",
     ],
 )

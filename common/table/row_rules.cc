@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 
 namespace tandem {
 namespace {

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "common/layout/layout.h"
 #include "common/optim/optimizer.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 
 namespace tandem {
 

@@ -9,9 +9,9 @@
 #include "common/base/status.h"
 #include "common/base/version.h"
 #include "common/config/rules.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
-#include "server/coordinator/guests.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
+#include "server/coordinator/job/guests.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {

@@ -22,11 +22,11 @@
 #include "common/base/queue.h"
 #include "common/base/roots.h"
 #include "proto/control.pb.h"
-#include "server/coordinator/checkpoint_store.h"
-#include "server/coordinator/job_store.h"
-#include "server/coordinator/leadership.h"
-#include "server/coordinator/model_assembly.h"
-#include "server/coordinator/scheduler.h"
+#include "server/coordinator/cluster/scheduler.h"
+#include "server/coordinator/storage/checkpoint_store.h"
+#include "server/coordinator/storage/job_store.h"
+#include "server/coordinator/storage/leadership.h"
+#include "server/coordinator/storage/model_assembly.h"
 
 namespace tandem {
 

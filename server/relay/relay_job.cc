@@ -1,8 +1,8 @@
 #include "server/relay/relay_job.h"
 
-#include "common/sync/chunk_relay.h"
-#include "common/sync/routes.h"
-#include "common/table/row_relay.h"
+#include "common/placement/routes.h"
+#include "server/relay/chunk_relay.h"
+#include "server/relay/row_relay.h"
 
 namespace tandem {
 namespace {

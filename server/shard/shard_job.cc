@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {

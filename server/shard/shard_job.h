@@ -9,9 +9,9 @@
 #include <mutex>
 #include <optional>
 
-#include "common/sync/gateway.h"
-#include "common/sync/owner.h"
-#include "server/shard/table_host.h"
+#include "common/aggregate/sync_server.h"
+#include "server/shard/dense/relay_demux.h"
+#include "server/shard/table/table_host.h"
 #include "server/streams/served_job.h"
 
 namespace tandem {

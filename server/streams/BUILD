@@ -4,5 +4,5 @@ package(default_visibility = ["//:server_and_above"])
 
 unit(
     name = "served_job",
-    deps = ["//common/net:switchboard"],
+    deps = ["//common/net:stream_server"],
 )

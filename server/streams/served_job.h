@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "common/net/switchboard.h"
-#include "common/net/task.h"
+#include "common/membership/task.h"
+#include "common/net/stream_server.h"
 
 namespace tandem {
 

@@ -14,7 +14,7 @@ gtest(
 gtest(
     name = "daemons_test",
     deps = [
-        "//common/sync:layout",
+        "//common/layout",
         "//tests/support:cluster",
     ],
 )
@@ -37,7 +37,7 @@ gtest(
     name = "stops_test",
     deps = [
         "//common/checkpoint",
-        "//common/sync:layout",
+        "//common/layout",
         "//tests/support:cluster",
     ],
 )
@@ -53,9 +53,9 @@ gtest(
 gtest(
     name = "hosts_test",
     deps = [
-        "//common/sync:layout",
+        "//common/layout",
         "//tests/support:cluster",
-        "//tools/bench:network",
+        "//tools/bench/cluster:network",
     ],
 )
 
@@ -99,15 +99,15 @@ gtest(
         "//kernels/cpu:cpu_device",
         "//tests/support:cluster",
         "//tests/support:reference_deepfm",
-        "//worker:learner",
         "//worker/data:load_data",
+        "//worker/train:learner",
     ],
 )
 
 gtest(
     name = "plans_test",
     deps = [
-        "//common/sync:topology",
+        "//common/placement:topology",
         "//tests/support:cluster",
     ],
 )

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
 

@@ -4,10 +4,10 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
-#include "tools/bench/network.h"
+#include "tools/bench/cluster/network.h"
 
 namespace tandem {
 namespace {

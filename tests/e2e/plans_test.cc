@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-#include "common/sync/topology.h"
+#include "common/placement/topology.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
 

@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "absl/strings/str_split.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "tests/support/expect.h"
 #include "tests/support/programs.h"
 #include "tests/support/reference_mlp.h"

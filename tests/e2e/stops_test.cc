@@ -4,7 +4,7 @@
 #include <map>
 
 #include "common/checkpoint/checkpoint.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "google/protobuf/text_format.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"

@@ -8,7 +8,7 @@ gtest(
         "state_*/**",
     ]),
     deps = [
-        "//common/sync:layout",
+        "//common/layout",
         "//proto:record",
         "//tests/support:cluster",
     ],
@@ -21,9 +21,9 @@ gtest(
         "//kernels/cpu:cpu_device",
         "//kernels/reference:strict_device",
         "//tests/support:expect",
-        "//worker:scoreboard",
         "//worker/models:weights",
         "//worker/models:zoo",
+        "//worker/train:loss_tracker",
     ],
 )
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "proto/record.pb.h"
 #include "tests/support/cluster.h"
 

@@ -4,14 +4,14 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/strict_device.h"
 #include "tests/support/expect.h"
 #include "worker/data/examples.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
-#include "worker/scoreboard.h"
+#include "worker/train/loss_tracker.h"
 
 namespace tandem {
 namespace {

@@ -6,9 +6,9 @@ gtest(
     name = "device_test",
     data = ["//kernels/cuda:ptxas.txt"],
     deps = [
-        "//common/sync:replica",
         "//kernels/cuda/emulator",
         "//tests/sim:direct_training",
+        "//worker/sync/dense:replica",
     ],
 )
 
@@ -18,6 +18,6 @@ gtest(
     data = [PLUGIN],
     deps = [
         "//tests/support:cluster",
-        "//worker/guest:c_api",
+        "//worker/external:c_api",
     ],
 )

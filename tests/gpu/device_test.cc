@@ -2,9 +2,8 @@
 
 #include <regex>
 
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
-#include "common/sync/replica.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "kernels/conformance/checks.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/cuda/emulator/emulator.h"
@@ -14,7 +13,8 @@
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/learner.h"
+#include "worker/sync/dense/replica.h"
+#include "worker/train/learner.h"
 
 extern "C" const tandem::Plugin kTandemPluginV3;
 

@@ -5,7 +5,7 @@
 #include "google/protobuf/text_format.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
-#include "worker/guest/tandem.h"
+#include "worker/external/tandem.h"
 
 namespace tandem {
 namespace {

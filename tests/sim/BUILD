@@ -4,9 +4,9 @@ unit(
     name = "simulation",
     testonly = True,
     deps = [
-        "//common/sync:owner",
-        "//common/sync:participant",
+        "//common/aggregate:sync_server",
         "//kernels/cpu:cpu_device",
+        "//worker/sync/dense:sync_client",
     ],
 )
 
@@ -34,18 +34,18 @@ library(
     ],
     hdrs = ["schedule.h"],
     deps = [
-        "//common/net:share_pieces",
-        "//common/sync:chunk_relay",
-        "//common/sync:collectives",
-        "//common/sync:gateway",
-        "//common/sync:owner",
-        "//common/sync:participant",
-        "//common/sync:peer",
-        "//common/table:row_relay",
-        "//common/table:table_client",
-        "//common/table:table_owner",
+        "//common/aggregate:sync_server",
+        "//common/membership:share_pieces",
         "//kernels/cpu:cpu_device",
-        "//server/coordinator:scheduler",
+        "//server/coordinator/cluster:scheduler",
+        "//server/relay:chunk_relay",
+        "//server/relay:row_relay",
+        "//server/shard/dense:relay_demux",
+        "//server/shard/table:table_server",
+        "//worker/sync/dense:sync_client",
+        "//worker/sync/sharded:collectives",
+        "//worker/sync/table:table_client",
+        "//worker/transport/peers:peer",
     ],
 )
 
@@ -61,7 +61,7 @@ LEARNER = [
     "//kernels/cpu:cpu_device",
     "//tests/support:expect",
     "//tests/support:toy_data",
-    "//worker:learner",
+    "//worker/train:learner",
     "//worker/data:load_data",
 ]
 
@@ -71,8 +71,8 @@ unit(
     copts = UNOPTIMISED,
     visibility = ["//tests:__subpackages__"],
     deps = LEARNER + [
-        "//common/sync:owner",
-        "//worker:trainer",
+        "//common/aggregate:sync_server",
+        "//worker/train:trainer",
     ],
 )
 
@@ -80,9 +80,9 @@ gtest(
     name = "trainer_test",
     deps = [
         ":direct_training",
-        "//common/table:local_rows",
         "//kernels/reference:strict_device",
         "//tests/support:reference_mlp",
+        "//worker/sync/table:local_rows",
     ],
 )
 
@@ -96,7 +96,7 @@ gtest(
     deps = LEARNER + [
         "//common/net:listener",
         "//kernels/reference:strict_device",
-        "//worker:trainer",
-        "//worker/client:peer_streams",
+        "//worker/train:trainer",
+        "//worker/transport/peers:peer_streams",
     ],
 )

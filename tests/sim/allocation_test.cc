@@ -8,7 +8,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/learner.h"
+#include "worker/train/learner.h"
 
 namespace {
 

@@ -2,12 +2,12 @@
 
 #include <deque>
 
-#include "common/sync/owner.h"
-#include "common/sync/plan.h"
+#include "common/aggregate/sync_server.h"
+#include "common/placement/plan.h"
 #include "tests/support/expect.h"
 #include "worker/data/load_data.h"
-#include "worker/learner.h"
-#include "worker/trainer.h"
+#include "worker/train/learner.h"
+#include "worker/train/trainer.h"
 
 namespace tandem {
 namespace {

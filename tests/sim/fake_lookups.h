@@ -10,8 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/status.h"
-#include "common/sync/plan.h"
-#include "common/table/table_client.h"
+#include "common/placement/plan.h"
+#include "worker/sync/table/table_client.h"
 
 namespace tandem {
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "common/sync/owner.h"
-#include "common/sync/participant.h"
+#include "common/aggregate/sync_server.h"
 #include "proto/control.pb.h"
+#include "worker/sync/dense/sync_client.h"
 
 namespace tandem {
 

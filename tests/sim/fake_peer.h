@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "common/sync/peer.h"
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 #include "tests/sim/fake_member.h"
+#include "worker/transport/peers/peer.h"
 
 namespace tandem {
 

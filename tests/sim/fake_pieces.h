@@ -12,8 +12,8 @@
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/codec/codec.h"
-#include "common/sync/collectives.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
+#include "worker/sync/sharded/collectives.h"
 
 namespace tandem {
 

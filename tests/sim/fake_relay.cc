@@ -2,9 +2,9 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "common/sync/chunk_relay.h"
-#include "common/sync/routes.h"
-#include "common/table/row_relay.h"
+#include "common/placement/routes.h"
+#include "server/relay/chunk_relay.h"
+#include "server/relay/row_relay.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {

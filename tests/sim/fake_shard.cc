@@ -1,9 +1,9 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "common/sync/gateway.h"
-#include "common/sync/plan.h"
-#include "common/table/table_owner.h"
+#include "common/placement/plan.h"
+#include "server/shard/dense/relay_demux.h"
+#include "server/shard/table/table_server.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {

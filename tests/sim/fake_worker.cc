@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "common/base/status.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "tests/sim/fake_lookups.h"
 #include "tests/sim/fake_member.h"
 #include "tests/sim/fake_peer.h"

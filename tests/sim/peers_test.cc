@@ -5,16 +5,16 @@
 #include <deque>
 #include <thread>
 
+#include "common/layout/layout.h"
 #include "common/net/listener.h"
-#include "common/sync/layout.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/strict_device.h"
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
-#include "worker/client/peer_streams.h"
 #include "worker/data/load_data.h"
-#include "worker/learner.h"
-#include "worker/trainer.h"
+#include "worker/train/learner.h"
+#include "worker/train/trainer.h"
+#include "worker/transport/peers/peer_streams.h"
 
 namespace tandem {
 namespace {

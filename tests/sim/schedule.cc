@@ -7,12 +7,12 @@
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
-#include "common/net/share_pieces.h"
-#include "common/sync/layout.h"
-#include "common/sync/topology.h"
+#include "common/layout/layout.h"
+#include "common/membership/share_pieces.h"
+#include "common/placement/topology.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/cpu/cpu_device.h"
-#include "server/coordinator/scheduler.h"
+#include "server/coordinator/cluster/scheduler.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {

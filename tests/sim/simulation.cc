@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "common/base/status.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/ops/ops.h"
 

@@ -10,8 +10,8 @@
 #include <random>
 #include <vector>
 
-#include "common/sync/owner.h"
-#include "common/sync/participant.h"
+#include "common/aggregate/sync_server.h"
+#include "worker/sync/dense/sync_client.h"
 
 namespace tandem {
 

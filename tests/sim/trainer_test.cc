@@ -3,9 +3,8 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
-#include "common/table/local_rows.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/reference/strict_device.h"
 #include "tests/sim/direct_training.h"
@@ -13,7 +12,8 @@
 #include "tests/support/reference_mlp.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/learner.h"
+#include "worker/sync/table/local_rows.h"
+#include "worker/train/learner.h"
 
 namespace tandem {
 namespace {

@@ -24,7 +24,7 @@ unit(
 unit(
     name = "reference_mlp",
     deps = [
-        "//common/sync:plan",
+        "//common/placement:plan",
         "//worker/data:dataset",
         "//worker/data:order",
         "//worker/nn:parameters",

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "common/table/table.h"
 #include "worker/data/order.h"
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "absl/log/check.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "worker/data/order.h"
 #include "worker/nn/parameters.h"
 

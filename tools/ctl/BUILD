@@ -42,7 +42,7 @@ unit(
     deps = [
         ":run_credentials",
         "//common/base:process",
-        "//common/sync:topology",
+        "//common/placement:topology",
         "//proto:daemon",
     ],
 )
@@ -62,8 +62,8 @@ unit(
     name = "stored_model",
     deps = [
         ":local_job",
-        "//worker:open_device",
-        "//worker:predictor",
+        "//worker/device:open_device",
+        "//worker/predict:predictor",
     ],
 )
 
@@ -95,7 +95,7 @@ library(
         ":job_roots",
         "//common/base:version",
         "//common/checkpoint",
-        "//worker:gpu_workers",
+        "//worker/session:gpu_workers",
         "@env//:json",
     ],
 )

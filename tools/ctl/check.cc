@@ -9,7 +9,7 @@
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
 #include "worker/data/scan_files.h"
-#include "worker/gpu_workers.h"
+#include "worker/session/gpu_workers.h"
 
 namespace tandem {
 namespace {

@@ -5,7 +5,7 @@
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/plugin.h"
 #include "tools/ctl/commands.h"
-#include "worker/open_device.h"
+#include "worker/device/open_device.h"
 
 namespace tandem {
 

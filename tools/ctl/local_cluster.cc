@@ -12,7 +12,7 @@
 #include "absl/time/clock.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "common/sync/topology.h"
+#include "common/placement/topology.h"
 #include "google/protobuf/text_format.h"
 
 namespace tandem {

@@ -1,7 +1,7 @@
 #include "tools/ctl/local_job.h"
 
 #include "common/config/load.h"
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 #include "worker/data/load_data.h"
 #include "worker/models/zoo.h"
 

@@ -11,7 +11,7 @@
 #include "worker/data/model_file_checks.h"
 #include "worker/data/scan_files.h"
 #include "worker/data/token_examples.h"
-#include "worker/open_device.h"
+#include "worker/device/open_device.h"
 
 namespace tandem {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/status/statusor.h"
 #include "tools/ctl/flags.h"
 #include "worker/data/scan.h"
-#include "worker/predictor.h"
+#include "worker/predict/predictor.h"
 
 namespace tandem {
 

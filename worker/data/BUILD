@@ -104,9 +104,9 @@ unit(
         ":scan_files",
         ":token_examples",
         "//common/checkpoint:safetensors",
+        "//common/placement:plan",
         "//common/schema",
         "//common/schema:objective",
-        "//common/sync:plan",
         "@env//:spdlog",
     ],
 )

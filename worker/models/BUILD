@@ -52,7 +52,7 @@ unit(
         ":mlp",
         ":resnet",
         "//common/base:status",
-        "//common/sync:plan",
+        "//common/placement:plan",
     ],
 )
 

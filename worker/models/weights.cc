@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "kernels/transfer.h"
 
 namespace tandem {

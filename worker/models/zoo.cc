@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "common/base/status.h"
-#include "common/sync/layout.h"
-#include "common/sync/plan.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "worker/models/cnn.h"
 #include "worker/models/factorization.h"
 #include "worker/models/gpt.h"

@@ -6,7 +6,7 @@ unit(
     name = "parameters",
     deps = [
         "//common/base:status",
-        "//common/sync:layout",
+        "//common/layout",
         "//kernels:device",
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "common/sync/layout.h"
+#include "common/layout/layout.h"
 #include "kernels/ops/ops.h"
 
 namespace tandem {

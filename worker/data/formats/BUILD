@@ -104,7 +104,7 @@ unit(
     name = "detect",
     deps = [
         ":readers",
-        "//common/sync:plan",
+        "//common/placement:plan",
     ],
 )
 

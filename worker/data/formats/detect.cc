@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "common/sync/plan.h"
+#include "common/placement/plan.h"
 #include "worker/data/formats/array_file.h"
 #include "worker/data/formats/csv_layout.h"
 #include "worker/data/formats/json_lines.h"

@@ -1,0 +1,209 @@
+#include "common/aggregate/owned_chunk.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
+#include "kernels/cpu/vector_kernels.h"
+
+namespace tandem {
+namespace {
+
+constexpr int64_t kMostCount = int64_t{1} << 60;
+
+}  // namespace
+
+OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
+    : policy(Policy::From(job)),
+      batch_size(job.batch_size()),
+      outer_momentum(static_cast<float>(job.sync().outer().momentum())),
+      push_codec(Codec::ForPush(job, ParameterCount(plan.layout()))),
+      pull_codec(Codec::ForPull(job, ParameterCount(plan.layout()))),
+      pull_seed(SeedFor(job, Draw::kPull)),
+      first_values_seed(SeedFor(job, Draw::kFirstValues)),
+      milestones(job, plan),
+      fragments(Fragments(plan)),
+      holds_model(OwnersHoldModel(job, plan)),
+      guests(HasGuests(job)),
+      closes(HasClosingRounds(job, plan)) {}
+
+int64_t OwnedChunk::Floats(const Rules& rules, const Plan::Chunk& place) {
+  return int64_t{place.size()} *
+         (1 + (rules.holds_model ? 1 : 0) + (rules.outer_momentum > 0 ? 1 : 0));
+}
+
+OwnedChunk::OwnedChunk(const Rules* rules, const Plan& plan, int index,
+                       std::shared_ptr<float> memory)
+    : rules_(rules),
+      index_(index),
+      place_(plan.chunks(index)),
+      memory_(std::move(memory)),
+      unpublished_(memory_.get(), place_.size()),
+      published_(unpublished_.end(), rules->holds_model ? place_.size() : 0),
+      velocity_(published_.end(), rules->outer_momentum > 0 ? place_.size() : 0),
+      reducer_(0, 0, 0) {
+  FillFirstValues(plan.layout(), rules->first_values_seed, place_.offset(), published_);
+}
+
+void OwnedChunk::Regroup(const Plan& plan) {
+  reducer_ =
+      Reducer(place_.size(), plan.workers_size(), static_cast<int>(RanksTakingPart(plan).size()));
+  arrivals_.assign(plan.workers_size(), 0);
+  if (!rules_->holds_model) published_ = {};
+}
+
+absl::StatusOr<bool> OwnedChunk::Adopt(const Reply& reply) {
+  if (reply.round() < rounds()) return false;
+  if (place_.since() == 0 || reply.round() > kMostCount || reply.samples().empty()) {
+    return Invalid("no earlier owner can have sent that reply");
+  }
+  if (!place_.statistics() || !reply.payload().empty()) {
+    RETURN_IF_ERROR(rules_->pull_codec.For(place_.statistics())
+                        .Keeping(reply.kept())
+                        .FromPayload(reply.payload(), place_.size())
+                        .status());
+  }
+  reply_ = reply;
+  if (open_.round() <= reply.round()) reducer_.Clear();
+  return true;
+}
+
+absl::Status OwnedChunk::Add(int rank, Push push, double now) {
+  if (push.round() < 0 || push.round() > kMostCount || push.examples() < 0 ||
+      push.examples() > kMostCount) {
+    return Invalid("its counts are impossible");
+  }
+  if (push.round() < rounds() || reducer_.Has(rank)) return absl::OkStatus();
+  const bool first = reducer_.Empty();
+  if (!first && push.round() != open_.round()) {
+    return Invalid("it is for round ", push.round(), " while round ", open_.round(), " is open");
+  }
+  int64_t shared = 0;
+  for (const Push::Share& share : push.shares())
+    shared += std::clamp<int64_t>(share.samples(), 0, kMostSamples);
+  if (!push.shares().empty() && shared != push.samples())
+    return Invalid("its shares do not add up");
+  absl::Cord payload = push.payload();
+  push.clear_payload();
+  RETURN_IF_ERROR(reducer_.Add(rank, push.samples(), CodecOf(push, rules_->push_codec, place_),
+                               std::move(payload), push.divisor()));
+  arrivals_[rank] = now;
+  for (const Push::Share& share : push.shares()) {
+    reducer_.Share(rank, share.rank(), share.samples());
+    arrivals_[share.rank()] = now - share.held_seconds();
+  }
+  if (first) open_ = push;
+  JoinRequests(push, open_);
+  return absl::OkStatus();
+}
+
+absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
+  const int64_t n = place_.size();
+  const std::vector<int64_t> samples = reducer_.Samples();
+  const bool has_samples = std::ranges::max(samples) > 0;
+  if (!has_samples) {
+    reducer_.Clear();
+  } else if (place_.statistics()) {
+    reducer_.AddExactMeanTo(unpublished_.data());
+  } else if (open_.kept() == Codec::kClosing) {
+    reducer_.AddMeanTo(unpublished_.data(), rules_->policy.outer_rate.value_or(1));
+  } else {
+    const double density = std::max(rules_->push_codec.Keeping(open_.kept()).density(),
+                                    rules_->pull_codec.Keeping(open_.kept()).density());
+    TakeOuterStep(rules_->policy.OuterRate(samples, rules_->batch_size, density));
+  }
+  RETURN_IF_ERROR(CheckSum(unpublished_, open_.round()));
+
+  Reply reply;
+  reply.set_round(open_.round());
+  reply.set_chunk(index_);
+  if (!place_.statistics()) {
+    reply.set_payload(EncodeUnpublished());
+  } else if (has_samples) {
+    if (!published_.empty()) std::ranges::copy(unpublished_, published_.begin());
+    reply.set_payload(
+        std::string_view(reinterpret_cast<const char*>(unpublished_.data()), n * sizeof(float)));
+    std::ranges::fill(unpublished_, 0);
+  }
+  reply.set_kept(open_.kept());
+  *reply.mutable_memos() = open_.memos();
+  if (reply.kept() > 0) {
+    const double now = std::ranges::max(arrivals_);
+    for (const double arrival : arrivals_)
+      reply.add_held_seconds(static_cast<float>(now - arrival));
+  }
+  Count(samples, reply);
+  if (!reply.has_last_round()) {
+    reply.set_checkpoint(checkpoint.number());
+    reply.set_halt(checkpoint.halt());
+  }
+  reply_ = std::move(reply);
+  return absl::OkStatus();
+}
+
+// With Nesterov momentum m, the step is rate * (mean + m * the new velocity).
+void OwnedChunk::TakeOuterStep(float rate) {
+  float* out = unpublished_.data();
+  if (velocity_.empty()) return reducer_.AddMeanTo(out, rate);
+  float* velocity = velocity_.data();
+  const int64_t n = place_.size();
+  const float momentum = rules_->outer_momentum;
+  // The mean is the new velocity less the decayed one, and so needs no buffer.
+  cpu::RunVectorized(ops::Scale{velocity, velocity, momentum, n});
+  cpu::RunVectorized(ops::AddScaled{out, out, velocity, -rate, n});
+  reducer_.AddMeanTo(velocity);
+  cpu::RunVectorized(ops::AddScaled{out, out, velocity, rate * (1 + momentum), n});
+}
+
+absl::Cord OwnedChunk::EncodeUnpublished() {
+  const Codec codec = rules_->pull_codec.Keeping(open_.kept());
+  const int64_t n = place_.size();
+  std::string encoded(codec.Bytes(n), '\0');
+  auto* bytes = reinterpret_cast<uint8_t*>(encoded.data());
+  const uint64_t seed = ops::SubSeed(ops::SubSeed(rules_->pull_seed, open_.round()), index_);
+  codec.Encode(unpublished_.data(), n, seed, bytes);
+  if (!published_.empty()) codec.DecodeAdd(bytes, n, 1, published_.data());
+  return codec.ToPayload(std::move(encoded), n);
+}
+
+// Workers heed only chunk 0's counts. With one fragment and no fault, every chunk has the same
+// ones.
+void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const {
+  reply.set_examples(open_.examples());
+  for (const int64_t weight : samples) {
+    const int64_t count = open_.kept() == Codec::kClosing ? 0 : weight;
+    reply.add_samples(count);
+    reply.set_examples(reply.examples() + count);
+  }
+  if (reply_.has_value() && reply_->has_last_round()) {
+    reply.set_last_round(reply_->last_round());
+  } else if (open_.last() || (rules_->guests && !open_.unfinished()) ||
+             rules_->milestones.Ends(reply.examples())) {
+    // Every other fragment gets one more round, so that the last steps reach all of the model. With
+    // closing rounds, this round's fragment gets one too.
+    reply.set_last_round(reply.round() + rules_->fragments - (rules_->closes ? 0 : 1));
+  }
+  reply.set_evaluate(reply.has_last_round()
+                         ? reply.round() >= reply.last_round()
+                         : rules_->milestones.Evaluates(open_.examples(), reply.examples()));
+}
+
+void OwnedChunk::Save(CheckpointShare& share) const {
+  for (const auto& [name, values] :
+       {std::pair{"unpublished", unpublished_}, {"velocity", velocity_}}) {
+    // A lossless reply leaves nothing behind.
+    if (std::ranges::all_of(values, [](float value) { return value == 0; })) continue;
+    std::ranges::copy(values, share.Add(name, std::nullopt, place_.offset(), place_.size()));
+  }
+}
+
+absl::Status OwnedChunk::Restore(const CheckpointReader& checkpoint) {
+  RETURN_IF_ERROR(checkpoint.Read("unpublished", std::nullopt, place_.offset(), unpublished_));
+  if (velocity_.empty()) return absl::OkStatus();
+  return checkpoint.Read("velocity", std::nullopt, place_.offset(), velocity_);
+}
+
+}  // namespace tandem

@@ -1,0 +1,94 @@
+// One chunk at its owner: the round that is open, and the arithmetic that ends it.
+//
+// It keeps `unpublished`, the summed updates that the pull codec has not carried yet, and encodes
+// that once a round. Where owners hold the model, it adds to `published` exactly what the workers
+// will decode. Statistics travel whole, and their mean replaces the last one.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/aggregate/eval_aggregator.h"
+#include "common/aggregate/policy.h"
+#include "common/aggregate/reducer.h"
+#include "common/checkpoint/checkpoint.h"
+#include "common/codec/codec.h"
+#include "proto/control.pb.h"
+#include "proto/data.pb.h"
+
+namespace tandem {
+
+class OwnedChunk {
+ public:
+  // What all of a job's chunks go by.
+  struct Rules {
+    Rules(const Job& job, const Plan& plan);
+
+    Policy policy;
+    int batch_size;
+    float outer_momentum;
+    Codec push_codec;
+    Codec pull_codec;
+    uint64_t pull_seed;
+    uint64_t first_values_seed;
+    Milestones milestones;
+    int fragments;
+    bool holds_model;
+    bool guests;
+    bool closes;
+  };
+
+  // How many zeroed floats the constructor needs.
+  static int64_t Floats(const Rules& rules, const Plan::Chunk& place);
+  // `rules` must outlive it.
+  OwnedChunk(const Rules* rules, const Plan& plan, int index, std::shared_ptr<float> memory);
+
+  // Drops the open round's pushes. Those who are still in `plan` send theirs again.
+  void Regroup(const Plan& plan);
+  // A repeat changes nothing, and neither does a malformed push, which is InvalidArgument. `now` is
+  // when it came, in seconds.
+  absl::Status Add(int rank, Push push, double now);
+  // Ends the round, once the reducer is complete. The reply calls that checkpoint, unless the job's
+  // last round is known: a job that resumed there would skip its closing rounds.
+  absl::Status Publish(const CheckpointOrder& checkpoint);
+  // Takes an earlier owner's reply. Returns whether it is news.
+  absl::StatusOr<bool> Adopt(const Reply& reply);
+
+  void Save(CheckpointShare& share) const;
+  absl::Status Restore(const CheckpointReader& checkpoint);
+
+  // The last one. It is kept for a worker whose stream broke.
+  const std::optional<Reply>& reply() const { return reply_; }
+  int64_t rounds() const { return reply_.has_value() ? reply_->round() + 1 : 0; }
+  int64_t open_round() const { return open_.round(); }
+  const Reducer& reducer() const { return reducer_; }
+  const Plan::Chunk& place() const { return place_; }
+  absl::Span<const float> published() const { return published_; }
+
+ private:
+  void TakeOuterStep(float rate);
+  absl::Cord EncodeUnpublished();
+  void Count(const std::vector<int64_t>& samples, Reply& reply) const;
+
+  const Rules* rules_;
+  int index_;
+  Plan::Chunk place_;
+  std::shared_ptr<float> memory_;
+  absl::Span<float> unpublished_;
+  absl::Span<float> published_;
+  // Of the outer optimizer, if it has momentum.
+  absl::Span<float> velocity_;
+
+  Reducer reducer_;
+  // The open round's pushes in one: the first's counts, the least that one kept, and whether any
+  // asked to end. And by rank, when each came.
+  Push open_;
+  std::vector<double> arrivals_;
+  std::optional<Reply> reply_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,93 @@
+// An owner's side of the protocol for one job: a worker's frame in, frames for workers out. Not
+// thread-safe: its shard serialises calls.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "common/aggregate/eval_aggregator.h"
+#include "common/aggregate/frame_handler.h"
+#include "common/aggregate/owned_chunk.h"
+#include "common/aggregate/snapshot_donor_picker.h"
+#include "common/checkpoint/checkpoint.h"
+#include "proto/control.pb.h"
+#include "proto/data.pb.h"
+
+namespace tandem {
+
+class Owner {
+ public:
+  using Letter = Hub::Letter;
+  using Letters = Hub::Letters;
+
+  // The owner with that `index` in `plan`.
+  static absl::StatusOr<std::unique_ptr<Owner>> Create(const Job& job, const Plan& plan, int index);
+  absl::Status Restore(const CheckpointReader& checkpoint);
+  // Follows the plan of a later generation. The caller ends all streams first.
+  absl::Status Regroup(const Plan& plan, int index);
+  const Plan& plan() const { return plan_; }
+
+  // Admits a stream in place of that rank's last. Anyone but a worker of this generation is
+  // refused.
+  absl::StatusOr<Letters> Connect(const Open& open);
+  Letters Disconnect(int rank);
+  // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now`
+  // is when it came, in seconds.
+  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now = 0);
+
+  void Order(const CheckpointOrder& order);
+  // Its share of a checkpoint, once for each.
+  std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
+
+  // For an owner that is a worker too, and so knows when its chunks stand at a checkpoint.
+  void AddState(CheckpointShare& share) const;
+
+  // The bytes of `rank`'s pushes that wait for other workers' pushes.
+  int64_t HeldBytes(int rank) const { return held_bytes_[rank]; }
+  // While it has, a snapshot may lie behind any worker's pushes, so all streams must be read.
+  bool HasJoiners() const { return !usher_.joiners().empty(); }
+  // Empty for another owner's chunk, and unless OwnersHoldModel.
+  absl::Span<const float> Published(int chunk) const;
+  std::vector<Reply> LastReplies() const;
+  ShardStatus Status() const;
+
+ private:
+  Owner(const Job& job, const Plan& plan);
+
+  absl::StatusOr<OwnedChunk*> Find(int chunk);
+  absl::Status Take(int rank, WorkerFrame& frame, double now, Letters& out);
+  absl::Status TakePush(int rank, Push& push, double now, Letters& out);
+  absl::Status TakeReply(const Reply& reply, Letters& out);
+  void CountHeld(const OwnedChunk& chunk, int64_t sign);
+  void AskDonor(Letters& out);
+  void Save(uint64_t number, bool halt);
+  void HashReplica(int64_t rounds);
+
+  const Job job_;
+  Plan plan_;
+  int index_ = 0;
+  std::vector<int> everyone_;
+  OwnedChunk::Rules rules_;
+  // By index in the plan.
+  std::map<int, OwnedChunk> chunks_;
+  // Used only at the owner of chunk 0.
+  Referee referee_;
+  Usher usher_;
+  std::vector<int64_t> held_bytes_;
+  int64_t replies_ = 0;
+  ShardStatus status_;
+
+  CheckpointOrder order_;
+  // The last checkpoint that a reply has called, and the last that it has saved.
+  uint64_t called_ = 0;
+  uint64_t saved_ = 0;
+  std::optional<CheckpointShare> share_;
+};
+
+}  // namespace tandem

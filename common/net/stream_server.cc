@@ -1,0 +1,114 @@
+#include "common/net/stream_server.h"
+
+#include <thread>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "common/base/status.h"
+#include "common/membership/task.h"
+#include "common/net/writer.h"
+
+namespace tandem {
+
+Switchboard::Switchboard(std::mutex* mutex, std::function<void()> on_frame,
+                         std::function<void()> on_trouble)
+    : mutex_(mutex), on_frame_(std::move(on_frame)), on_trouble_(std::move(on_trouble)) {}
+
+void Switchboard::Attach(Hub* hub, uint64_t generation) {
+  for (const auto& [peer, link] : std::exchange(links_, {})) link->stream->Cancel();
+  refusals_.clear();
+  hub_ = hub;
+  generation_ = generation;
+  moved_.notify_all();
+}
+
+void Switchboard::Close() {
+  closed_ = true;
+  Attach(nullptr, 0);
+}
+
+bool Switchboard::IsCurrent(const Link& link) const {
+  const auto found = links_.find(link.peer);
+  return found != links_.end() && found->second == &link;
+}
+
+void Switchboard::Post(Hub::Letters letters) {
+  for (Hub::Letter& letter : letters) {
+    const auto shared = std::make_shared<const OwnerFrame>(std::move(letter.frame));
+    for (const int peer : letter.peers) {
+      if (const auto link = links_.find(peer); link != links_.end())
+        link->second->outbox.Push(shared);
+    }
+  }
+  moved_.notify_all();
+}
+
+absl::Status Switchboard::Admit(const Open& open, Link& link) {
+  std::unique_lock lock(*mutex_);
+  // The peer may have heard of a new plan a moment before this server.
+  const auto ready = [&] { return hub_ != nullptr && generation_ >= open.generation(); };
+  moved_.wait_for(lock, Seconds(1), [&] { return closed_ || ready(); });
+  if (closed_ || !ready() || !failure_.ok())
+    return absl::UnavailableError("it is not ready for that job");
+  ASSIGN_OR_RETURN(Hub::Letters letters, hub_->Connect(open));
+  if (const Link* old = std::exchange(links_[link.peer], &link)) old->stream->Cancel();
+  Post(std::move(letters));
+  return absl::OkStatus();
+}
+
+absl::Status Switchboard::Serve(const Open& open, WorkerStream& stream) {
+  Link link{PeerOf(open), &stream};
+  RETURN_IF_ERROR(Admit(open, link));
+  std::thread writer([&] {
+    WriteAll(link.outbox, [&](const auto& frame, bool more) { return stream.Write(*frame, more); });
+  });
+  absl::Status status = ReadFrames(link);
+  // The link stays listed until its writer has ended, so that Attach can free one that is stuck.
+  link.outbox.Close();
+  writer.join();
+  const std::scoped_lock lock(*mutex_);
+  if (IsCurrent(link)) {
+    links_.erase(link.peer);
+    Post(hub_->Disconnect(link.peer));
+    on_trouble_();
+  }
+  return status;
+}
+
+absl::Status Switchboard::ReadFrames(Link& link) {
+  for (WorkerFrame frame; link.stream->Read(&frame); frame.Clear()) {
+    const double now = Now();
+    std::unique_lock lock(*mutex_);
+    if (!IsCurrent(link) || !failure_.ok()) break;
+    absl::StatusOr<Hub::Letters> letters = hub_->Receive(link.peer, std::move(frame), now);
+    if (absl::IsInvalidArgument(letters.status())) {
+      refusals_[link.peer] = letters.status().message();
+      on_trouble_();
+      return WithContext("refused a frame", letters.status());
+    }
+    if (!letters.ok()) {
+      failure_ = letters.status();
+      on_trouble_();
+      break;
+    }
+    Post(*std::move(letters));
+    on_frame_();
+    moved_.wait(lock, [&] { return !IsCurrent(link) || !hub_->IsAhead(link.peer); });
+  }
+  return absl::UnavailableError("the stream has ended");
+}
+
+void ReportTrouble(const Switchboard& board, const Plan& plan, TaskReport& report) {
+  for (const auto& [peer, why] : board.refusals()) {
+    const bool relay = IsRelay(peer);
+    (*report
+          .mutable_refusals())[relay ? plan.relays(~peer).ticket() : plan.workers(peer).ticket()] =
+        absl::StrCat(
+            "refused a frame from ",
+            relay ? "relay " + plan.relays(~peer).name() : "worker " + plan.workers(peer).name(),
+            ": ", why);
+  }
+  if (!board.failure().ok()) MarkFailed(report, board.failure());
+}
+
+}  // namespace tandem

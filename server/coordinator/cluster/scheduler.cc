@@ -1,0 +1,344 @@
+#include "server/coordinator/cluster/scheduler.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "common/base/status.h"
+#include "common/placement/plan.h"
+#include "server/coordinator/cluster/budget.h"
+#include "server/coordinator/cluster/wiring.h"
+
+namespace tandem {
+namespace {
+
+// Workers that are started together should start a job together, which spares them a snapshot.
+constexpr double kGatherSeconds = 2;
+// Programs take longer to start, and each gets its own state back only if all start together.
+constexpr double kGatherResumingGuestsSeconds = 30;
+// How long a stopping coordinator stays for its members to hear that their jobs have stopped.
+constexpr double kLastOrdersSeconds = 1.5;
+constexpr double kLongestTick = 0.5;
+constexpr double kDesertedSeconds = 600;
+constexpr size_t kMostTraces = 20;
+
+}  // namespace
+
+Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
+    : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), roster_(&term_) {}
+
+Entries Scheduler::WorkersUp() const {
+  Entries workers = roster_.Members();
+  std::erase_if(workers, [](const Roster::Entry* entry) {
+    return entry->member.role() != MemberStatus::WORKER || entry->member.has_guest();
+  });
+  return workers;
+}
+
+absl::Status Scheduler::CheckMembers(const Job& job, int64_t parameters) const {
+  Entries shards = FindIdle().shards;
+  SortByRoom(shards, {});
+  const int wanted = ShardsWanted(job);
+  if (!WorkersOwn(job) && std::ssize(shards) >= wanted) {
+    if (wanted > 0) shards.resize(wanted);
+    RETURN_IF_ERROR(CheckRoom(job, std::max(parameters, LeastParameters(job.model())), shards, {}));
+  }
+  return CheckWorkers(job);
+}
+
+JobRun* Scheduler::FindGuests(const std::string& name) {
+  for (JobRun& run : std::views::reverse(jobs_)) {
+    if (HasGuests(run.job()) && run.job().name() == name) return &run;
+  }
+  return nullptr;
+}
+
+bool Scheduler::HasGuestsUp(const JobRun& run) const {
+  return std::ranges::any_of(roster_.Members(), [&](const Roster::Entry* entry) {
+    return entry->member.guest().job_id() == run.id();
+  });
+}
+
+void Scheduler::EndDesertedJobs() {
+  for (JobRun* run : open_) {
+    if (!HasGuests(run->job())) continue;
+    double& attended = attended_at_.try_emplace(run, term_.now).first->second;
+    if (HasGuestsUp(*run)) attended = term_.now;
+    if (term_.now - attended > kDesertedSeconds)
+      run->Fail(absl::StrCat("it has had no worker for ", kDesertedSeconds, " s"));
+  }
+  std::erase_if(attended_at_,
+                [](const auto& entry) { return HasEnded(entry.first->record().status()); });
+}
+
+std::map<std::string, int64_t> Scheduler::Reserved(const JobRun* except) const {
+  std::map<std::string, int64_t> reserved;
+  for (const JobRun* run : open_) {
+    if (run == except) continue;
+    for (const Plan::Owner& owner : run->plan().owners())
+      reserved[owner.name()] +=
+          ShardBytes(run->job(), run->parameters(), run->plan().owners_size());
+  }
+  return reserved;
+}
+
+// The model's size has just become known, and no shard has heard of the plan yet.
+void Scheduler::ReviewRoom(JobRun& run, const Idle& idle) {
+  Entries shards = idle.shards;
+  std::erase_if(shards, [&](const Roster::Entry* shard) {
+    return !run.Needs({MemberStatus::SHARD, shard->member.name()});
+  });
+  const absl::Status room = CheckRoom(run.job(), run.parameters(), shards, Reserved(&run));
+  // One that has fitted before may only have lost a shard for a while.
+  if (absl::IsInvalidArgument(room) && !run.record().has_trained()) {
+    run.Fail(std::string(room.message()), /*bad_input=*/true);
+  } else if (!room.ok()) {
+    run.AwaitRoom();
+  }
+}
+
+absl::Status Scheduler::CheckWorkers(const Job& job) const {
+  const Entries up = WorkersUp();
+  Entries suited;
+  std::string lack;
+  for (const Roster::Entry* worker : up) {
+    const std::string own = WhatItLacks(job, worker->member);
+    if (own.empty()) suited.push_back(worker);
+    if (lack.empty()) lack = own;
+  }
+  const int needed = job.plan().has_bcube() ? job.workers() : MinWorkers(job);
+  if (std::ssize(up) >= needed && std::ssize(suited) < needed) {
+    return Invalid(lack, ". This plan needs ", needed, " workers that have one, and there are ",
+                   suited.size(), "; add it to their configs, or use plan { servers {} }");
+  }
+  if (!job.plan().has_bcube() || std::ssize(suited) < needed) return absl::OkStatus();
+  return FindCube(job, suited).status();
+}
+
+void Scheduler::Add(JobRecord record) {
+  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_,
+                                   [this](const JobRun& changed, bool durable) {
+                                     ++view_;
+                                     on_change_(changed, durable);
+                                   });
+  if (!HasEnded(run.record().status())) open_.push_back(&run);
+}
+
+absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
+  for (JobRun& run : std::views::reverse(jobs_)) {
+    if (run.record().status().id() == id) return &run;
+  }
+  return absl::NotFoundError(absl::StrCat("there is no job \"", absl::CEscape(id.substr(0, 100)),
+                                          "\"; `tandem status` lists the jobs"));
+}
+
+absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
+  ASSIGN_OR_RETURN(JobRun * run, Find(id));
+  RETURN_IF_ERROR(CheckMembers(job));
+  RETURN_IF_ERROR(run->Resume(job));
+  std::erase(open_, run);
+  open_.push_back(run);
+  return absl::OkStatus();
+}
+
+void Scheduler::SetTime(double now) {
+  const double gap = now - std::exchange(term_.now, now);
+  if (gap > kLongestTick) roster_.Forgive(gap);
+}
+
+absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
+  SetTime(now);
+  ASSIGN_OR_RETURN(const bool current, roster_.Hear(report));
+  if (!current) return absl::OkStatus();
+  for (const TaskReport& task : report.tasks()) {
+    if (const absl::StatusOr<JobRun*> run = Find(task.job_id()); run.ok()) {
+      (*run)->OnReport({report.member().role(), report.member().name()}, task);
+    }
+  }
+  for (JobRun* run : open_) {
+    if (std::ranges::count(report.tasks(), run->id(), &TaskReport::job_id) == 0)
+      run->OnAbsent({report.member().role(), report.member().name()}, report.incarnation());
+  }
+  // A report with no news waits for the next tick, so that many members cost no more than few.
+  if (!report.hold() || report.view() != view_ || report.stopping()) Review();
+  return absl::OkStatus();
+}
+
+void Scheduler::Tick(double now) {
+  SetTime(now);
+  roster_.ForgetTheLongSilent();
+  EndDesertedJobs();
+  std::erase_if(open_, [this](JobRun* run) {
+    if (HasEnded(run->record().status())) traced_.push_back(run);
+    return HasEnded(run->record().status());
+  });
+  for (; traced_.size() > kMostTraces; traced_.pop_front()) traced_.front()->ForgetTrace();
+  std::erase_if(startable_since_, [](const auto& entry) { return !entry.first->queued(); });
+  Review();
+}
+
+Idle Scheduler::FindIdle() const {
+  std::set<std::string> taken;
+  for (const JobRun* run : open_) {
+    for (const Plan::Worker& worker : run->plan().workers()) taken.insert(worker.name());
+  }
+  Idle idle;
+  for (const Roster::Entry* entry : roster_.Members()) {
+    if (entry->stopping_since.has_value()) continue;
+    if (entry->member.role() == MemberStatus::SHARD) {
+      idle.shards.push_back(entry);
+    } else if (entry->member.role() == MemberStatus::RELAY) {
+      idle.relays.push_back(entry);
+    } else if (!entry->busy && !taken.contains(entry->member.name())) {
+      idle.workers.push_back(entry);
+    }
+  }
+  return idle;
+}
+
+// A free worker first fills a gap in a running job, then starts a queued one, then enlarges one.
+void Scheduler::Review() {
+  Idle idle = FindIdle();
+  for (JobRun* run : open_) {
+    const bool had_plan = run->preparing_shards();
+    run->Review(idle);
+    if (!had_plan && run->preparing_shards()) ReviewRoom(*run, idle);
+  }
+  if (term_.stopping) return;
+  idle = FindIdle();
+  for (JobRun* run : open_) run->Recruit(idle, run->job().workers());
+  StartJobs(idle);
+  for (JobRun* run : open_) run->Recruit(idle, MaxWorkers(run->job()));
+}
+
+bool Scheduler::IsGathering(const JobRun& run, int64_t workers, int64_t shards) {
+  const bool lacks_workers = workers < run.WorkersToGather();
+  if (!lacks_workers && shards >= run.record().stopped_shards()) return false;
+  const bool patient =
+      lacks_workers && HasGuests(run.job()) && run.record().status().has_checkpoint_round();
+  return term_.now - startable_since_.try_emplace(&run, term_.now).first->second <
+         (patient ? kGatherResumingGuestsSeconds : kGatherSeconds);
+}
+
+// Jobs start in the order of their submission, so a large one is not starved. Only a job that is
+// too large for the whole cluster lets later ones pass.
+void Scheduler::StartJobs(Idle& idle) {
+  const Entries up = WorkersUp();
+  bool blocked = false;
+  for (JobRun* run : open_) {
+    if (!run->queued()) continue;
+    const std::map<std::string, int64_t> reserved = Reserved(run);
+    SortByRoom(idle.shards, reserved);
+    const auto admits = [run](const Roster::Entry* entry) { return run->Admits(*entry); };
+    const int64_t shards = std::ranges::count_if(idle.shards, admits);
+    const int64_t workers = std::ranges::count_if(idle.workers, admits);
+    const bool guests = HasGuests(run->job());
+    if (shards < run->FewestShards()) {
+      run->SetWaitingFor(absl::StrCat("shards: ", shards, " of ", run->FewestShards(), " are up"));
+    } else if (guests && workers < run->WorkersToStart()) {
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " have come"));
+    } else if (workers < run->WorkersToStart()) {
+      const auto suits = [run](const Roster::Entry* entry) {
+        return run->WhatItLacks(*entry).empty();
+      };
+      const auto unsuited = std::ranges::find_if_not(up, suits);
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " are free",
+                       unsuited == up.end() ? "" : "; " + run->WhatItLacks(**unsuited)));
+      blocked = blocked || std::ranges::count_if(up, suits) >= run->WorkersToStart();
+    } else if (run->NeedsCube() && !FindCube(run->job(), idle.workers).ok() &&
+               FindCube(run->job(), up).ok()) {
+      run->SetWaitingFor("the workers of a whole cube to be free");
+      blocked = true;
+    } else if (blocked && !guests) {
+      run->SetWaitingFor("an earlier job to start");
+    } else if (IsGathering(*run, workers, shards)) {
+      run->SetWaitingFor(
+          absl::StrCat("workers: ", workers, " of ", run->WorkersToGather(), " are free"));
+      blocked = blocked || !guests;
+    } else if (const absl::Status room =
+                   CheckRoom(run->job(), run->parameters(), run->ShardsAmong(idle), reserved);
+               room.ok()) {
+      run->Start(idle);
+    } else if (absl::IsInvalidArgument(room)) {
+      run->SetWaitingFor(absl::StrCat("more shards: ", room.message()));
+    } else {
+      run->SetWaitingFor(std::string(room.message()));
+      blocked = true;
+    }
+  }
+}
+
+Orders Scheduler::OrdersFor(const MemberReport& report) const {
+  Orders orders;
+  for (const JobRun* run : open_) {
+    if (std::optional<Assignment> assignment = run->AssignmentFor(
+            {report.member().role(), report.member().name()}, report.incarnation())) {
+      *orders.add_assignments() = *std::move(assignment);
+    }
+  }
+  return orders;
+}
+
+void Scheduler::AddNewsFor(const MemberReport& report, Orders& orders) {
+  const MemberKey member(report.member().role(), report.member().name());
+  if (report.member().has_guest()) {
+    if (const absl::StatusOr<JobRun*> run = Find(report.member().guest().job_id()); run.ok()) {
+      (*run)->AddNewsFor(member, report.incarnation(), orders);
+    } else {
+      orders.mutable_dismissal()->set_reason("the coordinator no longer knows this worker's job");
+    }
+  }
+  if (!report.stopping()) return;
+  for (const JobRun* run : open_) {
+    if (const std::optional<std::string> awaited =
+            run->BeforeMemberStops(member, report.incarnation()))
+      return orders.set_waiting_for(absl::StrCat("job ", run->id(), ", ", *awaited));
+  }
+  orders.set_may_leave(true);
+}
+
+std::optional<std::string> Scheduler::Stop(double now) {
+  if (!std::exchange(term_.stopping, true)) Tick(now);
+  for (const JobRun* run : open_) {
+    if (const std::optional<std::string> awaited = run->BeforeCoordinatorStops()) {
+      halting_at_ = now;
+      return absl::StrCat("job ", run->id(), ", ", *awaited);
+    }
+  }
+  if (now - halting_at_ < kLastOrdersSeconds &&
+      std::ranges::any_of(roster_.Members(), &Roster::Entry::busy))
+    return "";
+  return std::nullopt;
+}
+
+absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
+  ClusterStatus status;
+  status.set_epoch(term_.epoch);
+  if (job_id.empty()) {
+    int ended = 0;
+    for (const JobRun& run : std::views::reverse(jobs_)) {
+      if (!HasEnded(run.record().status()) || ++ended <= 100) *status.add_jobs() = run.Status();
+    }
+    std::reverse(status.mutable_jobs()->pointer_begin(), status.mutable_jobs()->pointer_end());
+  } else {
+    ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
+    *status.add_jobs() = run->Status();
+  }
+  std::map<std::string, int64_t> reserved = Reserved(nullptr);
+  for (const Roster::Entry* entry : roster_.Members(Roster::Fate::kOverdue)) {
+    MemberStatus& member = *status.add_members() = entry->member;
+    member.set_seconds_since_heard(term_.now - entry->heard);
+    if (member.role() == MemberStatus::SHARD)
+      member.set_memory_reserved_bytes(reserved[member.name()]);
+    for (const JobRun* run : open_) {
+      if (run->Needs({member.role(), member.name()})) member.add_jobs(run->id());
+    }
+  }
+  return status;
+}
+
+}  // namespace tandem

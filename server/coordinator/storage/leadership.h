@@ -1,0 +1,48 @@
+// The right to lead a store's cluster, which one coordinator has at a time. Each takes the next
+// epoch by creating epochs/N, which only one can. Thread-safe.
+//
+// A folder is also locked, so its next leader need not wait. In any other store the leader rewrites
+// its blob every second and then looks for the next, which is good for 4 s. The next waits until
+// the blob has not changed for 5 s. Only each host's own clock is read.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "common/base/background_task.h"
+#include "proto/record.pb.h"
+#include "server/store/store.h"
+
+namespace tandem {
+
+class Leadership {
+ public:
+  // `store` must outlive it. Unless `locked`, it blocks for as long as another leads, or until the
+  // process is asked to stop, which is a Cancelled error.
+  static absl::StatusOr<std::unique_ptr<Leadership>> Acquire(Store* store, bool locked);
+
+  uint64_t cluster() const { return cluster_; }
+  uint64_t epoch() const { return epoch_; }
+  // Unavailable unless no other coordinator can be leading now.
+  absl::Status Check() const;
+  // Another has taken over. This one then requests that the process stop.
+  bool replaced() const { return replaced_; }
+  void StepDown();
+
+ private:
+  Leadership(Store* store, uint64_t cluster, uint64_t epoch)
+      : store_(store), cluster_(cluster), epoch_(epoch) {}
+  void Renew();
+
+  Store* const store_;
+  const uint64_t cluster_;
+  const uint64_t epoch_;
+  uint64_t beat_ = 0;
+  std::atomic<double> good_until_ = 0;
+  std::atomic<bool> replaced_ = false;
+  Errand renewal_;
+};
+
+}  // namespace tandem

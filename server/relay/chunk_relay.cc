@@ -1,0 +1,119 @@
+#include "server/relay/chunk_relay.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "common/aggregate/reducer.h"
+#include "common/base/status.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
+
+namespace tandem {
+
+ChunkRelay::ChunkRelay(const Job& job, Station station)
+    : station_(std::move(station)),
+      ranks_(station_.ranks()),
+      codec_(Codec::ForPush(job, ParameterCount(station_.plan.layout()))),
+      seed_(ops::SubSeed(SeedFor(job, Draw::kPush), PeerOfRelay(station_.relay))) {}
+
+void ChunkRelay::Forward(int rank, WorkerFrame frame) const {
+  frame.set_rank(rank);
+  station_.send(std::move(frame));
+}
+
+absl::StatusOr<Hub::Letters> ChunkRelay::Connect(const Open& open) {
+  RETURN_IF_ERROR(station_.Check(open));
+  WorkerFrame frame;
+  *frame.mutable_open() = open;
+  Forward(open.rank(), std::move(frame));
+  Letters out;
+  Post(out, {open.rank()}).mutable_opened();
+  return out;
+}
+
+Hub::Letters ChunkRelay::Disconnect(int rank) {
+  WorkerFrame frame;
+  frame.mutable_gone();
+  Forward(rank, std::move(frame));
+  return {};
+}
+
+absl::StatusOr<ChunkRelay::Chunk*> ChunkRelay::Find(int index) {
+  const Plan& plan = station_.plan;
+  if (index < 0 || index >= plan.chunks_size() || plan.chunks(index).owner() != station_.owner)
+    return Invalid("chunk ", index, " is not that shard's");
+  return &chunks_[index];
+}
+
+absl::StatusOr<Hub::Letters> ChunkRelay::Receive(int rank, WorkerFrame frame, double now) {
+  Letters out;
+  if (!frame.has_push()) {
+    Forward(rank, std::move(frame));
+    return out;
+  }
+  Push& push = *frame.mutable_push();
+  const int index = push.chunk();
+  const int64_t round = push.round();
+  ASSIGN_OR_RETURN(Chunk * chunk, Find(index));
+  if (chunk->reply.has_value() && chunk->reply->round() == round)
+    *Post(out, {rank}).mutable_reply() = *chunk->reply;
+  if (round <= chunk->sent) return out;
+  const Plan::Chunk& place = station_.plan.chunks(index);
+  RETURN_IF_ERROR(Reducer(place.size(), 1, 1)
+                      .Add(0, push.samples(), CodecOf(push, codec_, place), push.payload()));
+  chunk->arrivals[rank] = {std::move(push), now};
+  const auto in_round = [=](const auto& entry) { return entry.second.push.round() == round; };
+  if (std::ranges::count_if(chunk->arrivals, in_round) == std::ssize(ranks_))
+    RETURN_IF_ERROR(Merge(index, *chunk, now));
+  return out;
+}
+
+absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
+  const Plan::Chunk& place = station_.plan.chunks(index);
+  Reducer reducer(place.size(), station_.plan.workers_size(), static_cast<int>(ranks_.size()));
+  WorkerFrame frame;
+  Push& merged = *frame.mutable_push() = chunk.arrivals.begin()->second.push;
+  merged.clear_samples();
+  merged.clear_payload();
+  for (const auto& [rank, arrival] : std::exchange(chunk.arrivals, {})) {
+    const Push& push = arrival.push;
+    RETURN_IF_ERROR(
+        reducer.Add(rank, push.samples(), CodecOf(push, codec_, place), push.payload()));
+    JoinRequests(push, merged);
+    merged.set_raw(merged.raw() || push.raw());
+    merged.set_samples(merged.samples() + push.samples());
+    Push::Share& share = *merged.add_shares();
+    share.set_rank(rank);
+    share.set_samples(push.samples());
+    share.set_held_seconds(static_cast<float>(now - arrival.time));
+  }
+  chunk.sent = merged.round();
+  if (merged.samples() > 0) {
+    chunk.residual.resize(place.size());
+    reducer.AddMeanTo(chunk.residual.data());
+    merged.set_payload(CodecOf(merged, codec_, place)
+                           .Pack(absl::MakeSpan(chunk.residual),
+                                 ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)));
+  }
+  CountFlow(*station_.status->mutable_chunks(), std::ssize(ranks_), 1);
+  Forward(ranks_[0], std::move(frame));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Hub::Letters> ChunkRelay::ReceiveFromOwner(const OwnerFrame& frame) {
+  Letters out;
+  if (frame.has_opened()) return out;
+  std::vector<int> ranks(frame.ranks().begin(), frame.ranks().end());
+  if (frame.has_reply()) {
+    ASSIGN_OR_RETURN(Chunk * chunk, Find(frame.reply().chunk()));
+    if (!chunk->reply.has_value() || chunk->reply->round() < frame.reply().round())
+      chunk->reply = frame.reply();
+    chunk->sent = std::max(chunk->sent, frame.reply().round());
+    ranks = ranks_;
+  }
+  (Post(out, std::move(ranks)) = frame).clear_ranks();
+  return out;
+}
+
+}  // namespace tandem

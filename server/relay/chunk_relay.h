@@ -1,0 +1,52 @@
+// A relay's work on the chunks of one owner. It sends its workers' pushes on as one, their weighted
+// mean, and hands each of them the one reply. All other frames pass through as they are.
+//
+// Under a lossy codec it has a residual, as a worker does. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/aggregate/frame_handler.h"
+#include "common/codec/codec.h"
+#include "proto/job.pb.h"
+
+namespace tandem {
+
+class ChunkRelay final : public RelayHub {
+ public:
+  ChunkRelay(const Job& job, Station station);
+
+  absl::StatusOr<Letters> Connect(const Open& open) override;
+  Letters Disconnect(int rank) override;
+  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now) override;
+  absl::StatusOr<Letters> ReceiveFromOwner(const OwnerFrame& frame) override;
+
+ private:
+  struct Arrival {
+    Push push;
+    double time;
+  };
+  struct Chunk {
+    // By rank. A worker that has had a reply from an earlier owner may be a round ahead.
+    std::map<int, Arrival> arrivals;
+    // The last round that was sent on, and the last reply.
+    int64_t sent = -1;
+    std::optional<Reply> reply;
+    std::vector<float> residual;
+  };
+
+  void Forward(int rank, WorkerFrame frame) const;
+  absl::StatusOr<Chunk*> Find(int index);
+  absl::Status Merge(int index, Chunk& chunk, double now);
+
+  const Station station_;
+  const std::vector<int> ranks_;
+  const Codec codec_;
+  const uint64_t seed_;
+  std::map<int, Chunk> chunks_;
+};
+
+}  // namespace tandem

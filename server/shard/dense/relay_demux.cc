@@ -1,0 +1,98 @@
+#include "server/shard/dense/relay_demux.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/placement/plan.h"
+
+namespace tandem {
+namespace {
+
+// A shard stops reading from a worker that is this far ahead of the others, and flow control holds
+// the rest at the worker. Workers send chunks in ascending order, so the slowest is always read.
+constexpr int64_t kWindowBytes = 2 << 20;
+
+}  // namespace
+
+// A snapshot may lie behind any worker's pushes, and so may any frame of a relay's other workers.
+bool Gateway::IsAhead(int peer) const {
+  return !IsRelay(peer) && !owner_->HasJoiners() && owner_->HeldBytes(peer) >= kWindowBytes;
+}
+
+Hub::Letters Gateway::Address(Letters letters) const {
+  if (owner_->plan().relays().empty()) return letters;
+  Letters out;
+  for (const Letter& letter : letters) {
+    std::vector<int> direct;
+    std::map<int, std::vector<int>> relayed;
+    for (const int rank : letter.peers) {
+      const std::optional<int> relay = RelayOf(owner_->plan(), rank);
+      (relay.has_value() ? relayed[*relay] : direct).push_back(rank);
+    }
+    for (const auto& [relay, ranks] : relayed)
+      (Post(out, {PeerOfRelay(relay)}) = letter.frame)
+          .mutable_ranks()
+          ->Assign(ranks.begin(), ranks.end());
+    Post(out, std::move(direct)) = letter.frame;
+  }
+  return out;
+}
+
+absl::StatusOr<Hub::Letters> Gateway::ConnectWorker(const Open& open) {
+  ASSIGN_OR_RETURN(Letters letters, owner_->Connect(open));
+  connected_.insert(open.rank());
+  return Address(std::move(letters));
+}
+
+Hub::Letters Gateway::DisconnectWorker(int rank) {
+  connected_.erase(rank);
+  return Address(owner_->Disconnect(rank));
+}
+
+absl::StatusOr<Hub::Letters> Gateway::Connect(const Open& open) {
+  RETURN_IF_ERROR(CheckOpen(owner_->plan(), index_, open));
+  if (!open.from_relay()) {
+    if (RelayOf(owner_->plan(), open.rank()).has_value())
+      return Invalid("that worker is to come through its relay");
+    return ConnectWorker(open);
+  }
+  const int peer = PeerOf(open);
+  Letters out = Disconnect(peer);
+  std::erase_if(out, [=](const Letter& letter) { return letter.peers == std::vector{peer}; });
+  Post(out, {peer}).mutable_opened();
+  // Some of its workers may have a reply that others lack, and then it would wait for ever for the
+  // former's pushes.
+  for (Reply& reply : owner_->LastReplies()) *Post(out, {peer}).mutable_reply() = std::move(reply);
+  return out;
+}
+
+Hub::Letters Gateway::Disconnect(int peer) {
+  if (!IsRelay(peer)) return DisconnectWorker(peer);
+  Letters out;
+  for (const int rank : RanksOfRelay(owner_->plan(), ~peer))
+    std::ranges::move(DisconnectWorker(rank), std::back_inserter(out));
+  return out;
+}
+
+absl::StatusOr<Hub::Letters> Gateway::Receive(int peer, WorkerFrame frame, double now) {
+  const int rank = IsRelay(peer) ? frame.rank() : peer;
+  const auto is_its_own = [&](int other) {
+    const Plan& plan = owner_->plan();
+    return IsRelay(peer) && other >= 0 && other < plan.workers_size() &&
+           RelayOf(plan, other) == ~peer;
+  };
+  if ((IsRelay(peer) && !is_its_own(rank)) ||
+      !std::ranges::all_of(frame.push().shares(), is_its_own, &Push::Share::rank))
+    return Invalid("it speaks for a worker that is not its own");
+  if (IsRelay(peer) && frame.has_open() && frame.open().rank() == rank &&
+      !frame.open().from_relay())
+    return ConnectWorker(frame.open());
+  if (IsRelay(peer) && frame.has_gone()) return DisconnectWorker(rank);
+  ASSIGN_OR_RETURN(Letters letters, owner_->Receive(rank, std::move(frame), now));
+  return Address(std::move(letters));
+}
+
+}  // namespace tandem

@@ -1,0 +1,81 @@
+#include "server/shard/table/table_host.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/clock.h"
+#include "common/placement/plan.h"
+
+namespace tandem {
+
+TableHost::TableHost(TaskHost* host)
+    : host_(host), board_(&mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }) {}
+
+absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* checkpoint) {
+  if (!first.plan().layout().has_table()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(std::unique_ptr<TableOwner> owner,
+                   TableOwner::Create(first.job(), first.plan(), first.rank()));
+  if (checkpoint != nullptr) RETURN_IF_ERROR(owner->Restore(*checkpoint));
+  const std::scoped_lock lock(mutex_);
+  owner_ = std::move(owner);
+  index_ = first.rank();
+  board_.Attach(owner_.get(), first.plan().generation());
+  return absl::OkStatus();
+}
+
+void TableHost::Follow(const Plan& plan) {
+  const std::scoped_lock lock(mutex_);
+  if (owner_ == nullptr) return;
+  board_.Attach(owner_.get(), plan.generation());
+  owner_->Regroup(plan);
+}
+
+void TableHost::End() {
+  const std::scoped_lock lock(mutex_);
+  board_.Close();
+}
+
+void TableHost::OnFrame() {
+  moved_.notify_all();
+  if (owner_->store().full() && !std::exchange(was_full_, true)) host_->ReportSoon();
+}
+
+void TableHost::AddTo(TaskReport& report) const {
+  const std::scoped_lock lock(mutex_);
+  if (owner_ == nullptr) return;
+  const Plan& plan = owner_->plan();
+  *report.mutable_shard()->mutable_table() = owner_->Status();
+  ReportTrouble(board_, plan, report);
+  for (const int rank : RanksTakingPart(plan)) {
+    if (!board_.Has(rank)) report.add_unconnected(plan.workers(rank).ticket());
+  }
+}
+
+RowStream TableHost::StreamOf(TableOwner::Snapshot snapshot) {
+  const std::shared_ptr<void> lifetime(nullptr, [=, this](void* /*nothing*/) {
+    const std::scoped_lock lock(mutex_);
+    owner_->store().EndSnapshot(snapshot.id);
+    board_.Post(owner_->Proceed());
+  });
+  return {index_, owner_->plan().owners_size(), snapshot.rows, [this, snapshot, lifetime] {
+            const std::scoped_lock lock(mutex_);
+            RowBlock block = owner_->store().ReadSnapshot(snapshot.id);
+            board_.Post(owner_->Proceed());
+            return block;
+          }};
+}
+
+RowStream TableHost::Values() {
+  const std::scoped_lock lock(mutex_);
+  return StreamOf(owner_->SnapshotValues());
+}
+
+std::optional<RowStream> TableHost::AwaitCut(uint64_t checkpoint, const Cancelled& cancelled) {
+  for (std::unique_lock lock(mutex_); !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
+    if (const std::optional<TableOwner::Snapshot> cut = owner_->TakeCut(checkpoint))
+      return StreamOf(*cut);
+  }
+  return std::nullopt;
+}
+
+}  // namespace tandem

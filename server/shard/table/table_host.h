@@ -1,0 +1,49 @@
+// One job's part of a table on a shard: a TableOwner with its streams. It has a lock of its own, so
+// that rows and chunks do not wait for each other. Thread-safe.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "server/shard/table/table_server.h"
+#include "server/streams/served_job.h"
+
+namespace tandem {
+
+// Until Start(), and so for a job with no table, it does nothing.
+class TableHost {
+ public:
+  // `host` is used only until End().
+  explicit TableHost(TaskHost* host);
+
+  // `checkpoint` may be null.
+  absl::Status Start(const Assignment& first, const CheckpointReader* checkpoint);
+  void Follow(const Plan& plan);
+  void End();
+
+  absl::Status Serve(const Open& open, WorkerStream& stream) { return board_.Serve(open, stream); }
+  void AddTo(TaskReport& report) const;
+
+  // The rows' values as they are now, and the whole rows where that checkpoint is taken, which it
+  // waits for. Training goes on while they are read. Neither may outlive this.
+  RowStream Values();
+  std::optional<RowStream> AwaitCut(uint64_t checkpoint, const Cancelled& cancelled);
+
+ private:
+  // Call these with the lock held.
+  void OnFrame();
+  RowStream StreamOf(TableOwner::Snapshot snapshot);
+
+  TaskHost* const host_;
+  mutable std::mutex mutex_;
+  std::unique_ptr<TableOwner> owner_;
+  int index_ = 0;
+  Switchboard board_;
+  std::condition_variable moved_;
+  bool was_full_ = false;
+};
+
+}  // namespace tandem

@@ -1,0 +1,162 @@
+// A worker's copy of the global model, and the arithmetic of a push and of a merge, on its device.
+//
+// When weight changes are pushed, with q the decoded push:
+//
+//   push:    residual += the change in the weights since the last push, then loses q
+//            weights = published + compensation * q + keep * residual
+//   merge:   published += reply;  weights += reply - compensation * q
+//
+// When gradients are pushed, the weights are the global model, the gradient goes through the same
+// residual, and a merge leaves the workers' mean gradient in its place.
+//
+// Statistics are pushed whole, as raw floats, and their mean replaces the published ones. A chunk
+// of them that has not changed is pushed empty, so a constant one costs no bytes.
+//
+// A round's chunks are coded in batches. On a GPU a round has at most 8, so that it takes few
+// launches, and on the CPU each chunk is one, so that it stays in the cache.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "absl/types/span.h"
+#include "common/aggregate/policy.h"
+#include "common/codec/device_coder.h"
+#include "kernels/arena.h"
+#include "kernels/transfer.h"
+#include "proto/job.pb.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+// What a guest has besides its weights, as bytes on the host. tandem.h describes the three.
+struct GuestState {
+  // It goes with snapshots and checkpoints, and the others with checkpoints alone.
+  std::string shared;
+  std::string optimizer;
+  std::string own;
+};
+
+// The model's flat buffers on the device, and its optimizer's state. The caller owns them.
+struct ModelBuffers {
+  float* weights;
+  float* gradient;
+  // Null where unused.
+  std::array<float*, 2> moments{};
+  int64_t* optimizer_updates = nullptr;
+  GuestState* guest_state = nullptr;
+};
+
+class Replica {
+ public:
+  // Takes its buffers from `arena`, whose status the caller checks. `plan` must outlive it.
+  Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena);
+
+  // Takes the weights as they are for the first global model.
+  void Start();
+  // The reverse, once `published` has been loaded.
+  void FollowPublished();
+
+  // Takes the published statistics as known to the owners.
+  absl::Status HashStatistics();
+
+  // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
+  // A `whole` push is raw, and leaves no residual.
+  void Begin(int64_t round, int kept, bool whole = false);
+  // The round's chunks. The calls below name each by its place in this list.
+  const std::vector<int>& chunks() const { return chunks_; }
+
+  // Whether the push would be free of NaNs and infinities. It changes nothing.
+  absl::StatusOr<bool> UpdateIsFinite();
+  // Passes each chunk's payload to `send`, in ascending order, while the next chunk is encoded. One
+  // that has no new steps behind it is empty. A device with memory of its own has all its work
+  // queued first, and `while_encoding` may then queue a gradient to run beside it.
+  absl::Status Encode(absl::FunctionRef<bool(int)> has_steps,
+                      absl::FunctionRef<absl::Status()> while_encoding,
+                      absl::FunctionRef<void(int, const absl::Cord&)> send);
+
+  // Checks one chunk of the reply. The last of a batch starts its copy to the device.
+  absl::Status Accept(int place, int kept, const absl::Cord& payload);
+  // Applies the reply, once every chunk of it is in.
+  void Merge();
+
+  // The global model on the device: what is evaluated and exported.
+  float* published() const { return published_; }
+  // Null where gradients are pushed with no loss.
+  float* residual() const { return residual_; }
+  // Passes it to `take` chunk by chunk, in host memory.
+  absl::Status ReadPublished(
+      absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
+
+ private:
+  // The places from `first` to `end`, whose chunks lie end to end.
+  struct Range {
+    int first;
+    int end;
+  };
+
+  // The buffers of one batch, in which its chunks' bytes lie end to end. A push is kept until its
+  // reply, whose merge takes the compensation out again.
+  struct Slot {
+    Mirror<uint8_t> push;
+    Mirror<uint8_t> reply;
+  };
+
+  // One chunk in this round.
+  struct Exchange {
+    int batch;
+    bool pushed = false;
+    std::optional<absl::Cord> reply;
+    // For Codec::Keeping, and absent if the reply is empty.
+    std::optional<int> reply_kept;
+    // Where its bytes start in the slot's buffers.
+    int64_t push_at = 0;
+    int64_t reply_at = 0;
+  };
+
+  using Kind = absl::FunctionRef<std::optional<int>(const Exchange&)>;
+
+  const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
+  // Calls visit(first place, offset, size) for each longest run of a batch's chunks that have the
+  // same `kind`. Those of no kind are left out.
+  void ForEachRun(int batch, Kind kind, absl::FunctionRef<void(int, int64_t, int64_t)> visit) const;
+  void ForEachPushedRun(int batch, absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const;
+  Codec PushCodecOf(int place) const;
+  void QueueEncode(int batch);
+  absl::StatusOr<absl::Cord> TakeWhole(int place);
+  // Remembers the bytes of a chunk of statistics, and returns whether they are new.
+  bool NoteStatistics(int chunk, std::string_view bytes);
+
+  const Plan* plan_;
+  Policy policy_;
+  Codec push_codec_;
+  Codec pull_codec_;
+  uint64_t push_seed_;
+  int64_t values_;
+  Device* device_;
+  DeviceCoder coder_;
+  ModelBuffers model_;
+  float* published_;
+  float* residual_;
+  Mirror<int32_t> non_finite_;
+  // As many as a round has batches.
+  std::vector<Slot> slots_;
+  int64_t round_ = 0;
+  int kept_ = 0;
+  bool whole_ = false;
+  std::vector<int> chunks_;
+  std::vector<Exchange> exchanges_;
+  std::vector<Range> batches_;
+  // By chunk: the hash of the statistics as they last were in the weights after a push or a merge.
+  std::map<int, uint64_t> statistics_hashes_;
+};
+
+}  // namespace tandem

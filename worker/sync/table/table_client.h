@@ -1,0 +1,119 @@
+// A worker's side of the protocol of rows: pulls and pushes in, frames out. Each step is a tick. It
+// keeps what it has sent until the shard has applied or answered it. Not thread-safe.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/placement/routes.h"
+#include "common/table/row_rules.h"
+#include "worker/sync/dense/sync_client.h"
+#include "worker/sync/table/row_source.h"
+
+namespace tandem {
+
+class TableClient final : public RowSource {
+ public:
+  // `send` names a stream by its place among the Routes.
+  TableClient(const Job& job, const Plan& plan, int rank, Participant::Send send);
+
+  // Follows the plan of a later generation. The caller ends all streams first.
+  void Regroup(const Plan& plan);
+  // Due before each of the participant's actions. A worker that cannot step must let the others'
+  // ticks go by, and checkpoints of the table follow those of the rest.
+  void Observe(const Participant& participant);
+  // As for a Participant.
+  absl::Status Receive(int stream, const OwnerFrame& frame);
+
+  absl::Status Pull(Use use, absl::Span<const uint64_t> keys) override;
+  bool Ready(Use use) override;
+  void Take(Use use, float* rows) override;
+  void Forget(Use use) override { Queue(use).clear(); }
+  absl::Status Push(const float* gradient, double job_step) override;
+
+  // Makes the next Push one of these keys, and not of those last taken.
+  absl::Status Aim(absl::Span<const uint64_t> keys);
+
+  // The owner of the first rows that are awaited, if any are.
+  std::optional<int> AwaitedOwner(Use use) const;
+
+ private:
+  // Places in a batch's list of keys.
+  using Places = std::vector<int32_t>;
+
+  struct Hot {
+    HotSet set;
+    absl::flat_hash_map<uint64_t, uint32_t> ranks;
+  };
+  // A batch's rows of one owner, by the way that they take.
+  struct Split {
+    std::array<Places, 2> places;
+    std::array<RowList, 2> lists;
+  };
+  static constexpr int kDirect = 0;
+  static constexpr int kRelayed = 1;
+
+  struct Request {
+    // 0 once it is answered.
+    uint64_t id = 0;
+    Places places;
+  };
+  struct Fetch {
+    bool Awaits(int owner) const {
+      return requests[owner][kDirect].id != 0 || requests[owner][kRelayed].id != 0;
+    }
+
+    std::vector<uint64_t> keys;
+    // By owner.
+    std::vector<Places> places;
+    std::vector<std::array<Request, 2>> requests;
+    int64_t after = 0;
+    std::optional<int64_t> settled;
+    std::vector<float> rows;
+  };
+  struct Sent {
+    std::array<RowPush, 2> pushes;
+    std::shared_ptr<const Hot> hot;
+  };
+  struct Shard {
+    // Null until the relay has passed one on.
+    std::shared_ptr<const Hot> hot;
+    std::deque<Sent> unapplied;
+  };
+
+  std::deque<Fetch>& Queue(Use use) { return fetches_[static_cast<int>(use)]; }
+  absl::StatusOr<Fetch> NewFetch(absl::Span<const uint64_t> keys) const;
+  void Send(int owner, int way, WorkerFrame frame) const;
+  Split SplitFor(const Fetch& fetch, int owner, bool may_relay) const;
+  void Ask(Fetch& fetch, int owner);
+  void SendPush(int owner, int way, const Sent& sent) const;
+  void SendSave(int owner) const;
+  void SendStance(int owner, int way) const;
+
+  void PassTo(int64_t ticks);
+  void Resend(int owner, int way);
+  absl::Status TakeReply(int owner, int way, const RowReply& reply);
+
+  const RowRules rules_;
+  const int rank_;
+  const bool lockstep_;
+  const uint64_t seed_;
+  const Participant::Send send_;
+  Routes routes_;
+  std::vector<Shard> shards_;
+
+  // Its `ticks` are those that this worker has passed, so the next step is in that tick.
+  Stance stance_;
+  Save save_;
+  std::array<std::deque<Fetch>, 2> fetches_;
+  Fetch taken_;
+  uint64_t last_id_ = 0;
+  std::vector<float> values_;
+};
+
+}  // namespace tandem

@@ -1,0 +1,219 @@
+#include "worker/transport/peers/peer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
+#include "common/placement/routes.h"
+
+namespace tandem {
+namespace {
+
+constexpr char kResiduals[] = "unforwarded";
+
+int64_t PayloadBytes(const Parcel& parcel) {
+  const OwnerFrame& frame = parcel.for_worker();
+  return static_cast<int64_t>(parcel.for_owner().push().payload().size() +
+                              frame.reply().payload().size() + frame.gathered().payload().size());
+}
+
+}  // namespace
+
+Peer::Peer(const Job& job, const Plan& plan, int rank, Ends ends)
+    : job_(job),
+      plan_(PlanOfRounds(job, plan)),
+      rank_(rank),
+      ends_(std::move(ends)),
+      push_codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
+      pull_codec_(Codec::ForPull(job, ParameterCount(plan.layout()))),
+      router_(&plan_, rank),
+      courier_(ends_.write),
+      link_bytes_(std::max(plan.levels(), 1)) {}
+
+absl::StatusOr<std::unique_ptr<Peer>> Peer::Create(const Job& job, const Plan& plan, int rank,
+                                                   Ends ends) {
+  std::unique_ptr<Peer> peer(new Peer(job, plan, rank, std::move(ends)));
+  ASSIGN_OR_RETURN(peer->owner_, Owner::Create(JobOfRounds(job), peer->plan_, rank));
+  return peer;
+}
+
+absl::Status Peer::Begin(const Plan& plan, bool joining) {
+  plan_ = PlanOfRounds(job_, plan);
+  router_ = Router(&plan_, rank_);
+  courier_ = Courier(ends_.write);
+  RETURN_IF_ERROR(owner_->Regroup(plan_, rank_));
+  const std::vector<int> ranks = RanksTakingPart(plan_);
+  workers_ = ranks.size();
+  for (const int rank : ranks) {
+    OwnerFrame opened;
+    opened.mutable_opened();
+    ends_.deliver(rank, std::move(opened));
+    // Owners need to know who has the model only for joiners, and those come under the direct plan.
+    if (HasHops(plan_)) continue;
+    Parcel parcel;
+    *parcel.mutable_for_owner()->mutable_open() = OpenTo(rank, joining);
+    router_.Post(rank, std::move(parcel));
+  }
+  return MakeMoves(0);
+}
+
+absl::Status Peer::Restore(const CheckpointReader& checkpoint) {
+  if (job_.plan().sharded() || !checkpoint.HasStateFor(job_)) return absl::OkStatus();
+  for (int i = 0; i < plan_.chunks_size(); ++i) {
+    const Plan::Chunk& chunk = plan_.chunks(i);
+    const Stop& stop = router_.StopIn({chunk.owner(), chunk.lane()});
+    if (stop.children.empty() || !stop.parent.has_value() || chunk.statistics() ||
+        push_codec_.lossless() || !HopsFeedBack(job_)) {
+      continue;
+    }
+    std::vector<float>& residual = router_.residuals()[i];
+    residual.resize(chunk.size());
+    RETURN_IF_ERROR(checkpoint.Read(kResiduals, rank_, chunk.offset(), absl::MakeSpan(residual)));
+  }
+  return owner_->Restore(checkpoint);
+}
+
+void Peer::AddState(CheckpointShare& share) {
+  if (job_.plan().sharded()) return;
+  owner_->AddState(share);
+  for (const auto& [index, residual] : router_.residuals()) {
+    const Plan::Chunk& chunk = plan_.chunks(index);
+    std::ranges::copy(residual, share.Add(kResiduals, rank_, chunk.offset(), chunk.size()));
+  }
+}
+
+void Peer::Order(CheckpointOrder order) {
+  // The worker sees to a checkpoint that no reply calls.
+  if (order.at_once()) order.Clear();
+  owner_->Order(order);
+}
+
+Open Peer::OpenTo(int rank, bool joining) const {
+  return OpenOfWorker(plan_, rank_, rank, joining);
+}
+
+Router::Recipe Peer::RecipeFor(const Push& push, int size, const Codec& codec,
+                               int64_t divisor) const {
+  const uint64_t seed = ops::SubSeed(SeedFor(job_, Draw::kHop), rank_);
+  return {size, codec, divisor, HopsFeedBack(job_),
+          ops::SubSeed(ops::SubSeed(seed, push.round()), push.chunk())};
+}
+
+absl::Status Peer::Send(int stream, WorkerFrame frame, double now) {
+  if (frame.has_push()) {
+    RETURN_IF_ERROR(SendPush(std::move(*frame.mutable_push()), now));
+  } else if (frame.has_scatter()) {
+    RETURN_IF_ERROR(Scatter(frame.scatter(), now));
+  } else if (frame.has_gather()) {
+    Gather(std::move(*frame.mutable_gather()));
+  } else if (!frame.has_save()) {
+    Parcel parcel;
+    *parcel.mutable_for_owner() = std::move(frame);
+    router_.Post(stream, std::move(parcel));
+  }
+  return MakeMoves(now);
+}
+
+absl::Status Peer::SendPush(Push push, double now) {
+  const Plan::Chunk& chunk = plan_.chunks(push.chunk());
+  const Codec codec = push_codec_.For(chunk.statistics() || job_.plan().sharded());
+  const Router::Recipe recipe = RecipeFor(push, chunk.size(), codec, job_.batch_size());
+  return router_.Reduce({chunk.owner(), chunk.lane()}, std::move(push), recipe, now);
+}
+
+absl::Status Peer::Scatter(const Piece& piece, double now) {
+  Push push;
+  push.set_round(piece.turn());
+  push.set_chunk(~piece.index());
+  push.set_samples(piece.count());
+  push.set_raw(true);
+  push.set_payload(piece.payload());
+  const Router::Recipe recipe = RecipeFor(push, piece.size(), push_codec_.For(piece.exact()), 1);
+  return router_.Reduce({piece.root(), piece.lane()}, std::move(push), recipe, now);
+}
+
+// Its own worker gets the same bytes as the others, so that all compute with the same values.
+void Peer::Gather(Piece piece) {
+  if (!piece.exact() && !pull_codec_.lossless()) {
+    absl::Cord raw = piece.payload();
+    std::vector<float> values(raw.size() / sizeof(float));
+    std::memcpy(values.data(), BytesOf(raw), raw.size());
+    piece.set_payload(pull_codec_.Pack(absl::MakeSpan(values), piece.turn(), /*residual=*/false));
+  }
+  const int lane = piece.lane();
+  OwnerFrame frame;
+  *frame.mutable_gathered() = std::move(piece);
+  router_.Broadcast(lane, std::move(frame));
+}
+
+absl::StatusOr<Hub::Letters> Peer::Connect(const Open& open) {
+  RETURN_IF_ERROR(CheckOpen(plan_, rank_, open));
+  Letters out;
+  Post(out, {open.rank()}).mutable_opened()->set_parcels(courier_.Taken(open.rank()));
+  return out;
+}
+
+absl::StatusOr<Hub::Letters> Peer::Receive(int peer, WorkerFrame frame, double now) {
+  if (!frame.has_parcel()) return Invalid("it is not a frame for a worker");
+  if (IsPiece(frame.parcel().for_owner().push()) && !job_.plan().sharded())
+    return Invalid("the job is not sharded");
+  ASSIGN_OR_RETURN(const bool news, courier_.Take(peer, frame.parcel()));
+  if (news) RETURN_IF_ERROR(router_.Receive(peer, std::move(*frame.mutable_parcel()), now));
+  RETURN_IF_ERROR(MakeMoves(now));
+  Letters out;
+  if (courier_.OwesReceipt(peer)) Post(out, {peer}).set_receipt(courier_.Taken(peer));
+  return out;
+}
+
+absl::Status Peer::MakeMoves(double now) {
+  while (std::optional<Router::Move> move = router_.NextMove()) {
+    if (move->to == rank_) {
+      RETURN_IF_ERROR(Arrive(std::move(move->parcel), now));
+    } else {
+      link_bytes_[LevelBetween(plan_, rank_, move->to)] += PayloadBytes(move->parcel);
+      courier_.Send(move->to, std::move(move->parcel));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Peer::Arrive(Parcel parcel, double now) {
+  if (parcel.has_for_worker()) {
+    const int stream = parcel.for_worker().has_gathered() ? kPieceStream : parcel.origin();
+    ends_.deliver(stream, std::move(*parcel.mutable_for_worker()));
+  } else if (const Push& push = parcel.for_owner().push(); IsPiece(push)) {
+    OwnerFrame frame;
+    Piece& piece = *frame.mutable_summed();
+    piece.set_turn(push.round());
+    piece.set_index(~push.chunk());
+    piece.set_count(static_cast<int>(push.samples()));
+    piece.set_payload(push.payload());
+    ends_.deliver(kPieceStream, std::move(frame));
+  } else {
+    WorkerFrame& frame = *parcel.mutable_for_owner();
+    ASSIGN_OR_RETURN(Letters letters,
+                     frame.has_open() ? owner_->Connect(frame.open())
+                                      : owner_->Receive(parcel.origin(), std::move(frame), now));
+    Route(std::move(letters));
+  }
+  return absl::OkStatus();
+}
+
+void Peer::Route(Letters letters) {
+  for (Letter& letter : letters) {
+    if (letter.frame.has_opened()) continue;
+    if (letter.peers.size() == workers_) {
+      const int lane = plan_.chunks(letter.frame.reply().chunk()).lane();
+      router_.Broadcast(lane, std::move(letter.frame));
+      continue;
+    }
+    Parcel parcel;
+    *parcel.mutable_for_worker() = std::move(letter.frame);
+    for (const int rank : letter.peers) router_.Post(rank, parcel);
+  }
+}
+
+}  // namespace tandem

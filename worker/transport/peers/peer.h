@@ -1,0 +1,80 @@
+// What a worker does besides its own steps where workers own the chunks: it is an Owner, and a hop
+// for the others. To its own Participant it looks like a stream to each owner. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "common/aggregate/frame_handler.h"
+#include "common/aggregate/sync_server.h"
+#include "worker/transport/peers/reliable_links.h"
+#include "worker/transport/peers/router.h"
+
+namespace tandem {
+
+// The stream for pieces. The others are numbered by their owners.
+inline constexpr int kPieceStream = -1;
+
+class Peer final : public Hub {
+ public:
+  struct Ends {
+    Courier::Write write;
+    // Hands a frame to this worker, by that stream.
+    std::function<void(int, OwnerFrame)> deliver;
+  };
+
+  // Begin comes next.
+  static absl::StatusOr<std::unique_ptr<Peer>> Create(const Job& job, const Plan& plan, int rank,
+                                                      Ends ends);
+  // Starts a generation, with `opened` on every stream. The caller ends all links first.
+  absl::Status Begin(const Plan& plan, bool joining);
+  // Comes before the first push.
+  absl::Status Restore(const CheckpointReader& checkpoint);
+  // Its own worker saves between a merge and a push, when no sum here can move on.
+  void AddState(CheckpointShare& share);
+  void Order(CheckpointOrder order);
+
+  // Takes a frame from this worker.
+  absl::Status Send(int stream, WorkerFrame frame, double now);
+
+  // The links that it dials: the first frame but for the job's id, and what comes back.
+  Open OpenTo(int rank, bool joining = false) const;
+  void OnAnswer(int rank, const OwnerFrame& answer) { courier_.OnAnswer(rank, answer); }
+  // The links that end here.
+  absl::StatusOr<Letters> Connect(const Open& open) override;
+  Letters Disconnect(int /*peer*/) override { return {}; }
+  absl::StatusOr<Letters> Receive(int peer, WorkerFrame frame, double now) override;
+
+  const Plan& plan() const { return plan_; }
+  // As in WorkerStatus.
+  const std::vector<int64_t>& link_bytes() const { return link_bytes_; }
+
+ private:
+  Peer(const Job& job, const Plan& plan, int rank, Ends ends);
+
+  Router::Recipe RecipeFor(const Push& push, int size, const Codec& codec, int64_t divisor) const;
+  absl::Status SendPush(Push push, double now);
+  absl::Status Scatter(const Piece& piece, double now);
+  void Gather(Piece piece);
+  absl::Status MakeMoves(double now);
+  absl::Status Arrive(Parcel parcel, double now);
+  void Route(Letters letters);
+
+  const Job job_;
+  // That of the rounds.
+  Plan plan_;
+  const int rank_;
+  const Ends ends_;
+  const Codec push_codec_;
+  const Codec pull_codec_;
+  std::unique_ptr<Owner> owner_;
+  Router router_;
+  Courier courier_;
+  size_t workers_ = 0;
+  std::vector<int64_t> link_bytes_;
+};
+
+}  // namespace tandem
