@@ -23,7 +23,7 @@ Milestones::Milestones(const Job& job, const Plan& plan)
     : total_(plan.steps() * ExamplesPerStep(job)),
       interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
 
-Referee::Referee(const Job& job, const Plan* plan)
+EvalAggregator::EvalAggregator(const Job& job, const Plan* plan)
     : plan_(plan),
       sharded_(job.plan().sharded()),
       identical_(ReplicasAreIdentical(job)),
@@ -31,58 +31,62 @@ Referee::Referee(const Job& job, const Plan* plan)
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
-void Referee::Regroup() { tallies_.clear(); }
+void EvalAggregator::Regroup() { eval_partials_.clear(); }
 
-bool Referee::Adopt(const Verdict& verdict) {
-  if (verdict_.has_value() && verdict.rounds() <= verdict_->rounds()) return false;
-  verdict_ = verdict;
-  std::erase_if(tallies_,
-                [&](const auto& entry) { return entry.second.rounds() <= verdict.rounds(); });
+bool EvalAggregator::Adopt(const EvalResult& eval_result) {
+  if (eval_result_.has_value() && eval_result.rounds() <= eval_result_->rounds()) return false;
+  eval_result_ = eval_result;
+  std::erase_if(eval_partials_,
+                [&](const auto& entry) { return entry.second.rounds() <= eval_result.rounds(); });
   return true;
 }
 
-absl::StatusOr<std::optional<Verdict>> Referee::Add(int rank, const Tally& tally) {
-  if (verdict_.has_value() && tally.rounds() <= verdict_->rounds()) return verdict_;
+absl::StatusOr<std::optional<EvalResult>> EvalAggregator::Add(int rank,
+                                                              const EvalPartial& eval_partial) {
+  if (eval_result_.has_value() && eval_partial.rounds() <= eval_result_->rounds())
+    return eval_result_;
   const auto possible = [&](const auto& bin) {
-    return bin.second >= 0 && bin.second <= tally.examples();
+    return bin.second >= 0 && bin.second <= eval_partial.examples();
   };
-  if (tally.correct() < 0 || tally.correct() > tally.examples() ||
-      tally.examples() > kMostSamples || !std::ranges::all_of(tally.negatives(), possible) ||
-      !std::ranges::all_of(tally.positives(), possible) || !std::isfinite(tally.loss_sum())) {
-    return Invalid("the tally's counts are impossible");
+  if (eval_partial.correct() < 0 || eval_partial.correct() > eval_partial.examples() ||
+      eval_partial.examples() > kMostSamples ||
+      !std::ranges::all_of(eval_partial.negatives(), possible) ||
+      !std::ranges::all_of(eval_partial.positives(), possible) ||
+      !std::isfinite(eval_partial.loss_sum())) {
+    return Invalid("the evaluation's counts are impossible");
   }
-  if (!tallies_.empty()) {
-    const auto& [other, first] = *tallies_.begin();
-    if (tally.rounds() != first.rounds())
-      return Invalid("no tally is due after round ", tally.rounds());
-    if (identical_ && tally.replica_hash() != first.replica_hash()) {
+  if (!eval_partials_.empty()) {
+    const auto& [other, first] = *eval_partials_.begin();
+    if (eval_partial.rounds() != first.rounds())
+      return Invalid("no evaluation is due after round ", eval_partial.rounds());
+    if (identical_ && eval_partial.replica_hash() != first.replica_hash()) {
       return absl::InternalError(absl::StrCat(
-          "after ", tally.rounds(), " rounds the replicas differ: worker ",
+          "after ", eval_partial.rounds(), " rounds the replicas differ: worker ",
           plan_->workers(other).name(), " has ", HashText(first.replica_hash()), " and worker ",
-          plan_->workers(rank).name(), " has ", HashText(tally.replica_hash())));
+          plan_->workers(rank).name(), " has ", HashText(eval_partial.replica_hash())));
     }
   }
-  tallies_[rank] = tally;
-  if (tallies_.size() < RanksTakingPart(*plan_).size()) return std::nullopt;
-  Adopt(Judge(tally));
-  return verdict_;
+  eval_partials_[rank] = eval_partial;
+  if (eval_partials_.size() < RanksTakingPart(*plan_).size()) return std::nullopt;
+  Adopt(Judge(eval_partial));
+  return eval_result_;
 }
 
-Verdict Referee::Judge(const Tally& any) const {
-  Tally sum;
-  for (const auto& [rank, part] : tallies_) AddTally(part, sum);
+EvalResult EvalAggregator::Judge(const EvalPartial& any) const {
+  EvalPartial sum;
+  for (const auto& [rank, part] : eval_partials_) AddEvalPartial(part, sum);
   uint64_t shards = 0;
-  for (const auto& [rank, part] : tallies_) shards += part.shard_hash();
-  Verdict verdict;
-  verdict.set_rounds(any.rounds());
-  verdict.set_replica_hash(sharded_ ? shards : any.replica_hash());
-  verdict.set_stop(any.last());
+  for (const auto& [rank, part] : eval_partials_) shards += part.shard_hash();
+  EvalResult eval_result;
+  eval_result.set_rounds(any.rounds());
+  eval_result.set_replica_hash(sharded_ ? shards : any.replica_hash());
+  eval_result.set_stop(any.last());
   if (sum.examples() > 0) {
-    *verdict.mutable_metrics() = objective_.Measure(sum);
-    if (target_.has_value() && objective_.Reached(verdict.metrics(), *target_))
-      verdict.set_stop(true);
+    *eval_result.mutable_metrics() = objective_.Measure(sum);
+    if (target_.has_value() && objective_.Reached(eval_result.metrics(), *target_))
+      eval_result.set_stop(true);
   }
-  return verdict;
+  return eval_result;
 }
 
 }  // namespace tandem

@@ -1,5 +1,6 @@
 // Decides when a job evaluates and when it ends, from its count of examples and the workers'
-// tallies. It runs at the owner of chunk 0, so the coordinator is not on the path. Not thread-safe.
+// partial evaluations. It runs at the owner of chunk 0, so the coordinator is not on the path. Not
+// thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -36,30 +37,30 @@ class Milestones {
   int64_t interval_;
 };
 
-class Referee {
+class EvalAggregator {
  public:
   // `plan` must outlive it.
-  Referee(const Job& job, const Plan* plan);
+  EvalAggregator(const Job& job, const Plan* plan);
 
-  // Drops the tallies that it has, since the plan has changed.
+  // Drops the partial evaluations that it has, since the plan has changed.
   void Regroup();
-  // Returns the verdict once all tallies are in, and again for a tally that comes after that.
+  // Returns the result once every worker's part is in, and again for any part that comes later.
   // Replicas that differ are an error.
-  absl::StatusOr<std::optional<Verdict>> Add(int rank, const Tally& tally);
-  // Takes an earlier referee's verdict. Returns whether it is news.
-  bool Adopt(const Verdict& verdict);
+  absl::StatusOr<std::optional<EvalResult>> Add(int rank, const EvalPartial& eval_partial);
+  // Takes an earlier aggregator's evaluation result. Returns whether it is news.
+  bool Adopt(const EvalResult& eval_result);
 
  private:
-  Verdict Judge(const Tally& any) const;
+  EvalResult Judge(const EvalPartial& any) const;
 
   const Plan* plan_;
   bool sharded_;
   bool identical_;
   Objective objective_;
   std::optional<double> target_;
-  std::optional<Verdict> verdict_;
+  std::optional<EvalResult> eval_result_;
   // By rank. All are of one round.
-  std::map<int, Tally> tallies_;
+  std::map<int, EvalPartial> eval_partials_;
 };
 
 }  // namespace tandem

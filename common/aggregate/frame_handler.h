@@ -1,5 +1,5 @@
-// A server's end of a job's streams, without the sockets: frames in, letters out. Shards and relays
-// each have one kind for chunks and one for rows. None is thread-safe.
+// A server's end of a job's streams, without the sockets: frames in, outgoing frames out. Shards
+// and relays each have one kind for chunks and one for rows. None is thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -24,35 +24,35 @@ inline int PeerOf(const Open& open) {
 // Refuses anyone but a worker or a relay of that plan who means to reach that owner.
 absl::Status CheckOpen(const Plan& plan, int owner, const Open& open);
 
-class Hub {
+class FrameHandler {
  public:
   // For those of `peers` that have an open stream.
-  struct Letter {
+  struct OutgoingFrame {
     std::vector<int> peers;
     OwnerFrame frame;
   };
-  using Letters = std::vector<Letter>;
+  using OutgoingFrames = std::vector<OutgoingFrame>;
 
-  virtual ~Hub() = default;
+  virtual ~FrameHandler() = default;
 
   // Admits a stream in place of that peer's last.
-  virtual absl::StatusOr<Letters> Connect(const Open& open) = 0;
-  virtual Letters Disconnect(int peer) = 0;
+  virtual absl::StatusOr<OutgoingFrames> Connect(const Open& open) = 0;
+  virtual OutgoingFrames Disconnect(int peer) = 0;
   // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now`
   // is when it came, in seconds.
-  virtual absl::StatusOr<Letters> Receive(int peer, WorkerFrame frame, double now) = 0;
+  virtual absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) = 0;
   // While this holds, that peer's stream is not read.
   virtual bool IsAhead(int /*peer*/) const { return false; }
 
  protected:
-  static OwnerFrame& Post(Letters& out, std::vector<int> peers) {
+  static OwnerFrame& Post(OutgoingFrames& out, std::vector<int> peers) {
     return out.emplace_back(std::move(peers)).frame;
   }
 };
 
 // It stands in for one owner, and lives as long as its own stream to that owner. When that breaks,
 // so do the workers' streams, and they send again what is not yet answered.
-class RelayHub : public Hub {
+class RelayHandler : public FrameHandler {
  public:
   struct Station {
     std::vector<int> ranks() const;
@@ -64,11 +64,11 @@ class RelayHub : public Hub {
     int owner;
     // Queues a frame for the owner.
     std::function<void(WorkerFrame)> send;
-    // Counts are added to this, which outlives the hub.
+    // Counts are added to this, which outlives the handler.
     RelayStatus* status;
   };
 
-  virtual absl::StatusOr<Letters> ReceiveFromOwner(const OwnerFrame& frame) = 0;
+  virtual absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) = 0;
 
  protected:
   static void CountFlow(RelayStatus::Flow& flow, int64_t taken, int64_t passed) {

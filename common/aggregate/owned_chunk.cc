@@ -41,18 +41,18 @@ OwnedChunk::OwnedChunk(const Rules* rules, const Plan& plan, int index,
       index_(index),
       place_(plan.chunks(index)),
       memory_(std::move(memory)),
-      unpublished_(memory_.get(), place_.size()),
-      published_(unpublished_.end(), rules->holds_model ? place_.size() : 0),
-      velocity_(published_.end(), rules->outer_momentum > 0 ? place_.size() : 0),
+      pull_residual_(memory_.get(), place_.size()),
+      global_weights_(pull_residual_.end(), rules->holds_model ? place_.size() : 0),
+      velocity_(global_weights_.end(), rules->outer_momentum > 0 ? place_.size() : 0),
       reducer_(0, 0, 0) {
-  FillFirstValues(plan.layout(), rules->first_values_seed, place_.offset(), published_);
+  FillFirstValues(plan.layout(), rules->first_values_seed, place_.offset(), global_weights_);
 }
 
 void OwnedChunk::Regroup(const Plan& plan) {
   reducer_ =
       Reducer(place_.size(), plan.workers_size(), static_cast<int>(RanksTakingPart(plan).size()));
   arrivals_.assign(plan.workers_size(), 0);
-  if (!rules_->holds_model) published_ = {};
+  if (!rules_->holds_model) global_weights_ = {};
 }
 
 absl::StatusOr<bool> OwnedChunk::Adopt(const Reply& reply) {
@@ -107,26 +107,26 @@ absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
   if (!has_samples) {
     reducer_.Clear();
   } else if (place_.statistics()) {
-    reducer_.AddExactMeanTo(unpublished_.data());
+    reducer_.AddExactMeanTo(pull_residual_.data());
   } else if (open_.kept() == Codec::kClosing) {
-    reducer_.AddMeanTo(unpublished_.data(), rules_->policy.outer_rate.value_or(1));
+    reducer_.AddMeanTo(pull_residual_.data(), rules_->policy.outer_rate.value_or(1));
   } else {
     const double density = std::max(rules_->push_codec.Keeping(open_.kept()).density(),
                                     rules_->pull_codec.Keeping(open_.kept()).density());
     TakeOuterStep(rules_->policy.OuterRate(samples, rules_->batch_size, density));
   }
-  RETURN_IF_ERROR(CheckSum(unpublished_, open_.round()));
+  RETURN_IF_ERROR(CheckSum(pull_residual_, open_.round()));
 
   Reply reply;
   reply.set_round(open_.round());
   reply.set_chunk(index_);
   if (!place_.statistics()) {
-    reply.set_payload(EncodeUnpublished());
+    reply.set_payload(EncodePullResidual());
   } else if (has_samples) {
-    if (!published_.empty()) std::ranges::copy(unpublished_, published_.begin());
+    if (!global_weights_.empty()) std::ranges::copy(pull_residual_, global_weights_.begin());
     reply.set_payload(
-        std::string_view(reinterpret_cast<const char*>(unpublished_.data()), n * sizeof(float)));
-    std::ranges::fill(unpublished_, 0);
+        std::string_view(reinterpret_cast<const char*>(pull_residual_.data()), n * sizeof(float)));
+    std::ranges::fill(pull_residual_, 0);
   }
   reply.set_kept(open_.kept());
   *reply.mutable_memos() = open_.memos();
@@ -146,7 +146,7 @@ absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
 
 // With Nesterov momentum m, the step is rate * (mean + m * the new velocity).
 void OwnedChunk::TakeOuterStep(float rate) {
-  float* out = unpublished_.data();
+  float* out = pull_residual_.data();
   if (velocity_.empty()) return reducer_.AddMeanTo(out, rate);
   float* velocity = velocity_.data();
   const int64_t n = place_.size();
@@ -158,14 +158,14 @@ void OwnedChunk::TakeOuterStep(float rate) {
   cpu::RunVectorized(ops::AddScaled{out, out, velocity, rate * (1 + momentum), n});
 }
 
-absl::Cord OwnedChunk::EncodeUnpublished() {
+absl::Cord OwnedChunk::EncodePullResidual() {
   const Codec codec = rules_->pull_codec.Keeping(open_.kept());
   const int64_t n = place_.size();
   std::string encoded(codec.Bytes(n), '\0');
   auto* bytes = reinterpret_cast<uint8_t*>(encoded.data());
   const uint64_t seed = ops::SubSeed(ops::SubSeed(rules_->pull_seed, open_.round()), index_);
-  codec.Encode(unpublished_.data(), n, seed, bytes);
-  if (!published_.empty()) codec.DecodeAdd(bytes, n, 1, published_.data());
+  codec.Encode(pull_residual_.data(), n, seed, bytes);
+  if (!global_weights_.empty()) codec.DecodeAdd(bytes, n, 1, global_weights_.data());
   return codec.ToPayload(std::move(encoded), n);
 }
 
@@ -193,7 +193,7 @@ void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const 
 
 void OwnedChunk::Save(CheckpointShare& share) const {
   for (const auto& [name, values] :
-       {std::pair{"unpublished", unpublished_}, {"velocity", velocity_}}) {
+       {std::pair{"unpublished", pull_residual_}, {"velocity", velocity_}}) {
     // A lossless reply leaves nothing behind.
     if (std::ranges::all_of(values, [](float value) { return value == 0; })) continue;
     std::ranges::copy(values, share.Add(name, std::nullopt, place_.offset(), place_.size()));
@@ -201,7 +201,7 @@ void OwnedChunk::Save(CheckpointShare& share) const {
 }
 
 absl::Status OwnedChunk::Restore(const CheckpointReader& checkpoint) {
-  RETURN_IF_ERROR(checkpoint.Read("unpublished", std::nullopt, place_.offset(), unpublished_));
+  RETURN_IF_ERROR(checkpoint.Read("unpublished", std::nullopt, place_.offset(), pull_residual_));
   if (velocity_.empty()) return absl::OkStatus();
   return checkpoint.Read("velocity", std::nullopt, place_.offset(), velocity_);
 }

@@ -1,8 +1,8 @@
 // One chunk at its owner: the round that is open, and the arithmetic that ends it.
 //
-// It keeps `unpublished`, the summed updates that the pull codec has not carried yet, and encodes
-// that once a round. Where owners hold the model, it adds to `published` exactly what the workers
-// will decode. Statistics travel whole, and their mean replaces the last one.
+// It keeps `pull_residual`, the summed updates that the pull codec has not carried yet, and encodes
+// that once a round. Where owners hold the model, it adds to `global_weights` exactly what the
+// workers will decode. Statistics travel whole, and their mean replaces the last one.
 #pragma once
 
 #include <cstdint>
@@ -67,19 +67,19 @@ class OwnedChunk {
   int64_t open_round() const { return open_.round(); }
   const Reducer& reducer() const { return reducer_; }
   const Plan::Chunk& place() const { return place_; }
-  absl::Span<const float> published() const { return published_; }
+  absl::Span<const float> global_weights() const { return global_weights_; }
 
  private:
   void TakeOuterStep(float rate);
-  absl::Cord EncodeUnpublished();
+  absl::Cord EncodePullResidual();
   void Count(const std::vector<int64_t>& samples, Reply& reply) const;
 
   const Rules* rules_;
   int index_;
   Plan::Chunk place_;
   std::shared_ptr<float> memory_;
-  absl::Span<float> unpublished_;
-  absl::Span<float> published_;
+  absl::Span<float> pull_residual_;
+  absl::Span<float> global_weights_;
   // Of the outer optimizer, if it has momentum.
   absl::Span<float> velocity_;
 

@@ -8,7 +8,7 @@
 
 namespace tandem {
 
-class Usher {
+class SnapshotDonorPicker {
  public:
   // That worker has an open stream, and the model.
   void OnHolder(int rank) {
@@ -21,7 +21,7 @@ class Usher {
     joiners_.erase(rank);
     if (donor_ == rank) donor_.reset();
   }
-  void OnWant(int rank, int64_t version) {
+  void OnRequest(int rank, int64_t version) {
     joiners_.insert(rank);
     version_ = std::max(version_, version);
     donor_.reset();

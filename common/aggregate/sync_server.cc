@@ -13,36 +13,37 @@
 namespace tandem {
 namespace {
 
-OwnerFrame& Post(Owner::Letters& out, std::vector<int> ranks) {
+OwnerFrame& Post(SyncServer::OutgoingFrames& out, std::vector<int> ranks) {
   return out.emplace_back(std::move(ranks)).frame;
 }
 
 }  // namespace
 
-Owner::Owner(const Job& job, const Plan& plan)
-    : job_(job), plan_(plan), rules_(job, plan), referee_(job, &plan_) {}
+SyncServer::SyncServer(const Job& job, const Plan& plan)
+    : job_(job), plan_(plan), rules_(job, plan), eval_aggregator_(job, &plan_) {}
 
-absl::StatusOr<std::unique_ptr<Owner>> Owner::Create(const Job& job, const Plan& plan, int index) {
-  std::unique_ptr<Owner> owner(new Owner(job, plan));
+absl::StatusOr<std::unique_ptr<SyncServer>> SyncServer::Create(const Job& job, const Plan& plan,
+                                                               int index) {
+  std::unique_ptr<SyncServer> owner(new SyncServer(job, plan));
   RETURN_IF_ERROR(owner->Regroup(plan, index));
   owner->HashReplica(0);
   return owner;
 }
 
-absl::Status Owner::Restore(const CheckpointReader& checkpoint) {
+absl::Status SyncServer::Restore(const CheckpointReader& checkpoint) {
   if (!checkpoint.HasStateFor(job_)) return absl::OkStatus();
   for (auto& [index, chunk] : chunks_) RETURN_IF_ERROR(chunk.Restore(checkpoint));
   return absl::OkStatus();
 }
 
-absl::Status Owner::Regroup(const Plan& plan, int index) {
+absl::Status SyncServer::Regroup(const Plan& plan, int index) {
   plan_ = plan;
   index_ = index;
   everyone_ = RanksTakingPart(plan);
   rules_.holds_model = OwnersHoldModel(job_, plan);
   if (!rules_.holds_model) status_.clear_replica_hash();
-  referee_.Regroup();
-  usher_ = Usher();
+  eval_aggregator_.Regroup();
+  donor_picker_ = SnapshotDonorPicker();
   held_bytes_.assign(plan.workers_size(), 0);
   std::erase_if(chunks_, [&](const auto& entry) {
     return plan.chunks(entry.first).since() != entry.second.place().since();
@@ -71,71 +72,74 @@ absl::Status Owner::Regroup(const Plan& plan, int index) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Owner::Letters> Owner::Connect(const Open& open) {
+absl::StatusOr<SyncServer::OutgoingFrames> SyncServer::Connect(const Open& open) {
   RETURN_IF_ERROR(CheckOpen(plan_, index_, open));
-  usher_.OnGone(open.rank());
-  if (!open.joining()) usher_.OnHolder(open.rank());
-  Letters out;
+  donor_picker_.OnGone(open.rank());
+  if (!open.joining()) donor_picker_.OnHolder(open.rank());
+  OutgoingFrames out;
   Post(out, {open.rank()}).mutable_opened();
   AskDonor(out);
   return out;
 }
 
-Owner::Letters Owner::Disconnect(int rank) {
-  usher_.OnGone(rank);
-  Letters out;
+SyncServer::OutgoingFrames SyncServer::Disconnect(int rank) {
+  donor_picker_.OnGone(rank);
+  OutgoingFrames out;
   AskDonor(out);
   return out;
 }
 
-void Owner::AskDonor(Letters& out) {
-  if (const std::optional<int> donor = usher_.NewDonor()) {
-    Post(out, {*donor}).mutable_want()->set_version(usher_.version());
+void SyncServer::AskDonor(OutgoingFrames& out) {
+  if (const std::optional<int> donor = donor_picker_.NewDonor()) {
+    Post(out, {*donor}).mutable_snapshot_request()->set_version(donor_picker_.version());
   }
 }
 
-absl::StatusOr<Owner::Letters> Owner::Receive(int rank, WorkerFrame frame, double now) {
-  Letters out;
-  if (frame.has_want()) {
-    usher_.OnWant(rank, frame.want().version());
+absl::StatusOr<SyncServer::OutgoingFrames> SyncServer::Receive(int rank, WorkerFrame frame,
+                                                               double now) {
+  OutgoingFrames out;
+  if (frame.has_snapshot_request()) {
+    donor_picker_.OnRequest(rank, frame.snapshot_request().version());
   } else {
     RETURN_IF_ERROR(Take(rank, frame, now, out));
-    usher_.OnHolder(rank);
+    donor_picker_.OnHolder(rank);
   }
   AskDonor(out);
   return out;
 }
 
-absl::Status Owner::Take(int rank, WorkerFrame& frame, double now, Letters& out) {
+absl::Status SyncServer::Take(int rank, WorkerFrame& frame, double now, OutgoingFrames& out) {
   if (frame.has_push()) return TakePush(rank, *frame.mutable_push(), now, out);
   if (frame.has_reply()) return TakeReply(frame.reply(), out);
   if (frame.has_snapshot()) {
-    *Post(out, {usher_.joiners().begin(), usher_.joiners().end()}).mutable_snapshot() =
-        std::move(*frame.mutable_snapshot());
+    *Post(out, {donor_picker_.joiners().begin(), donor_picker_.joiners().end()})
+         .mutable_snapshot() = std::move(*frame.mutable_snapshot());
   } else if (frame.has_save()) {
     Save(frame.save().checkpoint(), frame.save().halt());
-  } else if (frame.has_verdict() && chunks_.contains(0)) {
-    if (referee_.Adopt(frame.verdict())) *Post(out, everyone_).mutable_verdict() = frame.verdict();
-  } else if (frame.has_tally() && chunks_.contains(0)) {
-    ASSIGN_OR_RETURN(const std::optional<Verdict> verdict, referee_.Add(rank, frame.tally()));
-    if (verdict.has_value()) *Post(out, everyone_).mutable_verdict() = *verdict;
+  } else if (frame.has_eval_result() && chunks_.contains(0)) {
+    if (eval_aggregator_.Adopt(frame.eval_result()))
+      *Post(out, everyone_).mutable_eval_result() = frame.eval_result();
+  } else if (frame.has_eval_partial() && chunks_.contains(0)) {
+    ASSIGN_OR_RETURN(const std::optional<EvalResult> eval_result,
+                     eval_aggregator_.Add(rank, frame.eval_partial()));
+    if (eval_result.has_value()) *Post(out, everyone_).mutable_eval_result() = *eval_result;
   } else {
     return Invalid("it is not a frame for this shard");
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<OwnedChunk*> Owner::Find(int chunk) {
+absl::StatusOr<OwnedChunk*> SyncServer::Find(int chunk) {
   const auto found = chunks_.find(chunk);
   if (found == chunks_.end()) return Invalid("chunk ", chunk, " is not this shard's");
   return &found->second;
 }
 
-void Owner::CountHeld(const OwnedChunk& chunk, int64_t sign) {
+void SyncServer::CountHeld(const OwnedChunk& chunk, int64_t sign) {
   for (const int rank : everyone_) held_bytes_[rank] += sign * chunk.reducer().HeldBytes(rank);
 }
 
-absl::Status Owner::TakeReply(const Reply& reply, Letters& out) {
+absl::Status SyncServer::TakeReply(const Reply& reply, OutgoingFrames& out) {
   ASSIGN_OR_RETURN(OwnedChunk * chunk, Find(reply.chunk()));
   CountHeld(*chunk, -1);
   const absl::StatusOr<bool> news = chunk->Adopt(reply);
@@ -144,7 +148,7 @@ absl::Status Owner::TakeReply(const Reply& reply, Letters& out) {
   return news.status();
 }
 
-absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
+absl::Status SyncServer::TakePush(int rank, Push& push, double now, OutgoingFrames& out) {
   const int index = push.chunk();
   ASSIGN_OR_RETURN(OwnedChunk * chunk, Find(index));
   const std::optional<Reply>& reply = chunk->reply();
@@ -169,12 +173,12 @@ absl::Status Owner::TakePush(int rank, Push& push, double now, Letters& out) {
   return absl::OkStatus();
 }
 
-void Owner::Order(const CheckpointOrder& order) {
+void SyncServer::Order(const CheckpointOrder& order) {
   order_ = order;
   if (order.at_once()) Save(order.number(), order.halt());
 }
 
-void Owner::Save(uint64_t number, bool halt) {
+void SyncServer::Save(uint64_t number, bool halt) {
   if (number <= saved_) return;
   CheckpointShare& share = share_.emplace();
   share.number = saved_ = number;
@@ -182,25 +186,25 @@ void Owner::Save(uint64_t number, bool halt) {
   AddState(share);
 }
 
-void Owner::AddState(CheckpointShare& share) const {
+void SyncServer::AddState(CheckpointShare& share) const {
   for (const auto& [index, chunk] : chunks_) chunk.Save(share);
 }
 
-void Owner::HashReplica(int64_t rounds) {
+void SyncServer::HashReplica(int64_t rounds) {
   if (!rules_.holds_model || rules_.fragments > 1) return;
   uint64_t hash = 0;
   for (const auto& [index, chunk] : chunks_)
-    hash += HashParameters(chunk.place().offset(), chunk.published());
+    hash += HashParameters(chunk.place().offset(), chunk.global_weights());
   status_.set_replica_hash(HashText(hash));
   status_.set_replica_round(rounds);
 }
 
-absl::Span<const float> Owner::Published(int chunk) const {
+absl::Span<const float> SyncServer::GlobalWeights(int chunk) const {
   const auto found = chunks_.find(chunk);
-  return found == chunks_.end() ? absl::Span<const float>() : found->second.published();
+  return found == chunks_.end() ? absl::Span<const float>() : found->second.global_weights();
 }
 
-std::vector<Reply> Owner::LastReplies() const {
+std::vector<Reply> SyncServer::LastReplies() const {
   std::vector<Reply> replies;
   for (const auto& [index, chunk] : chunks_) {
     if (chunk.reply().has_value()) replies.push_back(*chunk.reply());
@@ -208,7 +212,7 @@ std::vector<Reply> Owner::LastReplies() const {
   return replies;
 }
 
-ShardStatus Owner::Status() const {
+ShardStatus SyncServer::Status() const {
   // Workers push in ascending order, so the first chunk still in the round is the one awaited.
   const auto open = std::ranges::min_element(
       chunks_, {}, [](const auto& entry) { return entry.second.rounds(); });

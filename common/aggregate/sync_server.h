@@ -21,13 +21,14 @@
 
 namespace tandem {
 
-class Owner {
+class SyncServer {
  public:
-  using Letter = Hub::Letter;
-  using Letters = Hub::Letters;
+  using OutgoingFrame = FrameHandler::OutgoingFrame;
+  using OutgoingFrames = FrameHandler::OutgoingFrames;
 
   // The owner with that `index` in `plan`.
-  static absl::StatusOr<std::unique_ptr<Owner>> Create(const Job& job, const Plan& plan, int index);
+  static absl::StatusOr<std::unique_ptr<SyncServer>> Create(const Job& job, const Plan& plan,
+                                                            int index);
   absl::Status Restore(const CheckpointReader& checkpoint);
   // Follows the plan of a later generation. The caller ends all streams first.
   absl::Status Regroup(const Plan& plan, int index);
@@ -35,11 +36,11 @@ class Owner {
 
   // Admits a stream in place of that rank's last. Anyone but a worker of this generation is
   // refused.
-  absl::StatusOr<Letters> Connect(const Open& open);
-  Letters Disconnect(int rank);
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open);
+  OutgoingFrames Disconnect(int rank);
   // A repeat changes nothing, and neither does a malformed frame, which is InvalidArgument. `now`
   // is when it came, in seconds.
-  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now = 0);
+  absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now = 0);
 
   void Order(const CheckpointOrder& order);
   // Its share of a checkpoint, once for each.
@@ -51,21 +52,21 @@ class Owner {
   // The bytes of `rank`'s pushes that wait for other workers' pushes.
   int64_t HeldBytes(int rank) const { return held_bytes_[rank]; }
   // While it has, a snapshot may lie behind any worker's pushes, so all streams must be read.
-  bool HasJoiners() const { return !usher_.joiners().empty(); }
+  bool HasJoiners() const { return !donor_picker_.joiners().empty(); }
   // Empty for another owner's chunk, and unless OwnersHoldModel.
-  absl::Span<const float> Published(int chunk) const;
+  absl::Span<const float> GlobalWeights(int chunk) const;
   std::vector<Reply> LastReplies() const;
   ShardStatus Status() const;
 
  private:
-  Owner(const Job& job, const Plan& plan);
+  SyncServer(const Job& job, const Plan& plan);
 
   absl::StatusOr<OwnedChunk*> Find(int chunk);
-  absl::Status Take(int rank, WorkerFrame& frame, double now, Letters& out);
-  absl::Status TakePush(int rank, Push& push, double now, Letters& out);
-  absl::Status TakeReply(const Reply& reply, Letters& out);
+  absl::Status Take(int rank, WorkerFrame& frame, double now, OutgoingFrames& out);
+  absl::Status TakePush(int rank, Push& push, double now, OutgoingFrames& out);
+  absl::Status TakeReply(const Reply& reply, OutgoingFrames& out);
   void CountHeld(const OwnedChunk& chunk, int64_t sign);
-  void AskDonor(Letters& out);
+  void AskDonor(OutgoingFrames& out);
   void Save(uint64_t number, bool halt);
   void HashReplica(int64_t rounds);
 
@@ -77,8 +78,8 @@ class Owner {
   // By index in the plan.
   std::map<int, OwnedChunk> chunks_;
   // Used only at the owner of chunk 0.
-  Referee referee_;
-  Usher usher_;
+  EvalAggregator eval_aggregator_;
+  SnapshotDonorPicker donor_picker_;
   std::vector<int64_t> held_bytes_;
   int64_t replies_ = 0;
   ShardStatus status_;

@@ -18,7 +18,7 @@ WorkerFrame PushOf(int round, int64_t samples, const std::vector<float>& values,
   return frame;
 }
 
-class OwnerTest : public testing::Test {
+class SyncServerTest : public testing::Test {
  protected:
   // Whether the frame was taken with no answer.
   bool Absorbs(int rank, const WorkerFrame& frame) {
@@ -34,10 +34,10 @@ class OwnerTest : public testing::Test {
   const Job job_ =
       Parse<Job>(R"(workers: 3 batch_size: 1 optimizer { sgd {} } push { raw {} } pull { raw {} }
       eval { every_steps: 2 } stop { target: 0.75 })");
-  std::unique_ptr<Owner> owner_ = Owner::Create(job_, plan_, 0).value();
+  std::unique_ptr<SyncServer> owner_ = SyncServer::Create(job_, plan_, 0).value();
 };
 
-TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
+TEST_F(SyncServerTest, WeightsBySamplesAndCountsARepeatOnce) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 3, {4, 0})));
   EXPECT_TRUE(Absorbs(1, PushOf(0, 3, {4, 0})));
   EXPECT_TRUE(Absorbs(2, PushOf(0, 0, {})));
@@ -48,21 +48,21 @@ TEST_F(OwnerTest, WeightsBySamplesAndCountsARepeatOnce) {
   EXPECT_EQ(reply.examples(), 4);
   EXPECT_EQ(Answer(0, PushOf(0, 1, {0, 8})).reply().payload(), reply.payload())
       << "it is answered again";
-  EXPECT_THAT(owner_->Published(0), testing::ElementsAre(3, 2));
+  EXPECT_THAT(owner_->GlobalWeights(0), testing::ElementsAre(3, 2));
   EXPECT_EQ(owner_->HeldBytes(1), 0);
 }
 
-TEST_F(OwnerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
+TEST_F(SyncServerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
   EXPECT_TRUE(Absorbs(2, PushOf(0, 1, {3, 0})));
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {-3e20, 0})));
   Answer(0, PushOf(0, 1, {3e20, 0}));
-  EXPECT_EQ(owner_->Published(0)[0], 1);
+  EXPECT_EQ(owner_->GlobalWeights(0)[0], 1);
 }
 
-TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
+TEST_F(SyncServerTest, TheOuterOptimizerIsNesterovsRule) {
   Job job = job_;
   MergeText("sync { outer { rate: 0.7 momentum: 0.9 } }", job);
-  owner_ = Owner::Create(job, plan_, 0).value();
+  owner_ = SyncServer::Create(job, plan_, 0).value();
   double weight = 0;
   double velocity = 0;
   for (int round = 0; round < 5; ++round) {
@@ -71,15 +71,15 @@ TEST_F(OwnerTest, TheOuterOptimizerIsNesterovsRule) {
     Answer(2, PushOf(round, 1, {mean, 0}));
     velocity = 0.9 * velocity + mean;
     weight += 0.7 * (mean + 0.9 * velocity);
-    EXPECT_NEAR(owner_->Published(0)[0], weight, 1e-5);
+    EXPECT_NEAR(owner_->GlobalWeights(0)[0], weight, 1e-5);
   }
   for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(5, 0, {})));
   Answer(2, PushOf(5, 0, {}));
-  EXPECT_NEAR(owner_->Published(0)[0], weight, 1e-5) << "a round with no samples is no step";
+  EXPECT_NEAR(owner_->GlobalWeights(0)[0], weight, 1e-5) << "a round with no samples is no step";
 }
 
-TEST_F(OwnerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {
-  Owner::Letters answer;
+TEST_F(SyncServerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {
+  SyncServer::OutgoingFrames answer;
   for (const auto& [rank, kept] : {std::pair{0, 90}, {1, 40}, {2, 60}}) {
     WorkerFrame frame = PushOf(0, 1, {0, 0});
     frame.mutable_push()->set_kept(kept);
@@ -89,7 +89,7 @@ TEST_F(OwnerTest, AReplyIsAsSparseAsTheSparsestPushAndSaysHowLongEachWasHeld) {
   EXPECT_THAT(answer.at(0).frame.reply().held_seconds(), testing::ElementsAre(4, 3, 0));
 }
 
-TEST_F(OwnerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
+TEST_F(SyncServerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
   Plan next = plan_;
   next.set_generation(2);
   next.mutable_workers(1)->set_standing(Plan::Worker::VACANT);
@@ -102,44 +102,46 @@ TEST_F(OwnerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
   EXPECT_OK(owner_->Connect(Parse<Open>("generation: 2 rank: 2 incarnation: 7")));
 }
 
-TEST_F(OwnerTest, AMalformedFrameChangesNothing) {
+TEST_F(SyncServerTest, AMalformedFrameChangesNothing) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {1, 1})));
-  EXPECT_TRUE(Absorbs(1, Parse<WorkerFrame>("tally {}")));
+  EXPECT_TRUE(Absorbs(1, Parse<WorkerFrame>("eval_partial {}")));
   for (const WorkerFrame& frame :
        {WorkerFrame(), Parse<WorkerFrame>("open {}"),
         Parse<WorkerFrame>("reply { round: 9 samples: 1 }"),
-        Parse<WorkerFrame>("tally { rounds: 3 }"), Parse<WorkerFrame>("tally { correct: 1 }"),
-        PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}), PushOf(0, 1, {1, 1}, 1),
-        PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}), PushOf(0, 0, {1, 1}), PushOf(0, -1, {}),
-        PushOf(0, INT64_MAX, {1, 1}), PushOf(0, 1, {1, NAN}), PushOf(0, 1, {INFINITY, 1})}) {
+        Parse<WorkerFrame>("eval_partial { rounds: 3 }"),
+        Parse<WorkerFrame>("eval_partial { correct: 1 }"), PushOf(1, 1, {1, 1}),
+        PushOf(-1, 1, {1, 1}), PushOf(0, 1, {1, 1}, 1), PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}),
+        PushOf(0, 0, {1, 1}), PushOf(0, -1, {}), PushOf(0, INT64_MAX, {1, 1}),
+        PushOf(0, 1, {1, NAN}), PushOf(0, 1, {INFINITY, 1})}) {
     EXPECT_TRUE(absl::IsInvalidArgument(owner_->Receive(0, frame).status())) << frame.DebugString();
   }
   EXPECT_EQ(owner_->Status().waiting_for(), "a, c");
 }
 
-TEST_F(OwnerTest, ASumThatOverflowsIsNotPublished) {
+TEST_F(SyncServerTest, ASumThatOverflowsIsNotPublished) {
   EXPECT_TRUE(Absorbs(0, PushOf(0, 1, {3e38, 0})));
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {3e38, 0})));
   EXPECT_ERROR(owner_->Receive(2, PushOf(0, 1, {3e38, 0})), "overflows in round 0");
-  EXPECT_THAT(owner_->Published(0), testing::ElementsAre(0, 0));
+  EXPECT_THAT(owner_->GlobalWeights(0), testing::ElementsAre(0, 0));
 }
 
-TEST_F(OwnerTest, StopsTheJobAtTheEvaluationThatMeetsItsTarget) {
+TEST_F(SyncServerTest, StopsTheJobAtTheEvaluationThatMeetsItsTarget) {
   for (const int round : {0, 1}) {
     for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(round, 2, {0, 0})));
     EXPECT_TRUE(Answer(2, PushOf(round, 2, {0, 0})).reply().evaluate());
-    const auto tally = Parse<WorkerFrame>(absl::StrCat(
-        "tally { rounds: ", round + 1, " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
-    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, tally));
-    const Verdict verdict = Answer(2, tally).verdict();
-    EXPECT_EQ(verdict.metrics().loss(), 0.5);
-    EXPECT_EQ(verdict.stop(), round == 1);
+    const auto eval_partial =
+        Parse<WorkerFrame>(absl::StrCat("eval_partial { rounds: ", round + 1,
+                                        " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, eval_partial));
+    const EvalResult eval_result = Answer(2, eval_partial).eval_result();
+    EXPECT_EQ(eval_result.metrics().loss(), 0.5);
+    EXPECT_EQ(eval_result.stop(), round == 1);
   }
 }
 
-TEST_F(OwnerTest, ReplicasThatDifferAreAnError) {
-  EXPECT_TRUE(Absorbs(0, Parse<WorkerFrame>("tally { replica_hash: 1 }")));
-  EXPECT_ERROR(owner_->Receive(1, Parse<WorkerFrame>("tally { replica_hash: 2 }")),
+TEST_F(SyncServerTest, ReplicasThatDifferAreAnError) {
+  EXPECT_TRUE(Absorbs(0, Parse<WorkerFrame>("eval_partial { replica_hash: 1 }")));
+  EXPECT_ERROR(owner_->Receive(1, Parse<WorkerFrame>("eval_partial { replica_hash: 2 }")),
                "the replicas differ: worker a has");
 }
 

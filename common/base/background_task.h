@@ -13,12 +13,12 @@ namespace tandem {
 // Long work asks this often, and gives up once it returns true.
 using Cancelled = std::function<bool()>;
 
-class Errand {
+class BackgroundTask {
  public:
-  Errand() = default;
-  Errand(const Errand&) = delete;
-  Errand& operator=(const Errand&) = delete;
-  ~Errand() { Cancel(); }
+  BackgroundTask() = default;
+  BackgroundTask(const BackgroundTask&) = delete;
+  BackgroundTask& operator=(const BackgroundTask&) = delete;
+  ~BackgroundTask() { Cancel(); }
 
   // Cancels any earlier work first, and waits for that to give up.
   void Start(absl::AnyInvocable<void(const Cancelled&)> work) {

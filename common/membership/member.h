@@ -142,7 +142,7 @@ class Member final : public TaskHost {
   uint64_t epoch_ = 0;
   uint64_t probe_number_ = 0;
   std::optional<ProbeOrder> next_probe_;
-  Errand probe_;
+  BackgroundTask probe_;
 
   std::thread heartbeat_thread_;
   std::thread orders_thread_;

@@ -30,7 +30,8 @@ class RpcStream final : public WorkerStream {
 
 }  // namespace
 
-void ExchangeService::Add(const std::string& job_id, bool relay, std::weak_ptr<Answerer> job) {
+void ExchangeService::Add(const std::string& job_id, bool relay,
+                          std::weak_ptr<StreamEndpoint> job) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(jobs_, [](const auto& entry) { return entry.second.expired(); });
   jobs_[{job_id, relay}] = std::move(job);
@@ -50,7 +51,7 @@ grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
   if (!stream->Read(&first) || !first.has_open()) {
     return ToRpc(Invalid("a stream must start with an Open frame"));
   }
-  std::shared_ptr<Answerer> job;
+  std::shared_ptr<StreamEndpoint> job;
   {
     const std::scoped_lock lock(mutex_);
     if (const auto found = jobs_.find({first.open().job_id(), first.open().to_relay()});

@@ -15,7 +15,7 @@ namespace tandem {
 class ExchangeService final : public Shard::Service {
  public:
   // The job is served for as long as it lives, and each stream keeps it alive.
-  void Add(const std::string& job_id, bool relay, std::weak_ptr<Answerer> job);
+  void Add(const std::string& job_id, bool relay, std::weak_ptr<StreamEndpoint> job);
 
   grpc::Status Exchange(grpc::ServerContext* context,
                         grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) override;
@@ -25,7 +25,7 @@ class ExchangeService final : public Shard::Service {
  private:
   std::mutex mutex_;
   // By id, and whether it is the relay's.
-  std::map<std::pair<std::string, bool>, std::weak_ptr<Answerer>> jobs_;
+  std::map<std::pair<std::string, bool>, std::weak_ptr<StreamEndpoint>> jobs_;
 };
 
 }  // namespace tandem

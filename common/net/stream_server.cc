@@ -10,32 +10,32 @@
 
 namespace tandem {
 
-Switchboard::Switchboard(std::mutex* mutex, std::function<void()> on_frame,
-                         std::function<void()> on_trouble)
+StreamServer::StreamServer(std::mutex* mutex, std::function<void()> on_frame,
+                           std::function<void()> on_trouble)
     : mutex_(mutex), on_frame_(std::move(on_frame)), on_trouble_(std::move(on_trouble)) {}
 
-void Switchboard::Attach(Hub* hub, uint64_t generation) {
+void StreamServer::Attach(FrameHandler* handler, uint64_t generation) {
   for (const auto& [peer, link] : std::exchange(links_, {})) link->stream->Cancel();
   refusals_.clear();
-  hub_ = hub;
+  handler_ = handler;
   generation_ = generation;
   moved_.notify_all();
 }
 
-void Switchboard::Close() {
+void StreamServer::Close() {
   closed_ = true;
   Attach(nullptr, 0);
 }
 
-bool Switchboard::IsCurrent(const Link& link) const {
+bool StreamServer::IsCurrent(const Link& link) const {
   const auto found = links_.find(link.peer);
   return found != links_.end() && found->second == &link;
 }
 
-void Switchboard::Post(Hub::Letters letters) {
-  for (Hub::Letter& letter : letters) {
-    const auto shared = std::make_shared<const OwnerFrame>(std::move(letter.frame));
-    for (const int peer : letter.peers) {
+void StreamServer::Post(FrameHandler::OutgoingFrames outgoing) {
+  for (FrameHandler::OutgoingFrame& addressed : outgoing) {
+    const auto shared = std::make_shared<const OwnerFrame>(std::move(addressed.frame));
+    for (const int peer : addressed.peers) {
       if (const auto link = links_.find(peer); link != links_.end())
         link->second->outbox.Push(shared);
     }
@@ -43,20 +43,20 @@ void Switchboard::Post(Hub::Letters letters) {
   moved_.notify_all();
 }
 
-absl::Status Switchboard::Admit(const Open& open, Link& link) {
+absl::Status StreamServer::Admit(const Open& open, Link& link) {
   std::unique_lock lock(*mutex_);
   // The peer may have heard of a new plan a moment before this server.
-  const auto ready = [&] { return hub_ != nullptr && generation_ >= open.generation(); };
+  const auto ready = [&] { return handler_ != nullptr && generation_ >= open.generation(); };
   moved_.wait_for(lock, Seconds(1), [&] { return closed_ || ready(); });
   if (closed_ || !ready() || !failure_.ok())
     return absl::UnavailableError("it is not ready for that job");
-  ASSIGN_OR_RETURN(Hub::Letters letters, hub_->Connect(open));
+  ASSIGN_OR_RETURN(FrameHandler::OutgoingFrames outgoing, handler_->Connect(open));
   if (const Link* old = std::exchange(links_[link.peer], &link)) old->stream->Cancel();
-  Post(std::move(letters));
+  Post(std::move(outgoing));
   return absl::OkStatus();
 }
 
-absl::Status Switchboard::Serve(const Open& open, WorkerStream& stream) {
+absl::Status StreamServer::Serve(const Open& open, WorkerStream& stream) {
   Link link{PeerOf(open), &stream};
   RETURN_IF_ERROR(Admit(open, link));
   std::thread writer([&] {
@@ -69,36 +69,37 @@ absl::Status Switchboard::Serve(const Open& open, WorkerStream& stream) {
   const std::scoped_lock lock(*mutex_);
   if (IsCurrent(link)) {
     links_.erase(link.peer);
-    Post(hub_->Disconnect(link.peer));
+    Post(handler_->Disconnect(link.peer));
     on_trouble_();
   }
   return status;
 }
 
-absl::Status Switchboard::ReadFrames(Link& link) {
+absl::Status StreamServer::ReadFrames(Link& link) {
   for (WorkerFrame frame; link.stream->Read(&frame); frame.Clear()) {
     const double now = Now();
     std::unique_lock lock(*mutex_);
     if (!IsCurrent(link) || !failure_.ok()) break;
-    absl::StatusOr<Hub::Letters> letters = hub_->Receive(link.peer, std::move(frame), now);
-    if (absl::IsInvalidArgument(letters.status())) {
-      refusals_[link.peer] = letters.status().message();
+    absl::StatusOr<FrameHandler::OutgoingFrames> outgoing =
+        handler_->Receive(link.peer, std::move(frame), now);
+    if (absl::IsInvalidArgument(outgoing.status())) {
+      refusals_[link.peer] = outgoing.status().message();
       on_trouble_();
-      return WithContext("refused a frame", letters.status());
+      return WithContext("refused a frame", outgoing.status());
     }
-    if (!letters.ok()) {
-      failure_ = letters.status();
+    if (!outgoing.ok()) {
+      failure_ = outgoing.status();
       on_trouble_();
       break;
     }
-    Post(*std::move(letters));
+    Post(*std::move(outgoing));
     on_frame_();
-    moved_.wait(lock, [&] { return !IsCurrent(link) || !hub_->IsAhead(link.peer); });
+    moved_.wait(lock, [&] { return !IsCurrent(link) || !handler_->IsAhead(link.peer); });
   }
   return absl::UnavailableError("the stream has ended");
 }
 
-void ReportTrouble(const Switchboard& board, const Plan& plan, TaskReport& report) {
+void ReportTrouble(const StreamServer& board, const Plan& plan, TaskReport& report) {
   for (const auto& [peer, why] : board.refusals()) {
     const bool relay = IsRelay(peer);
     (*report

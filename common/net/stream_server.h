@@ -1,5 +1,6 @@
-// Joins a Hub to its peers' streams: it reads their frames into the hub, and writes the hub's
-// letters to them. The hub is used only under a lock that the switchboard's owner supplies.
+// Joins a FrameHandler to its peers' streams: it reads their frames into the handler, and writes
+// the handler's outgoing frames to them. The handler is used only under a lock that the stream
+// server's owner supplies.
 #pragma once
 
 #include <condition_variable>
@@ -30,34 +31,34 @@ class WorkerStream {
 };
 
 // What a job's streams lead to. Thread-safe.
-class Answerer {
+class StreamEndpoint {
  public:
-  virtual ~Answerer() = default;
+  virtual ~StreamEndpoint() = default;
 
   // Serves the peer that sent `open` until its stream or the job ends.
   virtual absl::Status Serve(const Open& open, WorkerStream& stream) = 0;
 };
 
-class Switchboard {
+class StreamServer {
  public:
-  // Both are called with the lock held, and never after Close(): `on_frame` when the hub has taken
-  // one, and `on_trouble` when a stream has ended or there is a refusal or a failure.
-  Switchboard(std::mutex* mutex, std::function<void()> on_frame, std::function<void()> on_trouble);
+  // Both are called with the lock held, and never after Close(): `on_frame` when the handler has
+  // taken one, and `on_trouble` when a stream has ended or there is a refusal or a failure.
+  StreamServer(std::mutex* mutex, std::function<void()> on_frame, std::function<void()> on_trouble);
 
   // Serves the peer that sent `open` until its stream ends. Call it without the lock, and all the
   // others with it.
   absl::Status Serve(const Open& open, WorkerStream& stream);
 
-  // Breaks all streams. Later ones lead to `hub`, which follows that generation. With none they are
-  // turned away.
-  void Attach(Hub* hub, uint64_t generation);
+  // Breaks all streams. Later ones lead to `handler`, which follows that generation. With none they
+  // are turned away.
+  void Attach(FrameHandler* handler, uint64_t generation);
   void Close();
-  void Post(Hub::Letters letters);
+  void Post(FrameHandler::OutgoingFrames outgoing);
 
   bool Has(int peer) const { return links_.contains(peer); }
-  // By peer: why the hub refused its frame.
+  // By peer: why the handler refused its frame.
   const std::map<int, std::string>& refusals() const { return refusals_; }
-  // Any other error of the hub's. It takes no frame after that.
+  // Any other error of the handler's. It takes no frame after that.
   const absl::Status& failure() const { return failure_; }
 
  private:
@@ -76,9 +77,9 @@ class Switchboard {
   const std::function<void()> on_frame_;
   const std::function<void()> on_trouble_;
 
-  // Signalled when a peer may no longer be ahead, and when the hub changes.
+  // Signalled when a peer may no longer be ahead, and when the handler changes.
   std::condition_variable moved_;
-  Hub* hub_ = nullptr;
+  FrameHandler* handler_ = nullptr;
   uint64_t generation_ = 0;
   bool closed_ = false;
   // By peer.
@@ -88,6 +89,6 @@ class Switchboard {
 };
 
 // The coordinator gives up a peer whose frame was refused, and a member that has failed.
-void ReportTrouble(const Switchboard& board, const Plan& plan, TaskReport& report);
+void ReportTrouble(const StreamServer& board, const Plan& plan, TaskReport& report);
 
 }  // namespace tandem

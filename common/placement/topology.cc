@@ -33,19 +33,19 @@ class Cube {
 
 // Step s of lane t is on level (t + s) mod k, so at any step the lanes are on different links. A
 // worker takes its neighbours' sums for as long as its digits are the root's.
-Stop CubeStop(const Plan& plan, Tree tree, int rank) {
+TreeNode CubeNode(const Plan& plan, Tree tree, int rank) {
   const Cube cube(plan);
-  Stop stop;
-  for (int step = 0; step < plan.levels() && !stop.parent.has_value(); ++step) {
+  TreeNode node;
+  for (int step = 0; step < plan.levels() && !node.parent.has_value(); ++step) {
     const int level = (tree.lane + step) % plan.levels();
     if (const int next = cube.With(rank, level, cube.Digit(tree.root, level)); next != rank) {
-      stop.parent = next;
+      node.parent = next;
     } else {
-      cube.AddNeighbours(rank, level, stop.children);
+      cube.AddNeighbours(rank, level, node.children);
     }
   }
-  stop.followers.assign(stop.children.rbegin(), stop.children.rend());
-  return stop;
+  node.followers.assign(node.children.rbegin(), node.children.rend());
+  return node;
 }
 
 // Candidates are in the plan, but not in the ring.
@@ -56,19 +56,19 @@ int Around(const Plan& plan, int rank, int steps) {
 }
 
 // A sum starts after the root and ends at it. A broadcast goes on the same way round.
-Stop RingStop(const Plan& plan, Tree tree, int rank) {
-  Stop stop;
-  if (Around(plan, rank, -1) != tree.root) stop.children = {Around(plan, rank, -1)};
-  if (rank != tree.root) stop.parent = Around(plan, rank, 1);
-  if (Around(plan, rank, 1) != tree.root) stop.followers = {Around(plan, rank, 1)};
-  return stop;
+TreeNode RingNode(const Plan& plan, Tree tree, int rank) {
+  TreeNode node;
+  if (Around(plan, rank, -1) != tree.root) node.children = {Around(plan, rank, -1)};
+  if (rank != tree.root) node.parent = Around(plan, rank, 1);
+  if (Around(plan, rank, 1) != tree.root) node.followers = {Around(plan, rank, 1)};
+  return node;
 }
 
 }  // namespace
 
-Stop StopOf(const Plan& plan, Tree tree, int rank) {
-  if (plan.shape() == Plan::BCUBE) return CubeStop(plan, tree, rank);
-  if (plan.shape() == Plan::RING) return RingStop(plan, tree, rank);
+TreeNode NodeOf(const Plan& plan, Tree tree, int rank) {
+  if (plan.shape() == Plan::BCUBE) return CubeNode(plan, tree, rank);
+  if (plan.shape() == Plan::RING) return RingNode(plan, tree, rank);
   if (rank != tree.root) return {.parent = tree.root};
   const std::vector<int> others = TargetsOf(plan, rank);
   return {.children = others, .followers = others};

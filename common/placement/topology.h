@@ -19,7 +19,7 @@ struct Tree {
 };
 
 // One worker's part in one tree. All are ranks.
-struct Stop {
+struct TreeNode {
   // Whose sums it adds to its own update, in this order, and who gets the result. The root has no
   // parent.
   std::vector<int> children;
@@ -27,7 +27,7 @@ struct Stop {
   // To whom it passes a broadcast.
   std::vector<int> followers;
 };
-Stop StopOf(const Plan& plan, Tree tree, int rank);
+TreeNode NodeOf(const Plan& plan, Tree tree, int rank);
 
 // Those to whom that worker sends, in any tree, and those who send to it.
 std::vector<int> TargetsOf(const Plan& plan, int rank);

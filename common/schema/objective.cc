@@ -10,10 +10,12 @@ namespace {
 
 // The share of all pairs of a positive and a negative example that are in order. Two in one bin
 // count as half.
-std::optional<double> Auc(const Tally& tally) {
+std::optional<double> Auc(const EvalPartial& eval_partial) {
   std::map<int32_t, std::array<double, 2>> bins;
-  for (const auto& [bin, count] : tally.negatives()) bins[bin][0] = static_cast<double>(count);
-  for (const auto& [bin, count] : tally.positives()) bins[bin][1] = static_cast<double>(count);
+  for (const auto& [bin, count] : eval_partial.negatives())
+    bins[bin][0] = static_cast<double>(count);
+  for (const auto& [bin, count] : eval_partial.positives())
+    bins[bin][1] = static_cast<double>(count);
   double negatives = 0;
   double positives = 0;
   double in_order = 0;
@@ -28,7 +30,7 @@ std::optional<double> Auc(const Tally& tally) {
 
 }  // namespace
 
-void AddTally(const Tally& part, Tally& sum) {
+void AddEvalPartial(const EvalPartial& part, EvalPartial& sum) {
   sum.set_examples(sum.examples() + part.examples());
   sum.set_correct(sum.correct() + part.correct());
   sum.set_loss_sum(sum.loss_sum() + part.loss_sum());
@@ -36,16 +38,16 @@ void AddTally(const Tally& part, Tally& sum) {
   for (const auto& [bin, count] : part.positives()) (*sum.mutable_positives())[bin] += count;
 }
 
-Metrics Objective::Measure(const Tally& tally) const {
-  const auto examples = static_cast<double>(tally.examples());
+Metrics Objective::Measure(const EvalPartial& eval_partial) const {
+  const auto examples = static_cast<double>(eval_partial.examples());
   Metrics metrics;
-  metrics.set_loss(tally.loss_sum() / examples);
+  metrics.set_loss(eval_partial.loss_sum() / examples);
   if (regression_) {
     metrics.set_rmse(std::sqrt(metrics.loss()));
   } else {
-    metrics.set_accuracy(static_cast<double>(tally.correct()) / examples);
+    metrics.set_accuracy(static_cast<double>(eval_partial.correct()) / examples);
   }
-  if (const std::optional<double> auc = Auc(tally)) metrics.set_auc(*auc);
+  if (const std::optional<double> auc = Auc(eval_partial)) metrics.set_auc(*auc);
   return metrics;
 }
 

@@ -14,7 +14,7 @@
 namespace tandem {
 
 // Adds the results in `part` to `sum`.
-void AddTally(const Tally& part, Tally& sum);
+void AddEvalPartial(const EvalPartial& part, EvalPartial& sum);
 
 class Objective {
  public:
@@ -22,7 +22,7 @@ class Objective {
       : tokens_(schema.kind() == Schema::TOKENS),
         regression_(!tokens_ && schema.label().kind() == Column::NUMBER) {}
 
-  Metrics Measure(const Tally& tally) const;
+  Metrics Measure(const EvalPartial& eval_partial) const;
 
   bool Reached(const Metrics& metrics, double target) const {
     return metrics.has_loss() && Score(metrics) >= (tokens_ || regression_ ? -target : target);

@@ -12,15 +12,15 @@ TEST(Objective, TheAucOfSummedTalliesIsTheShareOfPairsInOrder) {
   std::mt19937 random(1);
   std::vector<int> negatives;
   std::vector<int> positives;
-  Tally sum;
+  EvalPartial sum;
   for (int i = 0; i < 200; ++i) {
     const bool positive = random() % 3 == 0;
     const int bin = static_cast<int>(random() % 30) + (positive ? 7 : 0);
     (positive ? positives : negatives).push_back(bin);
-    Tally one;
+    EvalPartial one;
     one.set_examples(1);
     (positive ? *one.mutable_positives() : *one.mutable_negatives())[bin] = 1;
-    AddTally(one, sum);
+    AddEvalPartial(one, sum);
   }
   double in_order = 0;
   for (const int positive : positives) {

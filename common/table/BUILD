@@ -1,5 +1,4 @@
-# Embedding tables: their storage, and their protocol. Like common/sync, it has no thread, clock or
-# socket.
+# Embedding tables: their storage, and the rules that all who handle rows agree on.
 
 load("//tools/bazel:rules.bzl", "gtest", "unit")
 

@@ -40,7 +40,7 @@ absl::StatusOr<ProbeResult> JobCoordinator::Probe(const ProbeRequest& request,
                                                   absl::FunctionRef<bool()> gone) {
   const MemberKey key(request.role(), request.name());
   const auto find = [&]() -> const MemberStatus* {
-    for (const Roster::Entry* entry : scheduler_.Members()) {
+    for (const MemberRegistry::Entry* entry : scheduler_.Members()) {
       if (MemberKey(entry->member.role(), entry->member.name()) == key) return &entry->member;
     }
     return nullptr;
@@ -52,7 +52,7 @@ absl::StatusOr<ProbeResult> JobCoordinator::Probe(const ProbeRequest& request,
   Inquiry& inquiry = probes_[key];
   const absl::Cleanup withdraw = [&] { probes_.erase(key); };
   inquiry.order.set_number(++last_probe_);
-  for (const Roster::Entry* peer : scheduler_.Members()) {
+  for (const MemberRegistry::Entry* peer : scheduler_.Members()) {
     if (MayDial(*member, peer->member)) *inquiry.order.add_peers() = peer->member;
   }
   if (inquiry.order.peers().empty()) return ProbeResult();

@@ -22,17 +22,17 @@ void ChunkRelay::Forward(int rank, WorkerFrame frame) const {
   station_.send(std::move(frame));
 }
 
-absl::StatusOr<Hub::Letters> ChunkRelay::Connect(const Open& open) {
+absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Connect(const Open& open) {
   RETURN_IF_ERROR(station_.Check(open));
   WorkerFrame frame;
   *frame.mutable_open() = open;
   Forward(open.rank(), std::move(frame));
-  Letters out;
+  OutgoingFrames out;
   Post(out, {open.rank()}).mutable_opened();
   return out;
 }
 
-Hub::Letters ChunkRelay::Disconnect(int rank) {
+FrameHandler::OutgoingFrames ChunkRelay::Disconnect(int rank) {
   WorkerFrame frame;
   frame.mutable_gone();
   Forward(rank, std::move(frame));
@@ -46,8 +46,9 @@ absl::StatusOr<ChunkRelay::Chunk*> ChunkRelay::Find(int index) {
   return &chunks_[index];
 }
 
-absl::StatusOr<Hub::Letters> ChunkRelay::Receive(int rank, WorkerFrame frame, double now) {
-  Letters out;
+absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Receive(int rank, WorkerFrame frame,
+                                                                 double now) {
+  OutgoingFrames out;
   if (!frame.has_push()) {
     Forward(rank, std::move(frame));
     return out;
@@ -101,8 +102,8 @@ absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Hub::Letters> ChunkRelay::ReceiveFromOwner(const OwnerFrame& frame) {
-  Letters out;
+absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::ReceiveFromOwner(const OwnerFrame& frame) {
+  OutgoingFrames out;
   if (frame.has_opened()) return out;
   std::vector<int> ranks(frame.ranks().begin(), frame.ranks().end());
   if (frame.has_reply()) {

@@ -15,14 +15,14 @@
 
 namespace tandem {
 
-class ChunkRelay final : public RelayHub {
+class ChunkRelay final : public RelayHandler {
  public:
   ChunkRelay(const Job& job, Station station);
 
-  absl::StatusOr<Letters> Connect(const Open& open) override;
-  Letters Disconnect(int rank) override;
-  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now) override;
-  absl::StatusOr<Letters> ReceiveFromOwner(const OwnerFrame& frame) override;
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
+  OutgoingFrames Disconnect(int rank) override;
+  absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now) override;
+  absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
 
  private:
   struct Arrival {

@@ -21,20 +21,20 @@ void RelayJob::Junction::Take(const Assignment& orders, int owner, bool rows,
                               DialedStream::Arrival arrival) {
   const std::scoped_lock lock(mutex);
   if (arrival.outbox != nullptr) {
-    RelayHub::Station station{
+    RelayHandler::Station station{
         orders.plan(), orders.rank(), owner,
         [outbox = arrival.outbox](WorkerFrame frame) { outbox->Push(std::move(frame)); }, &status};
     if (rows) {
-      hub = std::make_unique<RowRelay>(orders.job(), std::move(station));
+      handler = std::make_unique<RowRelay>(orders.job(), std::move(station));
     } else {
-      hub = std::make_unique<ChunkRelay>(orders.job(), std::move(station));
+      handler = std::make_unique<ChunkRelay>(orders.job(), std::move(station));
     }
-    return board.Attach(hub.get(), orders.plan().generation());
+    return board.Attach(handler.get(), orders.plan().generation());
   }
-  absl::StatusOr<Hub::Letters> letters =
-      arrival.frame.ok() ? hub->ReceiveFromOwner(*arrival.frame) : arrival.frame.status();
-  if (letters.ok()) return board.Post(*std::move(letters));
-  failure.Update(letters.status());
+  absl::StatusOr<FrameHandler::OutgoingFrames> outgoing =
+      arrival.frame.ok() ? handler->ReceiveFromOwner(*arrival.frame) : arrival.frame.status();
+  if (outgoing.ok()) return board.Post(*std::move(outgoing));
+  failure.Update(outgoing.status());
   host->ReportSoon();
 }
 
@@ -114,7 +114,7 @@ absl::Status RelayJob::Serve(const Open& open, WorkerStream& stream) {
   std::unique_lock lock(mutex_);
   const auto found = junctions_.find({open.owner(), open.rows()});
   if (found == junctions_.end()) return absl::UnavailableError("it is not ready for that job");
-  Switchboard& board = found->second.board;
+  StreamServer& board = found->second.board;
   lock.unlock();
   return board.Serve(open, stream);
 }

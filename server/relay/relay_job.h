@@ -27,7 +27,7 @@ class RelayJob final : public ServedJob {
   absl::Status Serve(const Open& open, WorkerStream& stream) override;
 
  private:
-  // A RelayHub between its workers' streams and its own stream to the shard.
+  // A RelayHandler between its workers' streams and its own stream to the shard.
   struct Junction {
     explicit Junction(TaskHost* host);
     void Take(const Assignment& orders, int owner, bool rows, DialedStream::Arrival arrival);
@@ -35,8 +35,8 @@ class RelayJob final : public ServedJob {
     TaskHost* const host;
     mutable std::mutex mutex;
     RelayStatus status;
-    std::unique_ptr<RelayHub> hub;
-    Switchboard board;
+    std::unique_ptr<RelayHandler> handler;
+    StreamServer board;
     // What the shard has sent amiss, or has refused.
     absl::Status failure;
   };

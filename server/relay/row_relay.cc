@@ -26,15 +26,15 @@ RowRelay::RowRelay(const Job& job, Station station)
       queue_(station_.ranks(), 0),
       fixed_(rules_.width) {}
 
-absl::StatusOr<Hub::Letters> RowRelay::Connect(const Open& open) {
+absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Connect(const Open& open) {
   RETURN_IF_ERROR(station_.Check(open));
-  Letters out = Disconnect(open.rank());
+  OutgoingFrames out = Disconnect(open.rank());
   Post(out, {open.rank()}).mutable_opened();
   if (hot_set_.has_value()) *Post(out, {open.rank()}).mutable_hot_set() = *hot_set_;
   return out;
 }
 
-Hub::Letters RowRelay::Disconnect(int rank) {
+FrameHandler::OutgoingFrames RowRelay::Disconnect(int rank) {
   std::erase_if(waiting_, [=](const auto& entry) { return entry.first == rank; });
   return {};
 }
@@ -48,20 +48,21 @@ absl::Status RowRelay::CheckList(const RowList& list) const {
   return Invalid("it names rows that are not hot");
 }
 
-absl::StatusOr<Hub::Letters> RowRelay::Receive(int rank, WorkerFrame frame, double /*now*/) {
+absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Receive(int rank, WorkerFrame frame,
+                                                               double /*now*/) {
   if (frame.has_row_pull()) {
     RETURN_IF_ERROR(TakePull(rank, std::move(*frame.mutable_row_pull())));
     return Answer();
   }
   if (frame.has_row_push()) {
     RETURN_IF_ERROR(TakePush(rank, std::move(*frame.mutable_row_push())));
-  } else if (frame.has_stance()) {
-    queue_.Pass(rank, frame.stance().ticks());
+  } else if (frame.has_worker_clock()) {
+    queue_.Pass(rank, frame.worker_clock().ticks());
   } else {
     return Invalid("it is not a frame for this relay");
   }
   while (const std::optional<int64_t> tick = queue_.FirstComplete()) Sum(*tick);
-  return Letters();
+  return OutgoingFrames();
 }
 
 absl::Status RowRelay::TakePush(int rank, RowPush push) {
@@ -159,14 +160,14 @@ absl::Status RowRelay::TakePull(int rank, RowPull pull) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Hub::Letters> RowRelay::ReceiveFromOwner(const OwnerFrame& frame) {
+absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::ReceiveFromOwner(const OwnerFrame& frame) {
   if (frame.has_row_reply()) {
     RETURN_IF_ERROR(TakeReply(frame.row_reply()));
     return Answer();
   }
   if (!frame.has_hot_set()) return Invalid("it is not a frame for a relay");
   hot_set_ = frame.hot_set();
-  return Letters{{station_.ranks(), frame}};
+  return OutgoingFrames{{station_.ranks(), frame}};
 }
 
 absl::Status RowRelay::TakeReply(const RowReply& reply) {
@@ -187,8 +188,8 @@ absl::Status RowRelay::TakeReply(const RowReply& reply) {
   return absl::OkStatus();
 }
 
-Hub::Letters RowRelay::Answer() {
-  Letters out;
+FrameHandler::OutgoingFrames RowRelay::Answer() {
+  OutgoingFrames out;
   std::erase_if(waiting_, [&](const std::pair<int, RowPull>& entry) {
     const RowPull& pull = entry.second;
     const Cache& cache = caches_[pull.list().hot_set() % 2];

@@ -17,14 +17,14 @@
 
 namespace tandem {
 
-class RowRelay final : public RelayHub {
+class RowRelay final : public RelayHandler {
  public:
   RowRelay(const Job& job, Station station);
 
-  absl::StatusOr<Letters> Connect(const Open& open) override;
-  Letters Disconnect(int rank) override;
-  absl::StatusOr<Letters> Receive(int rank, WorkerFrame frame, double now) override;
-  absl::StatusOr<Letters> ReceiveFromOwner(const OwnerFrame& frame) override;
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
+  OutgoingFrames Disconnect(int rank) override;
+  absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now) override;
+  absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
 
  private:
   // The rows of one hot set, by rank, each with the ticks that it is known to hold.
@@ -43,7 +43,7 @@ class RowRelay final : public RelayHub {
   void AddToRegisters(const RowList& list, RowList& out);
   absl::Status TakePull(int rank, RowPull pull);
   absl::Status TakeReply(const RowReply& reply);
-  Letters Answer();
+  OutgoingFrames Answer();
 
   const Station station_;
   const RowRules rules_;

@@ -59,7 +59,7 @@ class RowRelayTest : public testing::Test {
     list.set_values(raw_.Encode(absl::MakeSpan(values)));
     return relay_.Receive(rank, frame, 0).status();
   }
-  Hub::Letters Pull(int rank, const std::string& pull) {
+  FrameHandler::OutgoingFrames Pull(int rank, const std::string& pull) {
     return relay_.Receive(rank, Parse<WorkerFrame>("row_pull { " + pull + " }"), 0).value();
   }
 
@@ -99,7 +99,7 @@ TEST_F(RowRelayTest, ARowIsFetchedOnceForAllWorkersAndAgainWhenItIsTooOld) {
   Floats rows = {20, 10};
   reply.mutable_row_reply()->set_id(sent_[0].row_pull().id());
   reply.mutable_row_reply()->set_values(raw_.Encode(absl::MakeSpan(rows)));
-  const Hub::Letters answers = relay_.ReceiveFromOwner(reply).value();
+  const FrameHandler::OutgoingFrames answers = relay_.ReceiveFromOwner(reply).value();
   ASSERT_EQ(answers.size(), 2);
   raw_.Decode(answers[1].frame.row_reply().values(), 1, rows);
   EXPECT_EQ(rows, Floats{10});

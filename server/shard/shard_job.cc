@@ -13,9 +13,9 @@ ShardJob::ShardJob(Assignment assignment, TaskHost* host)
       assignment_(std::move(assignment)),
       board_(&mutex_, [this] { CollectShare(); }, [this] { host_->ReportSoon(); }) {}
 
-absl::StatusOr<std::unique_ptr<Owner>> ShardJob::Prepare(const Assignment& first) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Owner> owner,
-                   Owner::Create(first.job(), first.plan(), first.rank()));
+absl::StatusOr<std::unique_ptr<SyncServer>> ShardJob::Prepare(const Assignment& first) {
+  ASSIGN_OR_RETURN(std::unique_ptr<SyncServer> owner,
+                   SyncServer::Create(first.job(), first.plan(), first.rank()));
   std::optional<CheckpointReader> checkpoint;
   if (!first.resume_from().empty()) {
     ASSIGN_OR_RETURN(checkpoint, host_->OpenCheckpoint(first, [this] { return ended_.load(); }));
@@ -29,10 +29,10 @@ void ShardJob::Run() {
   std::unique_lock lock(mutex_);
   const Assignment first = assignment_;
   lock.unlock();
-  absl::StatusOr<std::unique_ptr<Owner>> owner = Prepare(first);
-  Errand model_upload;
-  Errand table_upload;
-  Errand checkpoint_upload;
+  absl::StatusOr<std::unique_ptr<SyncServer>> owner = Prepare(first);
+  BackgroundTask model_upload;
+  BackgroundTask table_upload;
+  BackgroundTask checkpoint_upload;
   uint64_t model_request = 0;
   uint64_t table_request = 0;
   lock.lock();
@@ -52,7 +52,8 @@ void ShardJob::Run() {
     if (std::exchange(model_request, assignment_.model_request()) != assignment_.model_request() &&
         model_request != 0) {
       model_upload.Start([this, asked = assignment_](const Cancelled& cancelled) {
-        host_->StoreModel(asked, [this](int chunk) { return owner_->Published(chunk); }, cancelled);
+        host_->StoreModel(
+            asked, [this](int chunk) { return owner_->GlobalWeights(chunk); }, cancelled);
       });
     }
     if (std::exchange(table_request, assignment_.table_request()) != assignment_.table_request() &&
@@ -85,8 +86,8 @@ void ShardJob::StoreCheckpoint(const Assignment& first, CheckpointShare share,
 }
 
 void ShardJob::Attach(int index) {
-  gateway_ = std::make_unique<Gateway>(owner_.get(), index);
-  board_.Attach(gateway_.get(), owner_->plan().generation());
+  demux_ = std::make_unique<RelayDemux>(owner_.get(), index);
+  board_.Attach(demux_.get(), owner_->plan().generation());
 }
 
 absl::Status ShardJob::Follow() {
@@ -132,7 +133,7 @@ TaskReport ShardJob::Report() const {
   report.set_generation(plan.generation());
   ReportTrouble(board_, plan, report);
   for (const int rank : RanksTakingPart(plan)) {
-    if (!gateway_->Reaches(rank)) report.add_unconnected(plan.workers(rank).ticket());
+    if (!demux_->Reaches(rank)) report.add_unconnected(plan.workers(rank).ticket());
   }
   lock.unlock();
   table_.AddTo(report);

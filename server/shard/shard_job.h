@@ -1,4 +1,4 @@
-// One job on a shard: an Owner with its streams, the table if there is one, and the uploads of
+// One job on a shard: a SyncServer with its streams, the table if there is one, and the uploads of
 // both.
 #pragma once
 
@@ -27,7 +27,7 @@ class ShardJob final : public ServedJob {
   absl::Status Serve(const Open& open, WorkerStream& stream) override;
 
  private:
-  absl::StatusOr<std::unique_ptr<Owner>> Prepare(const Assignment& first);
+  absl::StatusOr<std::unique_ptr<SyncServer>> Prepare(const Assignment& first);
   void StoreCheckpoint(const Assignment& first, CheckpointShare share, const Cancelled& cancelled);
 
   // Call these with the lock held.
@@ -46,9 +46,9 @@ class ShardJob final : public ServedJob {
   bool has_news_ = true;
   std::atomic<bool> ended_ = false;
   TaskReport report_;
-  std::unique_ptr<Owner> owner_;
-  std::unique_ptr<Gateway> gateway_;
-  Switchboard board_;
+  std::unique_ptr<SyncServer> owner_;
+  std::unique_ptr<RelayDemux> demux_;
+  StreamServer board_;
   std::optional<CheckpointShare> share_;
 };
 

@@ -8,7 +8,7 @@
 
 namespace tandem {
 
-class ServedJob : public Answerer {
+class ServedJob : public StreamEndpoint {
  public:
   // The task's thread: follows the orders until End().
   virtual void Run() = 0;

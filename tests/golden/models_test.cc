@@ -60,7 +60,7 @@ class Bench {
     FlatView view(model->layout(), weights, gradient, {device_.get(), rounded_});
     EXPECT_OK(view.BeginPass());
     Pass pass{*device_, view, training, Upload(std::vector<ops::PassState>{{7, 1}})};
-    Scoreboard scoreboard(file.card->schema(), shape_, kRows, arena_);
+    LossTracker loss_tracker(file.card->schema(), shape_, kRows, arena_);
     outputs.clear();
     model->Forward(pass, batch_.input, [&](const Outputs& block) {
       float* exact = arena_.New<float>(block.rows * block.width);
@@ -68,10 +68,10 @@ class Bench {
       for (int row = 0; row < block.rows; ++row)
         std::ranges::copy(Download(exact + row * block.width, model->outputs()),
                           std::back_inserter(outputs));
-      scoreboard.Score(block, batch_);
+      loss_tracker.Score(block, batch_);
     });
     if (training) model->Backward(pass);
-    const Scoreboard::Totals totals = scoreboard.Take().value();
+    const LossTracker::Totals totals = loss_tracker.Take().value();
     return totals.loss / static_cast<double>(totals.count);
   }
 

@@ -17,13 +17,13 @@ using Inboxes = std::vector<std::deque<Transport::Delivery>>;
 // Hands a frame straight to the one owner.
 class DirectTransport final : public Transport {
  public:
-  DirectTransport(int rank, Owner* owner, Inboxes* inboxes)
+  DirectTransport(int rank, SyncServer* owner, Inboxes* inboxes)
       : rank_(rank), owner_(owner), inboxes_(inboxes) {}
 
   void Send(int /*owner*/, WorkerFrame frame) override {
-    const Owner::Letters letters = owner_->Receive(rank_, std::move(frame)).value();
-    for (const Owner::Letter& letter : letters) {
-      for (const int to : letter.peers) (*inboxes_)[to].push_back({0, letter.frame});
+    const SyncServer::OutgoingFrames outgoing = owner_->Receive(rank_, std::move(frame)).value();
+    for (const SyncServer::OutgoingFrame& addressed : outgoing) {
+      for (const int to : addressed.peers) (*inboxes_)[to].push_back({0, addressed.frame});
     }
   }
   void Connect(const Plan& /*plan*/, bool /*joining*/) override {}
@@ -39,7 +39,7 @@ class DirectTransport final : public Transport {
 
  private:
   int rank_;
-  Owner* owner_;
+  SyncServer* owner_;
   Inboxes* inboxes_;
 };
 
@@ -61,7 +61,7 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
   plan.set_steps(job.stop().steps());
   DealChunks(plan);
   CutFragments(job, plan);
-  const auto owner = Owner::Create(job, plan, 0).value();
+  const auto owner = SyncServer::Create(job, plan, 0).value();
   Inboxes inboxes(devices.size());
   std::deque<DirectTransport> transports;
   std::vector<std::unique_ptr<Trainer>> trainers;

@@ -1,4 +1,4 @@
-// Runs a job's real Trainers and its one Owner in one thread, with no sockets.
+// Runs a job's real Trainers and its one SyncServer in one thread, with no sockets.
 #pragma once
 
 #include <vector>

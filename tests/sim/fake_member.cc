@@ -42,40 +42,41 @@ void FakeStream::AddOutage(TaskReport& report) const {
   outage.set_error("no stream");
 }
 
-void FakeBoard::Attach(Hub* hub) {
+void FakeStreamServer::Attach(FrameHandler* handler) {
   for (const auto& [peer, wire] : std::exchange(links_, {})) wire->broken = true;
-  hub_ = hub;
+  handler_ = handler;
 }
 
-void FakeBoard::Post(const Hub::Letters& letters) {
-  for (const Hub::Letter& letter : letters) {
-    for (const int peer : letter.peers) {
-      if (Has(peer)) links_[peer]->down.push_back(letter.frame);
+void FakeStreamServer::Post(const FrameHandler::OutgoingFrames& outgoing) {
+  for (const FrameHandler::OutgoingFrame& addressed : outgoing) {
+    for (const int peer : addressed.peers) {
+      if (Has(peer)) links_[peer]->down.push_back(addressed.frame);
     }
   }
 }
 
-void FakeBoard::Tend() {
+void FakeStreamServer::Tend() {
   for (const auto& [peer, wire] : std::map(links_)) {
     if (!wire->broken) continue;
     links_.erase(peer);
-    Post(hub_->Disconnect(peer));
+    Post(handler_->Disconnect(peer));
   }
 }
 
-absl::Status FakeBoard::Deliver(const std::shared_ptr<Wire>& wire, bool repeated) {
-  if (hub_ == nullptr) return absl::OkStatus();
+absl::Status FakeStreamServer::Deliver(const std::shared_ptr<Wire>& wire, bool repeated) {
+  if (handler_ == nullptr) return absl::OkStatus();
   const int peer = PeerOf(wire->open);
   if (!Has(peer) || links_[peer] != wire) {
-    const absl::StatusOr<Hub::Letters> letters = hub_->Connect(wire->open);
-    wire->broken = !letters.ok();
-    if (!letters.ok()) return absl::OkStatus();
+    const absl::StatusOr<FrameHandler::OutgoingFrames> outgoing = handler_->Connect(wire->open);
+    wire->broken = !outgoing.ok();
+    if (!outgoing.ok()) return absl::OkStatus();
     if (const std::shared_ptr<Wire> old = std::exchange(links_[peer], wire)) old->broken = true;
-    Post(*letters);
+    Post(*outgoing);
   } else if (!wire->up.empty()) {
-    ASSIGN_OR_RETURN(const Hub::Letters letters, hub_->Receive(peer, wire->up.front(), 0));
+    ASSIGN_OR_RETURN(const FrameHandler::OutgoingFrames outgoing,
+                     handler_->Receive(peer, wire->up.front(), 0));
     if (!repeated) wire->up.pop_front();
-    Post(letters);
+    Post(outgoing);
   }
   return absl::OkStatus();
 }

@@ -66,23 +66,23 @@ class FakeStream {
   std::optional<double> down_since_;
 };
 
-// As a Switchboard.
-class FakeBoard {
+// As a StreamServer.
+class FakeStreamServer {
  public:
-  FakeBoard() = default;
-  FakeBoard(const FakeBoard&) = delete;
-  FakeBoard& operator=(const FakeBoard&) = delete;
-  ~FakeBoard() { Attach(nullptr); }
+  FakeStreamServer() = default;
+  FakeStreamServer(const FakeStreamServer&) = delete;
+  FakeStreamServer& operator=(const FakeStreamServer&) = delete;
+  ~FakeStreamServer() { Attach(nullptr); }
 
-  void Attach(Hub* hub);
-  void Post(const Hub::Letters& letters);
+  void Attach(FrameHandler* handler);
+  void Post(const FrameHandler::OutgoingFrames& outgoing);
   // Notices the wires that have broken.
   void Tend();
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated);
   bool Has(int peer) const { return links_.contains(peer); }
 
  private:
-  Hub* hub_ = nullptr;
+  FrameHandler* handler_ = nullptr;
   std::map<int, std::shared_ptr<Wire>> links_;
 };
 

@@ -80,7 +80,7 @@ class FakePeer {
   Surroundings* world_;
   int rank_;
   std::unique_ptr<Peer> core_;
-  FakeBoard board_;
+  FakeStreamServer board_;
   std::map<int, FakeStream> streams_;
   std::deque<std::pair<int, WorkerFrame>> own_;
   std::deque<std::pair<int, OwnerFrame>> inbox_;

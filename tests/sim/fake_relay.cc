@@ -52,8 +52,8 @@ class FakeRelay final : public FakeTask {
     int owner = 0;
     bool rows = false;
     std::optional<FakeStream> stream;
-    std::unique_ptr<RelayHub> hub;
-    FakeBoard board;
+    std::unique_ptr<RelayHandler> handler;
+    FakeStreamServer board;
   };
 
   void Follow() {
@@ -75,20 +75,21 @@ class FakeRelay final : public FakeTask {
   absl::Status Take(const OwnerFrame& frame, Junction& junction) {
     world_->hot_set = std::max(world_->hot_set, frame.hot_set().number());
     if (!frame.has_opened() || !frame.ranks().empty()) {
-      ASSIGN_OR_RETURN(const Hub::Letters letters, junction.hub->ReceiveFromOwner(frame));
-      junction.board.Post(letters);
+      ASSIGN_OR_RETURN(const FrameHandler::OutgoingFrames outgoing,
+                       junction.handler->ReceiveFromOwner(frame));
+      junction.board.Post(outgoing);
       return absl::OkStatus();
     }
-    junction.hub =
-        NewRelayHub(assignment.job(), junction.rows,
-                    {plan_, index_, junction.owner,
-                     [&](WorkerFrame up) { junction.stream->Send(std::move(up)); }, &status_});
-    junction.board.Attach(junction.hub.get());
+    junction.handler =
+        NewRelayHandler(assignment.job(), junction.rows,
+                        {plan_, index_, junction.owner,
+                         [&](WorkerFrame up) { junction.stream->Send(std::move(up)); }, &status_});
+    junction.board.Attach(junction.handler.get());
     return absl::OkStatus();
   }
 
-  static std::unique_ptr<RelayHub> NewRelayHub(const Job& job, bool rows,
-                                               const RelayHub::Station& station) {
+  static std::unique_ptr<RelayHandler> NewRelayHandler(const Job& job, bool rows,
+                                                       const RelayHandler::Station& station) {
     if (rows) return std::make_unique<RowRelay>(job, station);
     return std::make_unique<ChunkRelay>(job, station);
   }

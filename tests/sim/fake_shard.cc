@@ -39,20 +39,21 @@ class FakeShard final : public FakeTask {
     report.set_phase(TaskReport::READY);
     report.set_generation(core_->plan().generation());
     for (const int rank : RanksTakingPart(core_->plan())) {
-      if (!gateway_->Reaches(rank) || (table_ != nullptr && !rows_.Has(rank)))
+      if (!demux_->Reaches(rank) || (table_ != nullptr && !rows_.Has(rank)))
         report.add_unconnected(core_->plan().workers(rank).ticket());
     }
     return report;
   }
 
-  absl::Span<const float> Model(int chunk) const override { return core_->Published(chunk); }
+  absl::Span<const float> Model(int chunk) const override { return core_->GlobalWeights(chunk); }
 
  private:
   absl::Status Begin() {
-    ASSIGN_OR_RETURN(core_, Owner::Create(assignment.job(), assignment.plan(), assignment.rank()));
+    ASSIGN_OR_RETURN(core_,
+                     SyncServer::Create(assignment.job(), assignment.plan(), assignment.rank()));
     if (assignment.plan().layout().has_table()) {
       ASSIGN_OR_RETURN(table_,
-                       TableOwner::Create(assignment.job(), assignment.plan(), assignment.rank()));
+                       TableServer::Create(assignment.job(), assignment.plan(), assignment.rank()));
     }
     Attach();
     if (assignment.resume_from().empty()) return absl::OkStatus();
@@ -63,8 +64,8 @@ class FakeShard final : public FakeTask {
   }
 
   void Attach() {
-    gateway_ = std::make_unique<Gateway>(core_.get(), assignment.rank());
-    chunks_.Attach(gateway_.get());
+    demux_ = std::make_unique<RelayDemux>(core_.get(), assignment.rank());
+    chunks_.Attach(demux_.get());
     rows_.Attach(table_.get());
   }
 
@@ -72,7 +73,7 @@ class FakeShard final : public FakeTask {
     if (std::optional<CheckpointShare> taken = core_->TakeShare()) dense_share_ = std::move(taken);
     if (!dense_share_.has_value()) return;
     if (table_ != nullptr) {
-      const std::optional<TableOwner::Snapshot> cut = table_->TakeCut(dense_share_->number);
+      const std::optional<TableServer::Snapshot> cut = table_->TakeCut(dense_share_->number);
       if (!cut.has_value()) return;
       dense_share_->rows = {assignment.rank(), core_->plan().owners_size(), cut->rows,
                             [this, id = cut->id] { return table_->store().ReadSnapshot(id); }};
@@ -81,11 +82,11 @@ class FakeShard final : public FakeTask {
   }
 
   Surroundings* world_;
-  std::unique_ptr<Owner> core_;
-  std::unique_ptr<Gateway> gateway_;
-  std::unique_ptr<TableOwner> table_;
-  FakeBoard chunks_;
-  FakeBoard rows_;
+  std::unique_ptr<SyncServer> core_;
+  std::unique_ptr<RelayDemux> demux_;
+  std::unique_ptr<TableServer> table_;
+  FakeStreamServer chunks_;
+  FakeStreamServer rows_;
   std::optional<CheckpointShare> dense_share_;
 };
 

@@ -51,11 +51,11 @@ class FakeWorker final : public FakeTask {
       case Action::kEvaluate: {
         ASSIGN_OR_RETURN(const bool ready, lookups_.has_value() ? lookups_->Test() : true);
         if (!ready) break;
-        Tally tally;
-        tally.set_examples(1);
-        if (pieces_.has_value()) tally.set_shard_hash(pieces_->Hash());
-        tally.set_loss_sum(static_cast<double>(random % 100));
-        return core_->OnEvaluated(tally);
+        EvalPartial eval_partial;
+        eval_partial.set_examples(1);
+        if (pieces_.has_value()) eval_partial.set_shard_hash(pieces_->Hash());
+        eval_partial.set_loss_sum(static_cast<double>(random % 100));
+        return core_->OnEvaluated(eval_partial);
       }
       case Action::kDonate:
         return core_->Donate();
@@ -103,10 +103,10 @@ class FakeWorker final : public FakeTask {
     report.set_generation(plan().generation());
     report.set_has_model(core_->has_model());
     report.set_handed_in(core_->handed_in());
-    report.mutable_worker()->set_steps(core_->pacer().steps());
+    report.mutable_worker()->set_steps(core_->step_scheduler().steps());
     report.mutable_worker()->set_rounds(core_->progress().rounds());
     report.mutable_worker()->set_job_examples(core_->progress().examples());
-    report.mutable_worker()->set_replica_hash(HashText(core_->verdict().replica_hash()));
+    report.mutable_worker()->set_replica_hash(HashText(core_->eval_result().replica_hash()));
     for (const FakeStream& stream : streams_) stream.AddOutage(report);
     if (peer_.has_value()) peer_->AddTo(report);
     return report;
@@ -137,9 +137,8 @@ class FakeWorker final : public FakeTask {
     if (WorkersOwn(job())) peer_.emplace(name_, world_, assignment);
     if (job().plan().sharded())
       pieces_.emplace(assignment.plan(), assignment.rank(), std::bind_front(send, kPieceStream));
-    core_ =
-        std::make_unique<Participant>(JobOfRounds(job()), PlanOfRounds(job(), assignment.plan()),
-                                      assignment.rank(), model_, arena_, send);
+    core_ = std::make_unique<SyncClient>(JobOfRounds(job()), PlanOfRounds(job(), assignment.plan()),
+                                         assignment.rank(), model_, arena_, send);
     unpushed_.assign(plan().chunks_size(), 0);
     if (plan().layout().has_table())
       lookups_.emplace(job(), world_->workers_started++,
@@ -152,10 +151,10 @@ class FakeWorker final : public FakeTask {
       if (peer_.has_value()) RETURN_IF_ERROR(peer_->core().Restore(checkpoint));
       if (pieces_.has_value()) RETURN_IF_ERROR(pieces_->Restore(checkpoint));
       // The steps that it inherits were taken with another rank's gradient.
-      const float* published = core_->replica().published();
+      const float* global_weights = core_->replica().global_weights();
       for (int i = 0; own.has_value() && i < kFakeParameters; ++i) {
         model_.weights[i] =
-            std::lerp(published[i], model_.weights[i],
+            std::lerp(global_weights[i], model_.weights[i],
                       GradientOf(assignment.rank(), 0) / GradientOf(own->rank(), 0));
       }
       for (int i = 0; own.has_value() && i < plan().chunks_size(); ++i) {
@@ -177,7 +176,7 @@ class FakeWorker final : public FakeTask {
   }
 
   absl::StatusOr<bool> Pass(bool gradient) {
-    return pieces_.has_value() ? pieces_->Pass(core_->pacer().rounds(), gradient) : true;
+    return pieces_.has_value() ? pieces_->Pass(core_->step_scheduler().rounds(), gradient) : true;
   }
 
   absl::Status Follow() {
@@ -228,7 +227,7 @@ class FakeWorker final : public FakeTask {
   }
 
   absl::Status Push(int kept) {
-    for (const int chunk : ChunksOfRound(plan(), core_->pacer().rounds()))
+    for (const int chunk : ChunksOfRound(plan(), core_->step_scheduler().rounds()))
       pushed_[chunk] = std::exchange(unpushed_[chunk], 0);
     absl::Status status = core_->Push(/*last=*/false, kept);
     if (status.ok() || !poisoned_) return status;
@@ -252,14 +251,14 @@ class FakeWorker final : public FakeTask {
   }
 
   absl::Status Merge() {
-    const float* published = core_->replica().published();
+    const float* global_weights = core_->replica().global_weights();
     std::map<int, float> before;
     for (const auto& [chunk, steps] : pushed_)
-      before[chunk] = published[plan().chunks(chunk).offset()];
+      before[chunk] = global_weights[plan().chunks(chunk).offset()];
     int64_t examples = core_->progress().examples();
     core_->Merge();
     for (const auto& [chunk, steps] : std::exchange(pushed_, {})) {
-      const Reply& reply = *core_->ledger().ReplyFor(chunk);
+      const Reply& reply = *core_->resend_buffer().ReplyFor(chunk);
       const auto fault = [&](const char* what) {
         return absl::InternalError(
             absl::StrCat("chunk ", reply.chunk(), " of round ", reply.round(), what));
@@ -270,7 +269,7 @@ class FakeWorker final : public FakeTask {
         return fault(" does not count this worker's steps once");
       const int64_t offset = plan().chunks(chunk).offset();
       const double got =
-          job().sync().has_bsp() ? model_.gradient[offset] : published[offset] - before[chunk];
+          job().sync().has_bsp() ? model_.gradient[offset] : global_weights[offset] - before[chunk];
       if (job().push().has_raw() && !(std::abs(got - Expected(reply)) < 1e-4))
         return fault(" is not the mean of the updates that it lists");
       for (const int64_t samples : reply.samples()) examples += chunk == 0 ? samples : 0;
@@ -285,7 +284,7 @@ class FakeWorker final : public FakeTask {
   Surroundings* world_;
   Arena arena_;
   ModelBuffers model_{};
-  std::unique_ptr<Participant> core_;
+  std::unique_ptr<SyncClient> core_;
   std::optional<TableClient> table_;
   std::optional<FakeLookups> lookups_;
   std::deque<FakeStream> streams_;

@@ -49,7 +49,7 @@ TEST(Protocol, LospWithSgdIsThePapersRuleAndOspIsItWithNoCompensation) {
                    kParameters, 2, Pull, 1);
     ASSERT_OK(job.Run());
     const std::vector<float> first = job.FirstValues();
-    const std::vector<float> last = job.Published(0);
+    const std::vector<float> last = job.GlobalWeights(0);
     for (int i = 0; i < kParameters; ++i) {
       ASSERT_NEAR(last[i], PaperLosp(first[i], i, 3, 4, 5, 0.05, 0.05 * compensation), 2e-6);
     }
@@ -73,7 +73,7 @@ TEST(Protocol, LocalSgdAveragesTheModels) {
       expected[i] = sum / 3;
     }
   }
-  EXPECT_THAT(job.Published(2), testing::Pointwise(testing::FloatNear(2e-6), expected));
+  EXPECT_THAT(job.GlobalWeights(2), testing::Pointwise(testing::FloatNear(2e-6), expected));
 }
 
 // Only the first steps have a gradient. Feedback in both directions must then deliver all of it.
@@ -90,7 +90,7 @@ TEST(Protocol, CompressionDelaysAnUpdateButLosesNoneOfIt) {
       ASSERT_OK(job.Run());
       std::vector<float> expected = job.FirstValues();
       for (int i = 0; i < 300; ++i) expected[i] -= 0.1F * static_cast<float>(i % 11 + 1);
-      EXPECT_THAT(job.Published(0), testing::Pointwise(testing::FloatNear(1e-4), expected))
+      EXPECT_THAT(job.GlobalWeights(0), testing::Pointwise(testing::FloatNear(1e-4), expected))
           << sync << codec;
     }
   }
@@ -113,7 +113,8 @@ TEST(Protocol, ClosingRoundsDeliverWhatTheCodecsHaveHeldBack) {
     std::vector<float> expected = job.FirstValues();
     for (int i = 0; i < 9000; ++i) expected[i] -= 12 * 0.05F * static_cast<float>(i % 11 + 1);
     // The values move by up to 6.6, and 8 bits each way leave 1% of that.
-    EXPECT_THAT(job.Published(0), testing::Pointwise(testing::FloatNear(0.07), expected)) << sync;
+    EXPECT_THAT(job.GlobalWeights(0), testing::Pointwise(testing::FloatNear(0.07), expected))
+        << sync;
   }
 }
 
@@ -131,10 +132,10 @@ TEST(Protocol, ReplicasAgreeBitForBitUnderAnySchedule) {
     ASSERT_OK(job.Run());
     int64_t steps = 0;
     for (int rank = 0; rank < workers; ++rank) {
-      EXPECT_TRUE(job.Published(rank) == job.Published(0));
-      steps += job.worker(rank).pacer().steps();
+      EXPECT_TRUE(job.GlobalWeights(rank) == job.GlobalWeights(0));
+      steps += job.worker(rank).step_scheduler().steps();
     }
-    EXPECT_TRUE(seed % 4 == 0 || job.PublishedByOwners() == job.Published(0));
+    EXPECT_TRUE(seed % 4 == 0 || job.GlobalWeightsAtOwners() == job.GlobalWeights(0));
     EXPECT_GE(job.worker(0).progress().examples(), 23 * workers * 4);
     EXPECT_LE(steps, 24 * workers);
   }
@@ -155,7 +156,7 @@ TEST(Protocol, FragmentsDeliverEveryStepToEveryChunk) {
     ASSERT_OK(job.Run());
     std::vector<float> expected = job.FirstValues();
     for (float& value : expected) value -= 21 * 0.05F;
-    EXPECT_THAT(job.Published(1), testing::Pointwise(testing::FloatNear(1e-5), expected))
+    EXPECT_THAT(job.GlobalWeights(1), testing::Pointwise(testing::FloatNear(1e-5), expected))
         << fragments;
     EXPECT_LE(job.worker(0).replica().chunks().size(), 1 + (5 + fragments - 1) / fragments);
   }
@@ -168,7 +169,7 @@ TEST(Protocol, ReplicasAgreeWhileDensitiesAndFragmentsVary) {
                        seed % 2 * 0.5, " } losp { max_steps: 5 fragments: ", 1 + seed % 3, " } }")),
                    3 * 4096 + 50, 1 + seed % 4, Pull, seed, {1 + seed % 7});
     ASSERT_OK(job.Run()) << seed;
-    EXPECT_TRUE(job.PublishedByOwners() == job.Published(2)) << seed;
+    EXPECT_TRUE(job.GlobalWeightsAtOwners() == job.GlobalWeights(2)) << seed;
     EXPECT_GE(job.worker(0).progress().examples(), 30 * 3 * 4);
   }
 }
@@ -179,13 +180,13 @@ TEST(Protocol, AFixedMergeRepeatsUnderAnyScheduleAndShards) {
   Simulation second(config, kParameters, 2, Pull, 2, {5, 1, 2});
   ASSERT_OK(first.Run());
   ASSERT_OK(second.Run());
-  EXPECT_TRUE(first.Published(0) == second.Published(0));
+  EXPECT_TRUE(first.GlobalWeights(0) == second.GlobalWeights(0));
 }
 
 TEST(Protocol, AFastWorkerTakesMoreStepsAndTheJobEndsOnItsCount) {
   Simulation job(JobOf("workers: 2 stop { steps: 1000 }"), 10, 1, Pull, 1, {4, 1});
   ASSERT_OK(job.Run());
-  EXPECT_GT(job.worker(0).pacer().steps(), 3 * job.worker(1).pacer().steps());
+  EXPECT_GT(job.worker(0).step_scheduler().steps(), 3 * job.worker(1).step_scheduler().steps());
   EXPECT_EQ(job.worker(0).progress().examples(), 2 * 1000 * 4);
 }
 
@@ -197,7 +198,7 @@ TEST(Protocol, ANanReachesNoOne) {
     Simulation job(JobOf(absl::StrCat("stop { steps: 20 } sync { ", sync, " }")), kParameters, 2,
                    poisoned, 1);
     EXPECT_ERROR(job.Run(), "NaN or infinite at step 6");
-    for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(std::isfinite(job.Published(rank)[4100]));
+    for (int rank = 0; rank < 3; ++rank) EXPECT_TRUE(std::isfinite(job.GlobalWeights(rank)[4100]));
   }
 }
 

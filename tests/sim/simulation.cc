@@ -30,7 +30,7 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
   DealChunks(plan_);
   CutFragments(job_, plan_);
   for (int i = 0; i < plan_.owners_size(); ++i) {
-    owners_.push_back(Owner::Create(job_, plan_, i).value());
+    owners_.push_back(SyncServer::Create(job_, plan_, i).value());
   }
   for (int rank = 0; rank < job_.workers(); ++rank) {
     const ModelBuffers model{arena_.New<float>(parameters), arena_.New<float>(parameters)};
@@ -38,18 +38,18 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
       up_[{rank, owner}].push_back(std::move(frame));
     };
     workers_.push_back(
-        {model, std::make_unique<Participant>(job_, plan_, rank, model, arena_, send)});
+        {model, std::make_unique<SyncClient>(job_, plan_, rank, model, arena_, send)});
   }
 }
 
 absl::Status Simulation::Run() {
   for (const Worker& worker : workers_) {
     std::ranges::copy(FirstValues(), worker.model.weights);
-    worker.participant->Start();
+    worker.sync_client->Start();
   }
   for (int turn = 0; turn < 10'000'000; ++turn) {
     if (std::ranges::all_of(
-            workers_, [](const Worker& w) { return w.participant->Next() == Action::kDone; })) {
+            workers_, [](const Worker& w) { return w.sync_client->Next() == Action::kDone; })) {
       return absl::OkStatus();
     }
     const auto rank = static_cast<int>(random_() % workers_.size());
@@ -60,28 +60,29 @@ absl::Status Simulation::Run() {
 }
 
 absl::Status Simulation::Act(int rank) {
-  Participant& participant = worker(rank);
+  SyncClient& sync_client = worker(rank);
   const ModelBuffers& model = workers_[rank].model;
-  switch (participant.Next()) {
+  switch (sync_client.Next()) {
     case Action::kComputeGradient:
       for (int64_t i = 0; i < parameters_; ++i) {
-        model.gradient[i] = gradient_(rank, participant.pacer().steps(), i, model.weights[i]);
+        model.gradient[i] =
+            gradient_(rank, sync_client.step_scheduler().steps(), i, model.weights[i]);
       }
-      participant.OnGradientComputed();
+      sync_client.OnGradientComputed();
       break;
     case Action::kApplyGradient:
       device_->Run(ops::AddScaled{model.weights, model.weights, model.gradient,
                                   -static_cast<float>(job_.optimizer().learning_rate()),
                                   parameters_});
-      participant.OnGradientApplied();
+      sync_client.OnGradientApplied();
       break;
     case Action::kPush:
-      return participant.Push(/*last=*/false, 1 + static_cast<int>(random_() % 5000));
+      return sync_client.Push(/*last=*/false, 1 + static_cast<int>(random_() % 5000));
     case Action::kMerge:
-      participant.Merge();
+      sync_client.Merge();
       break;
     case Action::kEvaluate:
-      return participant.OnEvaluated(Tally());
+      return sync_client.OnEvaluated(EvalPartial());
     default:
       break;
   }
@@ -91,10 +92,11 @@ absl::Status Simulation::Act(int rank) {
 // One frame in eight stays at the head of its link, and so arrives again.
 absl::Status Simulation::Deliver(int rank, int owner) {
   if (auto& link = up_[{rank, owner}]; !link.empty()) {
-    ASSIGN_OR_RETURN(const Owner::Letters letters, owners_[owner]->Receive(rank, link.front()));
+    ASSIGN_OR_RETURN(const SyncServer::OutgoingFrames outgoing,
+                     owners_[owner]->Receive(rank, link.front()));
     if (random_() % 8 != 0) link.pop_front();
-    for (const Owner::Letter& letter : letters) {
-      for (const int to : letter.peers) down_[{to, owner}].push_back(letter.frame);
+    for (const SyncServer::OutgoingFrame& addressed : outgoing) {
+      for (const int to : addressed.peers) down_[{to, owner}].push_back(addressed.frame);
     }
   }
   if (auto& link = down_[{rank, owner}]; !link.empty()) {
@@ -110,15 +112,15 @@ std::vector<float> Simulation::FirstValues() const {
   return values;
 }
 
-std::vector<float> Simulation::Published(int rank) {
-  const float* published = worker(rank).replica().published();
-  return {published, published + parameters_};
+std::vector<float> Simulation::GlobalWeights(int rank) {
+  const float* global_weights = worker(rank).replica().global_weights();
+  return {global_weights, global_weights + parameters_};
 }
 
-std::vector<float> Simulation::PublishedByOwners() const {
+std::vector<float> Simulation::GlobalWeightsAtOwners() const {
   std::vector<float> values;
   for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
-    const absl::Span<const float> part = owners_[plan_.chunks(chunk).owner()]->Published(chunk);
+    const absl::Span<const float> part = owners_[plan_.chunks(chunk).owner()]->GlobalWeights(chunk);
     values.insert(values.end(), part.begin(), part.end());
   }
   return values;

@@ -1,4 +1,4 @@
-// The protocol core of a whole job in one thread: real Participants and Owners, joined by links
+// The protocol core of a whole job in one thread: real SyncClients and SyncServers, joined by links
 // that delay and repeat frames as a seed decides. It decides any open density too. The "model" is a
 // function that the test supplies.
 #pragma once
@@ -28,15 +28,15 @@ class Simulation {
   // Until all workers are done, or something fails.
   absl::Status Run();
 
-  Participant& worker(int rank) { return *workers_[rank].participant; }
+  SyncClient& worker(int rank) { return *workers_[rank].sync_client; }
   std::vector<float> FirstValues() const;
-  std::vector<float> Published(int rank);
-  std::vector<float> PublishedByOwners() const;
+  std::vector<float> GlobalWeights(int rank);
+  std::vector<float> GlobalWeightsAtOwners() const;
 
  private:
   struct Worker {
     ModelBuffers model;
-    std::unique_ptr<Participant> participant;
+    std::unique_ptr<SyncClient> sync_client;
   };
 
   absl::Status Act(int rank);
@@ -51,7 +51,7 @@ class Simulation {
   std::unique_ptr<Device> device_;
   Arena arena_;
   std::vector<Worker> workers_;
-  std::vector<std::unique_ptr<Owner>> owners_;
+  std::vector<std::unique_ptr<SyncServer>> owners_;
   // By rank and owner.
   std::map<std::pair<int, int>, std::deque<WorkerFrame>> up_;
   std::map<std::pair<int, int>, std::deque<OwnerFrame>> down_;

@@ -82,12 +82,12 @@ absl::StatusOr<std::unique_ptr<RowFeed>> Predictor::NewFeed(
 
 absl::StatusOr<Metrics> Predictor::Evaluate(const std::shared_ptr<const Dataset>& examples) {
   Arena arena(&arena_.device());
-  Scoreboard scoreboard(schema_, shape_, rows_, arena);
+  LossTracker loss_tracker(schema_, shape_, rows_, arena);
   ASSIGN_OR_RETURN(const std::unique_ptr<RowFeed> feed, NewFeed(examples, arena));
   FlatView view(model_->layout(), weights_);
-  ASSIGN_OR_RETURN(const std::optional<Tally> tally,
-                   Test(*model_, view, *feed, scoreboard, /*with_auc=*/true));
-  return Objective(schema_).Measure(*tally);
+  ASSIGN_OR_RETURN(const std::optional<EvalPartial> eval_partial,
+                   Test(*model_, view, *feed, loss_tracker, /*with_auc=*/true));
+  return Objective(schema_).Measure(*eval_partial);
 }
 
 std::vector<double> Predictor::Answer(absl::Span<const float> outputs) const {

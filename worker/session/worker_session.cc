@@ -6,31 +6,32 @@
 
 namespace tandem {
 
-void Shift::Update(const Assignment& assignment) {
+void WorkerSession::Update(const Assignment& assignment) {
   const std::scoped_lock lock(mutex_);
   assignment_ = assignment;
   has_news_ = true;
   ordered_.notify_all();
 }
 
-TaskReport Shift::Report() const {
+TaskReport WorkerSession::Report() const {
   const std::scoped_lock lock(mutex_);
   return report_;
 }
 
-void Shift::End() {
+void WorkerSession::End() {
   const std::scoped_lock lock(mutex_);
   ended_ = true;
   ordered_.notify_all();
 }
 
-Assignment Shift::AwaitOrders(absl::FunctionRef<bool(const Assignment&)> ready, double seconds) {
+Assignment WorkerSession::AwaitOrders(absl::FunctionRef<bool(const Assignment&)> ready,
+                                      double seconds) {
   std::unique_lock lock(mutex_);
   ordered_.wait_for(lock, Seconds(seconds), [&] { return ended_ || ready(assignment_); });
   return assignment_;
 }
 
-void Shift::ChangeReport(absl::FunctionRef<void(TaskReport&)> change) {
+void WorkerSession::ChangeReport(absl::FunctionRef<void(TaskReport&)> change) {
   {
     const std::scoped_lock lock(mutex_);
     change(report_);
@@ -38,15 +39,16 @@ void Shift::ChangeReport(absl::FunctionRef<void(TaskReport&)> change) {
   host_->ReportSoon();
 }
 
-absl::Status Shift::Begin(const Assignment& planned, Trainee* trainee,
-                          std::unique_ptr<Transport> transport, const Cancelled& cancelled) {
+absl::Status WorkerSession::Begin(const Assignment& planned, TrainStep* train_step,
+                                  std::unique_ptr<Transport> transport,
+                                  const Cancelled& cancelled) {
   job_id_ = planned.job_id();
   transport_ = std::move(transport);
   std::optional<CheckpointReader> checkpoint;
   if (!planned.resume_from().empty()) {
     ASSIGN_OR_RETURN(checkpoint, host_->OpenCheckpoint(planned, cancelled));
   }
-  ASSIGN_OR_RETURN(trainer_, Trainer::Create(planned, trainee, transport_.get(),
+  ASSIGN_OR_RETURN(trainer_, Trainer::Create(planned, train_step, transport_.get(),
                                              checkpoint.has_value() ? &*checkpoint : nullptr));
   trainer_->SetOnWait([this] {
     if (IsReportDue()) ReportProgress();
@@ -58,7 +60,7 @@ absl::Status Shift::Begin(const Assignment& planned, Trainee* trainee,
   return absl::OkStatus();
 }
 
-absl::Status Shift::Advance() {
+absl::Status WorkerSession::Advance() {
   if (has_news_) FollowOrders();
   if (model_order_.has_value() && trainer_->MayCopyModel(model_request_))
     RETURN_IF_ERROR(UploadModel(*std::exchange(model_order_, std::nullopt)));
@@ -68,7 +70,7 @@ absl::Status Shift::Advance() {
       host_->StoreCheckpoint(job_id_, std::move(copy), cancelled);
     });
   }
-  const Participant& now = trainer_->participant();
+  const SyncClient& now = trainer_->sync_client();
   const std::array state = {now.done(), now.has_model(), now.handed_in(), now.finished()};
   const bool changed = std::exchange(reported_state_, state) != state;
   if (changed || IsReportDue()) ReportProgress();
@@ -76,19 +78,19 @@ absl::Status Shift::Advance() {
   return absl::OkStatus();
 }
 
-absl::Status Shift::Listen() {
+absl::Status WorkerSession::Listen() {
   if (has_news_) FollowOrders();
   if (IsReportDue()) ReportProgress();
   return trainer_->Listen();
 }
 
-void Shift::Stop() {
+void WorkerSession::Stop() {
   if (trainer_ == nullptr) return;
   ReportProgress();
   trainer_.reset();
 }
 
-void Shift::FollowOrders() {
+void WorkerSession::FollowOrders() {
   has_news_ = false;
   Assignment orders = AwaitOrders([](const Assignment&) { return true; });
   trainer_->Follow(orders);
@@ -106,7 +108,7 @@ void Shift::FollowOrders() {
 }
 
 // The model is copied between two steps, and the copy is sent while training goes on.
-absl::Status Shift::UploadModel(Assignment orders) {
+absl::Status WorkerSession::UploadModel(Assignment orders) {
   ASSIGN_OR_RETURN(auto model, trainer_->CopyModel());
   model_upload_.Start(
       [this, asked = std::move(orders), chunks = std::move(model)](const Cancelled& cancelled) {
@@ -119,9 +121,9 @@ absl::Status Shift::UploadModel(Assignment orders) {
   return absl::OkStatus();
 }
 
-bool Shift::IsReportDue() const { return Now() - reported_ >= 0.1; }
+bool WorkerSession::IsReportDue() const { return Now() - reported_ >= 0.1; }
 
-void Shift::ReportProgress() {
+void WorkerSession::ReportProgress() {
   reported_ = Now();
   TaskReport links;
   links.set_phase(TaskReport::READY);
@@ -130,10 +132,10 @@ void Shift::ReportProgress() {
   const std::scoped_lock lock(mutex_);
   report_.clear_findings();
   *report_.mutable_worker() = trainer_->Status();
-  report_.set_generation(trainer_->participant().plan().generation());
-  report_.set_has_model(trainer_->participant().has_model());
-  report_.set_handed_in(trainer_->participant().handed_in());
-  report_.set_out_of_batches(trainer_->participant().finished());
+  report_.set_generation(trainer_->sync_client().plan().generation());
+  report_.set_has_model(trainer_->sync_client().has_model());
+  report_.set_handed_in(trainer_->sync_client().handed_in());
+  report_.set_out_of_batches(trainer_->sync_client().finished());
   report_.clear_outages();
   report_.clear_unconnected();
   report_.clear_refusals();

@@ -17,21 +17,22 @@
 
 namespace tandem {
 
-class Shift {
+class WorkerSession {
  public:
-  Shift(Assignment assignment, TaskHost* host) : host_(host), assignment_(std::move(assignment)) {}
+  WorkerSession(Assignment assignment, TaskHost* host)
+      : host_(host), assignment_(std::move(assignment)) {}
 
   // Any thread may call these. The first two are as for a Task.
   void Update(const Assignment& assignment);
   TaskReport Report() const;
   void End();
   bool ended() const { return ended_; }
-  // Returns the latest orders once they are `ready`, the shift has ended, or the time is up.
+  // Returns the latest orders once they are `ready`, the session has ended, or the time is up.
   Assignment AwaitOrders(absl::FunctionRef<bool(const Assignment&)> ready, double seconds = 1e9);
   void ChangeReport(absl::FunctionRef<void(TaskReport&)> change);
 
-  // One thread calls the rest. `planned` has the plan, and `trainee` must live until Stop.
-  absl::Status Begin(const Assignment& planned, Trainee* trainee,
+  // One thread calls the rest. `planned` has the plan, and `train_step` must live until Stop.
+  absl::Status Begin(const Assignment& planned, TrainStep* train_step,
                      std::unique_ptr<Transport> transport, const Cancelled& cancelled);
   // Null before Begin and after Stop.
   Trainer* trainer() const { return trainer_.get(); }
@@ -66,8 +67,8 @@ class Shift {
   uint64_t model_request_ = 0;
   // The orders that ask for the model, until it has been copied.
   std::optional<Assignment> model_order_;
-  Errand model_upload_;
-  Errand checkpoint_upload_;
+  BackgroundTask model_upload_;
+  BackgroundTask checkpoint_upload_;
 };
 
 }  // namespace tandem

@@ -44,13 +44,13 @@ class WorkerTask final : public Task {
       : config_(std::move(config)),
         device_(device),
         exchange_(exchange),
-        shift_(assignment, host),
+        session_(assignment, host),
         thread_(&WorkerTask::Run, this, assignment) {}
   WorkerTask(const WorkerTask&) = delete;
   WorkerTask& operator=(const WorkerTask&) = delete;
 
   ~WorkerTask() override {
-    shift_.End();
+    session_.End();
     thread_.join();
     // The first wait takes any error that was only this job's.
     device_->Synchronize().IgnoreError();
@@ -58,15 +58,15 @@ class WorkerTask final : public Task {
     if (!device_->Synchronize().ok()) RequestStop();
   }
 
-  void Update(const Assignment& assignment) override { shift_.Update(assignment); }
-  TaskReport Report() const override { return shift_.Report(); }
+  void Update(const Assignment& assignment) override { session_.Update(assignment); }
+  TaskReport Report() const override { return session_.Report(); }
 
  private:
   void Run(const Assignment& first) {
     const absl::Status status = Work(first);
-    if (status.ok() || shift_.ended()) return;
+    if (status.ok() || session_.ended()) return;
     spdlog::error("{}", status.message());
-    shift_.ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
+    session_.ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
   }
 
   // Reads the data, and builds the model once the workers' schemas have been joined.
@@ -75,7 +75,7 @@ class WorkerTask final : public Task {
         const Source source,
         ReadSource(first.job(), {config_.data_root(), first.rank(), ended(), RootsOf(config_)}));
     const uint64_t init_digest = DigestOfInit(source);
-    shift_.ChangeReport([&](TaskReport& report) {
+    session_.ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::LOADED);
       report.mutable_findings()->set_init_digest(init_digest);
       *report.mutable_findings()->mutable_schema() = source.schema;
@@ -83,13 +83,13 @@ class WorkerTask final : public Task {
     });
 
     const Assignment joined =
-        shift_.AwaitOrders([](const Assignment& orders) { return orders.has_schema(); });
-    if (shift_.ended()) return absl::CancelledError();
-    shift_.ChangeReport([](TaskReport& report) { report.clear_findings(); });
+        session_.AwaitOrders([](const Assignment& orders) { return orders.has_schema(); });
+    if (session_.ended()) return absl::CancelledError();
+    session_.ChangeReport([](TaskReport& report) { report.clear_findings(); });
     ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
     const auto create = first.job().plan().sharded() ? Learner::CreateBare : Learner::Create;
     ASSIGN_OR_RETURN(auto learner, create(first.job(), first.rank(), data, device_));
-    shift_.ChangeReport([&](TaskReport& report) {
+    session_.ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::READY);
       report.mutable_findings()->set_data_digest(source.digest);
       *report.mutable_findings()->mutable_layout() = learner->layout();
@@ -106,23 +106,23 @@ class WorkerTask final : public Task {
   absl::Status Work(const Assignment& first) {
     ASSIGN_OR_RETURN(const auto learner, Prepare(first));
     const Assignment planned =
-        shift_.AwaitOrders([](const Assignment& orders) { return orders.has_plan(); });
-    if (shift_.ended()) return absl::OkStatus();
+        session_.AwaitOrders([](const Assignment& orders) { return orders.has_plan(); });
+    if (session_.ended()) return absl::OkStatus();
     ASSIGN_OR_RETURN(auto transport, NewTransport(planned));
-    RETURN_IF_ERROR(shift_.Begin(planned, learner.get(), std::move(transport), ended()));
-    const absl::Cleanup stop = [this] { shift_.Stop(); };
-    while (!shift_.ended()) RETURN_IF_ERROR(shift_.Advance());
+    RETURN_IF_ERROR(session_.Begin(planned, learner.get(), std::move(transport), ended()));
+    const absl::Cleanup stop = [this] { session_.Stop(); };
+    while (!session_.ended()) RETURN_IF_ERROR(session_.Advance());
     return absl::OkStatus();
   }
 
   Cancelled ended() {
-    return [this] { return shift_.ended(); };
+    return [this] { return session_.ended(); };
   }
 
   const WorkerConfig config_;
   Device* const device_;
   ExchangeService* const exchange_;
-  Shift shift_;
+  WorkerSession session_;
   std::thread thread_;
 };
 

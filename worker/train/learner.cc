@@ -151,24 +151,26 @@ absl::Status Learner::ComputeGradient(double job_step) {
 }
 
 absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
-  ASSIGN_OR_RETURN(const Scoreboard::Totals totals, train_scores_.Take());
+  ASSIGN_OR_RETURN(const LossTracker::Totals totals, train_scores_.Take());
   if (totals.count == 0) return std::nullopt;
   if (!std::isfinite(totals.loss))
     return NotFinite("the loss", totals.first_bad_step != 0 ? totals.first_bad_step : steps_);
   return totals.loss / static_cast<double>(totals.count);
 }
 
-absl::StatusOr<std::optional<Tally>> Learner::Evaluate(const float* weights) {
-  if (std::exchange(test_is_stale_, false)) RETURN_IF_ERROR(test_scores_.TakeTally().status());
-  std::optional<Tally> tally;
+absl::StatusOr<std::optional<EvalPartial>> Learner::Evaluate(const float* weights) {
+  if (std::exchange(test_is_stale_, false))
+    RETURN_IF_ERROR(test_scores_.TakeEvalPartial().status());
+  std::optional<EvalPartial> eval_partial;
   RETURN_IF_ERROR(state_->Test(
       weights, test_.feed().sequence().BatchesInPass(), [&](ParameterView& view) -> absl::Status {
-        ASSIGN_OR_RETURN(tally, Test(*model_, view, test_, test_scores_, layout().has_table()));
+        ASSIGN_OR_RETURN(eval_partial,
+                         Test(*model_, view, test_, test_scores_, layout().has_table()));
         return absl::OkStatus();
       }));
-  if (tally.has_value() && !std::isfinite(tally->loss_sum()))
+  if (eval_partial.has_value() && !std::isfinite(eval_partial->loss_sum()))
     return NotFinite("the test loss", steps_);
-  return tally;
+  return eval_partial;
 }
 
 }  // namespace tandem

@@ -21,7 +21,7 @@
 
 namespace tandem {
 
-class Learner final : public Trainee {
+class Learner final : public TrainStep {
  public:
   // The weights start as the job's seed or `init` says.
   static absl::StatusOr<std::unique_ptr<Learner>> Create(const Job& job, int rank,
@@ -49,7 +49,7 @@ class Learner final : public Trainee {
     state_->Apply(job_step, total_steps);
   }
   absl::StatusOr<std::optional<double>> TakeLoss() override;
-  absl::StatusOr<std::optional<Tally>> Evaluate(const float* weights) override;
+  absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* weights) override;
 
  private:
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
@@ -73,8 +73,8 @@ class Learner final : public Trainee {
   ops::PassState* pass_state_;
   RowFeed train_;
   RowFeed test_;
-  Scoreboard train_scores_;
-  Scoreboard test_scores_;
+  LossTracker train_scores_;
+  LossTracker test_scores_;
   // The scores may be of a test that was cut short while it waited for rows.
   bool test_is_stale_ = false;
   int64_t steps_ = 0;

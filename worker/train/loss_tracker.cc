@@ -10,13 +10,13 @@
 
 namespace tandem {
 
-Scoreboard::Scoreboard(const Schema& schema, DataShape shape, int rows, Arena& arena)
+LossTracker::LossTracker(const Schema& schema, DataShape shape, int rows, Arena& arena)
     : device_(&arena.device()),
       regression_(shape.classes == 0),
       loss_unit_(regression_ ? std::pow(SpreadOf(schema.label()), 2) : 1),
       scores_(arena, int64_t{rows} * shape.labels()) {}
 
-void Scoreboard::Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass) {
+void LossTracker::Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass) {
   const ops::Scoring scoring{outputs.values, outputs.rows, batch.input.rows * batch.input.length,
                              scores_.device() + outputs.first, pass};
   count_ += scoring.rows;
@@ -29,7 +29,7 @@ void Scoreboard::Score(const Outputs& outputs, const Batch& batch, const ops::Pa
   }
 }
 
-absl::StatusOr<Scoreboard::Totals> Scoreboard::Take() {
+absl::StatusOr<LossTracker::Totals> LossTracker::Take() {
   scores_.Download();
   RETURN_IF_ERROR(scores_.Wait());
   Totals totals{std::exchange(count_, 0)};
@@ -47,7 +47,7 @@ absl::StatusOr<Scoreboard::Totals> Scoreboard::Take() {
 }
 
 // Bins of 1/256 of a logit leave an error of about 1e-6.
-absl::Status Scoreboard::Rank(const Outputs& outputs, const Batch& batch) {
+absl::Status LossTracker::Rank(const Outputs& outputs, const Batch& batch) {
   if (regression_ || outputs.width != 1) return absl::OkStatus();
   std::vector<float> logits(outputs.rows);
   std::vector<int32_t> labels(outputs.rows);
@@ -63,32 +63,32 @@ absl::Status Scoreboard::Rank(const Outputs& outputs, const Batch& batch) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Tally> Scoreboard::TakeTally() {
-  Tally tally = std::exchange(ranks_, {});
+absl::StatusOr<EvalPartial> LossTracker::TakeEvalPartial() {
+  EvalPartial eval_partial = std::exchange(ranks_, {});
   ASSIGN_OR_RETURN(const Totals totals, Take());
-  tally.set_examples(totals.count);
-  tally.set_correct(totals.correct);
-  tally.set_loss_sum(totals.loss);
-  return tally;
+  eval_partial.set_examples(totals.count);
+  eval_partial.set_correct(totals.correct);
+  eval_partial.set_loss_sum(totals.loss);
+  return eval_partial;
 }
 
-absl::StatusOr<std::optional<Tally>> Test(Model& model, ParameterView& view, RowFeed& feed,
-                                          Scoreboard& scoreboard, bool with_auc) {
+absl::StatusOr<std::optional<EvalPartial>> Test(Model& model, ParameterView& view, RowFeed& feed,
+                                                LossTracker& loss_tracker, bool with_auc) {
   const int64_t batches = feed.feed().sequence().BatchesInPass();
   for (int64_t i = batches > 0 ? feed.feed().taken() % batches : 0; i < batches; ++i) {
     ASSIGN_OR_RETURN(const bool ready, feed.Ready());
     if (!ready) return std::nullopt;
     ASSIGN_OR_RETURN(const Batch batch, feed.Next());
     RETURN_IF_ERROR(view.BeginPass());
-    Pass pass{scoreboard.device(), view};
+    Pass pass{loss_tracker.device(), view};
     absl::Status ranked;
     model.Forward(pass, batch.input, [&](const Outputs& outputs) {
-      if (with_auc) ranked.Update(scoreboard.Rank(outputs, batch));
-      scoreboard.Score(outputs, batch);
+      if (with_auc) ranked.Update(loss_tracker.Rank(outputs, batch));
+      loss_tracker.Score(outputs, batch);
     });
     RETURN_IF_ERROR(ranked);
   }
-  return scoreboard.TakeTally();
+  return loss_tracker.TakeEvalPartial();
 }
 
 }  // namespace tandem

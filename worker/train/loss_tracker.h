@@ -12,7 +12,7 @@
 
 namespace tandem {
 
-class Scoreboard {
+class LossTracker {
  public:
   struct Totals {
     // Rows or tokens.
@@ -25,7 +25,7 @@ class Scoreboard {
   };
 
   // For batches of up to `rows`.
-  Scoreboard(const Schema& schema, DataShape shape, int rows, Arena& arena);
+  LossTracker(const Schema& schema, DataShape shape, int rows, Arena& arena);
 
   Device& device() const { return *device_; }
 
@@ -37,7 +37,7 @@ class Scoreboard {
   // Waits for the device, and starts again from zero.
   absl::StatusOr<Totals> Take();
   // Likewise, with the ranks.
-  absl::StatusOr<Tally> TakeTally();
+  absl::StatusOr<EvalPartial> TakeEvalPartial();
 
  private:
   Device* device_;
@@ -45,12 +45,12 @@ class Scoreboard {
   double loss_unit_;
   Mirror<ops::RowScore> scores_;
   int64_t count_ = 0;
-  Tally ranks_;
+  EvalPartial ranks_;
 };
 
 // Scores the model on one pass of a feed that has no seed. While rows are
 // awaited it returns nothing, and the next call goes on from there.
-absl::StatusOr<std::optional<Tally>> Test(Model& model, ParameterView& view, RowFeed& feed,
-                                          Scoreboard& scoreboard, bool with_auc);
+absl::StatusOr<std::optional<EvalPartial>> Test(Model& model, ParameterView& view, RowFeed& feed,
+                                                LossTracker& loss_tracker, bool with_auc);
 
 }  // namespace tandem

@@ -30,9 +30,9 @@ class ModelState {
   virtual absl::Status Step(Work pass) = 0;
   // Queues the optimizer's update, at the rate of that step of the job.
   virtual void Apply(double job_step, int64_t total_steps) = 0;
-  // Runs `test`, which makes so many passes, on the global model. `published` is what the rounds
-  // have of that.
-  virtual absl::Status Test(const float* published, int64_t passes, Work test) = 0;
+  // Runs `test`, which makes so many passes, on the global model. `global_weights` is what the
+  // rounds have of that.
+  virtual absl::Status Test(const float* global_weights, int64_t passes, Work test) = 0;
 };
 
 }  // namespace tandem

@@ -15,9 +15,9 @@ namespace tandem {
 class Model;
 class ModelState;
 
-class Trainee {
+class TrainStep {
  public:
-  virtual ~Trainee() = default;
+  virtual ~TrainStep() = default;
 
   virtual Device& device() const = 0;
   virtual ModelBuffers buffers() const = 0;
@@ -36,9 +36,9 @@ class Trainee {
   virtual void Resume(Turn /*turn*/, int64_t /*steps*/, int64_t /*data_position*/) {}
   virtual int64_t data_position() const { return 0; }
 
-  // Whether the participant's next action may be taken now. A guest must first be asked for its
+  // Whether the client's next action may be taken now. A guest must first be asked for its
   // part in that, and the Trainer then returns.
-  virtual bool Allows(const Participant& /*participant*/) { return true; }
+  virtual bool Allows(const SyncClient& /*sync_client*/) { return true; }
   // Whether the weights are as the last step left them.
   virtual bool WeightsAreIn() const { return true; }
   // Whether the next batch's rows are in, as they must be for ComputeGradient.
@@ -54,8 +54,8 @@ class Trainee {
   virtual absl::StatusOr<std::optional<double>> TakeLoss() { return std::nullopt; }
   // Tests `weights`, on the device, with this worker's share of the test data. While rows are
   // awaited it returns nothing, and the next call goes on from there.
-  virtual absl::StatusOr<std::optional<Tally>> Evaluate(const float* /*weights*/) {
-    return Tally();
+  virtual absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) {
+    return EvalPartial();
   }
 };
 

@@ -29,7 +29,7 @@ std::optional<Span::Kind> KindOf(Action action) {
       return Span::EVALUATE;
     case Action::kAwaitModel:
     case Action::kAwaitReply:
-    case Action::kAwaitVerdict:
+    case Action::kAwaitEvalResult:
       return Span::WAIT;
     default:
       return std::nullopt;
@@ -38,41 +38,43 @@ std::optional<Span::Kind> KindOf(Action action) {
 
 }  // namespace
 
-Trainer::Trainer(const Assignment& assignment, Trainee* trainee, Transport* transport)
+Trainer::Trainer(const Assignment& assignment, TrainStep* train_step, Transport* transport)
     : job_(assignment.job()),
       rank_(assignment.rank()),
-      trainee_(trainee),
+      train_step_(train_step),
       transport_(transport),
-      arena_(&trainee->device()),
+      arena_(&train_step->device()),
       sharded_(NewShardedState(assignment.plan())),
-      participant_(JobOfRounds(job_), PlanOfRounds(job_, assignment.plan()), rank_,
-                   sharded_ != nullptr ? sharded_->buffers() : trainee->buffers(), arena_,
+      sync_client_(JobOfRounds(job_), PlanOfRounds(job_, assignment.plan()), rank_,
+                   sharded_ != nullptr ? sharded_->buffers() : train_step->buffers(), arena_,
                    std::bind_front(&Trainer::Send, this)),
       tuner_(JobOfRounds(job_), plan(), rank_) {
   if (plan().layout().has_table())
-    trainee->UseRows(&table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
+    train_step->UseRows(
+        &table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
 }
 
 std::unique_ptr<ShardedState> Trainer::NewShardedState(const Plan& plan) {
   if (!job_.plan().sharded()) return nullptr;
   return std::make_unique<ShardedState>(
-      job_, plan, rank_, *trainee_->model(), &trainee_->device(),
+      job_, plan, rank_, *train_step_->model(), &train_step_->device(),
       Collectives::Ends{std::bind_front(&Trainer::Send, this, kPieceStream),
                         std::bind_front(&Trainer::AwaitPieces, this)});
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
-                                                         Trainee* trainee, Transport* transport,
+                                                         TrainStep* train_step,
+                                                         Transport* transport,
                                                          const CheckpointReader* checkpoint) {
-  std::unique_ptr<Trainer> trainer(new Trainer(assignment, trainee, transport));
+  std::unique_ptr<Trainer> trainer(new Trainer(assignment, train_step, transport));
   RETURN_IF_ERROR(trainer->arena_.status());
-  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(trainee->UseState(trainer->sharded_.get()));
+  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(train_step->UseState(trainer->sharded_.get()));
   const bool joining =
       assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
   if (checkpoint != nullptr) {
     RETURN_IF_ERROR(trainer->Restore(*checkpoint));
   } else if (!joining) {
-    trainer->participant_.Start();
+    trainer->sync_client_.Start();
     trainer->OnModel(std::nullopt);
   }
   transport->Connect(assignment.plan(), joining);
@@ -81,20 +83,20 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assig
 }
 
 absl::Status Trainer::Restore(const CheckpointReader& checkpoint) {
-  ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, participant_.Restore(checkpoint));
+  ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, sync_client_.Restore(checkpoint));
   OnModel(own);
   return sharded_ != nullptr ? sharded_->Restore(checkpoint, checkpoint.HasStateFor(job_))
                              : absl::OkStatus();
 }
 
 void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
-  const Progress& progress = participant_.progress();
+  const Progress& progress = sync_client_.progress();
   if (own.has_value()) {
     inherited_steps_ = own->steps();
     restored_rank_ = own->rank();
-    trainee_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
+    train_step_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
   } else {
-    trainee_->Deal(TurnOf(plan(), rank_), progress.examples());
+    train_step_->Deal(TurnOf(plan(), rank_), progress.examples());
   }
   watch_.earlier = watch_.inherited = progress.train_seconds();
   watch_.waiting = progress.wait_seconds();
@@ -106,18 +108,18 @@ void Trainer::Follow(const Assignment& assignment) {
   const Plan& next = assignment.plan();
   if (next.generation() > plan().generation()) {
     if (RanksTakingPart(next) != RanksTakingPart(plan())) {
-      trainee_->Deal(TurnOf(next, rank_), participant_.progress().examples());
+      train_step_->Deal(TurnOf(next, rank_), sync_client_.progress().examples());
       tuner_ = Tuner(job_, next, rank_);
     }
-    participant_.Regroup(next);
+    sync_client_.Regroup(next);
     if (table_.has_value()) table_->Regroup(next);
-    transport_->Connect(next, !participant_.has_model());
+    transport_->Connect(next, !sync_client_.has_model());
   }
   if (sharded_ != nullptr) sharded_->NameModelRequest(assignment.model_request());
   transport_->Order(assignment.checkpoint());
-  participant_.Order(assignment.checkpoint());
+  sync_client_.Order(assignment.checkpoint());
   NoteHaltOrder(assignment.checkpoint());
-  if (assignment.hand_in()) participant_.Leave();
+  if (assignment.hand_in()) sync_client_.Leave();
 }
 
 void Trainer::NoteHaltOrder(const CheckpointOrder& order) {
@@ -125,7 +127,7 @@ void Trainer::NoteHaltOrder(const CheckpointOrder& order) {
     halt_ordered_at_ = halt_ordered_at_.value_or(Now());
     return;
   }
-  if (HaltIsOverdue()) participant_.SetPeriod(Policy::From(job_).min_steps);
+  if (HaltIsOverdue()) sync_client_.SetPeriod(Policy::From(job_).min_steps);
   halt_ordered_at_.reset();
 }
 
@@ -135,18 +137,18 @@ bool Trainer::HaltIsOverdue() const {
 
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
-  if (table_.has_value()) table_->Observe(participant_);
-  if (HaltIsOverdue()) participant_.SetPeriod(1);
-  const Action next = participant_.Next();
-  timeline_.Enter(KindOf(next), participant_.pacer().rounds(), Now());
+  if (table_.has_value()) table_->Observe(sync_client_);
+  if (HaltIsOverdue()) sync_client_.SetPeriod(1);
+  const Action next = sync_client_.Next();
+  timeline_.Enter(KindOf(next), sync_client_.step_scheduler().rounds(), Now());
   if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(Now());
-  if (!trainee_->Allows(participant_)) return absl::OkStatus();
+  if (!train_step_->Allows(sync_client_)) return absl::OkStatus();
   switch (next) {
     case Action::kComputeGradient:
       return ComputeGradient();
     case Action::kApplyGradient:
-      trainee_->ApplyGradient(participant_.pacer().JobStep(), plan().steps());
-      participant_.OnGradientApplied();
+      train_step_->ApplyGradient(sync_client_.step_scheduler().JobStep(), plan().steps());
+      sync_client_.OnGradientApplied();
       break;
     case Action::kPush:
       return Push();
@@ -156,8 +158,8 @@ absl::Status Trainer::Advance() {
     case Action::kEvaluate:
       return Evaluate();
     case Action::kDonate:
-      participant_.SetClock(watch_.Training(Now()), watch_.waiting);
-      return participant_.Donate();
+      sync_client_.SetClock(watch_.Training(Now()), watch_.waiting);
+      return sync_client_.Donate();
     case Action::kSave:
       return Save();
     case Action::kAwaitReply:
@@ -166,7 +168,7 @@ absl::Status Trainer::Advance() {
       watch_.Stop(Now());
       [[fallthrough]];
     case Action::kAwaitModel:
-    case Action::kAwaitVerdict:
+    case Action::kAwaitEvalResult:
     case Action::kDone:
       return TakeFrames(kLongestWait);
   }
@@ -193,26 +195,26 @@ absl::Status Trainer::TakeFrame(Transport::Delivery delivery) {
     sharded_->collectives().Receive(std::move(delivery.frame));
     return absl::OkStatus();
   }
-  const bool had_model = participant_.has_model();
+  const bool had_model = sync_client_.has_model();
   const Routes routes(plan(), rank_);
   const bool rows = table_.has_value() && routes.RouteOf(stream) != Route::kChunks;
   if (const absl::Status status = rows ? table_->Receive(stream, delivery.frame)
-                                       : participant_.Receive(stream, delivery.frame);
+                                       : sync_client_.Receive(stream, delivery.frame);
       !status.ok()) {
     return WithContext(
         "cannot take a frame from " + DescribeOwner(plan(), rows ? routes.OwnerOf(stream) : stream),
         status);
   }
-  if (participant_.has_model() != had_model) OnModel(std::nullopt);
+  if (sync_client_.has_model() != had_model) OnModel(std::nullopt);
   if (delivery.frame.has_reply()) tuner_.OnReply(delivery.frame.reply(), delivery.arrived);
-  if (!participant_.pacer().awaits_reply()) timeline_.OnAnswered(delivery.arrived);
+  if (!sync_client_.step_scheduler().awaits_reply()) timeline_.OnAnswered(delivery.arrived);
   return absl::OkStatus();
 }
 
 absl::Status Trainer::AwaitPieces() {
   RETURN_IF_ERROR(on_wait_());
   return TakeFrames(kLongestWait,
-                    participant_.Next() == Action::kEvaluate ? nullptr : &watch_.waiting);
+                    sync_client_.Next() == Action::kEvaluate ? nullptr : &watch_.waiting);
 }
 
 void Trainer::Send(int stream, WorkerFrame frame) {
@@ -224,36 +226,36 @@ void Trainer::Send(int stream, WorkerFrame frame) {
 }
 
 absl::Status Trainer::ComputeGradient() {
-  ASSIGN_OR_RETURN(const bool ready, trainee_->Ready());
+  ASSIGN_OR_RETURN(const bool ready, train_step_->Ready());
   if (!ready) return TakeFrames(kLongestWait, &watch_.waiting);
-  participant_.OnGradientComputed();
-  return trainee_->ComputeGradient(participant_.pacer().JobStep());
+  sync_client_.OnGradientComputed();
+  return train_step_->ComputeGradient(sync_client_.step_scheduler().JobStep());
 }
 
 absl::Status Trainer::Push() {
-  if (sharded_ != nullptr && participant_.pacer().steps_since_push() == 0)
+  if (sharded_ != nullptr && sync_client_.step_scheduler().steps_since_push() == 0)
     RETURN_IF_ERROR(sharded_->SitOutStep());
-  ASSIGN_OR_RETURN(const std::optional<double> loss, trainee_->TakeLoss());
+  ASSIGN_OR_RETURN(const std::optional<double> loss, train_step_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
   // Taking the loss has waited for the device, so the steps' time is known.
   const double start = Now();
   const double busy = watch_.Training(start) - watch_.waiting;
   const int kept =
-      tuner_.BeforePush(participant_.pacer().steps_since_push(),
+      tuner_.BeforePush(sync_client_.step_scheduler().steps_since_push(),
                         busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
   const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
-  if (participant_.closing() && !bytes_before_closing_.has_value())
+  if (sync_client_.closing() && !bytes_before_closing_.has_value())
     bytes_before_closing_ = BytesMoved();
   // A guest's step is its own program's, and a step with a table would wait for frames in mid-push.
   std::optional<double> stepped_at;
   const auto queue_next_step = [&] {
-    if (trainee_->model() == nullptr || table_.has_value() ||
-        participant_.Next() != Action::kComputeGradient)
+    if (train_step_->model() == nullptr || table_.has_value() ||
+        sync_client_.Next() != Action::kComputeGradient)
       return absl::OkStatus();
     stepped_at = Now();
     return ComputeGradient();
   };
-  RETURN_IF_ERROR(participant_.Push(last, kept, queue_next_step));
+  RETURN_IF_ERROR(sync_client_.Push(last, kept, queue_next_step));
   // The rest of a push that runs beside a step counts as that step's time.
   push_seconds_ = stepped_at.value_or(Now()) - start;
   coding_seconds_ += push_seconds_;
@@ -262,36 +264,37 @@ absl::Status Trainer::Push() {
 
 void Trainer::Merge() {
   const double start = Now();
-  participant_.Merge();
+  sync_client_.Merge();
   watch_.OnRound(start);
   merge_seconds_ = Now() - start;
   coding_seconds_ += merge_seconds_;
   if (const std::optional<int> period =
-          tuner_.AfterMerge(participant_.lead_reply(), push_seconds_ + merge_seconds_)) {
-    participant_.SetPeriod(*period);
+          tuner_.AfterMerge(sync_client_.lead_reply(), push_seconds_ + merge_seconds_)) {
+    sync_client_.SetPeriod(*period);
   }
 }
 
 absl::Status Trainer::Evaluate() {
-  RETURN_IF_ERROR(trainee_->device().Synchronize());
+  RETURN_IF_ERROR(train_step_->device().Synchronize());
   const double start = Now();
   watch_.Stop(start);
-  std::optional<Tally> tally = Tally();
-  if (participant_.pacer().rounds() > 0) {
-    ASSIGN_OR_RETURN(tally, trainee_->Evaluate(participant_.replica().published()));
+  std::optional<EvalPartial> eval_partial = EvalPartial();
+  if (sync_client_.step_scheduler().rounds() > 0) {
+    ASSIGN_OR_RETURN(eval_partial, train_step_->Evaluate(sync_client_.replica().global_weights()));
   }
-  if (!tally.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
-  if (tally.has_value() && sharded_ != nullptr) {
+  if (!eval_partial.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
+  if (eval_partial.has_value() && sharded_ != nullptr) {
     ASSIGN_OR_RETURN(const uint64_t hash, sharded_->HashChunks());
-    tally->set_shard_hash(hash);
+    eval_partial->set_shard_hash(hash);
   }
   watch_.Excuse(Now() - start);
-  return tally.has_value() ? participant_.OnEvaluated(*std::move(tally)) : absl::OkStatus();
+  return eval_partial.has_value() ? sync_client_.OnEvaluated(*std::move(eval_partial))
+                                  : absl::OkStatus();
 }
 
 absl::Status Trainer::Save() {
-  participant_.SetClock(watch_.Training(Now()), watch_.waiting);
-  ASSIGN_OR_RETURN(CheckpointShare share, participant_.Save(trainee_->data_position()));
+  sync_client_.SetClock(watch_.Training(Now()), watch_.waiting);
+  ASSIGN_OR_RETURN(CheckpointShare share, sync_client_.Save(train_step_->data_position()));
   if (sharded_ != nullptr) RETURN_IF_ERROR(sharded_->Save(share));
   transport_->AddState(share);
   share_ = std::move(share);
@@ -300,10 +303,10 @@ absl::Status Trainer::Save() {
 
 WorkerStatus Trainer::Status() const {
   WorkerStatus status;
-  status.set_device(trainee_->device().Description());
-  status.set_steps(participant_.pacer().steps());
-  status.set_rounds(participant_.pacer().rounds());
-  status.set_job_examples(participant_.progress().examples());
+  status.set_device(train_step_->device().Description());
+  status.set_steps(sync_client_.step_scheduler().steps());
+  status.set_rounds(sync_client_.step_scheduler().rounds());
+  status.set_job_examples(sync_client_.progress().examples());
   status.set_train_seconds(watch_.Training(Now()));
   status.set_wait_seconds(watch_.waiting);
   if (const double own = status.train_seconds() - watch_.inherited; own > 0) {
@@ -319,11 +322,11 @@ WorkerStatus Trainer::Status() const {
   status.set_train_loss(train_loss_);
   status.set_coding_seconds(coding_seconds_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
-  const Verdict& verdict = participant_.verdict();
-  status.set_replica_hash(HashText(verdict.replica_hash()));
-  status.set_replica_round(verdict.rounds());
-  *status.mutable_metrics() = verdict.metrics();
-  trainee_->AddTo(status);
+  const EvalResult& eval_result = sync_client_.eval_result();
+  status.set_replica_hash(HashText(eval_result.replica_hash()));
+  status.set_replica_round(eval_result.rounds());
+  *status.mutable_metrics() = eval_result.metrics();
+  train_step_->AddTo(status);
   status.set_waiting_for(WaitingFor());
   return status;
 }
@@ -335,16 +338,16 @@ int64_t Trainer::BytesMoved() const {
 WorkerTrace Trainer::Trace() const { return timeline_.Trace(UnixNow() - Now()); }
 
 std::string Trainer::WaitingFor() const {
-  const Action next = participant_.Next();
+  const Action next = sync_client_.Next();
   if (sharded_ != nullptr) {
     if (const std::optional<int> root = sharded_->collectives().awaited())
       return *root == rank_ ? "the other workers' gradients"
                             : "a part of the model from " + DescribeOwner(plan(), *root);
   }
-  const std::string owner = DescribeOwner(plan(), participant_.AwaitedOwner());
+  const std::string owner = DescribeOwner(plan(), sync_client_.AwaitedOwner());
   if (next == Action::kAwaitReply)
-    return absl::StrCat("round ", participant_.pacer().rounds(), " from ", owner);
-  if (next == Action::kAwaitVerdict) return "the other workers' evaluations, from " + owner;
+    return absl::StrCat("round ", sync_client_.step_scheduler().rounds(), " from ", owner);
+  if (next == Action::kAwaitEvalResult) return "the other workers' evaluations, from " + owner;
   if (next == Action::kHalted) return "the job to store its checkpoint and stop";
   if (next == Action::kAwaitModel) return "the model, from another worker";
   if (!table_.has_value() || (next != Action::kComputeGradient && next != Action::kEvaluate))
@@ -360,8 +363,8 @@ absl::StatusOr<std::map<int, std::vector<float>>> Trainer::CopyModel() {
   for (int i = 0; i < plan().chunks_size(); ++i) {
     const Plan::Chunk& chunk = plan().chunks(i);
     model[i].resize(chunk.size());
-    RETURN_IF_ERROR(CopyToHost(trainee_->device(), model[i].data(),
-                               participant_.result() + chunk.offset(),
+    RETURN_IF_ERROR(CopyToHost(train_step_->device(), model[i].data(),
+                               sync_client_.result() + chunk.offset(),
                                chunk.size() * sizeof(float)));
   }
   return model;

@@ -1,4 +1,4 @@
-// The one training loop. It carries out what the protocol core asks for, with a Trainee and a
+// The one training loop. It carries out what the protocol core asks for, with a TrainStep and a
 // Transport, and keeps the time. It is the same for every policy and codec. Not thread-safe.
 #pragma once
 
@@ -25,10 +25,10 @@ namespace tandem {
 
 class Trainer {
  public:
-  // `assignment` has the plan. `trainee` and `transport` must outlive the trainer. A holder starts
-  // from `checkpoint`, if there is one.
+  // `assignment` has the plan. `train_step` and `transport` must outlive the trainer. A holder
+  // starts from `checkpoint`, if there is one.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
-      const Assignment& assignment, Trainee* trainee, Transport* transport,
+      const Assignment& assignment, TrainStep* train_step, Transport* transport,
       const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
@@ -41,24 +41,24 @@ class Trainer {
   // Follows later orders.
   void Follow(const Assignment& assignment);
 
-  // For a guest: these are as for a Participant, and Listen only takes in frames, for up to 0.02 s.
-  void EndSteps(bool finished) { participant_.EndSteps(finished); }
-  void SetMemo(std::string memo) { participant_.SetMemo(std::move(memo)); }
+  // For a guest: these are as for a SyncClient, and Listen only takes in frames, for up to 0.02 s.
+  void EndSteps(bool finished) { sync_client_.EndSteps(finished); }
+  void SetMemo(std::string memo) { sync_client_.SetMemo(std::move(memo)); }
   // Takes the weights as they are for the global model. Every worker must do so at the same round.
-  void PublishWeights() { participant_.replica().Start(); }
+  void PublishWeights() { sync_client_.replica().Start(); }
   absl::Status Listen();
   // Null if the model has no table.
   TableClient* table() { return table_.has_value() ? &*table_ : nullptr; }
 
-  const Participant& participant() const { return participant_; }
+  const SyncClient& sync_client() const { return sync_client_; }
   int rank() const { return rank_; }
   // The rank whose own state it has taken from a checkpoint, if any.
   std::optional<int> restored_rank() const { return restored_rank_; }
-  bool done() const { return participant_.done(); }
+  bool done() const { return sync_client_.done(); }
   // Whether a planned stop needs rounds of this worker: for a checkpoint, or to take its last
   // steps.
   bool stop_needs_rounds() const {
-    return halt_ordered_at_.has_value() || participant_.handing_in();
+    return halt_ordered_at_.has_value() || sync_client_.handing_in();
   }
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
@@ -69,15 +69,15 @@ class Trainer {
   absl::StatusOr<std::map<int, std::vector<float>>> CopyModel();
   // Whether now is the time to copy them for that request.
   bool MayCopyModel(uint64_t request) const {
-    if (!trainee_->WeightsAreIn()) return false;
+    if (!train_step_->WeightsAreIn()) return false;
     return sharded_ == nullptr || done() || sharded_->agreed_request() == request;
   }
 
  private:
-  Trainer(const Assignment& assignment, Trainee* trainee, Transport* transport);
+  Trainer(const Assignment& assignment, TrainStep* train_step, Transport* transport);
 
   // That of the rounds.
-  const Plan& plan() const { return participant_.plan(); }
+  const Plan& plan() const { return sync_client_.plan(); }
   std::unique_ptr<ShardedState> NewShardedState(const Plan& plan);
   void NoteHaltOrder(const CheckpointOrder& order);
   bool HaltIsOverdue() const;
@@ -98,13 +98,13 @@ class Trainer {
 
   const Job job_;
   const int rank_;
-  Trainee* trainee_;
+  TrainStep* train_step_;
   Transport* transport_;
   Arena arena_;
   // Null unless the job is sharded.
   std::unique_ptr<ShardedState> sharded_;
   std::function<absl::Status()> on_wait_ = [] { return absl::OkStatus(); };
-  Participant participant_;
+  SyncClient sync_client_;
   // Absent if the model has no table.
   std::optional<TableClient> table_;
   Tuner tuner_;

@@ -51,8 +51,8 @@ class WholeState final : public ModelState {
     optimizer_.Step(weights_, gradient_, job_step, total_steps);
   }
 
-  absl::Status Test(const float* published, int64_t /*passes*/, Work test) override {
-    FlatView view(*layout_, published, rounded_);
+  absl::Status Test(const float* global_weights, int64_t /*passes*/, Work test) override {
+    FlatView view(*layout_, global_weights, rounded_);
     return test(view);
   }
 

@@ -41,7 +41,7 @@ int64_t ShardBytes(const Job& job, int64_t parameters, int shards) {
 }
 
 void SortByRoom(Entries& shards, const std::map<std::string, int64_t>& reserved) {
-  std::ranges::stable_sort(shards, std::greater(), [&](const Roster::Entry* shard) {
+  std::ranges::stable_sort(shards, std::greater(), [&](const MemberRegistry::Entry* shard) {
     const int64_t limit = shard->member.memory_limit_bytes();
     const auto used = reserved.find(shard->member.name());
     return limit <= 0 ? INT64_MAX : limit - (used == reserved.end() ? 0 : used->second);
@@ -52,7 +52,7 @@ absl::Status CheckRoom(const Job& job, int64_t parameters, const Entries& shards
                        const std::map<std::string, int64_t>& reserved) {
   const int64_t needed = ShardBytes(job, parameters, static_cast<int>(shards.size()));
   absl::Status status;
-  for (const Roster::Entry* shard : shards) {
+  for (const MemberRegistry::Entry* shard : shards) {
     const int64_t limit = shard->member.memory_limit_bytes();
     const std::string& name = shard->member.name();
     if (limit <= 0) continue;

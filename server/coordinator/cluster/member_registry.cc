@@ -18,7 +18,7 @@ std::string Describe(const MemberKey& member) {
                       member.second);
 }
 
-absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
+absl::StatusOr<bool> MemberRegistry::Hear(const MemberReport& report) {
   const MemberStatus& member = report.member();
   if (member.name().empty() || !MemberStatus::Role_IsValid(member.role()) ||
       (member.role() != MemberStatus::WORKER && member.addresses().empty())) {
@@ -56,50 +56,51 @@ absl::StatusOr<bool> Roster::Hear(const MemberReport& report) {
   return true;
 }
 
-void Roster::Presume(const MemberKey& member, uint64_t incarnation) {
+void MemberRegistry::Presume(const MemberKey& member, uint64_t incarnation) {
   entries_.try_emplace(member,
                        Entry{.incarnation = incarnation, .heard = term_->now, .presumed = true});
 }
 
-bool Roster::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeconds; }
+bool MemberRegistry::IsSettled() const { return term_->now - forgiven_at_ > kOverdueSeconds; }
 
-bool Roster::IsSteady(const MemberKey& member) const {
+bool MemberRegistry::IsSteady(const MemberKey& member) const {
   const auto found = entries_.find(member);
   return found != entries_.end() && term_->now - found->second.steady_since > term_->member_timeout;
 }
 
-std::optional<double> Roster::SecondsStopping(const MemberKey& member, uint64_t incarnation) const {
+std::optional<double> MemberRegistry::SecondsStopping(const MemberKey& member,
+                                                      uint64_t incarnation) const {
   const auto found = entries_.find(member);
   if (found == entries_.end() || found->second.incarnation != incarnation) return std::nullopt;
   const std::optional<double>& since = found->second.stopping_since;
   return since.has_value() ? std::optional(term_->now - *since) : std::nullopt;
 }
 
-void Roster::Forgive(double seconds) {
+void MemberRegistry::Forgive(double seconds) {
   forgiven_at_ = term_->now;
   for (auto& [key, entry] : entries_) entry.heard = std::min(entry.heard + seconds, term_->now);
 }
 
-void Roster::ForgetTheLongSilent() {
+void MemberRegistry::ForgetTheLongSilent() {
   std::erase_if(entries_, [this](const auto& item) {
     return term_->now - item.second.heard > 6 * term_->member_timeout;
   });
 }
 
-Roster::Fate Roster::FateOf(const Entry& entry) const {
+MemberRegistry::Fate MemberRegistry::FateOf(const Entry& entry) const {
   const double silence = term_->now - entry.heard;
   if (entry.stopped) return Fate::kStopped;
   if (silence > term_->member_timeout) return Fate::kSilent;
   return silence > kOverdueSeconds ? Fate::kOverdue : Fate::kAlive;
 }
 
-Roster::Fate Roster::FateOf(const MemberKey& member, uint64_t incarnation) const {
+MemberRegistry::Fate MemberRegistry::FateOf(const MemberKey& member, uint64_t incarnation) const {
   const auto found = entries_.find(member);
   if (found == entries_.end()) return Fate::kLongSilent;
   return found->second.incarnation == incarnation ? FateOf(found->second) : Fate::kRestarted;
 }
 
-std::vector<const Roster::Entry*> Roster::Members(Fate worst) const {
+std::vector<const MemberRegistry::Entry*> MemberRegistry::Members(Fate worst) const {
   std::vector<const Entry*> members;
   for (const auto& [key, entry] : entries_) {
     if (!entry.presumed && FateOf(entry) <= worst) members.push_back(&entry);

@@ -19,7 +19,7 @@ using MemberKey = std::pair<MemberStatus::Role, std::string>;
 // As in "worker box-2".
 std::string Describe(const MemberKey& member);
 
-class Roster {
+class MemberRegistry {
  public:
   // What has become of one process, from the least doubt about its life to the least about its end.
   enum class Fate : uint8_t {
@@ -50,7 +50,7 @@ class Roster {
     std::optional<double> stopping_since;
   };
 
-  explicit Roster(const Term* term) : term_(term) {}
+  explicit MemberRegistry(const Term* term) : term_(term) {}
 
   // Returns false for a report that was overtaken by a later one. While another process is using
   // the name, the error is AlreadyExists.

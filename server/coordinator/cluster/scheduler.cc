@@ -27,11 +27,11 @@ constexpr size_t kMostTraces = 20;
 }  // namespace
 
 Scheduler::Scheduler(Term term, JobRun::OnChange on_change)
-    : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), roster_(&term_) {}
+    : term_(term), view_(term_.NextNumber()), on_change_(std::move(on_change)), registry_(&term_) {}
 
 Entries Scheduler::WorkersUp() const {
-  Entries workers = roster_.Members();
-  std::erase_if(workers, [](const Roster::Entry* entry) {
+  Entries workers = registry_.Members();
+  std::erase_if(workers, [](const MemberRegistry::Entry* entry) {
     return entry->member.role() != MemberStatus::WORKER || entry->member.has_guest();
   });
   return workers;
@@ -56,7 +56,7 @@ JobRun* Scheduler::FindGuests(const std::string& name) {
 }
 
 bool Scheduler::HasGuestsUp(const JobRun& run) const {
-  return std::ranges::any_of(roster_.Members(), [&](const Roster::Entry* entry) {
+  return std::ranges::any_of(registry_.Members(), [&](const MemberRegistry::Entry* entry) {
     return entry->member.guest().job_id() == run.id();
   });
 }
@@ -87,7 +87,7 @@ std::map<std::string, int64_t> Scheduler::Reserved(const JobRun* except) const {
 // The model's size has just become known, and no shard has heard of the plan yet.
 void Scheduler::ReviewRoom(JobRun& run, const Idle& idle) {
   Entries shards = idle.shards;
-  std::erase_if(shards, [&](const Roster::Entry* shard) {
+  std::erase_if(shards, [&](const MemberRegistry::Entry* shard) {
     return !run.Needs({MemberStatus::SHARD, shard->member.name()});
   });
   const absl::Status room = CheckRoom(run.job(), run.parameters(), shards, Reserved(&run));
@@ -103,7 +103,7 @@ absl::Status Scheduler::CheckWorkers(const Job& job) const {
   const Entries up = WorkersUp();
   Entries suited;
   std::string lack;
-  for (const Roster::Entry* worker : up) {
+  for (const MemberRegistry::Entry* worker : up) {
     const std::string own = WhatItLacks(job, worker->member);
     if (own.empty()) suited.push_back(worker);
     if (lack.empty()) lack = own;
@@ -118,7 +118,7 @@ absl::Status Scheduler::CheckWorkers(const Job& job) const {
 }
 
 void Scheduler::Add(JobRecord record) {
-  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &roster_,
+  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &registry_,
                                    [this](const JobRun& changed, bool durable) {
                                      ++view_;
                                      on_change_(changed, durable);
@@ -145,12 +145,12 @@ absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
 
 void Scheduler::SetTime(double now) {
   const double gap = now - std::exchange(term_.now, now);
-  if (gap > kLongestTick) roster_.Forgive(gap);
+  if (gap > kLongestTick) registry_.Forgive(gap);
 }
 
 absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
   SetTime(now);
-  ASSIGN_OR_RETURN(const bool current, roster_.Hear(report));
+  ASSIGN_OR_RETURN(const bool current, registry_.Hear(report));
   if (!current) return absl::OkStatus();
   for (const TaskReport& task : report.tasks()) {
     if (const absl::StatusOr<JobRun*> run = Find(task.job_id()); run.ok()) {
@@ -168,7 +168,7 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
 
 void Scheduler::Tick(double now) {
   SetTime(now);
-  roster_.ForgetTheLongSilent();
+  registry_.ForgetTheLongSilent();
   EndDesertedJobs();
   std::erase_if(open_, [this](JobRun* run) {
     if (HasEnded(run->record().status())) traced_.push_back(run);
@@ -185,7 +185,7 @@ Idle Scheduler::FindIdle() const {
     for (const Plan::Worker& worker : run->plan().workers()) taken.insert(worker.name());
   }
   Idle idle;
-  for (const Roster::Entry* entry : roster_.Members()) {
+  for (const MemberRegistry::Entry* entry : registry_.Members()) {
     if (entry->stopping_since.has_value()) continue;
     if (entry->member.role() == MemberStatus::SHARD) {
       idle.shards.push_back(entry);
@@ -231,7 +231,7 @@ void Scheduler::StartJobs(Idle& idle) {
     if (!run->queued()) continue;
     const std::map<std::string, int64_t> reserved = Reserved(run);
     SortByRoom(idle.shards, reserved);
-    const auto admits = [run](const Roster::Entry* entry) { return run->Admits(*entry); };
+    const auto admits = [run](const MemberRegistry::Entry* entry) { return run->Admits(*entry); };
     const int64_t shards = std::ranges::count_if(idle.shards, admits);
     const int64_t workers = std::ranges::count_if(idle.workers, admits);
     const bool guests = HasGuests(run->job());
@@ -241,7 +241,7 @@ void Scheduler::StartJobs(Idle& idle) {
       run->SetWaitingFor(
           absl::StrCat("workers: ", workers, " of ", run->WorkersToStart(), " have come"));
     } else if (workers < run->WorkersToStart()) {
-      const auto suits = [run](const Roster::Entry* entry) {
+      const auto suits = [run](const MemberRegistry::Entry* entry) {
         return run->WhatItLacks(*entry).empty();
       };
       const auto unsuited = std::ranges::find_if_not(up, suits);
@@ -310,7 +310,7 @@ std::optional<std::string> Scheduler::Stop(double now) {
     }
   }
   if (now - halting_at_ < kLastOrdersSeconds &&
-      std::ranges::any_of(roster_.Members(), &Roster::Entry::busy))
+      std::ranges::any_of(registry_.Members(), &MemberRegistry::Entry::busy))
     return "";
   return std::nullopt;
 }
@@ -329,7 +329,7 @@ absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
     *status.add_jobs() = run->Status();
   }
   std::map<std::string, int64_t> reserved = Reserved(nullptr);
-  for (const Roster::Entry* entry : roster_.Members(Roster::Fate::kOverdue)) {
+  for (const MemberRegistry::Entry* entry : registry_.Members(MemberRegistry::Fate::kOverdue)) {
     MemberStatus& member = *status.add_members() = entry->member;
     member.set_seconds_since_heard(term_.now - entry->heard);
     if (member.role() == MemberStatus::SHARD)

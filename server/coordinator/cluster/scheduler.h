@@ -30,7 +30,7 @@ class Scheduler {
   // The latest job of guests that has this name, or null.
   JobRun* FindGuests(const std::string& name);
   bool HasGuestsUp(const JobRun& run) const;
-  std::vector<const Roster::Entry*> Members() const { return roster_.Members(); }
+  std::vector<const MemberRegistry::Entry*> Members() const { return registry_.Members(); }
   // Takes a new job, or one from the store.
   void Add(JobRecord record);
   absl::StatusOr<JobRun*> Find(const std::string& id);
@@ -67,12 +67,12 @@ class Scheduler {
   // Whether a job that could start with that many is to wait a moment for more.
   bool IsGathering(const JobRun& run, int64_t workers, int64_t shards);
   void StartJobs(Idle& idle);
-  std::vector<const Roster::Entry*> WorkersUp() const;
+  std::vector<const MemberRegistry::Entry*> WorkersUp() const;
 
   Term term_;
   uint64_t view_;
   JobRun::OnChange on_change_;
-  Roster roster_;
+  MemberRegistry registry_;
   // Oldest first.
   std::deque<JobRun> jobs_;
   std::list<JobRun*> open_;

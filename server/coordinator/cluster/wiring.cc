@@ -163,7 +163,7 @@ class Wiring {
 };
 
 // Fills a cube's places in order, from one worker on. It stops short where none fits.
-Entries CubeAt(const Roster::Entry* corner, const Entries& workers, int count, int levels) {
+Entries CubeAt(const MemberRegistry::Entry* corner, const Entries& workers, int count, int levels) {
   Entries cube;
   // By level and number: the names of the switches met so far.
   std::map<std::pair<int, int>, std::string> names;
@@ -172,7 +172,7 @@ Entries CubeAt(const Roster::Entry* corner, const Entries& workers, int count, i
     return std::pair(level, CubeSwitch(count, levels, level, static_cast<int>(cube.size())));
   };
 
-  for (const Roster::Entry* next = corner; next != nullptr;) {
+  for (const MemberRegistry::Entry* next = corner; next != nullptr;) {
     for (int level = 0; level < levels; ++level)
       named.insert(names[key(level)] = next->member.switches(level));
     cube.push_back(next);
@@ -180,7 +180,7 @@ Entries CubeAt(const Roster::Entry* corner, const Entries& workers, int count, i
     std::vector<const std::string*> wanted(levels);
     for (int level = 0; level < levels; ++level)
       wanted[level] = names.contains(key(level)) ? &names[key(level)] : nullptr;
-    const auto found = std::ranges::find_if(workers, [&](const Roster::Entry* worker) {
+    const auto found = std::ranges::find_if(workers, [&](const MemberRegistry::Entry* worker) {
       for (int level = 0; level < levels; ++level) {
         const std::string& own = worker->member.switches(level);
         if (wanted[level] != nullptr ? own != *wanted[level] : named.contains(own)) return false;
@@ -206,7 +206,7 @@ std::string WhatItLacks(const Job& job, const MemberStatus& worker, bool links) 
 absl::StatusOr<Entries> FindCube(const Job& job, Entries workers) {
   const int levels = job.plan().bcube().levels();
   const int count = job.workers();
-  std::erase_if(workers, [&](const Roster::Entry* entry) {
+  std::erase_if(workers, [&](const MemberRegistry::Entry* entry) {
     return !WhatItLacks(job, entry->member).empty();
   });
   if (std::ssize(workers) < count) return Invalid("there are too few workers for a BCube");
@@ -217,7 +217,7 @@ absl::StatusOr<Entries> FindCube(const Job& job, Entries workers) {
     if (placed.ok()) return placed;
     cause = wiring.StrayLinks().value_or(std::string(placed.status().message()));
   } else {
-    for (const Roster::Entry* corner : workers) {
+    for (const MemberRegistry::Entry* corner : workers) {
       Entries part = CubeAt(corner, workers, count, levels);
       if (std::ssize(part) == count && Wiring(part, levels).Place().ok()) return part;
     }

@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-using Entries = std::vector<const Roster::Entry*>;
+using Entries = std::vector<const MemberRegistry::Entry*>;
 
 // What that worker's config lacks for the job, as a sentence that names it; or nothing. Without
 // `links` it can still serve the direct plan.

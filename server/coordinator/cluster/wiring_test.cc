@@ -28,7 +28,7 @@ class Cube {
 
   absl::StatusOr<Entries> Place(uint64_t seed, int count = 0) {
     Entries shuffled;
-    for (const Roster::Entry& entry : entries_) shuffled.push_back(&entry);
+    for (const MemberRegistry::Entry& entry : entries_) shuffled.push_back(&entry);
     std::ranges::shuffle(shuffled, std::mt19937_64(seed));
     return FindCube(Parse<Job>(absl::StrCat("workers: ", count > 0 ? count : std::ssize(entries_),
                                             " plan { bcube { levels: ", levels_, " } }")),
@@ -37,7 +37,7 @@ class Cube {
 
  private:
   int levels_;
-  std::deque<Roster::Entry> entries_;
+  std::deque<MemberRegistry::Entry> entries_;
 };
 
 TEST(Wiring, WorkersInAnyOrderArePlacedSoThatNeighboursShareASwitch) {

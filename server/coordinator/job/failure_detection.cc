@@ -11,8 +11,8 @@
 namespace tandem {
 namespace {
 
-using Cause = Casualty::Cause;
-using Fate = Roster::Fate;
+using Cause = MemberFailure::Cause;
+using Fate = MemberRegistry::Fate;
 
 // What the members say of each other.
 struct Complaints {
@@ -30,21 +30,22 @@ struct Complaints {
 };
 
 // Among workers that own chunks: the one with the most cut links, and the error of one of those.
-std::map<int, std::string> CutOffPeer(const Plan& plan, const Crew& crew, const Roster& roster,
-                                      double patience) {
+std::map<int, std::string> CutOffPeer(const Plan& plan, const JobMembers& members,
+                                      const MemberRegistry& registry, double patience) {
   const auto is_witness = [&](int rank) {
     const MemberKey member(MemberStatus::WORKER, plan.workers(rank).name());
-    return crew.WorkerReport(rank).generation() == plan.generation() && roster.IsSteady(member) &&
-           roster.FateOf(member, plan.workers(rank).incarnation()) == Fate::kAlive;
+    return members.WorkerReport(rank).generation() == plan.generation() &&
+           registry.IsSteady(member) &&
+           registry.FateOf(member, plan.workers(rank).incarnation()) == Fate::kAlive;
   };
   // By rank: the errors, and how many of them are of its own calls.
   std::map<int, std::pair<std::vector<std::string>, int>> cuts;
   for (const int rank : RanksTakingPart(plan)) {
-    for (const TaskReport::Outage& outage : crew.WorkerReport(rank).outages()) {
-      const std::optional<int> other = crew.RankOf({MemberStatus::WORKER, outage.shard()});
+    for (const TaskReport::Outage& outage : members.WorkerReport(rank).outages()) {
+      const std::optional<int> other = members.RankOf({MemberStatus::WORKER, outage.shard()});
       if (outage.error().empty() || outage.seconds() <= patience || !other.has_value() ||
           !is_witness(rank) || !is_witness(*other) ||
-          std::ranges::count(crew.WorkerReport(*other).unconnected(),
+          std::ranges::count(members.WorkerReport(*other).unconnected(),
                              plan.workers(rank).ticket()) == 0) {
         continue;
       }
@@ -58,16 +59,16 @@ std::map<int, std::string> CutOffPeer(const Plan& plan, const Crew& crew, const 
     return std::tuple(entry.second.first.size(), plan.workers(entry.first).standing(),
                       entry.second.second, entry.first);
   });
-  if (worst == cuts.end() || !roster.IsSettled()) return {};
+  if (worst == cuts.end() || !registry.IsSettled()) return {};
   return {{worst->first, worst->second.first[0]}};
 }
 
-Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
+Complaints Gather(const Plan& plan, const JobMembers& members, double patience) {
   Complaints all;
   // A link counts as cut only if both its ends say so, and both follow the present plan.
   std::set<std::pair<std::string, uint64_t>> missed;
   for (int rank = 0; rank < plan.owners_size(); ++rank) {
-    const TaskReport& report = crew.ShardReport(rank);
+    const TaskReport& report = members.ShardReport(rank);
     all.unconnected_workers.insert(report.unconnected().begin(), report.unconnected().end());
     all.refusals.insert(report.refusals().begin(), report.refusals().end());
     if (report.generation() != plan.generation()) continue;
@@ -79,7 +80,7 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
            outage.seconds() > patience;
   };
   for (int relay = 0; relay < plan.relays_size(); ++relay) {
-    const TaskReport& report = crew.RelayReport(relay);
+    const TaskReport& report = members.RelayReport(relay);
     all.refusals.insert(report.refusals().begin(), report.refusals().end());
     for (const TaskReport::Outage& outage : report.outages()) {
       all.missed_by_relays.insert(outage.shard());
@@ -87,7 +88,7 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
     }
   }
   for (const int rank : RanksTakingPart(plan)) {
-    const TaskReport& report = crew.WorkerReport(rank);
+    const TaskReport& report = members.WorkerReport(rank);
     all.unconnected_workers.insert(report.unconnected().begin(), report.unconnected().end());
     all.refusals.insert(report.refusals().begin(), report.refusals().end());
     const std::optional<int> relay = RelayOf(plan, rank);
@@ -107,14 +108,15 @@ Complaints Gather(const Plan& plan, const Crew& crew, double patience) {
 
 }  // namespace
 
-std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
-                             double member_timeout, bool spare_shard) {
-  Complaints complaints = Gather(plan, crew, member_timeout);
-  if (!roster.IsSettled()) {
+std::vector<MemberFailure> DetectFailures(const Plan& plan, const JobMembers& members,
+                                          const MemberRegistry& registry, double member_timeout,
+                                          bool spare_shard) {
+  Complaints complaints = Gather(plan, members, member_timeout);
+  if (!registry.IsSettled()) {
     complaints.lasting.clear();
     complaints.relay_errors.clear();
   }
-  std::vector<Casualty> found;
+  std::vector<MemberFailure> found;
   // Returns whether the member is being heard.
   const auto examine = [&](const MemberKey& member, int rank, uint64_t incarnation,
                            const TaskReport& report, bool unconnected) {
@@ -123,7 +125,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
                        report.bad_input()});
       return false;
     };
-    const Fate fate = roster.FateOf(member, incarnation);
+    const Fate fate = registry.FateOf(member, incarnation);
     if (report.phase() == TaskReport::FAILED) return add(Cause::kError, ": " + report.error());
     if (fate == Fate::kRestarted) return add(Cause::kEnded, " was restarted");
     if (fate == Fate::kStopped) return add(Cause::kEnded, " was stopped");
@@ -136,15 +138,15 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
   };
 
   std::map<int, std::string> cut_off;
-  if (WorkersOwn(plan)) cut_off = CutOffPeer(plan, crew, roster, member_timeout);
+  if (WorkersOwn(plan)) cut_off = CutOffPeer(plan, members, registry, member_timeout);
   for (int rank = 0; rank < plan.owners_size(); ++rank) {
     const Plan::Owner& owner = plan.owners(rank);
     const MemberKey member(MemberStatus::SHARD, owner.name());
     const int64_t outages = std::ssize(complaints.outages[owner.name()]);
     const std::map<int, std::string>& lasting = complaints.lasting[owner.name()];
-    if (!examine(member, rank, owner.incarnation(), crew.ShardReport(rank),
+    if (!examine(member, rank, owner.incarnation(), members.ShardReport(rank),
                  outages > 0 || complaints.missed_by_relays.contains(owner.name())) ||
-        !roster.IsSteady(member)) {
+        !registry.IsSteady(member)) {
       for (auto& [relay, errors] : complaints.relay_errors) errors.erase(owner.name());
       continue;
     }
@@ -164,7 +166,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     if (complaints.refusals.contains(relay.ticket())) {
       found.push_back({member, rank, relay.incarnation(), Cause::kError,
                        "a shard " + complaints.refusals[relay.ticket()]});
-    } else if (examine(member, rank, relay.incarnation(), crew.RelayReport(rank),
+    } else if (examine(member, rank, relay.incarnation(), members.RelayReport(rank),
                        complaints.unreached_relays.contains(rank)) &&
                !errors.empty()) {
       found.push_back({member, rank, relay.incarnation(), Cause::kCutOff,
@@ -175,7 +177,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
     const Plan::Worker& worker = plan.workers(rank);
     const MemberKey member(MemberStatus::WORKER, worker.name());
     if (worker.standing() == Plan::Worker::VACANT) continue;
-    const TaskReport& report = crew.WorkerReport(rank);
+    const TaskReport& report = members.WorkerReport(rank);
     // A worker that is still loading a checkpoint has not tried to connect.
     const bool unconnected =
         report.generation() != 0 && complaints.unconnected_workers.contains(worker.ticket());
@@ -189,7 +191,7 @@ std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& r
                        absl::StrCat(Describe(member), ": ", cut_off[rank])});
     }
   }
-  std::ranges::stable_sort(found, {}, &Casualty::cause);
+  std::ranges::stable_sort(found, {}, &MemberFailure::cause);
   return found;
 }
 

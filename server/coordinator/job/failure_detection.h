@@ -1,4 +1,4 @@
-// Decides, from the roster and from what a job's members say of each other, which of them the job
+// Decides, from the registry and from what a job's members say of each other, which of them the job
 // must do without. It changes nothing.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace tandem {
 
-struct Casualty {
+struct MemberFailure {
   // The surer that it will not be back, the earlier.
   enum class Cause : uint8_t {
     // It lives, but has failed or broken the protocol.
@@ -37,7 +37,8 @@ struct Casualty {
 // In the order of their causes. With `spare_shard`, one that no worker reaches is blamed for that,
 // and otherwise the workers are. A relay is blamed for any cut link of its own. Of workers that are
 // cut off from each other, one is blamed at a time.
-std::vector<Casualty> Triage(const Plan& plan, const Crew& crew, const Roster& roster,
-                             double member_timeout, bool spare_shard);
+std::vector<MemberFailure> DetectFailures(const Plan& plan, const JobMembers& members,
+                                          const MemberRegistry& registry, double member_timeout,
+                                          bool spare_shard);
 
 }  // namespace tandem

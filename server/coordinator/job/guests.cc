@@ -14,7 +14,7 @@ bool MayServe(const MemberStatus& member, const std::string& job_id, const Job& 
 }
 
 void OrderGuests(Entries& guests) {
-  std::ranges::stable_sort(guests, {}, [](const Roster::Entry* entry) {
+  std::ranges::stable_sort(guests, {}, [](const MemberRegistry::Entry* entry) {
     const MemberStatus::Guest& guest = entry->member.guest();
     return std::tuple(!guest.has_rank(), guest.rank(), entry->steady_since);
   });

@@ -18,40 +18,40 @@ std::optional<int> IndexOf(const Members& members, const std::string& name) {
 
 }  // namespace
 
-std::optional<int> Crew::RankOf(const MemberKey& member) const {
+std::optional<int> JobMembers::RankOf(const MemberKey& member) const {
   return member.first == MemberStatus::WORKER ? IndexOf(plan_->workers(), member.second)
                                               : IndexOf(Servers(member.first), member.second);
 }
 
-uint64_t Crew::TicketOf(MemberStatus::Role role, int rank) const {
+uint64_t JobMembers::TicketOf(MemberStatus::Role role, int rank) const {
   return role == MemberStatus::WORKER ? plan_->workers(rank).ticket()
                                       : Servers(role)[rank].ticket();
 }
 
-uint64_t Crew::IncarnationOf(MemberStatus::Role role, int rank) const {
+uint64_t JobMembers::IncarnationOf(MemberStatus::Role role, int rank) const {
   return role == MemberStatus::WORKER ? plan_->workers(rank).incarnation()
                                       : Servers(role)[rank].incarnation();
 }
 
-bool Crew::Take(const MemberKey& member, const TaskReport& report) {
+bool JobMembers::Take(const MemberKey& member, const TaskReport& report) {
   const std::optional<int> rank = RankOf(member);
   if (!rank.has_value() || report.ticket() != TicketOf(member.first, *rank)) return false;
   reports_[report.ticket()] = report;
   return true;
 }
 
-const TaskReport& Crew::ReportOf(uint64_t ticket) const {
+const TaskReport& JobMembers::ReportOf(uint64_t ticket) const {
   const auto found = reports_.find(ticket);
   return found == reports_.end() ? TaskReport::default_instance() : found->second;
 }
 
-std::vector<TaskReport> Crew::WorkerReports() const {
+std::vector<TaskReport> JobMembers::WorkerReports() const {
   std::vector<TaskReport> reports;
   for (const Plan::Worker& worker : plan_->workers()) reports.push_back(ReportOf(worker.ticket()));
   return reports;
 }
 
-std::string Crew::Before(TaskReport::Phase phase, MemberStatus::Role role) const {
+std::string JobMembers::Before(TaskReport::Phase phase, MemberStatus::Role role) const {
   std::vector<std::string> names;
   if (role == MemberStatus::WORKER) {
     for (const int rank : RanksTakingPart(*plan_)) {
@@ -65,18 +65,19 @@ std::string Crew::Before(TaskReport::Phase phase, MemberStatus::Role role) const
   return absl::StrJoin(names, ", ");
 }
 
-int Crew::Count(Plan::Worker::Standing standing) const {
+int JobMembers::Count(Plan::Worker::Standing standing) const {
   return static_cast<int>(std::ranges::count(plan_->workers(), standing, &Plan::Worker::standing));
 }
 
-std::optional<int> Crew::FirstHolder() const {
+std::optional<int> JobMembers::FirstHolder() const {
   const auto found =
       std::ranges::find(plan_->workers(), Plan::Worker::HOLDER, &Plan::Worker::standing);
   if (found == plan_->workers().end()) return std::nullopt;
   return static_cast<int>(found - plan_->workers().begin());
 }
 
-void Crew::AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing, uint64_t ticket) {
+void JobMembers::AddWorker(const MemberRegistry::Entry& entry, Plan::Worker::Standing standing,
+                           uint64_t ticket) {
   const auto free =
       std::ranges::find(*plan_->mutable_workers(), Plan::Worker::VACANT, &Plan::Worker::standing);
   Plan::Worker& worker = free == plan_->mutable_workers()->end() ? *plan_->add_workers() : *free;
@@ -89,13 +90,13 @@ void Crew::AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing
   *worker.mutable_links() = entry.member.links();
 }
 
-void Crew::RemoveWorker(int rank) {
+void JobMembers::RemoveWorker(int rank) {
   reports_.erase(plan_->workers(rank).ticket());
   plan_->mutable_workers(rank)->Clear();
   SetStanding(rank, Plan::Worker::VACANT);
 }
 
-Plan::Owner Crew::OwnerFrom(const Roster::Entry& entry, uint64_t ticket) {
+Plan::Owner JobMembers::OwnerFrom(const MemberRegistry::Entry& entry, uint64_t ticket) {
   Plan::Owner owner;
   owner.set_name(entry.member.name());
   *owner.mutable_addresses() = entry.member.addresses();
@@ -105,12 +106,12 @@ Plan::Owner Crew::OwnerFrom(const Roster::Entry& entry, uint64_t ticket) {
   return owner;
 }
 
-void Crew::RemoveRelay(int rank) {
+void JobMembers::RemoveRelay(int rank) {
   reports_.erase(plan_->relays(rank).ticket());
   plan_->mutable_relays()->DeleteSubrange(rank, 1);
 }
 
-void Crew::ReplaceOwners(const std::vector<Plan::Owner>& owners) {
+void JobMembers::ReplaceOwners(const std::vector<Plan::Owner>& owners) {
   for (const Plan::Owner& old : plan_->owners()) {
     if (std::ranges::find(owners, old.ticket(), &Plan::Owner::ticket) == owners.end())
       reports_.erase(old.ticket());

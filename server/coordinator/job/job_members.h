@@ -13,10 +13,10 @@
 
 namespace tandem {
 
-class Crew {
+class JobMembers {
  public:
   // `plan` must outlive it.
-  explicit Crew(Plan* plan) : plan_(plan) {}
+  explicit JobMembers(Plan* plan) : plan_(plan) {}
 
   // The member's index among the plan's workers, owners or relays; its ticket; its process.
   std::optional<int> RankOf(const MemberKey& member) const;
@@ -39,7 +39,8 @@ class Crew {
   std::optional<int> FirstHolder() const;
 
   // It takes the lowest free rank.
-  void AddWorker(const Roster::Entry& entry, Plan::Worker::Standing standing, uint64_t ticket);
+  void AddWorker(const MemberRegistry::Entry& entry, Plan::Worker::Standing standing,
+                 uint64_t ticket);
   void RemoveWorker(int rank);
   void SetStanding(int rank, Plan::Worker::Standing standing) {
     plan_->mutable_workers(rank)->set_standing(standing);
@@ -47,7 +48,7 @@ class Crew {
   void SetLacksConstants(int rank, bool lacks) {
     plan_->mutable_workers(rank)->set_lacks_constants(lacks);
   }
-  static Plan::Owner OwnerFrom(const Roster::Entry& entry, uint64_t ticket);
+  static Plan::Owner OwnerFrom(const MemberRegistry::Entry& entry, uint64_t ticket);
   void ReplaceOwners(const std::vector<Plan::Owner>& owners);
   void RemoveRelay(int rank);
 

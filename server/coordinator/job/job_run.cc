@@ -26,13 +26,13 @@ constexpr int kMostEvents = 500;
 
 }  // namespace
 
-JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
+JobRun::JobRun(JobRecord record, Term* term, MemberRegistry* registry, OnChange on_change)
     : record_(std::move(record)),
       term_(term),
-      roster_(roster),
+      registry_(registry),
       on_change_(std::move(on_change)),
       attempt_(record_.attempt()),
-      crew_(attempt_.mutable_plan()) {
+      members_(attempt_.mutable_plan()) {
   if (queued() && record_.events().empty()) Note("submitted");
   if (!running()) return;
   if (!record_.has_attempt()) {
@@ -46,13 +46,13 @@ JobRun::JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change)
   // A coordinator that restarts more often than the interval must still take checkpoints.
   if (job().checkpoint().every_seconds() > 0) checkpointer_->Request();
   for (const Plan::Worker& worker : plan().workers()) {
-    roster_->Presume({MemberStatus::WORKER, worker.name()}, worker.incarnation());
+    registry_->Presume({MemberStatus::WORKER, worker.name()}, worker.incarnation());
   }
   for (const Plan::Owner& owner : plan().owners()) {
-    roster_->Presume({MemberStatus::SHARD, owner.name()}, owner.incarnation());
+    registry_->Presume({MemberStatus::SHARD, owner.name()}, owner.incarnation());
   }
   for (const Plan::Owner& relay : plan().relays()) {
-    roster_->Presume({MemberStatus::RELAY, relay.name()}, relay.incarnation());
+    registry_->Presume({MemberStatus::RELAY, relay.name()}, relay.incarnation());
   }
   Note(StrCat("taken up by the coordinator of epoch ", term_->epoch));
 }
@@ -92,14 +92,15 @@ JobStatus JobRun::Status() const {
   JobStatus status = record_.status();
   if (!running()) return status;
   for (const int rank : RanksTakingPart(plan())) {
-    (*status.add_workers() = crew_.WorkerReport(rank).worker())
+    (*status.add_workers() = members_.WorkerReport(rank).worker())
         .set_name(plan().workers(rank).name());
   }
   for (int rank = 0; rank < plan().owners_size(); ++rank) {
-    (*status.add_shards() = crew_.ShardReport(rank).shard()).set_name(plan().owners(rank).name());
+    (*status.add_shards() = members_.ShardReport(rank).shard())
+        .set_name(plan().owners(rank).name());
   }
   for (int rank = 0; rank < plan().relays_size(); ++rank) {
-    RelayStatus& relay = *status.add_relays() = crew_.RelayReport(rank).relay();
+    RelayStatus& relay = *status.add_relays() = members_.RelayReport(rank).relay();
     relay.set_name(plan().relays(rank).name());
     relay.set_site(plan().relays(rank).site());
   }
@@ -115,7 +116,7 @@ JobLog JobRun::Log() const {
   *log.mutable_job() = job();
   *log.mutable_events() = record_.events();
   for (const int rank : RanksTakingPart(plan())) {
-    for (const TaskReport::Outage& outage : crew_.WorkerReport(rank).outages()) {
+    for (const TaskReport::Outage& outage : members_.WorkerReport(rank).outages()) {
       if (outage.error().empty()) continue;
       JobEvent& event = *log.add_events();
       event.set_time(term_->now + term_->unix_offset);
@@ -136,12 +137,13 @@ std::string JobRun::WaitingFor() const {
     case Stage::kSearch:
       return "its checkpoint to be verified";
     case Stage::kWorkersRead:
-      return "data to load on " + crew_.Before(TaskReport::LOADED, MemberStatus::WORKER);
+      return "data to load on " + members_.Before(TaskReport::LOADED, MemberStatus::WORKER);
     case Stage::kWorkersBuild:
-      return "the model to be built on " + crew_.Before(TaskReport::READY, MemberStatus::WORKER);
+      return "the model to be built on " + members_.Before(TaskReport::READY, MemberStatus::WORKER);
     case Stage::kShardsPrepare:
       if (WorkersOwn(plan())) return "the first round";
-      return "the model to be laid out on " + crew_.Before(TaskReport::READY, MemberStatus::SHARD);
+      return "the model to be laid out on " +
+             members_.Before(TaskReport::READY, MemberStatus::SHARD);
     case Stage::kStoring:
       return "the model to be stored";
     case Stage::kTraining:
@@ -171,7 +173,7 @@ void JobRun::EndAttempt() {
   for (ShardStatus& shard : *status.mutable_shards()) shard.clear_waiting_for();
   record_.clear_attempt();
   attempt_ = Attempt();
-  crew_ = Crew(attempt_.mutable_plan());
+  members_ = JobMembers(attempt_.mutable_plan());
   stage_ = Stage::kSearch;
   saved_layout_.reset();
   checkpointer_.reset();
@@ -236,19 +238,19 @@ absl::Status JobRun::Resume(const Job& job) {
 std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
                                                 uint64_t incarnation) const {
   const bool worker = member.first == MemberStatus::WORKER;
-  const std::optional<int> rank = crew_.RankOf(member);
+  const std::optional<int> rank = members_.RankOf(member);
   const Stage first = worker                                ? Stage::kWorkersRead
                       : member.first == MemberStatus::SHARD ? Stage::kShardsPrepare
                                                             : Stage::kTraining;
   if (!rank.has_value() || stage_ < first ||
-      incarnation != crew_.IncarnationOf(member.first, *rank)) {
+      incarnation != members_.IncarnationOf(member.first, *rank)) {
     return std::nullopt;
   }
   Assignment assignment;
   assignment.set_job_id(id());
   *assignment.mutable_job() = job();
   assignment.set_rank(*rank);
-  assignment.set_ticket(crew_.TicketOf(member.first, *rank));
+  assignment.set_ticket(members_.TicketOf(member.first, *rank));
   const Plan::Worker::Standing standing =
       worker ? plan().workers(*rank).standing() : Plan::Worker::HOLDER;
   if (stage_ == Stage::kWorkersBuild || standing == Plan::Worker::CANDIDATE)
@@ -270,7 +272,7 @@ std::optional<Assignment> JobRun::AssignmentFor(const MemberKey& member,
   // copy. In mid-job only a worker has all the chunks at one round.
   const bool from_shards =
       stage_ == Stage::kStoring && OwnersHoldModel(job(), plan()) && !job().eval().keep_best();
-  if (from_shards ? !worker : worker && (job().plan().sharded() || rank == crew_.FirstHolder()))
+  if (from_shards ? !worker : worker && (job().plan().sharded() || rank == members_.FirstHolder()))
     assignment.set_model_request(open_request_);
   return assignment;
 }
@@ -281,7 +283,7 @@ void JobRun::OnReport(const MemberKey& member, const TaskReport& report) {
       !term_->Issued(report.generation())) {
     return Requeue(Describe(member) + " follows a later plan than the one that was stored");
   }
-  if (!crew_.Take(member, report)) return;
+  if (!members_.Take(member, report)) return;
   if (report.worker().rounds() > 0) has_advanced_ = true;
   if (report.has_model()) has_begun_ = true;
   if (report.has_trace()) (traces_[member.second] = report.trace()).set_name(member.second);
@@ -315,9 +317,9 @@ int64_t JobRun::parameters() const {
 // The store may also have missed that the job was to start again. One who has dropped its state
 // would then start afresh among others who have not.
 void JobRun::OnAbsent(const MemberKey& member, uint64_t incarnation) {
-  const std::optional<int> rank = crew_.RankOf(member);
+  const std::optional<int> rank = members_.RankOf(member);
   if (inherited_generation_ == 0 || !rank.has_value() ||
-      crew_.IncarnationOf(member.first, *rank) != incarnation)
+      members_.IncarnationOf(member.first, *rank) != incarnation)
     return;
   if (member.first == MemberStatus::WORKER
           ? plan().workers(*rank).standing() == Plan::Worker::HOLDER
@@ -329,7 +331,7 @@ void JobRun::OnAbsent(const MemberKey& member, uint64_t incarnation) {
 void JobRun::Review(const Idle& idle) {
   if (running()) ReviewFullTable();
   ReviewStop();
-  if (running()) ReviewCrew(idle);
+  if (running()) ReviewMembers(idle);
   ReviewStop();
   if (running()) {
     if (const absl::Status status = Advance(); !status.ok())
@@ -340,7 +342,7 @@ void JobRun::Review(const Idle& idle) {
 
 void JobRun::ReviewFullTable() {
   for (int rank = 0; rank < plan().owners_size() && !warned_of_table_; ++rank) {
-    const TableStatus& table = crew_.ShardReport(rank).shard().table();
+    const TableStatus& table = members_.ShardReport(rank).shard().table();
     if (table.evicted() == 0 && table.refused() == 0) continue;
     warned_of_table_ = true;
     if (job().table().when_full() == TableConfig::FAIL) {
@@ -375,7 +377,7 @@ void JobRun::WarnOfUselessModel() {
 
 absl::Status JobRun::Advance() {
   const auto all = [this](TaskReport::Phase phase, MemberStatus::Role role) {
-    return crew_.Before(phase, role).empty();
+    return members_.Before(phase, role).empty();
   };
   if (stage_ == Stage::kWorkersRead && all(TaskReport::LOADED, MemberStatus::WORKER))
     return ShareSchema();
@@ -387,7 +389,7 @@ absl::Status JobRun::Advance() {
              checkpointer_.has_value()) {
     WarnOfUselessModel();
     for (const int rank : RanksTakingPart(plan())) {
-      if (const std::string& rejection = crew_.WorkerReport(rank).error(); !rejection.empty())
+      if (const std::string& rejection = members_.WorkerReport(rank).error(); !rejection.empty())
         EndAfterCheckpoint(JobStatus::FAILED, rejection);
     }
     stage_ = Stage::kStoring;
@@ -404,7 +406,7 @@ absl::Status JobRun::Advance() {
 }
 
 absl::Status JobRun::ShareSchema() {
-  const std::vector<TaskReport> reports = crew_.WorkerReports();
+  const std::vector<TaskReport> reports = members_.WorkerReports();
   ASSIGN_OR_RETURN(Schema joined, JoinSchemas(job(), plan(), reports));
   const uint64_t digest = job().data().partitioned() ? 0 : reports[0].findings().data_digest();
   if (attempt_.checkpoint().empty()) {
@@ -435,7 +437,7 @@ absl::Status JobRun::ShareSchema() {
 
 absl::Status JobRun::MakePlan() {
   Plan& plan = *attempt_.mutable_plan();
-  RETURN_IF_ERROR(JoinModels(job(), crew_.WorkerReports(), plan));
+  RETURN_IF_ERROR(JoinModels(job(), members_.WorkerReports(), plan));
   if (const std::optional<Layout> saved = std::exchange(saved_layout_, std::nullopt)) {
     if (const absl::Status same = CheckSameLayout(*saved, plan.layout()); !same.ok()) {
       return Invalid("checkpoint ", attempt_.checkpoint(), " ", same.message());
@@ -443,7 +445,7 @@ absl::Status JobRun::MakePlan() {
     plan.set_only_workers_hold_model(true);
   }
   if (HasGuests(job()))
-    FollowFirstGuest(crew_.WorkerReports(), !attempt_.checkpoint().empty(), plan);
+    FollowFirstGuest(members_.WorkerReports(), !attempt_.checkpoint().empty(), plan);
   record_.set_parameters(ParameterCount(plan.layout()));
   DealChunks(plan);
   CutFragments(job(), plan);

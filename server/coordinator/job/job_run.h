@@ -6,7 +6,7 @@
 //
 // and from any of these to failed or cancelled, or back to queued when no worker has the model or a
 // table or a sharded job has lost a part, and after a planned stop.
-// job_run.cc has the stages, job_run_crew.cc the members that come and go, job_run_peers.cc the
+// job_run.cc has the stages, job_run_members.cc the members that come and go, job_run_peers.cc the
 // plans in which workers own the chunks, job_run_files.cc the models and checkpoints, and
 // job_run_stop.cc the planned stops.
 #pragma once
@@ -36,9 +36,9 @@ inline bool HasEnded(const JobStatus& status) {
 
 // The members that are alive: workers that no job has, and all shards and relays.
 struct Idle {
-  std::vector<const Roster::Entry*> workers;
-  std::vector<const Roster::Entry*> shards;
-  std::vector<const Roster::Entry*> relays;
+  std::vector<const MemberRegistry::Entry*> workers;
+  std::vector<const MemberRegistry::Entry*> shards;
+  std::vector<const MemberRegistry::Entry*> relays;
 };
 
 // Of a model's file.
@@ -60,7 +60,7 @@ class JobRun {
   using OnChange = std::function<void(const JobRun&, bool)>;
 
   // A job that was training under an earlier coordinator goes on.
-  JobRun(JobRecord record, Term* term, Roster* roster, OnChange on_change);
+  JobRun(JobRecord record, Term* term, MemberRegistry* registry, OnChange on_change);
   JobRun(const JobRun&) = delete;
   JobRun& operator=(const JobRun&) = delete;
 
@@ -84,13 +84,13 @@ class JobRun {
   // What it waits a moment longer for: its workers, and after a planned stop all that it had.
   int WorkersToGather() const { return std::max(job().workers(), record_.stopped_workers()); }
   // Empty unless that worker's config keeps it out of the job.
-  std::string WhatItLacks(const Roster::Entry& member) const;
-  bool Admits(const Roster::Entry& member) const;
+  std::string WhatItLacks(const MemberRegistry::Entry& member) const;
+  bool Admits(const MemberRegistry::Entry& member) const;
   void SetWaitingFor(const std::string& what) { record_.mutable_status()->set_waiting_for(what); }
   // Takes its workers out of `idle`.
   void Start(Idle& idle);
   // The shards that it would start on.
-  std::vector<const Roster::Entry*> ShardsAmong(const Idle& idle) const;
+  std::vector<const MemberRegistry::Entry*> ShardsAmong(const Idle& idle) const;
   // The model's, or until it has been built, the fewest that it may have.
   int64_t parameters() const;
   // Whether it has yet to take memory on its shards, and goes back to the queue for lack of that.
@@ -106,7 +106,7 @@ class JobRun {
   // Queues a job that has ended, with these settings.
   absl::Status Resume(const Job& job);
 
-  bool Needs(const MemberKey& member) const { return crew_.RankOf(member).has_value(); }
+  bool Needs(const MemberKey& member) const { return members_.RankOf(member).has_value(); }
   std::optional<Assignment> AssignmentFor(const MemberKey& member, uint64_t incarnation) const;
   // What a guest with no assignment must be told.
   void AddNewsFor(const MemberKey& guest, uint64_t incarnation, Orders& orders) const;
@@ -198,21 +198,21 @@ class JobRun {
 
   void Requeue(const std::string& reason);
   void ReturnToQueue();
-  void ReviewCrew(const Idle& idle);
-  void ReviewPreparation(const std::vector<Casualty>& casualties, const Idle& idle);
-  void GiveUpWorker(const Casualty& casualty, bool replaceable);
-  void ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle);
+  void ReviewMembers(const Idle& idle);
+  void ReviewPreparation(const std::vector<MemberFailure>& failures, const Idle& idle);
+  void GiveUpWorker(const MemberFailure& failure, bool replaceable);
+  void ReviewShards(const std::vector<MemberFailure>& failures, const Idle& idle);
   void ReviewNewcomers();
-  void ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle);
-  void ReviewTableShards(const std::vector<Casualty>& casualties);
+  void ReviewRelays(const std::vector<MemberFailure>& failures, const Idle& idle);
+  void ReviewTableShards(const std::vector<MemberFailure>& failures);
   void ReviewFullTable();
   void WarnOfUselessModel();
   // Narrows `workers` to those who start, in the order of their ranks.
-  absl::Status ChooseShape(std::vector<const Roster::Entry*>& workers);
-  void ReviewLinks(std::vector<Casualty>& casualties);
-  void ReviewShardedCrew(const std::vector<Casualty>& casualties);
+  absl::Status ChooseShape(std::vector<const MemberRegistry::Entry*>& workers);
+  void ReviewLinks(std::vector<MemberFailure>& failures);
+  void ReviewShardedMembers(const std::vector<MemberFailure>& failures);
   void FallBack(const std::string& reason);
-  void SetAside(const Casualty& casualty);
+  void SetAside(const MemberFailure& failure);
   void NextGeneration();
 
   void ReviewStop();
@@ -228,14 +228,14 @@ class JobRun {
 
   JobRecord record_;
   Term* term_;
-  Roster* roster_;
+  MemberRegistry* registry_;
   OnChange on_change_;
   bool orders_changed_ = false;
   bool record_changed_ = false;
 
   Stage stage_ = Stage::kSearch;
   Attempt attempt_;
-  Crew crew_;
+  JobMembers members_;
   // Of the checkpoint that the attempt starts from, until the workers' has been compared with it.
   std::optional<Layout> saved_layout_;
   // Whether that is of release 0.2, to which a PyTorch model's large buffers were constants.

@@ -104,7 +104,7 @@ void JobRun::OnModelStored(uint64_t request, const absl::StatusOr<StoredFile>& f
   }
   if (stage_ != Stage::kStoring) return Announce();
   const std::string& expected =
-      crew_.WorkerReport(crew_.FirstHolder().value_or(0)).worker().replica_hash();
+      members_.WorkerReport(members_.FirstHolder().value_or(0)).worker().replica_hash();
   if (!file.ok()) {
     // The workers keep the model until there is room for it.
     Warn(StrCat("cannot store the model: ", file.status().message()), JobRecord::MODEL_NOT_STORED);
@@ -130,7 +130,7 @@ void JobRun::RequestTrace() {
 
 bool JobRun::HasTrace() const {
   return trace_request_ == 0 || std::ranges::all_of(RanksTakingPart(plan()), [this](int rank) {
-           return crew_.WorkerReport(rank).trace_request() == trace_request_;
+           return members_.WorkerReport(rank).trace_request() == trace_request_;
          });
 }
 

@@ -17,7 +17,7 @@ namespace tandem {
 namespace {
 
 using absl::StrCat;
-using Cause = Casualty::Cause;
+using Cause = MemberFailure::Cause;
 
 // A job that gets no checkpoint between this many restarts is probably what kills its members.
 constexpr int kMostRestarts = 20;
@@ -48,7 +48,7 @@ int JobRun::FewestShards() const {
   return again && !HasTable(job().model()) ? 1 : std::max(ShardsWanted(job()), 1);
 }
 
-bool JobRun::Admits(const Roster::Entry& member) const {
+bool JobRun::Admits(const MemberRegistry::Entry& member) const {
   if (std::ranges::count(record_.failed_workers(), member.incarnation) > 0 ||
       !WhatItLacks(member).empty() || !MayServe(member.member, id(), job()))
     return false;
@@ -59,23 +59,24 @@ bool JobRun::Admits(const Roster::Entry& member) const {
 
 Entries JobRun::ShardsAmong(const Idle& idle) const {
   Entries shards = idle.shards;
-  std::erase_if(
-      shards, [this](const Roster::Entry* shard) { return WorkersOwn(job()) || !Admits(*shard); });
+  std::erase_if(shards, [this](const MemberRegistry::Entry* shard) {
+    return WorkersOwn(job()) || !Admits(*shard);
+  });
   if (const size_t wanted = ShardsWanted(job()); wanted > 0)
     shards.resize(std::min(wanted, shards.size()));
   return shards;
 }
 
 void JobRun::Start(Idle& idle) {
-  for (const Roster::Entry* shard : ShardsAmong(idle))
-    *attempt_.mutable_plan()->add_owners() = Crew::OwnerFrom(*shard, term_->NextNumber());
-  std::vector<const Roster::Entry*> workers = idle.workers;
-  std::erase_if(workers, [this](const Roster::Entry* worker) { return !Admits(*worker); });
+  for (const MemberRegistry::Entry* shard : ShardsAmong(idle))
+    *attempt_.mutable_plan()->add_owners() = JobMembers::OwnerFrom(*shard, term_->NextNumber());
+  std::vector<const MemberRegistry::Entry*> workers = idle.workers;
+  std::erase_if(workers, [this](const MemberRegistry::Entry* worker) { return !Admits(*worker); });
   if (HasGuests(job())) OrderGuests(workers);
   if (const absl::Status chosen = ChooseShape(workers); !chosen.ok())
     return Fail(std::string(chosen.message()), /*bad_input=*/true);
-  for (const Roster::Entry* worker : workers) {
-    crew_.AddWorker(*worker, Plan::Worker::HOLDER, term_->NextNumber());
+  for (const MemberRegistry::Entry* worker : workers) {
+    members_.AddWorker(*worker, Plan::Worker::HOLDER, term_->NextNumber());
     std::erase(idle.workers, worker);
   }
   record_.mutable_status()->set_state(JobStatus::RUNNING);
@@ -115,49 +116,50 @@ void JobRun::ReturnToQueue() {
   Announce();
 }
 
-void JobRun::SetAside(const Casualty& casualty) {
-  if (casualty.cause != Cause::kError && casualty.cause != Cause::kCutOff) return;
-  Ban& ban = bans_[casualty.member];
-  const double again = ban.incarnation == casualty.incarnation ? 2 * ban.seconds : 0;
+void JobRun::SetAside(const MemberFailure& failure) {
+  if (failure.cause != Cause::kError && failure.cause != Cause::kCutOff) return;
+  Ban& ban = bans_[failure.member];
+  const double again = ban.incarnation == failure.incarnation ? 2 * ban.seconds : 0;
   const double seconds =
-      casualty.cause == Cause::kError ? INFINITY : std::max(kCutOffSeconds, again);
-  ban = {casualty.incarnation, term_->now + seconds, seconds, casualty.reason, casualty.bad_input};
+      failure.cause == Cause::kError ? INFINITY : std::max(kCutOffSeconds, again);
+  ban = {failure.incarnation, term_->now + seconds, seconds, failure.reason, failure.bad_input};
 }
 
-void JobRun::ReviewCrew(const Idle& idle) {
-  const auto admits = [this](const Roster::Entry* entry) { return Admits(*entry); };
-  std::vector<Casualty> casualties = Triage(plan(), crew_, *roster_, term_->member_timeout,
-                                            std::ranges::count_if(idle.shards, admits) > 1);
-  const auto is_relay = [](const Casualty& casualty) {
-    return casualty.member.first == MemberStatus::RELAY;
+void JobRun::ReviewMembers(const Idle& idle) {
+  const auto admits = [this](const MemberRegistry::Entry* entry) { return Admits(*entry); };
+  std::vector<MemberFailure> failures =
+      DetectFailures(plan(), members_, *registry_, term_->member_timeout,
+                     std::ranges::count_if(idle.shards, admits) > 1);
+  const auto is_relay = [](const MemberFailure& failure) {
+    return failure.member.first == MemberStatus::RELAY;
   };
-  std::vector<Casualty> relays;
-  std::ranges::copy_if(casualties, std::back_inserter(relays), is_relay);
-  std::erase_if(casualties, is_relay);
+  std::vector<MemberFailure> relays;
+  std::ranges::copy_if(failures, std::back_inserter(relays), is_relay);
+  std::erase_if(failures, is_relay);
   if (stage_ < Stage::kTraining) {
     ReviewRelays(relays, idle);
-    if (!casualties.empty()) ReviewPreparation(casualties, idle);
+    if (!failures.empty()) ReviewPreparation(failures, idle);
     return;
   }
-  for (const Casualty& casualty : casualties) {
+  for (const MemberFailure& failure : failures) {
     // An owner fails over the job's own numbers, and a link that has never worked is a wrong
     // address.
-    const bool owner = casualty.member.first == MemberStatus::SHARD ||
-                       crew_.WorkerReport(casualty.rank).failed_as_owner();
-    if ((casualty.cause == Cause::kError && owner) ||
-        (casualty.cause == Cause::kCutOff && !has_advanced_ &&
+    const bool owner = failure.member.first == MemberStatus::SHARD ||
+                       members_.WorkerReport(failure.rank).failed_as_owner();
+    if ((failure.cause == Cause::kError && owner) ||
+        (failure.cause == Cause::kCutOff && !has_advanced_ &&
          !record_.status().has_resumed_from_round())) {
-      return Fail(casualty.reason, casualty.bad_input);
+      return Fail(failure.reason, failure.bad_input);
     }
   }
   held_up_by_.clear();
-  if (job().plan().sharded()) return ReviewShardedCrew(casualties);
-  ReviewLinks(casualties);
+  if (job().plan().sharded()) return ReviewShardedMembers(failures);
+  ReviewLinks(failures);
   const std::vector<int> before = RanksTakingPart(plan());
   ReviewNewcomers();
-  for (const Casualty& casualty : casualties) {
-    if (casualty.member.first != MemberStatus::WORKER || !Needs(casualty.member)) continue;
-    GiveUpWorker(casualty, crew_.workers() > 1 || std::ranges::any_of(idle.workers, admits));
+  for (const MemberFailure& failure : failures) {
+    if (failure.member.first != MemberStatus::WORKER || !Needs(failure.member)) continue;
+    GiveUpWorker(failure, members_.workers() > 1 || std::ranges::any_of(idle.workers, admits));
     if (!running()) return;
   }
   // A job that is stopping needs one more round, with whichever workers it has.
@@ -165,30 +167,28 @@ void JobRun::ReviewCrew(const Idle& idle) {
       !halting() && (std::ssize(RanksTakingPart(plan())) < FewestWorkers() || LacksPart(attempt_));
   if (RanksTakingPart(plan()) != before || paused != plan().paused()) {
     attempt_.mutable_plan()->set_paused(paused);
-    if (HasHops(plan()))
-      FallBack(casualties.empty() ? "a worker has joined" : casualties[0].reason);
+    if (HasHops(plan())) FallBack(failures.empty() ? "a worker has joined" : failures[0].reason);
     NextGeneration();
   }
   ReviewRelays(relays, idle);
-  plan().layout().has_table() ? ReviewTableShards(casualties) : ReviewShards(casualties, idle);
+  plan().layout().has_table() ? ReviewTableShards(failures) : ReviewShards(failures, idle);
 }
 
 // A worker may fail where others do not, as when its GPU is too small or lacks a library. They go
 // on without it, unless the job needs every worker's data or memory.
-void JobRun::ReviewPreparation(const std::vector<Casualty>& casualties, const Idle& idle) {
-  const auto failed = [](const Casualty& casualty) { return casualty.cause == Cause::kError; };
-  if (!failed(casualties[0])) return Requeue(casualties[0].reason);
+void JobRun::ReviewPreparation(const std::vector<MemberFailure>& failures, const Idle& idle) {
+  const auto failed = [](const MemberFailure& failure) { return failure.cause == Cause::kError; };
+  if (!failed(failures[0])) return Requeue(failures[0].reason);
   const bool none_left =
-      std::ranges::count_if(casualties, failed) >= crew_.workers() &&
+      std::ranges::count_if(failures, failed) >= members_.workers() &&
       std::ranges::none_of(idle.workers, [this](const auto* worker) { return Admits(*worker); });
   const bool needs_all = job().data().partitioned() || job().plan().sharded() || HasGuests(job());
-  for (const Casualty& casualty : casualties | std::views::filter(failed)) {
-    if (none_left || needs_all || casualty.bad_input ||
-        casualty.member.first != MemberStatus::WORKER)
-      return Fail(casualty.reason, casualty.bad_input);
-    SetAside(casualty);
-    record_.add_failed_workers(casualty.incarnation);
-    record_.mutable_status()->set_warning("set aside " + casualty.reason);
+  for (const MemberFailure& failure : failures | std::views::filter(failed)) {
+    if (none_left || needs_all || failure.bad_input || failure.member.first != MemberStatus::WORKER)
+      return Fail(failure.reason, failure.bad_input);
+    SetAside(failure);
+    record_.add_failed_workers(failure.incarnation);
+    record_.mutable_status()->set_warning("set aside " + failure.reason);
     record_.clear_warning_kind();
   }
   // Fewer workers are left each time, so these restarts need no limit.
@@ -196,53 +196,55 @@ void JobRun::ReviewPreparation(const std::vector<Casualty>& casualties, const Id
   Requeue(record_.status().warning());
 }
 
-void JobRun::GiveUpWorker(const Casualty& casualty, bool replaceable) {
-  const Plan::Worker& worker = plan().workers(casualty.rank);
+void JobRun::GiveUpWorker(const MemberFailure& failure, bool replaceable) {
+  const Plan::Worker& worker = plan().workers(failure.rank);
   const bool took_part = TakesPart(worker);
-  if (worker.standing() == Plan::Worker::HOLDER && crew_.Count(Plan::Worker::HOLDER) == 1) {
-    if (casualty.cause == Cause::kError) return Fail(casualty.reason, casualty.bad_input);
-    if (casualty.cause == Cause::kEnded || (casualty.cause == Cause::kVanished && replaceable)) {
-      return Requeue(casualty.reason + ", and no other worker has the model");
+  if (worker.standing() == Plan::Worker::HOLDER && members_.Count(Plan::Worker::HOLDER) == 1) {
+    if (failure.cause == Cause::kError) return Fail(failure.reason, failure.bad_input);
+    if (failure.cause == Cause::kEnded || (failure.cause == Cause::kVanished && replaceable)) {
+      return Requeue(failure.reason + ", and no other worker has the model");
     }
-    held_up_by_ = StrCat("the only worker that has the model: ", casualty.reason);
+    held_up_by_ = StrCat("the only worker that has the model: ", failure.reason);
     return;
   }
   JobStatus& status = *record_.mutable_status();
   const JobStatus now = Status();
   status.set_rounds(now.rounds());
   status.set_examples(now.examples());
-  const WorkerStatus& last = crew_.WorkerReport(casualty.rank).worker();
+  const WorkerStatus& last = members_.WorkerReport(failure.rank).worker();
   status.set_bytes_pushed(status.bytes_pushed() + last.bytes_pushed());
   status.set_bytes_pulled(status.bytes_pulled() + last.bytes_pulled());
-  SetAside(casualty);
-  const bool failed = casualty.cause == Cause::kError;
-  if (failed && took_part) record_.add_failed_workers(casualty.incarnation);
-  failed ? Warn("set aside " + casualty.reason) : NoteFault(casualty.reason);
-  const bool stopped = IsStopping(MemberStatus::WORKER, casualty.rank);
-  const auto has_batches = [this](int rank) { return !crew_.WorkerReport(rank).out_of_batches(); };
-  const bool had_batches = worker.standing() == Plan::Worker::HOLDER && has_batches(casualty.rank);
-  crew_.RemoveWorker(casualty.rank);
+  SetAside(failure);
+  const bool failed = failure.cause == Cause::kError;
+  if (failed && took_part) record_.add_failed_workers(failure.incarnation);
+  failed ? Warn("set aside " + failure.reason) : NoteFault(failure.reason);
+  const bool stopped = IsStopping(MemberStatus::WORKER, failure.rank);
+  const auto has_batches = [this](int rank) {
+    return !members_.WorkerReport(rank).out_of_batches();
+  };
+  const bool had_batches = worker.standing() == Plan::Worker::HOLDER && has_batches(failure.rank);
+  members_.RemoveWorker(failure.rank);
   if (stopped && checkpointer_.has_value()) checkpointer_->Request();
   if (failed && took_part && job().data().partitioned()) {
     EndAfterCheckpoint(JobStatus::FAILED,
-                       casualty.reason + "; no other worker has its part of the data");
+                       failure.reason + "; no other worker has its part of the data");
   }
   if (had_batches && stage_ == Stage::kTraining &&
       std::ssize(RanksTakingPart(plan())) >= FewestWorkers() &&
       std::ranges::none_of(RanksTakingPart(plan()), has_batches)) {
     EndAfterCheckpoint(
         JobStatus::FAILED,
-        casualty.reason + "; it had batches left, and the others have ended their loops");
+        failure.reason + "; it had batches left, and the others have ended their loops");
   }
 }
 
 void JobRun::ReviewNewcomers() {
   for (int rank = 0; rank < plan().workers_size(); ++rank) {
     const Plan::Worker& worker = plan().workers(rank);
-    const TaskReport& report = crew_.WorkerReport(rank);
+    const TaskReport& report = members_.WorkerReport(rank);
     if (worker.standing() == Plan::Worker::JOINER && report.has_model()) {
-      crew_.SetStanding(rank, Plan::Worker::HOLDER);
-      crew_.SetLacksConstants(rank, false);
+      members_.SetStanding(rank, Plan::Worker::HOLDER);
+      members_.SetLacksConstants(rank, false);
       Note(StrCat("worker ", worker.name(), " has joined, at round ", report.worker().rounds()));
     }
     if (worker.standing() != Plan::Worker::CANDIDATE || report.phase() != TaskReport::READY ||
@@ -258,8 +260,8 @@ void JobRun::ReviewNewcomers() {
     if (!HasGuests(job()) && (!mismatch.empty() || !same_data))
       mismatch = StrCat("worker ", worker.name(), ": its data differs from the job's");
     if (mismatch.empty()) {
-      crew_.SetStanding(rank, Plan::Worker::JOINER);
-      crew_.SetLacksConstants(rank, HasGuests(job()) && !same_digest);
+      members_.SetStanding(rank, Plan::Worker::JOINER);
+      members_.SetLacksConstants(rank, HasGuests(job()) && !same_digest);
     } else {
       GiveUpWorker({{MemberStatus::WORKER, worker.name()},
                     rank,
@@ -272,25 +274,25 @@ void JobRun::ReviewNewcomers() {
   }
 }
 
-void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& idle) {
-  std::vector<const Casualty*> lost;
+void JobRun::ReviewShards(const std::vector<MemberFailure>& failures, const Idle& idle) {
+  std::vector<const MemberFailure*> lost;
   std::vector<Plan::Owner> owners(plan().owners().begin(), plan().owners().end());
-  for (const Casualty& casualty : casualties) {
-    if (casualty.member.first != MemberStatus::SHARD) continue;
-    lost.push_back(&casualty);
+  for (const MemberFailure& failure : failures) {
+    if (failure.member.first != MemberStatus::SHARD) continue;
+    lost.push_back(&failure);
     std::erase_if(owners,
-                  [&](const Plan::Owner& owner) { return owner.name() == casualty.member.second; });
-    SetAside(casualty);
+                  [&](const Plan::Owner& owner) { return owner.name() == failure.member.second; });
+    SetAside(failure);
   }
   std::vector<std::string> newcomers;
-  for (const Roster::Entry* shard : idle.shards) {
+  for (const MemberRegistry::Entry* shard : idle.shards) {
     const std::string& name = shard->member.name();
     if (std::ssize(owners) >= attempt_.shards() ||
         ((stage_ == Stage::kStoring || halting()) && !owners.empty()))
       break;
     if (!Admits(*shard) || std::ranges::find(owners, name, &Plan::Owner::name) != owners.end())
       continue;
-    owners.push_back(Crew::OwnerFrom(*shard, term_->NextNumber()));
+    owners.push_back(JobMembers::OwnerFrom(*shard, term_->NextNumber()));
     newcomers.push_back(name);
   }
   if (lost.empty() && newcomers.empty()) return;
@@ -298,43 +300,43 @@ void JobRun::ReviewShards(const std::vector<Casualty>& casualties, const Idle& i
     held_up_by_ = "a shard: " + lost[0]->reason;
     return;
   }
-  for (const Casualty* casualty : lost) {
-    NoteFault(casualty->reason + "; its chunks move");
-    if (IsStopping(MemberStatus::SHARD, casualty->rank) && checkpointer_.has_value())
+  for (const MemberFailure* failure : lost) {
+    NoteFault(failure->reason + "; its chunks move");
+    if (IsStopping(MemberStatus::SHARD, failure->rank) && checkpointer_.has_value())
       checkpointer_->Request();
   }
   for (const std::string& name : newcomers) Note(StrCat("shard ", name, " has joined"));
   NextGeneration();
-  crew_.ReplaceOwners(owners);
+  members_.ReplaceOwners(owners);
 }
 
 // Rows have no replica, so they cannot move. A shard that is only silent still has its own.
-void JobRun::ReviewTableShards(const std::vector<Casualty>& casualties) {
-  for (const Casualty& casualty : casualties) {
-    if (casualty.member.first != MemberStatus::SHARD) continue;
-    if (casualty.cause == Cause::kSilent) {
-      held_up_by_ = "a shard of its table: " + casualty.reason;
+void JobRun::ReviewTableShards(const std::vector<MemberFailure>& failures) {
+  for (const MemberFailure& failure : failures) {
+    if (failure.member.first != MemberStatus::SHARD) continue;
+    if (failure.cause == Cause::kSilent) {
+      held_up_by_ = "a shard of its table: " + failure.reason;
       continue;
     }
-    SetAside(casualty);
-    return Requeue(casualty.reason + ", and had part of the table");
+    SetAside(failure);
+    return Requeue(failure.reason + ", and had part of the table");
   }
 }
 
 // A relay holds nothing that its workers could not send again, so the job never waits for one.
-void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& idle) {
+void JobRun::ReviewRelays(const std::vector<MemberFailure>& failures, const Idle& idle) {
   bool changed = false;
   for (int rank = plan().relays_size() - 1; rank >= 0; --rank) {
-    const auto lost = std::ranges::find(casualties, rank, &Casualty::rank);
-    if (lost == casualties.end() && !RanksOfRelay(plan(), rank).empty()) continue;
-    if (lost != casualties.end()) {
+    const auto lost = std::ranges::find(failures, rank, &MemberFailure::rank);
+    if (lost == failures.end() && !RanksOfRelay(plan(), rank).empty()) continue;
+    if (lost != failures.end()) {
       SetAside(*lost);
       NoteFault(lost->reason + "; it is bypassed");
     }
-    crew_.RemoveRelay(rank);
+    members_.RemoveRelay(rank);
     changed = true;
   }
-  for (const Roster::Entry* relay : idle.relays) {
+  for (const MemberRegistry::Entry* relay : idle.relays) {
     const std::string& site = relay->member.site();
     const auto is_there = [&](const Plan::Worker& worker) {
       return TakesPart(worker) && worker.site() == site;
@@ -344,7 +346,7 @@ void JobRun::ReviewRelays(const std::vector<Casualty>& casualties, const Idle& i
         std::ranges::count(plan().relays(), site, &Plan::Owner::site) > 0) {
       continue;
     }
-    *attempt_.mutable_plan()->add_relays() = Crew::OwnerFrom(*relay, term_->NextNumber());
+    *attempt_.mutable_plan()->add_relays() = JobMembers::OwnerFrom(*relay, term_->NextNumber());
     Note(StrCat("relay ", relay->member.name(), " serves site ", site));
     changed = true;
   }
@@ -362,9 +364,9 @@ void JobRun::NextGeneration() {
 
 void JobRun::Recruit(Idle& idle, int workers) {
   if (!running() || stage_ != Stage::kTraining || job().plan().sharded() || halting()) return;
-  std::erase_if(idle.workers, [&](const Roster::Entry* worker) {
-    if (crew_.workers() >= workers || !Admits(*worker)) return false;
-    crew_.AddWorker(*worker, Plan::Worker::CANDIDATE, term_->NextNumber());
+  std::erase_if(idle.workers, [&](const MemberRegistry::Entry* worker) {
+    if (members_.workers() >= workers || !Admits(*worker)) return false;
+    members_.AddWorker(*worker, Plan::Worker::CANDIDATE, term_->NextNumber());
     record_changed_ = true;
     return true;
   });

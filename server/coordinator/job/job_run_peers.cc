@@ -13,7 +13,7 @@ namespace tandem {
 
 namespace {
 
-using Cause = Casualty::Cause;
+using Cause = MemberFailure::Cause;
 
 }  // namespace
 
@@ -21,7 +21,7 @@ bool JobRun::NeedsCube() const {
   return job().plan().has_bcube() && queued() && record_.restarts() == 0;
 }
 
-std::string JobRun::WhatItLacks(const Roster::Entry& member) const {
+std::string JobRun::WhatItLacks(const MemberRegistry::Entry& member) const {
   return tandem::WhatItLacks(job(), member.member, NeedsCube());
 }
 
@@ -58,28 +58,28 @@ void JobRun::FallBack(const std::string& reason) {
 }
 
 // The direct plan may have a way round a link that is cut, so nobody is given up for that yet.
-void JobRun::ReviewLinks(std::vector<Casualty>& casualties) {
-  const auto cut = std::ranges::find(casualties, Cause::kCutOff, &Casualty::cause);
-  if (!HasHops(plan()) || cut == casualties.end()) return;
+void JobRun::ReviewLinks(std::vector<MemberFailure>& failures) {
+  const auto cut = std::ranges::find(failures, Cause::kCutOff, &MemberFailure::cause);
+  if (!HasHops(plan()) || cut == failures.end()) return;
   FallBack(cut->reason);
-  casualties.erase(cut);
+  failures.erase(cut);
   NextGeneration();
 }
 
 // A worker's chunks have no replica. One that is only silent still has its own.
-void JobRun::ReviewShardedCrew(const std::vector<Casualty>& casualties) {
-  for (const Casualty& casualty : casualties) {
-    if (casualty.cause == Cause::kError) return Fail(casualty.reason, casualty.bad_input);
-    if (casualty.cause == Cause::kSilent) {
-      held_up_by_ = "a worker that has part of the model: " + casualty.reason;
+void JobRun::ReviewShardedMembers(const std::vector<MemberFailure>& failures) {
+  for (const MemberFailure& failure : failures) {
+    if (failure.cause == Cause::kError) return Fail(failure.reason, failure.bad_input);
+    if (failure.cause == Cause::kSilent) {
+      held_up_by_ = "a worker that has part of the model: " + failure.reason;
       continue;
     }
-    if (casualty.cause == Cause::kCutOff && HasHops(plan())) {
+    if (failure.cause == Cause::kCutOff && HasHops(plan())) {
       lost_link_ = true;
     } else {
-      SetAside(casualty);
+      SetAside(failure);
     }
-    return Requeue(casualty.reason + ", and had part of the model");
+    return Requeue(failure.reason + ", and had part of the model");
   }
 }
 

@@ -40,7 +40,7 @@ void JobRun::EndAsRecorded() {
 bool JobRun::IsStopping(MemberStatus::Role role, int rank) const {
   const std::string& name =
       role == MemberStatus::WORKER ? plan().workers(rank).name() : plan().owners(rank).name();
-  return roster_->SecondsStopping({role, name}, crew_.IncarnationOf(role, rank)).has_value();
+  return registry_->SecondsStopping({role, name}, members_.IncarnationOf(role, rank)).has_value();
 }
 
 bool JobRun::GoesOnWithoutStoppingWorkers() const {
@@ -49,7 +49,9 @@ bool JobRun::GoesOnWithoutStoppingWorkers() const {
   const auto holds_model = [this](int rank) {
     return plan().workers(rank).standing() == Plan::Worker::HOLDER;
   };
-  const auto has_batches = [this](int rank) { return !crew_.WorkerReport(rank).out_of_batches(); };
+  const auto has_batches = [this](int rank) {
+    return !members_.WorkerReport(rank).out_of_batches();
+  };
   return !job().plan().sharded() && std::ssize(staying) >= FewestWorkers() &&
          std::ranges::any_of(staying, holds_model) && std::ranges::any_of(staying, has_batches);
 }
@@ -94,8 +96,8 @@ void JobRun::ReviewStop() {
     halt.reason = reason;
     int64_t progress = pieces_stored_;
     for (const int rank : RanksTakingPart(plan()))
-      progress +=
-          crew_.WorkerReport(rank).worker().steps() + crew_.WorkerReport(rank).worker().rounds();
+      progress += members_.WorkerReport(rank).worker().steps() +
+                  members_.WorkerReport(rank).worker().rounds();
     if (std::exchange(halt.progress, progress) != progress) halt.progressed_at = term_->now;
     const double patience = held_up_by_.empty() ? kStalledSeconds : kHeldUpSeconds;
     if (!halt.given_up &&
@@ -110,7 +112,7 @@ void JobRun::ReviewStop() {
 
 void JobRun::OrderHandIns() {
   for (const Plan::Worker& worker : plan().workers()) {
-    if (roster_->SecondsStopping({MemberStatus::WORKER, worker.name()}, worker.incarnation()) >=
+    if (registry_->SecondsStopping({MemberStatus::WORKER, worker.name()}, worker.incarnation()) >=
             kSignalSpreadSeconds &&
         handing_in_.insert(worker.ticket()).second) {
       orders_changed_ = true;
@@ -134,15 +136,16 @@ std::optional<std::string> JobRun::BeforeCoordinatorStops() const {
 
 std::optional<std::string> JobRun::BeforeMemberStops(const MemberKey& member,
                                                      uint64_t incarnation) const {
-  const std::optional<int> rank = crew_.RankOf(member);
-  if (!rank.has_value() || crew_.IncarnationOf(member.first, *rank) != incarnation || !has_begun_)
+  const std::optional<int> rank = members_.RankOf(member);
+  if (!rank.has_value() || members_.IncarnationOf(member.first, *rank) != incarnation ||
+      !has_begun_)
     return std::nullopt;
   const bool worker = member.first == MemberStatus::WORKER;
   if (worker && !TakesPart(plan().workers(*rank))) return std::nullopt;
   if (halt_.has_value()) return BeforeCoordinatorStops();
   if (!worker || plan().workers(*rank).standing() != Plan::Worker::HOLDER ||
-      crew_.WorkerReport(*rank).handed_in() || !held_up_by_.empty() ||
-      roster_->SecondsStopping(member, incarnation) > kStalledSeconds)
+      members_.WorkerReport(*rank).handed_in() || !held_up_by_.empty() ||
+      registry_->SecondsStopping(member, incarnation) > kStalledSeconds)
     return std::nullopt;
   return "its last steps to reach the other workers";
 }

@@ -42,7 +42,7 @@ class Leadership {
   uint64_t beat_ = 0;
   std::atomic<double> good_until_ = 0;
   std::atomic<bool> replaced_ = false;
-  Errand renewal_;
+  BackgroundTask renewal_;
 };
 
 }  // namespace tandem

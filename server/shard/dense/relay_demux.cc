@@ -18,41 +18,41 @@ constexpr int64_t kWindowBytes = 2 << 20;
 }  // namespace
 
 // A snapshot may lie behind any worker's pushes, and so may any frame of a relay's other workers.
-bool Gateway::IsAhead(int peer) const {
+bool RelayDemux::IsAhead(int peer) const {
   return !IsRelay(peer) && !owner_->HasJoiners() && owner_->HeldBytes(peer) >= kWindowBytes;
 }
 
-Hub::Letters Gateway::Address(Letters letters) const {
-  if (owner_->plan().relays().empty()) return letters;
-  Letters out;
-  for (const Letter& letter : letters) {
+FrameHandler::OutgoingFrames RelayDemux::Address(OutgoingFrames outgoing) const {
+  if (owner_->plan().relays().empty()) return outgoing;
+  OutgoingFrames out;
+  for (const OutgoingFrame& addressed : outgoing) {
     std::vector<int> direct;
     std::map<int, std::vector<int>> relayed;
-    for (const int rank : letter.peers) {
+    for (const int rank : addressed.peers) {
       const std::optional<int> relay = RelayOf(owner_->plan(), rank);
       (relay.has_value() ? relayed[*relay] : direct).push_back(rank);
     }
     for (const auto& [relay, ranks] : relayed)
-      (Post(out, {PeerOfRelay(relay)}) = letter.frame)
+      (Post(out, {PeerOfRelay(relay)}) = addressed.frame)
           .mutable_ranks()
           ->Assign(ranks.begin(), ranks.end());
-    Post(out, std::move(direct)) = letter.frame;
+    Post(out, std::move(direct)) = addressed.frame;
   }
   return out;
 }
 
-absl::StatusOr<Hub::Letters> Gateway::ConnectWorker(const Open& open) {
-  ASSIGN_OR_RETURN(Letters letters, owner_->Connect(open));
+absl::StatusOr<FrameHandler::OutgoingFrames> RelayDemux::ConnectWorker(const Open& open) {
+  ASSIGN_OR_RETURN(OutgoingFrames outgoing, owner_->Connect(open));
   connected_.insert(open.rank());
-  return Address(std::move(letters));
+  return Address(std::move(outgoing));
 }
 
-Hub::Letters Gateway::DisconnectWorker(int rank) {
+FrameHandler::OutgoingFrames RelayDemux::DisconnectWorker(int rank) {
   connected_.erase(rank);
   return Address(owner_->Disconnect(rank));
 }
 
-absl::StatusOr<Hub::Letters> Gateway::Connect(const Open& open) {
+absl::StatusOr<FrameHandler::OutgoingFrames> RelayDemux::Connect(const Open& open) {
   RETURN_IF_ERROR(CheckOpen(owner_->plan(), index_, open));
   if (!open.from_relay()) {
     if (RelayOf(owner_->plan(), open.rank()).has_value())
@@ -60,8 +60,9 @@ absl::StatusOr<Hub::Letters> Gateway::Connect(const Open& open) {
     return ConnectWorker(open);
   }
   const int peer = PeerOf(open);
-  Letters out = Disconnect(peer);
-  std::erase_if(out, [=](const Letter& letter) { return letter.peers == std::vector{peer}; });
+  OutgoingFrames out = Disconnect(peer);
+  std::erase_if(
+      out, [=](const OutgoingFrame& addressed) { return addressed.peers == std::vector{peer}; });
   Post(out, {peer}).mutable_opened();
   // Some of its workers may have a reply that others lack, and then it would wait for ever for the
   // former's pushes.
@@ -69,15 +70,16 @@ absl::StatusOr<Hub::Letters> Gateway::Connect(const Open& open) {
   return out;
 }
 
-Hub::Letters Gateway::Disconnect(int peer) {
+FrameHandler::OutgoingFrames RelayDemux::Disconnect(int peer) {
   if (!IsRelay(peer)) return DisconnectWorker(peer);
-  Letters out;
+  OutgoingFrames out;
   for (const int rank : RanksOfRelay(owner_->plan(), ~peer))
     std::ranges::move(DisconnectWorker(rank), std::back_inserter(out));
   return out;
 }
 
-absl::StatusOr<Hub::Letters> Gateway::Receive(int peer, WorkerFrame frame, double now) {
+absl::StatusOr<FrameHandler::OutgoingFrames> RelayDemux::Receive(int peer, WorkerFrame frame,
+                                                                 double now) {
   const int rank = IsRelay(peer) ? frame.rank() : peer;
   const auto is_its_own = [&](int other) {
     const Plan& plan = owner_->plan();
@@ -91,8 +93,8 @@ absl::StatusOr<Hub::Letters> Gateway::Receive(int peer, WorkerFrame frame, doubl
       !frame.open().from_relay())
     return ConnectWorker(frame.open());
   if (IsRelay(peer) && frame.has_gone()) return DisconnectWorker(rank);
-  ASSIGN_OR_RETURN(Letters letters, owner_->Receive(rank, std::move(frame), now));
-  return Address(std::move(letters));
+  ASSIGN_OR_RETURN(OutgoingFrames outgoing, owner_->Receive(rank, std::move(frame), now));
+  return Address(std::move(outgoing));
 }
 
 }  // namespace tandem

@@ -1,5 +1,5 @@
-// An Owner as its streams see it. A relay's stream carries the frames of all that relay's workers,
-// so this unpacks them, and sends a letter for several of those workers once.
+// A SyncServer as its streams see it. A relay's stream carries the frames of all that relay's
+// workers, so this unpacks them, and sends a frame for several of those workers once.
 #pragma once
 
 #include <set>
@@ -9,25 +9,25 @@
 
 namespace tandem {
 
-class Gateway final : public Hub {
+class RelayDemux final : public FrameHandler {
  public:
   // For one generation of `owner`, which has that `index` and outlives it.
-  Gateway(Owner* owner, int index) : owner_(owner), index_(index) {}
+  RelayDemux(SyncServer* owner, int index) : owner_(owner), index_(index) {}
 
-  absl::StatusOr<Letters> Connect(const Open& open) override;
-  Letters Disconnect(int peer) override;
-  absl::StatusOr<Letters> Receive(int peer, WorkerFrame frame, double now) override;
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
+  OutgoingFrames Disconnect(int peer) override;
+  absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
   bool IsAhead(int peer) const override;
 
   // Whether that worker has a stream, to here or to its relay.
   bool Reaches(int rank) const { return connected_.contains(rank); }
 
  private:
-  absl::StatusOr<Letters> ConnectWorker(const Open& open);
-  Letters DisconnectWorker(int rank);
-  Letters Address(Letters letters) const;
+  absl::StatusOr<OutgoingFrames> ConnectWorker(const Open& open);
+  OutgoingFrames DisconnectWorker(int rank);
+  OutgoingFrames Address(OutgoingFrames outgoing) const;
 
-  Owner* owner_;
+  SyncServer* owner_;
   int index_;
   std::set<int> connected_;
 };

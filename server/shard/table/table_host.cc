@@ -13,8 +13,8 @@ TableHost::TableHost(TaskHost* host)
 
 absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* checkpoint) {
   if (!first.plan().layout().has_table()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(std::unique_ptr<TableOwner> owner,
-                   TableOwner::Create(first.job(), first.plan(), first.rank()));
+  ASSIGN_OR_RETURN(std::unique_ptr<TableServer> owner,
+                   TableServer::Create(first.job(), first.plan(), first.rank()));
   if (checkpoint != nullptr) RETURN_IF_ERROR(owner->Restore(*checkpoint));
   const std::scoped_lock lock(mutex_);
   owner_ = std::move(owner);
@@ -51,7 +51,7 @@ void TableHost::AddTo(TaskReport& report) const {
   }
 }
 
-RowStream TableHost::StreamOf(TableOwner::Snapshot snapshot) {
+RowStream TableHost::StreamOf(TableServer::Snapshot snapshot) {
   const std::shared_ptr<void> lifetime(nullptr, [=, this](void* /*nothing*/) {
     const std::scoped_lock lock(mutex_);
     owner_->store().EndSnapshot(snapshot.id);
@@ -72,7 +72,7 @@ RowStream TableHost::Values() {
 
 std::optional<RowStream> TableHost::AwaitCut(uint64_t checkpoint, const Cancelled& cancelled) {
   for (std::unique_lock lock(mutex_); !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
-    if (const std::optional<TableOwner::Snapshot> cut = owner_->TakeCut(checkpoint))
+    if (const std::optional<TableServer::Snapshot> cut = owner_->TakeCut(checkpoint))
       return StreamOf(*cut);
   }
   return std::nullopt;

@@ -1,5 +1,5 @@
-// One job's part of a table on a shard: a TableOwner with its streams. It has a lock of its own, so
-// that rows and chunks do not wait for each other. Thread-safe.
+// One job's part of a table on a shard: a TableServer with its streams. It has a lock of its own,
+// so that rows and chunks do not wait for each other. Thread-safe.
 #pragma once
 
 #include <condition_variable>
@@ -35,13 +35,13 @@ class TableHost {
  private:
   // Call these with the lock held.
   void OnFrame();
-  RowStream StreamOf(TableOwner::Snapshot snapshot);
+  RowStream StreamOf(TableServer::Snapshot snapshot);
 
   TaskHost* const host_;
   mutable std::mutex mutex_;
-  std::unique_ptr<TableOwner> owner_;
+  std::unique_ptr<TableServer> owner_;
   int index_ = 0;
-  Switchboard board_;
+  StreamServer board_;
   std::condition_variable moved_;
   bool was_full_ = false;
 };

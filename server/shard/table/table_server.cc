@@ -19,7 +19,7 @@ std::vector<int> RelayPeers(const Plan& plan) {
 
 }  // namespace
 
-TableOwner::TableOwner(const Job& job, const Plan& plan, int index, Table table)
+TableServer::TableServer(const Job& job, const Plan& plan, int index, Table table)
     : index_(index),
       rules_(job, plan),
       share_(1.0F / static_cast<float>(job.workers())),
@@ -27,13 +27,13 @@ TableOwner::TableOwner(const Job& job, const Plan& plan, int index, Table table)
   Regroup(plan);
 }
 
-absl::StatusOr<std::unique_ptr<TableOwner>> TableOwner::Create(const Job& job, const Plan& plan,
-                                                               int index) {
+absl::StatusOr<std::unique_ptr<TableServer>> TableServer::Create(const Job& job, const Plan& plan,
+                                                                 int index) {
   ASSIGN_OR_RETURN(Table table, Table::Create(job, plan.layout().table(), plan.steps()));
-  return std::unique_ptr<TableOwner>(new TableOwner(job, plan, index, std::move(table)));
+  return std::unique_ptr<TableServer>(new TableServer(job, plan, index, std::move(table)));
 }
 
-absl::Status TableOwner::Restore(const CheckpointReader& checkpoint) {
+absl::Status TableServer::Restore(const CheckpointReader& checkpoint) {
   const RowOptimizer saved(checkpoint.manifest().job().table(), rules_.width);
   const bool with_state = saved.SharesStateWith(table_.optimizer());
   for (const Manifest::TablePart& part : checkpoint.manifest().table_parts()) {
@@ -51,37 +51,38 @@ absl::Status TableOwner::Restore(const CheckpointReader& checkpoint) {
   return absl::OkStatus();
 }
 
-void TableOwner::Regroup(const Plan& plan) {
+void TableServer::Regroup(const Plan& plan) {
   plan_ = plan;
   workers_.clear();
-  for (const int rank : RanksTakingPart(plan)) workers_[rank].stance.set_version(-1);
+  for (const int rank : RanksTakingPart(plan)) workers_[rank].worker_clock.set_version(-1);
   from_workers_ = TickQueue(RanksTakingPart(plan), ticks_);
   from_relays_ = TickQueue(RelayPeers(plan), ticks_);
   pulls_.clear();
   DropCut();
 }
 
-absl::StatusOr<Hub::Letters> TableOwner::Connect(const Open& open) {
+absl::StatusOr<FrameHandler::OutgoingFrames> TableServer::Connect(const Open& open) {
   RETURN_IF_ERROR(CheckOpen(plan_, index_, open));
   const int peer = PeerOf(open);
-  Letters out = Disconnect(peer);
+  OutgoingFrames out = Disconnect(peer);
   Post(out, {peer}).mutable_opened()->set_ticks(ticks_);
   if (IsRelay(peer) && hot_set_ != 0) PostHotSet({peer}, out);
   return out;
 }
 
-Hub::Letters TableOwner::Disconnect(int peer) {
+FrameHandler::OutgoingFrames TableServer::Disconnect(int peer) {
   std::erase_if(pulls_, [=](const auto& entry) { return entry.first == peer; });
   if (!IsRelay(peer)) workers_.at(peer).prompted = 0;
   return {};
 }
 
-absl::StatusOr<Hub::Letters> TableOwner::Receive(int peer, WorkerFrame frame, double /*now*/) {
+absl::StatusOr<FrameHandler::OutgoingFrames> TableServer::Receive(int peer, WorkerFrame frame,
+                                                                  double /*now*/) {
   RETURN_IF_ERROR(Take(peer, frame));
   return Proceed();
 }
 
-absl::Status TableOwner::CheckList(const RowList& list, bool relay) const {
+absl::Status TableServer::CheckList(const RowList& list, bool relay) const {
   const auto set = hot_sets_.find(list.hot_set());
   const size_t hot = set == hot_sets_.end() ? 0 : set->second.size();
   const auto is_own = [&](uint64_t key) { return OwnerOfKey(key, plan_.owners_size()) == index_; };
@@ -93,7 +94,7 @@ absl::Status TableOwner::CheckList(const RowList& list, bool relay) const {
   return absl::OkStatus();
 }
 
-absl::Status TableOwner::Take(int peer, WorkerFrame& frame) {
+absl::Status TableServer::Take(int peer, WorkerFrame& frame) {
   const bool relay = IsRelay(peer);
   if (frame.has_row_pull()) {
     RETURN_IF_ERROR(CheckList(frame.row_pull().list(), relay));
@@ -111,12 +112,12 @@ absl::Status TableOwner::Take(int peer, WorkerFrame& frame) {
       ASSIGN_OR_RETURN(const absl::Cord flat, rules_.push.Check(list.values(), RowsIn(list)));
       list.set_values(flat);
     }
-    if (!relay) workers_.at(peer).stance.set_version(push.version());
+    if (!relay) workers_.at(peer).worker_clock.set_version(push.version());
     return queue.Add(peer, std::move(push));
-  } else if (frame.has_stance() && !relay) {
-    workers_.at(peer).stance = frame.stance();
+  } else if (frame.has_worker_clock() && !relay) {
+    workers_.at(peer).worker_clock = frame.worker_clock();
     workers_.at(peer).prompted = 0;
-    from_workers_.Pass(peer, frame.stance().ticks());
+    from_workers_.Pass(peer, frame.worker_clock().ticks());
   } else if (frame.has_save() && !relay) {
     workers_.at(peer).save = frame.save();
     if (frame.save().checkpoint() > cut_number_) DropCut();
@@ -126,8 +127,8 @@ absl::Status TableOwner::Take(int peer, WorkerFrame& frame) {
   return absl::OkStatus();
 }
 
-Hub::Letters TableOwner::Proceed() {
-  Letters out;
+FrameHandler::OutgoingFrames TableServer::Proceed() {
+  OutgoingFrames out;
   while (true) {
     const std::optional<int64_t> tick = from_workers_.FirstComplete();
     ticks_ = tick.value_or(from_workers_.passed_by_all());
@@ -136,18 +137,18 @@ Hub::Letters TableOwner::Proceed() {
     Apply(*tick, out);
   }
   Answer(out);
-  if (index_ == 0) PromptResters(out);
+  if (index_ == 0) AdvanceRestingClocks(out);
   return out;
 }
 
-bool TableOwner::RelaysAreIn(int64_t tick) const {
+bool TableServer::RelaysAreIn(int64_t tick) const {
   return std::ranges::all_of(from_workers_.open().at(tick), [&](const auto& entry) {
     return entry.second.hot_set() == 0 ||
            from_relays_.passed(PeerOfRelay(*RelayOf(plan_, entry.first))) > tick;
   });
 }
 
-absl::Span<const uint64_t> TableOwner::KeysOf(const RowList& list) {
+absl::Span<const uint64_t> TableServer::KeysOf(const RowList& list) {
   if (list.ranks().empty()) return list.keys();
   // Only a peer that breaks the protocol can have a set go from under its frame.
   if (!hot_sets_.contains(list.hot_set())) return {};
@@ -157,7 +158,7 @@ absl::Span<const uint64_t> TableOwner::KeysOf(const RowList& list) {
   return named_;
 }
 
-void TableOwner::Apply(int64_t tick, Letters& out) {
+void TableServer::Apply(int64_t tick, OutgoingFrames& out) {
   TickQueue::Pushes pushes = from_workers_.Take(tick);
   const double step = pushes.begin()->second.step();
   pushes.merge(from_relays_.Take(tick));
@@ -174,7 +175,7 @@ void TableOwner::Apply(int64_t tick, Letters& out) {
   Refresh(pushes, out);
 }
 
-void TableOwner::Sum(const TickQueue::Pushes& pushes) {
+void TableServer::Sum(const TickQueue::Pushes& pushes) {
   const size_t width = rules_.width;
   // Unlike clear(), this keeps the memory.
   places_.erase(places_.begin(), places_.end());
@@ -198,7 +199,7 @@ void TableOwner::Sum(const TickQueue::Pushes& pushes) {
   }
 }
 
-void TableOwner::Sample(const TickQueue::Pushes& pushes) {
+void TableServer::Sample(const TickQueue::Pushes& pushes) {
   for (const auto& [peer, push] : pushes) {
     for (const RowList& list : push.lists()) {
       const absl::Span<const uint64_t> keys = KeysOf(list);
@@ -212,7 +213,7 @@ void TableOwner::Sample(const TickQueue::Pushes& pushes) {
 }
 
 // A worker that has pushed by the present set has no frame by an earlier one on its way.
-void TableOwner::Refresh(const TickQueue::Pushes& pushes, Letters& out) {
+void TableServer::Refresh(const TickQueue::Pushes& pushes, OutgoingFrames& out) {
   const auto is_up_to_date = [&](const auto& worker) {
     const auto push = pushes.find(worker.first);
     return !RelayOf(plan_, worker.first).has_value() ||
@@ -225,16 +226,16 @@ void TableOwner::Refresh(const TickQueue::Pushes& pushes, Letters& out) {
   PostHotSet(RelayPeers(plan_), out);
 }
 
-void TableOwner::PostHotSet(std::vector<int> peers, Letters& out) const {
+void TableServer::PostHotSet(std::vector<int> peers, OutgoingFrames& out) const {
   HotSet& set = *Post(out, std::move(peers)).mutable_hot_set();
   set.set_number(hot_set_);
   set.mutable_keys()->Assign(hot_sets_.at(hot_set_).begin(), hot_sets_.at(hot_set_).end());
 }
 
-bool TableOwner::IsSettled(int64_t version) const {
+bool TableServer::IsSettled(int64_t version) const {
   for (const auto& [rank, worker] : workers_) {
-    if (worker.stance.version() < version ||
-        (worker.stance.version() == version && !worker.stance.resting()))
+    if (worker.worker_clock.version() < version ||
+        (worker.worker_clock.version() == version && !worker.worker_clock.resting()))
       return false;
   }
   for (const auto& [tick, pushes] : from_workers_.open()) {
@@ -245,7 +246,7 @@ bool TableOwner::IsSettled(int64_t version) const {
   return true;
 }
 
-void TableOwner::Answer(Letters& out) {
+void TableServer::Answer(OutgoingFrames& out) {
   std::erase_if(pulls_, [&](const std::pair<int, RowPull>& entry) {
     const auto& [peer, pull] = entry;
 
@@ -260,25 +261,25 @@ void TableOwner::Answer(Letters& out) {
   });
 }
 
-// A worker of a higher version has had a reply or a verdict that the resting one is yet to get, and
-// that will end its rest. Any other may need it to pass ticks first.
-void TableOwner::PromptResters(Letters& out) {
+// A worker of a higher version has had a reply or an evaluation result that the resting one is yet
+// to get, and that will end its rest. Any other may need it to pass ticks first.
+void TableServer::AdvanceRestingClocks(OutgoingFrames& out) {
   for (auto& [rank, worker] : workers_) {
-    if (!worker.stance.resting()) continue;
+    if (!worker.worker_clock.resting()) continue;
     int64_t wanted = 0;
     for (const auto& [other, state] : workers_) {
-      if (state.stance.version() <= worker.stance.version())
+      if (state.worker_clock.version() <= worker.worker_clock.version())
         wanted = std::max(wanted, from_workers_.passed(other));
     }
     if (wanted <= std::max(from_workers_.passed(rank), worker.prompted)) continue;
-    Prompt& prompt = *Post(out, {rank}).mutable_prompt();
+    AdvanceClock& prompt = *Post(out, {rank}).mutable_advance_clock();
     prompt.set_ticks(worker.prompted = wanted);
-    prompt.set_version(worker.stance.version());
+    prompt.set_version(worker.worker_clock.version());
   }
 }
 
 // No later tick can have been applied: a worker's Save comes before its part in those.
-void TableOwner::CutIfDue() {
+void TableServer::CutIfDue() {
   const uint64_t number = workers_.begin()->second.save.checkpoint();
   const auto is_there = [&](const auto& worker) {
     return worker.second.save.checkpoint() == number && worker.second.save.ticks() <= ticks_;
@@ -288,15 +289,15 @@ void TableOwner::CutIfDue() {
   cut_ = Begin(table_.optimizer().floats());
 }
 
-void TableOwner::DropCut() {
+void TableServer::DropCut() {
   if (cut_.has_value()) store().EndSnapshot(std::exchange(cut_, std::nullopt)->id);
 }
 
-std::optional<TableOwner::Snapshot> TableOwner::TakeCut(uint64_t checkpoint) {
+std::optional<TableServer::Snapshot> TableServer::TakeCut(uint64_t checkpoint) {
   return checkpoint == cut_number_ ? std::exchange(cut_, std::nullopt) : std::nullopt;
 }
 
-TableStatus TableOwner::Status() const {
+TableStatus TableServer::Status() const {
   TableStatus status = table_.Status();
   status.set_ticks(ticks_);
   status.set_hot_sets(hot_set_);

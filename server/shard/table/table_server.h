@@ -21,18 +21,18 @@
 
 namespace tandem {
 
-class TableOwner final : public Hub {
+class TableServer final : public FrameHandler {
  public:
   // The owner with that `index` in `plan`.
-  static absl::StatusOr<std::unique_ptr<TableOwner>> Create(const Job& job, const Plan& plan,
-                                                            int index);
+  static absl::StatusOr<std::unique_ptr<TableServer>> Create(const Job& job, const Plan& plan,
+                                                             int index);
   absl::Status Restore(const CheckpointReader& checkpoint);
   // Drops the open ticks, which workers send again. The caller ends all streams first.
   void Regroup(const Plan& plan);
 
-  absl::StatusOr<Letters> Connect(const Open& open) override;
-  Letters Disconnect(int peer) override;
-  absl::StatusOr<Letters> Receive(int peer, WorkerFrame frame, double now) override;
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
+  OutgoingFrames Disconnect(int peer) override;
+  absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
 
   // Snapshots of the rows' values alone, and of the whole rows where that checkpoint is taken, once
   // the ticks have got there. The caller reads and ends each in store(), and calls Proceed after
@@ -44,33 +44,33 @@ class TableOwner final : public Hub {
   Snapshot SnapshotValues() { return Begin(rules_.width); }
   std::optional<Snapshot> TakeCut(uint64_t checkpoint);
   RowStore& store() { return table_.store(); }
-  Letters Proceed();
+  OutgoingFrames Proceed();
 
   const Plan& plan() const { return plan_; }
   TableStatus Status() const;
 
  private:
   struct Worker {
-    Stance stance;
+    WorkerClock worker_clock;
     // The ticks of its last prompt, and where it saved its state.
     int64_t prompted = 0;
     Save save;
   };
 
-  TableOwner(const Job& job, const Plan& plan, int index, Table table);
+  TableServer(const Job& job, const Plan& plan, int index, Table table);
 
   absl::Status Take(int peer, WorkerFrame& frame);
   absl::Status CheckList(const RowList& list, bool relay) const;
   absl::Span<const uint64_t> KeysOf(const RowList& list);
   bool RelaysAreIn(int64_t tick) const;
-  void Apply(int64_t tick, Letters& out);
+  void Apply(int64_t tick, OutgoingFrames& out);
   void Sum(const TickQueue::Pushes& pushes);
   void Sample(const TickQueue::Pushes& pushes);
-  void Refresh(const TickQueue::Pushes& pushes, Letters& out);
+  void Refresh(const TickQueue::Pushes& pushes, OutgoingFrames& out);
   bool IsSettled(int64_t version) const;
-  void Answer(Letters& out);
-  void PromptResters(Letters& out);
-  void PostHotSet(std::vector<int> peers, Letters& out) const;
+  void Answer(OutgoingFrames& out);
+  void AdvanceRestingClocks(OutgoingFrames& out);
+  void PostHotSet(std::vector<int> peers, OutgoingFrames& out) const;
   Snapshot Begin(int floats) { return {store().BeginSnapshot(floats), store().size()}; }
   void CutIfDue();
   void DropCut();

@@ -67,8 +67,8 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>
                                                          const std::string& uplink_rate) {
   if (links.size() > 250) return Invalid("a test network has at most 250 hosts");
   std::unique_ptr<Network> network(new Network());
-  ASSIGN_OR_RETURN(const std::string hub, network->AddNamespace());
-  RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link add switch up type bridge", hub)}));
+  ASSIGN_OR_RETURN(const std::string handler, network->AddNamespace());
+  RETURN_IF_ERROR(RunLines({absl::StrFormat("ip -n %s link add switch up type bridge", handler)}));
   int racks = 0;
   for (int i = 0; i < std::ssize(links); ++i) {
     while (racks < links[i].rack) RETURN_IF_ERROR(network->AddRack(++racks, uplink_rate));
@@ -78,14 +78,15 @@ absl::StatusOr<std::unique_ptr<Network>> Network::Create(const std::vector<Link>
         Host{{"ip", "netns", "exec", space}, absl::StrCat("10.77.0.", i + 1)});
     const std::string port = absl::StrCat("port", i);
     if (links[i].delay_seconds > 0) {
-      ASSIGN_OR_RETURN(network->lines_.emplace_back(),
-                       DelayLine::Create({hub, port}, {space, "eth0"}, links[i].delay_seconds / 2));
+      ASSIGN_OR_RETURN(
+          network->lines_.emplace_back(),
+          DelayLine::Create({handler, port}, {space, "eth0"}, links[i].delay_seconds / 2));
     } else {
       RETURN_IF_ERROR(RunLines({absl::StrFormat(
-          "ip -n %s link add %s type veth peer name eth0 netns %s", hub, port, space)}));
+          "ip -n %s link add %s type veth peer name eth0 netns %s", handler, port, space)}));
     }
     RETURN_IF_ERROR(RunLines({
-        absl::StrFormat("ip -n %s link set %s master %s up", hub, port, bridge),
+        absl::StrFormat("ip -n %s link set %s master %s up", handler, port, bridge),
         absl::StrFormat("ip -n %s address add %s/24 dev eth0", space, host.ip),
         absl::StrFormat("ip -n %s link set eth0 up", space),
     }));
@@ -105,7 +106,7 @@ absl::Status Network::AddRack(int rack, const std::string& rate) const {
 }
 
 absl::Status Network::AddCube(int count, int levels, const std::string& rate) {
-  const std::string& hub = namespaces_[0];
+  const std::string& handler = namespaces_[0];
   for (int level = 0; level < levels; ++level) {
     std::map<int, int> ports;
     for (int rank = 0; rank < count; ++rank) {
@@ -117,18 +118,18 @@ absl::Status Network::AddCube(int count, int levels, const std::string& rate) {
       const std::string interface = absl::StrCat("eth", level + 1);
       if (++ports[number] == 1)
         RETURN_IF_ERROR(
-            RunLines({absl::StrFormat("ip -n %s link add %s up type bridge", hub, bridge)}));
+            RunLines({absl::StrFormat("ip -n %s link add %s up type bridge", handler, bridge)}));
       host.links.push_back(absl::StrFormat("10.%d.%d.%d", 78 + level, number, ports[number]));
       RETURN_IF_ERROR(RunLines({
-          absl::StrFormat("ip -n %s link add %s type veth peer name %s netns %s", hub, port,
+          absl::StrFormat("ip -n %s link add %s type veth peer name %s netns %s", handler, port,
                           interface, space),
-          absl::StrFormat("ip -n %s link set %s master %s up", hub, port, bridge),
+          absl::StrFormat("ip -n %s link set %s master %s up", handler, port, bridge),
           absl::StrFormat("ip -n %s address add %s/24 dev %s", space, host.links.back(), interface),
           absl::StrFormat("ip -n %s link set %s up", space, interface),
       }));
       if (rate.empty()) continue;
       RETURN_IF_ERROR(Shape(space, interface, rate));
-      RETURN_IF_ERROR(Shape(hub, port, rate));
+      RETURN_IF_ERROR(Shape(handler, port, rate));
     }
   }
   return absl::OkStatus();

@@ -39,7 +39,7 @@ class NoCoordinator final : public TaskHost {
 };
 
 // Drops each frame and answers the last chunk's, or sends every payload back.
-class BareStreams final : public Answerer {
+class BareStreams final : public StreamEndpoint {
  public:
   BareStreams(int last_chunk, bool echo) : last_chunk_(last_chunk), echo_(echo) {}
 

@@ -60,7 +60,7 @@ absl::Status BenchTraffic(const Flags& flags) {
                {activations, rows,
                 job.precision() == Job::BF16 ? ops::DType::kBf16 : ops::DType::kFp32}));
   Arena rest(&device);
-  Scoreboard scores(local.data.schema, shape, rows, rest);
+  LossTracker scores(local.data.schema, shape, rows, rest);
   const int64_t labels = int64_t{rows} * shape.labels();
   const Batch batch{{rows, rest.New<float>(int64_t{rows} * shape.features),
                      rest.New<int32_t>(labels), nullptr, shape.labels()},

@@ -31,7 +31,7 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
       device_(&arena.device()),
       coder_(device_),
       model_(model),
-      published_(policy_.pushes_gradients ? model.weights : arena.New<float>(values_)),
+      global_weights_(policy_.pushes_gradients ? model.weights : arena.New<float>(values_)),
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
                                                                    : arena.New<float>(values_)),
       non_finite_(arena, 1) {
@@ -53,10 +53,10 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
   for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
 }
 
-void Replica::Start() { device_->Run(ops::Scale{published_, model_.weights, 1, values_}); }
+void Replica::Start() { device_->Run(ops::Scale{global_weights_, model_.weights, 1, values_}); }
 
-void Replica::FollowPublished() {
-  device_->Run(ops::Scale{model_.weights, published_, 1, values_});
+void Replica::FollowGlobalWeights() {
+  device_->Run(ops::Scale{model_.weights, global_weights_, 1, values_});
 }
 
 bool Replica::NoteStatistics(int chunk, std::string_view bytes) {
@@ -69,7 +69,8 @@ absl::Status Replica::HashStatistics() {
     const Plan::Chunk& chunk = plan_->chunks(index);
     if (!chunk.statistics()) continue;
     std::string bytes(chunk.size() * sizeof(float), '\0');
-    RETURN_IF_ERROR(CopyToHost(*device_, bytes.data(), published_ + chunk.offset(), bytes.size()));
+    RETURN_IF_ERROR(
+        CopyToHost(*device_, bytes.data(), global_weights_ + chunk.offset(), bytes.size()));
     NoteStatistics(index, bytes);
   }
   return absl::OkStatus();
@@ -157,15 +158,15 @@ void Replica::QueueEncode(int batch) {
   // next step then need not wait for the encoding.
   const bool equal_shares = policy_.keep == policy_.compensation;
   const auto reset_weights = [&](int64_t offset, int64_t n) {
-    device_->Run(ops::AddScaled{model_.weights + offset, published_ + offset, residual_ + offset,
-                                policy_.keep, n});
+    device_->Run(ops::AddScaled{model_.weights + offset, global_weights_ + offset,
+                                residual_ + offset, policy_.keep, n});
   };
   ForEachPushedRun(batch, [&](uint8_t* /*bytes*/, int64_t offset, int64_t n) {
     if (!policy_.pushes_gradients) {
-      // The last merge left weights = published + keep * residual + the steps since the last push,
-      // so those steps need no buffer of their own.
+      // The last merge left weights = global_weights + keep * residual + the steps since the last
+      // push, so those steps need no buffer of their own.
       device_->Run(ops::AddDifference{residual_ + offset, 1 - policy_.keep, model_.weights + offset,
-                                      published_ + offset, n});
+                                      global_weights_ + offset, n});
       if (equal_shares) reset_weights(offset, n);
     } else if (residual_ != nullptr) {
       device_->Run(
@@ -195,12 +196,13 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
   float* residual = residual_ + offset;
   const bool statistics = ChunkAt(place).statistics();
   if (!statistics)
-    device_->Run(ops::AddDifference{residual, 1 - policy_.keep, weights, published_ + offset, n});
+    device_->Run(
+        ops::AddDifference{residual, 1 - policy_.keep, weights, global_weights_ + offset, n});
   std::string bytes(n * sizeof(float), '\0');
   RETURN_IF_ERROR(
       CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));
   device_->Run(ops::Fill{residual, n, 0});
-  device_->Run(ops::Scale{weights, published_ + offset, 1, n});
+  device_->Run(ops::Scale{weights, global_weights_ + offset, 1, n});
   return absl::Cord(std::move(bytes));
 }
 
@@ -249,7 +251,7 @@ absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const int n = chunk.statistics() && payload.empty() ? 0 : chunk.size();
   ASSIGN_OR_RETURN(exchange.reply,
                    pull_codec_.For(chunk.statistics()).Keeping(kept).FromPayload(payload, n));
-  // Under BSP the weights are the published model, so the mean takes the place of what was pushed.
+  // Under BSP the weights are the global model, so the mean takes the place of what was pushed.
   if (n > 0 && chunk.statistics() && policy_.pushes_gradients)
     NoteStatistics(chunks_[place], exchange.reply->Flatten());
   exchange.reply_kept = n == 0 ? std::nullopt : std::optional(kept);
@@ -279,12 +281,12 @@ void Replica::Merge() {
           const uint8_t* reply = slots_[batch].reply.device() + exchanges_[first].reply_at;
           if (statistics) {
             device_->Run(
-                ops::Scale{published_ + offset, reinterpret_cast<const float*>(reply), 1, n});
+                ops::Scale{global_weights_ + offset, reinterpret_cast<const float*>(reply), 1, n});
           } else if (policy_.pushes_gradients) {
             device_->Run(ops::Fill{model_.gradient + offset, n, 0});
             coder_.DecodeAdd(codec, reply, n, 1, model_.gradient + offset);
           } else {
-            coder_.DecodeAdd(codec, reply, n, 1, published_ + offset);
+            coder_.DecodeAdd(codec, reply, n, 1, global_weights_ + offset);
             coder_.DecodeAdd(codec, reply, n, 1, model_.weights + offset);
           }
         });
@@ -298,12 +300,12 @@ void Replica::Merge() {
   for (Exchange& exchange : exchanges_) exchange.reply.reset();
 }
 
-absl::Status Replica::ReadPublished(
+absl::Status Replica::ReadGlobalWeights(
     absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take) {
   std::vector<float> values;
   for (const Plan::Chunk& chunk : plan_->chunks()) {
     values.resize(chunk.size());
-    RETURN_IF_ERROR(CopyToHost(*device_, values.data(), published_ + chunk.offset(),
+    RETURN_IF_ERROR(CopyToHost(*device_, values.data(), global_weights_ + chunk.offset(),
                                values.size() * sizeof(float)));
     take(chunk, values);
   }

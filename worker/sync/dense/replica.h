@@ -3,13 +3,13 @@
 // When weight changes are pushed, with q the decoded push:
 //
 //   push:    residual += the change in the weights since the last push, then loses q
-//            weights = published + compensation * q + keep * residual
-//   merge:   published += reply;  weights += reply - compensation * q
+//            weights = global_weights + compensation * q + keep * residual
+//   merge:   global_weights += reply;  weights += reply - compensation * q
 //
 // When gradients are pushed, the weights are the global model, the gradient goes through the same
 // residual, and a merge leaves the workers' mean gradient in its place.
 //
-// Statistics are pushed whole, as raw floats, and their mean replaces the published ones. A chunk
+// Statistics are pushed whole, as raw floats, and their mean replaces the global ones. A chunk
 // of them that has not changed is pushed empty, so a constant one costs no bytes.
 //
 // A round's chunks are coded in batches. On a GPU a round has at most 8, so that it takes few
@@ -62,10 +62,10 @@ class Replica {
 
   // Takes the weights as they are for the first global model.
   void Start();
-  // The reverse, once `published` has been loaded.
-  void FollowPublished();
+  // The reverse, once `global_weights` has been loaded.
+  void FollowGlobalWeights();
 
-  // Takes the published statistics as known to the owners.
+  // Takes the global statistics as known to the owners.
   absl::Status HashStatistics();
 
   // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
@@ -89,11 +89,11 @@ class Replica {
   void Merge();
 
   // The global model on the device: what is evaluated and exported.
-  float* published() const { return published_; }
+  float* global_weights() const { return global_weights_; }
   // Null where gradients are pushed with no loss.
   float* residual() const { return residual_; }
   // Passes it to `take` chunk by chunk, in host memory.
-  absl::Status ReadPublished(
+  absl::Status ReadGlobalWeights(
       absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
 
  private:
@@ -144,7 +144,7 @@ class Replica {
   Device* device_;
   DeviceCoder coder_;
   ModelBuffers model_;
-  float* published_;
+  float* global_weights_;
   float* residual_;
   Mirror<int32_t> non_finite_;
   // As many as a round has batches.

@@ -13,7 +13,7 @@
 
 namespace tandem {
 
-class Ledger {
+class ResendBuffer {
  public:
   void OnPushed(const Push& push) { pushes_[push.chunk()] = push; }
   // `since` is the chunk's when its owner sent the reply, and absent if it came in a snapshot.

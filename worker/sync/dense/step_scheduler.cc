@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-Pacer::Pacer(const Policy& policy, int workers, int rank, int64_t planned_steps)
+StepScheduler::StepScheduler(const Policy& policy, int workers, int rank, int64_t planned_steps)
     : policy_(policy),
       workers_(workers),
       rank_(rank),
@@ -19,30 +19,30 @@ Pacer::Pacer(const Policy& policy, int workers, int rank, int64_t planned_steps)
   for (int other = 0; other < workers; ++other) paces_[other] = 1;
 }
 
-void Pacer::Regroup(const std::vector<int>& ranks) {
+void StepScheduler::Regroup(const std::vector<int>& ranks) {
   if (std::ranges::equal(ranks, paces_ | std::views::keys)) return;
   paces_.clear();
   for (const int rank : ranks) paces_[rank] = 1;
   DealRemainingSteps(0);
 }
 
-void Pacer::SetSteps(int64_t steps, int64_t since_push) {
+void StepScheduler::SetSteps(int64_t steps, int64_t since_push) {
   steps_ = steps;
   steps_since_push_ = since_push;
   merged_own_ = steps - since_push;
 }
 
-void Pacer::StartAt(int64_t rounds, int64_t job_steps, bool joiner) {
+void StepScheduler::StartAt(int64_t rounds, int64_t job_steps, bool joiner) {
   rounds_ = rounds;
   merged_total_ = job_steps;
   joining_ = joiner;
   DealRemainingSteps(0);
 }
 
-Action Pacer::Next() const {
+Action StepScheduler::Next() const {
   if (gradient_ready_) return Action::kApplyGradient;
   if (phase_ == Phase::kEvaluating) return Action::kEvaluate;
-  if (phase_ == Phase::kAwaitingVerdict) return Action::kAwaitVerdict;
+  if (phase_ == Phase::kAwaitingEvalResult) return Action::kAwaitEvalResult;
   if (phase_ == Phase::kDone) return Action::kDone;
 
   // A round waits for every worker, so one that is out of steps still pushes, if only nothing.
@@ -59,19 +59,19 @@ Action Pacer::Next() const {
   return may_step ? Action::kComputeGradient : Action::kAwaitReply;
 }
 
-void Pacer::OnGradientComputed() {
+void StepScheduler::OnGradientComputed() {
   ++steps_;
   ++steps_since_push_;
   gradient_ready_ = !policy_.pushes_gradients;
 }
 
-int64_t Pacer::OnPushed() {
+int64_t StepScheduler::OnPushed() {
   round_ = Round::kInFlight;
   joining_ = false;
   return std::exchange(steps_since_push_, 0);
 }
 
-void Pacer::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing) {
+void StepScheduler::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing) {
   round_ = Round::kNone;
   ++rounds_;
   if (evaluate) phase_ = Phase::kEvaluating;
@@ -87,7 +87,7 @@ void Pacer::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closin
 // proportion to the steps taken so far. The split is fixed a few rounds before the end, when no
 // worker is likely to be past its share yet: then the job ends on the planned count, and fast and
 // slow workers end together.
-void Pacer::DealRemainingSteps(int64_t last_round_steps) {
+void StepScheduler::DealRemainingSteps(int64_t last_round_steps) {
   if (planned_steps_ == 0 || stopped_) return;
   const int64_t remaining = std::max<int64_t>(planned_steps_ * workers_ - merged_total_, 0);
   int64_t before = 0;
@@ -105,7 +105,7 @@ void Pacer::DealRemainingSteps(int64_t last_round_steps) {
   if (last_round_steps == 0 && remaining > 0) quota_ = std::max(quota_, merged_own_ + 1);
 }
 
-double Pacer::JobStep() const {
+double StepScheduler::JobStep() const {
   return static_cast<double>(merged_total_) / workers_ +
          static_cast<double>((steps_ - merged_own_ - 1) * std::ssize(paces_)) / workers_;
 }

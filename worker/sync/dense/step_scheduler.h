@@ -17,27 +17,27 @@ enum class Action : uint8_t {
   kApplyGradient,
   kPush,
   kMerge,
-  // Test the global model and send the tally.
+  // Test the global model and send the partial evaluation.
   kEvaluate,
-  // Send the model to joiners, or copy the state for a checkpoint. Only a Participant asks for
+  // Send the model to joiners, or copy the state for a checkpoint. Only a SyncClient asks for
   // these.
   kDonate,
   kSave,
   // Nothing can be done until a frame arrives.
   kAwaitModel,
   kAwaitReply,
-  kAwaitVerdict,
+  kAwaitEvalResult,
   // The job is stopping at the checkpoint that was just saved.
   kHalted,
   kDone,
 };
 
-// The caller performs Next() and reports it with the matching On call. Replies and verdicts may be
-// reported at any time.
-class Pacer {
+// The caller performs Next() and reports it with the matching On call. Replies and evaluation
+// results may be reported at any time.
+class StepScheduler {
  public:
   // `planned_steps` is a mean over that many `workers`, or 0 for no limit.
-  Pacer(const Policy& policy, int workers, int rank, int64_t planned_steps);
+  StepScheduler(const Policy& policy, int workers, int rank, int64_t planned_steps);
 
   Action Next() const;
 
@@ -66,8 +66,8 @@ class Pacer {
   // `steps` is what each worker put into the round, by rank. A `closing` round has none, but under
   // BSP it has a gradient all the same.
   void OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing = false);
-  void OnTallySent() { phase_ = Phase::kAwaitingVerdict; }
-  void OnVerdict(bool stop) { phase_ = stop ? Phase::kDone : Phase::kTraining; }
+  void OnEvalPartialSent() { phase_ = Phase::kAwaitingEvalResult; }
+  void OnEvalResult(bool stop) { phase_ = stop ? Phase::kDone : Phase::kTraining; }
 
   // This worker's own steps, and the rounds that it has merged.
   int64_t steps() const { return steps_; }
@@ -82,7 +82,7 @@ class Pacer {
   int64_t KnownSteps() const { return merged_total_ + steps_ - merged_own_; }
 
  private:
-  enum class Phase : uint8_t { kEvaluating, kAwaitingVerdict, kTraining, kDone };
+  enum class Phase : uint8_t { kEvaluating, kAwaitingEvalResult, kTraining, kDone };
   enum class Round : uint8_t { kNone, kInFlight, kAnswered };
 
   void DealRemainingSteps(int64_t last_round_steps);
@@ -91,7 +91,8 @@ class Pacer {
   int workers_;
   int rank_;
   int64_t planned_steps_;
-  // A job opens with a tally, which checks the replicas and starts the workers together.
+  // A job opens with a partial evaluation, which checks the replicas and starts the workers
+  // together.
   Phase phase_ = Phase::kEvaluating;
   Round round_ = Round::kNone;
   bool gradient_ready_ = false;

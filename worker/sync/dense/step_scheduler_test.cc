@@ -12,60 +12,63 @@ Policy PolicyOf(const std::string& sync, const std::string& rest = "") {
 // A lone worker whose replies arrive `lag` steps after their push, or as soon as it waits.
 // g: gradient, a: apply, P: push, M: merge, W: wait, E: evaluate.
 std::string Transcript(const std::string& sync, int steps, int lag) {
-  Pacer pacer(PolicyOf(sync), 1, 0, steps);
+  StepScheduler step_scheduler(PolicyOf(sync), 1, 0, steps);
   std::string log;
   int64_t pushed = 0;
   int64_t total = 0;
-  while (pacer.Next() != Action::kDone) {
-    if (pacer.awaits_reply() && pacer.steps() >= total + lag) pacer.OnReplyComplete();
-    switch (pacer.Next()) {
+  while (step_scheduler.Next() != Action::kDone) {
+    if (step_scheduler.awaits_reply() && step_scheduler.steps() >= total + lag)
+      step_scheduler.OnReplyComplete();
+    switch (step_scheduler.Next()) {
       case Action::kComputeGradient:
         log += 'g';
-        pacer.OnGradientComputed();
+        step_scheduler.OnGradientComputed();
         break;
       case Action::kApplyGradient:
         log += 'a';
-        pacer.OnGradientApplied();
+        step_scheduler.OnGradientApplied();
         break;
       case Action::kPush:
         log += 'P';
-        total += pushed = pacer.OnPushed();
+        total += pushed = step_scheduler.OnPushed();
         break;
       case Action::kMerge:
         log += 'M';
-        pacer.OnMerged({pushed}, total == steps);
+        step_scheduler.OnMerged({pushed}, total == steps);
         break;
       case Action::kAwaitReply:
         log += 'W';
-        pacer.OnReplyComplete();
+        step_scheduler.OnReplyComplete();
         break;
       case Action::kEvaluate:
         log += 'E';
-        pacer.OnTallySent();
+        step_scheduler.OnEvalPartialSent();
         break;
       default:
-        pacer.OnVerdict(total == steps);
+        step_scheduler.OnEvalResult(total == steps);
     }
   }
   return log;
 }
 
-TEST(Pacer, BspAppliesTheMeanGradient) { EXPECT_EQ(Transcript("bsp {}", 2, 9), "EgPWMagPWMaE"); }
+TEST(StepScheduler, BspAppliesTheMeanGradient) {
+  EXPECT_EQ(Transcript("bsp {}", 2, 9), "EgPWMagPWMaE");
+}
 
-TEST(Pacer, LocalSgdWaitsForEachRoundAndEndsOnAShortOne) {
+TEST(StepScheduler, LocalSgdWaitsForEachRoundAndEndsOnAShortOne) {
   EXPECT_EQ(Transcript("local_sgd { period: 2 }", 3, 9), "EgagaPWMgaPWME");
 }
 
-TEST(Pacer, LospMergesAtOnceButPushesOnlyAtTheLowerBound) {
+TEST(StepScheduler, LospMergesAtOnceButPushesOnlyAtTheLowerBound) {
   EXPECT_EQ(Transcript("losp { min_steps: 3 }", 6, 1), "EgagagaPgaMgagaPWME");
 }
 
-TEST(Pacer, LospTakesAsManyStepsAsFitAndWaitsAtTheUpperBound) {
+TEST(StepScheduler, LospTakesAsManyStepsAsFitAndWaitsAtTheUpperBound) {
   EXPECT_EQ(Transcript("losp { min_steps: 1 max_steps: 3 }", 5, 2), "EgaPgagaMPgagaMPWME");
   EXPECT_EQ(Transcript("losp { min_steps: 1 max_steps: 2 }", 4, 9), "EgaPgagaWMPgaWMPWME");
 }
 
-TEST(Pacer, AFixedMergeDoesNotDependOnTheLink) {
+TEST(StepScheduler, AFixedMergeDoesNotDependOnTheLink) {
   const std::string sync = "losp { min_steps: 3 merge_after: 2 }";
   EXPECT_EQ(Transcript(sync, 6, 0), "EgagagaPgagaMgaPME");
   EXPECT_EQ(Transcript(sync, 6, 9), "EgagagaPgagaWMgaPWME");

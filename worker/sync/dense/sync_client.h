@@ -1,7 +1,7 @@
 // A worker's side of the protocol: frames and finished work in, frames and the next action out. It
-// joins a Pacer, which decides, to a Replica, which computes. Not thread-safe.
+// joins a StepScheduler, which decides, to a Replica, which computes. Not thread-safe.
 //
-// participant.cc has the rounds, and participant_state.cc the ways in which state comes and goes:
+// sync_client.cc has the rounds, and sync_client_state.cc the ways in which state comes and goes:
 // snapshots and checkpoints.
 #pragma once
 
@@ -26,16 +26,16 @@
 
 namespace tandem {
 
-class Participant {
+class SyncClient {
  public:
   // Queues a frame for the owner with that index, or drops it if no stream is open. It must not
   // block.
   using Send = std::function<void(int, WorkerFrame)>;
 
   // Takes its buffers from `arena`.
-  Participant(const Job& job, Plan plan, int rank, ModelBuffers model, Arena& arena, Send send);
-  Participant(const Participant&) = delete;
-  Participant& operator=(const Participant&) = delete;
+  SyncClient(const Job& job, Plan plan, int rank, ModelBuffers model, Arena& arena, Send send);
+  SyncClient(const SyncClient&) = delete;
+  SyncClient& operator=(const SyncClient&) = delete;
 
   // A holder starts from the weights as they are, or from a checkpoint; a joiner calls neither.
   // Restore returns this worker's own counts, if they carry over.
@@ -61,8 +61,8 @@ class Participant {
 
   // The caller answers each action with the call below that has its name.
   Action Next() const;
-  void OnGradientComputed() { pacer_.OnGradientComputed(); }
-  void OnGradientApplied() { pacer_.OnGradientApplied(); }
+  void OnGradientComputed() { step_scheduler_.OnGradientComputed(); }
+  void OnGradientApplied() { step_scheduler_.OnGradientApplied(); }
   // With `last`, asks that this round end the job. A NaN or infinite update is an error, and
   // touches neither the residual nor the network. `kept` is for Codec::Keeping, and
   // `while_encoding` for Replica::Encode.
@@ -70,8 +70,8 @@ class Participant {
       bool last, int kept = 0,
       absl::FunctionRef<absl::Status()> while_encoding = [] { return absl::OkStatus(); });
   void Merge();
-  // `tally` holds this worker's results on its share of the test data.
-  absl::Status OnEvaluated(Tally tally);
+  // `eval_partial` holds this worker's results on its share of the test data.
+  absl::Status OnEvaluated(EvalPartial eval_partial);
   absl::Status Donate();
   absl::StatusOr<CheckpointShare> Save(int64_t data_position);
 
@@ -85,44 +85,48 @@ class Participant {
   void SetClock(double train_seconds, double wait_seconds);
 
   const Plan& plan() const { return plan_; }
-  const Pacer& pacer() const { return pacer_; }
-  const Ledger& ledger() const { return ledger_; }
+  const StepScheduler& step_scheduler() const { return step_scheduler_; }
+  const ResendBuffer& resend_buffer() const { return resend_buffer_; }
   Replica& replica() { return replica_; }
   bool has_model() const { return has_model_; }
-  bool done() const { return progress_.verdict().stop(); }
+  bool done() const { return progress_.eval_result().stop(); }
   // As in Snapshot.
   int64_t version() const { return 2 * progress_.rounds() + (judged() ? 1 : 0); }
   // The last checkpoint that it has saved in this generation, or 0.
   uint64_t saved() const { return saved_; }
   // Whether it takes no step, because the job is to stop at that checkpoint.
   bool halts() const { return halt_at_ > closed_checkpoint_; }
-  // As of the last merge and the last verdict.
+  // As of the last merge and the last evaluation result.
   const Progress& progress() const { return progress_; }
   // What each worker put into the last round that was answered.
   const Reply& lead_reply() const { return lead_reply_; }
-  // The model that the job stands for, on the device, and its last verdict. That is the global
-  // model, except at the end of a job that keeps its best.
-  const float* result() const { return shows_best() ? best_ : replica_.published(); }
-  const Verdict& verdict() const { return shows_best() ? progress_.best() : progress_.verdict(); }
+  // The model that the job stands for, on the device, and its last evaluation result. That is the
+  // global model, except at the end of a job that keeps its best.
+  const float* result() const { return shows_best() ? best_ : replica_.global_weights(); }
+  const EvalResult& eval_result() const {
+    return shows_best() ? progress_.best() : progress_.eval_result();
+  }
   // The owner of the first frame that is awaited.
-  int AwaitedOwner() const { return plan_.chunks(ledger_.FirstAwaited().value_or(0)).owner(); }
+  int AwaitedOwner() const {
+    return plan_.chunks(resend_buffer_.FirstAwaited().value_or(0)).owner();
+  }
 
  private:
   bool shows_best() const { return done() && progress_.has_best(); }
   bool judged() const {
-    return progress_.has_verdict() && progress_.verdict().rounds() == progress_.rounds();
+    return progress_.has_eval_result() && progress_.eval_result().rounds() == progress_.rounds();
   }
 
   // Its weight in a closing round: the samples of its mean push, or 0 if it has nothing to send.
   int64_t UsualSamples() const;
   void Resend(int owner);
-  void SendTally();
+  void SendEvalPartial();
   void SendSave(int owner);
   absl::Status CheckOwner(int owner, int chunk) const;
   absl::Status ReceiveReply(int owner, const Reply& reply);
-  void ReceiveVerdict(const Verdict& verdict);
+  void ReceiveEvalResult(const EvalResult& eval_result);
   absl::Status ReceiveSnapshot(int owner, const Snapshot& snapshot);
-  void SendWant(int owner);
+  void SendSnapshotRequest(int owner);
   void DonateGuestState(int owner);
   // Returns whether all of it is in that the snapshot of chunk 0 names.
   bool TakeGuestState(const Progress& progress);
@@ -137,12 +141,12 @@ class Participant {
   ModelBuffers model_;
   Device* device_;
   Send send_;
-  Pacer pacer_;
+  StepScheduler step_scheduler_;
   Replica replica_;
   // Null unless the job keeps its best model.
   float* best_;
   StateArrays arrays_;
-  Ledger ledger_;
+  ResendBuffer resend_buffer_;
 
   bool has_model_ = false;
   Progress progress_;
@@ -150,7 +154,7 @@ class Participant {
   std::vector<int64_t> pushed_at_;
   // Chunk 0's reply without its payload.
   Reply lead_reply_;
-  Tally tally_;
+  EvalPartial eval_partial_;
   std::string memo_;
   // How many whole pushes are yet to be merged, once it is leaving, and whether one is in flight.
   std::optional<int> rounds_to_leave_;

@@ -1,4 +1,4 @@
-// A Participant's state on its way to and from joiners and checkpoints.
+// A SyncClient's state on its way to and from joiners and checkpoints.
 
 #include <utility>
 
@@ -16,12 +16,12 @@ uint64_t HashOf(const std::string& bytes) { return XXH3_64bits(bytes.data(), byt
 
 }  // namespace
 
-void Participant::SetClock(double train_seconds, double wait_seconds) {
+void SyncClient::SetClock(double train_seconds, double wait_seconds) {
   progress_.set_train_seconds(train_seconds);
   progress_.set_wait_seconds(wait_seconds);
 }
 
-Progress Participant::ProgressToPassOn() const {
+Progress SyncClient::ProgressToPassOn() const {
   Progress progress = progress_;
   if (job_.sync().has_bsp() && model_.optimizer_updates != nullptr) {
     progress.set_optimizer_updates(*model_.optimizer_updates);
@@ -33,16 +33,16 @@ Progress Participant::ProgressToPassOn() const {
   return progress;
 }
 
-void Participant::TakeProgress(const Progress& progress, bool joiner) {
+void SyncClient::TakeProgress(const Progress& progress, bool joiner) {
   progress_ = progress;
   has_model_ = true;
   if (model_.optimizer_updates != nullptr) *model_.optimizer_updates = progress.optimizer_updates();
-  pacer_.StartAt(progress.rounds(), progress.examples() / job_.batch_size(), joiner);
-  if (judged() || !progress.evaluate()) pacer_.OnVerdict(done());
+  step_scheduler_.StartAt(progress.rounds(), progress.examples() / job_.batch_size(), joiner);
+  if (judged() || !progress.evaluate()) step_scheduler_.OnEvalResult(done());
 }
 
 // It all comes from the donor of chunk 0, since no two guests' states need be the same bytes.
-void Participant::DonateGuestState(int owner) {
+void SyncClient::DonateGuestState(int owner) {
   const std::string_view state = model_.guest_state->shared;
   for (size_t at = 0; at < state.size(); at += kGuestPiece) {
     WorkerFrame frame;
@@ -52,14 +52,14 @@ void Participant::DonateGuestState(int owner) {
   }
 }
 
-bool Participant::TakeGuestState(const Progress& progress) {
+bool SyncClient::TakeGuestState(const Progress& progress) {
   std::string state = std::exchange(joining_guest_state_, "");
   if (HashOf(state) != progress.guest_state_hash()) return false;
   *model_.guest_state = {.shared = std::move(state)};
   return true;
 }
 
-absl::Status Participant::Donate() {
+absl::Status SyncClient::Donate() {
   const Progress progress = ProgressToPassOn();
   for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
     const auto want = wanted_.find(plan_.chunks(chunk).owner());
@@ -71,7 +71,7 @@ absl::Status Participant::Donate() {
     snapshot.set_chunk(chunk);
     *snapshot.mutable_progress() = progress;
     RETURN_IF_ERROR(arrays_.Pack(snapshot));
-    if (const Reply* reply = ledger_.ReplyFor(chunk);
+    if (const Reply* reply = resend_buffer_.ReplyFor(chunk);
         reply != nullptr && reply->round() < progress_.rounds()) {
       *snapshot.mutable_reply() = *reply;
     }
@@ -81,14 +81,15 @@ absl::Status Participant::Donate() {
   return absl::OkStatus();
 }
 
-void Participant::SendWant(int owner) {
+void SyncClient::SendSnapshotRequest(int owner) {
   WorkerFrame frame;
-  frame.mutable_want()->set_version(joining_version_);
+  frame.mutable_snapshot_request()->set_version(joining_version_);
   send_(owner, std::move(frame));
 }
 
-// Rounds wait for a joiner, so donors are at most a round and a verdict apart, and do not move on.
-absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
+// Rounds wait for a joiner, so donors are at most a round and an evaluation result apart, and do
+// not move on.
+absl::Status SyncClient::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   RETURN_IF_ERROR(CheckOwner(owner, snapshot.chunk()));
   if (has_model_) return absl::OkStatus();
   if (!snapshot.guest_state().empty()) {
@@ -101,12 +102,12 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
     std::set<int> outdated;
     for (const int chunk : std::exchange(joined_chunks_, {}))
       outdated.insert(plan_.chunks(chunk).owner());
-    for (const int other : outdated) SendWant(other);
-    ledger_ = Ledger();
+    for (const int other : outdated) SendSnapshotRequest(other);
+    resend_buffer_ = ResendBuffer();
   } else if (snapshot.version() < joining_version_) {
     // Each owner's chunks come in ascending order, so this asks once.
     const auto first = std::ranges::find(plan_.chunks(), owner, &Plan::Chunk::owner);
-    if (snapshot.chunk() == first - plan_.chunks().begin()) SendWant(owner);
+    if (snapshot.chunk() == first - plan_.chunks().begin()) SendSnapshotRequest(owner);
     return absl::OkStatus();
   }
   // It has come in on a donation to another joiner, and its own is yet to start.
@@ -116,11 +117,11 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   RETURN_IF_ERROR(arrays_.Unpack(snapshot));
   if (snapshot.has_reply()) {
     RETURN_IF_ERROR(CheckOwner(owner, snapshot.reply().chunk()));
-    ledger_.OnReply(snapshot.reply(), std::nullopt);
+    resend_buffer_.OnReply(snapshot.reply(), std::nullopt);
   }
   joined_chunks_.insert(snapshot.chunk());
   if (std::ssize(joined_chunks_) < plan_.chunks_size()) return absl::OkStatus();
-  replica_.FollowPublished();
+  replica_.FollowGlobalWeights();
   RETURN_IF_ERROR(replica_.HashStatistics());
   // Under BSP a guest's first push has a step, or it would have to run its optimizer before its
   // program has come to its loop. If that round has ended without it, only a gradient is lost.
@@ -129,14 +130,14 @@ absl::Status Participant::ReceiveSnapshot(int owner, const Snapshot& snapshot) {
   return absl::OkStatus();
 }
 
-void Participant::SendSave(int owner) {
+void SyncClient::SendSave(int owner) {
   WorkerFrame frame;
   frame.mutable_save()->set_checkpoint(saved_);
   frame.mutable_save()->set_halt(saved_ == halt_at_);
   send_(owner, std::move(frame));
 }
 
-absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
+absl::StatusOr<CheckpointShare> SyncClient::Save(int64_t data_position) {
   CheckpointShare share;
   share.number = saved_ = std::exchange(save_due_, 0);
   share.halt = share.number == halt_at_;
@@ -145,8 +146,8 @@ absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   if (first) *share.manifest.mutable_progress() = ProgressToPassOn();
   Manifest::Worker& own = *share.manifest.add_workers();
   own.set_rank(rank_);
-  own.set_steps(pacer_.steps());
-  own.set_steps_since_push(pacer_.steps_since_push());
+  own.set_steps(step_scheduler_.steps());
+  own.set_steps_since_push(step_scheduler_.steps_since_push());
   own.mutable_pushed_at()->Assign(pushed_at_.begin(), pushed_at_.end());
   if (model_.optimizer_updates != nullptr) own.set_optimizer_updates(*model_.optimizer_updates);
   own.set_data_position(data_position);
@@ -163,8 +164,8 @@ absl::StatusOr<CheckpointShare> Participant::Save(int64_t data_position) {
   return share;
 }
 
-absl::Status Participant::RestoreGuestState(const CheckpointReader& checkpoint,
-                                            const std::optional<Manifest::Worker>& own) {
+absl::Status SyncClient::RestoreGuestState(const CheckpointReader& checkpoint,
+                                           const std::optional<Manifest::Worker>& own) {
   const Manifest& manifest = checkpoint.manifest();
   GuestState& state = *model_.guest_state = {};
   ASSIGN_OR_RETURN(state.shared, checkpoint.ReadBytes(kGuestState, std::nullopt,
@@ -177,7 +178,7 @@ absl::Status Participant::RestoreGuestState(const CheckpointReader& checkpoint,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
+absl::StatusOr<std::optional<Manifest::Worker>> SyncClient::Restore(
     const CheckpointReader& checkpoint) {
   const Manifest& manifest = checkpoint.manifest();
   const bool has_state = checkpoint.HasStateFor(job_);
@@ -193,21 +194,21 @@ absl::StatusOr<std::optional<Manifest::Worker>> Participant::Restore(
                                own.has_value() ? std::optional(own->rank()) : std::nullopt));
   if (model_.guest_state != nullptr) RETURN_IF_ERROR(RestoreGuestState(checkpoint, own));
   if (own.has_value()) {
-    pacer_.SetSteps(own->steps(), own->steps_since_push());
+    step_scheduler_.SetSteps(own->steps(), own->steps_since_push());
     pushed_at_.assign(own->pushed_at().begin(), own->pushed_at().end());
     pushed_at_.resize(Fragments(plan_), own->steps());
   } else {
-    replica_.FollowPublished();
+    replica_.FollowGlobalWeights();
   }
   // Under BSP a guest's saved statistics may hold a forward pass that no round has carried.
   if (!job_.sync().has_bsp()) RETURN_IF_ERROR(replica_.HashStatistics());
 
-  // Like any start, this one opens with a tally.
+  // Like any start, this one opens with a partial evaluation.
   Progress progress = manifest.progress();
   // A guest's batch size only scales its count of steps.
   if (HasGuests(job_))
     progress.set_examples(progress.examples() / manifest.job().batch_size() * job_.batch_size());
-  progress.clear_verdict();
+  progress.clear_eval_result();
   progress.set_evaluate(true);
   progress.set_last(Milestones(job_, plan_).Ends(progress.examples()));
   if (best_ == nullptr) progress.clear_best();

@@ -14,10 +14,10 @@
 
 namespace tandem {
 
-class Ferry {
+class DeviceStagingBuffer {
  public:
   // For up to `most` values at a time, raw or in that codec.
-  Ferry(Arena& arena, int64_t most, const Codec& codec)
+  DeviceStagingBuffer(Arena& arena, int64_t most, const Codec& codec)
       : device_(&arena.device()),
         coder_(device_),
         down_(arena, most),

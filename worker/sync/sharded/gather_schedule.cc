@@ -14,8 +14,8 @@ namespace {
 constexpr size_t kUnitsAtOnce = 2;
 
 // A unit ends only before a matrix, so that a layer's bias and norm stay with their weight.
-Itinerary CutUnits(const Layout& layout) {
-  Itinerary trip{.offsets = TensorOffsets(layout)};
+GatherSchedule CutUnits(const Layout& layout) {
+  GatherSchedule trip{.offsets = TensorOffsets(layout)};
   const int64_t smallest = std::max<int64_t>(kChunkAlignment, ParameterCount(layout) / 256);
   for (int i = 0; i < layout.tensors_size(); ++i) {
     const Layout::Tensor& tensor = layout.tensors(i);
@@ -34,7 +34,7 @@ Itinerary CutUnits(const Layout& layout) {
 
 class Tracer final : public ParameterView {
  public:
-  explicit Tracer(Itinerary* trip) : trip_(trip) {}
+  explicit Tracer(GatherSchedule* trip) : trip_(trip) {}
 
   const float* Values(int tensor) override {
     const int unit = trip_->unit_of[tensor];
@@ -83,7 +83,7 @@ class Tracer final : public ParameterView {
     return place;
   }
 
-  Itinerary* trip_;
+  GatherSchedule* trip_;
   // The visits under way, the last one read at the back.
   std::vector<int> present_;
   // By unit: its tensors whose gradients are complete.
@@ -94,8 +94,8 @@ class Tracer final : public ParameterView {
 
 }  // namespace
 
-Itinerary TraceModel(Model& model) {
-  Itinerary trip = CutUnits(model.layout());
+GatherSchedule TraceModel(Model& model) {
+  GatherSchedule trip = CutUnits(model.layout());
   trip.operand_type = model.type();
   DryDevice device;
   Tracer tracer(&trip);

@@ -10,7 +10,7 @@
 namespace tandem {
 
 // Places are offsets in one pool of floats.
-struct Itinerary {
+struct GatherSchedule {
   // Tensors that lie end to end and travel together: about one layer. Statistics are in none.
   struct Unit {
     int64_t offset = 0;
@@ -43,6 +43,6 @@ struct Itinerary {
   ops::DType operand_type = ops::DType::kFp32;
 };
 
-Itinerary TraceModel(Model& model);
+GatherSchedule TraceModel(Model& model);
 
 }  // namespace tandem

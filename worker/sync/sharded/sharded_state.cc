@@ -9,7 +9,7 @@
 namespace tandem {
 namespace {
 
-static_assert(ops::kNormLanes <= kChunkAlignment, "the ferry must have room for the lanes");
+static_assert(ops::kNormLanes <= kChunkAlignment, "the staging must have room for the lanes");
 
 int64_t OwnParameters(const Plan& plan, int rank) {
   int64_t count = 0;
@@ -81,7 +81,7 @@ absl::Status ShardedState::RunStep(bool own, absl::FunctionRef<absl::Status()> p
   Note note;
   note.set_model_request(model_request_);
   device.Run(ops::SumSquares{gradient_, own_parameters_, lanes_});
-  ASSIGN_OR_RETURN(const auto lanes, view_.ferry().Fetch(lanes_, ops::kNormLanes));
+  ASSIGN_OR_RETURN(const auto lanes, view_.staging().Fetch(lanes_, ops::kNormLanes));
   note.set_sum_of_squares(std::accumulate(lanes.begin(), lanes.end(), 0.0));
   if (own && statistics_ > 0) {
     note.mutable_statistics()->Resize(static_cast<int>(statistics_), 0);
@@ -113,7 +113,7 @@ void ShardedState::Apply(double job_step, int64_t total_steps) {
   arena_.device().Run(ops::Scale{weights_ + own_parameters_, working_statistics_, 1, statistics_});
 }
 
-absl::Status ShardedState::Test(const float* /*published*/, int64_t passes, Work test) {
+absl::Status ShardedState::Test(const float* /*global_weights*/, int64_t passes, Work test) {
   Note note;
   note.set_batches(passes);
   ASSIGN_OR_RETURN(const std::vector<Note> notes, collectives_.Share(note));
@@ -130,7 +130,7 @@ absl::Status ShardedState::ReadChunks(absl::FunctionRef<void(int, absl::Span<con
     const Plan::Chunk& chunk = plan_.chunks(i);
     if (chunk.owner() != rank_) continue;
     ASSIGN_OR_RETURN(const auto values,
-                     view_.ferry().Fetch(weights_ + positions_.at(chunk.offset()), chunk.size()));
+                     view_.staging().Fetch(weights_ + positions_.at(chunk.offset()), chunk.size()));
     take(i, values);
   }
   return absl::OkStatus();

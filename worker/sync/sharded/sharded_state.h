@@ -24,7 +24,7 @@ class ShardedState final : public ModelState {
   absl::Status Write(int64_t offset, absl::Span<const float> values) override;
   absl::Status Step(Work pass) override;
   void Apply(double job_step, int64_t total_steps) override;
-  absl::Status Test(const float* published, int64_t passes, Work test) override;
+  absl::Status Test(const float* global_weights, int64_t passes, Work test) override;
 
   // Takes the place of Step in a round for which this worker has none left.
   absl::Status SitOutStep();

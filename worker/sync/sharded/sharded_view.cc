@@ -20,7 +20,7 @@ int64_t Lookahead(int64_t parameters) { return std::min<int64_t>(parameters / 12
 
 }  // namespace
 
-ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, Itinerary trip, Part part,
+ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, GatherSchedule trip, Part part,
                          Collectives* collectives, Arena& arena)
     : rank_(rank),
       parameters_(ParameterCount(plan->layout())),
@@ -34,10 +34,10 @@ ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, Itinerary t
       rounded_pool_(trip_.operand_type == ops::DType::kFp32
                         ? ops::Tensor()
                         : arena.NewTensor(trip_.operand_type, trip_.pool_size)),
-      ferry_(arena, LargestChunk(*plan), codec_) {
+      staging_(arena, LargestChunk(*plan), codec_) {
   int index = 0;
   auto chunk = plan->chunks().begin();
-  for (const Itinerary::Unit& unit : trip_.units) {
+  for (const GatherSchedule::Unit& unit : trip_.units) {
     std::vector<Segment>& segments = segments_.emplace_back();
     for (int64_t done = 0; done < unit.size; done += segments.back().piece.size()) {
       if (unit.offset + done == chunk->offset() + chunk->size()) ++chunk;
@@ -74,7 +74,7 @@ absl::Status ShardedView::Offer(int visit) {
     Piece piece = NameOf(segment, visit);
     if (piece.root() != rank_) continue;
     ASSIGN_OR_RETURN(const auto values,
-                     ferry_.Fetch(part_.weights + segment.in_part, piece.size()));
+                     staging_.Fetch(part_.weights + segment.in_part, piece.size()));
     piece.set_payload(RawPayload(values));
     collectives_->Gather(std::move(piece));
   }
@@ -83,7 +83,7 @@ absl::Status ShardedView::Offer(int visit) {
 
 absl::Status ShardedView::NextVisit(bool wanted) {
   const int now = visited_++;
-  const Itinerary::Visit& visit = trip_.visits[now];
+  const GatherSchedule::Visit& visit = trip_.visits[now];
   const int64_t size = trip_.units[visit.unit].size;
   for (ahead_ -= size;
        offered_ < visits() && (offered_ <= visited_ || ahead_ < Lookahead(parameters_));
@@ -96,8 +96,8 @@ absl::Status ShardedView::NextVisit(bool wanted) {
   for (const Segment& segment : segments_[visit.unit]) {
     ASSIGN_OR_RETURN(const Piece piece, collectives_->AwaitGathered(NameOf(segment, now)));
     if (!wanted) continue;
-    RETURN_IF_ERROR(ferry_.Add(codec_.For(!training_), piece.payload(), segment.piece.size(), 1,
-                               values + segment.in_unit));
+    RETURN_IF_ERROR(staging_.Add(codec_.For(!training_), piece.payload(), segment.piece.size(), 1,
+                                 values + segment.in_unit));
   }
   if (wanted && rounded_pool_) device_->Run(ops::Cast{values, rounded_pool_ + visit.place, size});
   return TakeSums(/*all=*/false);
@@ -121,7 +121,7 @@ ops::ConstTensor ShardedView::Operand(int tensor) {
 }
 
 float* ShardedView::Gradient(int tensor) {
-  const Itinerary::Unit& unit = trip_.units[trip_.unit_of[tensor]];
+  const GatherSchedule::Unit& unit = trip_.units[trip_.unit_of[tensor]];
   return pool_ + unit.gradient_place + (trip_.offsets[tensor] - unit.offset);
 }
 
@@ -136,7 +136,7 @@ absl::Status ShardedView::Scatter(int unit, const float* gradient) {
     Piece piece = NameOf(segment, 0);
     if (piece.root() == rank_) due_.push_back({piece, segment.in_part});
     if (gradient != nullptr) {
-      ASSIGN_OR_RETURN(const auto values, ferry_.Fetch(gradient + segment.in_unit, piece.size()));
+      ASSIGN_OR_RETURN(const auto values, staging_.Fetch(gradient + segment.in_unit, piece.size()));
       if (!AreFinite(values))
         return absl::OutOfRangeError("the gradient is NaN or infinite; try a lower learning rate");
       piece.set_count(1);
@@ -153,9 +153,9 @@ absl::Status ShardedView::TakeSums(bool all) {
     const DueSum& due = due_.front();
     ASSIGN_OR_RETURN(const Piece sum, collectives_->AwaitSummed(due.name));
     if (sum.count() == 0) continue;
-    RETURN_IF_ERROR(ferry_.Add(Codec::Raw(), sum.payload(), due.name.size(),
-                               1 / static_cast<float>(sum.count() * parts_),
-                               part_.gradient + due.in_part));
+    RETURN_IF_ERROR(staging_.Add(Codec::Raw(), sum.payload(), due.name.size(),
+                                 1 / static_cast<float>(sum.count() * parts_),
+                                 part_.gradient + due.in_part));
   }
   return absl::OkStatus();
 }

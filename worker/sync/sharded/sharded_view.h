@@ -28,7 +28,7 @@ class ShardedView final : public ParameterView {
   };
 
   // `plan` and `collectives` must outlive it.
-  ShardedView(const Job& job, const Plan* plan, int rank, Itinerary trip, Part part,
+  ShardedView(const Job& job, const Plan* plan, int rank, GatherSchedule trip, Part part,
               Collectives* collectives, Arena& arena);
 
   // Chooses the kind of the passes to come. A test gets the weights as they are, whatever the
@@ -39,7 +39,7 @@ class ShardedView final : public ParameterView {
   // Waits until the gradient of its chunks is whole.
   absl::Status AwaitSums();
   const absl::Status& status() const { return status_; }
-  Ferry& ferry() { return ferry_; }
+  DeviceStagingBuffer& staging() { return staging_; }
 
   absl::Status BeginPass() override;
   const float* Values(int tensor) override;
@@ -78,14 +78,14 @@ class ShardedView final : public ParameterView {
   int64_t parameters_;
   int parts_;
   Codec codec_;
-  Itinerary trip_;
+  GatherSchedule trip_;
   Part part_;
   Collectives* collectives_;
   Device* device_;
   float* pool_;
   // For a model in bf16: a copy of the values in the pool, at the same places.
   ops::Tensor rounded_pool_;
-  Ferry ferry_;
+  DeviceStagingBuffer staging_;
   // By unit.
   std::vector<std::vector<Segment>> segments_;
   absl::Status status_;

@@ -10,7 +10,7 @@
 
 namespace tandem {
 
-TableClient::TableClient(const Job& job, const Plan& plan, int rank, Participant::Send send)
+TableClient::TableClient(const Job& job, const Plan& plan, int rank, SyncClient::Send send)
     : rules_(job, plan),
       rank_(rank),
       lockstep_(job.sync().has_bsp()),
@@ -39,30 +39,30 @@ void TableClient::Regroup(const Plan& plan) {
   }
 }
 
-void TableClient::Observe(const Participant& participant) {
-  if (participant.saved() != save_.checkpoint()) {
-    save_.set_checkpoint(participant.saved());
-    save_.set_ticks(stance_.ticks());
+void TableClient::Observe(const SyncClient& sync_client) {
+  if (sync_client.saved() != save_.checkpoint()) {
+    save_.set_checkpoint(sync_client.saved());
+    save_.set_ticks(worker_clock_.ticks());
     for (int owner = 0; owner < std::ssize(shards_); ++owner) SendSave(owner);
   }
-  const Action next = participant.Next();
+  const Action next = sync_client.Next();
   // Under BSP a tick is a round, so it needs no prompt.
   if (lockstep_) {
-    PassTo(participant.pacer().rounds() +
+    PassTo(sync_client.step_scheduler().rounds() +
            (next == Action::kAwaitReply || next == Action::kMerge ? 1 : 0));
   }
   const bool waits = next == Action::kAwaitReply || next == Action::kAwaitModel;
-  const bool resting = next == Action::kEvaluate || next == Action::kAwaitVerdict ||
+  const bool resting = next == Action::kEvaluate || next == Action::kAwaitEvalResult ||
                        next == Action::kHalted || next == Action::kDone || (waits && !lockstep_);
   if (!resting && !waits && next != Action::kComputeGradient) return;
   const int64_t version =
-      participant.has_model() ? participant.version() : std::numeric_limits<int64_t>::max();
+      sync_client.has_model() ? sync_client.version() : std::numeric_limits<int64_t>::max();
   // A step's push tells its version.
-  const bool news = resting != stance_.resting() ||
-                    (next != Action::kComputeGradient && version != stance_.version());
-  stance_.set_resting(resting);
-  stance_.set_version(version);
-  for (int owner = 0; news && owner < std::ssize(shards_); ++owner) SendStance(owner, kDirect);
+  const bool news = resting != worker_clock_.resting() ||
+                    (next != Action::kComputeGradient && version != worker_clock_.version());
+  worker_clock_.set_resting(resting);
+  worker_clock_.set_version(version);
+  for (int owner = 0; news && owner < std::ssize(shards_); ++owner) SendClock(owner, kDirect);
 }
 
 void TableClient::Send(int owner, int way, WorkerFrame frame) const {
@@ -78,9 +78,9 @@ void TableClient::SendSave(int owner) const {
   Send(owner, kDirect, std::move(frame));
 }
 
-void TableClient::SendStance(int owner, int way) const {
+void TableClient::SendClock(int owner, int way) const {
   WorkerFrame frame;
-  *frame.mutable_stance() = stance_;
+  *frame.mutable_worker_clock() = worker_clock_;
   Send(owner, way, std::move(frame));
 }
 
@@ -90,23 +90,23 @@ void TableClient::SendPush(int owner, int way, const Sent& sent) const {
   if (way == kDirect || sent.hot != nullptr) {
     *frame.mutable_row_push() = sent.pushes[way];
   } else {
-    frame.mutable_stance()->set_ticks(sent.pushes[kDirect].tick() + 1);
+    frame.mutable_worker_clock()->set_ticks(sent.pushes[kDirect].tick() + 1);
   }
   Send(owner, way, std::move(frame));
 }
 
 void TableClient::PassTo(int64_t ticks) {
-  if (ticks <= stance_.ticks()) return;
-  stance_.set_ticks(ticks);
+  if (ticks <= worker_clock_.ticks()) return;
+  worker_clock_.set_ticks(ticks);
   for (int owner = 0; owner < std::ssize(shards_); ++owner) {
-    for (const int way : {kDirect, kRelayed}) SendStance(owner, way);
+    for (const int way : {kDirect, kRelayed}) SendClock(owner, way);
   }
 }
 
 void TableClient::Resend(int owner, int way) {
   if (way == kDirect) SendSave(owner);
   for (const Sent& sent : shards_[owner].unapplied) SendPush(owner, way, sent);
-  SendStance(owner, way);
+  SendClock(owner, way);
   for (std::deque<Fetch>& queue : fetches_) {
     for (Fetch& fetch : queue) {
       if (fetch.Awaits(owner)) Ask(fetch, owner);
@@ -121,9 +121,9 @@ absl::Status TableClient::Receive(int stream, const OwnerFrame& frame) {
   if (frame.has_opened()) {
     Resend(owner, way);
     PassTo(frame.opened().ticks());
-  } else if (frame.has_prompt()) {
-    if (stance_.resting() && frame.prompt().version() == stance_.version())
-      PassTo(frame.prompt().ticks());
+  } else if (frame.has_advance_clock()) {
+    if (worker_clock_.resting() && frame.advance_clock().version() == worker_clock_.version())
+      PassTo(frame.advance_clock().ticks());
   } else if (frame.has_hot_set() && way == kRelayed && frame.hot_set().number() != 0) {
     Hot hot{frame.hot_set()};
     for (int rank = 0; rank < hot.set.keys_size(); ++rank) hot.ranks[hot.set.keys(rank)] = rank;
@@ -215,9 +215,9 @@ absl::Status TableClient::Aim(absl::Span<const uint64_t> keys) {
 absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
   ASSIGN_OR_RETURN(Fetch fetch, NewFetch(keys));
   if (use == Use::kTest) {
-    fetch.settled = stance_.version();
+    fetch.settled = worker_clock_.version();
   } else {
-    fetch.after = stance_.ticks() + std::ssize(Queue(use)) - rules_.staleness;
+    fetch.after = worker_clock_.ticks() + std::ssize(Queue(use)) - rules_.staleness;
   }
   Fetch& queued = Queue(use).emplace_back(std::move(fetch));
   for (int owner = 0; owner < std::ssize(shards_); ++owner) Ask(queued, owner);
@@ -234,7 +234,7 @@ std::optional<int> TableClient::AwaitedOwner(Use use) const {
 
 bool TableClient::Ready(Use use) {
   // Rows that were asked for before this worker let ticks go by are too stale for its next steps.
-  int64_t after = stance_.ticks() - rules_.staleness;
+  int64_t after = worker_clock_.ticks() - rules_.staleness;
   for (auto fetch = Queue(use).begin(); use == Use::kTraining && fetch != Queue(use).end();
        ++fetch, ++after) {
     if (fetch->after >= after) continue;
@@ -268,18 +268,18 @@ absl::Status TableClient::Push(const float* gradient, double job_step) {
       for (const int32_t place : split.places[way])
         values_.insert(values_.end(), gradient + place * width, gradient + (place + 1) * width);
       RowPush& push = sent.pushes[way];
-      push.set_tick(stance_.ticks());
+      push.set_tick(worker_clock_.ticks());
       push.set_hot_set(sent.hot == nullptr ? 0 : sent.hot->set.number());
       push.set_step(job_step);
-      push.set_version(stance_.version());
+      push.set_version(worker_clock_.version());
       RowList& list = *push.add_lists() = std::move(split.lists[way]);
-      list.set_values(
-          rules_.push.Encode(absl::MakeSpan(values_),
-                             ops::SubSeed(ops::SubSeed(seed_, stance_.ticks()), 2 * owner + way)));
+      list.set_values(rules_.push.Encode(
+          absl::MakeSpan(values_),
+          ops::SubSeed(ops::SubSeed(seed_, worker_clock_.ticks()), 2 * owner + way)));
       SendPush(owner, way, sent);
     }
   }
-  stance_.set_ticks(stance_.ticks() + 1);
+  worker_clock_.set_ticks(worker_clock_.ticks() + 1);
   return absl::OkStatus();
 }
 

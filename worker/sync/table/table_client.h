@@ -20,14 +20,14 @@ namespace tandem {
 class TableClient final : public RowSource {
  public:
   // `send` names a stream by its place among the Routes.
-  TableClient(const Job& job, const Plan& plan, int rank, Participant::Send send);
+  TableClient(const Job& job, const Plan& plan, int rank, SyncClient::Send send);
 
   // Follows the plan of a later generation. The caller ends all streams first.
   void Regroup(const Plan& plan);
-  // Due before each of the participant's actions. A worker that cannot step must let the others'
+  // Due before each of the client's actions. A worker that cannot step must let the others'
   // ticks go by, and checkpoints of the table follow those of the rest.
-  void Observe(const Participant& participant);
-  // As for a Participant.
+  void Observe(const SyncClient& sync_client);
+  // As for a SyncClient.
   absl::Status Receive(int stream, const OwnerFrame& frame);
 
   absl::Status Pull(Use use, absl::Span<const uint64_t> keys) override;
@@ -93,7 +93,7 @@ class TableClient final : public RowSource {
   void Ask(Fetch& fetch, int owner);
   void SendPush(int owner, int way, const Sent& sent) const;
   void SendSave(int owner) const;
-  void SendStance(int owner, int way) const;
+  void SendClock(int owner, int way) const;
 
   void PassTo(int64_t ticks);
   void Resend(int owner, int way);
@@ -103,12 +103,12 @@ class TableClient final : public RowSource {
   const int rank_;
   const bool lockstep_;
   const uint64_t seed_;
-  const Participant::Send send_;
+  const SyncClient::Send send_;
   Routes routes_;
   std::vector<Shard> shards_;
 
   // Its `ticks` are those that this worker has passed, so the next step is in that tick.
-  Stance stance_;
+  WorkerClock worker_clock_;
   Save save_;
   std::array<std::deque<Fetch>, 2> fetches_;
   Fetch taken_;

@@ -14,9 +14,9 @@ namespace {
 
 constexpr char kResiduals[] = "unforwarded";
 
-int64_t PayloadBytes(const Parcel& parcel) {
-  const OwnerFrame& frame = parcel.for_worker();
-  return static_cast<int64_t>(parcel.for_owner().push().payload().size() +
+int64_t PayloadBytes(const PeerMessage& peer_message) {
+  const OwnerFrame& frame = peer_message.for_worker();
+  return static_cast<int64_t>(peer_message.for_owner().push().payload().size() +
                               frame.reply().payload().size() + frame.gathered().payload().size());
 }
 
@@ -30,20 +30,20 @@ Peer::Peer(const Job& job, const Plan& plan, int rank, Ends ends)
       push_codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
       pull_codec_(Codec::ForPull(job, ParameterCount(plan.layout()))),
       router_(&plan_, rank),
-      courier_(ends_.write),
+      reliable_links_(ends_.write),
       link_bytes_(std::max(plan.levels(), 1)) {}
 
 absl::StatusOr<std::unique_ptr<Peer>> Peer::Create(const Job& job, const Plan& plan, int rank,
                                                    Ends ends) {
   std::unique_ptr<Peer> peer(new Peer(job, plan, rank, std::move(ends)));
-  ASSIGN_OR_RETURN(peer->owner_, Owner::Create(JobOfRounds(job), peer->plan_, rank));
+  ASSIGN_OR_RETURN(peer->owner_, SyncServer::Create(JobOfRounds(job), peer->plan_, rank));
   return peer;
 }
 
 absl::Status Peer::Begin(const Plan& plan, bool joining) {
   plan_ = PlanOfRounds(job_, plan);
   router_ = Router(&plan_, rank_);
-  courier_ = Courier(ends_.write);
+  reliable_links_ = ReliableLinks(ends_.write);
   RETURN_IF_ERROR(owner_->Regroup(plan_, rank_));
   const std::vector<int> ranks = RanksTakingPart(plan_);
   workers_ = ranks.size();
@@ -53,9 +53,9 @@ absl::Status Peer::Begin(const Plan& plan, bool joining) {
     ends_.deliver(rank, std::move(opened));
     // Owners need to know who has the model only for joiners, and those come under the direct plan.
     if (HasHops(plan_)) continue;
-    Parcel parcel;
-    *parcel.mutable_for_owner()->mutable_open() = OpenTo(rank, joining);
-    router_.Post(rank, std::move(parcel));
+    PeerMessage peer_message;
+    *peer_message.mutable_for_owner()->mutable_open() = OpenTo(rank, joining);
+    router_.Post(rank, std::move(peer_message));
   }
   return MakeMoves(0);
 }
@@ -64,8 +64,8 @@ absl::Status Peer::Restore(const CheckpointReader& checkpoint) {
   if (job_.plan().sharded() || !checkpoint.HasStateFor(job_)) return absl::OkStatus();
   for (int i = 0; i < plan_.chunks_size(); ++i) {
     const Plan::Chunk& chunk = plan_.chunks(i);
-    const Stop& stop = router_.StopIn({chunk.owner(), chunk.lane()});
-    if (stop.children.empty() || !stop.parent.has_value() || chunk.statistics() ||
+    const TreeNode& node = router_.NodeIn({chunk.owner(), chunk.lane()});
+    if (node.children.empty() || !node.parent.has_value() || chunk.statistics() ||
         push_codec_.lossless() || !HopsFeedBack(job_)) {
       continue;
     }
@@ -110,9 +110,9 @@ absl::Status Peer::Send(int stream, WorkerFrame frame, double now) {
   } else if (frame.has_gather()) {
     Gather(std::move(*frame.mutable_gather()));
   } else if (!frame.has_save()) {
-    Parcel parcel;
-    *parcel.mutable_for_owner() = std::move(frame);
-    router_.Post(stream, std::move(parcel));
+    PeerMessage peer_message;
+    *peer_message.mutable_for_owner() = std::move(frame);
+    router_.Post(stream, std::move(peer_message));
   }
   return MakeMoves(now);
 }
@@ -149,42 +149,44 @@ void Peer::Gather(Piece piece) {
   router_.Broadcast(lane, std::move(frame));
 }
 
-absl::StatusOr<Hub::Letters> Peer::Connect(const Open& open) {
+absl::StatusOr<FrameHandler::OutgoingFrames> Peer::Connect(const Open& open) {
   RETURN_IF_ERROR(CheckOpen(plan_, rank_, open));
-  Letters out;
-  Post(out, {open.rank()}).mutable_opened()->set_parcels(courier_.Taken(open.rank()));
+  OutgoingFrames out;
+  Post(out, {open.rank()}).mutable_opened()->set_messages(reliable_links_.Taken(open.rank()));
   return out;
 }
 
-absl::StatusOr<Hub::Letters> Peer::Receive(int peer, WorkerFrame frame, double now) {
-  if (!frame.has_parcel()) return Invalid("it is not a frame for a worker");
-  if (IsPiece(frame.parcel().for_owner().push()) && !job_.plan().sharded())
+absl::StatusOr<FrameHandler::OutgoingFrames> Peer::Receive(int peer, WorkerFrame frame,
+                                                           double now) {
+  if (!frame.has_peer_message()) return Invalid("it is not a frame for a worker");
+  if (IsPiece(frame.peer_message().for_owner().push()) && !job_.plan().sharded())
     return Invalid("the job is not sharded");
-  ASSIGN_OR_RETURN(const bool news, courier_.Take(peer, frame.parcel()));
-  if (news) RETURN_IF_ERROR(router_.Receive(peer, std::move(*frame.mutable_parcel()), now));
+  ASSIGN_OR_RETURN(const bool news, reliable_links_.Take(peer, frame.peer_message()));
+  if (news) RETURN_IF_ERROR(router_.Receive(peer, std::move(*frame.mutable_peer_message()), now));
   RETURN_IF_ERROR(MakeMoves(now));
-  Letters out;
-  if (courier_.OwesReceipt(peer)) Post(out, {peer}).set_receipt(courier_.Taken(peer));
+  OutgoingFrames out;
+  if (reliable_links_.OwesReceipt(peer)) Post(out, {peer}).set_receipt(reliable_links_.Taken(peer));
   return out;
 }
 
 absl::Status Peer::MakeMoves(double now) {
   while (std::optional<Router::Move> move = router_.NextMove()) {
     if (move->to == rank_) {
-      RETURN_IF_ERROR(Arrive(std::move(move->parcel), now));
+      RETURN_IF_ERROR(Arrive(std::move(move->peer_message), now));
     } else {
-      link_bytes_[LevelBetween(plan_, rank_, move->to)] += PayloadBytes(move->parcel);
-      courier_.Send(move->to, std::move(move->parcel));
+      link_bytes_[LevelBetween(plan_, rank_, move->to)] += PayloadBytes(move->peer_message);
+      reliable_links_.Send(move->to, std::move(move->peer_message));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Peer::Arrive(Parcel parcel, double now) {
-  if (parcel.has_for_worker()) {
-    const int stream = parcel.for_worker().has_gathered() ? kPieceStream : parcel.origin();
-    ends_.deliver(stream, std::move(*parcel.mutable_for_worker()));
-  } else if (const Push& push = parcel.for_owner().push(); IsPiece(push)) {
+absl::Status Peer::Arrive(PeerMessage peer_message, double now) {
+  if (peer_message.has_for_worker()) {
+    const int stream =
+        peer_message.for_worker().has_gathered() ? kPieceStream : peer_message.origin();
+    ends_.deliver(stream, std::move(*peer_message.mutable_for_worker()));
+  } else if (const Push& push = peer_message.for_owner().push(); IsPiece(push)) {
     OwnerFrame frame;
     Piece& piece = *frame.mutable_summed();
     piece.set_turn(push.round());
@@ -193,26 +195,27 @@ absl::Status Peer::Arrive(Parcel parcel, double now) {
     piece.set_payload(push.payload());
     ends_.deliver(kPieceStream, std::move(frame));
   } else {
-    WorkerFrame& frame = *parcel.mutable_for_owner();
-    ASSIGN_OR_RETURN(Letters letters,
-                     frame.has_open() ? owner_->Connect(frame.open())
-                                      : owner_->Receive(parcel.origin(), std::move(frame), now));
-    Route(std::move(letters));
+    WorkerFrame& frame = *peer_message.mutable_for_owner();
+    ASSIGN_OR_RETURN(OutgoingFrames outgoing,
+                     frame.has_open()
+                         ? owner_->Connect(frame.open())
+                         : owner_->Receive(peer_message.origin(), std::move(frame), now));
+    Route(std::move(outgoing));
   }
   return absl::OkStatus();
 }
 
-void Peer::Route(Letters letters) {
-  for (Letter& letter : letters) {
-    if (letter.frame.has_opened()) continue;
-    if (letter.peers.size() == workers_) {
-      const int lane = plan_.chunks(letter.frame.reply().chunk()).lane();
-      router_.Broadcast(lane, std::move(letter.frame));
+void Peer::Route(OutgoingFrames outgoing) {
+  for (OutgoingFrame& addressed : outgoing) {
+    if (addressed.frame.has_opened()) continue;
+    if (addressed.peers.size() == workers_) {
+      const int lane = plan_.chunks(addressed.frame.reply().chunk()).lane();
+      router_.Broadcast(lane, std::move(addressed.frame));
       continue;
     }
-    Parcel parcel;
-    *parcel.mutable_for_worker() = std::move(letter.frame);
-    for (const int rank : letter.peers) router_.Post(rank, parcel);
+    PeerMessage peer_message;
+    *peer_message.mutable_for_worker() = std::move(addressed.frame);
+    for (const int rank : addressed.peers) router_.Post(rank, peer_message);
   }
 }
 

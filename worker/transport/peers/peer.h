@@ -1,5 +1,5 @@
-// What a worker does besides its own steps where workers own the chunks: it is an Owner, and a hop
-// for the others. To its own Participant it looks like a stream to each owner. Not thread-safe.
+// What a worker does besides its own steps where workers own the chunks: it is a SyncServer, and a
+// hop for the others. To its own SyncClient it looks like a stream to each owner. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -18,10 +18,10 @@ namespace tandem {
 // The stream for pieces. The others are numbered by their owners.
 inline constexpr int kPieceStream = -1;
 
-class Peer final : public Hub {
+class Peer final : public FrameHandler {
  public:
   struct Ends {
-    Courier::Write write;
+    ReliableLinks::Write write;
     // Hands a frame to this worker, by that stream.
     std::function<void(int, OwnerFrame)> deliver;
   };
@@ -42,11 +42,11 @@ class Peer final : public Hub {
 
   // The links that it dials: the first frame but for the job's id, and what comes back.
   Open OpenTo(int rank, bool joining = false) const;
-  void OnAnswer(int rank, const OwnerFrame& answer) { courier_.OnAnswer(rank, answer); }
+  void OnAnswer(int rank, const OwnerFrame& answer) { reliable_links_.OnAnswer(rank, answer); }
   // The links that end here.
-  absl::StatusOr<Letters> Connect(const Open& open) override;
-  Letters Disconnect(int /*peer*/) override { return {}; }
-  absl::StatusOr<Letters> Receive(int peer, WorkerFrame frame, double now) override;
+  absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
+  OutgoingFrames Disconnect(int /*peer*/) override { return {}; }
+  absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
 
   const Plan& plan() const { return plan_; }
   // As in WorkerStatus.
@@ -60,8 +60,8 @@ class Peer final : public Hub {
   absl::Status Scatter(const Piece& piece, double now);
   void Gather(Piece piece);
   absl::Status MakeMoves(double now);
-  absl::Status Arrive(Parcel parcel, double now);
-  void Route(Letters letters);
+  absl::Status Arrive(PeerMessage peer_message, double now);
+  void Route(OutgoingFrames outgoing);
 
   const Job job_;
   // That of the rounds.
@@ -70,9 +70,9 @@ class Peer final : public Hub {
   const Ends ends_;
   const Codec push_codec_;
   const Codec pull_codec_;
-  std::unique_ptr<Owner> owner_;
+  std::unique_ptr<SyncServer> owner_;
   Router router_;
-  Courier courier_;
+  ReliableLinks reliable_links_;
   size_t workers_ = 0;
   std::vector<int64_t> link_bytes_;
 };

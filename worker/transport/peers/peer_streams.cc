@@ -38,7 +38,7 @@ class CountedStream final : public WorkerStream {
 };
 
 // What the threads share. Streams that are still closing keep it alive.
-struct Junction final : Answerer {
+struct Junction final : StreamEndpoint {
   Junction() : board(&mutex, [] {}, [this] { Check(board.failure()); }) {}
 
   absl::Status Serve(const Open& open, WorkerStream& stream) override {
@@ -66,7 +66,7 @@ struct Junction final : Answerer {
   // Guards all that follows.
   std::mutex mutex;
   std::unique_ptr<Peer> peer;
-  Switchboard board;
+  StreamServer board;
   // By rank, once its stream has opened.
   std::map<int, std::shared_ptr<DialedStream::Outbox>> outboxes;
   // Counts the calls of Connect.
@@ -148,7 +148,7 @@ class PeerStreams final : public Transport {
   }
 
  private:
-  struct Letter {
+  struct OutgoingFrame {
     int epoch;
     int stream;
     WorkerFrame frame;
@@ -194,7 +194,7 @@ class PeerStreams final : public Transport {
 
   // The worker's own frames may complete a sum, which is work that its steps need not wait for.
   void Pump() {
-    while (std::optional<Letter> next = own_.Pop()) {
+    while (std::optional<OutgoingFrame> next = own_.Pop()) {
       const std::scoped_lock lock(junction_->mutex);
       if (next->epoch == junction_->epoch && junction_->failure.ok())
         junction_->Check(junction_->peer->Send(next->stream, std::move(next->frame), Now()));
@@ -205,7 +205,7 @@ class PeerStreams final : public Transport {
   const int rank_;
   const Access access_;
   const std::shared_ptr<Junction> junction_;
-  Queue<Letter> own_;
+  Queue<OutgoingFrame> own_;
   std::deque<DialedStream> streams_;
   std::thread pump_;
 };

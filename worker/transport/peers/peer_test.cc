@@ -210,14 +210,15 @@ TEST(Topology, ARingLeavesOutAWorkerThatIsStillReadingItsData) {
   EXPECT_EQ(SourcesOf(plan, 0), std::vector{1});
 }
 
-TEST(Peer, AParcelThatMakesNoSenseIsRefused) {
+TEST(Peer, AMessageThatMakesNoSenseIsRefused) {
   const std::pair<const char*, const char*> cases[] = {
       {"push {}", "not a frame for a worker"},
-      {"parcel { sequence: 5 }", "parcel 0 is missing"},
-      {"parcel { root: 9 }", "names a worker or a lane"},
-      {"parcel { lane: 1 }", "names a worker or a lane"},
-      {"parcel { way: REDUCE root: 2 for_owner { push { chunk: 1 } } }", "has no chunk 1"},
-      {"parcel { way: REDUCE root: 0 for_owner { push { chunk: -1 } } }", "does not go this way"}};
+      {"peer_message { sequence: 5 }", "message 0 is missing"},
+      {"peer_message { root: 9 }", "names a worker or a lane"},
+      {"peer_message { lane: 1 }", "names a worker or a lane"},
+      {"peer_message { way: REDUCE root: 2 for_owner { push { chunk: 1 } } }", "has no chunk 1"},
+      {"peer_message { way: REDUCE root: 0 for_owner { push { chunk: -1 } } }",
+       "does not go this way"}};
   for (const auto& [frame, error] : cases) {
     Peers peers({Plan::RING, 3}, 10, "");
     EXPECT_ERROR(peers.peer(1).Receive(0, Parse<WorkerFrame>(frame), 0), error);

@@ -1,4 +1,4 @@
-// Carries parcels over a worker's links to other workers, each once and in order, however often
+// Carries messages over a worker's links to other workers, each once and in order, however often
 // the streams break. So nothing above it sends anything again within a generation.
 #pragma once
 
@@ -15,42 +15,42 @@
 
 namespace tandem {
 
-class Courier {
+class ReliableLinks {
  public:
   // Queues a frame on the stream to that rank, or drops it if none is open.
   using Write = std::function<void(int, WorkerFrame)>;
 
-  explicit Courier(Write write) : write_(std::move(write)) {}
+  explicit ReliableLinks(Write write) : write_(std::move(write)) {}
 
-  void Send(int to, Parcel parcel) {
+  void Send(int to, PeerMessage peer_message) {
     Outgoing& link = outgoing_[to];
-    parcel.set_sequence(link.sent++);
-    *link.unconfirmed.emplace_back().mutable_parcel() = std::move(parcel);
+    peer_message.set_sequence(link.sent++);
+    *link.unconfirmed.emplace_back().mutable_peer_message() = std::move(peer_message);
     write_(to, link.unconfirmed.back());
   }
 
   // Takes what came back by that stream: `opened`, or a receipt.
   void OnAnswer(int to, const OwnerFrame& answer) {
     std::deque<WorkerFrame>& frames = outgoing_[to].unconfirmed;
-    const int64_t taken = std::max(answer.opened().parcels(), answer.receipt());
-    while (!frames.empty() && frames.front().parcel().sequence() < taken) frames.pop_front();
+    const int64_t taken = std::max(answer.opened().messages(), answer.receipt());
+    while (!frames.empty() && frames.front().peer_message().sequence() < taken) frames.pop_front();
     if (!answer.has_opened()) return;
     for (const WorkerFrame& frame : frames) write_(to, frame);
   }
 
   int64_t Taken(int from) { return incoming_[from].taken; }
 
-  // Returns whether the parcel is new.
-  absl::StatusOr<bool> Take(int from, const Parcel& parcel) {
+  // Returns whether the message is new.
+  absl::StatusOr<bool> Take(int from, const PeerMessage& peer_message) {
     Incoming& link = incoming_[from];
-    if (parcel.sequence() > link.taken) return Invalid("parcel ", link.taken, " is missing");
-    if (parcel.sequence() < link.taken) return false;
+    if (peer_message.sequence() > link.taken) return Invalid("message ", link.taken, " is missing");
+    if (peer_message.sequence() < link.taken) return false;
     ++link.taken;
-    link.unconfirmed_bytes += parcel.ByteSizeLong();
+    link.unconfirmed_bytes += peer_message.ByteSizeLong();
     return true;
   }
 
-  // A receipt for each small parcel would double the packets.
+  // A receipt for each small message would double the packets.
   bool OwesReceipt(int from) {
     size_t& bytes = incoming_[from].unconfirmed_bytes;
     return bytes >= kReceiptBytes && std::exchange(bytes, 0) > 0;

@@ -27,9 +27,9 @@ void AddShares(const Push& push, int rank, double seconds, Push& all) {
 
 Router::Router(const Plan* plan, int rank) : plan_(plan), rank_(rank) {}
 
-const Stop& Router::StopIn(Tree tree) {
-  const auto found = stops_.find(tree);
-  return found != stops_.end() ? found->second : stops_[tree] = StopOf(*plan_, tree, rank_);
+const TreeNode& Router::NodeIn(Tree tree) {
+  const auto found = nodes_.find(tree);
+  return found != nodes_.end() ? found->second : nodes_[tree] = NodeOf(*plan_, tree, rank_);
 }
 
 bool Router::IsWorker(int rank) const {
@@ -43,42 +43,42 @@ std::optional<Router::Move> Router::NextMove() {
   return move;
 }
 
-void Router::Forward(Parcel parcel) {
-  const Stop& stop = StopIn({parcel.root(), parcel.lane()});
-  int last = stop.parent.value_or(rank_);
-  if (parcel.way() == Parcel::BROADCAST) {
-    for (const int follower : stop.followers) moves_.push_back({follower, parcel});
+void Router::Forward(PeerMessage peer_message) {
+  const TreeNode& node = NodeIn({peer_message.root(), peer_message.lane()});
+  int last = node.parent.value_or(rank_);
+  if (peer_message.way() == PeerMessage::BROADCAST) {
+    for (const int follower : node.followers) moves_.push_back({follower, peer_message});
     last = rank_;
   }
-  moves_.push_back({last, std::move(parcel)});
+  moves_.push_back({last, std::move(peer_message)});
 }
 
 void Router::Broadcast(int lane, OwnerFrame frame) {
-  Parcel parcel;
-  parcel.set_way(Parcel::BROADCAST);
-  parcel.set_root(rank_);
-  parcel.set_lane(lane);
-  parcel.set_origin(rank_);
-  *parcel.mutable_for_worker() = std::move(frame);
-  Forward(std::move(parcel));
+  PeerMessage peer_message;
+  peer_message.set_way(PeerMessage::BROADCAST);
+  peer_message.set_root(rank_);
+  peer_message.set_lane(lane);
+  peer_message.set_origin(rank_);
+  *peer_message.mutable_for_worker() = std::move(frame);
+  Forward(std::move(peer_message));
 }
 
-void Router::Post(int to, Parcel content) {
+void Router::Post(int to, PeerMessage content) {
   content.set_root(to);
   content.set_origin(rank_);
   Forward(std::move(content));
 }
 
 void Router::ForwardPush(Tree tree, Push push) {
-  Parcel parcel;
-  parcel.set_way(Parcel::REDUCE);
-  parcel.set_lane(tree.lane);
-  *parcel.mutable_for_owner()->mutable_push() = std::move(push);
-  Post(tree.root, std::move(parcel));
+  PeerMessage peer_message;
+  peer_message.set_way(PeerMessage::REDUCE);
+  peer_message.set_lane(tree.lane);
+  *peer_message.mutable_for_owner()->mutable_push() = std::move(push);
+  Post(tree.root, std::move(peer_message));
 }
 
 absl::Status Router::Reduce(Tree tree, Push push, const Recipe& recipe, double now) {
-  const bool leaf = StopIn(tree).children.empty();
+  const bool leaf = NodeIn(tree).children.empty();
   if (IsPiece(push) ? leaf && recipe.codec.lossless() : leaf || tree.root == rank_) {
     ForwardPush(tree, std::move(push));
     return absl::OkStatus();
@@ -86,24 +86,24 @@ absl::Status Router::Reduce(Tree tree, Push push, const Recipe& recipe, double n
   return Collect(tree, rank_, std::move(push), recipe, now);
 }
 
-absl::Status Router::Receive(int from, Parcel parcel, double now) {
-  const Push& push = parcel.for_owner().push();
-  if (!IsWorker(parcel.root()) || !IsWorker(parcel.origin()) || parcel.lane() < 0 ||
-      parcel.lane() >= std::max(plan_->levels(), 1) ||
+absl::Status Router::Receive(int from, PeerMessage peer_message, double now) {
+  const Push& push = peer_message.for_owner().push();
+  if (!IsWorker(peer_message.root()) || !IsWorker(peer_message.origin()) ||
+      peer_message.lane() < 0 || peer_message.lane() >= std::max(plan_->levels(), 1) ||
       !std::ranges::all_of(push.shares(),
                            [this](const Push::Share& share) { return IsWorker(share.rank()); })) {
     return Invalid("it names a worker or a lane that the job does not have");
   }
   if (push.chunk() >= plan_->chunks_size()) return Invalid("the job has no chunk ", push.chunk());
-  const Tree tree{parcel.root(), parcel.lane()};
-  if (parcel.way() != Parcel::REDUCE || (tree.root == rank_ && !IsPiece(push))) {
-    Forward(std::move(parcel));
+  const Tree tree{peer_message.root(), peer_message.lane()};
+  if (peer_message.way() != PeerMessage::REDUCE || (tree.root == rank_ && !IsPiece(push))) {
+    Forward(std::move(peer_message));
     return absl::OkStatus();
   }
-  if (std::ranges::count(StopIn(tree).children, from) == 0)
+  if (std::ranges::count(NodeIn(tree).children, from) == 0)
     return Invalid("that worker's sum does not go this way");
-  return Collect(tree, from, std::move(*parcel.mutable_for_owner()->mutable_push()), std::nullopt,
-                 now);
+  return Collect(tree, from, std::move(*peer_message.mutable_for_owner()->mutable_push()),
+                 std::nullopt, now);
 }
 
 absl::Status Router::Collect(Tree tree, int from, Push push, const std::optional<Recipe>& recipe,
@@ -112,16 +112,16 @@ absl::Status Router::Collect(Tree tree, int from, Push push, const std::optional
   Sum& sum = entry->second;
   if (recipe.has_value()) sum.recipe = recipe;
   sum.inputs[from] = {std::move(push), now};
-  const Stop& stop = StopIn(tree);
-  if (!sum.recipe.has_value() || sum.inputs.size() <= stop.children.size()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Push total, Add(stop, *sum.recipe, sum.inputs, now));
+  const TreeNode& node = NodeIn(tree);
+  if (!sum.recipe.has_value() || sum.inputs.size() <= node.children.size()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Push total, Add(node, *sum.recipe, sum.inputs, now));
   sums_.erase(entry);
   ForwardPush(tree, std::move(total));
   return absl::OkStatus();
 }
 
 // A hop passes on a sum and not a mean, so that whole numbers stay whole.
-absl::StatusOr<Push> Router::Add(const Stop& stop, const Recipe& recipe,
+absl::StatusOr<Push> Router::Add(const TreeNode& node, const Recipe& recipe,
                                  const std::map<int, Input>& inputs, double now) {
   const Push& own = inputs.at(rank_).push;
   Push total;
@@ -129,7 +129,7 @@ absl::StatusOr<Push> Router::Add(const Stop& stop, const Recipe& recipe,
   total.set_chunk(own.chunk());
   total.set_examples(own.examples());
   total.set_divisor(recipe.divisor);
-  total.set_raw(!stop.parent.has_value());
+  total.set_raw(!node.parent.has_value());
   const auto count = static_cast<int>(inputs.size());
   Reducer reducer(recipe.size, count, count);
   int place = 0;
@@ -151,7 +151,7 @@ absl::StatusOr<Push> Router::Add(const Stop& stop, const Recipe& recipe,
   if (total.samples() == 0) return total;
 
   const bool feedback =
-      recipe.error_feedback && !recipe.codec.lossless() && stop.parent.has_value();
+      recipe.error_feedback && !recipe.codec.lossless() && node.parent.has_value();
   scratch_.clear();
   std::vector<float>& values = feedback ? residuals_[own.chunk()] : scratch_;
   values.resize(recipe.size);

@@ -18,7 +18,8 @@
 namespace tandem {
 
 // A piece of a reduce-scatter travels as a push to a chunk below zero. Its worker hands it in as
-// fp32, and its root gets one sum, as fp32. A round's pushes are left for the root's Owner to sum.
+// fp32, and its root gets one sum, as fp32. A round's pushes are left for the root's SyncServer to
+// sum.
 inline bool IsPiece(const Push& push) { return push.chunk() < 0; }
 
 class Router {
@@ -33,26 +34,26 @@ class Router {
     uint64_t seed;
   };
 
-  // A parcel and the neighbour that it goes to. At its end, that is this worker.
+  // A message and the neighbour that it goes to. At its end, that is this worker.
   struct Move {
     int to;
-    Parcel parcel;
+    PeerMessage peer_message;
   };
 
   // For one generation. `plan` must outlive it.
   Router(const Plan* plan, int rank);
 
-  // These start a parcel.
+  // These start a message.
   absl::Status Reduce(Tree tree, Push push, const Recipe& recipe, double now);
   void Broadcast(int lane, OwnerFrame frame);
-  void Post(int to, Parcel content);
+  void Post(int to, PeerMessage content);
   // One that makes no sense is InvalidArgument.
-  absl::Status Receive(int from, Parcel parcel, double now);
+  absl::Status Receive(int from, PeerMessage peer_message, double now);
 
   // What the calls above have led to, in order.
   std::optional<Move> NextMove();
 
-  const Stop& StopIn(Tree tree);
+  const TreeNode& NodeIn(Tree tree);
   // By chunk: what this hop's encodings have failed to carry.
   std::map<int, std::vector<float>>& residuals() { return residuals_; }
 
@@ -69,16 +70,16 @@ class Router {
   };
 
   bool IsWorker(int rank) const;
-  void Forward(Parcel parcel);
+  void Forward(PeerMessage peer_message);
   void ForwardPush(Tree tree, Push push);
   absl::Status Collect(Tree tree, int from, Push push, const std::optional<Recipe>& recipe,
                        double now);
-  absl::StatusOr<Push> Add(const Stop& stop, const Recipe& recipe,
+  absl::StatusOr<Push> Add(const TreeNode& node, const Recipe& recipe,
                            const std::map<int, Input>& inputs, double now);
 
   const Plan* plan_;
   int rank_;
-  std::map<Tree, Stop> stops_;
+  std::map<Tree, TreeNode> nodes_;
   // By round and chunk.
   std::map<std::pair<int64_t, int>, Sum> sums_;
   std::map<int, std::vector<float>> residuals_;

@@ -49,7 +49,7 @@ class ShardStreams final : public Transport {
   }
 
   absl::StatusOr<std::optional<Delivery>> Receive(double seconds) override {
-    std::optional<Letter> next = inbox_.Pop(seconds);
+    std::optional<OutgoingFrame> next = inbox_.Pop(seconds);
     if (!next.has_value()) return std::nullopt;
     ASSIGN_OR_RETURN(OwnerFrame frame, std::move(next->arrival.frame));
     if (next->arrival.outbox != nullptr) {
@@ -67,7 +67,7 @@ class ShardStreams final : public Transport {
   }
 
  private:
-  struct Letter {
+  struct OutgoingFrame {
     int stream;
     double time;
     DialedStream::Arrival arrival;
@@ -76,7 +76,7 @@ class ShardStreams final : public Transport {
   const std::string job_id_;
   const int rank_;
   const Access access_;
-  Queue<Letter> inbox_;
+  Queue<OutgoingFrame> inbox_;
   std::deque<DialedStream> streams_;
   // By stream; null until its stream has opened.
   std::vector<std::shared_ptr<DialedStream::Outbox>> outboxes_;
