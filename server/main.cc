@@ -61,7 +61,9 @@ absl::Status Serve(const DaemonFlags& flags) {
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
   if (HasRole(config, ServerConfig::COORDINATOR)) {
-    absl::StatusOr<std::unique_ptr<JobCoordinator>> started = JobCoordinator::Start(config);
+    ASSIGN_OR_RETURN(std::shared_ptr<Store> store, StoreOf(config));
+    absl::StatusOr<std::unique_ptr<JobCoordinator>> started =
+        JobCoordinator::Start(config, std::move(store));
     if (absl::IsCancelled(started.status())) return absl::OkStatus();
     ASSIGN_OR_RETURN(coordinator, std::move(started));
     services.push_back(NewCoordinatorService(coordinator.get()));

@@ -51,3 +51,8 @@ unit(
 )
 
 unit(name = "background_task")
+
+unit(
+    name = "serial_queues",
+    test_deps = [],
+)

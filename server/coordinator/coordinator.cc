@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -12,7 +13,6 @@
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
 #include "server/coordinator/job/guests.h"
-#include "spdlog/spdlog.h"
 
 namespace tandem {
 namespace {
@@ -20,6 +20,10 @@ namespace {
 constexpr size_t kLargestJob = 1 << 20;
 constexpr double kTickSeconds = 0.1;
 constexpr int kTicksToRetry = 20;
+// A heartbeat is held open for news, and then waits for the records behind that news. Together
+// these stay below the silence after which a member is overdue.
+constexpr double kHoldSeconds = 0.4;
+constexpr double kAwaitRecordsSeconds = 0.4;
 
 absl::Status CheckJob(const Job& job) {
   if (job.ByteSizeLong() > kLargestJob)
@@ -34,100 +38,75 @@ Roots RootsOf(const ServerConfig& config) {
   return Roots({config.roots().begin(), config.roots().end()});
 }
 
+// The jobs whose changes these orders may tell the member of.
+std::vector<std::string> JobsConcerned(const MemberReport& report, const Orders& orders) {
+  std::vector<std::string> ids = {report.member().guest().job_id()};
+  for (const TaskReport& task : report.tasks()) ids.push_back(task.job_id());
+  for (const Assignment& assignment : orders.assignments()) ids.push_back(assignment.job_id());
+  return ids;
+}
+
 }  // namespace
 
 JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
                                std::unique_ptr<Leadership> leadership, const ServerConfig& config)
-    : store_(std::move(store)),
-      leadership_(std::move(leadership)),
-      roots_(RootsOf(config)),
+    : roots_(RootsOf(config)),
       most_jobs_(config.max_jobs()),
-      scheduler_({leadership_->epoch(), config.member_timeout_seconds(), Now(), UnixNow() - Now()},
-                 std::bind_front(&JobCoordinator::OnChange, this)),
-      last_probe_(leadership_->epoch() << 32),
-      clerk_([this] {
-        while (const std::optional<std::function<void()>> chore = chores_.Pop()) (*chore)();
-      }) {}
+      state_(std::move(store), std::move(leadership), config.member_timeout_seconds(),
+             [this](const JobRun& run, bool durable) { files_.OnChange(run, durable); }),
+      files_(&state_),
+      diagnostics_(&state_) {}
 
-absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const ServerConfig& config) {
-  ASSIGN_OR_RETURN(std::unique_ptr<JobStore> store, JobStore::Open(config));
+absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(
+    const ServerConfig& config, std::shared_ptr<Store> store) {
+  ASSIGN_OR_RETURN(std::unique_ptr<JobStore> jobs,
+                   JobStore::Open(config.state_dir(), std::move(store)));
   ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership,
-                   Leadership::Acquire(store->store().get(), !config.has_store()));
-  ASSIGN_OR_RETURN(std::vector<JobRecord> records, store->LoadAll());
-  spdlog::info("leading in epoch {}, with {} job(s) in {}", leadership->epoch(), records.size(),
-               store->store()->Describe(""));
+                   Leadership::Acquire(jobs->store().get(), !config.has_store()));
   std::unique_ptr<JobCoordinator> coordinator(
-      new JobCoordinator(std::move(store), std::move(leadership), config));
-  for (JobRecord& record : records) {
-    if (!HasEnded(record.status()) && !record.events().empty()) {
-      coordinator->logged_[record.status().id()] = *record.events().rbegin();
-    }
-    coordinator->scheduler_.Add(std::move(record));
-  }
+      new JobCoordinator(std::move(jobs), std::move(leadership), config));
+  RETURN_IF_ERROR(coordinator->state_.LoadJobs());
   coordinator->ticker_ = std::thread(&JobCoordinator::TickLoop, coordinator.get());
   return coordinator;
 }
 
 JobCoordinator::~JobCoordinator() {
   {
-    const std::scoped_lock lock(mutex_);
+    const Lock lock = state_.Acquire();
     stopping_ = true;
-    changed_.notify_all();
+    state_.changed().notify_all();
   }
-  ticker_.join();
-  // What is queued is done first, and what that queues, so that no unfinished checkpoint is left
-  // behind.
-  chores_.Push([this] { chores_.Push([this] { chores_.Close(); }); });
-  clerk_.join();
+  if (ticker_.joinable()) ticker_.join();
 }
 
 void JobCoordinator::TickLoop() {
-  Lock lock(mutex_);
+  Lock lock = state_.Acquire();
   for (int64_t tick = 0;
-       !changed_.wait_for(lock, Seconds(kTickSeconds), [this] { return stopping_; }); ++tick) {
-    if (!leadership_->Check().ok()) continue;
-    scheduler_.Tick(Now());
-    for (JobRun* run : scheduler_.open_jobs()) StartSearch(*run);
-    if (tick % kTicksToRetry != 0) continue;
-    for (const auto& [id, error] : std::map(unsaved_)) Save(**scheduler_.Find(id));
+       !state_.changed().wait_for(lock, Seconds(kTickSeconds), [this] { return stopping_; });
+       ++tick) {
+    if (!state_.leadership().Check().ok()) continue;
+    state_.scheduler().Tick(Now());
+    state_.scheduler().ForgetEndedJobs(
+        [this](const std::string& id) { return state_.records().IsStored(id); });
+    files_.StartSearches();
+    if (tick % kTicksToRetry == 0) state_.records().RetryFailed();
   }
 }
 
-// Runs under the lock, so a change is in the store before anyone hears of it.
-void JobCoordinator::OnChange(const JobRun& run, bool durable) {
-  if (durable) {
-    Save(run);
-    const auto& events = run.record().events();
-    JobEvent& last = logged_[run.id()];
-    const auto seen = std::find_if(events.rbegin(), events.rend(), [&](const JobEvent& event) {
-      return event.time() == last.time() && event.text() == last.text();
-    });
-    for (auto event = seen.base(); event != events.end(); ++event) {
-      spdlog::info("job {}: {}", run.id(), event->text());
-      last = *event;
-    }
-  }
-  if (!run.running()) DropUpload(run.id());
-  if (HasEnded(run.record().status())) logged_.erase(run.id());
-  // Any such change may have abandoned a checkpoint.
-  if (durable && run.record().has_trained()) Prune(run, /*finished_too=*/false);
-  changed_.notify_all();
+absl::Status JobCoordinator::CheckRoomInQueue() {
+  const int64_t open = std::ranges::count_if(state_.scheduler().open_jobs(), [](const JobRun* run) {
+    return !HasEnded(run->record().status());
+  });
+  if (open + submissions_being_stored_ < most_jobs_) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the queue is at its limit of ", most_jobs_, " jobs"));
 }
 
-// A store that is full or away must not stop the job, so the change goes ahead and is saved later.
-void JobCoordinator::Save(const JobRun& run) {
-  absl::Status saved = leadership_->Check();
-  if (saved.ok()) saved = store_->Save(run.record());
-  if (saved.ok()) {
-    unsaved_.erase(run.id());
-  } else if (unsaved_.insert_or_assign(run.id(), std::string(saved.message())).second) {
-    spdlog::error("job {}: {}", run.id(), saved.message());
-  }
-}
-
-absl::StatusOr<JobRun*> JobCoordinator::Find(const std::string& job_id) {
-  RETURN_IF_ERROR(leadership_->Check());
-  return scheduler_.Find(job_id);
+JobStatus JobCoordinator::StatusOnceStored(Lock& lock, const JobRun& run) {
+  JobStatus status = run.Status();
+  lock.unlock();
+  state_.records().Await({status.id()}, ClusterState::kStalledStoreSeconds);
+  return status;
 }
 
 absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job) const {
@@ -135,7 +114,8 @@ absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job)
   RETURN_IF_ERROR(
       WithContext("checkpoint.store", roots_.Check(Path(job.checkpoint().store()) / job_id)));
   const absl::StatusOr<CheckpointStore> store = CheckpointStore::Open(job_id, job, nullptr);
-  const absl::Status status = store.ok() ? store->Claim(leadership_->cluster()) : store.status();
+  const absl::Status status =
+      store.ok() ? store->Claim(state_.leadership().cluster()) : store.status();
   return status.ok() ? status : Invalid("checkpoint.store: ", status.message());
 }
 
@@ -151,13 +131,15 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
   RETURN_IF_ERROR(CheckJob(job));
   if (!HasGuests(job) || request.parameters() < 0 || request.parameters() > kMostParameters)
     return Invalid("only a guest with a model of a possible size can join");
-  RETURN_IF_ERROR(leadership_->Check());
+  RETURN_IF_ERROR(state_.leadership().Check());
   const std::scoped_lock one_at_a_time(joining_);
-  Lock lock(mutex_);
-  if (JobRun* run = scheduler_.FindGuests(job.name())) {
+  Lock lock = state_.Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.FindGuests(lock, job.name()));
+  if (run != nullptr) {
     const JobStatus& status = run->record().status();
     // An earlier run of the program has left the job waiting.
-    const bool left = run->queued() && !request.restarted() && !scheduler_.HasGuestsUp(*run);
+    const bool left =
+        run->queued() && !request.restarted() && !state_.scheduler().HasGuestsUp(*run);
     const bool changed = run->job().SerializeAsString() != job.SerializeAsString();
     const bool has_steps = status.has_checkpoint_round() && status.examples() > 0;
     if (left && !has_steps && (run->record().has_trained() || changed)) run->Cancel();
@@ -175,9 +157,10 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
       lock.unlock();
       RETURN_IF_ERROR(TryStore(id, job));
       lock.lock();
+      if (HasEnded(status)) RETURN_IF_ERROR(CheckRoomInQueue());
       run->Cancel();
-      RETURN_IF_ERROR(scheduler_.Resume(id, job));
-      return id;
+      RETURN_IF_ERROR(state_.scheduler().Resume(id, job));
+      return StatusOnceStored(lock, *run).id();
     }
     if (request.restarted()) {
       return status.state() == JobStatus::SUCCEEDED
@@ -191,111 +174,129 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
 }
 
 absl::StatusOr<std::string> JobCoordinator::Enqueue(const Job& job, int64_t parameters) {
-  RETURN_IF_ERROR(leadership_->Check());
-  Lock lock(mutex_);
-  if (std::ssize(scheduler_.open_jobs()) >= most_jobs_) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the queue is at its limit of ", most_jobs_, " jobs"));
-  }
-  RETURN_IF_ERROR(scheduler_.CheckMembers(job, parameters));
-  JobRecord record = store_->NewRecord(job);
+  RETURN_IF_ERROR(state_.leadership().Check());
+  Lock lock = state_.Acquire();
+  RETURN_IF_ERROR(CheckRoomInQueue());
+  RETURN_IF_ERROR(state_.scheduler().CheckMembers(job, parameters));
+  JobRecord record = state_.store().NewRecord(job);
   record.set_parameters(parameters);
+  ++submissions_being_stored_;
   lock.unlock();
-  RETURN_IF_ERROR(TryStore(record.status().id(), job));
-  if (const absl::Status saved = store_->Save(record); !saved.ok())
-    return absl::InternalError(saved.message());
-  // Only then is the next leader sure to load it.
-  if (!leadership_->Check().ok())
-    return absl::AbortedError("the coordinator lost its store; the job may or may not be queued");
+  const absl::Status stored = StoreNewJob(record);
   lock.lock();
-  scheduler_.Add(record);
-  scheduler_.Tick(Now());
+  --submissions_being_stored_;
+  RETURN_IF_ERROR(stored);
+  state_.scheduler().Add(record);
+  state_.scheduler().Tick(Now());
   return record.status().id();
 }
 
+absl::Status JobCoordinator::StoreNewJob(const JobRecord& record) const {
+  RETURN_IF_ERROR(TryStore(record.status().id(), record.job()));
+  if (const absl::Status saved = state_.store().Save(record); !saved.ok())
+    return absl::InternalError(saved.message());
+  // Only a record that was stored while this coordinator led is sure to be loaded by the next.
+  if (!state_.leadership().Check().ok())
+    return absl::AbortedError("the coordinator lost its store; the job may or may not be queued");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) {
-  RETURN_IF_ERROR(leadership_->Check());
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(ClusterStatus status, scheduler_.Status(job_id));
+  RETURN_IF_ERROR(state_.leadership().Check());
+  Lock lock = state_.Acquire();
+  if (!job_id.empty()) RETURN_IF_ERROR(state_.Find(lock, job_id).status());
+  ASSIGN_OR_RETURN(ClusterStatus status, state_.scheduler().Status(job_id));
   status.set_version(kVersion);
   status.set_page(page_);
+  lock.unlock();
+  std::vector<std::string> ids;
+  for (const JobStatus& job : status.jobs()) ids.push_back(job.id());
+  state_.records().Await(ids, kAwaitRecordsSeconds);
   for (JobStatus& job : *status.mutable_jobs()) {
-    const auto unsaved = unsaved_.find(job.id());
-    if (unsaved != unsaved_.end() && job.warning().empty()) job.set_warning(unsaved->second);
+    if (job.warning().empty()) job.set_warning(state_.records().ErrorOf(job.id()));
   }
   return status;
 }
 
 std::optional<std::string> JobCoordinator::Stop() {
-  const std::scoped_lock lock(mutex_);
-  return leadership_->Check().ok() ? scheduler_.Stop(Now()) : std::nullopt;
+  const Lock lock = state_.Acquire();
+  return state_.leadership().Check().ok() ? state_.scheduler().Stop(Now()) : std::nullopt;
 }
 
 void JobCoordinator::SetPage(std::string address) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock = state_.Acquire();
   page_ = std::move(address);
 }
 
 absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request,
                                                  absl::FunctionRef<bool()> gone) {
-  Lock lock(mutex_);
-  ASSIGN_OR_RETURN(JobRun * run, Find(request.job_id()));
+  Lock lock = state_.Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   const double deadline = request.has_save_seconds() ? Now() + request.save_seconds() : INFINITY;
   if (Now() < deadline) {
     run->EndAfterCheckpoint(JobStatus::CANCELLED);
-    scheduler_.Tick(Now());
+    state_.scheduler().Tick(Now());
   }
-  while (run->record().has_ending() && Now() < deadline) {
-    if (request.no_wait() || gone()) return run->Status();
-    changed_.wait_for(lock, Seconds(kTickSeconds));
-  }
+  while (run->record().has_ending() && Now() < deadline && !request.no_wait() && !gone())
+    state_.changed().wait_for(lock, Seconds(kTickSeconds));
   if (Now() >= deadline) run->Cancel();
-  return run->Status();
+  return StatusOnceStored(lock, *run);
 }
 
 absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
-  Lock lock(mutex_);
-  ASSIGN_OR_RETURN(const JobRun* run, Find(request.job_id()));
+  Lock lock = state_.Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   const Job job = request.has_job() ? request.job() : run->job();
   lock.unlock();
   if (HasGuests(job)) return Invalid("that job's workers bring its model; run their program again");
   RETURN_IF_ERROR(CheckJob(job));
   RETURN_IF_ERROR(TryStore(request.job_id(), job));
   lock.lock();
-  RETURN_IF_ERROR(scheduler_.Resume(request.job_id(), job));
-  scheduler_.Tick(Now());
-  return run->Status();
+  if (HasEnded(run->record().status())) RETURN_IF_ERROR(CheckRoomInQueue());
+  RETURN_IF_ERROR(state_.scheduler().Resume(request.job_id(), job));
+  state_.scheduler().Tick(Now());
+  return StatusOnceStored(lock, *run);
 }
 
 absl::StatusOr<JobLog> JobCoordinator::Logs(const std::string& job_id) {
-  const std::scoped_lock lock(mutex_);
-  ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
+  Lock lock = state_.Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, job_id));
   return run->Log();
 }
 
 absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
-  const bool ours = report.cluster() == leadership_->cluster();
-  if (ours && report.epoch() > leadership_->epoch()) leadership_->StepDown();
-  Lock lock(mutex_);
-  RETURN_IF_ERROR(leadership_->Check());
-  RETURN_IF_ERROR(scheduler_.OnReport(report, Now()));
-  const auto has_news = [&] { return !ours || scheduler_.view() != report.view(); };
-  const MemberKey key(report.member().role(), report.member().name());
-  if (const auto probe = probes_.find(key);
-      probe != probes_.end() && probe->second.order.number() == report.probe().number()) {
-    probe->second.result = report.probe();
-    changed_.notify_all();
+  Leadership& leadership = state_.leadership();
+  Scheduler& scheduler = state_.scheduler();
+  const bool ours = report.cluster() == leadership.cluster();
+  if (ours && report.epoch() > leadership.epoch()) leadership.StepDown();
+  Lock lock = state_.Acquire();
+  RETURN_IF_ERROR(leadership.Check());
+  RETURN_IF_ERROR(scheduler.OnReport(report, Now()));
+  diagnostics_.TakeProbeResult(report);
+  const auto has_news = [&] { return !ours || scheduler.view() != report.view(); };
+  if (report.hold()) state_.changed().wait_for(lock, Seconds(kHoldSeconds), has_news);
+  // A guest must hear how its job ended, even if that was long ago.
+  if (report.member().has_guest()) {
+    const absl::Status found = state_.Find(lock, report.member().guest().job_id()).status();
+    if (!absl::IsNotFound(found)) RETURN_IF_ERROR(found);
   }
-  if (report.hold()) changed_.wait_for(lock, Seconds(0.4), has_news);
-  RETURN_IF_ERROR(leadership_->Check());
-  Orders orders = has_news() ? scheduler_.OrdersFor(report) : Orders();
-  scheduler_.AddNewsFor(report, orders);
-  if (const auto probe = probes_.find(key); probe != probes_.end())
-    *orders.mutable_probe() = probe->second.order;
+  RETURN_IF_ERROR(leadership.Check());
+  Orders orders = has_news() ? scheduler.OrdersFor(report) : Orders();
+  scheduler.AddNewsFor(report, orders);
+  orders.set_view(scheduler.view());
+  diagnostics_.AddProbeOrder(report, orders);
+  lock.unlock();
+
+  // Until the change is stored, the member is answered as if there were none, and asks again.
+  if (!state_.records().Await(JobsConcerned(report, orders), kAwaitRecordsSeconds)) {
+    orders.clear_assignments();
+    orders.clear_dismissal();
+    orders.clear_may_leave();
+    orders.set_view(ours ? report.view() : 0);
+  }
   orders.set_protocol(kProtocol);
-  orders.set_view(scheduler_.view());
-  orders.set_cluster(leadership_->cluster());
-  orders.set_epoch(leadership_->epoch());
+  orders.set_cluster(leadership.cluster());
+  orders.set_epoch(leadership.epoch());
   return orders;
 }
 

@@ -22,6 +22,7 @@ constexpr double kGatherResumingGuestsSeconds = 30;
 constexpr double kLastOrdersSeconds = 1.5;
 constexpr double kLongestTick = 0.5;
 constexpr double kDesertedSeconds = 600;
+constexpr size_t kMostRecentJobs = 100;
 constexpr size_t kMostTraces = 20;
 
 }  // namespace
@@ -48,9 +49,9 @@ absl::Status Scheduler::CheckMembers(const Job& job, int64_t parameters) const {
   return CheckWorkers(job);
 }
 
-JobRun* Scheduler::FindGuests(const std::string& name) {
-  for (JobRun& run : std::views::reverse(jobs_)) {
-    if (HasGuests(run.job()) && run.job().name() == name) return &run;
+std::shared_ptr<JobRun> Scheduler::FindGuests(const std::string& name) {
+  for (const auto& [id, run] : std::views::reverse(jobs_)) {
+    if (HasGuests(run->job()) && run->job().name() == name) return run;
   }
   return nullptr;
 }
@@ -118,28 +119,44 @@ absl::Status Scheduler::CheckWorkers(const Job& job) const {
 }
 
 void Scheduler::Add(JobRecord record) {
-  JobRun& run = jobs_.emplace_back(std::move(record), &term_, &registry_,
-                                   [this](const JobRun& changed, bool durable) {
-                                     ++view_;
-                                     on_change_(changed, durable);
-                                   });
-  if (!HasEnded(run.record().status())) open_.push_back(&run);
+  const auto run = std::make_shared<JobRun>(std::move(record), &term_, &registry_,
+                                            [this](const JobRun& changed, bool durable) {
+                                              ++view_;
+                                              on_change_(changed, durable);
+                                            });
+  if (!jobs_.emplace(run->id(), run).second) return;
+  HasEnded(run->record().status()) ? KeepAsRecent(run->id()) : open_.push_back(run.get());
 }
 
-absl::StatusOr<JobRun*> Scheduler::Find(const std::string& id) {
-  for (JobRun& run : std::views::reverse(jobs_)) {
-    if (run.record().status().id() == id) return &run;
+void Scheduler::KeepAsRecent(const std::string& id) {
+  recent_.push_front(jobs_.at(id));
+  if (recent_.size() > kMostTraces) recent_[kMostTraces]->ForgetTrace();
+  if (recent_.size() > kMostRecentJobs) recent_.pop_back();
+}
+
+void Scheduler::ForgetEndedJobs(absl::FunctionRef<bool(const std::string& id)> is_stored) {
+  std::vector<std::string> forgotten;
+  int ended = 0;
+  for (const auto& [id, run] : std::views::reverse(jobs_)) {
+    if (HasEnded(run->record().status()) && ++ended > kListedEndedJobs && run.use_count() == 1 &&
+        std::ranges::count(open_, run.get()) == 0 && is_stored(id))
+      forgotten.push_back(id);
   }
+  for (const std::string& id : forgotten) jobs_.erase(id);
+}
+
+absl::StatusOr<std::shared_ptr<JobRun>> Scheduler::Find(const std::string& id) {
+  if (const auto found = jobs_.find(id); found != jobs_.end()) return found->second;
   return absl::NotFoundError(absl::StrCat("there is no job \"", absl::CEscape(id.substr(0, 100)),
                                           "\"; `tandem status` lists the jobs"));
 }
 
 absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
-  ASSIGN_OR_RETURN(JobRun * run, Find(id));
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, Find(id));
   RETURN_IF_ERROR(CheckMembers(job));
   RETURN_IF_ERROR(run->Resume(job));
-  std::erase(open_, run);
-  open_.push_back(run);
+  std::erase(open_, run.get());
+  open_.push_back(run.get());
   return absl::OkStatus();
 }
 
@@ -153,7 +170,7 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
   ASSIGN_OR_RETURN(const bool current, registry_.Hear(report));
   if (!current) return absl::OkStatus();
   for (const TaskReport& task : report.tasks()) {
-    if (const absl::StatusOr<JobRun*> run = Find(task.job_id()); run.ok()) {
+    if (const auto run = Find(task.job_id()); run.ok()) {
       (*run)->OnReport({report.member().role(), report.member().name()}, task);
     }
   }
@@ -171,10 +188,9 @@ void Scheduler::Tick(double now) {
   registry_.ForgetTheLongSilent();
   EndDesertedJobs();
   std::erase_if(open_, [this](JobRun* run) {
-    if (HasEnded(run->record().status())) traced_.push_back(run);
+    if (HasEnded(run->record().status())) KeepAsRecent(run->id());
     return HasEnded(run->record().status());
   });
-  for (; traced_.size() > kMostTraces; traced_.pop_front()) traced_.front()->ForgetTrace();
   std::erase_if(startable_since_, [](const auto& entry) { return !entry.first->queued(); });
   Review();
 }
@@ -286,7 +302,7 @@ Orders Scheduler::OrdersFor(const MemberReport& report) const {
 void Scheduler::AddNewsFor(const MemberReport& report, Orders& orders) {
   const MemberKey member(report.member().role(), report.member().name());
   if (report.member().has_guest()) {
-    if (const absl::StatusOr<JobRun*> run = Find(report.member().guest().job_id()); run.ok()) {
+    if (const auto run = Find(report.member().guest().job_id()); run.ok()) {
       (*run)->AddNewsFor(member, report.incarnation(), orders);
     } else {
       orders.mutable_dismissal()->set_reason("the coordinator no longer knows this worker's job");
@@ -320,12 +336,13 @@ absl::StatusOr<ClusterStatus> Scheduler::Status(const std::string& job_id) {
   status.set_epoch(term_.epoch);
   if (job_id.empty()) {
     int ended = 0;
-    for (const JobRun& run : std::views::reverse(jobs_)) {
-      if (!HasEnded(run.record().status()) || ++ended <= 100) *status.add_jobs() = run.Status();
+    for (const auto& [id, run] : std::views::reverse(jobs_)) {
+      if (!HasEnded(run->record().status()) || ++ended <= kListedEndedJobs)
+        *status.add_jobs() = run->Status();
     }
     std::reverse(status.mutable_jobs()->pointer_begin(), status.mutable_jobs()->pointer_end());
   } else {
-    ASSIGN_OR_RETURN(const JobRun* run, Find(job_id));
+    ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, Find(job_id));
     *status.add_jobs() = run->Status();
   }
   std::map<std::string, int64_t> reserved = Reserved(nullptr);

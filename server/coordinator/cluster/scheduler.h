@@ -6,9 +6,11 @@
 #include <deque>
 #include <list>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/cluster/member_registry.h"
@@ -19,6 +21,9 @@ namespace tandem {
 
 class Scheduler {
  public:
+  // How many of the jobs that have ended the status lists.
+  static constexpr int kListedEndedJobs = 100;
+
   // `on_change` is called whenever the view has changed, with the job that changed it.
   Scheduler(Term term, JobRun::OnChange on_change);
   Scheduler(const Scheduler&) = delete;
@@ -27,13 +32,16 @@ class Scheduler {
   // Refuses a job that enough members are up for, if their addresses, their wiring or their memory
   // will not do. `parameters` are the model's, if they are known.
   absl::Status CheckMembers(const Job& job, int64_t parameters = 0) const;
-  // The latest job of guests that has this name, or null.
-  JobRun* FindGuests(const std::string& name);
+  // Of the jobs that it holds, the latest job of guests that has this name, or null.
+  std::shared_ptr<JobRun> FindGuests(const std::string& name);
   bool HasGuestsUp(const JobRun& run) const;
   std::vector<const MemberRegistry::Entry*> Members() const { return registry_.Members(); }
   // Takes a new job, or one from the store.
   void Add(JobRecord record);
-  absl::StatusOr<JobRun*> Find(const std::string& id);
+  absl::StatusOr<std::shared_ptr<JobRun>> Find(const std::string& id);
+  // Drops the ended jobs that `is_stored` and that nobody else has a pointer to, apart from those
+  // that the status lists and those that have lately ended or been added.
+  void ForgetEndedJobs(absl::FunctionRef<bool(const std::string& id)> is_stored);
   absl::Status Resume(const std::string& id, const Job& job);
   // In the order of the queue. Jobs that have ended leave at the next tick.
   const std::list<JobRun*>& open_jobs() const { return open_; }
@@ -52,7 +60,7 @@ class Scheduler {
   // Halts every job at a checkpoint, and starts none. Returns what the coordinator must still wait
   // for, or nothing once it may stop. It is called until then.
   std::optional<std::string> Stop(double now);
-  // With an empty `job_id`, the jobs that have not ended and the last 100 that have.
+  // With an empty `job_id`, the jobs that have not ended and the latest that have.
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
 
  private:
@@ -62,6 +70,7 @@ class Scheduler {
   std::map<std::string, int64_t> Reserved(const JobRun* except) const;
   void ReviewRoom(JobRun& run, const Idle& idle);
   void EndDesertedJobs();
+  void KeepAsRecent(const std::string& id);
   void Review();
   Idle FindIdle() const;
   // Whether a job that could start with that many is to wait a moment for more.
@@ -73,8 +82,7 @@ class Scheduler {
   uint64_t view_;
   JobRun::OnChange on_change_;
   MemberRegistry registry_;
-  // Oldest first.
-  std::deque<JobRun> jobs_;
+  std::map<std::string, std::shared_ptr<JobRun>, SubmittedBefore> jobs_;
   std::list<JobRun*> open_;
   // Since when each queued job could have started with fewer workers than it is meant for.
   std::map<const JobRun*, double> startable_since_;
@@ -82,8 +90,8 @@ class Scheduler {
   std::map<const JobRun*, double> attended_at_;
   // When a stopping coordinator last waited for a job.
   double halting_at_ = 0;
-  // The latest jobs to end, which keep their traces.
-  std::deque<JobRun*> traced_;
+  // The jobs that have lately ended or been added after their end, newest first.
+  std::deque<std::shared_ptr<JobRun>> recent_;
 };
 
 }  // namespace tandem

@@ -34,6 +34,13 @@ inline bool HasEnded(const JobStatus& status) {
   return status.state() != JobStatus::QUEUED && status.state() != JobStatus::RUNNING;
 }
 
+// Orders the ids of jobs, each of which is a serial number and a suffix of a fixed length.
+struct SubmittedBefore {
+  bool operator()(const std::string& a, const std::string& b) const {
+    return a.size() != b.size() ? a.size() < b.size() : a < b;
+  }
+};
+
 // The members that are alive: workers that no job has, and all shards and relays.
 struct Idle {
   std::vector<const MemberRegistry::Entry*> workers;

@@ -51,19 +51,22 @@ class CoordinatorService final : public Coordinator::Service {
 
   grpc::Status Trace(grpc::ServerContext* context, const TraceRequest* request,
                      JobTrace* response) override {
-    return Answer(coordinator_->Trace(request->job_id(), [=] { return context->IsCancelled(); }),
+    return Answer(coordinator_->diagnostics().Trace(request->job_id(),
+                                                    [=] { return context->IsCancelled(); }),
                   response);
   }
 
   grpc::Status Probe(grpc::ServerContext* context, const ProbeRequest* request,
                      ProbeResult* response) override {
-    return Answer(coordinator_->Probe(*request, [=] { return context->IsCancelled(); }), response);
+    return Answer(
+        coordinator_->diagnostics().Probe(*request, [=] { return context->IsCancelled(); }),
+        response);
   }
 
   grpc::Status Export(grpc::ServerContext* context, const ExportRequest* request,
                       grpc::ServerWriter<FilePiece>* writer) override {
     const auto gone = [=] { return context->IsCancelled(); };
-    return ToRpc(coordinator_->Export(request->job_id(), gone, [=](std::string_view data) {
+    return ToRpc(coordinator_->files().Export(request->job_id(), gone, [=](std::string_view data) {
       FilePiece piece;
       piece.set_data(data);
       return writer->Write(piece) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
@@ -87,19 +90,20 @@ class MembershipService final : public Membership::Service {
                           StoreModelResponse* /*response*/) override {
     absl::Status status;
     for (ModelPiece piece; status.ok() && reader->Read(&piece);) {
-      status = coordinator_->StorePiece(piece);
+      status = coordinator_->files().StorePiece(piece);
     }
     return ToRpc(status);
   }
 
   grpc::Status StoreCheckpoint(grpc::ServerContext* context, const CheckpointPiece* piece,
                                StoreCheckpointResponse* /*response*/) override {
-    return ToRpc(coordinator_->StoreCheckpoint(*piece, [=] { return context->IsCancelled(); }));
+    return ToRpc(
+        coordinator_->files().StoreCheckpoint(*piece, [=] { return context->IsCancelled(); }));
   }
 
   grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/,
                               const ReadCheckpointRequest* request, FilePiece* piece) override {
-    return Answer(coordinator_->ReadCheckpoint(*request), piece);
+    return Answer(coordinator_->files().ReadCheckpoint(*request), piece);
   }
 
  private:

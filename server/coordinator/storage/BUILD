@@ -30,8 +30,10 @@ unit(
     deps = [
         "//proto:daemon",
         "//proto:record",
+        "//server/coordinator/job:job_run",
         "//server/store:directory_store",
         "//server/store:s3_store",
+        "@env//:xxhash",
     ],
 )
 
@@ -42,5 +44,16 @@ unit(
         "//common/base:file",
         "//common/checkpoint:safetensors",
         "//server/coordinator/job:job_run",
+    ],
+)
+
+unit(
+    name = "record_writer",
+    test_deps = ["//tests/support:expect"],
+    deps = [
+        "//common/base:clock",
+        "//common/base:serial_queues",
+        "//proto:record",
+        "@env//:spdlog",
     ],
 )

@@ -1,12 +1,17 @@
 #include "server/coordinator/storage/job_store.h"
 
-#include <map>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <optional>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "common/placement/plan.h"
+#include "server/coordinator/job/job_run.h"
 #include "server/store/directory_store.h"
 #include "server/store/s3_store.h"
 
@@ -14,12 +19,77 @@ namespace tandem {
 namespace {
 
 constexpr int kFormatVersion = 1;
+constexpr size_t kLongestId = 40;
+constexpr const char* kEndedFolder = "index/ended/";
 
 std::string RecordKey(const std::string& id) { return absl::StrCat("jobs/", id, "/record.pb"); }
 
-absl::StatusOr<JobRecord> LoadRecord(Store& store, const std::string& id) {
-  ASSIGN_OR_RETURN(const std::string bytes, store.Get(RecordKey(id)));
-  const std::string path = store.Describe(RecordKey(id));
+// A job's name is any text, so its folder is named by a hash.
+std::string GuestsFolder(const std::string& name) {
+  return absl::StrCat("index/guests/",
+                      absl::Hex(XXH3_64bits(name.data(), name.size()), absl::kZeroPad16), "/");
+}
+
+// Absent unless `id` has the form of a job's id, and so is safe in a key.
+std::optional<int64_t> SerialOf(const std::string& id) {
+  int64_t serial = 0;
+  if (id.size() > kLongestId || id.find_first_not_of("0123456789abcdef-") != std::string::npos ||
+      !absl::SimpleAtoi(id.substr(0, id.find('-')), &serial))
+    return std::nullopt;
+  return serial;
+}
+
+// Leaves out the names that are no ids.
+absl::StatusOr<std::vector<std::string>> ListNewestFirst(Store& store, const std::string& folder) {
+  ASSIGN_OR_RETURN(std::vector<std::string> ids, store.List(folder));
+  std::erase_if(ids, [](const std::string& id) { return !SerialOf(id).has_value(); });
+  std::ranges::sort(ids, [](const auto& a, const auto& b) { return SubmittedBefore()(b, a); });
+  return ids;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Store>> StoreOf(const ServerConfig& config) {
+  if (config.has_store()) return OpenS3Store(config.store());
+  return NewDirectoryStore(config.state_dir());
+}
+
+JobStore::JobStore(Path state_dir, std::unique_ptr<FileLock> lock, std::shared_ptr<Store> store)
+    : state_dir_(std::move(state_dir)), lock_(std::move(lock)), store_(std::move(store)) {}
+
+absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const Path& state_dir,
+                                                         std::shared_ptr<Store> store) {
+  RETURN_IF_ERROR(MakePrivateDirectory(state_dir / "jobs"));
+  RETURN_IF_ERROR(MakePrivateDirectory(state_dir / "index"));
+  ASSIGN_OR_RETURN(auto lock, FileLock::Acquire(state_dir / "lock", /*wait=*/false));
+  return std::unique_ptr<JobStore>(new JobStore(state_dir, std::move(lock), std::move(store)));
+}
+
+absl::StatusOr<std::vector<JobStore::Loaded>> JobStore::LoadCurrent(int ended) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> ids, ListNewestFirst(*store_, "jobs/"));
+  ASSIGN_OR_RETURN(const std::vector<std::string> indexed, store_->List(kEndedFolder));
+  if (!ids.empty()) last_serial_ = SerialOf(ids.front()).value_or(0);
+  std::vector<Loaded> jobs;
+  for (const std::string& id : ids) {
+    const bool is_indexed = std::ranges::binary_search(indexed, id);
+    if (is_indexed && ended <= 0) continue;
+    absl::StatusOr<JobRecord> record = Load(id);
+    // A folder with no record is a submission that was never acknowledged.
+    if (absl::IsNotFound(record.status())) continue;
+    RETURN_IF_ERROR(record.status());
+    const bool has_ended = HasEnded(record->status());
+    const bool lacks_index = has_ended && !is_indexed && !IndexAsEnded(*record).ok();
+    if (!has_ended || --ended >= 0 || lacks_index)
+      jobs.push_back({*std::move(record), lacks_index});
+  }
+  std::ranges::reverse(jobs);
+  return jobs;
+}
+
+absl::StatusOr<JobRecord> JobStore::Load(const std::string& id) const {
+  if (!SerialOf(id).has_value()) return absl::NotFoundError("that is no job's id");
+  ASSIGN_OR_RETURN(const std::string bytes, store_->Get(RecordKey(id)));
+  const std::string path = store_->Describe(RecordKey(id));
   JobRecord record;
   const bool parsed = record.ParseFromString(bytes);
   if (parsed && record.format_version() > kFormatVersion) {
@@ -32,36 +102,8 @@ absl::StatusOr<JobRecord> LoadRecord(Store& store, const std::string& id) {
   return record;
 }
 
-}  // namespace
-
-JobStore::JobStore(Path state_dir, std::unique_ptr<FileLock> lock, std::shared_ptr<Store> store)
-    : state_dir_(std::move(state_dir)), lock_(std::move(lock)), store_(std::move(store)) {}
-
-absl::StatusOr<std::unique_ptr<JobStore>> JobStore::Open(const ServerConfig& config) {
-  const Path state_dir = config.state_dir();
-  RETURN_IF_ERROR(MakePrivateDirectory(state_dir / "jobs"));
-  ASSIGN_OR_RETURN(auto lock, FileLock::Acquire(state_dir / "lock", /*wait=*/false));
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
-                   config.has_store() ? OpenS3Store(config.store()) : NewDirectoryStore(state_dir));
-  return std::unique_ptr<JobStore>(new JobStore(state_dir, std::move(lock), std::move(store)));
-}
-
-absl::StatusOr<std::vector<JobRecord>> JobStore::LoadAll() {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, store_->List("jobs/"));
-  std::multimap<int64_t, std::string> ids;
-  for (const std::string& name : names) {
-    if (int64_t serial = 0; absl::SimpleAtoi(name.substr(0, name.find('-')), &serial))
-      ids.emplace(serial, name);
-  }
-  std::vector<JobRecord> records;
-  for (const auto& [serial, id] : ids) {
-    absl::StatusOr<JobRecord> record = LoadRecord(*store_, id);
-    // A folder with no record is a submission that was never acknowledged.
-    if (absl::IsNotFound(record.status())) continue;
-    ASSIGN_OR_RETURN(records.emplace_back(), std::move(record));
-    last_serial_ = serial;
-  }
-  return records;
+absl::StatusOr<std::vector<std::string>> JobStore::EndedGuestJobs(const std::string& name) const {
+  return ListNewestFirst(*store_, GuestsFolder(name));
 }
 
 JobRecord JobStore::NewRecord(const Job& job) {
@@ -75,11 +117,21 @@ JobRecord JobStore::NewRecord(const Job& job) {
 }
 
 absl::Status JobStore::Save(const JobRecord& record) const {
-  return store_->Put(RecordKey(record.status().id()), record.SerializeAsString());
+  const std::string& id = record.status().id();
+  // The job may have been resumed.
+  if (!HasEnded(record.status())) RETURN_IF_ERROR(store_->Remove(kEndedFolder + id));
+  RETURN_IF_ERROR(store_->Put(RecordKey(id), record.SerializeAsString()));
+  return HasEnded(record.status()) ? IndexAsEnded(record) : absl::OkStatus();
+}
+
+absl::Status JobStore::IndexAsEnded(const JobRecord& record) const {
+  const std::string& id = record.status().id();
+  if (HasGuests(record.job()))
+    RETURN_IF_ERROR(store_->Put(GuestsFolder(record.job().name()) + id, ""));
+  return store_->Put(kEndedFolder + id, "");
 }
 
 absl::Status JobStore::KeepModel(const std::string& id) const {
-  const std::scoped_lock lock(keeping_);
   RETURN_IF_ERROR(store_->PutFile(ModelKey(id), ModelPath(id)));
   if (std::error_code ignored; store_->Describe(ModelKey(id)) != ModelPath(id))
     std::filesystem::remove(ModelPath(id), ignored);

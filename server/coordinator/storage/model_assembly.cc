@@ -98,9 +98,4 @@ absl::StatusOr<std::optional<StoredFile>> ModelAssembly::Add(const ModelPiece& p
   return stored_;
 }
 
-void ModelAssembly::Abandon() {
-  abandoned_ = true;
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock.owns_lock()) file_.reset();
-}
-
 }  // namespace tandem

@@ -28,8 +28,9 @@ class ModelAssembly {
   // With a table, no piece has a place until each shard has said how many rows it has. Add waits a
   // moment for that, and then the sender is to try again.
   static absl::Status TooEarly() { return absl::UnavailableError("not all shards have begun"); }
-  // After this no chunk is taken, so the file cannot replace a newer one. It does not block.
-  void Abandon();
+  // After this no chunk is taken, so the file cannot replace a newer one. The destructor removes
+  // what has been written.
+  void Abandon() { abandoned_ = true; }
 
  private:
   struct Shard {

@@ -1,11 +1,10 @@
-// What a JobCoordinator asks its members on a user's behalf: traces and probes.
+#include "server/coordinator/diagnostics.h"
 
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
-#include "server/coordinator/coordinator.h"
 
 namespace tandem {
 namespace {
@@ -24,44 +23,56 @@ bool MayDial(const MemberStatus& from, const MemberStatus& to) {
 
 }  // namespace
 
-absl::StatusOr<JobTrace> JobCoordinator::Trace(const std::string& job_id,
-                                               absl::FunctionRef<bool()> gone) {
-  Lock lock(mutex_);
-  ASSIGN_OR_RETURN(JobRun * run, Find(job_id));
+absl::StatusOr<JobTrace> Diagnostics::Trace(const std::string& job_id,
+                                            absl::FunctionRef<bool()> gone) {
+  ClusterState::Lock lock = state_->Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_->Find(lock, job_id));
   run->RequestTrace();
   for (const double deadline = Now() + kTraceSeconds;
        !run->HasTrace() && Now() < deadline && !gone();) {
-    changed_.wait_for(lock, Seconds(0.05));
+    state_->changed().wait_for(lock, Seconds(0.05));
   }
   return run->TakeTrace();
 }
 
-absl::StatusOr<ProbeResult> JobCoordinator::Probe(const ProbeRequest& request,
-                                                  absl::FunctionRef<bool()> gone) {
+absl::StatusOr<ProbeResult> Diagnostics::Probe(const ProbeRequest& request,
+                                               absl::FunctionRef<bool()> gone) {
   const MemberKey key(request.role(), request.name());
   const auto find = [&]() -> const MemberStatus* {
-    for (const MemberRegistry::Entry* entry : scheduler_.Members()) {
+    for (const MemberRegistry::Entry* entry : state_->scheduler().Members()) {
       if (MemberKey(entry->member.role(), entry->member.name()) == key) return &entry->member;
     }
     return nullptr;
   };
-  Lock lock(mutex_);
+  ClusterState::Lock lock = state_->Acquire();
   const MemberStatus* member = find();
   if (member == nullptr) return absl::NotFoundError("it is not answering the coordinator");
   if (probes_.contains(key)) return absl::AbortedError("it is being examined already");
-  Inquiry& inquiry = probes_[key];
+  OpenProbe& probe = probes_[key];
   const absl::Cleanup withdraw = [&] { probes_.erase(key); };
-  inquiry.order.set_number(++last_probe_);
-  for (const MemberRegistry::Entry* peer : scheduler_.Members()) {
-    if (MayDial(*member, peer->member)) *inquiry.order.add_peers() = peer->member;
+  probe.order.set_number(++last_probe_);
+  for (const MemberRegistry::Entry* peer : state_->scheduler().Members()) {
+    if (MayDial(*member, peer->member)) *probe.order.add_peers() = peer->member;
   }
-  if (inquiry.order.peers().empty()) return ProbeResult();
-  while (!inquiry.result.has_value()) {
+  if (probe.order.peers().empty()) return ProbeResult();
+  while (!probe.result.has_value()) {
     if (gone()) return absl::CancelledError("the caller has gone");
     if (find() == nullptr) return absl::NotFoundError("it has stopped answering the coordinator");
-    changed_.wait_for(lock, Seconds(0.25));
+    state_->changed().wait_for(lock, Seconds(0.25));
   }
-  return *inquiry.result;
+  return *probe.result;
+}
+
+void Diagnostics::TakeProbeResult(const MemberReport& report) {
+  const auto probe = probes_.find({report.member().role(), report.member().name()});
+  if (probe == probes_.end() || probe->second.order.number() != report.probe().number()) return;
+  probe->second.result = report.probe();
+  state_->changed().notify_all();
+}
+
+void Diagnostics::AddProbeOrder(const MemberReport& report, Orders& orders) const {
+  const auto probe = probes_.find({report.member().role(), report.member().name()});
+  if (probe != probes_.end()) *orders.mutable_probe() = probe->second.order;
 }
 
 }  // namespace tandem
