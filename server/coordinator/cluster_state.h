@@ -22,7 +22,7 @@ class ClusterState {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
-  // Nobody hears of a change before its record is stored, unless that takes longer than this.
+  // No member hears of a change before its record is stored, unless that takes longer than this.
   static constexpr double kStalledStoreSeconds = 3;
 
   // `on_change` is called with the lock held.

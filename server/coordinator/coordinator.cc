@@ -90,6 +90,7 @@ void JobCoordinator::TickLoop() {
         [this](const std::string& id) { return state_.records().IsStored(id); });
     files_.StartSearches();
     if (tick % kTicksToRetry == 0) state_.records().RetryFailed();
+    if (!state_.records().AnyIsPending()) withheld_since_.clear();
   }
 }
 
@@ -214,13 +215,21 @@ absl::StatusOr<ClusterStatus> JobCoordinator::Status(const std::string& job_id) 
   state_.records().Await(ids, kAwaitRecordsSeconds);
   for (JobStatus& job : *status.mutable_jobs()) {
     if (job.warning().empty()) job.set_warning(state_.records().ErrorOf(job.id()));
+    // Whoever hears of a success may well stop the coordinator.
+    if (job.state() == JobStatus::SUCCEEDED && state_.records().IsPending(job.id())) {
+      job.set_state(JobStatus::RUNNING);
+      job.set_waiting_for("its record to be stored");
+    }
   }
   return status;
 }
 
 std::optional<std::string> JobCoordinator::Stop() {
   const Lock lock = state_.Acquire();
-  return state_.leadership().Check().ok() ? state_.scheduler().Stop(Now()) : std::nullopt;
+  if (!state_.leadership().Check().ok()) return std::nullopt;
+  if (std::optional<std::string> awaited = state_.scheduler().Stop(Now())) return awaited;
+  if (state_.records().AnyIsPending()) return "the jobs' records to be stored";
+  return std::nullopt;
 }
 
 void JobCoordinator::SetPage(std::string address) {
@@ -264,6 +273,16 @@ absl::StatusOr<JobLog> JobCoordinator::Logs(const std::string& job_id) {
   return run->Log();
 }
 
+// A shard's jobs may take turns at having a slow write, so the limit is counted for the member.
+bool JobCoordinator::WithholdsNews(const MemberKey& member, bool stored) {
+  const Lock lock = state_.Acquire();
+  if (!stored && Now() - withheld_since_.try_emplace(member, Now()).first->second <
+                     ClusterState::kStalledStoreSeconds)
+    return true;
+  withheld_since_.erase(member);
+  return false;
+}
+
 absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   Leadership& leadership = state_.leadership();
   Scheduler& scheduler = state_.scheduler();
@@ -287,8 +306,10 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   diagnostics_.AddProbeOrder(report, orders);
   lock.unlock();
 
+  const bool stored = state_.records().Await(JobsConcerned(report, orders), kAwaitRecordsSeconds);
+  RETURN_IF_ERROR(leadership.Check());
   // Until the change is stored, the member is answered as if there were none, and asks again.
-  if (!state_.records().Await(JobsConcerned(report, orders), kAwaitRecordsSeconds)) {
+  if (WithholdsNews({report.member().role(), report.member().name()}, stored)) {
     orders.clear_assignments();
     orders.clear_dismissal();
     orders.clear_may_leave();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -34,7 +35,7 @@ class JobCoordinator {
   // For the status.
   void SetPage(std::string address);
   bool replaced() const { return state_.leadership().replaced(); }
-  // As for the Scheduler.
+  // As for the Scheduler, and then it waits for the records that are being written.
   std::optional<std::string> Stop();
 
   // Returns the job's id once the job is in the store.
@@ -55,6 +56,7 @@ class JobCoordinator {
   absl::StatusOr<std::string> Enqueue(const Job& job, int64_t parameters);
   absl::Status TryStore(const std::string& job_id, const Job& job) const;
   absl::Status StoreNewJob(const JobRecord& record) const;
+  bool WithholdsNews(const MemberKey& member, bool stored);
 
   // Call these with the lock held.
   absl::Status CheckRoomInQueue();
@@ -74,6 +76,7 @@ class JobCoordinator {
   bool stopping_ = false;
   int submissions_being_stored_ = 0;
   std::string page_;
+  std::map<MemberKey, double> withheld_since_;
 
   std::thread ticker_;
 };

@@ -134,7 +134,9 @@ TEST_F(CoordinatorTest, AStalledStoreBlocksNeitherHeartbeatsNorTheStatusAndLoses
   store_->AwaitHangingCall();
   EXPECT_EQ(Heartbeat("name: 'w'").epoch(), 1);
   EXPECT_EQ(coordinator_->Status("").value().members_size(), 1);
+  EXPECT_EQ(coordinator_->Stop(), "the jobs' records to be stored");
   store_->Release();
+  EXPECT_TRUE(Eventually([&] { return !coordinator_->Stop().has_value(); }));
   Start();
   EXPECT_EQ(StateOf(id), JobStatus::CANCELLED);
 }

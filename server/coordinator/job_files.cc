@@ -1,6 +1,7 @@
 #include "server/coordinator/job_files.h"
 
 #include <climits>
+#include <functional>
 #include <future>
 #include <optional>
 #include <utility>
@@ -60,8 +61,11 @@ void JobFiles::DropUpload(const std::string& job_id) {
 }
 
 // The queue keeps an older model from reaching the store after a newer one.
-absl::Status JobFiles::KeepModel(const std::string& job_id) {
-  std::packaged_task<absl::Status()> keep([&] { return state_->store().KeepModel(job_id); });
+absl::Status JobFiles::KeepModel(const std::string& job_id, ModelAssembly::Commit commit) {
+  std::packaged_task<absl::Status()> keep([&] {
+    RETURN_IF_ERROR(commit());
+    return state_->store().KeepModel(job_id);
+  });
   std::future<absl::Status> kept = keep.get_future();
   model_queues_.Push(job_id, std::move(keep));
   return kept.get();
@@ -76,10 +80,10 @@ absl::Status JobFiles::StorePiece(const ModelPiece& piece) {
   }
   if (!uploads_.contains(id) || uploads_[id].request != piece.model_request()) {
     DropUpload(id);
-    uploads_[id] = {piece.model_request(),
-                    std::make_shared<ModelAssembly>(run->plan(), CardFor(run->job(), run->schema()),
-                                                    state_->store().ModelPath(id),
-                                                    [this, id] { return KeepModel(id); })};
+    uploads_[id] = {piece.model_request(), std::make_shared<ModelAssembly>(
+                                               run->plan(), CardFor(run->job(), run->schema()),
+                                               state_->store().ModelPath(id),
+                                               std::bind_front(&JobFiles::KeepModel, this, id))};
   }
   std::shared_ptr<ModelAssembly> assembly = uploads_[id].assembly;
   lock.unlock();

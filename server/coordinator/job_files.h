@@ -41,7 +41,7 @@ class JobFiles {
     std::shared_ptr<ModelAssembly> assembly;
   };
 
-  absl::Status KeepModel(const std::string& job_id);
+  absl::Status KeepModel(const std::string& job_id, ModelAssembly::Commit commit);
   // Call these with the state's lock held.
   absl::StatusOr<CheckpointStore> CheckpointsOf(const JobRun& run) const;
   void DropUpload(const std::string& job_id);

@@ -220,6 +220,7 @@ absl::Status JobRun::Resume(const Job& job) {
     }
   }
   record_.clear_parameters();
+  record_.set_was_resumed(true);
   *record_.mutable_job() = job;
   status.set_name(job.name());
   status.set_state(JobStatus::QUEUED);

@@ -118,8 +118,8 @@ JobRecord JobStore::NewRecord(const Job& job) {
 
 absl::Status JobStore::Save(const JobRecord& record) const {
   const std::string& id = record.status().id();
-  // The job may have been resumed.
-  if (!HasEnded(record.status())) RETURN_IF_ERROR(store_->Remove(kEndedFolder + id));
+  if (record.was_resumed() && !HasEnded(record.status()))
+    RETURN_IF_ERROR(store_->Remove(kEndedFolder + id));
   RETURN_IF_ERROR(store_->Put(RecordKey(id), record.SerializeAsString()));
   return HasEnded(record.status()) ? IndexAsEnded(record) : absl::OkStatus();
 }

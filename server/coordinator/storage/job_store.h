@@ -2,7 +2,8 @@
 // replaced whole, so a crash leaves the old one or the new. Thread-safe.
 //
 // Empty blobs under index/ let a coordinator start without reading every job that has ended. They
-// are written after the record of an ended job, and so may be missing but are never wrong.
+// are written after the record of an ended job, and removed before that of a resumed one. A job
+// that is asked for by its id is read whatever the index says.
 #pragma once
 
 #include <atomic>

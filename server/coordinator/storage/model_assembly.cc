@@ -9,8 +9,7 @@
 
 namespace tandem {
 
-ModelAssembly::ModelAssembly(Plan plan, ModelCard card, Path path,
-                             std::function<absl::Status()> keep)
+ModelAssembly::ModelAssembly(Plan plan, ModelCard card, Path path, Keep keep)
     : plan_(std::move(plan)),
       path_(std::move(path)),
       card_(std::move(card)),
@@ -93,8 +92,9 @@ absl::StatusOr<std::optional<StoredFile>> ModelAssembly::Add(const ModelPiece& p
   if (file_ == nullptr) return std::nullopt;
   RETURN_IF_ERROR(piece.has_rows() ? WriteRows(piece) : WriteChunk(piece));
   if (missing_ > 0 || abandoned_) return std::nullopt;
-  RETURN_IF_ERROR(file_->Commit());
-  RETURN_IF_ERROR(keep_());
+  RETURN_IF_ERROR(keep_([this] {
+    return abandoned_ ? absl::AbortedError("that model is no longer wanted") : file_->Commit();
+  }));
   return stored_;
 }
 

@@ -11,6 +11,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/checkpoint/safetensors.h"
@@ -20,8 +21,12 @@ namespace tandem {
 
 class ModelAssembly {
  public:
-  // `keep` is called once the file is whole.
-  ModelAssembly(Plan plan, ModelCard card, Path path, std::function<absl::Status()> keep);
+  // Gives the file its name, unless it has been abandoned.
+  using Commit = absl::FunctionRef<absl::Status()>;
+  // Called once the file is whole. It commits the file, and puts it into the store.
+  using Keep = std::function<absl::Status(Commit)>;
+
+  ModelAssembly(Plan plan, ModelCard card, Path path, Keep keep);
 
   // Describes the file with the last piece, when it appears. A repeat changes nothing.
   absl::StatusOr<std::optional<StoredFile>> Add(const ModelPiece& piece);
@@ -48,7 +53,7 @@ class ModelAssembly {
   const Plan plan_;
   const Path path_;
   const ModelCard card_;
-  const std::function<absl::Status()> keep_;
+  const Keep keep_;
 
   std::mutex mutex_;
   std::atomic<bool> abandoned_ = false;

@@ -15,6 +15,7 @@ void RecordWriter::Write(JobRecord record) {
   const std::string id = record.status().id();
   const std::scoped_lock lock(mutex_);
   Unstored& unstored = unstored_[id];
+  if (!unstored.pending()) unstored.pending_since = Now();
   unstored.record = std::move(record);
   unstored.version = ++last_version_;
   StartWriting(id, unstored);
@@ -27,7 +28,6 @@ void RecordWriter::RetryFailed() {
 
 void RecordWriter::StartWriting(const std::string& job_id, Unstored& unstored) {
   if (std::exchange(unstored.writing, true)) return;
-  unstored.writing_since = Now();
   queues_.Push(job_id, [this, job_id] { WriteLatest(job_id); });
 }
 
@@ -60,10 +60,20 @@ bool RecordWriter::Await(absl::Span<const std::string> job_ids, double seconds) 
   const auto settled = [this](const auto& job) {
     const auto found = unstored_.find(job.first);
     return found == unstored_.end() || found->second.tried_version >= job.second ||
-           !found->second.error.empty() || Now() - found->second.writing_since > stall_seconds_;
+           Now() - found->second.pending_since > stall_seconds_;
   };
   return written_.wait_for(lock, Seconds(seconds),
                            [&] { return std::ranges::all_of(awaited, settled); });
+}
+
+bool RecordWriter::IsPending(const std::string& job_id) const {
+  const std::scoped_lock lock(mutex_);
+  return unstored_.contains(job_id) && unstored_.at(job_id).pending();
+}
+
+bool RecordWriter::AnyIsPending() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(unstored_, [](const auto& job) { return job.second.pending(); });
 }
 
 bool RecordWriter::IsStored(const std::string& job_id) const {

@@ -20,7 +20,7 @@ class RecordWriter {
  public:
   using Save = std::function<absl::Status(const JobRecord&)>;
 
-  // A write that has taken `stall_seconds` is no longer awaited. The destructor finishes all
+  // A change that has waited for `stall_seconds` is no longer awaited. The destructor finishes all
   // writes.
   RecordWriter(Save save, double stall_seconds);
 
@@ -31,6 +31,9 @@ class RecordWriter {
   // whether it is. A write that has failed or stalled counts as stored here, since a store that is
   // full or away must not stop a job.
   bool Await(absl::Span<const std::string> job_ids, double seconds);
+  // Whether no write of the latest record has ended yet: of that job, or of any.
+  bool IsPending(const std::string& job_id) const;
+  bool AnyIsPending() const;
   // Whether the store has the job's latest record.
   bool IsStored(const std::string& job_id) const;
   // Empty unless the last write of the job's record has failed.
@@ -38,12 +41,15 @@ class RecordWriter {
 
  private:
   struct Unstored {
+    bool pending() const { return tried_version < version; }
+
     JobRecord record;
     // Of `record`, and of the last one that a write has ended for.
     uint64_t version = 0;
     uint64_t tried_version = 0;
     bool writing = false;
-    double writing_since = 0;
+    // When `version` last moved ahead of `tried_version`.
+    double pending_since = 0;
     std::string error;
   };
 

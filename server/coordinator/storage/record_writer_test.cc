@@ -53,6 +53,7 @@ TEST(RecordWriter, AFailedWriteIsReportedAndTriedAgain) {
   writer.Write(Record("1"));
   EXPECT_TRUE(writer.Await({"1"}, kLong));
   EXPECT_FALSE(writer.IsStored("1"));
+  EXPECT_FALSE(writer.AnyIsPending());
   EXPECT_EQ(writer.ErrorOf("1"), "the disk is full");
   full = false;
   writer.RetryFailed();
