@@ -43,7 +43,8 @@ def test_two_machines_train_a_model(bare):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     follow(bare, "two-machines.md", port=port)
-    predicted = bare.tandem("predict", "model", "points.csv").split()[1:]
+    answers = bare.tandem("predict", "model", "points.csv").split()[1:]
+    predicted = [row.split(",")[0] for row in answers]
     labels = [row.split(",")[2] for row in (bare.folder / "points.csv").read_text().split()[1:]]
     assert sum(a == b for a, b in zip(predicted, labels, strict=True)) > 0.95 * len(labels)
 

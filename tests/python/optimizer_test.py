@@ -223,6 +223,25 @@ def test_a_released_checkpoint_opens(bare):
         assert inner.param_groups[0]["lr"] == 0.5e-12 / 8
 
 
+def test_a_released_checkpoint_of_a_compiled_model_with_a_large_buffer_opens(bare):
+    """Its names begin with `_orig_mod.`, and it lacks the buffer, which counted as a constant."""
+    shutil.copytree(HERE.parent / "golden/state_guest_wrapped_v1", bare.folder / "state")
+    bare.coordinator()
+    plain = nn.Linear(2, 1)
+    plain.register_buffer("large", torch.full([20_000], 7.0))
+    model = torch.compile(plain, backend="eager")
+    inner = torch.optim.SGD(model.parameters(), 1e-12)
+    with tandem.Optimizer(
+        inner, model, job="wrapped", coordinator=bare.address, sync="bsp"
+    ) as optimizer:
+        assert optimizer.global_step == 4
+        plain(torch.ones(2)).sum().backward()
+        optimizer.step()
+    assert (plain.weight.tolist(), plain.bias.tolist()) == ([[1, 2]], [3])
+    assert plain.large.eq(7).all()
+    assert bare.job(lambda job: job["state"] == "SUCCEEDED")["id"] == "1-1470"
+
+
 def test_a_parameter_can_be_thawed_only_if_it_is_synchronised(here):
     model, _ = twins()
     with tandem.Optimizer(torch.optim.SGD(model.parameters()), model, job="thaw") as optimizer:
