@@ -6,7 +6,7 @@ def _tidy(target, ctx):
     if CcInfo not in target or target.label.workspace_name:
         return []
     context = target[CcInfo].compilation_context
-    files = ctx.rule.files.srcs
+    files = getattr(ctx.rule.files, "srcs", [])
     stamps = []
     for source in [file for file in files if file.is_source and file.extension == "cc"]:
         stamp = ctx.actions.declare_file(source.basename + ".tidy")

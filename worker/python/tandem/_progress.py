@@ -166,7 +166,7 @@ class Progress:
         self.job_steps = job_steps
         self.own_steps = own["steps"] if own else job_steps // self.turns
         self._exact = own is not None
-        unknown = {"settings": {}, "position": None, "other_steps": 0}
+        unknown: dict[str, Any] = {"settings": {}, "position": None, "other_steps": 0}
         self._saved = own["samplers"] if own else [unknown] if samplers is None else samplers
         for index, cursor in enumerate(self.cursors):
             if self._place(index) is None and cursor.trains:

@@ -129,7 +129,7 @@ class State:
         # Release 0.2 stored those of one optimizer, with the shared state.
         state = {f"all_{key}": [shared[key]] for key in ("moments", "schedules") if key in shared}
         state |= shared | extra
-        moments = own.get("all_moments") or state.get("all_moments", ())
+        moments = own.get("all_moments") or state.get("all_moments") or ()
         for optimizer, saved in zip(self._optimizers, moments, strict=False):
             # Loading makes new groups, and schedulers and wrappers may hold the old ones.
             groups = optimizer.param_groups

@@ -35,7 +35,7 @@ def fingerprint(tensor: Tensor) -> int:
 
 
 def _zeros(tensor: Tensor) -> int:
-    return tensor.numel() - int(tensor.count_nonzero())
+    return int(tensor.numel() - tensor.count_nonzero())
 
 
 class _Mark(NamedTuple):
