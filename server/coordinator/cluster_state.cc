@@ -56,7 +56,7 @@ absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::Find(Lock& lock, const std
 absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::FindGuests(Lock& lock,
                                                                  const std::string& name) {
   // This pointer keeps a job that is not yet in the index from being forgotten meanwhile.
-  const std::shared_ptr<JobRun> held = scheduler_.FindGuests(name);
+  std::shared_ptr<JobRun> held = scheduler_.FindGuests(name);
   if (held != nullptr && !HasEnded(held->record().status())) return held;
   lock.unlock();
   const absl::StatusOr<std::vector<std::string>> ids = store_->EndedGuestJobs(name);
