@@ -1,5 +1,6 @@
-// A worker whose gradient is a known constant for each rank and chunk. So from the samples that a
-// reply lists, it can tell exactly what the reply must hold: each update once, and no other.
+// A worker whose gradient is a known constant for each rank and block of values. So from the
+// samples that a reply lists, it can tell exactly what the reply must hold: each update once, and
+// no other.
 
 #include <algorithm>
 #include <cmath>
@@ -15,8 +16,10 @@
 namespace tandem {
 namespace {
 
-float GradientOf(int rank, int chunk) {
-  return static_cast<float>((1 + rank) * (1 + chunk % 2)) / 8;
+// It follows the offset and not the chunk, since a resumed job may be cut into other chunks.
+float GradientOf(int rank, int64_t offset) {
+  const int64_t block = offset / 4096;
+  return static_cast<float>((1 + rank) * (1 + block % 2)) / 8;
 }
 
 class FakeWorker final : public FakeTask {
@@ -157,16 +160,31 @@ class FakeWorker final : public FakeTask {
             std::lerp(global_weights[i], model_.weights[i],
                       GradientOf(assignment.rank(), 0) / GradientOf(own->rank(), 0));
       }
-      for (int i = 0; own.has_value() && i < plan().chunks_size(); ++i) {
-        unpushed_[i] = i == 0 ? own->steps_since_push()
-                              : own->steps() - own->pushed_at(plan().chunks(i).fragment());
-      }
+      if (own.has_value()) InheritUnpushedSteps(*own);
     } else if (!joiner_) {
       FillFirstValues(plan().layout(), SeedFor(job(), Draw::kFirstValues), 0,
                       absl::MakeSpan(model_.weights, ValueCount(plan().layout())));
       core_->Start();
     }
     return Dial();
+  }
+
+  void InheritUnpushedSteps(const Manifest::Worker& own) {
+    for (int i = 0; i < plan().chunks_size(); ++i) {
+      const Plan::Chunk& chunk = plan().chunks(i);
+      unpushed_[i] = i == 0 || chunk.fragment() >= own.pushed_at_size()
+                         ? own.steps_since_push()
+                         : own.steps() - own.pushed_at(chunk.fragment());
+      if (own.pushed_at_size() <= Fragments(plan())) continue;
+      // Fragments that have been joined hold unequal numbers of steps, which Expected cannot
+      // follow.
+      for (int64_t at = chunk.offset(); at < chunk.offset() + chunk.size(); ++at) {
+        model_.weights[at] = core_->replica().global_weights()[at] -
+                             static_cast<float>(job().optimizer().learning_rate()) *
+                                 static_cast<float>(unpushed_[i]) *
+                                 GradientOf(assignment.rank(), at);
+      }
+    }
   }
 
   absl::Status Take(int stream, OwnerFrame frame) {
@@ -206,8 +224,12 @@ class FakeWorker final : public FakeTask {
 
   void Compute() {
     for (int i = 0; i < plan().chunks_size(); ++i) {
-      std::fill_n(model_.gradient + plan().chunks(i).offset(), plan().chunks(i).size(),
-                  poisoned_ ? NAN : GradientOf(assignment.rank(), i));
+      const Plan::Chunk& chunk = plan().chunks(i);
+      const int64_t end = chunk.offset() + chunk.size();
+      for (int64_t at = chunk.offset(); at < end; at += 4096) {
+        std::fill_n(model_.gradient + at, std::min<int64_t>(4096, end - at),
+                    poisoned_ ? NAN : GradientOf(assignment.rank(), at));
+      }
       ++unpushed_[i];
     }
     core_->OnGradientComputed();
@@ -244,7 +266,7 @@ class FakeWorker final : public FakeTask {
       const double scale = job().sync().has_bsp()
                                ? 1
                                : -job().optimizer().learning_rate() * samples / job().batch_size();
-      sum += samples * scale * GradientOf(rank, reply.chunk());
+      sum += samples * scale * GradientOf(rank, plan().chunks(reply.chunk()).offset());
       total += samples;
     }
     return total > 0 ? sum / total : 0;

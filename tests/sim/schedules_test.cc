@@ -50,7 +50,7 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
 }
 
 TEST(Schedules, LikewiseWhereWorkersOwnTheChunks) {
-  RunSeeds(/*workers_own=*/true, "1-300", {492, 1461},
+  RunSeeds(/*workers_own=*/true, "1-300", {492, 1146, 1148, 1150, 1461},
            {"plan ring", "plan BCube(2,2)", "plan BCube(2,3)", "goes on with the direct plan",
             "has joined, at round", "starting from checkpoint", "had part of the model", "taken up",
             "no stream", "waits to go on"});

@@ -18,7 +18,9 @@ using Cause = MemberFailure::Cause;
 }  // namespace
 
 bool JobRun::NeedsCube() const {
-  return job().plan().has_bcube() && queued() && record_.restarts() == 0;
+  const bool stopped_with_fewer =
+      record_.stopped_workers() > 0 && record_.stopped_workers() < job().workers();
+  return job().plan().has_bcube() && queued() && record_.restarts() == 0 && !stopped_with_fewer;
 }
 
 std::string JobRun::WhatItLacks(const MemberRegistry::Entry& member) const {

@@ -196,7 +196,8 @@ absl::StatusOr<std::optional<Manifest::Worker>> SyncClient::Restore(
   if (own.has_value()) {
     step_scheduler_.SetSteps(own->steps(), own->steps_since_push());
     pushed_at_.assign(own->pushed_at().begin(), own->pushed_at().end());
-    pushed_at_.resize(Fragments(plan_), own->steps());
+    // The resumed job's plan may have more fragments.
+    pushed_at_.resize(Fragments(plan_), own->steps() - own->steps_since_push());
   } else {
     replica_.FollowGlobalWeights();
   }
