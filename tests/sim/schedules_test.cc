@@ -42,7 +42,7 @@ void RunSeeds(bool workers_own, const char* usual, const std::vector<int>& rare,
 }
 
 TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
-  RunSeeds(/*workers_own=*/false, "1-600", {1756, 1830, 2909, 3185},
+  RunSeeds(/*workers_own=*/false, "1-600", {1756, 1830, 2909, 3185, 8410},
            {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
             "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
             "had part of the table", "hot rows were summed", "chosen again",

@@ -122,7 +122,10 @@ absl::Status TableClient::Receive(int stream, const OwnerFrame& frame) {
     Resend(owner, way);
     PassTo(frame.opened().ticks());
   } else if (frame.has_advance_clock()) {
-    if (worker_clock_.resting() && frame.advance_clock().version() == worker_clock_.version())
+    // Under BSP the clock follows the rounds alone. A worker whose clock ran ahead would wait for
+    // rows of a tick that the others cannot pass until it has pushed.
+    if (!lockstep_ && worker_clock_.resting() &&
+        frame.advance_clock().version() == worker_clock_.version())
       PassTo(frame.advance_clock().ticks());
   } else if (frame.has_hot_set() && way == kRelayed && frame.hot_set().number() != 0) {
     Hot hot{frame.hot_set()};
