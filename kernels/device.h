@@ -62,7 +62,7 @@ class Device {
 
   // Starts a job, and holds for later ops. Returns what the device will use, which is fp32 if it
   // has nothing faster.
-  virtual Precision SetPrecision(Precision /*wanted*/) { return Precision::kFp32; }
+  virtual Precision SetPrecision(Precision wanted) = 0;
 
   // Returns zeroed memory, aligned for any vector.
   virtual absl::StatusOr<void*> Allocate(Memory memory, size_t bytes) = 0;
@@ -71,15 +71,15 @@ class Device {
 
   // A pinned buffer that lives as long as the device, for blocking copies. A device that shares the
   // host's memory needs none.
-  virtual absl::Span<char> StagingBuffer() { return {}; }
+  virtual absl::Span<char> StagingBuffer() = 0;
 
   // Queues `op`. Only the compute stream takes the ops of models.
   virtual void RunOn(Stream stream, const ops::Op& op) = 0;
   void Run(const ops::Op& op) { RunOn(Stream::kCompute, op); }
   // A hint that the ops between these two calls will come again with the same arguments, so that it
   // pays to make one launch of them.
-  virtual void BeginGraph() {}
-  virtual void EndGraph() {}
+  virtual void BeginGraph() = 0;
+  virtual void EndGraph() = 0;
   // Queues a copy between pinned and device memory.
   virtual void Copy(Stream stream, void* to, const void* from, size_t bytes) = 0;
   virtual std::unique_ptr<Event> NewEvent() = 0;

@@ -28,6 +28,9 @@ class DryDevice final : public Device {
     return reinterpret_cast<void*>(std::exchange(next_, (next_ + bytes + 255) / 256 * 256));
   }
   void Free(Memory /*memory*/, void* /*data*/) override {}
+  absl::Span<char> StagingBuffer() override { return {}; }
+  void BeginGraph() override {}
+  void EndGraph() override {}
 
   void RunOn(Stream /*stream*/, const ops::Op& op) override { observer_(op); }
   void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}

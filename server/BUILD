@@ -1,17 +1,16 @@
-cc_binary(
+load("//tools/bazel:rules.bzl", "program")
+
+package(default_visibility = ["//:top"])
+
+program(
     name = "tandem-server",
-    srcs = ["main.cc"],
-    visibility = ["//:top"],
     deps = [
-        "//common/config:load",
-        "//common/membership:member",
+        "//common/membership",
         "//common/net:daemon",
-        "//common/net:exchange_service",
-        "//common/net:listener",
-        "//server/coordinator/rpc:services",
+        "//server/coordinator/rpc",
         "//server/monitor",
-        "//server/relay:relay_job",
-        "//server/shard:shard_job",
+        "//server/relay",
+        "//server/shard",
         "@env//:grpc_reflection",
     ],
 )

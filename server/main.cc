@@ -40,14 +40,12 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
   options.access = {config.use_proxy() && config.has_coordinator(), config.credentials()};
   options.new_task = [=, access = Access::Of(config)](const Assignment& assignment,
                                                       TaskHost* host) {
-    std::shared_ptr<ServedJob> job;
-    if (relay) {
-      job = std::make_shared<RelayJob>(assignment, host, access);
-    } else {
-      job = std::make_shared<ShardJob>(assignment, host);
-    }
-    exchange->Add(assignment.job_id(), relay, job);
-    return NewServerTask(std::move(job));
+    const auto start = [&](const auto& job) {
+      exchange->Add(assignment.job_id(), relay, job);
+      return std::make_unique<Task>(job, [&session = *job] { session.Run(); });
+    };
+    return relay ? start(std::make_shared<RelayJob>(assignment, host, access))
+                 : start(std::make_shared<ShardJob>(assignment, host));
   };
   return options;
 }

@@ -1,16 +1,11 @@
-package(default_visibility = ["//:worker_and_above"])
+load("//tools/bazel:rules.bzl", "program")
 
-cc_binary(
+package(default_visibility = ["//:top"])
+
+program(
     name = "tandem-worker",
-    srcs = ["main.cc"],
     deps = [
-        "//common/config:load",
-        "//common/membership:member",
-        "//common/net:daemon",
-        "//common/net:listener",
-        "//common/net:subnet",
-        "//worker/device:open_device",
-        "//worker/session:gpu_workers",
-        "//worker/session:worker_task",
+        "//common/membership",
+        "//worker/daemon",
     ],
 )

@@ -13,9 +13,9 @@
 #include "common/net/log.h"
 #include "common/net/subnet.h"
 #include "spdlog/spdlog.h"
+#include "worker/daemon/gpu_workers.h"
+#include "worker/daemon/worker_task.h"
 #include "worker/device/open_device.h"
-#include "worker/session/gpu_workers.h"
-#include "worker/session/worker_task.h"
 
 namespace tandem {
 namespace {

@@ -10,24 +10,8 @@
 
 namespace tandem {
 
-bool HasResiduals(const Job& job, const Plan& plan) {
-  const int64_t parameters = ParameterCount(plan.layout());
-  return !Codec::ForPush(job, parameters).lossless() || !Codec::ForPull(job, parameters).lossless();
-}
-
-bool HasClosingRounds(const Job& job, const Plan& plan) {
-  return HasGuests(job) || HasResiduals(job, plan);
-}
-
-Milestones::Milestones(const Job& job, const Plan& plan)
-    : total_(plan.steps() * ExamplesPerStep(job)),
-      interval_(job.eval().every_steps() * ExamplesPerStep(job)) {}
-
 EvalAggregator::EvalAggregator(const Job& job, const Plan* plan)
-    : plan_(plan),
-      sharded_(job.plan().sharded()),
-      identical_(ReplicasAreIdentical(job)),
-      objective_(plan->schema()) {
+    : plan_(plan), objective_(plan->schema()) {
   if (job.stop().has_target()) target_ = job.stop().target();
 }
 
@@ -59,7 +43,7 @@ absl::StatusOr<std::optional<EvalResult>> EvalAggregator::Add(int rank,
     const auto& [other, first] = *eval_partials_.begin();
     if (eval_partial.rounds() != first.rounds())
       return Invalid("no evaluation is due after round ", eval_partial.rounds());
-    if (identical_ && eval_partial.replica_hash() != first.replica_hash()) {
+    if (!eval_partial.may_differ() && eval_partial.replica_hash() != first.replica_hash()) {
       return absl::InternalError(absl::StrCat(
           "after ", eval_partial.rounds(), " rounds the replicas differ: worker ",
           plan_->workers(other).name(), " has ", HashText(first.replica_hash()), " and worker ",
@@ -74,12 +58,15 @@ absl::StatusOr<std::optional<EvalResult>> EvalAggregator::Add(int rank,
 
 EvalResult EvalAggregator::Judge(const EvalPartial& any) const {
   EvalPartial sum;
-  for (const auto& [rank, part] : eval_partials_) AddEvalPartial(part, sum);
-  uint64_t shards = 0;
-  for (const auto& [rank, part] : eval_partials_) shards += part.shard_hash();
+  uint64_t hash = any.replica_hash();
+  for (const auto& [rank, part] : eval_partials_) {
+    AddEvalPartial(part, sum);
+    hash += part.shard_hash();
+  }
+
   EvalResult eval_result;
   eval_result.set_rounds(any.rounds());
-  eval_result.set_replica_hash(sharded_ ? shards : any.replica_hash());
+  eval_result.set_replica_hash(hash);
   eval_result.set_stop(any.last());
   if (sum.examples() > 0) {
     *eval_result.mutable_metrics() = objective_.Measure(sum);

@@ -1,6 +1,5 @@
-// Decides when a job evaluates and when it ends, from its count of examples and the workers'
-// partial evaluations. It runs at the owner of chunk 0, so the coordinator is not on the path. Not
-// thread-safe.
+// Sums the workers' partial evaluations, checks that their replicas agree, and says whether the
+// result ends the job. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -14,28 +13,6 @@
 #include "proto/plan.pb.h"
 
 namespace tandem {
-
-// Whether the job's codecs hold anything back.
-bool HasResiduals(const Job& job, const Plan& plan);
-// Whether its last step is followed by a closing round for each fragment. Those deliver the
-// residuals, and what guests have changed since their last step.
-bool HasClosingRounds(const Job& job, const Plan& plan);
-
-// The counts of examples at which a job pauses. Every owner applies the same rule to its chunks.
-class Milestones {
- public:
-  Milestones(const Job& job, const Plan& plan);
-
-  bool Ends(int64_t examples) const { return total_ > 0 && examples >= total_; }
-  // Whether a round that took the job from `before` to `after` examples is to be evaluated.
-  bool Evaluates(int64_t before, int64_t after) const {
-    return interval_ > 0 && before / interval_ != after / interval_;
-  }
-
- private:
-  int64_t total_;
-  int64_t interval_;
-};
 
 class EvalAggregator {
  public:
@@ -54,8 +31,6 @@ class EvalAggregator {
   EvalResult Judge(const EvalPartial& any) const;
 
   const Plan* plan_;
-  bool sharded_;
-  bool identical_;
   Objective objective_;
   std::optional<double> target_;
   std::optional<EvalResult> eval_result_;

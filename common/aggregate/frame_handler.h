@@ -42,13 +42,13 @@ class FrameHandler {
   // is when it came, in seconds.
   virtual absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) = 0;
   // While this holds, that peer's stream is not read.
-  virtual bool IsAhead(int /*peer*/) const { return false; }
-
- protected:
-  static OwnerFrame& Post(OutgoingFrames& out, std::vector<int> peers) {
-    return out.emplace_back(std::move(peers)).frame;
-  }
+  virtual bool IsAhead(int peer) const = 0;
 };
+
+// Appends a frame for those peers to `out`, and returns it to be filled in.
+inline OwnerFrame& Post(FrameHandler::OutgoingFrames& out, std::vector<int> peers) {
+  return out.emplace_back(std::move(peers)).frame;
+}
 
 // It stands in for one owner, and lives as long as its own stream to that owner. When that breaks,
 // so do the workers' streams, and they send again what is not yet answered.
@@ -69,6 +69,8 @@ class RelayHandler : public FrameHandler {
   };
 
   virtual absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) = 0;
+  // A relay reads all its streams, since any worker's frame may be the one that a sum lacks.
+  bool IsAhead(int /*peer*/) const final { return false; }
 
  protected:
   static void CountFlow(RelayStatus::Flow& flow, int64_t taken, int64_t passed) {

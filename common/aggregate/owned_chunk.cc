@@ -10,11 +10,6 @@
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
-namespace {
-
-constexpr int64_t kMostCount = int64_t{1} << 60;
-
-}  // namespace
 
 OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
     : policy(Policy::From(job)),
@@ -24,11 +19,7 @@ OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
       pull_codec(Codec::ForPull(job, ParameterCount(plan.layout()))),
       pull_seed(SeedFor(job, Draw::kPull)),
       first_values_seed(SeedFor(job, Draw::kFirstValues)),
-      milestones(job, plan),
-      fragments(Fragments(plan)),
-      holds_model(OwnersHoldModel(job, plan)),
-      guests(HasGuests(job)),
-      closes(HasClosingRounds(job, plan)) {}
+      holds_model(OwnersHoldModel(job, plan)) {}
 
 int64_t OwnedChunk::Floats(const Rules& rules, const Plan::Chunk& place) {
   return int64_t{place.size()} *
@@ -67,40 +58,35 @@ absl::StatusOr<bool> OwnedChunk::Adopt(const Reply& reply) {
                         .status());
   }
   reply_ = reply;
-  if (open_.round() <= reply.round()) reducer_.Clear();
+  if (round_ <= reply.round()) reducer_.Clear();
   return true;
 }
 
-absl::Status OwnedChunk::Add(int rank, Push push, double now) {
-  if (push.round() < 0 || push.round() > kMostCount || push.examples() < 0 ||
-      push.examples() > kMostCount) {
-    return Invalid("its counts are impossible");
-  }
+absl::Status OwnedChunk::Add(int rank, const Push& push, double now) {
+  if (push.round() < 0 || push.round() > kMostCount) return Invalid("its round is impossible");
   if (push.round() < rounds() || reducer_.Has(rank)) return absl::OkStatus();
   const bool first = reducer_.Empty();
-  if (!first && push.round() != open_.round()) {
-    return Invalid("it is for round ", push.round(), " while round ", open_.round(), " is open");
+  if (!first && push.round() != round_) {
+    return Invalid("it is for round ", push.round(), " while round ", round_, " is open");
   }
   int64_t shared = 0;
   for (const Push::Share& share : push.shares())
     shared += std::clamp<int64_t>(share.samples(), 0, kMostSamples);
   if (!push.shares().empty() && shared != push.samples())
     return Invalid("its shares do not add up");
-  absl::Cord payload = push.payload();
-  push.clear_payload();
   RETURN_IF_ERROR(reducer_.Add(rank, push.samples(), CodecOf(push, rules_->push_codec, place_),
-                               std::move(payload), push.divisor()));
+                               push.payload(), push.divisor()));
   arrivals_[rank] = now;
   for (const Push::Share& share : push.shares()) {
     reducer_.Share(rank, share.rank(), share.samples());
     arrivals_[share.rank()] = now - share.held_seconds();
   }
-  if (first) open_ = push;
-  JoinRequests(push, open_);
+  round_ = push.round();
+  kept_ = JoinKept(first ? 0 : kept_, push.kept());
   return absl::OkStatus();
 }
 
-absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
+absl::Status OwnedChunk::Publish() {
   const int64_t n = place_.size();
   const std::vector<int64_t> samples = reducer_.Samples();
   const bool has_samples = std::ranges::max(samples) > 0;
@@ -108,17 +94,17 @@ absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
     reducer_.Clear();
   } else if (place_.statistics()) {
     reducer_.AddExactMeanTo(pull_residual_.data());
-  } else if (open_.kept() == Codec::kClosing) {
+  } else if (kept_ == Codec::kClosing) {
     reducer_.AddMeanTo(pull_residual_.data(), rules_->policy.outer_rate.value_or(1));
   } else {
-    const double density = std::max(rules_->push_codec.Keeping(open_.kept()).density(),
-                                    rules_->pull_codec.Keeping(open_.kept()).density());
+    const double density = std::max(rules_->push_codec.Keeping(kept_).density(),
+                                    rules_->pull_codec.Keeping(kept_).density());
     TakeOuterStep(rules_->policy.OuterRate(samples, rules_->batch_size, density));
   }
-  RETURN_IF_ERROR(CheckSum(pull_residual_, open_.round()));
+  RETURN_IF_ERROR(CheckSum(pull_residual_, round_));
 
   Reply reply;
-  reply.set_round(open_.round());
+  reply.set_round(round_);
   reply.set_chunk(index_);
   if (!place_.statistics()) {
     reply.set_payload(EncodePullResidual());
@@ -128,17 +114,12 @@ absl::Status OwnedChunk::Publish(const CheckpointOrder& checkpoint) {
         std::string_view(reinterpret_cast<const char*>(pull_residual_.data()), n * sizeof(float)));
     std::ranges::fill(pull_residual_, 0);
   }
-  reply.set_kept(open_.kept());
-  *reply.mutable_memos() = open_.memos();
+  reply.set_kept(kept_);
+  reply.mutable_samples()->Assign(samples.begin(), samples.end());
   if (reply.kept() > 0) {
     const double now = std::ranges::max(arrivals_);
     for (const double arrival : arrivals_)
       reply.add_held_seconds(static_cast<float>(now - arrival));
-  }
-  Count(samples, reply);
-  if (!reply.has_last_round()) {
-    reply.set_checkpoint(checkpoint.number());
-    reply.set_halt(checkpoint.halt());
   }
   reply_ = std::move(reply);
   return absl::OkStatus();
@@ -159,36 +140,14 @@ void OwnedChunk::TakeOuterStep(float rate) {
 }
 
 absl::Cord OwnedChunk::EncodePullResidual() {
-  const Codec codec = rules_->pull_codec.Keeping(open_.kept());
+  const Codec codec = rules_->pull_codec.Keeping(kept_);
   const int64_t n = place_.size();
   std::string encoded(codec.Bytes(n), '\0');
   auto* bytes = reinterpret_cast<uint8_t*>(encoded.data());
-  const uint64_t seed = ops::SubSeed(ops::SubSeed(rules_->pull_seed, open_.round()), index_);
+  const uint64_t seed = ops::SubSeed(ops::SubSeed(rules_->pull_seed, round_), index_);
   codec.Encode(pull_residual_.data(), n, seed, bytes);
   if (!global_weights_.empty()) codec.DecodeAdd(bytes, n, 1, global_weights_.data());
   return codec.ToPayload(std::move(encoded), n);
-}
-
-// Workers heed only chunk 0's counts. With one fragment and no fault, every chunk has the same
-// ones.
-void OwnedChunk::Count(const std::vector<int64_t>& samples, Reply& reply) const {
-  reply.set_examples(open_.examples());
-  for (const int64_t weight : samples) {
-    const int64_t count = open_.kept() == Codec::kClosing ? 0 : weight;
-    reply.add_samples(count);
-    reply.set_examples(reply.examples() + count);
-  }
-  if (reply_.has_value() && reply_->has_last_round()) {
-    reply.set_last_round(reply_->last_round());
-  } else if (open_.last() || (rules_->guests && !open_.unfinished()) ||
-             rules_->milestones.Ends(reply.examples())) {
-    // Every other fragment gets one more round, so that the last steps reach all of the model. With
-    // closing rounds, this round's fragment gets one too.
-    reply.set_last_round(reply.round() + rules_->fragments - (rules_->closes ? 0 : 1));
-  }
-  reply.set_evaluate(reply.has_last_round()
-                         ? reply.round() >= reply.last_round()
-                         : rules_->milestones.Evaluates(open_.examples(), reply.examples()));
 }
 
 void OwnedChunk::Save(CheckpointShare& share) const {

@@ -12,12 +12,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/aggregate/eval_aggregator.h"
 #include "common/aggregate/policy.h"
 #include "common/aggregate/reducer.h"
 #include "common/checkpoint/checkpoint.h"
 #include "common/codec/codec.h"
-#include "proto/control.pb.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
@@ -35,11 +33,7 @@ class OwnedChunk {
     Codec pull_codec;
     uint64_t pull_seed;
     uint64_t first_values_seed;
-    Milestones milestones;
-    int fragments;
     bool holds_model;
-    bool guests;
-    bool closes;
   };
 
   // How many zeroed floats the constructor needs.
@@ -51,10 +45,9 @@ class OwnedChunk {
   void Regroup(const Plan& plan);
   // A repeat changes nothing, and neither does a malformed push, which is InvalidArgument. `now` is
   // when it came, in seconds.
-  absl::Status Add(int rank, Push push, double now);
-  // Ends the round, once the reducer is complete. The reply calls that checkpoint, unless the job's
-  // last round is known: a job that resumed there would skip its closing rounds.
-  absl::Status Publish(const CheckpointOrder& checkpoint);
+  absl::Status Add(int rank, const Push& push, double now);
+  // Ends the round, once the reducer is complete.
+  absl::Status Publish();
   // Takes an earlier owner's reply. Returns whether it is news.
   absl::StatusOr<bool> Adopt(const Reply& reply);
 
@@ -64,7 +57,6 @@ class OwnedChunk {
   // The last one. It is kept for a worker whose stream broke.
   const std::optional<Reply>& reply() const { return reply_; }
   int64_t rounds() const { return reply_.has_value() ? reply_->round() + 1 : 0; }
-  int64_t open_round() const { return open_.round(); }
   const Reducer& reducer() const { return reducer_; }
   const Plan::Chunk& place() const { return place_; }
   absl::Span<const float> global_weights() const { return global_weights_; }
@@ -72,7 +64,6 @@ class OwnedChunk {
  private:
   void TakeOuterStep(float rate);
   absl::Cord EncodePullResidual();
-  void Count(const std::vector<int64_t>& samples, Reply& reply) const;
 
   const Rules* rules_;
   int index_;
@@ -84,9 +75,9 @@ class OwnedChunk {
   absl::Span<float> velocity_;
 
   Reducer reducer_;
-  // The open round's pushes in one: the first's counts, the least that one kept, and whether any
-  // asked to end. And by rank, when each came.
-  Push open_;
+  // Of the open round: its number, its density as in Push.kept, and by rank when each push came.
+  int64_t round_ = 0;
+  int kept_ = 0;
   std::vector<double> arrivals_;
   std::optional<Reply> reply_;
 };

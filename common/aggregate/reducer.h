@@ -2,6 +2,7 @@
 // them in the order of their ranks, so the order of arrival cannot change a bit. Not thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -17,19 +18,16 @@ namespace tandem {
 
 // The most examples behind one push: the largest batch at the longest period.
 inline constexpr int64_t kMostSamples = int64_t{1} << 40;
+// The most rounds or examples in a job.
+inline constexpr int64_t kMostCount = int64_t{1} << 60;
 
 // The codec of that push's payload, where the job's is `codec`.
 inline Codec CodecOf(const Push& push, const Codec& codec, const Plan::Chunk& chunk) {
   return codec.For(chunk.statistics() || push.raw()).Keeping(push.kept());
 }
 
-// A round is the last or a closing one if any push asks for that, and is as sparse as the sparsest.
-inline void JoinRequests(const Push& push, Push& all) {
-  all.set_last(all.last() || push.last());
-  all.set_unfinished(all.unfinished() || push.unfinished());
-  for (const auto& [rank, memo] : push.memos()) (*all.mutable_memos())[rank] = memo;
-  if (push.kept() != 0 && (all.kept() == 0 || push.kept() < all.kept())) all.set_kept(push.kept());
-}
+// A sum is as sparse as its sparsest push, and is a closing one if any push is. See Push.kept.
+inline int JoinKept(int a, int b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
 
 // Whether the values hold no NaN, and are small enough to encode.
 bool AreFinite(absl::Span<const float> values);

@@ -11,20 +11,13 @@
 #include "kernels/cpu/host_memory.h"
 
 namespace tandem {
-namespace {
-
-OwnerFrame& Post(SyncServer::OutgoingFrames& out, std::vector<int> ranks) {
-  return out.emplace_back(std::move(ranks)).frame;
-}
-
-}  // namespace
 
 SyncServer::SyncServer(const Job& job, const Plan& plan)
-    : job_(job), plan_(plan), rules_(job, plan), eval_aggregator_(job, &plan_) {}
+    : job_(job), plan_(plan), rules_(job, plan) {}
 
 absl::StatusOr<std::unique_ptr<SyncServer>> SyncServer::Create(const Job& job, const Plan& plan,
                                                                int index) {
-  std::unique_ptr<SyncServer> owner(new SyncServer(job, plan));
+  auto owner = std::make_unique<SyncServer>(job, plan);
   RETURN_IF_ERROR(owner->Regroup(plan, index));
   owner->HashReplica(0);
   return owner;
@@ -36,13 +29,17 @@ absl::Status SyncServer::Restore(const CheckpointReader& checkpoint) {
   return absl::OkStatus();
 }
 
-absl::Status SyncServer::Regroup(const Plan& plan, int index) {
+absl::Status SyncServer::Regroup(const Plan& plan, int index, bool sums_chunks) {
+  // A controller that has lost its role, if only for a while, may have a decision that was redone.
+  if (ControllerOf(plan) != index || plan.chunks(0).since() != plan_.chunks(0).since())
+    controller_.reset();
   plan_ = plan;
   index_ = index;
   everyone_ = RanksTakingPart(plan);
   rules_.holds_model = OwnersHoldModel(job_, plan);
   if (!rules_.holds_model) status_.clear_replica_hash();
-  eval_aggregator_.Regroup();
+  if (ControllerOf(plan) == index)
+    (controller_.has_value() ? *controller_ : controller_.emplace(job_, &plan_)).Regroup();
   donor_picker_ = SnapshotDonorPicker();
   held_bytes_.assign(plan.workers_size(), 0);
   std::erase_if(chunks_, [&](const auto& entry) {
@@ -55,7 +52,7 @@ absl::Status SyncServer::Regroup(const Plan& plan, int index) {
   status_.set_parameters(0);
   for (int i = 0; i < plan.chunks_size(); ++i) {
     const Plan::Chunk& place = plan.chunks(i);
-    if (place.owner() != index) continue;
+    if (place.owner() != index || !sums_chunks) continue;
     if (!place.statistics()) status_.set_parameters(status_.parameters() + place.size());
     if (chunks_.contains(i)) continue;
     gained.push_back(i);
@@ -109,20 +106,17 @@ absl::StatusOr<SyncServer::OutgoingFrames> SyncServer::Receive(int rank, WorkerF
 }
 
 absl::Status SyncServer::Take(int rank, WorkerFrame& frame, double now, OutgoingFrames& out) {
-  if (frame.has_push()) return TakePush(rank, *frame.mutable_push(), now, out);
+  if (frame.has_push()) return TakePush(rank, frame.push(), now, out);
   if (frame.has_reply()) return TakeReply(frame.reply(), out);
+  if (frame.has_control() && controller_.has_value())
+    return controller_->Receive(rank, frame.control(), order_, out);
   if (frame.has_snapshot()) {
     *Post(out, {donor_picker_.joiners().begin(), donor_picker_.joiners().end()})
          .mutable_snapshot() = std::move(*frame.mutable_snapshot());
   } else if (frame.has_save()) {
     Save(frame.save().checkpoint(), frame.save().halt());
-  } else if (frame.has_eval_result() && chunks_.contains(0)) {
-    if (eval_aggregator_.Adopt(frame.eval_result()))
-      *Post(out, everyone_).mutable_eval_result() = frame.eval_result();
-  } else if (frame.has_eval_partial() && chunks_.contains(0)) {
-    ASSIGN_OR_RETURN(const std::optional<EvalResult> eval_result,
-                     eval_aggregator_.Add(rank, frame.eval_partial()));
-    if (eval_result.has_value()) *Post(out, everyone_).mutable_eval_result() = *eval_result;
+  } else if (frame.has_hash_request()) {
+    HashReplica(frame.hash_request());
   } else {
     return Invalid("it is not a frame for this shard");
   }
@@ -148,7 +142,7 @@ absl::Status SyncServer::TakeReply(const Reply& reply, OutgoingFrames& out) {
   return news.status();
 }
 
-absl::Status SyncServer::TakePush(int rank, Push& push, double now, OutgoingFrames& out) {
+absl::Status SyncServer::TakePush(int rank, const Push& push, double now, OutgoingFrames& out) {
   const int index = push.chunk();
   ASSIGN_OR_RETURN(OwnedChunk * chunk, Find(index));
   const std::optional<Reply>& reply = chunk->reply();
@@ -157,19 +151,15 @@ absl::Status SyncServer::TakePush(int rank, Push& push, double now, OutgoingFram
     return absl::OkStatus();
   }
   const int64_t held = chunk->reducer().HeldBytes(rank);
-  RETURN_IF_ERROR(chunk->Add(rank, std::move(push), now));
+  RETURN_IF_ERROR(chunk->Add(rank, push, now));
   held_bytes_[rank] += chunk->reducer().HeldBytes(rank) - held;
   if (!chunk->reducer().Complete() || plan_.paused()) return absl::OkStatus();
 
-  const bool calls =
-      index == 0 && order_.number() > called_ && chunk->open_round() + 1 >= order_.rounds();
-  if (calls) called_ = order_.number();
   CountHeld(*chunk, -1);
-  RETURN_IF_ERROR(chunk->Publish(calls ? order_ : CheckpointOrder::default_instance()));
+  RETURN_IF_ERROR(chunk->Publish());
   if (!reply.has_value()) return absl::InternalError("the round left no reply");
   *Post(out, everyone_).mutable_reply() = *reply;
   status_.set_rounds(std::max(status_.rounds(), chunk->rounds()));
-  if (++replies_ % std::ssize(chunks_) == 0 && reply->evaluate()) HashReplica(chunk->rounds());
   return absl::OkStatus();
 }
 
@@ -191,7 +181,7 @@ void SyncServer::AddState(CheckpointShare& share) const {
 }
 
 void SyncServer::HashReplica(int64_t rounds) {
-  if (!rules_.holds_model || rules_.fragments > 1) return;
+  if (!rules_.holds_model) return;
   uint64_t hash = 0;
   for (const auto& [index, chunk] : chunks_)
     hash += HashParameters(chunk.place().offset(), chunk.global_weights());
@@ -216,12 +206,18 @@ ShardStatus SyncServer::Status() const {
   // Workers push in ascending order, so the first chunk still in the round is the one awaited.
   const auto open = std::ranges::min_element(
       chunks_, {}, [](const auto& entry) { return entry.second.rounds(); });
+  // A round whose chunks are all another owner's, or are all answered, still needs its reports.
+  const bool awaits_reports =
+      controller_.has_value() &&
+      (open == chunks_.end() || open->second.rounds() > controller_->rounds());
   std::vector<std::string> awaited;
   for (const int rank : everyone_) {
-    if (open != chunks_.end() && !open->second.reducer().Has(rank))
+    if (awaits_reports ? !controller_->HasReport(rank)
+                       : open != chunks_.end() && !open->second.reducer().Has(rank))
       awaited.push_back(plan_.workers(rank).name());
   }
   ShardStatus status = status_;
+  if (controller_.has_value()) status.set_rounds(std::max(status.rounds(), controller_->rounds()));
   status.set_waiting_for(absl::StrJoin(awaited, ", "));
   return status;
 }

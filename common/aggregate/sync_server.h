@@ -1,5 +1,5 @@
-// An owner's side of the protocol for one job: a worker's frame in, frames for workers out. Not
-// thread-safe: its shard serialises calls.
+// An owner's side of one job's rounds: a worker's frame in, frames for workers out. It has the
+// owner's chunks, and at one owner the RoundController. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -11,9 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "common/aggregate/eval_aggregator.h"
 #include "common/aggregate/frame_handler.h"
 #include "common/aggregate/owned_chunk.h"
+#include "common/aggregate/round_controller.h"
 #include "common/aggregate/snapshot_donor_picker.h"
 #include "common/checkpoint/checkpoint.h"
 #include "proto/control.pb.h"
@@ -26,12 +26,18 @@ class SyncServer {
   using OutgoingFrame = FrameHandler::OutgoingFrame;
   using OutgoingFrames = FrameHandler::OutgoingFrames;
 
+  // It owns nothing until Regroup.
+  SyncServer(const Job& job, const Plan& plan);
+  SyncServer(const SyncServer&) = delete;
+  SyncServer& operator=(const SyncServer&) = delete;
+
   // The owner with that `index` in `plan`.
   static absl::StatusOr<std::unique_ptr<SyncServer>> Create(const Job& job, const Plan& plan,
                                                             int index);
   absl::Status Restore(const CheckpointReader& checkpoint);
-  // Follows the plan of a later generation. The caller ends all streams first.
-  absl::Status Regroup(const Plan& plan, int index);
+  // Follows the plan of a later generation. The caller ends all streams first. Without
+  // `sums_chunks` the rounds carry only control.
+  absl::Status Regroup(const Plan& plan, int index, bool sums_chunks = true);
   const Plan& plan() const { return plan_; }
 
   // Admits a stream in place of that rank's last. Anyone but a worker of this generation is
@@ -59,11 +65,9 @@ class SyncServer {
   ShardStatus Status() const;
 
  private:
-  SyncServer(const Job& job, const Plan& plan);
-
   absl::StatusOr<OwnedChunk*> Find(int chunk);
   absl::Status Take(int rank, WorkerFrame& frame, double now, OutgoingFrames& out);
-  absl::Status TakePush(int rank, Push& push, double now, OutgoingFrames& out);
+  absl::Status TakePush(int rank, const Push& push, double now, OutgoingFrames& out);
   absl::Status TakeReply(const Reply& reply, OutgoingFrames& out);
   void CountHeld(const OwnedChunk& chunk, int64_t sign);
   void AskDonor(OutgoingFrames& out);
@@ -77,16 +81,13 @@ class SyncServer {
   OwnedChunk::Rules rules_;
   // By index in the plan.
   std::map<int, OwnedChunk> chunks_;
-  // Used only at the owner of chunk 0.
-  EvalAggregator eval_aggregator_;
+  std::optional<RoundController> controller_;
   SnapshotDonorPicker donor_picker_;
   std::vector<int64_t> held_bytes_;
-  int64_t replies_ = 0;
   ShardStatus status_;
 
   CheckpointOrder order_;
-  // The last checkpoint that a reply has called, and the last that it has saved.
-  uint64_t called_ = 0;
+  // The last checkpoint that it has saved.
   uint64_t saved_ = 0;
   std::optional<CheckpointShare> share_;
 };

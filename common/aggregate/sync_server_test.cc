@@ -18,6 +18,10 @@ WorkerFrame PushOf(int round, int64_t samples, const std::vector<float>& values,
   return frame;
 }
 
+WorkerFrame Control(const std::string& text) {
+  return Parse<WorkerFrame>("control { " + text + " }");
+}
+
 class SyncServerTest : public testing::Test {
  protected:
   // Whether the frame was taken with no answer.
@@ -45,11 +49,13 @@ TEST_F(SyncServerTest, WeightsBySamplesAndCountsARepeatOnce) {
   EXPECT_EQ(owner_->Status().waiting_for(), "a");
   const Reply reply = Answer(0, PushOf(0, 1, {0, 8})).reply();
   EXPECT_THAT(reply.samples(), testing::ElementsAre(1, 3, 0));
-  EXPECT_EQ(reply.examples(), 4);
   EXPECT_EQ(Answer(0, PushOf(0, 1, {0, 8})).reply().payload(), reply.payload())
       << "it is answered again";
   EXPECT_THAT(owner_->GlobalWeights(0), testing::ElementsAre(3, 2));
   EXPECT_EQ(owner_->HeldBytes(1), 0);
+  EXPECT_TRUE(Absorbs(0, Control("report { samples: 1 }")));
+  EXPECT_TRUE(Absorbs(2, Control("report {}")));
+  EXPECT_EQ(owner_->Status().waiting_for(), "b") << "its report is missing";
 }
 
 TEST_F(SyncServerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
@@ -104,15 +110,15 @@ TEST_F(SyncServerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
 
 TEST_F(SyncServerTest, AMalformedFrameChangesNothing) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {1, 1})));
-  EXPECT_TRUE(Absorbs(1, Parse<WorkerFrame>("eval_partial {}")));
+  EXPECT_TRUE(Absorbs(1, Control("eval_partial {}")));
   for (const WorkerFrame& frame :
        {WorkerFrame(), Parse<WorkerFrame>("open {}"),
-        Parse<WorkerFrame>("reply { round: 9 samples: 1 }"),
-        Parse<WorkerFrame>("eval_partial { rounds: 3 }"),
-        Parse<WorkerFrame>("eval_partial { correct: 1 }"), PushOf(1, 1, {1, 1}),
-        PushOf(-1, 1, {1, 1}), PushOf(0, 1, {1, 1}, 1), PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}),
-        PushOf(0, 0, {1, 1}), PushOf(0, -1, {}), PushOf(0, INT64_MAX, {1, 1}),
-        PushOf(0, 1, {1, NAN}), PushOf(0, 1, {INFINITY, 1})}) {
+        Parse<WorkerFrame>("reply { round: 9 samples: 1 }"), Control("eval_partial { rounds: 3 }"),
+        Control("eval_partial { correct: 1 }"), Control(""), Control("report { samples: -1 }"),
+        Control("decision { round: 9 samples: 1 }"), PushOf(1, 1, {1, 1}), PushOf(-1, 1, {1, 1}),
+        PushOf(0, 1, {1, 1}, 1), PushOf(0, 1, {1, 1}, -1), PushOf(0, 1, {1}), PushOf(0, 0, {1, 1}),
+        PushOf(0, -1, {}), PushOf(0, INT64_MAX, {1, 1}), PushOf(0, 1, {1, NAN}),
+        PushOf(0, 1, {INFINITY, 1})}) {
     EXPECT_TRUE(absl::IsInvalidArgument(owner_->Receive(0, frame).status())) << frame.DebugString();
   }
   EXPECT_EQ(owner_->Status().waiting_for(), "a, c");
@@ -125,23 +131,52 @@ TEST_F(SyncServerTest, ASumThatOverflowsIsNotPublished) {
   EXPECT_THAT(owner_->GlobalWeights(0), testing::ElementsAre(0, 0));
 }
 
+TEST_F(SyncServerTest, TheControllerCountsEachReportOnceAndEndsWhenAllHaveFinished) {
+  const auto round = [&](int number, const char* last_report) {
+    const auto report = [=](const char* text) {
+      return Control(
+          absl::StrCat("report { final_rounds: 1 examples: 10 round: ", number, " ", text, " }"));
+    };
+    EXPECT_TRUE(Absorbs(0, report("samples: 3 finished: true memo: 'm'")));
+    EXPECT_TRUE(Absorbs(0, report("samples: 3 finished: true memo: 'm'")));
+    EXPECT_TRUE(Absorbs(1, report("finished: true")));
+    return Answer(2, report(last_report)).control().decision();
+  };
+  owner_->Order(Parse<CheckpointOrder>("number: 5"));
+  const RoundDecision first = round(0, "samples: 1");
+  EXPECT_THAT(first.samples(), testing::ElementsAre(3, 0, 1));
+  EXPECT_EQ(first.examples(), 14);
+  EXPECT_EQ(first.memos().at(0), "m");
+  EXPECT_EQ(first.checkpoint(), 5);
+  EXPECT_FALSE(first.has_last_round());
+
+  owner_->Order(Parse<CheckpointOrder>("number: 6"));
+  const RoundDecision second = round(1, "finished: true");
+  EXPECT_EQ(second.last_round(), 2);
+  EXPECT_EQ(second.checkpoint(), 0) << "a job that resumed there would skip its final round";
+  EXPECT_FALSE(second.evaluate());
+  EXPECT_TRUE(round(2, "").evaluate());
+}
+
 TEST_F(SyncServerTest, StopsTheJobAtTheEvaluationThatMeetsItsTarget) {
   for (const int round : {0, 1}) {
-    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, PushOf(round, 2, {0, 0})));
-    EXPECT_TRUE(Answer(2, PushOf(round, 2, {0, 0})).reply().evaluate());
-    const auto eval_partial =
-        Parse<WorkerFrame>(absl::StrCat("eval_partial { rounds: ", round + 1,
-                                        " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
+    const WorkerFrame report =
+        Control(absl::StrCat("report { samples: 2 round: ", round, " examples: ", 6 * round, " }"));
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, report));
+    EXPECT_TRUE(Answer(2, report).control().decision().evaluate());
+    const WorkerFrame eval_partial =
+        Control(absl::StrCat("eval_partial { rounds: ", round + 1,
+                             " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
     for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, eval_partial));
-    const EvalResult eval_result = Answer(2, eval_partial).eval_result();
+    const EvalResult eval_result = Answer(2, eval_partial).control().eval_result();
     EXPECT_EQ(eval_result.metrics().loss(), 0.5);
     EXPECT_EQ(eval_result.stop(), round == 1);
   }
 }
 
 TEST_F(SyncServerTest, ReplicasThatDifferAreAnError) {
-  EXPECT_TRUE(Absorbs(0, Parse<WorkerFrame>("eval_partial { replica_hash: 1 }")));
-  EXPECT_ERROR(owner_->Receive(1, Parse<WorkerFrame>("eval_partial { replica_hash: 2 }")),
+  EXPECT_TRUE(Absorbs(0, Control("eval_partial { replica_hash: 1 }")));
+  EXPECT_ERROR(owner_->Receive(1, Control("eval_partial { replica_hash: 2 }")),
                "the replicas differ: worker a has");
 }
 

@@ -1,58 +1,16 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(name = "status")
-
-unit(name = "clock")
-
-unit(name = "queue")
-
-unit(name = "random")
-
-unit(
-    name = "file",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        ":random",
-        ":status",
-    ],
-)
-
-unit(
-    name = "process",
-    deps = [
-        ":clock",
-        ":file",
-        ":status",
-    ],
-)
-
-unit(name = "version")
-
-unit(
-    name = "roots",
-    test_deps = ["//tests/support:expect"],
-)
-
-unit(
-    name = "json",
-    deps = ["@env//:protobuf"],
-)
-
-unit(
-    name = "trust",
+merged_library(
+    name = "base",
     deps = ["@env//:curl"],
 )
 
-unit(
-    name = "cache",
-    deps = [":file"],
-)
-
-unit(name = "background_task")
-
-unit(
-    name = "serial_queues",
-    test_deps = [],
+unit_tests(
+    name = "tests",
+    deps = [
+        ":base",
+        "//tests/support:expect",
+    ],
 )

@@ -32,7 +32,8 @@ std::string HostAndPid();
 Path SiblingExecutable(const std::string& name);
 
 // A child in its own process group, so that Ctrl-C reaches only its parent. It gets SIGTERM when
-// the thread that started it ends, however that happens.
+// the thread that started it ends, however that happens. Neither reproc nor posix_spawn can arrange
+// for that signal, so this forks by itself.
 class Child {
  public:
   // Searches PATH for command[0]. Output is appended to `log`, or with none goes where this

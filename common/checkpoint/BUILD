@@ -1,28 +1,21 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
-unit(
-    name = "safetensors",
-    test_deps = ["//tests/support:expect"],
-    visibility = ["//:above_kernels"],
+package(default_visibility = ["//:above_kernels"])
+
+merged_library(
+    name = "checkpoint",
     deps = [
-        "//common/base:file",
-        "//common/config:schema",
-        "//common/layout",
+        "//common/config",
         "//common/schema",
-        "//common/table:row_block",
-        "//proto:model_card",
+        "//common/table",
         "@env//:json",
     ],
 )
 
-unit(
-    name = "checkpoint",
-    test_deps = ["//tests/support:expect"],
-    visibility = ["//:above_kernels"],
+unit_tests(
+    name = "tests",
     deps = [
-        "//common/base:status",
-        "//common/table:row_block",
-        "//proto:checkpoint",
-        "@env//:xxhash",
+        ":checkpoint",
+        "//tests/support:expect",
     ],
 )

@@ -234,18 +234,14 @@ bool CheckpointReader::HasStateFor(const Job& job) const {
 }
 
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted) {
-  const auto shape = [](ModelConfig model) {
-    if (model.has_gpt()) model.mutable_gpt()->clear_dropout();
-    if (model.has_guest()) model.mutable_guest()->clear_store();
-    if (model.has_deepfm()) model.mutable_deepfm()->mutable_machine()->clear_l2();
-    if (model.has_factorization_machine()) model.mutable_factorization_machine()->clear_l2();
-    if (model.has_matrix_factorization()) model.mutable_matrix_factorization()->clear_l2();
-    return model;
-  };
-  if (saved.kind_case() == wanted.kind_case() &&
-      MessageDifferencer::Equivalent(shape(saved), shape(wanted))) {
+  // These settings do not change the model's tensors.
+  MessageDifferencer differencer;
+  differencer.set_message_field_comparison(MessageDifferencer::EQUIVALENT);
+  differencer.IgnoreField(ModelConfig::Gpt::descriptor()->FindFieldByName("dropout"));
+  differencer.IgnoreField(ModelConfig::Guest::descriptor()->FindFieldByName("store"));
+  differencer.IgnoreField(ModelConfig::Factors::descriptor()->FindFieldByName("l2"));
+  if (saved.kind_case() == wanted.kind_case() && differencer.Compare(saved, wanted))
     return absl::OkStatus();
-  }
   return Invalid("is of another model: ", OneLine(saved), ", where the job has ", OneLine(wanted));
 }
 

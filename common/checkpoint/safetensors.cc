@@ -17,7 +17,7 @@
 namespace tandem {
 namespace {
 
-constexpr int kFormatVersion = 1;
+constexpr int kCardVersion = 1;
 constexpr char kMetadata[] = "__metadata__";
 constexpr char kCardKey[] = "tandem";
 // The format's own limit.
@@ -45,9 +45,9 @@ std::optional<FloatType> FloatTypeOf(const std::string& name) {
 absl::StatusOr<ModelCard> ParseCard(const std::string& json) {
   ModelCard card;
   if (const int version = nlohmann::json::parse(json).at("format_version");
-      version > kFormatVersion) {
+      version > kCardVersion) {
     return Invalid("it has format version ", version, " and this release reads up to ",
-                   kFormatVersion, "; use a newer release");
+                   kCardVersion, "; use a newer release");
   }
   RETURN_IF_ERROR(google::protobuf::json::JsonStringToMessage(json, &card));
   if (const std::optional<Problem> problem = CheckFields(card.model())) {
@@ -81,7 +81,7 @@ absl::Status ParseHeader(const std::string& text, int64_t file_size, Safetensors
 
 ModelCard CardFor(const Job& job, const Schema& schema) {
   ModelCard card;
-  card.set_format_version(kFormatVersion);
+  card.set_format_version(kCardVersion);
   *card.mutable_model() = job.model();
   *card.mutable_schema() = schema;
   *card.mutable_missing() = job.data().missing();

@@ -1,40 +1,23 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
-unit(
-    name = "entropy",
-    visibility = ["//tests/fuzz:__pkg__"],
+package(default_visibility = ["//:above_kernels"])
+
+merged_library(
+    name = "codec",
     deps = [
-        "//common/base:status",
+        "//common/base",
+        "//kernels:transfer",
+        "//kernels/cpu:vector_kernels",
         "//kernels/ops",
+        "@env//:zfp",
         "@env//:zlib",
     ],
 )
 
-unit(
-    name = "codec",
-    test_deps = ["//tests/support:expect"],
-    visibility = ["//:above_kernels"],
-    deps = [
-        ":entropy",
-        ":zfp",
-        "//kernels/cpu:vector_kernels",
-        "//proto:job",
-    ],
-)
-
-unit(
-    name = "zfp",
-    deps = [
-        "//kernels/ops",
-        "@env//:zfp",
-    ],
-)
-
-unit(
-    name = "device_coder",
-    visibility = ["//:above_kernels"],
+unit_tests(
+    name = "tests",
     deps = [
         ":codec",
-        "//kernels:transfer",
+        "//tests/support:expect",
     ],
 )

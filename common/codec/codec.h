@@ -88,4 +88,9 @@ inline const uint8_t* BytesOf(absl::Cord& bytes) {
   return reinterpret_cast<const uint8_t*>(bytes.Flatten().data());
 }
 
+// Whether the job's codecs hold anything back, for a model of that size.
+inline bool HasResiduals(const Job& job, int64_t parameters) {
+  return !Codec::ForPush(job, parameters).lossless() || !Codec::ForPull(job, parameters).lossless();
+}
+
 }  // namespace tandem

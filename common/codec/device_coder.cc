@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "common/base/status.h"
 #include "kernels/ops/ops.h"
-#include "kernels/transfer.h"
 
 namespace tandem {
 
@@ -31,6 +31,15 @@ void DeviceCoder::DecodeAdd(const Codec& codec, const uint8_t* bytes, int64_t n,
   std::vector<uint8_t> encoded(codec.Bytes(n));
   status_.Update(CopyToHost(*device_, encoded.data(), bytes, encoded.size()));
   OnHost(out, n, [&](float* copy) { codec.DecodeAdd(encoded.data(), n, scale, copy); });
+}
+
+absl::Status UploadPayloads(absl::Span<const absl::Cord> payloads, Mirror<uint8_t>& mirror) {
+  RETURN_IF_ERROR(mirror.Wait());
+  size_t size = 0;
+  for (const absl::Cord& payload : payloads)
+    CopyBytes(payload, mirror.host() + std::exchange(size, size + payload.size()));
+  mirror.Upload(size);
+  return absl::OkStatus();
 }
 
 }  // namespace tandem

@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "common/codec/codec.h"
-#include "kernels/device.h"
+#include "kernels/transfer.h"
 
 namespace tandem {
 
@@ -31,5 +31,9 @@ class DeviceCoder {
   Device* device_;
   absl::Status status_;
 };
+
+// Lays checked payloads end to end in `mirror`, and starts their copy to the device. The caller
+// queues the ops that decode them, and then releases the mirror.
+absl::Status UploadPayloads(absl::Span<const absl::Cord> payloads, Mirror<uint8_t>& mirror);
 
 }  // namespace tandem

@@ -1,44 +1,19 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(
-    name = "address",
-    deps = ["//common/base:status"],
-)
-
-unit(
-    name = "schema",
+merged_library(
+    name = "config",
     deps = [
-        "//common/base:file",
-        "//proto:options",
+        "//common/base",
+        "//common/placement",
     ],
 )
 
-unit(
-    name = "config_file",
+unit_tests(
+    name = "tests",
     deps = [
-        ":schema",
-        "//common/base:status",
-    ],
-)
-
-unit(
-    name = "rules",
-    deps = [
-        ":address",
-        ":schema",
-        "//common/placement:plan",
-        "//proto:daemon",
-        "//proto:job",
-    ],
-)
-
-unit(
-    name = "load",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        ":config_file",
-        ":rules",
+        ":config",
+        "//tests/support:expect",
     ],
 )

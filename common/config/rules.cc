@@ -91,6 +91,8 @@ Finding CheckGuests(const Job& job) {
          "model.guest",
          "is set by the Python package and the C API, and takes no data, init, stop or eval"),
       If(WorkersOwn(job), "plan", "must be servers or libra for a model of your own"),
+      If(job.has_precision(), "precision",
+         "is for the built-in models; your own program chooses its own"),
   });
 }
 
@@ -143,6 +145,17 @@ Finding CheckCube(const Job& job) {
                                          " workers, or ", other, "plan { ring {} }")};
 }
 
+// For a job whose hops encode their sums anew.
+Finding CheckHopCodec(const Job& job, bool error_feedback) {
+  const bool sparse =
+      job.push().has_top_k() || job.push().has_casq() ||
+      (job.push().kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp());
+  return If(
+      sparse && !error_feedback, "push",
+      "is top_k or casq (top_k is the default but for BSP), which lose too much with no error "
+      "feedback; use raw, half, qsgd, int8, int4 or zfp, or set plan.error_feedback: true");
+}
+
 Finding CheckSharded(const Job& job) {
   if (!job.plan().sharded()) return std::nullopt;
   using C = CodecConfig;
@@ -157,23 +170,16 @@ Finding CheckSharded(const Job& job) {
       If(MaxWorkers(job) > job.workers(), "max_workers",
          "cannot be above workers in a sharded job; resume it with more workers"),
       If(job.eval().keep_best(), "eval.keep_best", "is not for a sharded job; use stop.target"),
+      CheckHopCodec(job, PiecesHaveErrorFeedback(job)),
   });
 }
 
 Finding CheckPlan(const Job& job) {
-  const bool recodes = job.plan().has_ring() || job.plan().has_bcube() || job.plan().sharded();
-  const bool sparse =
-      job.push().has_top_k() || job.push().has_casq() ||
-      (job.push().kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp());
   return First({
       CheckCube(job),
       CheckSharded(job),
-      If(recodes && sparse && !HopsFeedBack(job), "push",
-         "is top_k or casq (top_k is the default but for BSP), which lose too much with no error "
-         "feedback; use raw, half, qsgd, int8, int4 "
-         "or zfp, or set plan.error_feedback: true"),
-      If(WorkersOwn(job) && HasTable(job.model()), "plan",
-         "must be servers or libra for a model with a table, which lives on the shards"),
+      CheckHopCodec(
+          job, job.plan().error_feedback() || !(job.plan().has_ring() || job.plan().has_bcube())),
       If(!WorkersOwn(job) && job.plan().has_error_feedback(), "plan.error_feedback",
          "is for ring, direct and bcube"),
   });
@@ -186,6 +192,8 @@ Finding CheckTable(const Job& job) {
               "is for sparse_linear, factorization_machine, deepfm and matrix_factorization");
   }
   return First({
+      If(WorkersOwn(job), "plan",
+         "must be servers or libra for a model with a table, which lives on the shards"),
       If(job.accumulation() > 1, "accumulation", "must be 1 for a model with a table"),
       If(!job.init().empty(), "init", "cannot fill a table; resume the job that trained it"),
       If(job.eval().keep_best(), "eval.keep_best",
@@ -208,8 +216,6 @@ std::optional<Problem> Check(const Job& job) {
       job.model().has_guest() ? CheckGuests(job) : CheckData(job.data()),
       CheckTable(job),
       CheckPlan(job),
-      If(job.model().has_guest() && job.has_precision(), "precision",
-         "is for the built-in models; your own program chooses its own"),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",
                       job.batch_size())),

@@ -1,13 +1,12 @@
 # A model as one flat buffer.
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(
+merged_library(
     name = "layout",
     deps = [
         "//kernels/ops",
-        "//proto:plan",
         "@env//:xxhash",
     ],
 )

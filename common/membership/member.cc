@@ -204,7 +204,7 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
     const std::scoped_lock lock(tasks_mutex_);
     for (const auto& [job_id, running] : tasks_) {
       TaskReport& entry = *report.add_tasks() =
-          running.task != nullptr ? running.task->Report() : TaskReport();
+          running.task != nullptr ? running.task->session().Report() : TaskReport();
       entry.set_ticket(running.ticket);
       entry.set_job_id(job_id);
     }
@@ -354,7 +354,7 @@ void Member::CarryOut(const Orders& orders) {
       tasks_.emplace(assignment.job_id(),
                      Running{assignment.ticket(), options_.new_task(assignment, this)});
     }
-    tasks_.at(assignment.job_id()).task->Update(assignment);
+    tasks_.at(assignment.job_id()).task->session().Update(assignment);
   }
 }
 

@@ -1,10 +1,17 @@
 // A member's part in one job, as the member's daemon sees it.
 #pragma once
 
+#include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
+#include <thread>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "common/base/background_task.h"
@@ -39,16 +46,66 @@ class TaskHost {
                                                           Cancelled cancelled) = 0;
 };
 
-// A task that fails says so in its report, and keeps its streams open until the coordinator has
+// A worker's, a shard's or a relay's stay in one job: the coordinator's latest orders, and the
+// report that goes back. Thread-safe.
+//
+// A session that fails says so in its report, and keeps its streams open until the coordinator has
 // withdrawn the job. The first error that the coordinator hears is then the cause, and not a peer's
-// complaint about a closed stream. Destroying a task ends it.
+// complaint about a closed stream.
+class JobSession {
+ public:
+  JobSession(Assignment orders, TaskHost* host) : host_(host), orders_(std::move(orders)) {}
+  virtual ~JobSession() = default;
+
+  // The member calls these three.
+  void Update(const Assignment& orders);
+  virtual TaskReport Report() const;
+  void End();
+
+  bool ended() const { return ended_; }
+  // Returns the latest orders once they are `ready`, the session has ended, or the time is up.
+  Assignment AwaitOrders(absl::FunctionRef<bool(const Assignment&)> ready, double seconds = 1e9);
+  void AwaitEnd();
+  // Each returns the latest orders if they are news since the last call of either. The first does
+  // not wait, and the second returns nothing once the session has ended.
+  std::optional<Assignment> TakeNewOrders();
+  std::optional<Assignment> AwaitNewOrders();
+  // Makes AwaitNewOrders return the latest orders once more.
+  void Wake();
+
+  // With `urgent`, the report is sent now and not with the next heartbeat.
+  void ChangeReport(absl::FunctionRef<void(TaskReport&)> change, bool urgent = true);
+
+ protected:
+  TaskHost& host() const { return *host_; }
+
+ private:
+  TaskHost* const host_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Assignment orders_;
+  TaskReport report_;
+  // A worker reads these between steps, without the lock.
+  std::atomic<bool> ended_ = false;
+  std::atomic<bool> has_new_orders_ = true;
+};
+
+// Runs a session for as long as the task lives. Streams that are still closing may share the
+// session and keep it longer, but it must not use its host once `run` has returned.
 class Task {
  public:
-  virtual ~Task() = default;
+  // `run` is called on a thread of its own, and returns once the session has ended. With none,
+  // another thread drives the session.
+  explicit Task(std::shared_ptr<JobSession> session, std::function<void()> run = nullptr);
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  ~Task() { session_->End(); }
 
-  // These are thread-safe and return promptly.
-  virtual void Update(const Assignment& assignment) = 0;
-  virtual TaskReport Report() const = 0;
+  JobSession& session() const { return *session_; }
+
+ private:
+  const std::shared_ptr<JobSession> session_;
+  std::jthread thread_;
 };
 
 // Keeps the first failure.

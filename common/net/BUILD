@@ -1,113 +1,33 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(
-    name = "rpc",
-    deps = [
-        ":tls",
-        "//common/base:clock",
-        "@env//:crypto",
-        "@env//:grpc",
-    ],
-)
-
-unit(
+merged_library(
     name = "daemon",
+    # CLI11 takes long to optimise, and runs once.
+    copts = UNOPTIMISED,
+    only = ["daemon"],
     deps = [
-        ":log",
-        ":rpc",
-        "//common/base:process",
-        "//common/base:version",
+        ":net",
         "@env//:cli11",
-        "@env//:spdlog",
     ],
 )
 
-unit(
-    name = "dialed_stream",
+merged_library(
+    name = "net",
+    exclude = ["daemon"],
     deps = [
-        ":rpc",
-        ":writer",
-        "//common/base:queue",
-        "//common/base:status",
-        "//proto:control",
-        "//proto:data_grpc",
-    ],
-)
-
-unit(
-    name = "exchange_service",
-    deps = [
-        ":rpc",
-        ":stream_server",
-        ":writer",
-        "//proto:data_grpc",
-    ],
-)
-
-unit(
-    name = "listener",
-    deps = [
-        ":rpc",
-        "//common/base:status",
-        "//common/config:address",
-        "@env//:spdlog",
-    ],
-)
-
-unit(
-    name = "subnet",
-    deps = [
-        "//common/base:status",
-        "//common/config:address",
-    ],
-)
-
-unit(name = "access")
-
-unit(
-    name = "credentials",
-    deps = [
-        "//common/base:file",
+        "//common/aggregate",
+        "//common/membership:task",
+        "//proto:services",
         "@env//:crypto",
     ],
 )
 
-unit(
-    name = "tls",
+unit_tests(
+    name = "tests",
     deps = [
-        ":access",
-        ":credentials",
-        "@env//:grpc",
-    ],
-)
-
-unit(
-    name = "log",
-    deps = [
-        "//proto:daemon",
-        "@env//:json",
-        "@env//:spdlog",
-    ],
-)
-
-unit(
-    name = "writer",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        "//common/base:queue",
-        "@env//:grpc",
-    ],
-)
-
-unit(
-    name = "stream_server",
-    deps = [
-        ":writer",
-        "//common/aggregate:frame_handler",
-        "//common/base:clock",
-        "//common/base:queue",
-        "//common/membership:task",
+        ":net",
+        "//tests/support:expect",
     ],
 )

@@ -1,14 +1,20 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
-unit(
-    name = "optimizer",
-    test_deps = [
-        "//kernels/cpu:cpu_device",
-        "//tests/support:expect",
-    ],
-    visibility = ["//:above_kernels"],
+package(default_visibility = ["//:above_kernels"])
+
+merged_library(
+    name = "optim",
     deps = [
         "//kernels:arena",
-        "//proto:job",
+        "//kernels/ops",
+    ],
+)
+
+unit_tests(
+    name = "tests",
+    deps = [
+        ":optim",
+        "//kernels/cpu:cpu_device",
+        "//tests/support:expect",
     ],
 )

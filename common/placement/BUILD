@@ -1,26 +1,17 @@
 # Who owns which chunk, and by which streams it travels.
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(
-    name = "plan",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        "//common/layout",
-        "//proto:job",
-    ],
+merged_library(
+    name = "placement",
+    deps = ["//common/layout"],
 )
 
-unit(
-    name = "routes",
+unit_tests(
+    name = "tests",
     deps = [
-        ":plan",
-        "//proto:data",
+        ":placement",
+        "//tests/support:expect",
     ],
-)
-
-unit(
-    name = "topology",
-    deps = [":plan"],
 )

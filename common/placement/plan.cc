@@ -98,7 +98,7 @@ void DealChunks(Plan& plan) {
     *lightest += chunk.size();
     offset += chunk.size();
   }
-  while (plan.owners_size() > plan.chunks_size() && !plan.layout().has_table())
+  while (plan.owners_size() > std::max(plan.chunks_size(), TableShards(plan)))
     plan.mutable_owners()->RemoveLast();
 }
 
@@ -119,24 +119,6 @@ void MoveChunksAmongWorkers(Plan& plan) {
       RanksTakingPart(plan),
       [&](int rank) { return TakesPart(plan.workers(rank)) ? std::optional(rank) : std::nullopt; },
       plan);
-}
-
-Job JobOfRounds(Job job) {
-  if (job.plan().sharded()) {
-    job.clear_push();
-    job.clear_pull();
-  }
-  return job;
-}
-
-Plan PlanOfRounds(const Job& job, Plan plan) {
-  if (job.plan().sharded()) {
-    plan.clear_layout();
-    plan.mutable_layout()->add_tensors()->add_shape(1);
-    plan.clear_chunks();
-    plan.add_chunks()->set_size(1);
-  }
-  return plan;
 }
 
 std::vector<int> RanksTakingPart(const Plan& plan) {
@@ -172,24 +154,21 @@ void CutFragments(const Job& job, Plan& plan) {
   const int64_t wanted = overlap.has_fragments()
                              ? overlap.fragments()
                              : std::min<int64_t>(ParameterCount(plan.layout()) / 8'000'000, 4);
-  const int64_t others = plan.chunks_size() - 1;
-  plan.set_fragments(static_cast<int>(std::max<int64_t>(std::min(wanted, others), 1)));
-  for (int i = 1; i <= others; ++i) {
-    plan.mutable_chunks(i)->set_fragment(
-        static_cast<int>(int64_t{i - 1} * plan.fragments() / others));
-  }
+  const int64_t chunks = plan.chunks_size();
+  plan.set_fragments(static_cast<int>(std::max<int64_t>(std::min(wanted, chunks), 1)));
+  for (int i = 0; i < chunks; ++i)
+    plan.mutable_chunks(i)->set_fragment(static_cast<int>(int64_t{i} * plan.fragments() / chunks));
 }
 
 std::vector<int> ChunksOfRound(const Plan& plan, int64_t round) {
-  std::vector<int> chunks = {0};
-  for (int i = 1; i < plan.chunks_size(); ++i) {
+  std::vector<int> chunks;
+  for (int i = 0; i < plan.chunks_size(); ++i) {
     if (plan.chunks(i).fragment() == round % Fragments(plan)) chunks.push_back(i);
   }
   return chunks;
 }
 
 int64_t PlannedSteps(const Job& job, int64_t train_examples) {
-  if (HasGuests(job)) return 0;
   const StopConfig& stop = job.stop();
   if (stop.has_epochs()) {
     const double steps = std::ceil(stop.epochs() * static_cast<double>(train_examples) /

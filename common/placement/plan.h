@@ -19,8 +19,10 @@ inline bool WorkersOwn(const Job& job) {
   return job.plan().has_ring() || job.plan().has_direct() || job.plan().has_bcube();
 }
 inline bool WorkersOwn(const Plan& plan) { return plan.shape() != Plan::SERVERS; }
-inline bool HopsFeedBack(const Job& job) {
-  return job.plan().has_error_feedback() ? job.plan().error_feedback() : !job.plan().sharded();
+// Whether hops keep a residual for the pieces of a reduce-scatter. Unlike that for chunks, it is
+// off by default.
+inline bool PiecesHaveErrorFeedback(const Job& job) {
+  return job.plan().has_error_feedback() && job.plan().error_feedback();
 }
 inline int OwnerCount(const Plan& plan) {
   return WorkersOwn(plan) ? plan.workers_size() : plan.owners_size();
@@ -48,10 +50,13 @@ void MoveChunks(const std::vector<Plan::Owner>& owners, Plan& plan);
 // Likewise where workers are the owners, after a change in those who take part.
 void MoveChunksAmongWorkers(Plan& plan);
 
-// What the rounds go by. In a sharded job the model travels as pieces, and rounds only keep count:
-// their model is a single value.
-Job JobOfRounds(Job job);
-Plan PlanOfRounds(const Job& job, Plan plan);
+// The owner that also runs the job's RoundController. The role moves with chunk 0.
+inline int ControllerOf(const Plan& plan) { return plan.chunks(0).owner(); }
+
+// How many owners hold rows of a table: all of them, or none.
+inline int TableShards(const Plan& plan) {
+  return plan.layout().has_table() ? plan.owners_size() : 0;
+}
 
 // Whether rounds wait for that worker, and the ranks of all for whom they do.
 inline bool TakesPart(const Plan::Worker& worker) {
@@ -79,11 +84,6 @@ inline bool HasTable(const ModelConfig& model) {
   return model.has_sparse_linear() || model.has_factorization_machine() || model.has_deepfm() ||
          model.has_matrix_factorization() || model.guest().table_width() > 0;
 }
-inline bool HasGuests(const Job& job) { return job.model().has_guest(); }
-// Under BSP each guest runs its own optimizer, and unlike machines may round it differently.
-inline bool ReplicasAreIdentical(const Job& job) {
-  return !HasGuests(job) || !job.sync().has_bsp();
-}
 inline int Staleness(const Job& job) {
   return job.sync().has_bsp() && !job.table().has_staleness() ? 0 : job.table().staleness();
 }
@@ -98,7 +98,7 @@ inline int MaxWorkers(const Job& job) {
 // Groups the chunks into as many fragments as the job calls for. Without this there is one.
 void CutFragments(const Job& job, Plan& plan);
 inline int Fragments(const Plan& plan) { return plan.fragments() > 0 ? plan.fragments() : 1; }
-// The chunks that the round carries, ascending from 0.
+// The chunks that the round carries, which lie end to end.
 std::vector<int> ChunksOfRound(const Plan& plan, int64_t round);
 
 // Mean steps a worker at which the job ends, or 0 if only time or a target ends it.
@@ -112,8 +112,7 @@ inline int RowsAtOnce(const Job& job) { return job.batch_size() / job.accumulati
 
 // Owners follow the model only where they can draw its first values and are sent its changes.
 inline bool OwnersHoldModel(const Job& job, const Plan& plan) {
-  return !job.sync().has_bsp() && job.init().empty() && !HasGuests(job) &&
-         !plan.only_workers_hold_model();
+  return !job.sync().has_bsp() && job.init().empty() && !plan.only_workers_hold_model();
 }
 
 // The job's independent sequences of random numbers.

@@ -1,17 +1,34 @@
-// A worker's streams under one plan. It has one for each owner on each route that the plan calls
-// for, and numbers them route by route.
+// A worker's streams under a plan: what each carries, where it ends and how it is opened.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include "common/placement/plan.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
 
-// Chunks go through the worker's relay if it has one, rows never do, and hot rows always do.
-enum class Route : uint8_t { kChunks, kRows, kHotRows };
+enum class Channel : uint8_t {
+  // Round control, chunks and snapshots. They go through the worker's relay if it has one.
+  kChunks,
+  // A table's rows. Those on the first never go through a relay, and those on the second always do.
+  kRows,
+  kHotRows,
+  // Allgather and reduce-scatter between workers.
+  kPieces,
+};
+using Channels = std::set<Channel>;
+
+struct StreamId {
+  auto operator<=>(const StreamId&) const = default;
+
+  Channel channel;
+  // An index into the plan's owners, or a worker's rank.
+  int owner;
+};
 
 // The first frame of a worker's stream to an owner, but for the job's id.
 inline Open OpenOfWorker(const Plan& plan, int rank, int owner, bool joining) {
@@ -24,37 +41,6 @@ inline Open OpenOfWorker(const Plan& plan, int rank, int owner, bool joining) {
   return open;
 }
 
-class Routes {
- public:
-  Routes(const Plan& plan, int rank)
-      : owners_(plan.owners_size()),
-        has_table_(plan.layout().has_table()),
-        relay_(RelayOf(plan, rank)) {}
-
-  int streams() const { return owners_ * (!has_table_ ? 1 : relay_.has_value() ? 3 : 2); }
-  int StreamOf(Route route, int owner) const { return static_cast<int>(route) * owners_ + owner; }
-  Route RouteOf(int stream) const { return static_cast<Route>(stream / owners_); }
-  int OwnerOf(int stream) const { return stream % owners_; }
-  const std::optional<int>& relay() const { return relay_; }
-  bool IsRelayed(int stream) const { return relay_.has_value() && RouteOf(stream) != Route::kRows; }
-
-  // The server at the stream's other end.
-  const Plan::Owner& EndOf(const Plan& plan, int stream) const {
-    return IsRelayed(stream) ? plan.relays(*relay_) : plan.owners(OwnerOf(stream));
-  }
-  Open OpenOf(const Plan& plan, int rank, int stream, bool joining) const {
-    Open open = OpenOfWorker(plan, rank, OwnerOf(stream), joining);
-    open.set_rows(RouteOf(stream) != Route::kChunks);
-    open.set_to_relay(IsRelayed(stream));
-    return open;
-  }
-
- private:
-  int owners_;
-  bool has_table_;
-  std::optional<int> relay_;
-};
-
 // The first frame of a relay's own stream to an owner, likewise.
 inline Open OpenOfRelay(const Plan& plan, int relay, int owner, bool rows) {
   Open open;
@@ -65,6 +51,32 @@ inline Open OpenOfRelay(const Plan& plan, int relay, int owner, bool rows) {
   open.set_rows(rows);
   open.set_from_relay(true);
   return open;
+}
+
+struct Route {
+  StreamId stream;
+  // The shard or the relay to dial.
+  Plan::Owner server;
+  Open open;
+};
+
+// The streams that a worker opens to the shards, or to its relay in their place.
+inline std::vector<Route> RoutesToShards(const Plan& plan, int rank, const Channels& channels,
+                                         bool joining) {
+  const std::optional<int> relay = RelayOf(plan, rank);
+  std::vector<Route> routes;
+  for (const Channel channel : channels) {
+    if (channel == Channel::kHotRows && !relay.has_value()) continue;
+    for (int owner = 0; owner < plan.owners_size(); ++owner) {
+      Route& route = routes.emplace_back(StreamId{channel, owner}, plan.owners(owner),
+                                         OpenOfWorker(plan, rank, owner, joining));
+      route.open.set_rows(channel != Channel::kChunks);
+      if (!relay.has_value() || channel == Channel::kRows) continue;
+      route.server = plan.relays(*relay);
+      route.open.set_to_relay(true);
+    }
+  }
+  return routes;
 }
 
 }  // namespace tandem

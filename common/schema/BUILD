@@ -1,23 +1,16 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-unit(
+merged_library(
     name = "schema",
-    deps = [
-        "//common/base:status",
-        "//proto:schema",
-    ],
+    deps = ["//common/base"],
 )
 
-unit(
-    name = "objective",
-    test_deps = [],
+unit_tests(
+    name = "tests",
     deps = [
-        "//common/base:status",
-        "//proto:data",
-        "//proto:job",
-        "//proto:schema",
-        "//proto:status",
+        ":schema",
+        "//tests/support:expect",
     ],
 )

@@ -51,6 +51,9 @@ class CpuDevice final : public Device {
     return cpu::AllocateHost(bytes);
   }
   void Free(Memory /*memory*/, void* data) override { std::free(data); }
+  absl::Span<char> StagingBuffer() override { return {}; }
+  void BeginGraph() override {}
+  void EndGraph() override {}
 
   void RunOn(Stream /*stream*/, const ops::Op& op) override {
     std::visit(

@@ -37,6 +37,8 @@ class StrictDevice final : public Device {
   }
 
   absl::Span<char> StagingBuffer() override { return absl::MakeSpan(staging_); }
+  void BeginGraph() override {}
+  void EndGraph() override {}
 
   void RunOn(Stream stream, const ops::Op& op) override {
     QueueOf(stream).work.emplace_back([op] {

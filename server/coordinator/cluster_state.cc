@@ -30,8 +30,6 @@ absl::Status ClusterState::LoadJobs() {
                    store_->LoadCurrent(Scheduler::kListedEndedJobs));
   for (auto& [record, lacks_index] : jobs) {
     if (lacks_index) records_.Write(record);
-    if (!HasEnded(record.status()) && !record.events().empty())
-      logged_[record.status().id()] = *record.events().rbegin();
     scheduler_.Add(std::move(record));
   }
   spdlog::info("leading in epoch {}, with {} open job(s) in {}", leadership_->epoch(),
@@ -53,10 +51,10 @@ absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::Find(Lock& lock, const std
   return scheduler_.Find(job_id);
 }
 
-absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::FindGuests(Lock& lock,
+absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::FindByName(Lock& lock,
                                                                  const std::string& name) {
   // This pointer keeps a job that is not yet in the index from being forgotten meanwhile.
-  std::shared_ptr<JobRun> held = scheduler_.FindGuests(name);
+  std::shared_ptr<JobRun> held = scheduler_.FindByName(name);
   if (held != nullptr && !HasEnded(held->record().status())) return held;
   lock.unlock();
   const absl::StatusOr<std::vector<std::string>> ids = store_->EndedGuestJobs(name);
@@ -69,29 +67,14 @@ absl::StatusOr<std::shared_ptr<JobRun>> ClusterState::FindGuests(Lock& lock,
     RETURN_IF_ERROR(run.status());
     if ((*run)->job().name() == name) break;
   }
-  return scheduler_.FindGuests(name);
+  return scheduler_.FindByName(name);
 }
 
 void ClusterState::OnChange(const JobRun& run, bool durable) {
-  if (durable) {
-    records_.Write(run.record());
-    LogNewEvents(run);
-  }
+  if (durable) records_.Write(run.record());
+  for (const std::string& note : run.new_notes()) spdlog::info("job {}: {}", run.id(), note);
   on_change_(run, durable);
   changed_.notify_all();
-}
-
-void ClusterState::LogNewEvents(const JobRun& run) {
-  const auto& events = run.record().events();
-  JobEvent& last = logged_[run.id()];
-  const auto seen = std::find_if(events.rbegin(), events.rend(), [&](const JobEvent& event) {
-    return event.time() == last.time() && event.text() == last.text();
-  });
-  for (auto event = seen.base(); event != events.end(); ++event) {
-    spdlog::info("job {}: {}", run.id(), event->text());
-    last = *event;
-  }
-  if (HasEnded(run.record().status())) logged_.erase(run.id());
 }
 
 }  // namespace tandem

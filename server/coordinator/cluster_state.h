@@ -5,13 +5,12 @@
 #pragma once
 
 #include <condition_variable>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/coordinator/cluster/scheduler.h"
+#include "server/coordinator/scheduler/scheduler.h"
 #include "server/coordinator/storage/job_store.h"
 #include "server/coordinator/storage/leadership.h"
 #include "server/coordinator/storage/record_writer.h"
@@ -46,12 +45,11 @@ class ClusterState {
   std::condition_variable& changed() { return changed_; }
   // The job is not forgotten while the pointer lives.
   absl::StatusOr<std::shared_ptr<JobRun>> Find(Lock& lock, const std::string& job_id);
-  // The latest job of guests that has this name, or null.
-  absl::StatusOr<std::shared_ptr<JobRun>> FindGuests(Lock& lock, const std::string& name);
+  // The latest job that its workers find by this name, or null.
+  absl::StatusOr<std::shared_ptr<JobRun>> FindByName(Lock& lock, const std::string& name);
 
  private:
   void OnChange(const JobRun& run, bool durable);
-  void LogNewEvents(const JobRun& run);
 
   const std::unique_ptr<JobStore> store_;
   const std::unique_ptr<Leadership> leadership_;
@@ -60,8 +58,6 @@ class ClusterState {
   std::mutex mutex_;
   std::condition_variable changed_;
   Scheduler scheduler_;
-  // By job that has not ended: the last event that is in the log.
-  std::map<std::string, JobEvent> logged_;
   RecordWriter records_;
 };
 

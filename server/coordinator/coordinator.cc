@@ -11,8 +11,8 @@
 #include "common/base/version.h"
 #include "common/config/rules.h"
 #include "common/layout/layout.h"
-#include "common/placement/plan.h"
-#include "server/coordinator/job/guests.h"
+#include "server/coordinator/guests/guest_jobs.h"
+#include "server/coordinator/guests/guest_workers.h"
 
 namespace tandem {
 namespace {
@@ -121,7 +121,7 @@ absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job)
 }
 
 absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
-  if (HasGuests(job))
+  if (IsFoundByName(job))
     return Invalid("model.guest is for a program that brings its model; see docs/python.md");
   RETURN_IF_ERROR(CheckJob(job));
   return Enqueue(job, 0);
@@ -130,48 +130,27 @@ absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
 absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
   const Job& job = request.job();
   RETURN_IF_ERROR(CheckJob(job));
-  if (!HasGuests(job) || request.parameters() < 0 || request.parameters() > kMostParameters)
+  if (!IsFoundByName(job) || request.parameters() < 0 || request.parameters() > kMostParameters)
     return Invalid("only a guest with a model of a possible size can join");
   RETURN_IF_ERROR(state_.leadership().Check());
   const std::scoped_lock one_at_a_time(joining_);
   Lock lock = state_.Acquire();
-  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.FindGuests(lock, job.name()));
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.FindByName(lock, job.name()));
+  JoinAction action = JoinAction::kStartNew;
   if (run != nullptr) {
-    const JobStatus& status = run->record().status();
-    // An earlier run of the program has left the job waiting.
-    const bool left =
-        run->queued() && !request.restarted() && !state_.scheduler().HasGuestsUp(*run);
-    const bool changed = run->job().SerializeAsString() != job.SerializeAsString();
-    const bool has_steps = status.has_checkpoint_round() && status.examples() > 0;
-    if (left && !has_steps && (run->record().has_trained() || changed)) run->Cancel();
-    const bool resumes =
-        has_steps && !request.restarted() &&
-        (HasEnded(status) ? status.state() != JobStatus::SUCCEEDED : left && changed);
-    if (!HasEnded(status) || resumes) {
-      if (const std::string setting = DifferingSetting(run->job(), job); !setting.empty()) {
-        return Invalid("job ", run->id(), " has this name and another `", setting,
-                       "`; give all workers the same settings, or use another name",
-                       resumes ? "" : ", or cancel that job");
-      }
-      std::string id = run->id();
-      if (!resumes) return id;
-      lock.unlock();
-      RETURN_IF_ERROR(TryStore(id, job));
-      lock.lock();
-      if (HasEnded(status)) RETURN_IF_ERROR(CheckRoomInQueue());
-      run->Cancel();
-      RETURN_IF_ERROR(state_.scheduler().Resume(id, job));
-      return StatusOnceStored(lock, *run).id();
-    }
-    if (request.restarted()) {
-      return status.state() == JobStatus::SUCCEEDED
-                 ? absl::OutOfRangeError("the job has finished")
-                 : Invalid("job ", run->id(), " is ", JobStatus::State_Name(status.state()),
-                           status.error().empty() ? "" : ": ", status.error());
-    }
+    ASSIGN_OR_RETURN(action, DecideJoin(*run, request, state_.scheduler().HasWorkersUp(*run)));
   }
+  std::string id = run != nullptr ? run->id() : "";
   lock.unlock();
-  return Enqueue(job, request.parameters());
+  if (action == JoinAction::kEnter) return id;
+  if (run == nullptr || action == JoinAction::kStartNew) return Enqueue(job, request.parameters());
+
+  RETURN_IF_ERROR(TryStore(id, job));
+  lock.lock();
+  if (HasEnded(run->record().status())) RETURN_IF_ERROR(CheckRoomInQueue());
+  run->Cancel();
+  RETURN_IF_ERROR(state_.scheduler().Resume(id, job));
+  return StatusOnceStored(lock, *run).id();
 }
 
 absl::StatusOr<std::string> JobCoordinator::Enqueue(const Job& job, int64_t parameters) {
@@ -256,8 +235,9 @@ absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
   Lock lock = state_.Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   const Job job = request.has_job() ? request.job() : run->job();
+  const bool found_by_name = IsFoundByName(job) || IsFoundByName(run->job());
   lock.unlock();
-  if (HasGuests(job)) return Invalid("that job's workers bring its model; run their program again");
+  if (found_by_name) return Invalid("that job's workers bring its model; run their program again");
   RETURN_IF_ERROR(CheckJob(job));
   RETURN_IF_ERROR(TryStore(request.job_id(), job));
   lock.lock();
@@ -294,14 +274,12 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   diagnostics_.TakeProbeResult(report);
   const auto has_news = [&] { return !ours || scheduler.view() != report.view(); };
   if (report.hold()) state_.changed().wait_for(lock, Seconds(kHoldSeconds), has_news);
-  // A guest must hear how its job ended, even if that was long ago.
-  if (report.member().has_guest()) {
-    const absl::Status found = state_.Find(lock, report.member().guest().job_id()).status();
-    if (!absl::IsNotFound(found)) RETURN_IF_ERROR(found);
-  }
+  Orders orders;
+  RETURN_IF_ERROR(
+      AddGuestNews(report, [&](const std::string& id) { return state_.Find(lock, id); }, orders));
   RETURN_IF_ERROR(leadership.Check());
-  Orders orders = has_news() ? scheduler.OrdersFor(report) : Orders();
-  scheduler.AddNewsFor(report, orders);
+  if (has_news()) orders.MergeFrom(scheduler.OrdersFor(report));
+  scheduler.AddNewsOfStop(report, orders);
   orders.set_view(scheduler.view());
   diagnostics_.AddProbeOrder(report, orders);
   lock.unlock();

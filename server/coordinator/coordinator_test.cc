@@ -198,6 +198,14 @@ TEST_F(CoordinatorTest, GuestsFindTheirOldJobByItsNameAlsoInAStoreWithNoIndex) {
   EXPECT_EQ(StateOf("2-aaaa"), JobStatus::QUEUED);
 }
 
+TEST_F(CoordinatorTest, AJobOfGuestsCannotBeResumedAsOneOfDaemons) {
+  PutRecord("1-aaaa", "state: CANCELLED checkpoint_round: 3", kGuestJob);
+  Start();
+  EXPECT_ERROR(coordinator_->Resume(
+                   Parse<ResumeRequest>(absl::StrCat("job_id: '1-aaaa' job { ", kJob, " }"))),
+               "run their program again");
+}
+
 TEST_F(CoordinatorTest, TheLimitOfJobsCountsResumedOnesAndSubmissionsOnTheirWay) {
   Start("max_jobs: 1");
   const std::string cancelled = Submit();

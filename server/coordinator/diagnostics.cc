@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
+#include "common/placement/plan.h"
 
 namespace tandem {
 namespace {
@@ -27,12 +28,24 @@ absl::StatusOr<JobTrace> Diagnostics::Trace(const std::string& job_id,
                                             absl::FunctionRef<bool()> gone) {
   ClusterState::Lock lock = state_->Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_->Find(lock, job_id));
-  run->RequestTrace();
+  AttemptState& state = run->state();
+  const auto request = [&](uint64_t number) {
+    if (std::exchange(state.trace_request, number) != number) run->OnOrdersChanged();
+    run->Announce();
+  };
+  const auto has_answered = [&](int rank) {
+    return state.trace_request == 0 ||
+           state.members.WorkerReport(rank).trace_request() == state.trace_request;
+  };
+  if (state.stage == Stage::kTraining) request(run->term().NextNumber());
   for (const double deadline = Now() + kTraceSeconds;
-       !run->HasTrace() && Now() < deadline && !gone();) {
+       !std::ranges::all_of(RanksTakingPart(run->plan()), has_answered) && Now() < deadline &&
+       !gone();)
     state_->changed().wait_for(lock, Seconds(0.05));
-  }
-  return run->TakeTrace();
+  request(0);
+  JobTrace trace;
+  for (const auto& [name, spans] : run->traces()) *trace.add_workers() = spans;
+  return trace;
 }
 
 absl::StatusOr<ProbeResult> Diagnostics::Probe(const ProbeRequest& request,

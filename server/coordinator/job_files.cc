@@ -24,16 +24,15 @@ absl::Status JobFiles::Export(const std::string& job_id, absl::FunctionRef<bool(
   ClusterState::Lock lock = state_->Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_->Find(lock, job_id));
   if (run->running()) {
-    run->RequestModel();
-    while (run->open_request() != 0) {
+    RequestModel(*run);
+    while (run->state().model_request != 0) {
       if (gone()) return absl::CancelledError("the caller has gone");
       state_->changed().wait_for(lock, Seconds(0.25));
     }
     RETURN_IF_ERROR(run->last_store_status());
   }
   const JobStatus& status = run->record().status();
-  const bool has_final_model =
-      status.state() == JobStatus::SUCCEEDED && run->job().model().guest().store();
+  const bool has_final_model = status.state() == JobStatus::SUCCEEDED && run->rules().stores_model;
   if (status.state() == JobStatus::SUCCEEDED && !has_final_model &&
       status.checkpoint_round() != status.rounds()) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -75,7 +74,7 @@ absl::Status JobFiles::StorePiece(const ModelPiece& piece) {
   ClusterState::Lock lock = state_->Acquire();
   const std::string& id = piece.job_id();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_->Find(lock, id));
-  if (piece.model_request() == 0 || piece.model_request() != run->open_request()) {
+  if (piece.model_request() == 0 || piece.model_request() != run->state().model_request) {
     return absl::AbortedError("that model is not wanted");
   }
   if (!uploads_.contains(id) || uploads_[id].request != piece.model_request()) {
@@ -93,13 +92,13 @@ absl::Status JobFiles::StorePiece(const ModelPiece& piece) {
   assembly.reset();
   lock.lock();
   if (!added.ok()) {
-    if (piece.model_request() == run->open_request()) DropUpload(id);
-    run->OnModelStored(piece.model_request(), added.status());
+    if (piece.model_request() == run->state().model_request) DropUpload(id);
+    OnModelStored(*run, piece.model_request(), added.status());
     return absl::AbortedError(added.status().message());
   }
-  run->OnModelPieceStored();
+  ++run->state().pieces_stored;
   if (const std::optional<StoredFile> file = *added)
-    run->OnModelStored(piece.model_request(), *file);
+    OnModelStored(*run, piece.model_request(), *file);
   return absl::OkStatus();
 }
 
@@ -111,7 +110,7 @@ absl::Status JobFiles::StoreCheckpoint(const CheckpointPiece& piece,
                                        absl::FunctionRef<bool()> gone) {
   ClusterState::Lock lock = state_->Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_->Find(lock, piece.job_id()));
-  if (!run->WantsCheckpoint(piece.number()))
+  if (!WantsCheckpoint(*run, piece.number()))
     return absl::AbortedError("that checkpoint is not wanted");
   const absl::StatusOr<CheckpointStore> store = CheckpointsOf(*run);
   absl::Status status = piece.error().empty() ? store.status() : absl::InternalError(piece.error());
@@ -121,18 +120,18 @@ absl::Status JobFiles::StoreCheckpoint(const CheckpointPiece& piece,
     lock.lock();
   } else if (status.ok()) {
     if (std::optional<Manifest> manifest =
-            run->OnShare(piece.number(), piece.ticket(), piece.share())) {
+            OnShare(*run, piece.number(), piece.ticket(), piece.share())) {
       Complete(run, *store, piece.number(), *std::move(manifest));
     }
   }
   if (!status.ok()) {
-    run->OnCheckpointStored(piece.number(), status);
+    OnCheckpointStored(*run, piece.number(), status);
     Prune(*run, /*finished_too=*/false);
     return absl::AbortedError(status.message());
   }
-  run->OnPieceStored(piece);
+  OnPieceStored(*run, piece);
   // The rest of the sender's state would take the link from the model.
-  while (piece.share().model_only() && run->AwaitsModelOf(piece.number()) && !gone())
+  while (piece.share().model_only() && AwaitsModelOf(*run, piece.number()) && !gone())
     state_->changed().wait_for(lock, Seconds(0.1));
   return absl::OkStatus();
 }
@@ -146,7 +145,7 @@ void JobFiles::Complete(std::shared_ptr<JobRun> run, CheckpointStore store, uint
                                manifest = std::move(manifest)] {
     const absl::Status stored = store.PutManifest(number, manifest);
     const ClusterState::Lock lock = state_->Acquire();
-    run->OnCheckpointStored(number, stored.ok() ? absl::StatusOr<Manifest>(manifest) : stored);
+    OnCheckpointStored(*run, number, stored.ok() ? absl::StatusOr<Manifest>(manifest) : stored);
     Prune(*run, /*finished_too=*/stored.ok() && !manifest.model_only());
   });
 }
@@ -166,16 +165,17 @@ absl::StatusOr<FilePiece> JobFiles::ReadCheckpoint(const ReadCheckpointRequest& 
 
 void JobFiles::StartSearches() {
   for (const JobRun* open : state_->scheduler().open_jobs()) {
-    if (open->search() == 0 || !searching_.insert(open->id()).second) continue;
-    checkpoint_queues_.Push(open->id(), [this, run = *state_->scheduler().Find(open->id()),
-                                         search = open->search(), store = CheckpointsOf(*open)] {
-      std::vector<std::string> skipped;
-      absl::StatusOr<std::optional<FoundCheckpoint>> found =
-          store.ok() ? store->FindNewest(skipped) : store.status();
-      const ClusterState::Lock lock = state_->Acquire();
-      searching_.erase(run->id());
-      run->OnSearched(search, std::move(found), skipped);
-    });
+    if (open->state().search == 0 || !searching_.insert(open->id()).second) continue;
+    checkpoint_queues_.Push(open->id(),
+                            [this, run = *state_->scheduler().Find(open->id()),
+                             search = open->state().search, store = CheckpointsOf(*open)] {
+                              std::vector<std::string> skipped;
+                              absl::StatusOr<std::optional<FoundCheckpoint>> found =
+                                  store.ok() ? store->FindNewest(skipped) : store.status();
+                              const ClusterState::Lock lock = state_->Acquire();
+                              searching_.erase(run->id());
+                              OnSearched(*run, search, std::move(found), skipped);
+                            });
   }
 }
 

@@ -1,52 +1,24 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "history",
-    test_deps = ["//tests/support:expect"],
-    deps = ["//proto:status"],
-)
-
-unit(
-    name = "event_file",
-    deps = [
-        ":history",
-        "//common/base:file",
-        "//proto:tensorboard",
-    ],
-)
-
-unit(
-    name = "metrics",
-    deps = [
-        "//proto:status",
-        "@env//:prometheus",
-    ],
-)
-
-unit(
-    name = "local_users",
-    deps = [
-        "//common/base:status",
-        "//common/config:address",
-    ],
-)
-
-unit(
+merged_library(
     name = "web_server",
-    # The library's header takes long to optimise, and serves a few requests a second.
-    copts = [
-        "-O0",
-        "-U_FORTIFY_SOURCE",
-    ],
+    # cpp-httplib takes long to optimise, and serves a few requests a second.
+    copts = UNOPTIMISED,
+    only = ["web_server"],
     deps = [
         ":local_users",
-        "//common/config:address",
-        "//common/net:credentials",
+        "//common/net",
         "@env//:httplib",
         "@env//:ssl",
     ],
+)
+
+merged_library(
+    name = "local_users",
+    only = ["local_users"],
+    deps = ["//common/config"],
 )
 
 PAGE = [
@@ -66,15 +38,24 @@ PAGE = [
     for file in PAGE
 ]
 
-unit(
+merged_library(
     name = "monitor",
+    exclude = [
+        "local_users",
+        "web_server",
+    ],
     textual_hdrs = [file + ".inc" for file in PAGE],
     deps = [
-        ":event_file",
-        ":metrics",
         ":web_server",
-        "//common/base:json",
         "//server/coordinator",
-        "@env//:json",
+        "@env//:prometheus",
+    ],
+)
+
+unit_tests(
+    name = "tests",
+    deps = [
+        ":monitor",
+        "//tests/support:expect",
     ],
 )

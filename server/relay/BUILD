@@ -1,47 +1,20 @@
-load("//tools/bazel:rules.bzl", "gtest", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "relay_job",
-    deps = [
-        ":chunk_relay",
-        ":row_relay",
-        "//common/net:dialed_stream",
-        "//common/placement:routes",
-        "//server/streams:served_job",
-    ],
-)
-
-unit(
-    name = "chunk_relay",
-    deps = [
-        "//common/aggregate:frame_handler",
-        "//common/aggregate:reducer",
-    ],
-)
-
-unit(
-    name = "registers",
-    deps = [],
-)
-
-unit(
-    name = "row_relay",
+merged_library(
+    name = "relay",
     copts = ["-O3"],
     deps = [
-        ":registers",
-        "//common/aggregate:frame_handler",
-        "//common/table:row_rules",
-        "//server/rows:hot_keys",
-        "//server/rows:tick_queue",
+        "//common/net",
+        "//server/rows",
     ],
 )
 
-gtest(
-    name = "row_relay_test",
+unit_tests(
+    name = "tests",
     deps = [
-        ":row_relay",
+        ":relay",
         "//tests/support:expect",
     ],
 )

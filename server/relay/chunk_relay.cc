@@ -72,31 +72,12 @@ absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Receive(int rank, Worke
 
 absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
   const Plan::Chunk& place = station_.plan.chunks(index);
-  Reducer reducer(place.size(), station_.plan.workers_size(), static_cast<int>(ranks_.size()));
+  chunk.sent = chunk.arrivals.begin()->second.push.round();
+  const HopRecipe mean{place.size(), codec_.For(place.statistics()), /*divisor=*/0,
+                       ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)};
   WorkerFrame frame;
-  Push& merged = *frame.mutable_push() = chunk.arrivals.begin()->second.push;
-  merged.clear_samples();
-  merged.clear_payload();
-  for (const auto& [rank, arrival] : std::exchange(chunk.arrivals, {})) {
-    const Push& push = arrival.push;
-    RETURN_IF_ERROR(
-        reducer.Add(rank, push.samples(), CodecOf(push, codec_, place), push.payload()));
-    JoinRequests(push, merged);
-    merged.set_raw(merged.raw() || push.raw());
-    merged.set_samples(merged.samples() + push.samples());
-    Push::Share& share = *merged.add_shares();
-    share.set_rank(rank);
-    share.set_samples(push.samples());
-    share.set_held_seconds(static_cast<float>(now - arrival.time));
-  }
-  chunk.sent = merged.round();
-  if (merged.samples() > 0) {
-    chunk.residual.resize(place.size());
-    reducer.AddMeanTo(chunk.residual.data());
-    merged.set_payload(CodecOf(merged, codec_, place)
-                           .Pack(absl::MakeSpan(chunk.residual),
-                                 ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)));
-  }
+  ASSIGN_OR_RETURN(*frame.mutable_push(), SumAtHop(station_.plan, std::exchange(chunk.arrivals, {}),
+                                                   mean, &chunk.residual, now));
   CountFlow(*station_.status->mutable_chunks(), std::ssize(ranks_), 1);
   Forward(ranks_[0], std::move(frame));
   return absl::OkStatus();

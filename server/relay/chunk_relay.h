@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "common/aggregate/frame_handler.h"
-#include "common/codec/codec.h"
+#include "common/aggregate/hop_sum.h"
 #include "proto/job.pb.h"
 
 namespace tandem {
@@ -25,13 +25,9 @@ class ChunkRelay final : public RelayHandler {
   absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
 
  private:
-  struct Arrival {
-    Push push;
-    double time;
-  };
   struct Chunk {
     // By rank. A worker that has had a reply from an earlier owner may be a round ahead.
-    std::map<int, Arrival> arrivals;
+    std::map<int, HopInput> arrivals;
     // The last round that was sent on, and the last reply.
     int64_t sent = -1;
     std::optional<Reply> reply;

@@ -39,36 +39,35 @@ void RelayJob::Junction::Take(const Assignment& orders, int owner, bool rows,
 }
 
 RelayJob::RelayJob(Assignment assignment, TaskHost* host, Access access)
-    : host_(host), access_(std::move(access)), assignment_(std::move(assignment)) {}
+    : JobSession(std::move(assignment), host), access_(std::move(access)) {}
 
 void RelayJob::Run() {
-  std::unique_lock lock(mutex_);
-  while (!ended_) {
-    Follow();
-    ordered_.wait(
-        lock, [this] { return ended_ || assignment_.plan().generation() > plan_.generation(); });
+  while (const std::optional<Assignment> orders = AwaitNewOrders()) {
+    const std::scoped_lock lock(mutex_);
+    if (orders->plan().generation() > plan_.generation()) Follow(*orders);
   }
-  Hang();
+  const std::scoped_lock lock(mutex_);
+  CloseStreams();
 }
 
-void RelayJob::Hang() {
+void RelayJob::CloseStreams() {
   for (DialedStream& stream : streams_) stream.Close();
   streams_.clear();
   for (auto& [key, junction] : junctions_) {
     const std::scoped_lock lock(junction.mutex);
-    ended_ ? junction.board.Close() : junction.board.Attach(nullptr, 0);
+    ended() ? junction.board.Close() : junction.board.Attach(nullptr, 0);
   }
 }
 
-void RelayJob::Follow() {
-  Hang();
-  const auto orders = std::make_shared<const Assignment>(assignment_);
+void RelayJob::Follow(const Assignment& assignment) {
+  CloseStreams();
+  const auto orders = std::make_shared<const Assignment>(assignment);
   plan_ = orders->plan();
   for (int owner = 0; owner < plan_.owners_size(); ++owner) {
     for (const bool rows : {false, true}) {
-      if (rows && !plan_.layout().has_table()) continue;
+      if (rows && owner >= TableShards(plan_)) continue;
       Junction* junction =
-          &junctions_.try_emplace({plan_.owners(owner).name(), rows}, host_).first->second;
+          &junctions_.try_emplace({plan_.owners(owner).name(), rows}, &host()).first->second;
       Open open = OpenOfRelay(plan_, orders->rank(), owner, rows);
       open.set_job_id(orders->job_id());
       streams_.emplace_back(plan_.owners(owner), std::move(open), access_,
@@ -77,18 +76,6 @@ void RelayJob::Follow() {
                             });
     }
   }
-}
-
-void RelayJob::End() {
-  const std::scoped_lock lock(mutex_);
-  ended_ = true;
-  ordered_.notify_all();
-}
-
-void RelayJob::Update(const Assignment& assignment) {
-  const std::scoped_lock lock(mutex_);
-  assignment_ = assignment;
-  ordered_.notify_all();
 }
 
 TaskReport RelayJob::Report() const {

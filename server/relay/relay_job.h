@@ -1,7 +1,6 @@
 // One job on a relay. For each shard it has a junction for chunks, and one for hot rows.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <map>
 #include <memory>
@@ -10,19 +9,20 @@
 #include <string>
 #include <utility>
 
+#include "common/membership/task.h"
 #include "common/net/access.h"
 #include "common/net/dialed_stream.h"
-#include "server/streams/served_job.h"
+#include "common/net/stream_server.h"
 
 namespace tandem {
 
-class RelayJob final : public ServedJob {
+class RelayJob final : public JobSession, public StreamEndpoint {
  public:
   RelayJob(Assignment assignment, TaskHost* host, Access access);
 
-  void Run() override;
-  void End() override;
-  void Update(const Assignment& assignment) override;
+  // The task's thread.
+  void Run();
+
   TaskReport Report() const override;
   absl::Status Serve(const Open& open, WorkerStream& stream) override;
 
@@ -42,16 +42,12 @@ class RelayJob final : public ServedJob {
   };
 
   // Call these with the lock held.
-  void Hang();
-  void Follow();
+  void CloseStreams();
+  void Follow(const Assignment& assignment);
 
-  TaskHost* const host_;
   const Access access_;
 
   mutable std::mutex mutex_;
-  std::condition_variable ordered_;
-  Assignment assignment_;
-  bool ended_ = false;
   Plan plan_;
   // By shard, and whether they are for rows. They outlast generations, with their counts.
   std::map<std::pair<std::string, bool>, Junction> junctions_;

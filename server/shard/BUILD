@@ -1,12 +1,11 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "shard_job",
+merged_library(
+    name = "shard",
     deps = [
-        "//server/shard/dense:relay_demux",
-        "//server/shard/table:table_host",
-        "@env//:spdlog",
+        "//server/shard/dense",
+        "//server/shard/table",
     ],
 )

@@ -2,53 +2,43 @@
 // both.
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
 
 #include "common/aggregate/sync_server.h"
+#include "common/membership/task.h"
 #include "server/shard/dense/relay_demux.h"
 #include "server/shard/table/table_host.h"
-#include "server/streams/served_job.h"
 
 namespace tandem {
 
-class ShardJob final : public ServedJob {
+class ShardJob final : public JobSession, public StreamEndpoint {
  public:
   ShardJob(Assignment assignment, TaskHost* host);
 
-  void Run() override;
-  void End() override;
-  void Update(const Assignment& assignment) override;
+  // The task's thread.
+  void Run();
+
   TaskReport Report() const override;
   absl::Status Serve(const Open& open, WorkerStream& stream) override;
 
  private:
-  absl::StatusOr<std::unique_ptr<SyncServer>> Prepare(const Assignment& first);
-  void StoreCheckpoint(const Assignment& first, CheckpointShare share, const Cancelled& cancelled);
-
+  absl::Status Prepare(const Assignment& first);
+  absl::Status FollowOrders(const Assignment& first);
+  // Returns the share of a checkpoint, if one has become due.
+  absl::StatusOr<std::optional<CheckpointShare>> Follow(const Assignment& orders);
   // Call these with the lock held.
   void Attach(int index);
-  absl::Status Follow();
   void CollectShare();
-  void Fail(const absl::Status& status);
 
-  TaskHost* const host_;
   TableHost table_;
 
   mutable std::mutex mutex_;
-  // Signalled when the thread has work.
-  std::condition_variable ordered_;
-  Assignment assignment_;
-  bool has_news_ = true;
-  std::atomic<bool> ended_ = false;
-  TaskReport report_;
   std::unique_ptr<SyncServer> owner_;
   std::unique_ptr<RelayDemux> demux_;
-  StreamServer board_;
+  StreamServer streams_;
   std::optional<CheckpointShare> share_;
 };
 

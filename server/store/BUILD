@@ -1,22 +1,8 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
+merged_library(
     name = "store",
-    deps = ["//common/base:file"],
-)
-
-unit(
-    name = "directory_store",
-    deps = [":store"],
-)
-
-unit(
-    name = "s3_store",
-    deps = [
-        ":store",
-        "//common/base:trust",
-        "@env//:curl",
-    ],
+    deps = ["//common/base"],
 )

@@ -81,6 +81,9 @@ class RoundingDevice final : public Device {
     return cpu_->Allocate(memory, bytes);
   }
   void Free(Memory memory, void* data) override { cpu_->Free(memory, data); }
+  absl::Span<char> StagingBuffer() override { return {}; }
+  void BeginGraph() override {}
+  void EndGraph() override {}
   void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
   void RunOn(Stream /*stream*/, const ops::Op& op) override {

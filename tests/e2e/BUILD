@@ -7,7 +7,7 @@ gtest(
         "//tests/support:programs",
         "//tests/support:reference_mlp",
         "//tests/support:toy_data",
-        "//worker/data:load_data",
+        "//worker/data",
     ],
 )
 
@@ -22,8 +22,8 @@ gtest(
 gtest(
     name = "faults_test",
     deps = [
-        "//common/base:version",
-        "//proto:data_grpc",
+        "//common/base",
+        "//proto:services",
         "//tests/support:cluster",
     ],
 )
@@ -45,7 +45,7 @@ gtest(
 gtest(
     name = "s3_test",
     deps = [
-        "//server/store:s3_store",
+        "//server/store",
         "//tests/support:cluster",
     ],
 )
@@ -55,7 +55,7 @@ gtest(
     deps = [
         "//common/layout",
         "//tests/support:cluster",
-        "//tools/bench/cluster:network",
+        "//tools/bench/cluster",
     ],
 )
 
@@ -67,7 +67,7 @@ gtest(
     ],
     deps = [
         "//tests/support:programs",
-        "//worker/data:fetch",
+        "//worker/data",
     ],
 )
 
@@ -99,15 +99,15 @@ gtest(
         "//kernels/cpu:cpu_device",
         "//tests/support:cluster",
         "//tests/support:reference_deepfm",
-        "//worker/data:load_data",
-        "//worker/train:learner",
+        "//worker/data",
+        "//worker/learner",
     ],
 )
 
 gtest(
     name = "plans_test",
     deps = [
-        "//common/placement:topology",
+        "//common/placement",
         "//tests/support:cluster",
     ],
 )
@@ -115,16 +115,16 @@ gtest(
 gtest(
     name = "security_test",
     deps = [
-        "//proto:data",
+        "//proto",
         "//tests/support:cluster",
-        "//tools/ctl:authority",
+        "//tools/ctl:options",
     ],
 )
 
 gtest(
     name = "limits_test",
     deps = [
-        "//common/base:version",
+        "//common/base",
         "//tests/support:cluster",
     ],
 )

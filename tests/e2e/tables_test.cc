@@ -9,7 +9,7 @@
 #include "tests/support/reference_deepfm.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/train/learner.h"
+#include "worker/learner/learner.h"
 
 namespace tandem {
 namespace {

@@ -3,5 +3,5 @@ cc_library(
     name = "decoder_fuzzer",
     testonly = True,
     srcs = ["decoder_fuzzer.cc"],
-    deps = ["//common/codec:entropy"],
+    deps = ["//common/codec"],
 )

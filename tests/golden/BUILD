@@ -9,7 +9,7 @@ gtest(
     ]),
     deps = [
         "//common/layout",
-        "//proto:record",
+        "//proto",
         "//tests/support:cluster",
     ],
 )
@@ -21,9 +21,8 @@ gtest(
         "//kernels/cpu:cpu_device",
         "//kernels/reference:strict_device",
         "//tests/support:expect",
-        "//worker/models:weights",
-        "//worker/models:zoo",
-        "//worker/train:loss_tracker",
+        "//worker/learner",
+        "//worker/models",
     ],
 )
 

@@ -9,9 +9,9 @@
 #include "kernels/reference/strict_device.h"
 #include "tests/support/expect.h"
 #include "worker/data/examples.h"
+#include "worker/learner/loss_tracker.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
-#include "worker/train/loss_tracker.h"
 
 namespace tandem {
 namespace {

@@ -8,7 +8,7 @@ gtest(
     deps = [
         "//kernels/cuda/emulator",
         "//tests/sim:direct_training",
-        "//worker/sync/dense:replica",
+        "//worker/sync/dense",
     ],
 )
 
@@ -18,6 +18,6 @@ gtest(
     data = [PLUGIN],
     deps = [
         "//tests/support:cluster",
-        "//worker/external:c_api",
+        "//worker/external",
     ],
 )

@@ -13,8 +13,8 @@
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
+#include "worker/learner/learner.h"
 #include "worker/sync/dense/replica.h"
-#include "worker/train/learner.h"
 
 extern "C" const tandem::Plugin kTandemPluginV3;
 
@@ -176,8 +176,8 @@ std::unique_ptr<Learner> AfterSteps(const Job& job, Device& device, int steps) {
 
 std::vector<float> WeightsOf(const Learner& learner) {
   std::vector<float> weights(ValueCount(learner.layout()));
-  EXPECT_OK(
-      CopyToHost(learner.device(), weights.data(), learner.buffers().weights, 4 * weights.size()));
+  EXPECT_OK(CopyToHost(learner.device(), weights.data(), learner.whole_state().weights(),
+                       4 * weights.size()));
   return weights;
 }
 
@@ -253,30 +253,32 @@ class LoneReplica {
           static_cast<int>(std::min<int64_t>(chunk, parameters - offset)));
     }
     CutFragments(job, plan);
-    replica.emplace(job, &plan, 0, ModelBuffers{weights_, weights_}, arena_);
+    replica.emplace(job, &plan, 0, weights_, weights_, arena_);
+    replica->Start();
   }
 
-  std::vector<absl::Cord> Push(absl::FunctionRef<bool(int)> has_steps) {
+  std::vector<absl::Cord> Push() {
     std::vector<absl::Cord> payloads;
-    replica->Begin(1, 0);
+    replica->Begin(kRound, 0);
     EXPECT_TRUE(replica->UpdateIsFinite().value());
-    EXPECT_OK(replica->Encode(has_steps, absl::OkStatus, [&](int, const absl::Cord& payload) {
-      payloads.push_back(payload);
-    }));
+    EXPECT_OK(
+        replica->Encode(/*has_steps=*/true, absl::OkStatus,
+                        [&](int, const absl::Cord& payload) { payloads.push_back(payload); }));
     return payloads;
   }
 
   // Replies come in any order, and each names its density.
   void Merge(const Codec& codec, absl::FunctionRef<int(int)> kept) {
     std::map<std::pair<int, int>, absl::Cord> replies;
-    for (auto place = static_cast<int>(replica->chunks().size()); place-- > 0;) {
-      const int n = plan.chunks(replica->chunks()[place]).size();
+    const std::vector<int> chunks = ChunksOfRound(plan, kRound);
+    for (auto place = static_cast<int>(chunks.size()); place-- > 0;) {
+      const int n = plan.chunks(chunks[place]).size();
       absl::Cord& reply = replies[{n, kept(place)}];
       if (reply.empty()) {
         std::vector<float> values = Noise(n);
         reply = codec.Keeping(kept(place)).Pack(absl::MakeSpan(values), 1);
       }
-      ASSERT_OK(replica->Accept(place, kept(place), reply));
+      ASSERT_OK(replica->Accept(chunks[place], kept(place), reply));
     }
     replica->Merge();
   }
@@ -295,6 +297,7 @@ class LoneReplica {
     return values;
   }
 
+  static constexpr int64_t kRound = 1;
   Plan plan;
 
  private:
@@ -316,7 +319,7 @@ TEST_F(Gpu, BatchesOfChunksGiveTheCpusBytes) {
     std::vector<std::vector<absl::Cord>> payloads;
     for (LoneReplica& each : both) {
       each.SetWeights(LoneReplica::Noise(kValues));
-      payloads.push_back(each.Push([](int place) { return place % 5 != 3; }));
+      payloads.push_back(each.Push());
       each.Merge(Codec::ForPull(job, kValues), [](int place) { return place < 21 ? 100 : 31; });
     }
     EXPECT_EQ(payloads[0].size(), 37);
@@ -329,13 +332,13 @@ TEST_F(Gpu, ARoundOfGpt2TakesFewLaunchesAndPinsNothing) {
   constexpr int64_t kValues = 124'439'808;
   settings().idle = 1;
   for (const auto& [settings, push, merge] :
-       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 20, 18},
-        {"workers: 8 sync { losp { fragments: 1 } }", 26, 18},
-        {"workers: 8", 30, 21}}) {
+       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 19, 18},
+        {"workers: 8 sync { losp { fragments: 1 } }", 25, 18},
+        {"workers: 8", 25, 18}}) {
     const auto job = Parse<Job>(settings);
     LoneReplica lone(job, kValues, NewGpu());
     counts() = {};
-    lone.Push([](int) { return true; });
+    lone.Push();
     EXPECT_EQ(counts().launches, push) << settings;
     lone.Merge(Codec::ForPull(job, kValues), [](int) { return 0; });
     EXPECT_EQ(counts().launches - push, merge) << settings;

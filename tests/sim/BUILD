@@ -1,102 +1,58 @@
-load("//tools/bazel:rules.bzl", "UNOPTIMISED", "gtest", "library", "unit")
+load("//tools/bazel:rules.bzl", "UNOPTIMISED", "gtest", "merged_library")
 
-unit(
-    name = "simulation",
-    testonly = True,
+package(default_testonly = True)
+
+merged_library(
+    name = "sim",
+    exclude = ["direct_training"],
     deps = [
-        "//common/aggregate:sync_server",
+        "//common/membership",
         "//kernels/cpu:cpu_device",
-        "//worker/sync/dense:sync_client",
+        "//server/coordinator/scheduler",
+        "//server/relay",
+        "//server/shard/dense",
+        "//server/shard/table",
+        "//worker/sync/dense",
+        "//worker/sync/sharded",
+        "//worker/sync/table",
+        "//worker/train",
+        "//worker/transport/peers",
     ],
 )
 
-gtest(
-    name = "protocol_test",
+[gtest(
+    name = name,
     deps = [
-        ":simulation",
+        ":sim",
         "//tests/support:expect",
     ],
-)
+) for name in [
+    "protocol_test",
+    "schedules_test",
+]]
 
-library(
-    name = "schedule",
-    testonly = True,
-    srcs = [
-        "fake_lookups.h",
-        "fake_member.cc",
-        "fake_member.h",
-        "fake_peer.h",
-        "fake_pieces.h",
-        "fake_relay.cc",
-        "fake_shard.cc",
-        "fake_worker.cc",
-        "schedule.cc",
-    ],
-    hdrs = ["schedule.h"],
-    deps = [
-        "//common/aggregate:sync_server",
-        "//common/membership:share_pieces",
-        "//kernels/cpu:cpu_device",
-        "//server/coordinator/cluster:scheduler",
-        "//server/relay:chunk_relay",
-        "//server/relay:row_relay",
-        "//server/shard/dense:relay_demux",
-        "//server/shard/table:table_server",
-        "//worker/sync/dense:sync_client",
-        "//worker/sync/sharded:collectives",
-        "//worker/sync/table:table_client",
-        "//worker/transport/peers:peer",
-    ],
-)
-
-gtest(
-    name = "schedules_test",
-    deps = [
-        ":schedule",
-        "//tests/support:expect",
-    ],
-)
-
-LEARNER = [
-    "//kernels/cpu:cpu_device",
-    "//tests/support:expect",
-    "//tests/support:toy_data",
-    "//worker/train:learner",
-    "//worker/data:load_data",
-]
-
-unit(
+merged_library(
     name = "direct_training",
-    testonly = True,
     copts = UNOPTIMISED,
+    only = ["direct_training"],
     visibility = ["//tests:__subpackages__"],
-    deps = LEARNER + [
-        "//common/aggregate:sync_server",
-        "//worker/train:trainer",
+    deps = [
+        ":sim",
+        "//kernels/reference:strict_device",
+        "//tests/support:expect",
+        "//tests/support:toy_data",
+        "//worker/learner",
     ],
 )
 
-gtest(
-    name = "trainer_test",
+[gtest(
+    name = name,
     deps = [
         ":direct_training",
-        "//kernels/reference:strict_device",
         "//tests/support:reference_mlp",
-        "//worker/sync/table:local_rows",
     ],
-)
-
-gtest(
-    name = "allocation_test",
-    deps = LEARNER,
-)
-
-gtest(
-    name = "peers_test",
-    deps = LEARNER + [
-        "//common/net:listener",
-        "//kernels/reference:strict_device",
-        "//worker/train:trainer",
-        "//worker/transport/peers:peer_streams",
-    ],
-)
+) for name in [
+    "allocation_test",
+    "peers_test",
+    "trainer_test",
+]]

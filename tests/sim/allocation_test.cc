@@ -8,7 +8,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/train/learner.h"
+#include "worker/learner/learner.h"
 
 namespace {
 
@@ -39,6 +39,10 @@ class CountingDevice final : public Device {
     return cpu_->Allocate(memory, bytes);
   }
   void Free(Memory memory, void* data) override { cpu_->Free(memory, data); }
+  Precision SetPrecision(Precision wanted) override { return cpu_->SetPrecision(wanted); }
+  absl::Span<char> StagingBuffer() override { return {}; }
+  void BeginGraph() override {}
+  void EndGraph() override {}
   void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
   std::unique_ptr<Event> NewEvent() override { return cpu_->NewEvent(); }
   void RunOn(Stream /*stream*/, const ops::Op& op) override {

@@ -4,46 +4,13 @@
 
 #include "common/aggregate/sync_server.h"
 #include "common/placement/plan.h"
+#include "tests/sim/queue_transport.h"
 #include "tests/support/expect.h"
 #include "worker/data/load_data.h"
-#include "worker/train/learner.h"
+#include "worker/learner/learner.h"
 #include "worker/train/trainer.h"
 
 namespace tandem {
-namespace {
-
-using Inboxes = std::vector<std::deque<Transport::Delivery>>;
-
-// Hands a frame straight to the one owner.
-class DirectTransport final : public Transport {
- public:
-  DirectTransport(int rank, SyncServer* owner, Inboxes* inboxes)
-      : rank_(rank), owner_(owner), inboxes_(inboxes) {}
-
-  void Send(int /*owner*/, WorkerFrame frame) override {
-    const SyncServer::OutgoingFrames outgoing = owner_->Receive(rank_, std::move(frame)).value();
-    for (const SyncServer::OutgoingFrame& addressed : outgoing) {
-      for (const int to : addressed.peers) (*inboxes_)[to].push_back({0, addressed.frame});
-    }
-  }
-  void Connect(const Plan& /*plan*/, bool /*joining*/) override {}
-  void AddTo(TaskReport& /*report*/) const override {}
-  absl::StatusOr<std::optional<Delivery>> Receive(double /*seconds*/) override {
-    auto& inbox = (*inboxes_)[rank_];
-    if (inbox.empty()) return std::nullopt;
-    Delivery next = inbox.front();
-    inbox.pop_front();
-    return next;
-  }
-  Traffic traffic() const override { return {}; }
-
- private:
-  int rank_;
-  SyncServer* owner_;
-  Inboxes* inboxes_;
-};
-
-}  // namespace
 
 Trained Train(const Job& job, const std::vector<Device*>& devices) {
   const JobData data = LoadData(job, "").value();
@@ -62,16 +29,20 @@ Trained Train(const Job& job, const std::vector<Device*>& devices) {
   DealChunks(plan);
   CutFragments(job, plan);
   const auto owner = SyncServer::Create(job, plan, 0).value();
-  Inboxes inboxes(devices.size());
-  std::deque<DirectTransport> transports;
+  std::deque<QueueTransport> transports;
+  const auto send = [&](int rank, StreamId /*stream*/, WorkerFrame frame) {
+    const SyncServer::OutgoingFrames outgoing = owner->Receive(rank, std::move(frame)).value();
+    for (const SyncServer::OutgoingFrame& addressed : outgoing) {
+      for (const int to : addressed.peers) transports[to].Deliver(0, addressed.frame);
+    }
+  };
   std::vector<std::unique_ptr<Trainer>> trainers;
   for (int rank = 0; rank < plan.workers_size(); ++rank) {
     assignment.set_rank(rank);
-    trainers.push_back(Trainer::Create(assignment, learners[rank].get(),
-                                       &transports.emplace_back(rank, owner.get(), &inboxes))
-                           .value());
+    Transport& transport = transports.emplace_back(std::bind_front(send, rank));
+    trainers.push_back(Trainer::Create(assignment, {learners[rank].get(), &transport}).value());
   }
-  while (!trainers[0]->done() && !testing::Test::HasFailure()) {
+  while (!trainers[0]->rounds().done() && !testing::Test::HasFailure()) {
     for (const auto& trainer : trainers) EXPECT_OK(trainer->Advance());
   }
   Trained trained{.status = trainers[0]->Status()};

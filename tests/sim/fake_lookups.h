@@ -26,11 +26,14 @@ class FakeLookups {
         gradient_(kStep * static_cast<float>(job.workers())),
         serial_(serial) {}
 
-  // Each returns false while rows are awaited.
-  absl::StatusOr<bool> Step() {
+  // This and Test return false while rows are awaited.
+  absl::StatusOr<bool> Ready() {
     for (; asked_ <= steps_ + staleness_; ++asked_)
       RETURN_IF_ERROR(source_->Pull(Use::kTraining, KeysOf(asked_)));
-    if (!source_->Ready(Use::kTraining)) return false;
+    return source_->Ready(Use::kTraining);
+  }
+
+  absl::Status Step() {
     const std::vector<uint64_t> keys = KeysOf(steps_++);
     RETURN_IF_ERROR(Check(Use::kTraining, keys, staleness_));
     std::vector<float> gradient(keys.size() * kWidth);
@@ -38,8 +41,7 @@ class FakeLookups {
       gradient[i * kWidth + serial_ % kWidth] = gradient_;
       ++updates_[keys[i]];
     }
-    RETURN_IF_ERROR(source_->Push(gradient.data(), 0));
-    return true;
+    return source_->Push(gradient.data(), 0);
   }
 
   absl::StatusOr<bool> Test() {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "common/aggregate/sync_server.h"
+#include "kernels/device.h"
 #include "proto/control.pb.h"
-#include "worker/sync/dense/sync_client.h"
 
 namespace tandem {
 
@@ -96,11 +96,11 @@ class FakeTask {
   // Takes the next frame of a stream that ends here, and leaves it there if it is to be `repeated`.
   virtual absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) = 0;
   virtual TaskReport Report() const = 0;
-  // Empty if it does not hold that chunk.
-  virtual absl::Span<const float> Model(int chunk) const = 0;
+  // By index: the chunks of the model that it holds.
+  virtual std::map<int, std::vector<float>> Model() const = 0;
 
-  // Makes a worker's gradients NaN from now on.
-  virtual void Poison() {}
+  // Makes a worker's gradients NaN from now on. Servers compute none.
+  virtual void Poison() = 0;
 
   Assignment assignment;
   std::optional<CheckpointShare> share;

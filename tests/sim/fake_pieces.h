@@ -10,29 +10,48 @@
 #include <vector>
 
 #include "common/base/status.h"
-#include "common/checkpoint/checkpoint.h"
 #include "common/codec/codec.h"
-#include "common/layout/layout.h"
+#include "worker/sync/parameter_sync.h"
 #include "worker/sync/sharded/collectives.h"
 
 namespace tandem {
 
-class FakePieces {
+class FakePieces final : public ParameterSync {
  public:
-  FakePieces(Plan plan, int rank, std::function<void(WorkerFrame)> send)
-      : plan_(std::move(plan)),
-        rank_(rank),
-        collectives_(rank, plan_.workers_size(),
-                     {std::move(send), [] { return absl::UnavailableError("not yet"); }}) {
-    for (int i = 0; i < plan_.chunks_size(); ++i) {
-      if (plan_.chunks(i).owner() == rank) own_[i].resize(plan_.chunks(i).size());
+  // `weights` has room for the whole model, and is zero.
+  FakePieces(const SyncContext& context, absl::Span<float> weights)
+      : plan_(context.rounds->plan()),
+        rank_(context.rounds->rank()),
+        weights_(weights),
+        collectives_(rank_, plan_.workers_size(),
+                     {std::bind_front(context.send, StreamId{Channel::kPieces, rank_}),
+                      [] { return absl::UnavailableError("not yet"); }}) {
+    StateDict::Positions positions;
+    for (const Plan::Chunk& chunk : plan_.chunks()) {
+      if (chunk.owner() == rank_) positions[chunk.offset()] = chunk.offset();
     }
+    context.state->SetPartition(positions);
+    context.state->Add(
+        {StateDict::kModel, weights.data(), StateDict::Scope::kPartitioned, /*is_model=*/true});
   }
 
-  Collectives& collectives() { return collectives_; }
-  absl::Span<const float> Model(int chunk) const {
-    return own_.contains(chunk) ? absl::MakeConstSpan(own_.at(chunk)) : absl::Span<const float>();
+  absl::Status Restore(const SyncContext& context) {
+    if (!context.resume.has_value()) return absl::OkStatus();
+    RETURN_IF_ERROR(context.state->Load(*context.resume));
+    return context.resume->checkpoint->Read(StateDict::kModel, std::nullopt, 0, {&steps_, 1});
   }
+
+  Channels channels() const override { return {Channel::kPieces}; }
+  absl::Status Receive(StreamId /*stream*/, const OwnerFrame& frame) override {
+    collectives_.Receive(frame);
+    return absl::OkStatus();
+  }
+  absl::Status Regroup() override {
+    return absl::InternalError("a sharded job has changed its plan");
+  }
+  void Observe(Action /*next*/) override {}
+  absl::Status Perform(Action /*action*/) override { return absl::OkStatus(); }
+  std::string WaitingFor(Action /*next*/) const override { return ""; }
 
   // Returns whether that round's pass is over. With no `gradient`, this worker sits it out.
   absl::StatusOr<bool> Pass(int64_t round, bool gradient) {
@@ -57,30 +76,7 @@ class FakePieces {
     return true;
   }
 
-  void Apply() {
-    ++steps_;
-    for (auto& [index, values] : own_) std::ranges::fill(values, steps_);
-  }
-
-  uint64_t Hash() const {
-    uint64_t hash = 0;
-    for (const auto& [index, values] : own_)
-      hash += HashParameters(plan_.chunks(index).offset(), values);
-    return hash;
-  }
-
-  void Save(CheckpointShare& share) const {
-    for (const auto& [index, values] : own_)
-      std::ranges::copy(values, share.Add("model", std::nullopt, plan_.chunks(index).offset(),
-                                          plan_.chunks(index).size()));
-  }
-
-  absl::Status Restore(const CheckpointReader& checkpoint) {
-    for (auto& [index, values] : own_)
-      RETURN_IF_ERROR(checkpoint.Read("model", std::nullopt, plan_.chunks(index).offset(),
-                                      absl::MakeSpan(values)));
-    return checkpoint.Read("model", std::nullopt, 0, {&steps_, 1});
-  }
+  void Apply() { std::ranges::fill(weights_, ++steps_); }
 
  private:
   // Short, so that many jobs can be run.
@@ -100,9 +96,10 @@ class FakePieces {
 
   void Begin(bool gradient) {
     gathered_ = 0;
-    for (const auto& [index, values] : own_) {
-      collectives_.Gather(PieceOf(index, values[0]));
-      due_.push_back(index);
+    for (int i = 0; i < plan_.chunks_size(); ++i) {
+      if (plan_.chunks(i).owner() != rank_) continue;
+      collectives_.Gather(PieceOf(i, weights_[plan_.chunks(i).offset()]));
+      due_.push_back(i);
     }
     for (int i = 0; i < plan_.chunks_size(); ++i)
       collectives_.Scatter(PieceOf(i, gradient ? std::optional<float>(1 << rank_) : std::nullopt));
@@ -110,8 +107,8 @@ class FakePieces {
 
   const Plan plan_;
   int rank_;
+  absl::Span<float> weights_;
   Collectives collectives_;
-  std::map<int, std::vector<float>> own_;
   float steps_ = 0;
   int64_t round_ = -1;
   int gathered_ = 0;

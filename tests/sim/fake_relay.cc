@@ -45,7 +45,8 @@ class FakeRelay final : public FakeTask {
     return report;
   }
 
-  absl::Span<const float> Model(int /*chunk*/) const override { return {}; }
+  std::map<int, std::vector<float>> Model() const override { return {}; }
+  void Poison() override {}
 
  private:
   struct Junction {

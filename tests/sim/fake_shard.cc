@@ -45,7 +45,16 @@ class FakeShard final : public FakeTask {
     return report;
   }
 
-  absl::Span<const float> Model(int chunk) const override { return core_->GlobalWeights(chunk); }
+  std::map<int, std::vector<float>> Model() const override {
+    std::map<int, std::vector<float>> chunks;
+    for (int i = 0; i < core_->plan().chunks_size(); ++i) {
+      const absl::Span<const float> values = core_->GlobalWeights(i);
+      if (!values.empty()) chunks[i].assign(values.begin(), values.end());
+    }
+    return chunks;
+  }
+
+  void Poison() override {}
 
  private:
   absl::Status Begin() {

@@ -12,7 +12,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
-#include "worker/train/learner.h"
+#include "worker/learner/learner.h"
 #include "worker/train/trainer.h"
 #include "worker/transport/peers/peer_streams.h"
 
@@ -50,9 +50,7 @@ Trained Train(const Job& job) {
   for (Member& member : members) {
     const int rank = plan.workers_size();
     member.device = rank == 0 ? NewStrictDevice() : NewCpuDevice(1);
-    member.learner = (job.plan().sharded() ? Learner::CreateBare : Learner::Create)(
-                         job, rank, data, member.device.get())
-                         .value();
+    member.learner = Learner::Create(job, rank, data, member.device.get()).value();
     member.listener = Listener::Start({"127.0.0.1:0"}, {&member.exchange}).value();
     Plan::Worker& worker = *plan.add_workers();
     worker.set_name(absl::StrCat(rank));
@@ -70,13 +68,15 @@ Trained Train(const Job& job) {
   std::vector<std::jthread> threads;
   for (Member& member : members) {
     assignment.set_rank(static_cast<int>(threads.size()));
-    member.transport = NewPeerStreams(assignment, member.exchange, {}).value();
+    member.transport = NewPeerStreams(assignment, member.exchange, {});
+    const auto on_wait = [&] { return failed ? absl::CancelledError() : absl::OkStatus(); };
     member.trainer =
-        Trainer::Create(assignment, member.learner.get(), member.transport.get()).value();
-    member.trainer->SetOnWait([&] { return failed ? absl::CancelledError() : absl::OkStatus(); });
+        Trainer::Create(assignment, {member.learner.get(), member.transport.get(), Now, on_wait})
+            .value();
     threads.emplace_back([&] {
       absl::Status status;
-      while (status.ok() && !failed && !member.trainer->done()) status = member.trainer->Advance();
+      while (status.ok() && !failed && !member.trainer->rounds().done())
+        status = member.trainer->Advance();
       EXPECT_OK(status);
       if (!status.ok()) failed = true;
     });

@@ -158,7 +158,7 @@ TEST(Protocol, FragmentsDeliverEveryStepToEveryChunk) {
     for (float& value : expected) value -= 21 * 0.05F;
     EXPECT_THAT(job.GlobalWeights(1), testing::Pointwise(testing::FloatNear(1e-5), expected))
         << fragments;
-    EXPECT_LE(job.worker(0).replica().chunks().size(), 1 + (5 + fragments - 1) / fragments);
+    EXPECT_LE(ChunksOfRound(job.worker(0).plan(), 0).size(), (6 + fragments - 1) / fragments);
   }
 }
 
@@ -204,15 +204,14 @@ TEST(Protocol, ANanReachesNoOne) {
 
 TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
   Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
-  for (const char* text :
-       {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }"}) {
-    EXPECT_FALSE(job.worker(0).Receive(0, Parse<OwnerFrame>(text)).ok()) << text;
-  }
-  ASSERT_OK(job.worker(0).Push(false));
-  EXPECT_ERROR(job.worker(0).Receive(0, Parse<OwnerFrame>("reply {}")), "each worker's samples");
-  EXPECT_ERROR(
-      job.worker(0).Receive(0, Parse<OwnerFrame>("reply { samples: [1, 1, 1] payload: 'x' }")),
-      "1 bytes where");
+  for (const char* text : {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }",
+                           "control { report {} }"})
+    EXPECT_FALSE(job.Inject(0, Parse<OwnerFrame>(text)).ok()) << text;
+  while (job.worker(0).Next() != Action::kAwaitReply)
+    ASSERT_OK(job.Inject(0, Parse<OwnerFrame>("control { eval_result {} }")));
+  EXPECT_ERROR(job.Inject(0, Parse<OwnerFrame>("control { decision {} }")),
+               "each worker's samples");
+  EXPECT_ERROR(job.Inject(0, Parse<OwnerFrame>("reply { payload: 'x' }")), "1 bytes where");
 }
 
 }  // namespace

@@ -12,7 +12,8 @@
 #include "common/placement/topology.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/cpu/cpu_device.h"
-#include "server/coordinator/cluster/scheduler.h"
+#include "server/coordinator/job/stored_files.h"
+#include "server/coordinator/scheduler/scheduler.h"
 #include "tests/sim/fake_member.h"
 
 namespace tandem {
@@ -276,14 +277,14 @@ class Schedule {
       return absl::InternalError("the job has given up a sound worker that had the model");
     }
     anchored_ = spare_first_ && first_holds;
-    if (run().search() == 0 || Below(10) > 0) return absl::OkStatus();
+    if (run().state().search == 0 || Below(10) > 0) return absl::OkStatus();
     std::optional<FoundCheckpoint> newest;
     for (const auto& [name, files] : world_.checkpoints) {
       if (!files.contains(kManifestFile)) continue;
       ASSIGN_OR_RETURN(const CheckpointReader reader, world_.OpenCheckpoint(name));
       newest = {name, reader.manifest()};
     }
-    run().OnSearched(run().search(), newest, {});
+    OnSearched(run(), run().state().search, newest, {});
     return absl::OkStatus();
   }
 
@@ -302,7 +303,7 @@ class Schedule {
     // The name may still be taken, and an answer may be lost.
     if (!scheduler_->OnReport(report, world_.now).ok() || Below(10) == 0) return absl::OkStatus();
     Orders orders = scheduler_->OrdersFor(report);
-    scheduler_->AddNewsFor(report, orders);
+    scheduler_->AddNewsOfStop(report, orders);
     if (orders.may_leave()) process.leaving = world_.now;
     if (orders.assignments().empty()) {
       process.task = nullptr;
@@ -323,47 +324,45 @@ class Schedule {
     FakeTask& task = *process.task;
     UploadModel(task);
     std::optional<CheckpointShare> share = std::exchange(task.share, std::nullopt);
-    if (!share.has_value() || !run().WantsCheckpoint(share->number)) return absl::OkStatus();
+    if (!share.has_value() || !WantsCheckpoint(run(), share->number)) return absl::OkStatus();
     CheckpointPiece header;
     header.set_number(share->number);
     header.set_ticket(task.assignment.ticket());
     absl::Status sent = SendShare(*share, header, std::bind_front(&Schedule::Store, this));
     if (absl::IsDataLoss(sent)) return sent;
-    if (!sent.ok() && !absl::IsCancelled(sent)) run().OnCheckpointStored(share->number, sent);
+    if (!sent.ok() && !absl::IsCancelled(sent)) OnCheckpointStored(run(), share->number, sent);
     return absl::OkStatus();
   }
 
   void UploadModel(const FakeTask& task) {
     const uint64_t request = task.assignment.model_request();
-    if (request == 0 || request != run().open_request() ||
+    if (request == 0 || request != run().state().model_request ||
         task.Report().generation() != run().plan().generation())
       return;
-    if (DiskIsFull()) return run().OnModelStored(request, absl::ResourceExhaustedError("full"));
+    if (DiskIsFull()) return OnModelStored(run(), request, absl::ResourceExhaustedError("full"));
     std::map<int, uint64_t>& hashes = models_[request];
-    for (int chunk = 0; chunk < run().plan().chunks_size(); ++chunk) {
-      if (!task.Model(chunk).empty())
-        hashes[chunk] = HashParameters(run().plan().chunks(chunk).offset(), task.Model(chunk));
-    }
+    for (const auto& [chunk, values] : task.Model())
+      hashes[chunk] = HashParameters(run().plan().chunks(chunk).offset(), values);
     uint64_t hash = 0;
     for (const auto& [chunk, part] : hashes) hash += part;
     if (std::ssize(hashes) == run().plan().chunks_size())
-      run().OnModelStored(request, StoredFile{hash});
+      OnModelStored(run(), request, StoredFile{hash});
   }
 
   absl::Status Store(const CheckpointPiece& piece) {
     if (DiskIsFull()) return absl::ResourceExhaustedError("full");
     std::map<std::string, std::string>& files = world_.checkpoints[CheckpointName(piece.number())];
-    run().OnPieceStored(piece);
+    OnPieceStored(run(), piece);
     if (!piece.has_share()) {
       files[piece.has_part() ? FileOf(piece.part()) : FileOf(piece.table_part())] = piece.data();
       return absl::OkStatus();
     }
     const std::optional<Manifest> manifest =
-        run().OnShare(piece.number(), piece.ticket(), piece.share());
+        OnShare(run(), piece.number(), piece.ticket(), piece.share());
     if (!manifest.has_value()) return absl::OkStatus();
     files[kManifestFile] = EncodeManifest(*manifest);
     const Plan plan = run().plan();
-    run().OnCheckpointStored(piece.number(), *manifest);
+    OnCheckpointStored(run(), piece.number(), *manifest);
     // The grace period ends before the rest is stored, and every member is killed.
     if (manifest->model_only() && !spare_first_ && Below(8) == 0) {
       for (auto& [name, process] : members_) process.leaving = 0;

@@ -1,4 +1,4 @@
-// One job on a whole simulated cluster: the production Scheduler, SyncClients, SyncServers, tables,
+// One job on a whole simulated cluster: the production Scheduler, Trainers, SyncServers, tables,
 // relays and Peers, in one thread and on a made-up clock. The seed decides the job, the order of
 // events, and the faults: kills, SIGTERMs, freezes, partitions, broken streams, repeated frames,
 // NaNs and a full disk.

@@ -7,19 +7,54 @@
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
 #include "kernels/cpu/cpu_device.h"
-#include "kernels/ops/ops.h"
+#include "tests/sim/fake_step.h"
 
 namespace tandem {
+namespace {
 
-Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradient, uint64_t seed,
-                       std::vector<int> speeds)
+class FunctionStep final : public FakeStep {
+ public:
+  FunctionStep(Device* device, int64_t size, Simulation::Gradient function)
+      : FakeStep(device, size), function_(std::move(function)) {}
+
+  absl::StatusOr<Syncs> Attach(const SyncContext& context) override {
+    rounds_ = context.rounds;
+    Syncs syncs;
+    RETURN_IF_ERROR(AddDenseSync(syncs, context).status());
+    return syncs;
+  }
+  absl::StatusOr<Readiness> Prepare(const RoundClient& /*rounds*/) override {
+    return Readiness::kReady;
+  }
+  absl::Status ComputeGradient(double /*job_step*/) override {
+    for (int64_t i = 0; i < std::ssize(weights()); ++i)
+      gradient()[i] = function_(rounds_->rank(), steps_, i, weights()[i]);
+    ++steps_;
+    return absl::OkStatus();
+  }
+  void ApplyGradient(double /*job_step*/, int64_t /*total_steps*/) override {
+    const auto rate = static_cast<float>(rounds_->job().optimizer().learning_rate());
+    for (size_t i = 0; i < weights().size(); ++i) weights()[i] -= rate * gradient()[i];
+  }
+  absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) override {
+    return EvalPartial();
+  }
+
+ private:
+  Simulation::Gradient function_;
+  const RoundClient* rounds_ = nullptr;
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+Simulation::Simulation(Job job, int64_t parameters, int owners, const Gradient& gradient,
+                       uint64_t seed, std::vector<int> speeds)
     : job_(std::move(job)),
       parameters_(parameters),
-      gradient_(std::move(gradient)),
       random_(seed),
       speeds_(std::move(speeds)),
-      device_(NewCpuDevice(1)),
-      arena_(device_.get()) {
+      device_(NewCpuDevice(1)) {
   speeds_.resize(job_.workers(), 1);
   Layout::Tensor& tensor = *plan_.mutable_layout()->add_tensors();
   tensor.add_shape(parameters);
@@ -32,76 +67,57 @@ Simulation::Simulation(Job job, int64_t parameters, int owners, Gradient gradien
   for (int i = 0; i < plan_.owners_size(); ++i) {
     owners_.push_back(SyncServer::Create(job_, plan_, i).value());
   }
+  Assignment assignment;
+  *assignment.mutable_job() = job_;
+  *assignment.mutable_plan() = plan_;
   for (int rank = 0; rank < job_.workers(); ++rank) {
-    const ModelBuffers model{arena_.New<float>(parameters), arena_.New<float>(parameters)};
-    const auto send = [=, this](int owner, WorkerFrame frame) {
-      up_[{rank, owner}].push_back(std::move(frame));
+    const auto send = [=, this](StreamId stream, WorkerFrame frame) {
+      up_[{rank, stream.owner}].push_back(std::move(frame));
     };
-    workers_.push_back(
-        {model, std::make_unique<SyncClient>(job_, plan_, rank, model, arena_, send)});
+    Worker& worker =
+        workers_.emplace_back(std::make_unique<FunctionStep>(device_.get(), parameters, gradient),
+                              std::make_unique<QueueTransport>(send));
+    assignment.set_rank(rank);
+    worker.trainer = Trainer::Create(assignment, {worker.step.get(), worker.transport.get(),
+                                                  [this] { return now_; }})
+                         .value();
   }
 }
 
 absl::Status Simulation::Run() {
-  for (const Worker& worker : workers_) {
-    std::ranges::copy(FirstValues(), worker.model.weights);
-    worker.sync_client->Start();
-  }
   for (int turn = 0; turn < 10'000'000; ++turn) {
-    if (std::ranges::all_of(
-            workers_, [](const Worker& w) { return w.sync_client->Next() == Action::kDone; })) {
+    if (std::ranges::all_of(workers_, [](const Worker& w) { return w.trainer->rounds().done(); })) {
       return absl::OkStatus();
     }
+    now_ += 1e-4 * static_cast<double>(random_() % 1000);
     const auto rank = static_cast<int>(random_() % workers_.size());
-    for (int i = 0; i < speeds_[rank]; ++i) RETURN_IF_ERROR(Act(rank));
+    for (int i = 0; i < speeds_[rank]; ++i) RETURN_IF_ERROR(workers_[rank].trainer->Advance());
     RETURN_IF_ERROR(Deliver(rank, static_cast<int>(random_() % owners_.size())));
   }
   return absl::DeadlineExceededError("the job hangs");
 }
 
-absl::Status Simulation::Act(int rank) {
-  SyncClient& sync_client = worker(rank);
-  const ModelBuffers& model = workers_[rank].model;
-  switch (sync_client.Next()) {
-    case Action::kComputeGradient:
-      for (int64_t i = 0; i < parameters_; ++i) {
-        model.gradient[i] =
-            gradient_(rank, sync_client.step_scheduler().steps(), i, model.weights[i]);
-      }
-      sync_client.OnGradientComputed();
-      break;
-    case Action::kApplyGradient:
-      device_->Run(ops::AddScaled{model.weights, model.weights, model.gradient,
-                                  -static_cast<float>(job_.optimizer().learning_rate()),
-                                  parameters_});
-      sync_client.OnGradientApplied();
-      break;
-    case Action::kPush:
-      return sync_client.Push(/*last=*/false, 1 + static_cast<int>(random_() % 5000));
-    case Action::kMerge:
-      sync_client.Merge();
-      break;
-    case Action::kEvaluate:
-      return sync_client.OnEvaluated(EvalPartial());
-    default:
-      break;
-  }
-  return absl::OkStatus();
+absl::Status Simulation::Inject(int rank, const OwnerFrame& frame) {
+  workers_[rank].transport->Deliver(0, frame);
+  return workers_[rank].trainer->Advance();
 }
 
-// One frame in eight stays at the head of its link, and so arrives again.
+// One frame in eight stays at the head of its link, and so arrives again. A control message is a
+// few bytes, so it arrives with the frame before it.
 absl::Status Simulation::Deliver(int rank, int owner) {
-  if (auto& link = up_[{rank, owner}]; !link.empty()) {
+  auto& up = up_[{rank, owner}];
+  for (bool first = true; !up.empty() && (first || up.front().has_control()); first = false) {
     ASSIGN_OR_RETURN(const SyncServer::OutgoingFrames outgoing,
-                     owners_[owner]->Receive(rank, link.front()));
-    if (random_() % 8 != 0) link.pop_front();
+                     owners_[owner]->Receive(rank, up.front(), now_));
+    if (random_() % 8 != 0) up.pop_front();
     for (const SyncServer::OutgoingFrame& addressed : outgoing) {
       for (const int to : addressed.peers) down_[{to, owner}].push_back(addressed.frame);
     }
   }
-  if (auto& link = down_[{rank, owner}]; !link.empty()) {
-    RETURN_IF_ERROR(worker(rank).Receive(owner, link.front()));
-    if (random_() % 8 != 0) link.pop_front();
+  auto& down = down_[{rank, owner}];
+  for (bool first = true; !down.empty() && (first || down.front().has_control()); first = false) {
+    workers_[rank].transport->Deliver(owner, down.front(), now_);
+    if (random_() % 8 != 0) down.pop_front();
   }
   return absl::OkStatus();
 }
@@ -113,7 +129,7 @@ std::vector<float> Simulation::FirstValues() const {
 }
 
 std::vector<float> Simulation::GlobalWeights(int rank) {
-  const float* global_weights = worker(rank).replica().global_weights();
+  const float* global_weights = workers_[rank].trainer->state().values(StateDict::kModel);
   return {global_weights, global_weights + parameters_};
 }
 

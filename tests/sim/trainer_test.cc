@@ -12,8 +12,8 @@
 #include "tests/support/reference_mlp.h"
 #include "tests/support/toy_data.h"
 #include "worker/data/load_data.h"
+#include "worker/learner/learner.h"
 #include "worker/sync/table/local_rows.h"
-#include "worker/train/learner.h"
 
 namespace tandem {
 namespace {
@@ -74,7 +74,8 @@ TEST(Trainer, StatisticsAreAveragedExactlyUnderAnyCodec) {
       ASSERT_OK(alone->ComputeGradient());
       const int64_t first = ParameterCount(alone->layout());
       mean.resize(model.size() - first);
-      for (size_t i = 0; i < mean.size(); ++i) mean[i] += alone->buffers().weights[first + i] / 2;
+      for (size_t i = 0; i < mean.size(); ++i)
+        mean[i] += alone->whole_state().weights()[first + i] / 2;
     }
     ASSERT_EQ(mean.size(), 300);
     EXPECT_THAT(std::vector(model.end() - 300, model.end()),
@@ -97,7 +98,7 @@ TEST(Learner, WithATableTheStrictDeviceTrainsAsTheCpuDoes) {
       ASSERT_OK(learner->ComputeGradient());
       learner->ApplyGradient(step, 20);
     }
-    losses.push_back(learner->Evaluate(learner->buffers().weights).value()->loss_sum());
+    losses.push_back(learner->Evaluate(learner->whole_state().weights()).value()->loss_sum());
   }
   EXPECT_NEAR(losses[0], losses[1], 1e-4);
 }
@@ -108,7 +109,7 @@ TEST(Learner, ItsGradientIsTheSlopeOfAnIndependentLoss) {
   ReferenceMlp reference(job, data);
   const auto device = NewCpuDevice(1);
   const auto learner = Learner::Create(job, 0, data, device.get()).value();
-  std::ranges::copy(reference.weights, learner->buffers().weights);
+  std::ranges::copy(reference.weights, learner->whole_state().weights());
   ASSERT_OK(learner->ComputeGradient());
 
   const auto loss_at = [&](size_t i, double shift) {
@@ -123,8 +124,8 @@ TEST(Learner, ItsGradientIsTheSlopeOfAnIndependentLoss) {
   for (const Layout::Tensor& tensor : learner->layout().tensors()) {
     end += TensorSize(tensor);
     for (const size_t i : {end - 1, end - 3}) {
-      EXPECT_NEAR(learner->buffers().gradient[i], (loss_at(i, 1e-7) - loss_at(i, -1e-7)) / 2e-7,
-                  1e-6)
+      EXPECT_NEAR(learner->whole_state().gradient()[i],
+                  (loss_at(i, 1e-7) - loss_at(i, -1e-7)) / 2e-7, 1e-6)
           << tensor.name();
     }
   }

@@ -9,8 +9,7 @@ unit(
     name = "expect",
     copts = UNOPTIMISED,
     deps = [
-        "//common/base:clock",
-        "//common/base:file",
+        "//common/base",
         "@env//:gtest",
         "@env//:protobuf",
     ],
@@ -18,16 +17,16 @@ unit(
 
 unit(
     name = "toy_data",
-    deps = ["//common/base:file"],
+    deps = ["//common/base"],
 )
 
 unit(
     name = "reference_mlp",
     deps = [
-        "//common/placement:plan",
-        "//worker/data:dataset",
-        "//worker/data:order",
-        "//worker/nn:parameters",
+        "//common/placement",
+        "//worker/data",
+        "//worker/data:scan",
+        "//worker/nn",
     ],
 )
 
@@ -46,7 +45,7 @@ unit(
     deps = [
         ":expect",
         ":sanitizer_reports",
-        "//common/base:process",
+        "//common/base",
         "@env//:json",
     ],
 )
@@ -57,7 +56,7 @@ unit(
     deps = [
         ":programs",
         ":toy_data",
-        "//tools/ctl:client",
+        "//tools/ctl",
     ],
 )
 
@@ -66,7 +65,7 @@ unit(
     copts = UNOPTIMISED,
     deps = [
         ":expect",
-        "//worker/data:load_data",
+        "//worker/data",
     ],
 )
 
@@ -74,7 +73,7 @@ unit(
     name = "reference_deepfm",
     deps = [
         "//common/table",
-        "//worker/data:dataset",
-        "//worker/data:order",
+        "//worker/data",
+        "//worker/data:scan",
     ],
 )

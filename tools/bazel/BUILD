@@ -2,6 +2,7 @@ load(":precompiled.bzl", "precompiled_header")
 load(":rules.bzl", "UNOPTIMISED")
 
 PRECOMPILED_LIBRARIES = [
+    "//proto",
     "@env//:absl",
     "@env//:protobuf",
     "@env//:spdlog",

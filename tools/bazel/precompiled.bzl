@@ -20,7 +20,7 @@ def _precompiled_header(ctx):
             cc_toolchain = toolchain,
             user_compile_flags = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + ctx.attr.copts,
             preprocessor_defines = libraries.compilation_context.defines,
-            quote_include_directories = depset(["."]),
+            quote_include_directories = depset([".", ctx.bin_dir.path]),
             use_pic = True,
         ),
     )

@@ -1,5 +1,5 @@
-// The third-party headers that most files include, parsed once for all of them. A file still
-// includes what it uses: clang-tidy compiles each one without this header.
+// The library headers and the generated ones that most files include, parsed once for all of them.
+// A file still includes what it uses: clang-tidy compiles each one without this header.
 #pragma once
 
 // clang-format off
@@ -38,15 +38,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "google/protobuf/generated_enum_reflection.h"
-#include "google/protobuf/generated_message_reflection.h"
-#include "google/protobuf/generated_message_tctable_decl.h"
-#include "google/protobuf/generated_message_util.h"
-#include "google/protobuf/map.h"
-#include "google/protobuf/map_entry.h"
-#include "google/protobuf/map_field.h"
-#include "google/protobuf/message.h"
 #include "google/protobuf/text_format.h"
+#include "proto/control.pb.h"
+#include "proto/daemon.pb.h"
+#include "proto/data.pb.h"
+#include "proto/record.pb.h"
 #include "spdlog/spdlog.h"
 
 // Only what links GoogleTest has this macro.

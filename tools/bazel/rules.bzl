@@ -1,7 +1,8 @@
-"""Build rules for protocol buffers, CUDA sources, unit tests and the installed tree."""
+"""Build rules for libraries, protocol buffers, CUDA sources, tests and the installed tree."""
 
 load("@cuda//:defs.bzl", "CUDA_HOME")
 load("@env//:defs.bzl", "PREFIX")
+load(":merged.bzl", "merged_sources")
 
 # For `target_compatible_with`. tools/toolchain.sh decides whether a build has CUDA.
 NEEDS_CUDA = [] if CUDA_HOME else ["//tools/bazel:incompatible"]
@@ -29,48 +30,86 @@ def library(name, copts = [], deps = [], **kwargs):
     # The kernels use neither Protocol Buffers nor spdlog, and the GPU plug-in must not link them.
     if native.package_name().startswith("kernels"):
         options = {"copts": copts, "deps": deps}
-    elif not copts:
+    elif copts != UNOPTIMISED:
         options = _precompiled("optimised_headers", copts, deps)
-    elif copts == UNOPTIMISED and native.package_name().startswith("tests"):
+    elif native.package_name().startswith("tests"):
         options = _precompiled("test_headers", copts, deps)
     else:
-        options = {"copts": copts, "deps": deps}
+        options = {"copts": copts, "deps": deps + ["//proto", "@env//:spdlog"]}
     native.cc_library(name = name, **(options | kwargs))
 
-def proto_cc(name, deps = [], service = False):
-    """Compiles NAME.proto into the library NAME, and its services into NAME_grpc.
+def merged_library(name, only = ["*"], exclude = [], **kwargs):
+    """Declares a library of this folder's headers and sources, apart from tests and main.cc.
 
     Args:
-      name: the file's name without `.proto`.
-      deps: names of the files in this package that it imports, directly or not.
-      service: whether it declares a service.
+      name: the library's name.
+      only: the stems of its files, if it does not take them all.
+      exclude: the stems of files that another library takes.
+      **kwargs: further attributes of the library.
     """
-    outs = [name + ".pb.h", name + ".pb.cc"]
-    command = "{0}/bin/protoc -I. -I{0}/include --cpp_out=$(GENDIR)".format(PREFIX)
-    if service:
-        outs += [name + ".grpc.pb.h", name + ".grpc.pb.cc"]
-        command += " --grpc_out=$(GENDIR)"
-        command += " --plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin" % PREFIX
-        native.cc_library(
-            name = name + "_grpc",
-            srcs = [outs[3]],
-            hdrs = [outs[2]],
-            copts = ["-w", "-O1"],
-            deps = [name, "@env//:grpc"],
+
+    def files(suffix):
+        return native.glob(
+            [stem + suffix for stem in only],
+            exclude = [stem + suffix for stem in exclude + ["*_test", "main"]],
+            allow_empty = True,
         )
-    native.genrule(
-        name = name + "_sources",
-        srcs = [file + ".proto" for file in [name] + deps],
-        outs = outs,
-        cmd = "%s $(location %s.proto)" % (command, name),
-    )
-    native.cc_library(
-        name = name,
-        srcs = [outs[1]],
-        hdrs = [outs[0]],
-        copts = ["-w", "-O1"],
-        deps = deps + ["@env//:protobuf"],
-    )
+
+    merged_sources(name = name + "_sources", srcs = files(".cc"))
+    library(name = name, srcs = [name + "_sources"] if files(".cc") else [], hdrs = files(".h"), **kwargs)
+
+def program(name, deps):
+    """Declares the executable NAME from main.cc."""
+    native.cc_binary(name = name, srcs = ["main.cc"], **_precompiled("optimised_headers", [], deps))
+
+def unit_tests(name, deps):
+    """Declares a test from each *_test.cc of this folder, and the suite NAME of them all.
+
+    Args:
+      name: the suite's name.
+      deps: what the tests need.
+    """
+    for source in native.glob(["*_test.cc"]):
+        gtest(source.removesuffix(".cc"), deps = deps)
+    native.test_suite(name = name)
+
+def proto_cc(name, services):
+    """Compiles this folder's .proto files into the library NAME, and their services into `services`.
+
+    Args:
+      name: the library's name.
+      services: the stems of the files that declare services.
+    """
+    stems = [file.removesuffix(".proto") for file in native.glob(["*.proto"])]
+    protoc = "{0}/bin/protoc -I. -I{0}/include".format(PREFIX)
+    for library_name, files, flags, deps in [
+        (name, [stem + ".pb" for stem in stems], "--cpp_out", ["@env//:protobuf"]),
+        (
+            "services",
+            [stem + ".grpc.pb" for stem in services],
+            "--plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin --grpc_out" % PREFIX,
+            [name, "@env//:grpc"],
+        ),
+    ]:
+        native.genrule(
+            name = library_name + "_generated",
+            srcs = native.glob(["*.proto"]),
+            outs = [file + suffix for file in files for suffix in [".h", ".cc"]],
+            cmd = " ".join([protoc, flags + "=$(GENDIR)"] +
+                           ["$(location %s.proto)" % file.split(".")[0] for file in files]),
+        )
+        merged_sources(
+            name = library_name + "_sources",
+            srcs = [file + ".cc" for file in files],
+            file_local = ["schemas", "file_default_instances", "_static_init2_"],
+        )
+        native.cc_library(
+            name = library_name,
+            srcs = [library_name + "_sources"],
+            hdrs = [file + ".h" for file in files],
+            copts = ["-w", "-O1"],
+            deps = deps,
+        )
 
 def unit(name, deps = [], test_deps = None, **kwargs):
     """Declares the library NAME from NAME.h and NAME.cc, and its test from NAME_test.cc.

@@ -1,14 +1,22 @@
 """Runs clang-tidy as build actions, so that only what has changed is checked again."""
 
 load("@env//:defs.bzl", "PREFIX")
+load(":merged.bzl", "MergedInfo")
 
 def _tidy(target, ctx):
     if CcInfo not in target or target.label.workspace_name:
         return []
     context = target[CcInfo].compilation_context
-    files = getattr(ctx.rule.files, "srcs", [])
+    files = list(getattr(ctx.rule.files, "srcs", []))
+    sources = [file for file in files if file.is_source and file.extension == "cc"]
+    for merged in getattr(ctx.rule.attr, "srcs", []):
+        if MergedInfo in merged:
+            sources += [file for file in merged[MergedInfo].sources if file.is_source]
+    stems = ctx.attr.only.split(" ")
     stamps = []
-    for source in [file for file in files if file.is_source and file.extension == "cc"]:
+    for source in sources:
+        if ctx.attr.only and source.short_path.removesuffix(".cc") not in stems:
+            continue
         stamp = ctx.actions.declare_file(source.basename + ".tidy")
         arguments = ctx.actions.args()
         arguments.add_all([stamp, ctx.attr.clang_tidy, "--quiet", source, "--"])
@@ -26,7 +34,7 @@ def _tidy(target, ctx):
         ctx.actions.run_shell(
             command = '"${@:2}" >"$1" 2>&1 || { cat "$1"; exit 1; }',
             arguments = [arguments],
-            inputs = depset(files + [ctx.file._config], transitive = [context.headers]),
+            inputs = depset([source, ctx.file._config] + [file for file in files if file.extension != "cc"], transitive = [context.headers]),
             outputs = [stamp],
             mnemonic = "ClangTidy",
             progress_message = "Checking %s" % source.short_path,
@@ -38,6 +46,7 @@ tidy = aspect(
     implementation = _tidy,
     attrs = {
         "clang_tidy": attr.string(),
+        "only": attr.string(doc = "The paths of the files to check, without their suffixes; all if empty."),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
     },
 )

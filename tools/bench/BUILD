@@ -1,18 +1,16 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "program")
 
 package(default_visibility = ["//:top"])
 
-unit(
-    name = "benchmarks",
-    deps = ["//tools/ctl:flags"],
+merged_library(
+    name = "bench",
+    deps = ["//tools/ctl:options"],
 )
 
-cc_binary(
+program(
     name = "tandem-bench",
-    srcs = ["main.cc"],
     deps = [
         "//tools/bench/cluster",
-        "//tools/bench/micro",
         "//tools/ctl:command_line",
     ],
 )

@@ -4,12 +4,11 @@
 #include <array>
 #include <iostream>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
+#include "worker/daemon/gpu_workers.h"
 #include "worker/data/scan_files.h"
-#include "worker/session/gpu_workers.h"
 
 namespace tandem {
 namespace {
@@ -58,9 +57,11 @@ absl::Status CheckFile(const Flags& flags) {
   const Reading& best = *std::ranges::max_element(readings, {}, [](const Reading& reading) {
     return std::pair(reading.known_fields, reading.known_fields > 0 && reading.status.ok());
   });
-  if (!best.status.ok() &&
-      std::ranges::count(readings, best.known_fields, &Reading::known_fields) == 3 &&
-      absl::StrContains(best.status.message(), "has no field")) {
+  // A file that cannot be read, or has a syntax error, fails alike as every kind.
+  const auto fails_and_ties = [&](const Reading& reading) {
+    return !reading.status.ok() && reading.known_fields == best.known_fields;
+  };
+  if (std::ranges::all_of(readings, fails_and_ties) && readings[0].status != readings[1].status) {
     return Invalid(flags.file, " could be any kind of file, and is valid as none.\n  As a job: ",
                    readings[0].status.message(), "\n  As a worker: ", readings[1].status.message(),
                    "\n  As a server: ", readings[2].status.message());

@@ -41,9 +41,10 @@ class Examination {
 
   absl::Status Report() const {
     for (const Rows& rows : {members_, links_})
-      std::cout << (rows.size() > 1 ? Table(rows) + "\n" : "");
-    for (const std::string& note : notes_) std::cout << Table({{"Note: " + note}});
-    for (const std::string& problem : problems_) std::cout << Table({{"Problem: " + problem}});
+      std::cout << (rows.size() > 1 ? FormatTable(rows) + "\n" : "");
+    for (const std::string& note : notes_) std::cout << FormatTable({{"Note: " + note}});
+    for (const std::string& problem : problems_)
+      std::cout << FormatTable({{"Problem: " + problem}});
     if (!problems_.empty()) return absl::AbortedError(StrCat(problems_.size(), " problem(s)"));
     std::cout << "Every member reaches all that it must.\n";
     return absl::OkStatus();

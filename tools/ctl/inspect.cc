@@ -76,13 +76,13 @@ void PrintText(const Summary& summary, const Schema& schema) {
   for (const auto& [name, value] : summary.items()) {
     figures.push_back({name, value.is_string() ? value.get<std::string>() : value.dump()});
   }
-  std::cout << Table(figures);
+  std::cout << FormatTable(figures);
   if (schema.kind() == Schema::TOKENS) return;
   Rows columns = {{"COLUMN", "READ AS", "MISSING", "VALUES"},
                   TableRow(schema.label(), "the label")};
   for (const Column& column : schema.columns())
     columns.push_back(TableRow(column, KindName(column)));
-  std::cout << "\n" << Table(columns);
+  std::cout << "\n" << FormatTable(columns);
 }
 
 }  // namespace

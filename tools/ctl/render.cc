@@ -72,7 +72,7 @@ std::string Tunings(const JobStatus& job) {
                     milliseconds(tuning.delay_seconds()),
                     StrFormat("%.0f Mbit/s", 8e-6 * tuning.bytes_per_second()), tuning.reason()});
   }
-  return rows.size() > 1 ? "\n" + Table(rows) : "";
+  return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }
 
 std::string Logged(const JobStatus& job) {
@@ -82,7 +82,7 @@ std::string Logged(const JobStatus& job) {
          std::map<std::string, double>(worker.logged().begin(), worker.logged().end()))
       rows.push_back({worker.name(), name, StrCat(value)});
   }
-  return rows.size() > 1 ? "\n" + Table(rows) : "";
+  return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }
 
 std::string Tables(const JobStatus& job) {
@@ -94,7 +94,7 @@ std::string Tables(const JobStatus& job) {
                     StrCat(table.evicted()), StrCat(table.refused()), StrCat(table.ticks()),
                     StrCat(table.hot_keys())});
   }
-  return rows.size() > 1 ? "\n" + Table(rows) : "";
+  return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }
 
 std::string Relays(const JobStatus& job) {
@@ -105,7 +105,7 @@ std::string Relays(const JobStatus& job) {
   for (const RelayStatus& relay : job.relays())
     rows.push_back({relay.name(), relay.site(), flow(relay.chunks()), flow(relay.updates()),
                     flow(relay.pulls()), StrCat(relay.overflows())});
-  return rows.size() > 1 ? "\n" + Table(rows) : "";
+  return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }
 
 std::string Details(const JobStatus& job) {
@@ -124,10 +124,15 @@ std::string Details(const JobStatus& job) {
     shards.push_back({shard.name(), StrCat(shard.parameters()), StrCat(shard.rounds()),
                       Replica(shard.replica_hash(), shard.replica_round()), shard.waiting_for()});
   }
-  return job.workers().empty()
-             ? ""
-             : StrCat("\n", Table(workers), Tunings(job), Logged(job),
-                      shards.size() > 1 ? "\n" + Table(shards) : "", Tables(job), Relays(job));
+  return job.workers().empty() ? ""
+                               : StrCat("\n", FormatTable(workers), Tunings(job), Logged(job),
+                                        shards.size() > 1 ? "\n" + FormatTable(shards) : "",
+                                        Tables(job), Relays(job));
+}
+
+// The loss is 0 until a worker has pushed, also in a resumed job.
+std::string TrainLoss(const JobStatus& job) {
+  return job.train_loss() != 0 ? StrFormat("%.3f", job.train_loss()) : "-";
 }
 
 }  // namespace
@@ -164,7 +169,7 @@ std::string ProgressLine(const JobStatus& job, int width) {
     line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
   } else {
     line =
-        StrFormat("loss %.3f  test %s  %.0f ex/s%s%s", job.train_loss(), TestMetric(job.metrics()),
+        StrFormat("loss %s  test %s  %.0f ex/s%s%s", TrainLoss(job), TestMetric(job.metrics()),
                   job.examples_per_second(),
                   SavesBytes(job) ? StrFormat("  %.0fx fewer bytes", TimesFewerBytes(job)) : "",
                   job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
@@ -222,8 +227,7 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
   std::string detail;
   for (const JobStatus& job : cluster.jobs()) {
     jobs.push_back({job.id(), job.name(), JobStatus::State_Name(job.state()),
-                    StrFormat("%.0f", job.steps()), StrCat(job.rounds()),
-                    job.rounds() > 0 ? StrFormat("%.3f", job.train_loss()) : "-",
+                    StrFormat("%.0f", job.steps()), StrCat(job.rounds()), TrainLoss(job),
                     TestMetric(job.metrics()), StrFormat("%.0f", job.examples_per_second()),
                     !job.waiting_for().empty() ? "waiting for " + job.waiting_for()
                     : job.error().empty()      ? job.warning()
@@ -247,12 +251,12 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
                 member.site())});
   }
   return StrCat(
-      jobs.size() > 1 ? Table(jobs) : "No jobs.\n", detail, "\n",
-      members.size() > 1 ? Table(members) : "No members.\n",
+      jobs.size() > 1 ? FormatTable(jobs) : "No jobs.\n", detail, "\n",
+      members.size() > 1 ? FormatTable(members) : "No members.\n",
       cluster.page().empty() ? "" : "\nThe coordinator's page is " + cluster.page() + "\n");
 }
 
-std::string Table(const Rows& rows) {
+std::string FormatTable(const Rows& rows) {
   // In UTF-8, every byte but a continuation starts a character.
   const auto length = [](const std::string& cell) {
     return std::ranges::count_if(cell, [](char byte) { return (byte & 0xc0) != 0x80; });

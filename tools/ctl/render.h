@@ -26,7 +26,7 @@ std::string StatusText(const ClusterStatus& cluster, bool details);
 
 // Aligned columns, the first row being the heading.
 using Rows = std::vector<std::vector<std::string>>;
-std::string Table(const Rows& rows);
+std::string FormatTable(const Rows& rows);
 
 // How many times fewer bytes the job moved than dense exchange at every step would have.
 double TimesFewerBytes(const JobStatus& job);

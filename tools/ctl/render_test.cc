@@ -33,7 +33,7 @@ TEST(CsvCell, StaysText) {
 }
 
 TEST(Table, AlignsByCharactersAndNotBytes) {
-  EXPECT_EQ(Table({{"NAME", "N"}, {"été", "1"}}), "NAME  N\nété   1\n");
+  EXPECT_EQ(FormatTable({{"NAME", "N"}, {"été", "1"}}), "NAME  N\nété   1\n");
 }
 
 }  // namespace

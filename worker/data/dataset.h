@@ -54,7 +54,7 @@ class Dataset {
 
   virtual int64_t size() const = 0;
   // The most indices or keys of a sparse example.
-  virtual int64_t most_entries() const { return 0; }
+  virtual int64_t most_entries() const = 0;
   // Training passes `noise`, which picks the example's flip, crop or place in a text.
   virtual absl::Status Read(int64_t index, std::optional<uint64_t> noise,
                             Example& example) const = 0;

@@ -17,6 +17,7 @@ class Windows final : public Dataset {
       : scan_(std::move(scan)), ids_(std::move(ids)), context_(context), begin_(begin), end_(end) {}
 
   int64_t size() const override { return (end_ - begin_ - 1) / context_; }
+  int64_t most_entries() const override { return context_; }
 
   // Training shifts each window, so that every pass cuts the text in other places.
   absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {

@@ -1,49 +1,19 @@
 # The C API, for a program that trains its own model.
-load("//tools/bazel:rules.bzl", "library", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:top"])
 
 exports_files(["tandem.h"])
 
-unit(name = "tandem")
-
-unit(
-    name = "external_model",
+merged_library(
+    name = "external",
     deps = [
-        ":tandem",
-        "//worker/sync/table:table_client",
-        "//worker/train:train_step",
-    ],
-)
-
-unit(
-    name = "cluster_connection",
-    deps = [
-        "//common/membership:member",
-        "//proto:daemon",
-        "//worker/session:worker_session",
-    ],
-)
-
-unit(
-    name = "external_trainer",
-    deps = [
-        ":cluster_connection",
-        ":external_model",
-        "//common/base:cache",
-        "//common/config:rules",
-        "//worker/device:open_device",
-        "//worker/transport/shards:shard_streams",
-    ],
-)
-
-library(
-    name = "c_api",
-    srcs = ["c_api.cc"],
-    deps = [
-        ":external_trainer",
-        "//common/base:json",
-        "//common/config:config_file",
+        "//common/membership",
+        "//worker/device",
+        "//worker/session",
+        "//worker/sync/dense",
+        "//worker/sync/table",
+        "//worker/transport/shards",
     ],
     alwayslink = True,
 )
@@ -60,6 +30,6 @@ cc_binary(
     linkshared = True,
     deps = [
         "exports.lds",
-        ":c_api",
+        ":external",
     ],
 )

@@ -19,7 +19,7 @@ namespace {
 constexpr float kDeviation = 0.02F;
 
 // The gradients that the blocks use in turn. Each adds to that of the residual stream in place.
-struct Gradients {
+struct DecoderGradients {
   ops::Tensor stream;
   // One width for each token, and four.
   ops::Tensor narrow;
@@ -35,11 +35,11 @@ Linear::Options Projection(int in, int out, float deviation = kDeviation,
           .init = Init{.deviation = deviation}};
 }
 
-class Block {
+class DecoderBlock {
  public:
   // `residual_deviation` is for the layers that write to the stream.
-  Block(const std::string& prefix, const Attention::Options& options, float residual_deviation,
-        const Builder& builder)
+  DecoderBlock(const std::string& prefix, const Attention::Options& options,
+               float residual_deviation, const Builder& builder)
       : width_(options.heads * options.head_size),
         attention_norm_(prefix + "ln_1.", width_, builder),
         attention_in_(prefix + "attn.c_attn.", Projection(width_, 3 * width_), builder),
@@ -65,7 +65,7 @@ class Block {
     return AddBranch(pass, stream, mlp_out_, mlp_dropout_, x);
   }
 
-  void Backward(Pass& pass, const Gradients& gradients) {
+  void Backward(Pass& pass, const DecoderGradients& gradients) {
     const auto& [stream, narrow, wide] = gradients;
     mlp_out_.Backward(pass, mlp_dropout_.Apply(pass, stream, narrow, size()), wide,
                       mlp_in_.gelu_input());
@@ -142,7 +142,8 @@ class Gpt final : public Model {
                                width_});
     dropout_.Draw(pass);
     dropout_.Apply(pass, stream, stream, int64_t{tokens} * width_);
-    for (Block& block : blocks_) stream = block.Forward(pass, stream, input.rows, input.length);
+    for (DecoderBlock& block : blocks_)
+      stream = block.Forward(pass, stream, input.rows, input.length);
     classifier_->Forward(pass, norm_->Forward(pass, stream, tokens), tokens, take,
                          gradients_.narrow);
   }
@@ -151,7 +152,7 @@ class Gpt final : public Model {
     const int tokens = input_.rows * input_.length;
     const ops::Tensor gradient = gradients_.stream;
     norm_->Backward(pass, gradients_.narrow, gradient, /*accumulate=*/false);
-    for (Block& block : std::views::reverse(blocks_)) block.Backward(pass, gradients_);
+    for (DecoderBlock& block : std::views::reverse(blocks_)) block.Backward(pass, gradients_);
     dropout_.Apply(pass, gradient, gradient, int64_t{tokens} * width_);
     pass.device.Run(ops::SumRows{gradient, input_.rows, int64_t{input_.length} * width_,
                                  pass.parameters.Gradient(positions_)});
@@ -165,10 +166,10 @@ class Gpt final : public Model {
   int width_;
   Dropout dropout_;
   ops::Tensor embedded_;
-  Gradients gradients_;
+  DecoderGradients gradients_;
   int table_;
   int positions_;
-  std::vector<Block> blocks_;
+  std::vector<DecoderBlock> blocks_;
   std::optional<LayerNorm> norm_;
   std::optional<TiedClassifier> classifier_;
   Input input_;

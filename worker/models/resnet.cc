@@ -15,7 +15,7 @@ namespace tandem {
 namespace {
 
 // The first holds the gradient on its way down, and the others are scratch space.
-using Gradients = std::array<ops::Tensor, 3>;
+using ResidualGradients = std::array<ops::Tensor, 3>;
 
 // A convolution and its batch norm.
 class Unit {
@@ -42,9 +42,10 @@ class Unit {
   BatchNorm2d norm_;
 };
 
-class Block {
+class ResidualBlock {
  public:
-  Block(const std::string& prefix, ImageShape in, int out, int stride, const Builder& builder)
+  ResidualBlock(const std::string& prefix, ImageShape in, int out, int stride,
+                const Builder& builder)
       : in_(in),
         first_(prefix + "conv1.", prefix + "bn1.", in, out, {3, stride, 1}, true, builder),
         second_(prefix + "conv2.", prefix + "bn2.", first_.shape(), out, {3, 1, 1}, true, builder) {
@@ -62,7 +63,7 @@ class Block {
     return second_.Forward(pass, first_.Forward(pass, input, rows), rows, shortcut);
   }
 
-  void Backward(Pass& pass, const Gradients& gradients, int rows) {
+  void Backward(Pass& pass, const ResidualGradients& gradients, int rows) {
     const auto [gradient, scratch, branch] = gradients;
     second_.Backward(pass, gradient, scratch, branch);
     first_.Backward(pass, branch, scratch, branch);
@@ -106,7 +107,7 @@ class ResNet18 final : public Model {
     rows_ = input.rows;
     ops::ConstTensor x = stem_.Forward(pass, input_.Forward(pass, input), rows_);
     if (pool_.has_value()) x = pool_->Forward(pass, x, rows_);
-    for (Block& block : blocks_) x = block.Forward(pass, x, rows_);
+    for (ResidualBlock& block : blocks_) x = block.Forward(pass, x, rows_);
     const ImageShape shape = blocks_.back().shape();
     pass.device.Run(ops::MeanPool{x, features_, rows_, shape.pixels(), shape.channels});
     take({head_->Forward(pass, features_, rows_), 0, rows_, outputs()});
@@ -118,7 +119,8 @@ class ResNet18 final : public Model {
     const ImageShape shape = blocks_.back().shape();
     pass.device.Run(
         ops::MeanPoolBackward{scratch, gradient, rows_, shape.pixels(), shape.channels});
-    for (Block& block : std::views::reverse(blocks_)) block.Backward(pass, gradients_, rows_);
+    for (ResidualBlock& block : std::views::reverse(blocks_))
+      block.Backward(pass, gradients_, rows_);
     if (pool_.has_value()) pool_->Backward(pass, gradient, other);
     stem_.Backward(pass, pool_.has_value() ? other : gradient, scratch, {});
   }
@@ -127,10 +129,10 @@ class ResNet18 final : public Model {
   ImageInput input_;
   Unit stem_;
   std::optional<MaxPool2d> pool_;
-  std::vector<Block> blocks_;
+  std::vector<ResidualBlock> blocks_;
   ops::Tensor features_;
   std::optional<Linear> head_;
-  Gradients gradients_{};
+  ResidualGradients gradients_{};
   int rows_ = 0;
 };
 

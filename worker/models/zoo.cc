@@ -19,8 +19,10 @@ constexpr int64_t kLargestExtent = 1 << 30;
 
 std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
                              const Activations& activations) {
-  if (HasTable(config)) return NewFactorization(config, data, activations);
+  // With no default, the compiler names a model that is missing here.
   switch (config.kind_case()) {
+    case ModelConfig::kMlp:
+      return NewMlp(config.mlp(), data, activations);
     case ModelConfig::kLinear:
       return NewLinearModel(data, activations);
     case ModelConfig::kCnn:
@@ -29,9 +31,16 @@ std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
       return NewResNet18(config.resnet18(), data, activations);
     case ModelConfig::kGpt:
       return NewGpt(config.gpt(), data, activations);
-    default:
-      return NewMlp(config.mlp(), data, activations);
+    case ModelConfig::kSparseLinear:
+    case ModelConfig::kFactorizationMachine:
+    case ModelConfig::kDeepfm:
+    case ModelConfig::kMatrixFactorization:
+      return NewFactorization(config, data, activations);
+    case ModelConfig::kGuest:
+    case ModelConfig::KIND_NOT_SET:
+      break;
   }
+  return nullptr;
 }
 
 absl::Status CheckKeys(const ModelConfig& config, DataShape data) {
@@ -55,7 +64,6 @@ absl::Status CheckKeys(const ModelConfig& config, DataShape data) {
 }  // namespace
 
 absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
-  if (config.has_guest()) return Invalid("model.guest is brought by a program; see docs/python.md");
   if (HasTable(config)) return CheckKeys(config, data);
   if (data.input == DataShape::Input::kKeys)
     return Invalid(
@@ -89,6 +97,8 @@ absl::StatusOr<std::unique_ptr<Model>> NewModel(const ModelConfig& config, DataS
                                                 const Activations& activations) {
   RETURN_IF_ERROR(CheckFit(config, data, activations.rows));
   std::unique_ptr<Model> model = Build(config, data, activations);
+  if (model == nullptr)
+    return Invalid("the model is not built in; a program brings it, as docs/python.md shows");
   if (const int64_t count = ValueCount(model->layout()); count > kMostParameters) {
     return Invalid("the model has ", count, " parameters; the limit is ", kMostParameters);
   }

@@ -1,66 +1,21 @@
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:worker_and_above"])
 
-unit(
-    name = "parameters",
+merged_library(
+    name = "nn",
     deps = [
-        "//common/base:status",
         "//common/layout",
+        "//kernels:arena",
         "//kernels:device",
     ],
 )
 
-unit(
-    name = "model",
+unit_tests(
+    name = "tests",
     deps = [
-        ":parameters",
-        "//kernels:arena",
+        ":nn",
+        "//kernels/cpu:cpu_device",
+        "//tests/support:expect",
     ],
-)
-
-unit(
-    name = "rounding",
-    deps = [":model"],
-)
-
-unit(
-    name = "linear",
-    deps = [":rounding"],
-)
-
-unit(
-    name = "image_layers",
-    deps = [":rounding"],
-)
-
-unit(
-    name = "batch_norm",
-    deps = [":image_layers"],
-)
-
-unit(
-    name = "dropout",
-    deps = [":model"],
-)
-
-unit(
-    name = "layer_norm",
-    deps = [":model"],
-)
-
-unit(
-    name = "attention",
-    deps = [":dropout"],
-)
-
-unit(
-    name = "tied_classifier",
-    test_deps = ["//kernels/cpu:cpu_device"],
-    deps = [":model"],
-)
-
-unit(
-    name = "linear_stack",
-    deps = [":linear"],
 )

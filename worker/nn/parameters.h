@@ -34,12 +34,12 @@ class ParameterView {
   virtual ~ParameterView() = default;
 
   // Comes before each batch. A view that can fail says so here for the passes so far.
-  virtual absl::Status BeginPass() { return absl::OkStatus(); }
+  virtual absl::Status BeginPass() = 0;
 
   // All are on the device.
   virtual const float* Values(int tensor) = 0;
   // The values in the model's own type, for a product to read.
-  virtual ops::ConstTensor Operand(int tensor) { return Values(tensor); }
+  virtual ops::ConstTensor Operand(int tensor) = 0;
   virtual float* Gradient(int tensor) = 0;
   // The values of a statistic, for training to update.
   virtual float* Statistic(int tensor) = 0;

@@ -12,9 +12,9 @@
 #include "absl/container/flat_hash_set.h"
 #include "spdlog/spdlog.h"
 #include "worker/device/prepare_device.h"
+#include "worker/learner/loss_tracker.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
-#include "worker/train/loss_tracker.h"
 
 namespace tandem {
 
@@ -73,7 +73,7 @@ absl::StatusOr<std::unique_ptr<RowFeed>> Predictor::NewFeed(
       examples, shape_, Sequence{rows_, 0, examples->size()},
       RowFeed::Options{RowSource::Use::kTest, model_->layout().table().width()}, arena);
   RETURN_IF_ERROR(arena.status());
-  if (model_->layout().has_table()) {
+  if (feed->has_rows()) {
     RETURN_IF_ERROR(LoadRows(*examples));
     feed->SetSource(&*table_);
   }

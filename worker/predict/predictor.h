@@ -13,9 +13,9 @@
 #include "kernels/transfer.h"
 #include "proto/status.pb.h"
 #include "worker/data/dataset.h"
+#include "worker/learner/row_feed.h"
 #include "worker/nn/model.h"
 #include "worker/sync/table/local_rows.h"
-#include "worker/train/row_feed.h"
 
 namespace tandem {
 

@@ -1,13 +1,10 @@
-// A worker's stay in one job, whoever's thread drives it: its orders, its report, its Trainer and
-// the files that it hands in.
+// A worker's JobSession: its Trainer, and the files that it hands in. One thread drives it, the
+// daemon's or that of a user's program.
 #pragma once
 
 #include <array>
-#include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
@@ -17,21 +14,11 @@
 
 namespace tandem {
 
-class WorkerSession {
+class WorkerSession final : public JobSession {
  public:
-  WorkerSession(Assignment assignment, TaskHost* host)
-      : host_(host), assignment_(std::move(assignment)) {}
+  using JobSession::JobSession;
 
-  // Any thread may call these. The first two are as for a Task.
-  void Update(const Assignment& assignment);
-  TaskReport Report() const;
-  void End();
-  bool ended() const { return ended_; }
-  // Returns the latest orders once they are `ready`, the session has ended, or the time is up.
-  Assignment AwaitOrders(absl::FunctionRef<bool(const Assignment&)> ready, double seconds = 1e9);
-  void ChangeReport(absl::FunctionRef<void(TaskReport&)> change);
-
-  // One thread calls the rest. `planned` has the plan, and `train_step` must live until Stop.
+  // `planned` has the plan, and `train_step` must live until Stop.
   absl::Status Begin(const Assignment& planned, TrainStep* train_step,
                      std::unique_ptr<Transport> transport, const Cancelled& cancelled);
   // Null before Begin and after Stop.
@@ -39,24 +26,14 @@ class WorkerSession {
   // Follow new orders, and then do as the Trainer's do.
   absl::Status Advance();
   absl::Status Listen();
-  // The streams stay open; see Task.
+  // The streams stay open; see JobSession.
   void Stop();
 
  private:
-  void FollowOrders();
+  absl::Status FollowNews();
   absl::Status UploadModel(Assignment orders);
   bool IsReportDue() const;
-  void ReportProgress();
-
-  TaskHost* const host_;
-
-  mutable std::mutex mutex_;
-  std::condition_variable ordered_;
-  Assignment assignment_;
-  TaskReport report_;
-  // Read between steps without the lock.
-  std::atomic<bool> ended_ = false;
-  std::atomic<bool> has_news_ = false;
+  void ReportProgress(bool urgent = false);
 
   std::string job_id_;
   std::unique_ptr<Transport> transport_;

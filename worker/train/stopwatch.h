@@ -24,6 +24,7 @@ struct Stopwatch {
       if (gap > usual + kStall) {
         ++stalls;
         last_stall = gap - usual;
+        stalled += last_stall;
       }
       usual_gap = 0.8 * usual + 0.2 * std::min(gap, usual + kStall);
     }
@@ -43,6 +44,7 @@ struct Stopwatch {
   std::optional<double> usual_gap;
   int64_t stalls = 0;
   double last_stall = 0;
+  double stalled = 0;
 };
 
 }  // namespace tandem

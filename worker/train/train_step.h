@@ -1,49 +1,38 @@
-// What a Trainer trains: a model of the zoo, or a guest's. Not thread-safe.
+// What a Trainer trains: a model of the zoo, or one that a user's program computes. Not
+// thread-safe.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "common/placement/plan.h"
-#include "proto/data.pb.h"
-#include "worker/sync/dense/sync_client.h"
-#include "worker/sync/table/row_source.h"
+#include "worker/sync/parameter_sync.h"
 
 namespace tandem {
 
-class Model;
-class ModelState;
-
 class TrainStep {
  public:
+  enum class Readiness : uint8_t {
+    kReady,
+    // Frames must come first, such as the rows of the next batch.
+    kAwaitsFrames,
+    // The Trainer's caller must act first, so the Trainer returns.
+    kAwaitsCaller,
+  };
+
   virtual ~TrainStep() = default;
 
   virtual Device& device() const = 0;
-  virtual ModelBuffers buffers() const = 0;
-  // Adds what only it knows.
-  virtual void AddTo(WorkerStatus& status) const = 0;
 
-  // For a sharded job, which only the zoo's models can have.
-  virtual Model* model() { return nullptr; }
-  virtual absl::Status UseState(ModelState* /*state*/) { return absl::UnimplementedError(""); }
-  // A model with a table needs this first. `source` must outlive the steps and tests.
-  virtual void UseRows(RowSource* /*source*/) {}
+  // Comes first in each stay in a job. Adds its state to the context's, and returns the syncs that
+  // its parameters need. They live as long as the Trainer.
+  virtual absl::StatusOr<Syncs> Attach(const SyncContext& context) = 0;
+  // From now on it reads every `turn.of`-th batch, offset by `turn.index`, starting after the job's
+  // first `job_examples`.
+  virtual void Deal(Turn turn, int64_t job_examples) = 0;
 
-  // Takes that turn at the data, from the place that a job of so many examples has reached.
-  virtual void Deal(Turn /*turn*/, int64_t /*job_examples*/) {}
-  // Takes it up where this worker's own checkpoint left off.
-  virtual void Resume(Turn /*turn*/, int64_t /*steps*/, int64_t /*data_position*/) {}
-  virtual int64_t data_position() const { return 0; }
-
-  // Whether the client's next action may be taken now. A guest must first be asked for its
-  // part in that, and the Trainer then returns.
-  virtual bool Allows(const SyncClient& /*sync_client*/) { return true; }
-  // Whether the weights are as the last step left them.
-  virtual bool WeightsAreIn() const { return true; }
-  // Whether the next batch's rows are in, as they must be for ComputeGradient.
-  virtual absl::StatusOr<bool> Ready() { return true; }
-
+  // Whether the rounds' next action may be taken now.
+  virtual absl::StatusOr<Readiness> Prepare(const RoundClient& rounds) = 0;
   // Queues the gradient of this worker's next batch. The host waits only if it is two batches
   // ahead, or for the gradient of a table's rows, which it pushes for that step of the job.
   virtual absl::Status ComputeGradient(double job_step) = 0;
@@ -51,12 +40,16 @@ class TrainStep {
   virtual void ApplyGradient(double job_step, int64_t total_steps) = 0;
   // The mean loss of the steps since the last call, if there were any. A NaN or infinite loss is an
   // error that names its step.
-  virtual absl::StatusOr<std::optional<double>> TakeLoss() { return std::nullopt; }
+  virtual absl::StatusOr<std::optional<double>> TakeLoss() = 0;
   // Tests `weights`, on the device, with this worker's share of the test data. While rows are
   // awaited it returns nothing, and the next call goes on from there.
-  virtual absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) {
-    return EvalPartial();
-  }
+  virtual absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* weights) = 0;
+
+  // Whether now is the time to copy the model for that request. It is asked until it is.
+  virtual bool MayCopyModel(uint64_t request) = 0;
+  // Each adds what only it knows.
+  virtual void AddTo(WorkerStatus& status) const = 0;
+  virtual void AddTo(Manifest::Worker& saved) const = 0;
 };
 
 }  // namespace tandem

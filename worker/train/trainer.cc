@@ -1,12 +1,10 @@
 #include "worker/train/trainer.h"
 
-#include <functional>
-#include <utility>
+#include <ranges>
 
-#include "common/base/clock.h"
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
-#include "worker/transport/peers/peer.h"
 
 namespace tandem {
 namespace {
@@ -38,140 +36,141 @@ std::optional<Span::Kind> KindOf(Action action) {
 
 }  // namespace
 
-Trainer::Trainer(const Assignment& assignment, TrainStep* train_step, Transport* transport)
-    : job_(assignment.job()),
-      rank_(assignment.rank()),
-      train_step_(train_step),
-      transport_(transport),
-      arena_(&train_step->device()),
-      sharded_(NewShardedState(assignment.plan())),
-      sync_client_(JobOfRounds(job_), PlanOfRounds(job_, assignment.plan()), rank_,
-                   sharded_ != nullptr ? sharded_->buffers() : train_step->buffers(), arena_,
-                   std::bind_front(&Trainer::Send, this)),
-      tuner_(JobOfRounds(job_), plan(), rank_) {
-  if (plan().layout().has_table())
-    train_step->UseRows(
-        &table_.emplace(job_, plan(), rank_, std::bind_front(&Trainer::Send, this)));
-}
-
-std::unique_ptr<ShardedState> Trainer::NewShardedState(const Plan& plan) {
-  if (!job_.plan().sharded()) return nullptr;
-  return std::make_unique<ShardedState>(
-      job_, plan, rank_, *train_step_->model(), &train_step_->device(),
-      Collectives::Ends{std::bind_front(&Trainer::Send, this, kPieceStream),
-                        std::bind_front(&Trainer::AwaitPieces, this)});
-}
+Trainer::Trainer(const Assignment& assignment, Environment environment)
+    : train_step_(environment.train_step),
+      transport_(environment.transport),
+      clock_(std::move(environment.clock)),
+      on_wait_(std::move(environment.on_wait)),
+      rounds_(assignment.job(), assignment.plan(), assignment.rank(),
+              std::bind_front(&Trainer::Send, this)),
+      state_(&plan(), assignment.rank(), &train_step_->device()),
+      tuner_(job(), plan(), assignment.rank()) {}
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const Assignment& assignment,
-                                                         TrainStep* train_step,
-                                                         Transport* transport,
+                                                         Environment environment,
                                                          const CheckpointReader* checkpoint) {
-  std::unique_ptr<Trainer> trainer(new Trainer(assignment, train_step, transport));
-  RETURN_IF_ERROR(trainer->arena_.status());
-  if (trainer->sharded_ != nullptr) RETURN_IF_ERROR(train_step->UseState(trainer->sharded_.get()));
-  const bool joining =
-      assignment.plan().workers(assignment.rank()).standing() == Plan::Worker::JOINER;
-  if (checkpoint != nullptr) {
-    RETURN_IF_ERROR(trainer->Restore(*checkpoint));
-  } else if (!joining) {
-    trainer->sync_client_.Start();
-    trainer->OnModel(std::nullopt);
-  }
-  transport->Connect(assignment.plan(), joining);
-  if (checkpoint != nullptr) RETURN_IF_ERROR(transport->Restore(*checkpoint));
+  std::unique_ptr<Trainer> trainer(new Trainer(assignment, std::move(environment)));
+  RETURN_IF_ERROR(trainer->Start(checkpoint));
   return trainer;
 }
 
-absl::Status Trainer::Restore(const CheckpointReader& checkpoint) {
-  ASSIGN_OR_RETURN(const std::optional<Manifest::Worker> own, sync_client_.Restore(checkpoint));
-  OnModel(own);
-  return sharded_ != nullptr ? sharded_->Restore(checkpoint, checkpoint.HasStateFor(job_))
-                             : absl::OkStatus();
+absl::Status Trainer::Start(const CheckpointReader* checkpoint) {
+  std::optional<ResumePoint> resume;
+  if (checkpoint != nullptr)
+    resume = ResumePoint::Of(*checkpoint, job(), TurnOf(plan(), rounds_.rank()));
+  ASSIGN_OR_RETURN(
+      syncs_, train_step_->Attach({&rounds_, &state_, resume, std::bind_front(&Trainer::Send, this),
+                                   std::bind_front(&Trainer::AwaitFramesInStep, this),
+                                   std::bind_front(&Trainer::StartNextStep, this)}));
+  for (const std::unique_ptr<ParameterSync>& sync : syncs_) {
+    for (const Channel channel : sync->channels()) listeners_.emplace(channel, sync.get());
+  }
+  if (resume.has_value()) {
+    rounds_.Resume(*resume);
+    if (const std::optional<Manifest::Worker>& own = resume->own) restored_rank_ = own->rank();
+  } else if (plan().workers(rounds_.rank()).standing() != Plan::Worker::JOINER) {
+    rounds_.Start();
+  }
+  if (rounds_.has_model()) OnModel();
+  RETURN_IF_ERROR(Connect());
+  LocalOwner* owner = transport_->local_owner();
+  return owner != nullptr && checkpoint != nullptr ? owner->Restore(*checkpoint) : absl::OkStatus();
 }
 
-void Trainer::OnModel(const std::optional<Manifest::Worker>& own) {
-  const Progress& progress = sync_client_.progress();
-  if (own.has_value()) {
-    inherited_steps_ = own->steps();
-    restored_rank_ = own->rank();
-    train_step_->Resume(TurnOf(plan(), rank_), own->steps(), own->data_position());
-  } else {
-    train_step_->Deal(TurnOf(plan(), rank_), progress.examples());
-  }
+void Trainer::OnModel() {
+  const Progress& progress = rounds_.progress();
+  if (!restored_rank_.has_value())
+    train_step_->Deal(TurnOf(plan(), rounds_.rank()), progress.examples());
+  inherited_steps_ = rounds_.step_scheduler().steps();
   watch_.earlier = watch_.inherited = progress.train_seconds();
   watch_.waiting = progress.wait_seconds();
   busy_at_push_ = watch_.earlier - watch_.waiting;
 }
 
-void Trainer::Follow(const Assignment& assignment) {
-  // A sharded job has one generation: a change in its workers starts it again.
+absl::Status Trainer::Connect() {
+  const auto channels = listeners_ | std::views::keys;
+  return transport_->Connect(plan(), {channels.begin(), channels.end()},
+                             /*joining=*/!rounds_.has_model());
+}
+
+absl::Status Trainer::Follow(const Assignment& assignment) {
   const Plan& next = assignment.plan();
   if (next.generation() > plan().generation()) {
     if (RanksTakingPart(next) != RanksTakingPart(plan())) {
-      train_step_->Deal(TurnOf(next, rank_), sync_client_.progress().examples());
-      tuner_ = Tuner(job_, next, rank_);
+      train_step_->Deal(TurnOf(next, rounds_.rank()), rounds_.progress().examples());
+      tuner_ = Tuner(job(), next, rounds_.rank());
     }
-    sync_client_.Regroup(next);
-    if (table_.has_value()) table_->Regroup(next);
-    transport_->Connect(next, !sync_client_.has_model());
+    rounds_.Regroup(next);
+    for (const std::unique_ptr<ParameterSync>& sync : syncs_) RETURN_IF_ERROR(sync->Regroup());
+    RETURN_IF_ERROR(Connect());
   }
-  if (sharded_ != nullptr) sharded_->NameModelRequest(assignment.model_request());
-  transport_->Order(assignment.checkpoint());
-  sync_client_.Order(assignment.checkpoint());
+  if (LocalOwner* owner = transport_->local_owner()) owner->Order(assignment.checkpoint());
+  rounds_.Order(assignment.checkpoint());
   NoteHaltOrder(assignment.checkpoint());
-  if (assignment.hand_in()) sync_client_.Leave();
+  if (assignment.hand_in()) rounds_.Leave();
+  return absl::OkStatus();
 }
 
 void Trainer::NoteHaltOrder(const CheckpointOrder& order) {
   if (order.halt() && order.number() > order.closed()) {
-    halt_ordered_at_ = halt_ordered_at_.value_or(Now());
+    halt_ordered_at_ = halt_ordered_at_.value_or(clock_());
     return;
   }
-  if (HaltIsOverdue()) sync_client_.SetPeriod(Policy::From(job_).min_steps);
+  if (HaltIsOverdue()) rounds_.SetPeriod(Policy::From(job()).min_steps);
   halt_ordered_at_.reset();
 }
 
 bool Trainer::HaltIsOverdue() const {
-  return halt_ordered_at_.has_value() && Now() - *halt_ordered_at_ > kLongestPeriodAtHalt;
+  return halt_ordered_at_.has_value() && clock_() - *halt_ordered_at_ > kLongestPeriodAtHalt;
 }
 
 absl::Status Trainer::Advance() {
   RETURN_IF_ERROR(TakeFrames(0));
-  if (table_.has_value()) table_->Observe(sync_client_);
-  if (HaltIsOverdue()) sync_client_.SetPeriod(1);
-  const Action next = sync_client_.Next();
-  timeline_.Enter(KindOf(next), sync_client_.step_scheduler().rounds(), Now());
-  if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(Now());
-  if (!train_step_->Allows(sync_client_)) return absl::OkStatus();
-  switch (next) {
+  if (HaltIsOverdue()) rounds_.SetPeriod(1);
+  const Action next = rounds_.Next();
+  for (const std::unique_ptr<ParameterSync>& sync : syncs_) sync->Observe(next);
+  timeline_.Enter(KindOf(next), rounds_.step_scheduler().rounds(), clock_());
+  if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(clock_());
+  ASSIGN_OR_RETURN(const TrainStep::Readiness readiness, train_step_->Prepare(rounds_));
+  if (readiness == TrainStep::Readiness::kReady) return Perform(next);
+  return readiness == TrainStep::Readiness::kAwaitsFrames ? Listen() : absl::OkStatus();
+}
+
+absl::Status Trainer::Perform(Action action) {
+  switch (action) {
     case Action::kComputeGradient:
-      return ComputeGradient();
+      rounds_.OnGradientComputed();
+      return train_step_->ComputeGradient(rounds_.step_scheduler().JobStep());
     case Action::kApplyGradient:
-      train_step_->ApplyGradient(sync_client_.step_scheduler().JobStep(), plan().steps());
-      sync_client_.OnGradientApplied();
-      break;
+      train_step_->ApplyGradient(rounds_.step_scheduler().JobStep(), plan().steps());
+      rounds_.OnGradientApplied();
+      return absl::OkStatus();
     case Action::kPush:
       return Push();
     case Action::kMerge:
-      Merge();
-      break;
+      return Merge();
     case Action::kEvaluate:
       return Evaluate();
     case Action::kDonate:
-      sync_client_.SetClock(watch_.Training(Now()), watch_.waiting);
-      return sync_client_.Donate();
+      rounds_.SetClock(watch_.Training(clock_()), watch_.waiting);
+      return PerformInSyncs(action);
     case Action::kSave:
       return Save();
     case Action::kAwaitReply:
-      return TakeFrames(kLongestWait, &watch_.waiting);
+      return Listen();
     case Action::kHalted:
-      watch_.Stop(Now());
-      [[fallthrough]];
+      watch_.Stop(clock_());
+      break;
     case Action::kAwaitModel:
     case Action::kAwaitEvalResult:
     case Action::kDone:
-      return TakeFrames(kLongestWait);
+      break;
   }
+  return TakeFrames(kLongestWait);
+}
+
+absl::Status Trainer::PerformInSyncs(Action action) {
+  for (const std::unique_ptr<ParameterSync>& sync : syncs_) RETURN_IF_ERROR(sync->Perform(action));
   return absl::OkStatus();
 }
 
@@ -179,142 +178,150 @@ absl::Status Trainer::Listen() { return TakeFrames(kLongestWait, &watch_.waiting
 
 absl::Status Trainer::TakeFrames(double seconds, double* waited) {
   for (;; seconds = 0) {
-    const double start = Now();
-    ASSIGN_OR_RETURN(std::optional<Transport::Delivery> next, transport_->Receive(seconds));
-    if (waited != nullptr) *waited += Now() - start;
+    const double start = clock_();
+    ASSIGN_OR_RETURN(const std::optional<Transport::Delivery> next, transport_->Receive(seconds));
+    if (waited != nullptr) *waited += clock_() - start;
     if (!next.has_value()) return absl::OkStatus();
-    RETURN_IF_ERROR(TakeFrame(*std::move(next)));
+    if (const absl::Status taken = TakeFrame(*next); !taken.ok())
+      return WithContext("cannot take a frame from " + DescribeOwner(plan(), next->stream.owner),
+                         taken);
   }
 }
 
-absl::Status Trainer::TakeFrame(Transport::Delivery delivery) {
-  const int stream = delivery.stream;
-  if (stream == kPieceStream) {
-    if (sharded_ == nullptr)
-      return Invalid("a worker has sent a piece, which this job has no use for");
-    sharded_->collectives().Receive(std::move(delivery.frame));
-    return absl::OkStatus();
+absl::Status Trainer::TakeFrame(const Transport::Delivery& delivery) {
+  const auto& [stream, frame, arrived] = delivery;
+  const bool had_model = rounds_.has_model();
+  const auto [first, end] = listeners_.equal_range(stream.channel);
+  if (frame.has_control() || (frame.has_opened() && stream.channel == Channel::kChunks)) {
+    RETURN_IF_ERROR(rounds_.Receive(stream.owner, frame));
+  } else if (first == end) {
+    return Invalid("this job has no use for it");
   }
-  const bool had_model = sync_client_.has_model();
-  const Routes routes(plan(), rank_);
-  const bool rows = table_.has_value() && routes.RouteOf(stream) != Route::kChunks;
-  if (const absl::Status status = rows ? table_->Receive(stream, delivery.frame)
-                                       : sync_client_.Receive(stream, delivery.frame);
-      !status.ok()) {
-    return WithContext(
-        "cannot take a frame from " + DescribeOwner(plan(), rows ? routes.OwnerOf(stream) : stream),
-        status);
-  }
-  if (sync_client_.has_model() != had_model) OnModel(std::nullopt);
-  if (delivery.frame.has_reply()) tuner_.OnReply(delivery.frame.reply(), delivery.arrived);
-  if (!sync_client_.step_scheduler().awaits_reply()) timeline_.OnAnswered(delivery.arrived);
+  for (auto listener = first; listener != end && !frame.has_control(); ++listener)
+    RETURN_IF_ERROR(listener->second->Receive(stream, frame));
+
+  if (rounds_.has_model() != had_model) OnModel();
+  if (frame.has_reply()) tuner_.OnReply(frame.reply(), arrived);
+  if (!rounds_.step_scheduler().awaits_reply()) timeline_.OnAnswered(arrived);
   return absl::OkStatus();
 }
 
-absl::Status Trainer::AwaitPieces() {
+absl::Status Trainer::AwaitFramesInStep() {
   RETURN_IF_ERROR(on_wait_());
-  return TakeFrames(kLongestWait,
-                    sync_client_.Next() == Action::kEvaluate ? nullptr : &watch_.waiting);
+  return rounds_.Next() == Action::kEvaluate ? TakeFrames(kLongestWait) : Listen();
 }
 
-void Trainer::Send(int stream, WorkerFrame frame) {
-  if (frame.has_push()) {
-    tuner_.OnSent(frame.push(), Now());
-    timeline_.OnPush(frame.push().round(), Now());
-  }
+void Trainer::Send(StreamId stream, WorkerFrame frame) {
+  if (frame.has_push()) tuner_.OnSent(frame.push(), clock_());
+  if (frame.has_push() || frame.control().has_report())
+    timeline_.OnPush(rounds_.push().round, clock_());
   transport_->Send(stream, std::move(frame));
 }
 
-absl::Status Trainer::ComputeGradient() {
-  ASSIGN_OR_RETURN(const bool ready, train_step_->Ready());
-  if (!ready) return TakeFrames(kLongestWait, &watch_.waiting);
-  sync_client_.OnGradientComputed();
-  return train_step_->ComputeGradient(sync_client_.step_scheduler().JobStep());
+// Skips TrainStep::Prepare, so only a step that never waits for the network may overlap a push.
+absl::Status Trainer::StartNextStep() {
+  if (rounds_.Next() != Action::kComputeGradient) return absl::OkStatus();
+  stepped_at_ = clock_();
+  return Perform(Action::kComputeGradient);
 }
 
 absl::Status Trainer::Push() {
-  if (sharded_ != nullptr && sync_client_.step_scheduler().steps_since_push() == 0)
-    RETURN_IF_ERROR(sharded_->SitOutStep());
   ASSIGN_OR_RETURN(const std::optional<double> loss, train_step_->TakeLoss());
   train_loss_ = loss.value_or(train_loss_);
   // Taking the loss has waited for the device, so the steps' time is known.
-  const double start = Now();
+  const double start = clock_();
   const double busy = watch_.Training(start) - watch_.waiting;
   const int kept =
-      tuner_.BeforePush(sync_client_.step_scheduler().steps_since_push(),
+      tuner_.BeforePush(rounds_.step_scheduler().steps_since_push(),
                         busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
-  const bool last = job_.stop().has_seconds() && watch_.Training(start) >= job_.stop().seconds();
-  if (sync_client_.closing() && !bytes_before_closing_.has_value())
-    bytes_before_closing_ = BytesMoved();
-  // A guest's step is its own program's, and a step with a table would wait for frames in mid-push.
-  std::optional<double> stepped_at;
-  const auto queue_next_step = [&] {
-    if (train_step_->model() == nullptr || table_.has_value() ||
-        sync_client_.Next() != Action::kComputeGradient)
-      return absl::OkStatus();
-    stepped_at = Now();
-    return ComputeGradient();
-  };
-  RETURN_IF_ERROR(sync_client_.Push(last, kept, queue_next_step));
-  // The rest of a push that runs beside a step counts as that step's time.
-  push_seconds_ = stepped_at.value_or(Now()) - start;
+  if (rounds_.closing() && !bytes_before_closing_.has_value()) bytes_before_closing_ = BytesMoved();
+  const double waited_before = watch_.waiting;
+  rounds_.BeginPush(
+      /*last=*/job().stop().has_seconds() && watch_.Training(start) >= job().stop().seconds(),
+      kept);
+  RETURN_IF_ERROR(PerformInSyncs(Action::kPush));
+  rounds_.EndPush();
+  // The rest of a push that runs beside a step counts as that step's time. A sharded worker with no
+  // batch spends its push waiting for the others' pass.
+  push_seconds_ = std::exchange(stepped_at_, std::nullopt).value_or(clock_()) - start -
+                  (watch_.waiting - waited_before);
   coding_seconds_ += push_seconds_;
   return absl::OkStatus();
 }
 
-void Trainer::Merge() {
-  const double start = Now();
-  sync_client_.Merge();
+absl::Status Trainer::Merge() {
+  const double start = clock_();
+  RETURN_IF_ERROR(PerformInSyncs(Action::kMerge));
+  rounds_.Merge();
   watch_.OnRound(start);
-  merge_seconds_ = Now() - start;
+  merge_seconds_ = clock_() - start;
   coding_seconds_ += merge_seconds_;
   if (const std::optional<int> period =
-          tuner_.AfterMerge(sync_client_.lead_reply(), push_seconds_ + merge_seconds_)) {
-    sync_client_.SetPeriod(*period);
-  }
+          tuner_.AfterMerge(rounds_.decision(), push_seconds_ + merge_seconds_))
+    rounds_.SetPeriod(*period);
+  return absl::OkStatus();
 }
 
 absl::Status Trainer::Evaluate() {
   RETURN_IF_ERROR(train_step_->device().Synchronize());
-  const double start = Now();
+  const double start = clock_();
   watch_.Stop(start);
+  RETURN_IF_ERROR(PerformInSyncs(Action::kEvaluate));
   std::optional<EvalPartial> eval_partial = EvalPartial();
-  if (sync_client_.step_scheduler().rounds() > 0) {
-    ASSIGN_OR_RETURN(eval_partial, train_step_->Evaluate(sync_client_.replica().global_weights()));
+  if (rounds_.step_scheduler().rounds() > 0) {
+    ASSIGN_OR_RETURN(eval_partial, train_step_->Evaluate(state_.values(StateDict::kModel)));
   }
-  if (!eval_partial.has_value()) RETURN_IF_ERROR(TakeFrames(kLongestWait));
-  if (eval_partial.has_value() && sharded_ != nullptr) {
-    ASSIGN_OR_RETURN(const uint64_t hash, sharded_->HashChunks());
-    eval_partial->set_shard_hash(hash);
+  if (eval_partial.has_value()) {
+    RETURN_IF_ERROR(state_.Hash(*eval_partial));
+    rounds_.OnEvaluated(*std::move(eval_partial));
+  } else {
+    RETURN_IF_ERROR(TakeFrames(kLongestWait));
   }
-  watch_.Excuse(Now() - start);
-  return eval_partial.has_value() ? sync_client_.OnEvaluated(*std::move(eval_partial))
-                                  : absl::OkStatus();
+  watch_.Excuse(clock_() - start);
+  return absl::OkStatus();
 }
 
 absl::Status Trainer::Save() {
-  sync_client_.SetClock(watch_.Training(Now()), watch_.waiting);
-  ASSIGN_OR_RETURN(CheckpointShare share, sync_client_.Save(train_step_->data_position()));
-  if (sharded_ != nullptr) RETURN_IF_ERROR(sharded_->Save(share));
-  transport_->AddState(share);
+  rounds_.SetClock(watch_.Training(clock_()), watch_.waiting);
+  CheckpointShare share = rounds_.Save();
+  train_step_->AddTo(*share.manifest.mutable_workers(0));
+  RETURN_IF_ERROR(state_.Save(share));
+  if (LocalOwner* owner = transport_->local_owner()) owner->AddState(share);
   share_ = std::move(share);
   return absl::OkStatus();
+}
+
+void Trainer::AddTo(TaskReport& report) const {
+  *report.mutable_worker() = Status();
+  report.set_generation(plan().generation());
+  report.set_has_model(rounds_.has_model());
+  report.set_handed_in(rounds_.handed_in());
+  report.set_out_of_batches(rounds_.finished());
+  if (rounds_.done() && report.phase() < TaskReport::FINISHED) {
+    report.set_phase(TaskReport::FINISHED);
+    *report.mutable_trace() = Trace();
+  }
+  report.clear_outages();
+  report.clear_unconnected();
+  report.clear_refusals();
+  transport_->AddTo(report);
 }
 
 WorkerStatus Trainer::Status() const {
   WorkerStatus status;
   status.set_device(train_step_->device().Description());
-  status.set_steps(sync_client_.step_scheduler().steps());
-  status.set_rounds(sync_client_.step_scheduler().rounds());
-  status.set_job_examples(sync_client_.progress().examples());
-  status.set_train_seconds(watch_.Training(Now()));
+  status.set_steps(rounds_.step_scheduler().steps());
+  status.set_rounds(rounds_.step_scheduler().rounds());
+  status.set_job_examples(rounds_.progress().examples());
+  status.set_train_seconds(watch_.Training(clock_()));
   status.set_wait_seconds(watch_.waiting);
   if (const double own = status.train_seconds() - watch_.inherited; own > 0) {
     status.set_examples_per_second(
-        static_cast<double>((status.steps() - inherited_steps_) * job_.batch_size()) / own);
+        static_cast<double>((status.steps() - inherited_steps_) * job().batch_size()) / own);
   }
   status.set_stalls(watch_.stalls);
   status.set_last_stall_seconds(watch_.last_stall);
+  status.set_stall_seconds(watch_.stalled);
   status.set_bytes_pushed(transport_->traffic().sent);
   status.set_bytes_pulled(transport_->traffic().received);
   if (bytes_before_closing_.has_value())
@@ -322,7 +329,7 @@ WorkerStatus Trainer::Status() const {
   status.set_train_loss(train_loss_);
   status.set_coding_seconds(coding_seconds_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
-  const EvalResult& eval_result = sync_client_.eval_result();
+  const EvalResult& eval_result = rounds_.eval_result();
   status.set_replica_hash(HashText(eval_result.replica_hash()));
   status.set_replica_round(eval_result.rounds());
   *status.mutable_metrics() = eval_result.metrics();
@@ -335,38 +342,24 @@ int64_t Trainer::BytesMoved() const {
   return transport_->traffic().sent + transport_->traffic().received;
 }
 
-WorkerTrace Trainer::Trace() const { return timeline_.Trace(UnixNow() - Now()); }
-
 std::string Trainer::WaitingFor() const {
-  const Action next = sync_client_.Next();
-  if (sharded_ != nullptr) {
-    if (const std::optional<int> root = sharded_->collectives().awaited())
-      return *root == rank_ ? "the other workers' gradients"
-                            : "a part of the model from " + DescribeOwner(plan(), *root);
+  const Action next = rounds_.Next();
+  for (const std::unique_ptr<ParameterSync>& sync : syncs_) {
+    if (std::string awaited = sync->WaitingFor(next); !awaited.empty()) return awaited;
   }
-  const std::string owner = DescribeOwner(plan(), sync_client_.AwaitedOwner());
+  const std::string controller = DescribeOwner(plan(), ControllerOf(plan()));
   if (next == Action::kAwaitReply)
-    return absl::StrCat("round ", sync_client_.step_scheduler().rounds(), " from ", owner);
-  if (next == Action::kAwaitEvalResult) return "the other workers' evaluations, from " + owner;
+    return absl::StrCat("round ", rounds_.push().round, " from ", controller);
+  if (next == Action::kAwaitEvalResult) return "the other workers' evaluations, from " + controller;
   if (next == Action::kHalted) return "the job to store its checkpoint and stop";
-  if (next == Action::kAwaitModel) return "the model, from another worker";
-  if (!table_.has_value() || (next != Action::kComputeGradient && next != Action::kEvaluate))
-    return "";
-  const std::optional<int> shard = table_->AwaitedOwner(
-      next == Action::kEvaluate ? RowSource::Use::kTest : RowSource::Use::kTraining);
-  return shard.has_value() ? "rows from shard " + plan().owners(*shard).name() : "";
+  return next == Action::kAwaitModel ? "the model, from another worker" : "";
 }
 
-absl::StatusOr<std::map<int, std::vector<float>>> Trainer::CopyModel() {
-  if (sharded_ != nullptr) return sharded_->CopyChunks();
+absl::StatusOr<std::map<int, std::vector<float>>> Trainer::CopyModel() const {
   std::map<int, std::vector<float>> model;
-  for (int i = 0; i < plan().chunks_size(); ++i) {
-    const Plan::Chunk& chunk = plan().chunks(i);
-    model[i].resize(chunk.size());
-    RETURN_IF_ERROR(CopyToHost(train_step_->device(), model[i].data(),
-                               sync_client_.result() + chunk.offset(),
-                               chunk.size() * sizeof(float)));
-  }
+  RETURN_IF_ERROR(state_.ReadModel(
+      rounds_.ends_with_best() ? StateDict::kBest : StateDict::kModel,
+      [&](int index, std::vector<float> values) { model[index] = std::move(values); }));
   return model;
 }
 

@@ -1,7 +1,8 @@
-// The one training loop. It carries out what the protocol core asks for, with a TrainStep and a
-// Transport, and keeps the time. It is the same for every policy and codec. Not thread-safe.
+// The one training loop. It carries out what the RoundClient asks for, with a TrainStep, its syncs
+// and a Transport. It is the same for every policy, codec and kind of model. Not thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,11 +12,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "proto/control.pb.h"
-#include "worker/sync/dense/sync_client.h"
-#include "worker/sync/dense/tuner.h"
-#include "worker/sync/sharded/sharded_state.h"
-#include "worker/sync/table/table_client.h"
+#include "common/base/clock.h"
+#include "worker/sync/tuner.h"
 #include "worker/train/stopwatch.h"
 #include "worker/train/timeline.h"
 #include "worker/train/train_step.h"
@@ -25,88 +23,82 @@ namespace tandem {
 
 class Trainer {
  public:
-  // `assignment` has the plan. `train_step` and `transport` must outlive the trainer. A holder
-  // starts from `checkpoint`, if there is one.
+  struct Environment {
+    // Both must outlive the trainer.
+    TrainStep* train_step;
+    Transport* transport;
+    // In seconds.
+    std::function<double()> clock = Now;
+    // A step may wait for the network. It then calls this every 0.02 s, and ends at an error.
+    std::function<absl::Status()> on_wait = absl::OkStatus;
+  };
+
+  // `assignment` has the plan. A holder starts from `checkpoint`, if there is one.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(
-      const Assignment& assignment, TrainStep* train_step, Transport* transport,
+      const Assignment& assignment, Environment environment,
       const CheckpointReader* checkpoint = nullptr);
 
   // Takes in the frames that have arrived and does one thing. If that is to wait, it returns within
-  // 0.02 s; see also SetOnWait. It is due after the end too, since other workers may need this
-  // one's help.
+  // 0.02 s. It is due after the end too, since other workers may need this one's help.
   absl::Status Advance();
-  // In a sharded job a step itself waits for the network. It calls this every 0.02 s meanwhile, and
-  // ends at an error.
-  void SetOnWait(std::function<absl::Status()> on_wait) { on_wait_ = std::move(on_wait); }
-  // Follows later orders.
-  void Follow(const Assignment& assignment);
-
-  // For a guest: these are as for a SyncClient, and Listen only takes in frames, for up to 0.02 s.
-  void EndSteps(bool finished) { sync_client_.EndSteps(finished); }
-  void SetMemo(std::string memo) { sync_client_.SetMemo(std::move(memo)); }
-  // Takes the weights as they are for the global model. Every worker must do so at the same round.
-  void PublishWeights() { sync_client_.replica().Start(); }
+  // Only takes in frames, for up to 0.02 s.
   absl::Status Listen();
-  // Null if the model has no table.
-  TableClient* table() { return table_.has_value() ? &*table_ : nullptr; }
+  // Follows later orders.
+  absl::Status Follow(const Assignment& assignment);
 
-  const SyncClient& sync_client() const { return sync_client_; }
-  int rank() const { return rank_; }
+  RoundClient& rounds() { return rounds_; }
+  const StateDict& state() const { return state_; }
   // The rank whose own state it has taken from a checkpoint, if any.
   std::optional<int> restored_rank() const { return restored_rank_; }
-  bool done() const { return sync_client_.done(); }
   // Whether a planned stop needs rounds of this worker: for a checkpoint, or to take its last
   // steps.
-  bool stop_needs_rounds() const {
-    return halt_ordered_at_.has_value() || sync_client_.handing_in();
-  }
+  bool stop_needs_rounds() const { return halt_ordered_at_.has_value() || rounds_.handing_in(); }
   // Its share of a checkpoint, once for each.
   std::optional<CheckpointShare> TakeShare() { return std::exchange(share_, std::nullopt); }
+  // Adds its status and the state of its links. A finished worker also sets the phase.
+  void AddTo(TaskReport& report) const;
   WorkerStatus Status() const;
-  WorkerTrace Trace() const;
+  WorkerTrace Trace() const { return timeline_.Trace(UnixNow() - clock_()); }
+
+  // As for a TrainStep.
+  bool MayCopyModel(uint64_t request) { return train_step_->MayCopyModel(request); }
   // By index: the chunks that it has of the global model, as of the last merge; at the end of a job
   // that keeps its best, of that one.
-  absl::StatusOr<std::map<int, std::vector<float>>> CopyModel();
-  // Whether now is the time to copy them for that request.
-  bool MayCopyModel(uint64_t request) const {
-    if (!train_step_->WeightsAreIn()) return false;
-    return sharded_ == nullptr || done() || sharded_->agreed_request() == request;
-  }
+  absl::StatusOr<std::map<int, std::vector<float>>> CopyModel() const;
 
  private:
-  Trainer(const Assignment& assignment, TrainStep* train_step, Transport* transport);
+  Trainer(const Assignment& assignment, Environment environment);
 
-  // That of the rounds.
-  const Plan& plan() const { return sync_client_.plan(); }
-  std::unique_ptr<ShardedState> NewShardedState(const Plan& plan);
+  const Job& job() const { return rounds_.job(); }
+  const Plan& plan() const { return rounds_.plan(); }
+  absl::Status Start(const CheckpointReader* checkpoint);
+  void OnModel();
+  absl::Status Connect();
   void NoteHaltOrder(const CheckpointOrder& order);
   bool HaltIsOverdue() const;
-  absl::Status Restore(const CheckpointReader& checkpoint);
-  void OnModel(const std::optional<Manifest::Worker>& own);
   // Waits up to `seconds` for the first frame, and adds the time to `waited` if that is given.
   absl::Status TakeFrames(double seconds, double* waited = nullptr);
-  absl::Status TakeFrame(Transport::Delivery delivery);
-  absl::Status AwaitPieces();
-  void Send(int stream, WorkerFrame frame);
-  absl::Status ComputeGradient();
+  absl::Status TakeFrame(const Transport::Delivery& delivery);
+  absl::Status AwaitFramesInStep();
+  void Send(StreamId stream, WorkerFrame frame);
+  absl::Status Perform(Action action);
+  absl::Status PerformInSyncs(Action action);
+  absl::Status StartNextStep();
   absl::Status Push();
-  void Merge();
+  absl::Status Merge();
   absl::Status Evaluate();
   absl::Status Save();
   int64_t BytesMoved() const;
   std::string WaitingFor() const;
 
-  const Job job_;
-  const int rank_;
-  TrainStep* train_step_;
-  Transport* transport_;
-  Arena arena_;
-  // Null unless the job is sharded.
-  std::unique_ptr<ShardedState> sharded_;
-  std::function<absl::Status()> on_wait_ = [] { return absl::OkStatus(); };
-  SyncClient sync_client_;
-  // Absent if the model has no table.
-  std::optional<TableClient> table_;
+  TrainStep* const train_step_;
+  Transport* const transport_;
+  const std::function<double()> clock_;
+  const std::function<absl::Status()> on_wait_;
+  RoundClient rounds_;
+  StateDict state_;
+  Syncs syncs_;
+  std::multimap<Channel, ParameterSync*> listeners_;
   Tuner tuner_;
   Stopwatch watch_;
   Timeline timeline_;
@@ -116,6 +108,8 @@ class Trainer {
   double push_seconds_ = 0;
   double merge_seconds_ = 0;
   double busy_at_push_ = 0;
+  // When a step began beside the push in hand, if one has.
+  std::optional<double> stepped_at_;
   double coding_seconds_ = 0;
   double train_loss_ = 0;
   // The steps that came with a checkpoint.

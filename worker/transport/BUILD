@@ -1,13 +1,9 @@
 # The interface by which a worker sends and receives frames.
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:worker_and_above"])
 
-unit(
+merged_library(
     name = "transport",
-    deps = [
-        "//common/checkpoint",
-        "//proto:control",
-        "//proto:data",
-    ],
+    deps = ["//common/checkpoint"],
 )

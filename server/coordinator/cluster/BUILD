@@ -1,41 +1,20 @@
-# The members, the queue of jobs, and who serves which. Nothing here does I/O.
-load("//tools/bazel:rules.bzl", "unit")
+# The members, their wiring and their memory. Nothing here does I/O.
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(name = "term")
-
-unit(
-    name = "member_registry",
+merged_library(
+    name = "cluster",
     deps = [
-        ":term",
-        "//common/base:status",
-        "//common/base:version",
-        "//proto:control",
+        "//common/base",
+        "//common/placement",
     ],
 )
 
-unit(
-    name = "scheduler",
-    test_deps = ["//tests/support:expect"],
+unit_tests(
+    name = "tests",
     deps = [
-        ":member_registry",
-        "//server/coordinator/job:job_run",
-    ],
-)
-
-unit(
-    name = "wiring",
-    test_deps = [
+        ":cluster",
         "//tests/support:expect",
     ],
-    deps = [
-        ":member_registry",
-        "//common/placement:topology",
-    ],
-)
-
-unit(
-    name = "budget",
-    deps = [":wiring"],
 )

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/base/status.h"
-#include "common/placement/plan.h"
 
 namespace tandem {
 namespace {
@@ -37,7 +36,7 @@ int64_t ShardBytes(const Job& job, int64_t parameters, int shards) {
   // The summed updates, the model, a round's replies, and any outer momentum.
   const int64_t copies = job.sync().outer().momentum() > 0 ? 4 : 3;
   return 4 * copies * parameters / std::max(shards, 1) + kStreamBytes * job.workers() +
-         (HasTable(job.model()) ? kMebibyte * job.table().memory_mb() : 0);
+         kMebibyte * job.table().memory_mb();
 }
 
 void SortByRoom(Entries& shards, const std::map<std::string, int64_t>& reserved) {
@@ -56,10 +55,6 @@ absl::Status CheckRoom(const Job& job, int64_t parameters, const Entries& shards
     const int64_t limit = shard->member.memory_limit_bytes();
     const std::string& name = shard->member.name();
     if (limit <= 0) continue;
-    if (HasTable(job.model()) && job.table().memory_mb() == 0) {
-      return Invalid("shard ", name, " has a limit of ", limit / kMebibyte,
-                     " MiB, so a job with a table must set table.memory_mb");
-    }
     if (needed > limit) {
       return Invalid("the job needs at least ", needed / kMebibyte, " MiB on shard ", name,
                      ", whose memory_mb is ", limit / kMebibyte,

@@ -1,86 +1,20 @@
 # One job's stages, members, faults and checkpoints. Nothing here does I/O.
-load("//tools/bazel:rules.bzl", "library", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "job_members",
-    deps = [
-        "//common/placement:plan",
-        "//server/coordinator/cluster:member_registry",
-    ],
-)
-
-unit(
-    name = "failure_detection",
-    deps = [":job_members"],
-)
-
-unit(
-    name = "checkpointer",
-    deps = [
-        "//common/placement:plan",
-        "//proto:control",
-        "//server/coordinator/cluster:term",
-    ],
-)
-
-unit(
-    name = "summary",
-    deps = [
-        "//common/placement:plan",
-        "//common/schema:objective",
-        "//proto:status",
-    ],
-)
-
-unit(
-    name = "findings",
+merged_library(
+    name = "job",
     deps = [
         "//common/checkpoint",
-        "//common/placement:plan",
-        "//common/schema",
-        "//proto:control",
-        "//proto:record",
+        "//server/coordinator/cluster",
     ],
 )
 
-library(
-    name = "job_run",
-    srcs = [
-        "job_run.cc",
-        "job_run_files.cc",
-        "job_run_members.cc",
-        "job_run_peers.cc",
-        "job_run_stop.cc",
-    ],
-    hdrs = ["job_run.h"],
+unit_tests(
+    name = "tests",
     deps = [
-        ":bottleneck",
-        ":checkpointer",
-        ":failure_detection",
-        ":findings",
-        ":guests",
-        ":summary",
-        "//common/aggregate:eval_aggregator",
-        "//common/checkpoint",
-        "//common/placement:topology",
-        "//proto:record",
-        "//server/coordinator/cluster:budget",
-        "//server/coordinator/cluster:wiring",
-    ],
-)
-
-unit(
-    name = "guests",
-    deps = ["//server/coordinator/cluster:wiring"],
-)
-
-unit(
-    name = "bottleneck",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        "//proto:job",
-        "//proto:status",
+        ":job",
+        "//tests/support:expect",
     ],
 )

@@ -15,6 +15,7 @@ double Waited(const WorkerStatus& worker) {
 }
 
 const char* NetworkAdvice(const Job& job) {
+  if (job.plan().sharded()) return "a larger batch_size would make that share smaller";
   if (job.sync().has_bsp() || job.sync().has_local_sgd()) return "sync { losp {} } would hide that";
   return "a sparser push and pull, or a higher max_steps, would hide more";
 }
@@ -29,9 +30,16 @@ std::string Bottleneck(const Job& job, const JobStatus& status) {
       std::ranges::minmax_element(status.workers(), {}, &WorkerStatus::examples_per_second);
   double seconds = 1e-9;
   double coding = 0;
+  double stalled = 0;
   for (const WorkerStatus& worker : status.workers()) {
     seconds += worker.train_seconds();
     coding += worker.coding_seconds();
+    stalled = std::max(stalled, worker.stall_seconds() / std::max(worker.train_seconds(), 1e-9));
+  }
+  if (Waited(*idlest) > kNotable && stalled > Waited(*idlest) / 2) {
+    return absl::StrFormat(
+        "The bottleneck is stalls, as after a fault: rounds stood still %.0f%% of the time.",
+        100 * std::min(stalled, 1.0));
   }
   // On a slow link all wait alike. For a slow worker, all wait but that one.
   if (Waited(*idlest) - Waited(*busiest) > std::max(kNotable, Waited(*busiest))) {

@@ -30,5 +30,18 @@ TEST(Bottleneck, NamesWhatTakesTheTime) {
             "It is waiting for a shard.");
 }
 
+TEST(Bottleneck, BlamesNoLinkForAnOutageAndAdvisesOnlyWhatTheJobAllows) {
+  const auto waiting = [](const std::string& more) {
+    return Parse<JobStatus>(
+        "rounds: 9 train_seconds: 10 wait_fraction: 0.5 workers { train_seconds: 10 "
+        "wait_seconds: 5 " +
+        more + " }");
+  };
+  EXPECT_THAT(Bottleneck(Job(), waiting("stall_seconds: 4")), HasSubstr("stood still 40%"));
+  EXPECT_THAT(Bottleneck(Job(), waiting("stall_seconds: 1")), HasSubstr("the network"));
+  EXPECT_THAT(Bottleneck(Parse<Job>("sync { bsp {} } plan { sharded: true }"), waiting("")),
+              HasSubstr("a larger batch_size"));
+}
+
 }  // namespace
 }  // namespace tandem

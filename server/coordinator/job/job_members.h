@@ -45,9 +45,6 @@ class JobMembers {
   void SetStanding(int rank, Plan::Worker::Standing standing) {
     plan_->mutable_workers(rank)->set_standing(standing);
   }
-  void SetLacksConstants(int rank, bool lacks) {
-    plan_->mutable_workers(rank)->set_lacks_constants(lacks);
-  }
   static Plan::Owner OwnerFrom(const MemberRegistry::Entry& entry, uint64_t ticket);
   void ReplaceOwners(const std::vector<Plan::Owner>& owners);
   void RemoveRelay(int rank);

@@ -1,13 +1,9 @@
 # The coordinator's gRPC services.
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "services",
-    deps = [
-        "//common/net:rpc",
-        "//proto:control_grpc",
-        "//server/coordinator",
-    ],
+merged_library(
+    name = "rpc",
+    deps = ["//server/coordinator"],
 )

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/control.pb.h"
-#include "server/coordinator/job/job_run.h"
+#include "server/coordinator/job/stored_files.h"
 #include "server/store/store.h"
 
 namespace tandem {

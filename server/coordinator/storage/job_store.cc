@@ -10,7 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
-#include "common/placement/plan.h"
+#include "common/layout/layout.h"
+#include "server/coordinator/guests/guest_workers.h"
 #include "server/coordinator/job/job_run.h"
 #include "server/store/directory_store.h"
 #include "server/store/s3_store.h"
@@ -26,8 +27,7 @@ std::string RecordKey(const std::string& id) { return absl::StrCat("jobs/", id, 
 
 // A job's name is any text, so its folder is named by a hash.
 std::string GuestsFolder(const std::string& name) {
-  return absl::StrCat("index/guests/",
-                      absl::Hex(XXH3_64bits(name.data(), name.size()), absl::kZeroPad16), "/");
+  return absl::StrCat("index/guests/", HashText(XXH3_64bits(name.data(), name.size())), "/");
 }
 
 // Absent unless `id` has the form of a job's id, and so is safe in a key.
@@ -126,7 +126,7 @@ absl::Status JobStore::Save(const JobRecord& record) const {
 
 absl::Status JobStore::IndexAsEnded(const JobRecord& record) const {
   const std::string& id = record.status().id();
-  if (HasGuests(record.job()))
+  if (IsFoundByName(record.job()))
     RETURN_IF_ERROR(store_->Put(GuestsFolder(record.job().name()) + id, ""));
   return store_->Put(kEndedFolder + id, "");
 }

@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
+#include "common/placement/plan.h"
 
 namespace tandem {
 
@@ -15,7 +16,7 @@ ModelAssembly::ModelAssembly(Plan plan, ModelCard card, Path path, Keep keep)
       card_(std::move(card)),
       keep_(std::move(keep)),
       written_(plan_.chunks_size()),
-      shards_(plan_.layout().has_table() ? plan_.owners_size() : 0),
+      shards_(TableShards(plan_)),
       missing_(plan_.chunks_size()) {}
 
 absl::Status ModelAssembly::Check(const ModelPiece& piece) const {

@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/checkpoint/safetensors.h"
-#include "server/coordinator/job/job_run.h"
+#include "server/coordinator/job/stored_files.h"
 
 namespace tandem {
 

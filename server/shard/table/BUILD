@@ -1,32 +1,20 @@
 # A shard's part of an embedding table.
-load("//tools/bazel:rules.bzl", "gtest", "unit")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:server_and_above"])
 
-unit(
-    name = "table_server",
+merged_library(
+    name = "table",
     deps = [
-        "//common/aggregate:frame_handler",
-        "//common/checkpoint",
-        "//common/table",
-        "//common/table:row_rules",
-        "//server/rows:hot_keys",
-        "//server/rows:tick_queue",
+        "//common/net",
+        "//server/rows",
     ],
 )
 
-gtest(
-    name = "table_server_test",
+unit_tests(
+    name = "tests",
     deps = [
-        ":table_server",
+        ":table",
         "//tests/support:expect",
-    ],
-)
-
-unit(
-    name = "table_host",
-    deps = [
-        ":table_server",
-        "//server/streams:served_job",
     ],
 )

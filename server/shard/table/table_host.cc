@@ -70,12 +70,16 @@ RowStream TableHost::Values() {
   return StreamOf(owner_->SnapshotValues());
 }
 
-std::optional<RowStream> TableHost::AwaitCut(uint64_t checkpoint, const Cancelled& cancelled) {
-  for (std::unique_lock lock(mutex_); !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
-    if (const std::optional<TableServer::Snapshot> cut = owner_->TakeCut(checkpoint))
-      return StreamOf(*cut);
+bool TableHost::AddRows(CheckpointShare& share, const Cancelled& cancelled) {
+  std::unique_lock lock(mutex_);
+  if (owner_ == nullptr) return true;
+  for (; !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
+    if (const std::optional<TableServer::Snapshot> cut = owner_->TakeCut(share.number)) {
+      share.rows = StreamOf(*cut);
+      return true;
+    }
   }
-  return std::nullopt;
+  return false;
 }
 
 }  // namespace tandem

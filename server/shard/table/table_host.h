@@ -8,8 +8,9 @@
 #include <mutex>
 #include <optional>
 
+#include "common/membership/task.h"
+#include "common/net/stream_server.h"
 #include "server/shard/table/table_server.h"
-#include "server/streams/served_job.h"
 
 namespace tandem {
 
@@ -27,10 +28,12 @@ class TableHost {
   absl::Status Serve(const Open& open, WorkerStream& stream) { return board_.Serve(open, stream); }
   void AddTo(TaskReport& report) const;
 
-  // The rows' values as they are now, and the whole rows where that checkpoint is taken, which it
-  // waits for. Training goes on while they are read. Neither may outlive this.
+  // The rows' values as they are now. Training goes on while they are read, and the stream must not
+  // outlive this host.
   RowStream Values();
-  std::optional<RowStream> AwaitCut(uint64_t checkpoint, const Cancelled& cancelled);
+  // Waits until the table stands where the share's checkpoint is taken, and gives the share a
+  // stream of the whole rows. Returns false if the wait was cancelled.
+  bool AddRows(CheckpointShare& share, const Cancelled& cancelled);
 
  private:
   // Call these with the lock held.

@@ -33,6 +33,8 @@ class TableServer final : public FrameHandler {
   absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
   OutgoingFrames Disconnect(int peer) override;
   absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
+  // The table's staleness bounds how far a worker can be ahead.
+  bool IsAhead(int /*peer*/) const override { return false; }
 
   // Snapshots of the rows' values alone, and of the whole rows where that checkpoint is taken, once
   // the ticks have got there. The caller reads and ends each in store(), and calls Proceed after

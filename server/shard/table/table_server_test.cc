@@ -51,7 +51,7 @@ TEST_F(TableServerTest, AMalformedFrameIsRefusedAndChangesNothing) {
   EXPECT_ERROR(Send(0, "row_push { lists { keys: 0 } }"), "0 bytes where 4 belong");
   EXPECT_ERROR(Send(0, "row_push { lists { keys: 0 values: '\\0\\0\\xc0\\x7f' } }"), "NaN");
   EXPECT_ERROR(Send(0, "row_push { hot_set: 1 }"), "route is impossible");
-  EXPECT_ERROR(Send(0, "eval_partial {}"), "not a frame for this table");
+  EXPECT_ERROR(Send(0, "control {}"), "not a frame for this table");
   Push(0, 0);
   Push(1, 0);
   EXPECT_EQ(ValueIn(Send(0, "row_pull { list { keys: 0 } }").value()), -2);

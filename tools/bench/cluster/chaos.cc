@@ -51,9 +51,9 @@ std::vector<Fault> DrawFaults(const LocalCluster::Options& cluster, int signals,
   return faults;
 }
 
-class Trial {
+class FaultTrial {
  public:
-  Trial(const LocalJob* local, const Network* network, std::vector<Fault> faults)
+  FaultTrial(const LocalJob* local, const Network* network, std::vector<Fault> faults)
       : local_(local), network_(network), faults_(std::move(faults)) {}
 
   absl::Status Run() {
@@ -193,10 +193,10 @@ absl::Status BenchChaos(const Flags& flags) {
   local.cluster.hosts = network->hosts();
   RETURN_IF_ERROR(network->Enter(0));
 
-  Trial disturbed(&local, network.get(), DrawFaults(local.cluster, flags.faults, flags.seed));
-  Trial calm(&local, network.get(), {});
+  FaultTrial disturbed(&local, network.get(), DrawFaults(local.cluster, flags.faults, flags.seed));
+  FaultTrial calm(&local, network.get(), {});
   RETURN_IF_ERROR(disturbed.Run());
-  std::cout << Table(disturbed.Stalls()) << "\n" << std::flush;
+  std::cout << FormatTable(disturbed.Stalls()) << "\n" << std::flush;
   Rows rows = {{"RUN", "FAULTS", "SECONDS", "EXAMPLES/S", "SHARE", "ROLLBACKS", "TEST"}};
   if (flags.references) {
     RETURN_IF_ERROR(calm.Run());
@@ -204,7 +204,7 @@ absl::Status BenchChaos(const Flags& flags) {
   }
   rows.push_back(
       disturbed.Row("disturbed", (flags.references ? calm : disturbed).examples_per_second()));
-  std::cout << Table(rows);
+  std::cout << FormatTable(rows);
   return absl::OkStatus();
 }
 

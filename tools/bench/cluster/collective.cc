@@ -210,7 +210,7 @@ class Bench {
   Record rows_;
 };
 
-void PrintTable(const Record& results, double goodput) {
+void PrintCollectives(const Record& results, double goodput) {
   Rows rows = {{"PLAN", "CODEC", "COLLECTIVE", "SECONDS", "MODEL", "TO TCP", "PAYLOAD A LINK",
                 "ON THE WIRE", "ERROR"}};
   for (const Record& row : results) {
@@ -228,7 +228,7 @@ void PrintTable(const Record& results, double goodput) {
     rows.back().insert(rows.back().end(), {range("payload"), range("wire"),
                                            StrFormat("%.2g", row["error"].get<double>())});
   }
-  std::cout << Table(rows)
+  std::cout << FormatTable(rows)
             << StrFormat(
                    "\nOne TCP connection moves %.1f Mbit/s. TO TCP is the time that this takes for "
                    "a host's raw share,\n"
@@ -278,7 +278,7 @@ absl::Status BenchCollective(const Flags& flags) {
         << Record{{"rate", rate}, {"tcp_bytes_per_second", goodput}, {"rows", bench.rows()}}.dump(1)
         << "\n";
   } else {
-    PrintTable(bench.rows(), goodput);
+    PrintCollectives(bench.rows(), goodput);
   }
   return absl::OkStatus();
 }

@@ -17,7 +17,6 @@
 #include "tools/bench/benchmarks.h"
 #include "worker/sync/sharded/collectives.h"
 #include "worker/sync/sharded/device_staging_buffer.h"
-#include "worker/transport/peers/peer.h"
 #include "worker/transport/peers/peer_streams.h"
 
 namespace tandem {
@@ -34,9 +33,10 @@ class Player {
         rank_(assignment.rank()),
         codec_(assignment.job().pull()),
         transport_(transport),
-        collectives_(rank_, plan_.workers_size(),
-                     {std::bind_front(&Transport::Send, transport, kPieceStream),
-                      [this] { return TakeFrame(); }}),
+        collectives_(
+            rank_, plan_.workers_size(),
+            {std::bind_front(&Transport::Send, transport, StreamId{Channel::kPieces, rank_}),
+             [this] { return TakeFrame(); }}),
         input_(ValueCount(plan_.layout())),
         output_(input_.size()) {
     for (int64_t i = 0; i < std::ssize(input_); ++i) input_[i] = InputOf(rank_, i);
@@ -83,7 +83,7 @@ class Player {
     if (!next.has_value())
       return absl::DeadlineExceededError(
           absl::StrCat("the other hosts have been silent for ", kPatience, " s"));
-    if (next->stream == kPieceStream) collectives_.Receive(std::move(next->frame));
+    if (next->stream.channel == Channel::kPieces) collectives_.Receive(next->frame);
     return absl::OkStatus();
   }
 
@@ -189,8 +189,8 @@ absl::Status RunCollectiveMember(const Flags& flags) {
   addresses.insert(addresses.end(), own.links().begin(), own.links().end());
   ExchangeService exchange;
   ASSIGN_OR_RETURN(const auto listener, Listener::Start(addresses, {&exchange}));
-  ASSIGN_OR_RETURN(const auto transport, NewPeerStreams(assignment, exchange, Access()));
-  transport->Connect(assignment.plan(), /*joining=*/false);
+  const auto transport = NewPeerStreams(assignment, exchange, Access());
+  RETURN_IF_ERROR(transport->Connect(assignment.plan(), {Channel::kPieces}, /*joining=*/false));
 
   Player player(assignment, transport.get());
   nlohmann::json results;

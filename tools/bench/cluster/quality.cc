@@ -94,7 +94,7 @@ absl::Status Report(const std::vector<Variant>& variants, size_t references,
          absl::StrFormat("%.0f", Mean(variant, &JobStatus::examples_per_second)),
          absl::StrFormat("%.1f%%", 100 * Mean(variant, &JobStatus::wait_fraction))});
   }
-  std::cout << Table(rows);
+  std::cout << FormatTable(rows);
   return plot.empty() ? absl::OkStatus()
                       : WriteFile(plot, Plot(points, levels,
                                              "times fewer bytes than dense exchange", metric));

@@ -50,9 +50,9 @@ absl::Status BenchRelays(const Flags& flags) {
                        (static_cast<double>(relayed.bytes_up) / relayed.job.steps());
   const double time = direct.job.train_seconds() / direct.job.steps() /
                       (relayed.job.train_seconds() / relayed.job.steps());
-  std::cout << Table({{"PLAN", "KB IN A STEP", "KB OUT", "MS A STEP", "WAITING", "TEST"},
-                      RowOf("servers", direct),
-                      RowOf("libra", relayed)})
+  std::cout << FormatTable({{"PLAN", "KB IN A STEP", "KB OUT", "MS A STEP", "WAITING", "TEST"},
+                            RowOf("servers", direct),
+                            RowOf("libra", relayed)})
             << absl::StrFormat(
                    "\nWith relays the shards take %.2f times fewer bytes, and a step is %.2f times "
                    "faster: %.0f%% of that.\n",

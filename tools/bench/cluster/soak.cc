@@ -55,7 +55,7 @@ absl::Status BenchSoak(const Flags& flags) {
     rows.push_back({absl::StrCat(done), absl::StrCat(rounds)});
     for (const std::string& name : daemons) rows.back().push_back(Resources(cluster->daemon(name)));
   }
-  std::cout << "Resident memory, threads and open files:\n" << Table(rows);
+  std::cout << "Resident memory, threads and open files:\n" << FormatTable(rows);
   return absl::OkStatus();
 }
 

@@ -27,44 +27,30 @@ namespace {
 constexpr int64_t kBatch = 16384;
 constexpr int64_t kMeasuredRows = 30'000'000;
 
-// Takes the job as far as its plan.
-class PlanTask final : public Task {
- public:
-  explicit PlanTask(std::promise<Assignment>* planned) : planned_(planned) {}
-
-  void Update(const Assignment& assignment) override {
-    const std::scoped_lock lock(mutex_);
-    report_.set_phase(assignment.has_schema() || assignment.has_plan() ? TaskReport::READY
-                                                                       : TaskReport::LOADED);
-    report_.mutable_findings()->set_train_examples(1);
-    Layout& layout = *report_.mutable_findings()->mutable_layout();
-    if (layout.tensors().empty()) layout.add_tensors()->add_shape(1);
-    layout.mutable_table()->set_width(1 +
-                                      assignment.job().model().factorization_machine().factors());
+// Reports a model with only a table, and so takes the job as far as its plan.
+Assignment AwaitPlan(JobSession& session) {
+  session.ChangeReport([](TaskReport& report) { report.set_phase(TaskReport::LOADED); });
+  const Job job = session.AwaitOrders(&Assignment::has_schema).job();
+  session.ChangeReport([&](TaskReport& report) {
+    report.set_phase(TaskReport::READY);
+    report.mutable_findings()->set_train_examples(1);
+    Layout& layout = *report.mutable_findings()->mutable_layout();
+    layout.add_tensors()->add_shape(1);
+    layout.mutable_table()->set_width(1 + job.model().factorization_machine().factors());
     layout.mutable_table()->set_init_deviation(0.01);
-    if (assignment.has_plan() && planned_ != nullptr)
-      std::exchange(planned_, nullptr)->set_value(assignment);
-  }
-  TaskReport Report() const override {
-    const std::scoped_lock lock(mutex_);
-    return report_;
-  }
-
- private:
-  mutable std::mutex mutex_;
-  std::promise<Assignment>* planned_;
-  TaskReport report_;
-};
+  });
+  return session.AwaitOrders(&Assignment::has_plan);
+}
 
 class Load {
  public:
   explicit Load(const Assignment& planned)
       : rules_(planned.job(), planned.plan()),
-        routes_(planned.plan(), 0),
         owners_(planned.plan().owners_size()),
         transport_(NewShardStreams(planned.job_id(), 0, Access())),
-        awaited_(routes_.streams()) {
-    transport_->Connect(planned.plan(), /*joining=*/false);
+        awaited_(2 * owners_) {
+    transport_->Connect(planned.plan(), {Channel::kChunks, Channel::kRows}, /*joining=*/false)
+        .IgnoreError();
   }
 
   // Updates or pulls the keys key(0) to key(count - 1), and waits for the shards.
@@ -85,7 +71,7 @@ class Load {
  private:
   // An empty pull after an update tells when that has been applied.
   void SendList(bool update, int owner, RowList list) {
-    const int stream = routes_.StreamOf(Route::kRows, owner);
+    const StreamId stream{Channel::kRows, owner};
     WorkerFrame pull;
     pull.mutable_row_pull()->set_after(ticks_ + (update ? 1 : 0));
     if (update) {
@@ -113,7 +99,6 @@ class Load {
   }
 
   const RowRules rules_;
-  const Routes routes_;
   const int owners_;
   const std::unique_ptr<Transport> transport_;
   int awaited_;
@@ -158,9 +143,12 @@ absl::Status BenchTable(const Flags& flags) {
   std::future<Assignment> plan = planned.get_future();
   Member::Options options{.coordinator = cluster->coordinator()};
   options.identity.set_name("load");
-  options.new_task = [first = &planned](const Assignment& /*assignment*/,
-                                        TaskHost* /*host*/) mutable {
-    return std::make_unique<PlanTask>(std::exchange(first, nullptr));
+  std::once_flag first;
+  options.new_task = [&](const Assignment& assignment, TaskHost* host) {
+    const auto session = std::make_shared<JobSession>(assignment, host);
+    return std::make_unique<Task>(session, [&, session] {
+      std::call_once(first, [&] { planned.set_value(AwaitPlan(*session)); });
+    });
   };
   const Member member(options);
   if (plan.wait_for(Seconds(30)) != std::future_status::ready)
@@ -195,7 +183,7 @@ absl::Status BenchTable(const Flags& flags) {
                       absl::StrFormat("%.3f", bytes / (4.0 * floats * static_cast<double>(held))),
                       new_rows, pulls, updates});
   }
-  std::cout << Table(report)
+  std::cout << FormatTable(report)
             << "\nMemory is that of the shards' whole processes. Rates are millions of rows for "
                "each second of\nprocessor time that those took.\n";
   return absl::OkStatus();

@@ -84,7 +84,7 @@ void PrintTable(const std::vector<Trial>& trials, const std::string& rate) {
                     "1", "-", "-", "-", "-"});
     ratios.push_back(trial.link.job.train_seconds() / trial.alone_seconds);
   }
-  std::cout << Table(rows)
+  std::cout << FormatTable(rows)
             << absl::StrFormat(
                    "\nAt %s the job takes %.3f times as long as lone workers (median).\n", rate,
                    Median(ratios));

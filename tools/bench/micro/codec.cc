@@ -107,7 +107,7 @@ absl::Status BenchCodec(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto device, OpenDevice(local.cluster.device, std::max(flags.threads, 1)));
   ASSIGN_OR_RETURN(LoneWorker worker, LoneWorker::Create(local, 0, device.get()));
   RETURN_IF_ERROR(worker.Run(100, 1000).status());
-  const float* gradient = worker.learner().buffers().gradient;
+  const float* gradient = worker.learner().whole_state().gradient();
   std::vector<float> values(ParameterCount(worker.learner().layout()));
   RETURN_IF_ERROR(CopyToHost(*device, values.data(), gradient, values.size() * sizeof(float)));
 
@@ -130,8 +130,8 @@ absl::Status BenchCodec(const Flags& flags) {
                     absl::StrFormat("%.2f", 4e-9 * count / total.encode_seconds),
                     absl::StrFormat("%.2f", 4e-9 * count / total.decode_seconds)});
   }
-  std::cout << Table(rows) << "\nThe gradient of step 100, " << values.size() << " values, on "
-            << device->Description()
+  std::cout << FormatTable(rows) << "\nThe gradient of step 100, " << values.size()
+            << " values, on " << device->Description()
             << ". The error is the residual's length over the gradient's.\n";
   return absl::OkStatus();
 }

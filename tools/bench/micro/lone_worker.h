@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "tools/ctl/local_job.h"
+#include "worker/learner/learner.h"
 #include "worker/sync/table/local_rows.h"
-#include "worker/train/learner.h"
 
 namespace tandem {
 

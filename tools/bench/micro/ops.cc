@@ -39,7 +39,7 @@ absl::Status BenchOps(const Flags& flags) {
       timings.push_back({test.name, absl::StrFormat("%.1f", seconds * 1e6)});
     }
   }
-  std::cout << Table(timings) << "\nOn " << description
+  std::cout << FormatTable(timings) << "\nOn " << description
             << ", where a case is skipped if its precision is absent:\n"
             << passed << " passed, " << failed << " failed, " << skipped << " skipped\n";
   return failed == 0 ? absl::OkStatus() : absl::InternalError("the device does not conform");

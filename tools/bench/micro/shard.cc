@@ -146,7 +146,7 @@ struct Timing {
   double share;
 };
 
-absl::StatusOr<Timing> Measure(const Load& load, int repeats) {
+absl::StatusOr<Timing> MeasureLoad(const Load& load, int repeats) {
   ExchangeService service;
   ASSIGN_OR_RETURN(const auto listener, Listener::Start({"127.0.0.1:0"}, {&service}, ""));
   const Assignment assignment = AssignmentFor(load, listener->bound()[0].ToString());
@@ -156,9 +156,9 @@ absl::StatusOr<Timing> Measure(const Load& load, int repeats) {
       std::make_shared<BareStreams>(assignment.plan().chunks_size() - 1, load.raw_replies);
   service.Add("shard", /*relay=*/false, shard);
   service.Add("bare", /*relay=*/false, bare);
-  const std::unique_ptr<Task> task = NewServerTask(shard);
-  while (task->Report().phase() != TaskReport::READY) {
-    if (task->Report().phase() == TaskReport::FAILED) return Invalid(task->Report().error());
+  const Task task(shard, [&] { shard->Run(); });
+  while (shard->Report().phase() != TaskReport::READY) {
+    if (shard->Report().phase() == TaskReport::FAILED) return Invalid(shard->Report().error());
     if (AwaitStop(0.01)) return absl::CancelledError("interrupted");
   }
 
@@ -195,7 +195,7 @@ absl::Status BenchShard(const Flags& flags) {
       loads.push_back({own.senders[0], own.values[i], raw_replies});
     double first_rate = 0;
     for (const Load& load : loads) {
-      ASSIGN_OR_RETURN(const Timing timing, Measure(load, own.repeats));
+      ASSIGN_OR_RETURN(const Timing timing, MeasureLoad(load, own.repeats));
       const double gigabytes = 4e-9 * load.senders * static_cast<double>(load.values);
       const double rate = gigabytes / timing.shard;
       if (first_rate == 0) first_rate = rate;
@@ -207,7 +207,7 @@ absl::Status BenchShard(const Flags& flags) {
                       absl::StrFormat("%.2f", first_rate / rate)});
     }
   }
-  std::cout << Table(rows)
+  std::cout << FormatTable(rows)
             << "\nBeside raw replies the bare streams echo every frame. TO LINEAR is the time for "
                "a byte, over that\nof the first row with such replies.\n";
   return absl::OkStatus();

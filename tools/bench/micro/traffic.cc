@@ -13,9 +13,9 @@
 #include "tools/bench/micro/op_traffic.h"
 #include "tools/ctl/local_job.h"
 #include "tools/ctl/render.h"
+#include "worker/learner/loss_tracker.h"
+#include "worker/learner/whole_state.h"
 #include "worker/models/zoo.h"
-#include "worker/train/loss_tracker.h"
-#include "worker/train/whole_state.h"
 
 namespace tandem {
 namespace {
@@ -66,8 +66,8 @@ absl::Status BenchTraffic(const Flags& flags) {
                      rest.New<int32_t>(labels), nullptr, shape.labels()},
                     rest.New<int32_t>(labels),
                     rest.New<float>(labels)};
-  const std::unique_ptr<ModelState> state = NewWholeState(job, *model, &device);
-  RETURN_IF_ERROR(state->Step([&](ParameterView& view) {
+  WholeState state(job, *model, &device);
+  RETURN_IF_ERROR(state.Step([&](ParameterView& view) {
     Pass pass{device, view, /*training=*/true};
     const absl::Status begun = view.BeginPass();
     model->Forward(pass, batch.input,
@@ -75,7 +75,7 @@ absl::Status BenchTraffic(const Flags& flags) {
     model->Backward(pass);
     return begun;
   }));
-  state->Apply(0, 1);
+  state.Apply(0, 1);
 
   Rows table = {{"OPS OTHER THAN PRODUCTS", "GB READ AND WRITTEN"}};
   int64_t sum = 0;
@@ -86,9 +86,9 @@ absl::Status BenchTraffic(const Flags& flags) {
   table.push_back({"all", Gigabytes(sum)});
   table.push_back(
       {"all, if GELU and the biases' gradients are not fused", Gigabytes(sum + totals.unfused)});
-  std::cout << Table(table) << "\nActivations take " << Gigabytes(activations.bytes())
-            << " GB, and the weights with their gradient and optimizer "
-            << Gigabytes(state->bytes()) << " GB.\n"
+  std::cout << FormatTable(table) << "\nActivations take " << Gigabytes(activations.bytes())
+            << " GB, and the weights with their gradient and optimizer " << Gigabytes(state.bytes())
+            << " GB.\n"
             << totals.aligned << " of " << totals.products
             << " matrix products are aligned to 16 bytes.\n";
   return absl::OkStatus();

@@ -23,7 +23,7 @@ std::string NameOf(size_t column) {
   return column < kCounts ? absl::StrCat("I", column + 1) : absl::StrCat("C", column + 1 - kCounts);
 }
 
-bool IsHeader(absl::Span<const std::string_view> cells) {
+bool IsCriteoHeader(absl::Span<const std::string_view> cells) {
   return cells.size() >= kColumns &&
          absl::EqualsIgnoreCase(cells[cells.size() - kColumns], NameOf(0));
 }
@@ -39,7 +39,7 @@ class CriteoReader {
     // The first row of a file to predict for shows whether it has labels.
     for (size_t width = 0; records.Next();) {
       const absl::Span<const std::string_view> cells = records.cells();
-      if (width == 0 && IsHeader(cells)) continue;
+      if (width == 0 && IsCriteoHeader(cells)) continue;
       if (width == 0)
         width = !request_.needs_labels && cells.size() == kColumns ? kColumns : kColumns + 1;
       if (cells.size() < width ||

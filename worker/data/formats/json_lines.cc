@@ -14,7 +14,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kHeadBytes = 1 << 16;
+constexpr size_t kFirstLineBytes = 1 << 16;
 
 // Whether `text` is one JSON value, or the start of one.
 bool IsJsonPrefix(const std::string& text) {
@@ -62,7 +62,7 @@ bool LooksLikeJson(const Path& path, const std::string& encoding) {
   std::string head;
   int filled = 0;
   int objects = 0;
-  for (std::string_view line; head.size() < kHeadBytes && lines->Next(line);) {
+  for (std::string_view line; head.size() < kFirstLineBytes && lines->Next(line);) {
     line = absl::StripAsciiWhitespace(line);
     if (line.empty()) continue;
     if (++filled == 1 && (line.starts_with("{\"") || (line[0] == '[' && Json::accept(line))))

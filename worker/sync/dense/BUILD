@@ -1,64 +1,18 @@
-# A worker's side of the rounds. Nothing here has a thread, a clock, a file or a socket.
-load("//tools/bazel:rules.bzl", "library", "unit")
+# A worker's side of a model of which every worker has a replica.
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:worker_and_above"])
 
-unit(
-    name = "step_scheduler",
-    test_deps = ["//tests/support:expect"],
-    deps = ["//common/aggregate:policy"],
+merged_library(
+    name = "dense",
+    deps = ["//worker/sync"],
 )
 
-unit(
-    name = "replica",
+unit_tests(
+    name = "tests",
     deps = [
-        "//common/aggregate:policy",
-        "//common/codec:device_coder",
-        "//common/placement:plan",
-    ],
-)
-
-unit(
-    name = "state_arrays",
-    deps = [
-        "//common/checkpoint",
-        "//kernels:transfer",
-        "//proto:data",
-    ],
-)
-
-unit(
-    name = "resend_buffer",
-    deps = [
-        "//proto:data",
-        "//proto:plan",
-    ],
-)
-
-library(
-    name = "sync_client",
-    srcs = [
-        "sync_client.cc",
-        "sync_client_state.cc",
-    ],
-    hdrs = ["sync_client.h"],
-    deps = [
-        ":replica",
-        ":resend_buffer",
-        ":state_arrays",
-        ":step_scheduler",
-        "//common/aggregate:eval_aggregator",
-        "//proto:control",
-    ],
-)
-
-unit(
-    name = "tuner",
-    test_deps = ["//tests/support:expect"],
-    deps = [
-        "//common/aggregate:policy",
-        "//common/codec",
-        "//common/placement:plan",
-        "//proto:data",
+        ":dense",
+        "//kernels/cpu:cpu_device",
+        "//tests/support:expect",
     ],
 )

@@ -15,13 +15,14 @@ namespace tandem {
 namespace {
 
 // A GPU cuts a round into this many batches, so that the first are sent while the last are encoded.
-// Chunk 0 and the statistics may add one each. A batch of fewer chunks would not fill the GPU.
+// The statistics may add one. A batch of fewer chunks would not fill the GPU.
 constexpr int kBatches = 6;
 constexpr int kFewestChunksInBatch = 16;
 
 }  // namespace
 
-Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena)
+Replica::Replica(const Job& job, const Plan* plan, int rank, float* weights, float* gradient,
+                 Arena& arena)
     : plan_(plan),
       policy_(Policy::From(job)),
       push_codec_(Codec::ForPush(job, ParameterCount(plan->layout()))),
@@ -30,8 +31,9 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
       values_(ValueCount(plan->layout())),
       device_(&arena.device()),
       coder_(device_),
-      model_(model),
-      global_weights_(policy_.pushes_gradients ? model.weights : arena.New<float>(values_)),
+      weights_(weights),
+      gradient_(gradient),
+      global_weights_(policy_.pushes_gradients ? weights : arena.New<float>(values_)),
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
                                                                    : arena.New<float>(values_)),
       non_finite_(arena, 1) {
@@ -53,10 +55,10 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model,
   for (const auto& [push, reply] : sizes) slots_.push_back({{arena, push}, {arena, reply}});
 }
 
-void Replica::Start() { device_->Run(ops::Scale{global_weights_, model_.weights, 1, values_}); }
+void Replica::Start() { device_->Run(ops::Scale{global_weights_, weights_, 1, values_}); }
 
 void Replica::FollowGlobalWeights() {
-  device_->Run(ops::Scale{model_.weights, global_weights_, 1, values_});
+  device_->Run(ops::Scale{weights_, global_weights_, 1, values_});
 }
 
 bool Replica::NoteStatistics(int chunk, std::string_view bytes) {
@@ -80,6 +82,10 @@ void Replica::Begin(int64_t round, int kept, bool whole) {
   whole_ = whole;
   round_ = round;
   kept_ = kept;
+  pushed_ = false;
+  // Under BSP a closing round has no new gradient, only the residual.
+  if (kept == Codec::kClosing && policy_.pushes_gradients)
+    device_->Run(ops::Fill{gradient_, ParameterCount(plan_->layout()), 0});
   chunks_ = ChunksOfRound(*plan_, round);
   const auto count = static_cast<int>(chunks_.size());
   const int most = device_->SharesHostMemory()
@@ -89,7 +95,6 @@ void Replica::Begin(int64_t round, int kept, bool whole) {
   exchanges_.clear();
   for (int place = 0; place < count; ++place) {
     if (place == 0 || place - batches_.back().first == most ||
-        chunks_[place] != chunks_[place - 1] + 1 ||
         ChunkAt(place).statistics() != ChunkAt(place - 1).statistics()) {
       batches_.push_back({place, place});
     }
@@ -98,26 +103,10 @@ void Replica::Begin(int64_t round, int kept, bool whole) {
   }
 }
 
-void Replica::ForEachRun(int batch, Kind kind,
-                         absl::FunctionRef<void(int, int64_t, int64_t)> visit) const {
-  for (int place = batches_[batch].first; place < batches_[batch].end;) {
-    const int first = place;
-    int64_t size = 0;
-    for (; place < batches_[batch].end && kind(exchanges_[place]) == kind(exchanges_[first]);
-         ++place)
-      size += ChunkAt(place).size();
-    if (kind(exchanges_[first]).has_value()) visit(first, ChunkAt(first).offset(), size);
-  }
-}
-
-void Replica::ForEachPushedRun(int batch,
-                               absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const {
-  ForEachRun(
-      batch,
-      [](const Exchange& exchange) { return exchange.pushed ? std::optional(0) : std::nullopt; },
-      [&](int first, int64_t offset, int64_t n) {
-        visit(slots_[batch].push.device() + exchanges_[first].push_at, offset, n);
-      });
+std::pair<int64_t, int64_t> Replica::ValuesOf(Range range) const {
+  const int64_t offset = ChunkAt(range.first).offset();
+  const Plan::Chunk& last = ChunkAt(range.end - 1);
+  return {offset, last.offset() + last.size() - offset};
 }
 
 Codec Replica::PushCodecOf(int place) const {
@@ -125,74 +114,57 @@ Codec Replica::PushCodecOf(int place) const {
 }
 
 absl::StatusOr<bool> Replica::UpdateIsFinite() {
-  const float* update = policy_.pushes_gradients ? model_.gradient : model_.weights;
-  // Chunk 0, and then the fragment's, which lie end to end.
-  device_->Run(ops::FlagNonFinite{update, ChunkAt(0).size(), non_finite_.device()});
-  if (chunks_.size() > 1) {
-    const Plan::Chunk& last = plan_->chunks(chunks_.back());
-    const int64_t first = ChunkAt(1).offset();
-    device_->Run(ops::FlagNonFinite{update + first, last.offset() + last.size() - first,
-                                    non_finite_.device()});
-  }
+  const float* update = policy_.pushes_gradients ? gradient_ : weights_;
+  const auto [offset, n] = ValuesOf({0, static_cast<int>(chunks_.size())});
+  device_->Run(ops::FlagNonFinite{update + offset, n, non_finite_.device()});
   non_finite_.Download();
   RETURN_IF_ERROR(non_finite_.Wait());
   return *non_finite_.host() == 0;
 }
 
 void Replica::QueueEncode(int batch) {
-  const Codec codec = PushCodecOf(batches_[batch].first);
+  const Range range = batches_[batch];
+  const auto [offset, n] = ValuesOf(range);
+  const Codec codec = PushCodecOf(range.first);
   Mirror<uint8_t>& push = slots_[batch].push;
+  float* weights = weights_ + offset;
   int64_t size = 0;
-  for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
-    exchanges_[place].push_at = size;
-    if (exchanges_[place].pushed) size += codec.Bytes(ChunkAt(place).size());
-  }
-  if (ChunkAt(batches_[batch].first).statistics()) {
-    ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
-      device_->Run(ops::Scale{reinterpret_cast<float*>(bytes), model_.weights + offset, 1, n});
-    });
+  for (int place = range.first; place < range.end; ++place)
+    exchanges_[place].push_at = std::exchange(size, size + codec.Bytes(ChunkAt(place).size()));
+  if (ChunkAt(range.first).statistics()) {
+    device_->Run(ops::Scale{reinterpret_cast<float*>(push.device()), weights, 1, n});
     return push.Download(size);
   }
 
   // With equal shares, the weights keep that share of the update however the codec splits it. The
   // next step then need not wait for the encoding.
   const bool equal_shares = policy_.keep == policy_.compensation;
-  const auto reset_weights = [&](int64_t offset, int64_t n) {
-    device_->Run(ops::AddScaled{model_.weights + offset, global_weights_ + offset,
-                                residual_ + offset, policy_.keep, n});
-  };
-  ForEachPushedRun(batch, [&](uint8_t* /*bytes*/, int64_t offset, int64_t n) {
-    if (!policy_.pushes_gradients) {
-      // The last merge left weights = global_weights + keep * residual + the steps since the last
-      // push, so those steps need no buffer of their own.
-      device_->Run(ops::AddDifference{residual_ + offset, 1 - policy_.keep, model_.weights + offset,
-                                      global_weights_ + offset, n});
-      if (equal_shares) reset_weights(offset, n);
-    } else if (residual_ != nullptr) {
-      device_->Run(
-          ops::AddScaled{residual_ + offset, residual_ + offset, model_.gradient + offset, 1, n});
-    }
-  });
+  float* update = (residual_ != nullptr ? residual_ : gradient_) + offset;
+  const ops::AddScaled reset_weights{weights, global_weights_ + offset, update, policy_.keep, n};
+  if (!policy_.pushes_gradients) {
+    // The last merge left weights = global_weights + keep * residual + the steps since the last
+    // push, so those steps need no buffer of their own.
+    device_->Run(
+        ops::AddDifference{update, 1 - policy_.keep, weights, global_weights_ + offset, n});
+    if (equal_shares) device_->Run(reset_weights);
+  } else if (residual_ != nullptr) {
+    device_->Run(ops::AddScaled{update, update, gradient_ + offset, 1, n});
+  }
   push.Fork();
-  float* update = residual_ != nullptr ? residual_ : model_.gradient;
-  ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
-    coder_.Encode(codec, update + offset, n, ops::SubSeed(push_seed_, round_), bytes, offset,
-                  push.stream());
-  });
+  coder_.Encode(codec, update, n, ops::SubSeed(push_seed_, round_), push.device(), offset,
+                push.stream());
   push.DownloadForked(size);
   if (policy_.pushes_gradients || equal_shares) return;
   push.Join();
-  ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
-    reset_weights(offset, n);
-    if (policy_.compensation > 0)
-      coder_.DecodeAdd(codec, bytes, n, policy_.compensation, model_.weights + offset);
-  });
+  device_->Run(reset_weights);
+  if (policy_.compensation > 0)
+    coder_.DecodeAdd(codec, push.device(), n, policy_.compensation, weights);
 }
 
 absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
   const int64_t offset = ChunkAt(place).offset();
   const int64_t n = ChunkAt(place).size();
-  float* weights = model_.weights + offset;
+  float* weights = weights_ + offset;
   float* residual = residual_ + offset;
   const bool statistics = ChunkAt(place).statistics();
   if (!statistics)
@@ -206,19 +178,17 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
   return absl::Cord(std::move(bytes));
 }
 
-absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
-                             absl::FunctionRef<absl::Status()> while_encoding,
+absl::Status Replica::Encode(bool has_steps, absl::FunctionRef<absl::Status()> while_encoding,
                              absl::FunctionRef<void(int, const absl::Cord&)> send) {
-  const auto count = static_cast<int>(chunks_.size());
-  if (whole_) {
-    for (int place = 0; place < count; ++place) {
-      ASSIGN_OR_RETURN(const absl::Cord payload,
-                       has_steps(place) ? TakeWhole(place) : absl::Cord());
-      send(place, payload);
+  if (whole_ || !has_steps) {
+    for (int place = 0; place < std::ssize(chunks_); ++place) {
+      ASSIGN_OR_RETURN(const absl::Cord payload, has_steps ? TakeWhole(place) : absl::Cord());
+      send(chunks_[place], payload);
     }
     return absl::OkStatus();
   }
-  for (int place = 0; place < count; ++place) exchanges_[place].pushed = has_steps(place);
+
+  pushed_ = true;
   // A GPU works through all the batches while the host sends them. The CPU sends each as it is
   // done.
   const bool ahead = !device_->SharesHostMemory();
@@ -233,18 +203,19 @@ absl::Status Replica::Encode(absl::FunctionRef<bool(int)> has_steps,
     RETURN_IF_ERROR(coder_.status());
     for (int place = batches_[batch].first; place < batches_[batch].end; ++place) {
       const Codec codec = PushCodecOf(place);
-      int n = exchanges_[place].pushed ? ChunkAt(place).size() : 0;
+      int n = ChunkAt(place).size();
       const auto* bytes = reinterpret_cast<const char*>(push.host() + exchanges_[place].push_at);
-      if (n > 0 && ChunkAt(place).statistics() &&
+      if (ChunkAt(place).statistics() &&
           !NoteStatistics(chunks_[place], {bytes, n * sizeof(float)}))
         n = 0;
-      send(place, codec.ToPayload(std::string(bytes, codec.Bytes(n)), n));
+      send(chunks_[place], codec.ToPayload(std::string(bytes, codec.Bytes(n)), n));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
+absl::Status Replica::Accept(int index, int kept, const absl::Cord& payload) {
+  const int place = index - chunks_[0];
   const Plan::Chunk& chunk = ChunkAt(place);
   Exchange& exchange = exchanges_[place];
   // Statistics stay as they are after a round with no samples.
@@ -260,56 +231,46 @@ absl::Status Replica::Accept(int place, int kept, const absl::Cord& payload) {
   const std::span batch(exchanges_.begin() + range.first, exchanges_.begin() + range.end);
   if (!std::ranges::all_of(batch, [](const Exchange& each) { return each.reply.has_value(); }))
     return absl::OkStatus();
-  Mirror<uint8_t>& reply = slots_[exchange.batch].reply;
-  RETURN_IF_ERROR(reply.Wait());
+  std::vector<absl::Cord> payloads;
   int64_t size = 0;
   for (Exchange& each : batch) {
-    each.reply_at = std::exchange(size, size + each.reply->size());
-    CopyBytes(*each.reply, reply.host() + each.reply_at);
+    payloads.push_back(std::exchange(each.reply, std::nullopt).value_or(absl::Cord()));
+    each.reply_at = std::exchange(size, size + payloads.back().size());
   }
-  reply.Upload(size);
-  return absl::OkStatus();
+  return UploadPayloads(payloads, slots_[exchange.batch].reply);
+}
+
+void Replica::MergeRun(Range run, int kept) {
+  const auto [offset, n] = ValuesOf(run);
+  const Codec codec = pull_codec_.Keeping(kept);
+  const Exchange& first = exchanges_[run.first];
+  const uint8_t* reply = slots_[first.batch].reply.device() + first.reply_at;
+  if (ChunkAt(run.first).statistics()) {
+    device_->Run(ops::Scale{global_weights_ + offset, reinterpret_cast<const float*>(reply), 1, n});
+  } else if (policy_.pushes_gradients) {
+    device_->Run(ops::Fill{gradient_ + offset, n, 0});
+    coder_.DecodeAdd(codec, reply, n, 1, gradient_ + offset);
+  } else {
+    coder_.DecodeAdd(codec, reply, n, 1, global_weights_ + offset);
+    coder_.DecodeAdd(codec, reply, n, 1, weights_ + offset);
+  }
 }
 
 void Replica::Merge() {
   for (int batch = 0; batch < std::ssize(batches_); ++batch) {
-    const bool statistics = ChunkAt(batches_[batch].first).statistics();
-    ForEachRun(
-        batch, [](const Exchange& exchange) { return exchange.reply_kept; },
-        [&](int first, int64_t offset, int64_t n) {
-          const Codec codec = pull_codec_.Keeping(*exchanges_[first].reply_kept);
-          const uint8_t* reply = slots_[batch].reply.device() + exchanges_[first].reply_at;
-          if (statistics) {
-            device_->Run(
-                ops::Scale{global_weights_ + offset, reinterpret_cast<const float*>(reply), 1, n});
-          } else if (policy_.pushes_gradients) {
-            device_->Run(ops::Fill{model_.gradient + offset, n, 0});
-            coder_.DecodeAdd(codec, reply, n, 1, model_.gradient + offset);
-          } else {
-            coder_.DecodeAdd(codec, reply, n, 1, global_weights_ + offset);
-            coder_.DecodeAdd(codec, reply, n, 1, model_.weights + offset);
-          }
-        });
+    const Range range = batches_[batch];
+    // After a fault, a batch's replies may differ in density.
+    for (Range run{range.first, range.first}; run.first < range.end; run.first = run.end) {
+      const std::optional<int> kept = exchanges_[run.first].reply_kept;
+      while (run.end < range.end && exchanges_[run.end].reply_kept == kept) ++run.end;
+      if (kept.has_value()) MergeRun(run, *kept);
+    }
     slots_[batch].reply.Release();
-    if (statistics || policy_.pushes_gradients || policy_.compensation == 0) continue;
-    ForEachPushedRun(batch, [&](uint8_t* bytes, int64_t offset, int64_t n) {
-      coder_.DecodeAdd(push_codec_.Keeping(kept_), bytes, n, -policy_.compensation,
-                       model_.weights + offset);
-    });
+    if (!pushed_ || ChunkAt(range.first).statistics() || policy_.compensation == 0) continue;
+    const auto [offset, n] = ValuesOf(range);
+    coder_.DecodeAdd(PushCodecOf(range.first), slots_[batch].push.device(), n,
+                     -policy_.compensation, weights_ + offset);
   }
-  for (Exchange& exchange : exchanges_) exchange.reply.reset();
-}
-
-absl::Status Replica::ReadGlobalWeights(
-    absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take) {
-  std::vector<float> values;
-  for (const Plan::Chunk& chunk : plan_->chunks()) {
-    values.resize(chunk.size());
-    RETURN_IF_ERROR(CopyToHost(*device_, values.data(), global_weights_ + chunk.offset(),
-                               values.size() * sizeof(float)));
-    take(chunk, values);
-  }
-  return coder_.status();
 }
 
 }  // namespace tandem

@@ -16,11 +16,11 @@
 // launches, and on the CPU each chunk is one, so that it stays in the cache.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -37,28 +37,12 @@
 
 namespace tandem {
 
-// What a guest has besides its weights, as bytes on the host. tandem.h describes the three.
-struct GuestState {
-  // It goes with snapshots and checkpoints, and the others with checkpoints alone.
-  std::string shared;
-  std::string optimizer;
-  std::string own;
-};
-
-// The model's flat buffers on the device, and its optimizer's state. The caller owns them.
-struct ModelBuffers {
-  float* weights;
-  float* gradient;
-  // Null where unused.
-  std::array<float*, 2> moments{};
-  int64_t* optimizer_updates = nullptr;
-  GuestState* guest_state = nullptr;
-};
-
 class Replica {
  public:
-  // Takes its buffers from `arena`, whose status the caller checks. `plan` must outlive it.
-  Replica(const Job& job, const Plan* plan, int rank, ModelBuffers model, Arena& arena);
+  // Takes its buffers from `arena`, whose status the caller checks. `plan` and the model's
+  // flat buffers must outlive it.
+  Replica(const Job& job, const Plan* plan, int rank, float* weights, float* gradient,
+          Arena& arena);
 
   // Takes the weights as they are for the first global model.
   void Start();
@@ -71,20 +55,17 @@ class Replica {
   // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
   // A `whole` push is raw, and leaves no residual.
   void Begin(int64_t round, int kept, bool whole = false);
-  // The round's chunks. The calls below name each by its place in this list.
-  const std::vector<int>& chunks() const { return chunks_; }
 
   // Whether the push would be free of NaNs and infinities. It changes nothing.
   absl::StatusOr<bool> UpdateIsFinite();
-  // Passes each chunk's payload to `send`, in ascending order, while the next chunk is encoded. One
-  // that has no new steps behind it is empty. A device with memory of its own has all its work
-  // queued first, and `while_encoding` may then queue a gradient to run beside it.
-  absl::Status Encode(absl::FunctionRef<bool(int)> has_steps,
-                      absl::FunctionRef<absl::Status()> while_encoding,
+  // Passes each chunk's index and payload to `send`, in ascending order, while the next chunk is
+  // encoded. Without `has_steps` the payloads are empty. A device with memory of its own has all
+  // its work queued first, and `while_encoding` may then queue a gradient to run beside it.
+  absl::Status Encode(bool has_steps, absl::FunctionRef<absl::Status()> while_encoding,
                       absl::FunctionRef<void(int, const absl::Cord&)> send);
 
-  // Checks one chunk of the reply. The last of a batch starts its copy to the device.
-  absl::Status Accept(int place, int kept, const absl::Cord& payload);
+  // Checks the reply for one chunk of the round. The last of a batch starts its copy to the device.
+  absl::Status Accept(int index, int kept, const absl::Cord& payload);
   // Applies the reply, once every chunk of it is in.
   void Merge();
 
@@ -92,12 +73,11 @@ class Replica {
   float* global_weights() const { return global_weights_; }
   // Null where gradients are pushed with no loss.
   float* residual() const { return residual_; }
-  // Passes it to `take` chunk by chunk, in host memory.
-  absl::Status ReadGlobalWeights(
-      absl::FunctionRef<void(const Plan::Chunk&, absl::Span<const float>)> take);
+  // As for a DeviceCoder.
+  const absl::Status& status() const { return coder_.status(); }
 
  private:
-  // The places from `first` to `end`, whose chunks lie end to end.
+  // A chunk's place is its position among the round's. These are the places from `first` to `end`.
   struct Range {
     int first;
     int end;
@@ -113,7 +93,7 @@ class Replica {
   // One chunk in this round.
   struct Exchange {
     int batch;
-    bool pushed = false;
+    // Until its batch is complete.
     std::optional<absl::Cord> reply;
     // For Codec::Keeping, and absent if the reply is empty.
     std::optional<int> reply_kept;
@@ -122,15 +102,13 @@ class Replica {
     int64_t reply_at = 0;
   };
 
-  using Kind = absl::FunctionRef<std::optional<int>(const Exchange&)>;
-
   const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
-  // Calls visit(first place, offset, size) for each longest run of a batch's chunks that have the
-  // same `kind`. Those of no kind are left out.
-  void ForEachRun(int batch, Kind kind, absl::FunctionRef<void(int, int64_t, int64_t)> visit) const;
-  void ForEachPushedRun(int batch, absl::FunctionRef<void(uint8_t*, int64_t, int64_t)> visit) const;
+  // The offset and the size of the values in the chunks from place `first` to `end`.
+  std::pair<int64_t, int64_t> ValuesOf(Range range) const;
   Codec PushCodecOf(int place) const;
   void QueueEncode(int batch);
+  // For chunks of one batch whose replies are all of that density.
+  void MergeRun(Range run, int kept);
   absl::StatusOr<absl::Cord> TakeWhole(int place);
   // Remembers the bytes of a chunk of statistics, and returns whether they are new.
   bool NoteStatistics(int chunk, std::string_view bytes);
@@ -143,7 +121,8 @@ class Replica {
   int64_t values_;
   Device* device_;
   DeviceCoder coder_;
-  ModelBuffers model_;
+  float* weights_;
+  float* gradient_;
   float* global_weights_;
   float* residual_;
   Mirror<int32_t> non_finite_;
@@ -152,6 +131,8 @@ class Replica {
   int64_t round_ = 0;
   int kept_ = 0;
   bool whole_ = false;
+  // Whether the slots hold this round's push.
+  bool pushed_ = false;
   std::vector<int> chunks_;
   std::vector<Exchange> exchanges_;
   std::vector<Range> batches_;

@@ -16,11 +16,9 @@ void Collectives::Scatter(Piece piece) {
   ends_.send(std::move(frame));
 }
 
-void Collectives::Receive(OwnerFrame frame) {
-  Pieces& pieces = frame.has_summed() ? summed_ : gathered_;
-  Piece& piece = frame.has_summed() ? *frame.mutable_summed() : *frame.mutable_gathered();
-  const std::pair key(piece.turn(), piece.index());
-  pieces[key] = std::move(piece);
+void Collectives::Receive(const OwnerFrame& frame) {
+  const Piece& piece = frame.has_summed() ? frame.summed() : frame.gathered();
+  (frame.has_summed() ? summed_ : gathered_)[{piece.turn(), piece.index()}] = piece;
 }
 
 absl::StatusOr<Piece> Collectives::Await(Pieces& pieces, const Piece& name) {

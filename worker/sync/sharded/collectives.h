@@ -41,7 +41,7 @@ class Collectives {
   // Returns all the workers' notes, by rank.
   absl::StatusOr<std::vector<Note>> Share(const Note& note);
 
-  void Receive(OwnerFrame frame);
+  void Receive(const OwnerFrame& frame);
   // During a wait: the root of the piece.
   const std::optional<int>& awaited() const { return awaited_; }
 

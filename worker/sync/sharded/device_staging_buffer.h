@@ -36,9 +36,7 @@ class DeviceStagingBuffer {
   absl::Status Add(const Codec& codec, const absl::Cord& payload, int64_t n, float scale,
                    float* out) {
     ASSIGN_OR_RETURN(const absl::Cord bytes, codec.FromPayload(payload, n));
-    RETURN_IF_ERROR(up_.Wait());
-    CopyBytes(bytes, up_.host());
-    up_.Upload(bytes.size());
+    RETURN_IF_ERROR(UploadPayloads({&bytes, 1}, up_));
     coder_.DecodeAdd(codec, up_.device(), n, scale, out);
     up_.Release();
     return absl::OkStatus();

@@ -36,6 +36,9 @@ class Tracer final : public ParameterView {
  public:
   explicit Tracer(GatherSchedule* trip) : trip_(trip) {}
 
+  absl::Status BeginPass() override { return absl::OkStatus(); }
+  ops::ConstTensor Operand(int tensor) override { return Values(tensor); }
+
   const float* Values(int tensor) override {
     const int unit = trip_->unit_of[tensor];
     if (unit < 0) return nullptr;

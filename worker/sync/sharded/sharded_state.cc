@@ -19,8 +19,8 @@ int64_t OwnParameters(const Plan& plan, int rank) {
   return count;
 }
 
-StateArrays::Positions PositionsOf(const Plan& plan, int rank) {
-  StateArrays::Positions positions;
+StateDict::Positions PositionsOf(const Plan& plan, int rank) {
+  StateDict::Positions positions;
   int64_t next = 0;
   for (const Plan::Chunk& chunk : plan.chunks()) {
     if (chunk.owner() == rank || chunk.statistics())
@@ -31,24 +31,31 @@ StateArrays::Positions PositionsOf(const Plan& plan, int rank) {
 
 }  // namespace
 
-ShardedState::ShardedState(const Job& job, Plan plan, int rank, Model& model, Device* device,
-                           Collectives::Ends ends)
-    : plan_(std::move(plan)),
-      rank_(rank),
-      parts_(job.accumulation()),
-      own_parameters_(OwnParameters(plan_, rank)),
+ShardedState::ShardedState(const SyncContext& context, Model& model, Device* device)
+    : rounds_(context.rounds),
+      plan_(rounds_->plan()),
+      rank_(rounds_->rank()),
+      parts_(rounds_->job().accumulation()),
+      own_parameters_(OwnParameters(plan_, rank_)),
       statistics_(ValueCount(plan_.layout()) - ParameterCount(plan_.layout())),
-      positions_(PositionsOf(plan_, rank)),
+      positions_(PositionsOf(plan_, rank_)),
       arena_(device),
-      token_(arena_.New<float>(2)),
       weights_(arena_.New<float>(own_parameters_ + statistics_)),
       gradient_(arena_.New<float>(own_parameters_)),
       working_statistics_(arena_.New<float>(statistics_)),
       lanes_(arena_.New<float>(ops::kNormLanes)),
-      optimizer_(job.optimizer(), own_parameters_, arena_),
-      collectives_(rank, plan_.workers_size(), std::move(ends)),
-      view_(job, &plan_, rank, TraceModel(model),
-            {&positions_, weights_, gradient_, working_statistics_}, &collectives_, arena_) {}
+      optimizer_(rounds_->job().optimizer(), own_parameters_, arena_),
+      collectives_(
+          rank_, plan_.workers_size(),
+          {std::bind_front(context.send, StreamId{Channel::kPieces, rank_}), context.await_frames}),
+      view_(rounds_->job(), &plan_, rank_, TraceModel(model),
+            {&positions_, weights_, gradient_, working_statistics_}, &collectives_, arena_) {
+  // The arrays are those of any other BSP job, so a checkpoint can move between the two.
+  context.state->SetPartition(positions_);
+  context.state->Add(
+      {StateDict::kModel, weights_, StateDict::Scope::kPartitioned, /*is_model=*/true});
+  context.state->AddOptimizer(optimizer_, StateDict::Scope::kPartitioned);
+}
 
 absl::Status ShardedState::Write(int64_t offset, absl::Span<const float> values) {
   for (const Plan::Chunk& chunk : plan_.chunks()) {
@@ -66,7 +73,8 @@ absl::Status ShardedState::Step(Work pass) {
   return RunStep(/*own=*/true, [&] { return pass(view_); });
 }
 
-absl::Status ShardedState::SitOutStep() {
+absl::Status ShardedState::Perform(Action action) {
+  if (action != Action::kPush || rounds_->push().samples > 0) return absl::OkStatus();
   return RunStep(/*own=*/false, [this] { return view_.SitOutPass(); });
 }
 
@@ -125,53 +133,21 @@ absl::Status ShardedState::Test(const float* /*global_weights*/, int64_t passes,
   return view_.status();
 }
 
-absl::Status ShardedState::ReadChunks(absl::FunctionRef<void(int, absl::Span<const float>)> take) {
-  for (int i = 0; i < plan_.chunks_size(); ++i) {
-    const Plan::Chunk& chunk = plan_.chunks(i);
-    if (chunk.owner() != rank_) continue;
-    ASSIGN_OR_RETURN(const auto values,
-                     view_.staging().Fetch(weights_ + positions_.at(chunk.offset()), chunk.size()));
-    take(i, values);
-  }
+bool ShardedState::MayCopyModel(uint64_t request) {
+  model_request_ = request;
+  return rounds_->done() || agreed_request_ == request;
+}
+
+absl::Status ShardedState::Receive(StreamId /*stream*/, const OwnerFrame& frame) {
+  collectives_.Receive(frame);
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::map<int, std::vector<float>>> ShardedState::CopyChunks() {
-  std::map<int, std::vector<float>> chunks;
-  RETURN_IF_ERROR(ReadChunks([&](int index, absl::Span<const float> values) {
-    chunks[index].assign(values.begin(), values.end());
-  }));
-  return chunks;
-}
-
-absl::StatusOr<uint64_t> ShardedState::HashChunks() {
-  uint64_t hash = 0;
-  RETURN_IF_ERROR(ReadChunks([&](int index, absl::Span<const float> values) {
-    hash += HashParameters(plan_.chunks(index).offset(), values);
-  }));
-  return hash;
-}
-
-// The arrays are those of any other BSP job, so a checkpoint can move between the two.
-StateArrays ShardedState::Arrays(StateArrays::Positions positions) {
-  return {&plan_,
-          &arena_.device(),
-          {{"model", weights_, true, true},
-           {"first_moment", optimizer_.moments()[0], true, false},
-           {"second_moment", optimizer_.moments()[1], true, false}},
-          std::move(positions)};
-}
-
-absl::Status ShardedState::Save(CheckpointShare& share) {
-  StateArrays::Positions own = positions_;
-  for (const Plan::Chunk& chunk : plan_.chunks()) {
-    if (chunk.owner() != rank_) own.erase(chunk.offset());
-  }
-  return Arrays(std::move(own)).Save(rank_, /*shared_too=*/true, share);
-}
-
-absl::Status ShardedState::Restore(const CheckpointReader& checkpoint, bool with_moments) {
-  return Arrays(positions_).Load(checkpoint, /*models_only=*/!with_moments, std::nullopt);
+std::string ShardedState::WaitingFor(Action /*next*/) const {
+  const std::optional<int> root = collectives_.awaited();
+  if (!root.has_value()) return "";
+  return *root == rank_ ? "the other workers' gradients"
+                        : "a part of the model from " + DescribeOwner(plan_, *root);
 }
 
 }  // namespace tandem

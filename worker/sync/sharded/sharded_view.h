@@ -8,10 +8,10 @@
 #include <deque>
 #include <vector>
 
-#include "worker/sync/dense/state_arrays.h"
 #include "worker/sync/sharded/collectives.h"
 #include "worker/sync/sharded/device_staging_buffer.h"
 #include "worker/sync/sharded/gather_schedule.h"
+#include "worker/sync/state_dict.h"
 
 namespace tandem {
 
@@ -19,7 +19,7 @@ class ShardedView final : public ParameterView {
  public:
   // This worker's chunks, on the device.
   struct Part {
-    const StateArrays::Positions* positions;
+    const StateDict::Positions* positions;
     const float* weights;
     // The sums that end here are added to it.
     float* gradient;

@@ -10,19 +10,23 @@
 
 namespace tandem {
 
-TableClient::TableClient(const Job& job, const Plan& plan, int rank, SyncClient::Send send)
-    : rules_(job, plan),
-      rank_(rank),
-      lockstep_(job.sync().has_bsp()),
-      seed_(ops::SubSeed(SeedFor(job, Draw::kRowPush), rank)),
-      send_(std::move(send)),
-      routes_(plan, rank),
-      shards_(plan.owners_size()) {}
+TableClient* TableClient::AddTo(Syncs& syncs, const SyncContext& context) {
+  if (!context.rounds->plan().layout().has_table()) return nullptr;
+  return static_cast<TableClient*>(
+      syncs.emplace_back(std::make_unique<TableClient>(context)).get());
+}
+
+TableClient::TableClient(const SyncContext& context)
+    : rounds_(context.rounds),
+      rules_(rounds_->job(), rounds_->plan()),
+      lockstep_(rounds_->job().sync().has_bsp()),
+      seed_(ops::SubSeed(SeedFor(rounds_->job(), Draw::kRowPush), rounds_->rank())),
+      send_(context.send),
+      shards_(rounds_->plan().owners_size()) {}
 
 // What was on its way through a relay goes straight to the shard, which drops it if that tick has
 // been applied.
-void TableClient::Regroup(const Plan& plan) {
-  routes_ = Routes(plan, rank_);
+absl::Status TableClient::Regroup() {
   save_.Clear();
   for (Shard& shard : shards_) {
     shard.hot = nullptr;
@@ -37,18 +41,18 @@ void TableClient::Regroup(const Plan& plan) {
       by_key.set_values(by_rank.values());
     }
   }
+  return absl::OkStatus();
 }
 
-void TableClient::Observe(const SyncClient& sync_client) {
-  if (sync_client.saved() != save_.checkpoint()) {
-    save_.set_checkpoint(sync_client.saved());
+void TableClient::Observe(Action next) {
+  if (rounds_->saved() != save_.checkpoint()) {
+    save_.set_checkpoint(rounds_->saved());
     save_.set_ticks(worker_clock_.ticks());
     for (int owner = 0; owner < std::ssize(shards_); ++owner) SendSave(owner);
   }
-  const Action next = sync_client.Next();
-  // Under BSP a tick is a round, so it needs no prompt.
+  // Under BSP a tick is a round, so the clock follows the rounds.
   if (lockstep_) {
-    PassTo(sync_client.step_scheduler().rounds() +
+    PassTo(rounds_->step_scheduler().rounds() +
            (next == Action::kAwaitReply || next == Action::kMerge ? 1 : 0));
   }
   const bool waits = next == Action::kAwaitReply || next == Action::kAwaitModel;
@@ -56,7 +60,7 @@ void TableClient::Observe(const SyncClient& sync_client) {
                        next == Action::kHalted || next == Action::kDone || (waits && !lockstep_);
   if (!resting && !waits && next != Action::kComputeGradient) return;
   const int64_t version =
-      sync_client.has_model() ? sync_client.version() : std::numeric_limits<int64_t>::max();
+      rounds_->has_model() ? rounds_->version() : std::numeric_limits<int64_t>::max();
   // A step's push tells its version.
   const bool news = resting != worker_clock_.resting() ||
                     (next != Action::kComputeGradient && version != worker_clock_.version());
@@ -66,9 +70,7 @@ void TableClient::Observe(const SyncClient& sync_client) {
 }
 
 void TableClient::Send(int owner, int way, WorkerFrame frame) const {
-  if (way == kDirect || routes_.relay().has_value())
-    send_(routes_.StreamOf(way == kDirect ? Route::kRows : Route::kHotRows, owner),
-          std::move(frame));
+  send_({way == kDirect ? Channel::kRows : Channel::kHotRows, owner}, std::move(frame));
 }
 
 void TableClient::SendSave(int owner) const {
@@ -114,9 +116,9 @@ void TableClient::Resend(int owner, int way) {
   }
 }
 
-absl::Status TableClient::Receive(int stream, const OwnerFrame& frame) {
-  const int owner = routes_.OwnerOf(stream);
-  const int way = routes_.RouteOf(stream) == Route::kRows ? kDirect : kRelayed;
+absl::Status TableClient::Receive(StreamId stream, const OwnerFrame& frame) {
+  const int owner = stream.owner;
+  const int way = stream.channel == Channel::kRows ? kDirect : kRelayed;
   if (frame.has_row_reply()) return TakeReply(owner, way, frame.row_reply());
   if (frame.has_opened()) {
     Resend(owner, way);
@@ -233,6 +235,13 @@ std::optional<int> TableClient::AwaitedOwner(Use use) const {
     if (queue[0].Awaits(owner)) return owner;
   }
   return std::nullopt;
+}
+
+std::string TableClient::WaitingFor(Action next) const {
+  if (next != Action::kComputeGradient && next != Action::kEvaluate) return "";
+  const std::optional<int> shard =
+      AwaitedOwner(next == Action::kEvaluate ? Use::kTest : Use::kTraining);
+  return shard.has_value() ? "rows from " + DescribeOwner(rounds_->plan(), *shard) : "";
 }
 
 bool TableClient::Ready(Use use) {

@@ -1,5 +1,5 @@
-// A worker's side of the protocol of rows: pulls and pushes in, frames out. Each step is a tick. It
-// keeps what it has sent until the shard has applied or answered it. Not thread-safe.
+// The ParameterSync of an embedding table: pulls and pushes of rows in, frames out. Each step is a
+// tick of the table's clock. It keeps what it has sent until the shard has applied or answered it.
 #pragma once
 
 #include <array>
@@ -10,25 +10,27 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "common/placement/routes.h"
 #include "common/table/row_rules.h"
-#include "worker/sync/dense/sync_client.h"
+#include "worker/sync/parameter_sync.h"
 #include "worker/sync/table/row_source.h"
 
 namespace tandem {
 
-class TableClient final : public RowSource {
+class TableClient final : public ParameterSync, public RowSource {
  public:
-  // `send` names a stream by its place among the Routes.
-  TableClient(const Job& job, const Plan& plan, int rank, SyncClient::Send send);
+  // Adds one to `syncs` and returns it, or returns null if the job has no table.
+  static TableClient* AddTo(Syncs& syncs, const SyncContext& context);
+  explicit TableClient(const SyncContext& context);
 
-  // Follows the plan of a later generation. The caller ends all streams first.
-  void Regroup(const Plan& plan);
-  // Due before each of the client's actions. A worker that cannot step must let the others'
-  // ticks go by, and checkpoints of the table follow those of the rest.
-  void Observe(const SyncClient& sync_client);
-  // As for a SyncClient.
-  absl::Status Receive(int stream, const OwnerFrame& frame);
+  Channels channels() const override { return {Channel::kRows, Channel::kHotRows}; }
+  absl::Status Receive(StreamId stream, const OwnerFrame& frame) override;
+  absl::Status Regroup() override;
+  // A worker that cannot step must let the others' ticks go by, and the table's checkpoints follow
+  // those of the rounds.
+  void Observe(Action next) override;
+  // Rows travel with the steps, and have no part in a round.
+  absl::Status Perform(Action /*action*/) override { return absl::OkStatus(); }
+  std::string WaitingFor(Action next) const override;
 
   absl::Status Pull(Use use, absl::Span<const uint64_t> keys) override;
   bool Ready(Use use) override;
@@ -38,9 +40,6 @@ class TableClient final : public RowSource {
 
   // Makes the next Push one of these keys, and not of those last taken.
   absl::Status Aim(absl::Span<const uint64_t> keys);
-
-  // The owner of the first rows that are awaited, if any are.
-  std::optional<int> AwaitedOwner(Use use) const;
 
  private:
   // Places in a batch's list of keys.
@@ -87,6 +86,8 @@ class TableClient final : public RowSource {
   };
 
   std::deque<Fetch>& Queue(Use use) { return fetches_[static_cast<int>(use)]; }
+  // The owner of the first rows that are awaited, if any are.
+  std::optional<int> AwaitedOwner(Use use) const;
   absl::StatusOr<Fetch> NewFetch(absl::Span<const uint64_t> keys) const;
   void Send(int owner, int way, WorkerFrame frame) const;
   Split SplitFor(const Fetch& fetch, int owner, bool may_relay) const;
@@ -99,12 +100,11 @@ class TableClient final : public RowSource {
   void Resend(int owner, int way);
   absl::Status TakeReply(int owner, int way, const RowReply& reply);
 
+  const RoundClient* rounds_;
   const RowRules rules_;
-  const int rank_;
   const bool lockstep_;
   const uint64_t seed_;
-  const SyncClient::Send send_;
-  Routes routes_;
+  const SendFrame send_;
   std::vector<Shard> shards_;
 
   // Its `ticks` are those that this worker has passed, so the next step is in that tick.

@@ -24,33 +24,28 @@ int64_t PayloadBytes(const PeerMessage& peer_message) {
 
 Peer::Peer(const Job& job, const Plan& plan, int rank, Ends ends)
     : job_(job),
-      plan_(PlanOfRounds(job, plan)),
+      plan_(plan),
       rank_(rank),
       ends_(std::move(ends)),
       push_codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
       pull_codec_(Codec::ForPull(job, ParameterCount(plan.layout()))),
-      router_(&plan_, rank),
+      owner_(job, plan),
+      router_(job, &plan_, rank),
       reliable_links_(ends_.write),
       link_bytes_(std::max(plan.levels(), 1)) {}
 
-absl::StatusOr<std::unique_ptr<Peer>> Peer::Create(const Job& job, const Plan& plan, int rank,
-                                                   Ends ends) {
-  std::unique_ptr<Peer> peer(new Peer(job, plan, rank, std::move(ends)));
-  ASSIGN_OR_RETURN(peer->owner_, SyncServer::Create(JobOfRounds(job), peer->plan_, rank));
-  return peer;
-}
-
-absl::Status Peer::Begin(const Plan& plan, bool joining) {
-  plan_ = PlanOfRounds(job_, plan);
-  router_ = Router(&plan_, rank_);
+absl::Status Peer::Begin(const Plan& plan, const Channels& channels, bool joining) {
+  plan_ = plan;
+  channels_ = channels;
+  router_ = Router(job_, &plan_, rank_);
   reliable_links_ = ReliableLinks(ends_.write);
-  RETURN_IF_ERROR(owner_->Regroup(plan_, rank_));
+  RETURN_IF_ERROR(owner_.Regroup(plan_, rank_, channels.contains(Channel::kChunks)));
   const std::vector<int> ranks = RanksTakingPart(plan_);
   workers_ = ranks.size();
   for (const int rank : ranks) {
     OwnerFrame opened;
     opened.mutable_opened();
-    ends_.deliver(rank, std::move(opened));
+    ends_.deliver({Channel::kChunks, rank}, std::move(opened));
     // Owners need to know who has the model only for joiners, and those come under the direct plan.
     if (HasHops(plan_)) continue;
     PeerMessage peer_message;
@@ -61,48 +56,47 @@ absl::Status Peer::Begin(const Plan& plan, bool joining) {
 }
 
 absl::Status Peer::Restore(const CheckpointReader& checkpoint) {
-  if (job_.plan().sharded() || !checkpoint.HasStateFor(job_)) return absl::OkStatus();
+  if (!channels_.contains(Channel::kChunks) || !checkpoint.HasStateFor(job_))
+    return absl::OkStatus();
   for (int i = 0; i < plan_.chunks_size(); ++i) {
     const Plan::Chunk& chunk = plan_.chunks(i);
     const TreeNode& node = router_.NodeIn({chunk.owner(), chunk.lane()});
     if (node.children.empty() || !node.parent.has_value() || chunk.statistics() ||
-        push_codec_.lossless() || !HopsFeedBack(job_)) {
+        push_codec_.lossless() || !job_.plan().error_feedback()) {
       continue;
     }
     std::vector<float>& residual = router_.residuals()[i];
     residual.resize(chunk.size());
     RETURN_IF_ERROR(checkpoint.Read(kResiduals, rank_, chunk.offset(), absl::MakeSpan(residual)));
   }
-  return owner_->Restore(checkpoint);
+  return owner_.Restore(checkpoint);
 }
 
 void Peer::AddState(CheckpointShare& share) {
-  if (job_.plan().sharded()) return;
-  owner_->AddState(share);
+  owner_.AddState(share);
   for (const auto& [index, residual] : router_.residuals()) {
     const Plan::Chunk& chunk = plan_.chunks(index);
     std::ranges::copy(residual, share.Add(kResiduals, rank_, chunk.offset(), chunk.size()));
   }
 }
 
-void Peer::Order(CheckpointOrder order) {
-  // The worker sees to a checkpoint that no reply calls.
-  if (order.at_once()) order.Clear();
-  owner_->Order(order);
+void Peer::Order(const CheckpointOrder& order) {
+  // The worker sees to a checkpoint that no round calls.
+  owner_.Order(order.at_once() ? CheckpointOrder() : order);
 }
 
 Open Peer::OpenTo(int rank, bool joining) const {
   return OpenOfWorker(plan_, rank_, rank, joining);
 }
 
-Router::Recipe Peer::RecipeFor(const Push& push, int size, const Codec& codec,
-                               int64_t divisor) const {
-  const uint64_t seed = ops::SubSeed(SeedFor(job_, Draw::kHop), rank_);
-  return {size, codec, divisor, HopsFeedBack(job_),
-          ops::SubSeed(ops::SubSeed(seed, push.round()), push.chunk())};
+// A hop passes on a sum and not a mean, so that whole numbers stay whole.
+HopRecipe Peer::RecipeFor(const Push& push, int size, const Codec& codec, int64_t divisor) const {
+  const uint64_t seed = ops::SubSeed(ops::SubSeed(SeedFor(job_, Draw::kHop), rank_), push.round());
+  return {size, codec, divisor,
+          ops::SubSeed(seed, push.has_piece() ? ~push.piece() : push.chunk())};
 }
 
-absl::Status Peer::Send(int stream, WorkerFrame frame, double now) {
+absl::Status Peer::Send(StreamId stream, WorkerFrame frame, double now) {
   if (frame.has_push()) {
     RETURN_IF_ERROR(SendPush(std::move(*frame.mutable_push()), now));
   } else if (frame.has_scatter()) {
@@ -112,26 +106,26 @@ absl::Status Peer::Send(int stream, WorkerFrame frame, double now) {
   } else if (!frame.has_save()) {
     PeerMessage peer_message;
     *peer_message.mutable_for_owner() = std::move(frame);
-    router_.Post(stream, std::move(peer_message));
+    router_.Post(stream.owner, std::move(peer_message));
   }
   return MakeMoves(now);
 }
 
 absl::Status Peer::SendPush(Push push, double now) {
   const Plan::Chunk& chunk = plan_.chunks(push.chunk());
-  const Codec codec = push_codec_.For(chunk.statistics() || job_.plan().sharded());
-  const Router::Recipe recipe = RecipeFor(push, chunk.size(), codec, job_.batch_size());
+  const Codec codec = push_codec_.For(chunk.statistics());
+  const HopRecipe recipe = RecipeFor(push, chunk.size(), codec, job_.batch_size());
   return router_.Reduce({chunk.owner(), chunk.lane()}, std::move(push), recipe, now);
 }
 
 absl::Status Peer::Scatter(const Piece& piece, double now) {
   Push push;
   push.set_round(piece.turn());
-  push.set_chunk(~piece.index());
+  push.set_piece(piece.index());
   push.set_samples(piece.count());
   push.set_raw(true);
   push.set_payload(piece.payload());
-  const Router::Recipe recipe = RecipeFor(push, piece.size(), push_codec_.For(piece.exact()), 1);
+  const HopRecipe recipe = RecipeFor(push, piece.size(), push_codec_.For(piece.exact()), 1);
   return router_.Reduce({piece.root(), piece.lane()}, std::move(push), recipe, now);
 }
 
@@ -159,8 +153,8 @@ absl::StatusOr<FrameHandler::OutgoingFrames> Peer::Connect(const Open& open) {
 absl::StatusOr<FrameHandler::OutgoingFrames> Peer::Receive(int peer, WorkerFrame frame,
                                                            double now) {
   if (!frame.has_peer_message()) return Invalid("it is not a frame for a worker");
-  if (IsPiece(frame.peer_message().for_owner().push()) && !job_.plan().sharded())
-    return Invalid("the job is not sharded");
+  if (frame.peer_message().for_owner().push().has_piece() && !channels_.contains(Channel::kPieces))
+    return Invalid("the job has no use for a piece");
   ASSIGN_OR_RETURN(const bool news, reliable_links_.Take(peer, frame.peer_message()));
   if (news) RETURN_IF_ERROR(router_.Receive(peer, std::move(*frame.mutable_peer_message()), now));
   RETURN_IF_ERROR(MakeMoves(now));
@@ -183,23 +177,23 @@ absl::Status Peer::MakeMoves(double now) {
 
 absl::Status Peer::Arrive(PeerMessage peer_message, double now) {
   if (peer_message.has_for_worker()) {
-    const int stream =
-        peer_message.for_worker().has_gathered() ? kPieceStream : peer_message.origin();
-    ends_.deliver(stream, std::move(*peer_message.mutable_for_worker()));
-  } else if (const Push& push = peer_message.for_owner().push(); IsPiece(push)) {
+    const Channel channel =
+        peer_message.for_worker().has_gathered() ? Channel::kPieces : Channel::kChunks;
+    ends_.deliver({channel, peer_message.origin()}, std::move(*peer_message.mutable_for_worker()));
+  } else if (const Push& push = peer_message.for_owner().push(); push.has_piece()) {
     OwnerFrame frame;
     Piece& piece = *frame.mutable_summed();
     piece.set_turn(push.round());
-    piece.set_index(~push.chunk());
+    piece.set_index(push.piece());
     piece.set_count(static_cast<int>(push.samples()));
     piece.set_payload(push.payload());
-    ends_.deliver(kPieceStream, std::move(frame));
+    ends_.deliver({Channel::kPieces, rank_}, std::move(frame));
   } else {
     WorkerFrame& frame = *peer_message.mutable_for_owner();
     ASSIGN_OR_RETURN(OutgoingFrames outgoing,
                      frame.has_open()
-                         ? owner_->Connect(frame.open())
-                         : owner_->Receive(peer_message.origin(), std::move(frame), now));
+                         ? owner_.Connect(frame.open())
+                         : owner_.Receive(peer_message.origin(), std::move(frame), now));
     Route(std::move(outgoing));
   }
   return absl::OkStatus();

@@ -1,10 +1,9 @@
 // What a worker does besides its own steps where workers own the chunks: it is a SyncServer, and a
-// hop for the others. To its own SyncClient it looks like a stream to each owner. Not thread-safe.
+// hop for the others. To its own Trainer it looks like a stream to each owner. Not thread-safe.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -12,33 +11,30 @@
 #include "common/aggregate/sync_server.h"
 #include "worker/transport/peers/reliable_links.h"
 #include "worker/transport/peers/router.h"
+#include "worker/transport/transport.h"
 
 namespace tandem {
 
-// The stream for pieces. The others are numbered by their owners.
-inline constexpr int kPieceStream = -1;
-
-class Peer final : public FrameHandler {
+class Peer final : public FrameHandler, public LocalOwner {
  public:
   struct Ends {
     ReliableLinks::Write write;
     // Hands a frame to this worker, by that stream.
-    std::function<void(int, OwnerFrame)> deliver;
+    std::function<void(StreamId, OwnerFrame)> deliver;
   };
 
   // Begin comes next.
-  static absl::StatusOr<std::unique_ptr<Peer>> Create(const Job& job, const Plan& plan, int rank,
-                                                      Ends ends);
-  // Starts a generation, with `opened` on every stream. The caller ends all links first.
-  absl::Status Begin(const Plan& plan, bool joining);
-  // Comes before the first push.
-  absl::Status Restore(const CheckpointReader& checkpoint);
-  // Its own worker saves between a merge and a push, when no sum here can move on.
-  void AddState(CheckpointShare& share);
-  void Order(CheckpointOrder order);
+  Peer(const Job& job, const Plan& plan, int rank, Ends ends);
+
+  // Starts a generation, with `opened` from every owner. The caller ends all links first.
+  absl::Status Begin(const Plan& plan, const Channels& channels, bool joining);
+
+  absl::Status Restore(const CheckpointReader& checkpoint) override;
+  void AddState(CheckpointShare& share) override;
+  void Order(const CheckpointOrder& order) override;
 
   // Takes a frame from this worker.
-  absl::Status Send(int stream, WorkerFrame frame, double now);
+  absl::Status Send(StreamId stream, WorkerFrame frame, double now);
 
   // The links that it dials: the first frame but for the job's id, and what comes back.
   Open OpenTo(int rank, bool joining = false) const;
@@ -47,15 +43,15 @@ class Peer final : public FrameHandler {
   absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
   OutgoingFrames Disconnect(int /*peer*/) override { return {}; }
   absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
+  // A hop reads all its links, since each carries the frames of many workers.
+  bool IsAhead(int /*peer*/) const override { return false; }
 
   const Plan& plan() const { return plan_; }
   // As in WorkerStatus.
   const std::vector<int64_t>& link_bytes() const { return link_bytes_; }
 
  private:
-  Peer(const Job& job, const Plan& plan, int rank, Ends ends);
-
-  Router::Recipe RecipeFor(const Push& push, int size, const Codec& codec, int64_t divisor) const;
+  HopRecipe RecipeFor(const Push& push, int size, const Codec& codec, int64_t divisor) const;
   absl::Status SendPush(Push push, double now);
   absl::Status Scatter(const Piece& piece, double now);
   void Gather(Piece piece);
@@ -64,13 +60,13 @@ class Peer final : public FrameHandler {
   void Route(OutgoingFrames outgoing);
 
   const Job job_;
-  // That of the rounds.
   Plan plan_;
+  Channels channels_;
   const int rank_;
   const Ends ends_;
   const Codec push_codec_;
   const Codec pull_codec_;
-  std::unique_ptr<SyncServer> owner_;
+  SyncServer owner_;
   Router router_;
   ReliableLinks reliable_links_;
   size_t workers_ = 0;

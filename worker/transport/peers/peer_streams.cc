@@ -74,7 +74,7 @@ struct Junction final : StreamEndpoint {
   absl::Status failure;
 };
 
-class PeerStreams final : public Transport {
+class PeerStreams final : public Transport, public LocalOwner {
  public:
   PeerStreams(const Assignment& assignment, std::shared_ptr<Junction> junction, Access access)
       : job_id_(assignment.job_id()),
@@ -93,18 +93,19 @@ class PeerStreams final : public Transport {
     junction_->board.Close();
   }
 
-  void Connect(const Plan& plan, bool joining) override {
+  absl::Status Connect(const Plan& plan, const Channels& channels, bool joining) override {
     HangUp();
     while (junction_->inbox.Pop(0).has_value()) {
     }
     const std::scoped_lock lock(junction_->mutex);
     junction_->outboxes.clear();
-    junction_->Check(junction_->peer->Begin(plan, joining));
+    RETURN_IF_ERROR(junction_->peer->Begin(plan, channels, joining));
     junction_->board.Attach(junction_->peer.get(), plan.generation());
     for (const int rank : TargetsOf(plan, rank_)) Dial(plan, rank);
+    return absl::OkStatus();
   }
 
-  void Send(int stream, WorkerFrame frame) override {
+  void Send(StreamId stream, WorkerFrame frame) override {
     own_.Push({junction_->epoch, stream, std::move(frame)});
   }
 
@@ -132,6 +133,8 @@ class PeerStreams final : public Transport {
                                                           peer.link_bytes().end());
   }
 
+  LocalOwner* local_owner() override { return this; }
+
   absl::Status Restore(const CheckpointReader& checkpoint) override {
     const std::scoped_lock lock(junction_->mutex);
     return junction_->peer->Restore(checkpoint);
@@ -150,7 +153,7 @@ class PeerStreams final : public Transport {
  private:
   struct OutgoingFrame {
     int epoch;
-    int stream;
+    StreamId stream;
     WorkerFrame frame;
   };
 
@@ -212,16 +215,15 @@ class PeerStreams final : public Transport {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assignment,
-                                                          ExchangeService& exchange,
-                                                          const Access& access) {
+std::unique_ptr<Transport> NewPeerStreams(const Assignment& assignment, ExchangeService& exchange,
+                                          const Access& access) {
   const auto junction = std::make_shared<Junction>();
   Peer::Ends ends{std::bind_front(&Junction::Write, junction.get()),
-                  [inbox = &junction->inbox](int stream, OwnerFrame frame) {
+                  [inbox = &junction->inbox](StreamId stream, OwnerFrame frame) {
                     inbox->Push(Transport::Delivery{stream, std::move(frame), Now()});
                   }};
-  ASSIGN_OR_RETURN(junction->peer, Peer::Create(assignment.job(), assignment.plan(),
-                                                assignment.rank(), std::move(ends)));
+  junction->peer = std::make_unique<Peer>(assignment.job(), assignment.plan(), assignment.rank(),
+                                          std::move(ends));
   exchange.Add(assignment.job_id(), /*relay=*/false, junction);
   return std::make_unique<PeerStreams>(assignment, junction, access);
 }

@@ -14,8 +14,7 @@ namespace tandem {
 // For the assignment's job, rank and plan. Other workers' streams come through `exchange`. After
 // each Connect, the caller must receive every stream's `opened`, which come at once, before it
 // sends.
-absl::StatusOr<std::unique_ptr<Transport>> NewPeerStreams(const Assignment& assignment,
-                                                          ExchangeService& exchange,
-                                                          const Access& access);
+std::unique_ptr<Transport> NewPeerStreams(const Assignment& assignment, ExchangeService& exchange,
+                                          const Access& access);
 
 }  // namespace tandem

@@ -51,11 +51,11 @@ class Peers {
     for (int rank = 0; rank < shape.workers; ++rank) {
       Peer::Ends ends{
           [=, this](int to, WorkerFrame frame) { links_[{rank, to}].push_back(std::move(frame)); },
-          [=, this](int stream, OwnerFrame frame) {
-            if (stream == kPieceStream) inboxes_[rank].push_back(std::move(frame));
+          [=, this](StreamId stream, OwnerFrame frame) {
+            if (stream.channel == Channel::kPieces) inboxes_[rank].push_back(std::move(frame));
           }};
-      peers_.push_back(Peer::Create(job_, plan_, rank, std::move(ends)).value());
-      EXPECT_OK(peers_.back()->Begin(plan_, /*joining=*/false));
+      peers_.push_back(std::make_unique<Peer>(job_, plan_, rank, std::move(ends)));
+      EXPECT_OK(peers_.back()->Begin(plan_, {Channel::kPieces}, /*joining=*/false));
     }
   }
 
@@ -71,7 +71,7 @@ class Peers {
         WorkerFrame frame;
         *frame.mutable_gather() = sum.summed();
         frame.mutable_gather()->set_lane(plan_.chunks(sum.summed().index()).lane());
-        EXPECT_OK(peers_[rank]->Send(kPieceStream, std::move(frame), 0));
+        EXPECT_OK(peers_[rank]->Send({Channel::kPieces, rank}, std::move(frame), 0));
       }
     }
     Carry();
@@ -113,7 +113,7 @@ class Peers {
     piece.set_size(chunk.size());
     piece.set_count(1);
     piece.set_payload(Codec::Raw().Pack(absl::MakeSpan(values), 0));
-    EXPECT_OK(peers_[rank]->Send(kPieceStream, std::move(frame), 0));
+    EXPECT_OK(peers_[rank]->Send({Channel::kPieces, rank}, std::move(frame), 0));
   }
 
   // One frame in eight arrives twice.
@@ -150,7 +150,7 @@ double RelativeError(const Floats& got, const Floats& exact) {
 
 TEST(Peer, EveryPlanSumsWholeNumbersExactly) {
   for (const Shape shape : AllShapes()) {
-    for (const int64_t size : {0, 1, 2, 17, 4095, 4096, 4097, 4096 * 2 * shape.workers + 5}) {
+    for (const int64_t size : {1, 2, 17, 4095, 4096, 4097, 4096 * 2 * shape.workers + 5}) {
       Peers peers(shape, size, "");
       const Floats exact = peers.ExactSum();
       for (const Floats& copy : peers.AllReduce())
@@ -217,7 +217,7 @@ TEST(Peer, AMessageThatMakesNoSenseIsRefused) {
       {"peer_message { root: 9 }", "names a worker or a lane"},
       {"peer_message { lane: 1 }", "names a worker or a lane"},
       {"peer_message { way: REDUCE root: 2 for_owner { push { chunk: 1 } } }", "has no chunk 1"},
-      {"peer_message { way: REDUCE root: 0 for_owner { push { chunk: -1 } } }",
+      {"peer_message { way: REDUCE root: 0 for_owner { push { piece: 0 } } }",
        "does not go this way"}};
   for (const auto& [frame, error] : cases) {
     Peers peers({Plan::RING, 3}, 10, "");

@@ -2,30 +2,16 @@
 
 #include <algorithm>
 
-#include "common/aggregate/reducer.h"
 #include "common/base/status.h"
 #include "common/placement/plan.h"
 
 namespace tandem {
-namespace {
 
-// Adds the workers behind `push`, which came from `rank` and has waited here for so long.
-void AddShares(const Push& push, int rank, double seconds, Push& all) {
-  const int first = all.shares_size();
-  all.mutable_shares()->MergeFrom(push.shares());
-  if (push.shares().empty()) {
-    Push::Share& share = *all.add_shares();
-    share.set_rank(rank);
-    share.set_samples(push.samples());
-  }
-  for (int i = first; i < all.shares_size() && push.kept() > 0; ++i)
-    all.mutable_shares(i)->set_held_seconds(all.shares(i).held_seconds() +
-                                            static_cast<float>(seconds));
-}
-
-}  // namespace
-
-Router::Router(const Plan* plan, int rank) : plan_(plan), rank_(rank) {}
+Router::Router(const Job& job, const Plan* plan, int rank)
+    : plan_(plan),
+      rank_(rank),
+      chunks_feed_back_(job.plan().error_feedback()),
+      pieces_feed_back_(PiecesHaveErrorFeedback(job)) {}
 
 const TreeNode& Router::NodeIn(Tree tree) {
   const auto found = nodes_.find(tree);
@@ -77,9 +63,9 @@ void Router::ForwardPush(Tree tree, Push push) {
   Post(tree.root, std::move(peer_message));
 }
 
-absl::Status Router::Reduce(Tree tree, Push push, const Recipe& recipe, double now) {
+absl::Status Router::Reduce(Tree tree, Push push, const HopRecipe& recipe, double now) {
   const bool leaf = NodeIn(tree).children.empty();
-  if (IsPiece(push) ? leaf && recipe.codec.lossless() : leaf || tree.root == rank_) {
+  if (push.has_piece() ? leaf && recipe.codec.lossless() : leaf || tree.root == rank_) {
     ForwardPush(tree, std::move(push));
     return absl::OkStatus();
   }
@@ -94,9 +80,10 @@ absl::Status Router::Receive(int from, PeerMessage peer_message, double now) {
                            [this](const Push::Share& share) { return IsWorker(share.rank()); })) {
     return Invalid("it names a worker or a lane that the job does not have");
   }
-  if (push.chunk() >= plan_->chunks_size()) return Invalid("the job has no chunk ", push.chunk());
+  if (push.chunk() < 0 || push.chunk() >= plan_->chunks_size())
+    return Invalid("the job has no chunk ", push.chunk());
   const Tree tree{peer_message.root(), peer_message.lane()};
-  if (peer_message.way() != PeerMessage::REDUCE || (tree.root == rank_ && !IsPiece(push))) {
+  if (peer_message.way() != PeerMessage::REDUCE || (tree.root == rank_ && !push.has_piece())) {
     Forward(std::move(peer_message));
     return absl::OkStatus();
   }
@@ -106,61 +93,27 @@ absl::Status Router::Receive(int from, PeerMessage peer_message, double now) {
                  std::nullopt, now);
 }
 
-absl::Status Router::Collect(Tree tree, int from, Push push, const std::optional<Recipe>& recipe,
+absl::Status Router::Collect(Tree tree, int from, Push push, const std::optional<HopRecipe>& recipe,
                              double now) {
-  const auto entry = sums_.try_emplace({push.round(), push.chunk()}).first;
+  const auto entry = sums_.try_emplace({push.round(), push.chunk(), push.piece()}).first;
   Sum& sum = entry->second;
   if (recipe.has_value()) sum.recipe = recipe;
   sum.inputs[from] = {std::move(push), now};
   const TreeNode& node = NodeIn(tree);
   if (!sum.recipe.has_value() || sum.inputs.size() <= node.children.size()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Push total, Add(node, *sum.recipe, sum.inputs, now));
+  sum.recipe->raw = !node.parent.has_value();
+  std::vector<float>* residual = sum.recipe->raw || sum.recipe->codec.lossless()
+                                     ? nullptr
+                                     : ResidualOf(sum.inputs.at(rank_).push);
+  ASSIGN_OR_RETURN(Push total, SumAtHop(*plan_, sum.inputs, *sum.recipe, residual, now));
   sums_.erase(entry);
   ForwardPush(tree, std::move(total));
   return absl::OkStatus();
 }
 
-// A hop passes on a sum and not a mean, so that whole numbers stay whole.
-absl::StatusOr<Push> Router::Add(const TreeNode& node, const Recipe& recipe,
-                                 const std::map<int, Input>& inputs, double now) {
-  const Push& own = inputs.at(rank_).push;
-  Push total;
-  total.set_round(own.round());
-  total.set_chunk(own.chunk());
-  total.set_examples(own.examples());
-  total.set_divisor(recipe.divisor);
-  total.set_raw(!node.parent.has_value());
-  const auto count = static_cast<int>(inputs.size());
-  Reducer reducer(recipe.size, count, count);
-  int place = 0;
-  for (const auto& [rank, input] : inputs) {
-    const Push& push = input.push;
-    const absl::Status added =
-        reducer.Add(place++, push.samples(), recipe.codec.For(push.raw()).Keeping(push.kept()),
-                    push.payload(), push.divisor());
-    // Not InvalidArgument, which would blame whoever sent the last part.
-    if (!added.ok())
-      return absl::DataLossError(absl::StrCat("a sum from ", DescribeOwner(*plan_, rank),
-                                              " is malformed: ", added.message()));
-    total.set_samples(total.samples() + push.samples());
-    if (IsPiece(own)) continue;
-    JoinRequests(push, total);
-    total.set_raw(total.raw() || push.raw());
-    AddShares(push, rank, now - input.arrived, total);
-  }
-  if (total.samples() == 0) return total;
-
-  const bool feedback =
-      recipe.error_feedback && !recipe.codec.lossless() && node.parent.has_value();
-  scratch_.clear();
-  std::vector<float>& values = feedback ? residuals_[own.chunk()] : scratch_;
-  values.resize(recipe.size);
-  reducer.AddSumTo(values.data(), static_cast<double>(recipe.divisor));
-  RETURN_IF_ERROR(CheckSum(values, own.round()));
-  total.set_payload(recipe.codec.For(total.raw())
-                        .Keeping(total.kept())
-                        .Pack(absl::MakeSpan(values), recipe.seed, feedback));
-  return total;
+std::vector<float>* Router::ResidualOf(const Push& push) {
+  if (push.has_piece()) return pieces_feed_back_ ? &piece_residuals_[push.piece()] : nullptr;
+  return chunks_feed_back_ ? &chunk_residuals_[push.chunk()] : nullptr;
 }
 
 }  // namespace tandem

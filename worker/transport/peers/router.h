@@ -7,33 +7,20 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/codec/codec.h"
+#include "common/aggregate/hop_sum.h"
 #include "common/placement/topology.h"
 #include "proto/data.pb.h"
 
 namespace tandem {
 
-// A piece of a reduce-scatter travels as a push to a chunk below zero. Its worker hands it in as
-// fp32, and its root gets one sum, as fp32. A round's pushes are left for the root's SyncServer to
-// sum.
-inline bool IsPiece(const Push& push) { return push.chunk() < 0; }
-
+// A piece of a reduce-scatter is handed in as fp32, and its root gets one sum, as fp32. A round's
+// pushes are left for the root's SyncServer to sum.
 class Router {
  public:
-  // How one sum is made.
-  struct Recipe {
-    int size;
-    Codec codec;
-    // Sums are counted in this many samples.
-    int64_t divisor;
-    bool error_feedback;
-    uint64_t seed;
-  };
-
   // A message and the neighbour that it goes to. At its end, that is this worker.
   struct Move {
     int to;
@@ -41,10 +28,10 @@ class Router {
   };
 
   // For one generation. `plan` must outlive it.
-  Router(const Plan* plan, int rank);
+  Router(const Job& job, const Plan* plan, int rank);
 
   // These start a message.
-  absl::Status Reduce(Tree tree, Push push, const Recipe& recipe, double now);
+  absl::Status Reduce(Tree tree, Push push, const HopRecipe& recipe, double now);
   void Broadcast(int lane, OwnerFrame frame);
   void Post(int to, PeerMessage content);
   // One that makes no sense is InvalidArgument.
@@ -55,35 +42,33 @@ class Router {
 
   const TreeNode& NodeIn(Tree tree);
   // By chunk: what this hop's encodings have failed to carry.
-  std::map<int, std::vector<float>>& residuals() { return residuals_; }
+  std::map<int, std::vector<float>>& residuals() { return chunk_residuals_; }
 
  private:
-  struct Input {
-    Push push;
-    double arrived;
-  };
   struct Sum {
     // Known once this worker's own push is in.
-    std::optional<Recipe> recipe;
+    std::optional<HopRecipe> recipe;
     // By rank.
-    std::map<int, Input> inputs;
+    std::map<int, HopInput> inputs;
   };
 
   bool IsWorker(int rank) const;
   void Forward(PeerMessage peer_message);
   void ForwardPush(Tree tree, Push push);
-  absl::Status Collect(Tree tree, int from, Push push, const std::optional<Recipe>& recipe,
+  absl::Status Collect(Tree tree, int from, Push push, const std::optional<HopRecipe>& recipe,
                        double now);
-  absl::StatusOr<Push> Add(const TreeNode& node, const Recipe& recipe,
-                           const std::map<int, Input>& inputs, double now);
+  // Null if that push's sum has no error feedback.
+  std::vector<float>* ResidualOf(const Push& push);
 
   const Plan* plan_;
   int rank_;
   std::map<Tree, TreeNode> nodes_;
-  // By round and chunk.
-  std::map<std::pair<int64_t, int>, Sum> sums_;
-  std::map<int, std::vector<float>> residuals_;
-  std::vector<float> scratch_;
+  bool chunks_feed_back_;
+  bool pieces_feed_back_;
+  // By round, chunk and piece.
+  std::map<std::tuple<int64_t, int, int>, Sum> sums_;
+  std::map<int, std::vector<float>> chunk_residuals_;
+  std::map<int, std::vector<float>> piece_residuals_;
   std::deque<Move> moves_;
 };
 

@@ -1,13 +1,12 @@
 # The transport to shards and relays.
-load("//tools/bazel:rules.bzl", "unit")
+load("//tools/bazel:rules.bzl", "merged_library")
 
 package(default_visibility = ["//:worker_and_above"])
 
-unit(
-    name = "shard_streams",
+merged_library(
+    name = "shards",
     deps = [
-        "//common/net:dialed_stream",
-        "//common/placement:routes",
+        "//common/net",
         "//worker/transport",
     ],
 )

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "common/base/clock.h"
 #include "common/base/status.h"
@@ -21,35 +21,34 @@ class ShardStreams final : public Transport {
   ShardStreams(std::string job_id, int rank, Access access)
       : job_id_(std::move(job_id)), rank_(rank), access_(std::move(access)) {}
 
-  void Connect(const Plan& plan, bool joining) override {
+  absl::Status Connect(const Plan& plan, const Channels& channels, bool joining) override {
     for (DialedStream& stream : streams_) stream.Close();
     streams_.clear();
+    outboxes_.clear();
     while (inbox_.Pop(0).has_value()) {
     }
-    const Routes routes(plan, rank_);
-    outboxes_.assign(routes.streams(), nullptr);
-    for (int stream = 0; stream < routes.streams(); ++stream) {
-      Plan::Owner server = routes.EndOf(plan, stream);
+    for (Route& route : RoutesToShards(plan, rank_, channels, joining)) {
       std::stable_partition(
-          server.mutable_addresses()->begin(), server.mutable_addresses()->end(),
+          route.server.mutable_addresses()->begin(), route.server.mutable_addresses()->end(),
           [this](const std::string& address) { return answered_.contains(address); });
-      Open open = routes.OpenOf(plan, rank_, stream, joining);
-      open.set_job_id(job_id_);
-      streams_.emplace_back(std::move(server), std::move(open), access_,
-                            [=, this](DialedStream::Arrival arrival) {
+      route.open.set_job_id(job_id_);
+      streams_.emplace_back(std::move(route.server), std::move(route.open), access_,
+                            [this, stream = route.stream](DialedStream::Arrival arrival) {
                               inbox_.Push({stream, Now(), std::move(arrival)});
                             });
     }
+    return absl::OkStatus();
   }
 
-  void Send(int stream, WorkerFrame frame) override {
-    if (outboxes_[stream] == nullptr) return;
+  void Send(StreamId stream, WorkerFrame frame) override {
+    const auto outbox = outboxes_.find(stream);
+    if (outbox == outboxes_.end()) return;
     traffic_.sent += WireBytes(frame.ByteSizeLong());
-    outboxes_[stream]->Push(std::move(frame));
+    outbox->second->Push(std::move(frame));
   }
 
   absl::StatusOr<std::optional<Delivery>> Receive(double seconds) override {
-    std::optional<OutgoingFrame> next = inbox_.Pop(seconds);
+    std::optional<IncomingFrame> next = inbox_.Pop(seconds);
     if (!next.has_value()) return std::nullopt;
     ASSIGN_OR_RETURN(OwnerFrame frame, std::move(next->arrival.frame));
     if (next->arrival.outbox != nullptr) {
@@ -61,14 +60,15 @@ class ShardStreams final : public Transport {
   }
 
   Traffic traffic() const override { return traffic_; }
+  LocalOwner* local_owner() override { return nullptr; }
 
   void AddTo(TaskReport& report) const override {
     for (const DialedStream& stream : streams_) stream.AddOutageTo(report);
   }
 
  private:
-  struct OutgoingFrame {
-    int stream;
+  struct IncomingFrame {
+    StreamId stream;
     double time;
     DialedStream::Arrival arrival;
   };
@@ -76,10 +76,10 @@ class ShardStreams final : public Transport {
   const std::string job_id_;
   const int rank_;
   const Access access_;
-  Queue<OutgoingFrame> inbox_;
+  Queue<IncomingFrame> inbox_;
   std::deque<DialedStream> streams_;
-  // By stream; null until its stream has opened.
-  std::vector<std::shared_ptr<DialedStream::Outbox>> outboxes_;
+  // Of the streams that have opened.
+  std::map<StreamId, std::shared_ptr<DialedStream::Outbox>> outboxes_;
   // Addresses that have worked are tried first.
   std::set<std::string> answered_;
   Traffic traffic_;

@@ -1,0 +1,122 @@
+#include "worker/daemon/worker_task.h"
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/base/process.h"
+#include "common/checkpoint/safetensors.h"
+#include "common/layout/layout.h"
+#include "spdlog/spdlog.h"
+#include "worker/data/load_data.h"
+#include "worker/learner/learner.h"
+#include "worker/session/worker_session.h"
+#include "worker/transport/peers/peer_streams.h"
+#include "worker/transport/shards/shard_streams.h"
+
+namespace tandem {
+namespace {
+
+Roots RootsOf(const WorkerConfig& config) {
+  if (config.roots().empty() && config.credentials().empty()) return {};
+  std::vector<std::string> roots = {config.data_root()};
+  roots.insert(roots.end(), config.roots().begin(), config.roots().end());
+  return Roots(roots);
+}
+
+// 0 for a job with no `init`.
+uint64_t DigestOfInit(const Source& source) {
+  uint64_t digest = 0;
+  if (source.init == nullptr) return digest;
+  // In the order of their names, so that the digest does not depend on how the file was written.
+  for (const auto& [name, tensor] : source.init->tensors) {
+    const absl::StatusOr<std::vector<float>> values = source.init->Read(name);
+    // A tensor that is not of floats is a counter or a mask, which no model takes.
+    if (values.ok()) digest = ops::SubSeed(digest, HashParameters(0, *values));
+  }
+  return digest;
+}
+
+class WorkerJob {
+ public:
+  WorkerJob(WorkerConfig config, Device* device, ExchangeService* exchange, WorkerSession& session)
+      : config_(std::move(config)), device_(device), exchange_(exchange), session_(session) {}
+
+  void Run(const Assignment& first) {
+    if (const absl::Status status = Work(first); !status.ok() && !session_.ended()) {
+      spdlog::error("{}", status.message());
+      session_.ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
+    }
+    session_.AwaitEnd();
+    // The first wait takes any error that was only this job's.
+    device_->Synchronize().IgnoreError();
+    // A broken GPU would fail every job in the queue, and only a new process can reset it.
+    if (!device_->Synchronize().ok()) RequestStop();
+  }
+
+ private:
+  // Reads the data, and builds the model once the workers' schemas have been joined.
+  absl::StatusOr<std::unique_ptr<Learner>> Prepare(const Assignment& first) {
+    ASSIGN_OR_RETURN(
+        const Source source,
+        ReadSource(first.job(), {config_.data_root(), first.rank(), ended(), RootsOf(config_)}));
+    const uint64_t init_digest = DigestOfInit(source);
+    session_.ChangeReport([&](TaskReport& report) {
+      report.set_phase(TaskReport::LOADED);
+      report.mutable_findings()->set_init_digest(init_digest);
+      *report.mutable_findings()->mutable_schema() = source.schema;
+      report.mutable_findings()->set_data_digest(source.digest);
+    });
+
+    const Assignment joined =
+        session_.AwaitOrders([](const Assignment& orders) { return orders.has_schema(); });
+    if (session_.ended()) return absl::CancelledError();
+    session_.ChangeReport([](TaskReport& report) { report.clear_findings(); });
+    ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
+    ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
+    session_.ChangeReport([&](TaskReport& report) {
+      report.set_phase(TaskReport::READY);
+      report.mutable_findings()->set_data_digest(source.digest);
+      *report.mutable_findings()->mutable_layout() = learner->layout();
+      report.mutable_findings()->set_train_examples(data.train->size());
+    });
+    return learner;
+  }
+
+  std::unique_ptr<Transport> NewTransport(const Assignment& planned) const {
+    if (WorkersOwn(planned.plan())) return NewPeerStreams(planned, *exchange_, Access::Of(config_));
+    return NewShardStreams(planned.job_id(), planned.rank(), Access::Of(config_));
+  }
+
+  absl::Status Work(const Assignment& first) {
+    ASSIGN_OR_RETURN(const auto learner, Prepare(first));
+    const Assignment planned =
+        session_.AwaitOrders([](const Assignment& orders) { return orders.has_plan(); });
+    if (session_.ended()) return absl::OkStatus();
+    RETURN_IF_ERROR(session_.Begin(planned, learner.get(), NewTransport(planned), ended()));
+    const absl::Cleanup stop = [this] { session_.Stop(); };
+    while (!session_.ended()) RETURN_IF_ERROR(session_.Advance());
+    return absl::OkStatus();
+  }
+
+  Cancelled ended() {
+    return [this] { return session_.ended(); };
+  }
+
+  const WorkerConfig config_;
+  Device* const device_;
+  ExchangeService* const exchange_;
+  WorkerSession& session_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> NewWorkerTask(const WorkerConfig& config, Device* device,
+                                    ExchangeService* exchange, const Assignment& assignment,
+                                    TaskHost* host) {
+  const auto session = std::make_shared<WorkerSession>(assignment, host);
+  return std::make_unique<Task>(
+      session,
+      [=, job = WorkerJob(config, device, exchange, *session)]() mutable { job.Run(assignment); });
+}
+
+}  // namespace tandem

@@ -1,0 +1,177 @@
+#include "worker/learner/feed.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "common/base/status.h"
+#include "worker/data/order.h"
+
+namespace tandem {
+
+// The values start on a cache line.
+Feed::Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence sequence, Arena& arena,
+           int ahead)
+    : dataset_(std::move(dataset)),
+      shape_(shape),
+      sequence_(sequence),
+      entries_(sequence.rows * (shape.sparse() ? dataset_->most_entries() : shape.features)),
+      values_at_(ops::DivideUp<int64_t>(sequence.rows, 16) * 16),
+      offsets_at_(int64_t{sequence.rows} * shape.labels()),
+      indices_at_(offsets_at_ + sequence.rows + 1),
+      uses_at_(indices_at_ + (shape.input == DataShape::Input::kDense ? 0 : entries_)),
+      buffers_(NewBuffers(arena, ahead + 2)),
+      thread_(&Feed::Serve, this) {}
+
+Feed::~Feed() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+}
+
+std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
+  std::vector<Buffers> buffers;
+  for (int i = 0; i < count; ++i) {
+    buffers.push_back(
+        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_),
+          Stream::kInput},
+         {arena, uses_at_ + (shape_.input == DataShape::Input::kKeys ? 3 * entries_ + 2 : 0),
+          Stream::kInput}});
+  }
+  return buffers;
+}
+
+absl::Status Feed::Request() {
+  const int64_t end = taken_ + std::ssize(buffers_) - 1;
+  for (int64_t batch = requested_; batch < end; ++batch) {
+    Buffers& buffers = BuffersOf(batch);
+    buffers.floats.Release();
+    buffers.integers.Release();
+    RETURN_IF_ERROR(buffers.floats.Wait());
+    RETURN_IF_ERROR(buffers.integers.Wait());
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    requested_ = end;
+  }
+  changed_.notify_all();
+  return absl::OkStatus();
+}
+
+absl::Status Feed::Await(int64_t batch) {
+  if (requested_ == 0) RETURN_IF_ERROR(Request());
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return filled_ > batch; });
+  return status_;
+}
+
+absl::StatusOr<absl::Span<const uint64_t>> Feed::Keys(int ahead) {
+  RETURN_IF_ERROR(Await(taken_ + ahead));
+  return BuffersOf(taken_ + ahead).keys;
+}
+
+void Feed::Restart(Sequence sequence) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return filled_ == requested_; });
+  sequence_ = sequence;
+  taken_ = requested_ = filled_ = 0;
+}
+
+absl::StatusOr<Batch> Feed::Next() {
+  RETURN_IF_ERROR(Await(taken_));
+  Buffers& buffers = BuffersOf(taken_++);
+  buffers.floats.Upload();
+  buffers.integers.Upload();
+  RETURN_IF_ERROR(Request());
+
+  const int32_t* integers = buffers.integers.device();
+  Input input{buffers.rows, buffers.floats.device() + values_at_, integers + indices_at_,
+              shape_.sparse() ? integers + offsets_at_ : nullptr, shape_.labels()};
+  if (shape_.input == DataShape::Input::kKeys) {
+    input.table_rows = static_cast<int>(buffers.keys.size());
+    input.uses = {integers + uses_at_ + 2 * entries_, integers + uses_at_,
+                  integers + uses_at_ + entries_};
+  }
+  return Batch{input, integers, buffers.floats.device()};
+}
+
+void Feed::Serve() {
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || filled_ < requested_; });
+    if (stopping_) return;
+    lock.unlock();
+    const absl::Status status = Fill(filled_, BuffersOf(filled_));
+    lock.lock();
+    status_.Update(status);
+    ++filled_;
+    changed_.notify_all();
+  }
+}
+
+absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
+  const std::optional<uint64_t>& seed = sequence_.seed;
+  const int64_t first =
+      sequence_.PositionOf(seed.has_value() ? batch : batch % sequence_.BatchesInPass());
+  buffers.rows = seed.has_value()
+                     ? sequence_.rows
+                     : static_cast<int>(std::min<int64_t>(sequence_.rows, sequence_.end - first));
+  int32_t* labels = buffers.integers.host();
+  int32_t* const all_indices = labels + indices_at_;
+  int32_t* offsets = labels + offsets_at_;
+  int32_t* indices = all_indices;
+  float* values = buffers.floats.host() + values_at_;
+  buffers.keys.clear();
+  // Unlike clear(), this keeps the memory.
+  places_.erase(places_.begin(), places_.end());
+  for (int row = 0; row < buffers.rows; ++row) {
+    const int64_t at = first + row;
+    RETURN_IF_ERROR(seed.has_value() ? dataset_->Read(ExampleAt(at, dataset_->size(), *seed),
+                                                      ops::SubSeed(~*seed, at), example_)
+                                     : dataset_->Read(at, std::nullopt, example_));
+    if (shape_.input == DataShape::Input::kTokens) {
+      labels = std::copy(example_.indices.begin() + 1, example_.indices.end(), labels);
+      example_.indices.pop_back();
+    } else {
+      *labels++ = example_.label;
+      buffers.floats.host()[row] = example_.target;
+    }
+    values = std::ranges::copy(example_.values, values).out;
+    indices = std::ranges::copy(example_.indices, indices).out;
+    for (const uint64_t key : example_.keys) {
+      const auto [place, fresh] = places_.try_emplace(key, buffers.keys.size());
+      if (fresh) buffers.keys.push_back(key);
+      *indices++ = place->second;
+    }
+    if (!std::in_range<int32_t>(indices - all_indices))
+      return Invalid("a batch has over 2^31 entries; lower batch_size");
+    offsets[row + 1] = static_cast<int32_t>(indices - all_indices);
+  }
+  if (shape_.input == DataShape::Input::kKeys) Transpose(buffers);
+  return absl::OkStatus();
+}
+
+// A counting sort. The count of row r goes to starts[r + 2], so that starts[r + 1] is where its
+// next use belongs, and in the end where the next row's uses begin.
+void Feed::Transpose(Buffers& buffers) const {
+  const int32_t* offsets = buffers.integers.host() + offsets_at_;
+  const int32_t* indices = buffers.integers.host() + indices_at_;
+  int32_t* entries = buffers.integers.host() + uses_at_;
+  int32_t* examples = entries + entries_;
+  const absl::Span<int32_t> starts(examples + entries_, buffers.keys.size() + 2);
+  std::ranges::fill(starts, 0);
+  for (int32_t entry = 0; entry < offsets[buffers.rows]; ++entry) ++starts[indices[entry] + 2];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  for (int32_t example = 0; example < buffers.rows; ++example) {
+    for (int32_t entry = offsets[example]; entry < offsets[example + 1]; ++entry) {
+      const int32_t use = starts[indices[entry] + 1]++;
+      entries[use] = entry;
+      examples[use] = example;
+    }
+  }
+}
+
+}  // namespace tandem

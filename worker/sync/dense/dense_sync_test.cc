@@ -1,0 +1,79 @@
+#include "worker/sync/dense/dense_sync.h"
+
+#include <vector>
+
+#include "kernels/cpu/cpu_device.h"
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+// One worker with a model of two weights, whose test plays the owner and the Trainer.
+class DenseSyncTest : public testing::Test {
+ protected:
+  void Evaluate() {
+    ASSERT_EQ(rounds_.Next(), Action::kEvaluate);
+    ASSERT_OK(sync_->Perform(Action::kEvaluate));
+    rounds_.OnEvaluated(EvalPartial());
+  }
+  void TakeResult(const std::string& result) {
+    ASSERT_OK(rounds_.Receive(0, Parse<OwnerFrame>("control { eval_result { " + result + " } }")));
+    sync_->Observe(rounds_.Next());
+  }
+  absl::Span<const float> Best() const { return {state_.values(StateDict::kBest), 2}; }
+
+  const std::unique_ptr<Device> device_ = NewCpuDevice(1);
+  std::vector<float> weights_ = {1, 2};
+  std::vector<float> gradient_ = {0, 0};
+  std::vector<WorkerFrame> sent_;
+  const SendFrame send_ = [this](StreamId, WorkerFrame frame) {
+    sent_.push_back(std::move(frame));
+  };
+  RoundClient rounds_{Parse<Job>(R"(workers: 1 batch_size: 1 optimizer { sgd {} } push { raw {} }
+                                    pull { raw {} } eval { keep_best: true })"),
+                      Parse<Plan>(R"(layout { tensors { shape: 2 } } chunks { size: 2 } steps: 100
+                                     workers {} owners {} schema { label { kind: NUMBER } })"),
+                      0, send_};
+  StateDict state_{&rounds_.plan(), 0, device_.get()};
+  const std::unique_ptr<DenseSync> sync_ =
+      DenseSync::Create({&rounds_, &state_, std::nullopt, send_}, device_.get(), weights_.data(),
+                        gradient_.data(), /*overlaps_step=*/false)
+          .value();
+};
+
+// Under BSP a donor's statistics may have moved on since its best model, within the same round.
+TEST_F(DenseSyncTest, AJoinerKeepsTheBestModelThatItWasGiven) {
+  const std::vector<float> given(Best().begin(), Best().end());
+  ASSERT_NE(given, weights_);
+  rounds_.Join(Parse<Progress>("rounds: 5 eval_result { rounds: 5 } best { rounds: 5 }"), {});
+  sync_->Observe(rounds_.Next());
+  EXPECT_THAT(Best(), testing::ElementsAreArray(given));
+}
+
+TEST_F(DenseSyncTest, OnlyABetterEvaluationReplacesTheBestModel) {
+  rounds_.Join(
+      Parse<Progress>("rounds: 5 evaluate: true best { rounds: 5 metrics { loss: 3 rmse: 3 } }"),
+      {});
+  Evaluate();
+  TakeResult("rounds: 5 metrics { loss: 2 rmse: 2 }");
+  EXPECT_THAT(Best(), testing::ElementsAre(1, 2));
+  sync_->replica().global_weights()[0] = 9;
+  sync_->Observe(rounds_.Next());
+  EXPECT_THAT(Best(), testing::ElementsAre(1, 2));
+}
+
+TEST_F(DenseSyncTest, ARequestForTheOwnersHashIsRepeatedOnANewStreamUntilTheEvaluationEnds) {
+  const auto requests_on_new_stream = [&] {
+    sent_.clear();
+    EXPECT_OK(sync_->Receive({Channel::kChunks, 0}, Parse<OwnerFrame>("opened {}")));
+    return std::ranges::count(sent_, 5, &WorkerFrame::hash_request);
+  };
+  rounds_.Join(Parse<Progress>("rounds: 5 evaluate: true"), {});
+  Evaluate();
+  EXPECT_EQ(requests_on_new_stream(), 1);
+  TakeResult("rounds: 5");
+  EXPECT_EQ(requests_on_new_stream(), 0);
+}
+
+}  // namespace
+}  // namespace tandem

@@ -1,0 +1,140 @@
+#include "worker/sync/tuner.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <ranges>
+
+#include "absl/strings/str_cat.h"
+#include "common/layout/layout.h"
+#include "common/placement/plan.h"
+
+namespace tandem {
+namespace {
+
+// The share of a worker's time that a round's passes over the model may take.
+constexpr double kCodingShare = 0.03;
+// The values kept cost as much as those passes at this density. A longer period saves none of that
+// part, since the density rises with it.
+constexpr double kEvenDensity = 0.02;
+constexpr int kShortestPeriod = 2;
+// How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that
+// costs.
+constexpr double kUsualRatio = 600;
+// More is sent only within the first share of the time, and less where it would take over the
+// second.
+constexpr double kIdleShare = 0.02;
+constexpr double kBusyShare = 0.5;
+constexpr double kLeastDensity = 0.01;
+constexpr double kFrameBytes = 50;
+
+}  // namespace
+
+double Tuner::Recent::Add(double value) {
+  values_.push_back(value);
+  if (values_.size() > 5) values_.pop_front();
+  std::vector<double> sorted(values_.begin(), values_.end());
+  std::ranges::sort(sorted);
+  return sorted[sorted.size() / 2];
+}
+
+Tuner::Tuner(const Job& job, const Plan& plan, int rank)
+    : rank_(rank),
+      policy_(Policy::From(job)),
+      codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
+      parameters_(ParameterCount(plan.layout())),
+      fragments_(Fragments(plan)),
+      header_bytes_(kFrameBytes * plan.chunks_size()),
+      fewest_kept_(
+          static_cast<int>(Codec::kMostKept * Codec::DensityFor(parameters_, kLeastDensity))),
+      workers_(TurnOf(plan, rank).of),
+      paces_(plan.workers_size(), 1e-3) {
+  if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
+  tuning_.set_reason("nothing has been measured yet");
+}
+
+int Tuner::KeptWithin(double bytes) const {
+  return *std::ranges::partition_point(
+      std::views::iota(fewest_kept_, Codec::kMostKept + 1), [&](int kept) {
+        return kept < Codec::kMostKept &&
+               static_cast<double>(codec_.Keeping(kept + 1).Bytes(parameters_)) + header_bytes_ <=
+                   bytes;
+      });
+}
+
+int Tuner::BeforePush(int64_t steps, double seconds) {
+  if (steps > 0) tuning_.set_step_seconds(step_seconds_.Add(seconds / static_cast<double>(steps)));
+  sent_at_.clear();
+  trips_.clear();
+  bytes_up_ = bytes_down_ = 0;
+  if (!codec_.adjustable()) return 0;
+  // A worker that is out of steps must not thin the replies that carry the others'.
+  if (steps == 0 && tuning_.has_density())
+    return static_cast<int>(tuning_.density() * Codec::kMostKept);
+
+  // All are bytes one way, in a turn of the fragments at this round's length.
+  const auto turn = static_cast<double>(steps * fragments_);
+  const double mean_pace = std::reduce(paces_.begin(), paces_.end()) / workers_;
+  const double usual =
+      4 * static_cast<double>(parameters_) * turn * mean_pace / paces_[rank_] / kUsualRatio;
+  const double capacity = tuning_.bytes_per_second() * turn * tuning_.step_seconds();
+  double bytes = usual;
+  if (capacity > 0) {
+    bytes = std::clamp(usual, kIdleShare * capacity, kBusyShare * capacity);
+    tuning_.set_reason(
+        bytes > usual ? "the link and the codec have time to spare, so updates are denser"
+        : bytes < usual
+            ? "the link is slow, so updates are sparser to stay hidden"
+            : absl::StrCat("the usual ", kUsualRatio, " times fewer bytes fit the link"));
+  }
+  const int kept = KeptWithin(bytes);
+  tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);
+  return kept;
+}
+
+void Tuner::OnSent(const Push& push, double now) {
+  if (sent_at_.empty()) first_sent_at_ = last_back_at_ = now;
+  sent_at_[push.chunk()] = now;
+  bytes_up_ += static_cast<double>(push.payload().size()) + kFrameBytes;
+}
+
+void Tuner::OnReply(const Reply& reply, double now) {
+  const auto sent = sent_at_.find(reply.chunk());
+  if (sent == sent_at_.end() || reply.held_seconds_size() <= rank_ ||
+      !(reply.held_seconds(rank_) >= 0))
+    return;
+  const double back = std::max(now - reply.held_seconds(rank_), sent->second);
+  trips_.push_back(back - sent->second);
+  last_back_at_ = std::max(last_back_at_, back);
+  bytes_down_ += static_cast<double>(reply.payload().size()) + kFrameBytes;
+}
+
+std::optional<int> Tuner::AfterMerge(const RoundDecision& decision, double coding_seconds) {
+  tuning_.set_coding_seconds(coding_seconds_.Add(coding_seconds));
+  for (size_t rank = 0; rank < std::min<size_t>(paces_.size(), decision.samples_size()); ++rank) {
+    paces_[rank] = std::max(
+        0.9 * paces_[rank] + static_cast<double>(decision.samples(static_cast<int>(rank))), 1e-3);
+  }
+  // The quickest chunk shows the delay. The rest of the round's time is put down to its bytes, so
+  // the rate is the link's or the codec's, whichever is slower.
+  if (trips_.size() > 1) {
+    const double delay = std::ranges::min(trips_);
+    const double busy = std::max(last_back_at_ - first_sent_at_ - delay, 1e-6);
+    tuning_.set_delay_seconds(delay_seconds_.Add(delay));
+    tuning_.set_bytes_per_second(rate_.Add(std::max(bytes_up_, bytes_down_) / busy));
+  }
+  if (!policy_.automatic_period || tuning_.step_seconds() <= 0) return std::nullopt;
+
+  // A slower worker takes fewer steps, so that it does not hold the round up.
+  const double passes =
+      passes_seconds_.Add(coding_seconds / (1 + tuning_.density() / kEvenDensity));
+  const double affordable = passes * fragments_ / (kCodingShare * tuning_.step_seconds());
+  const double period = std::clamp<double>(affordable, kShortestPeriod, 64) * paces_[rank_] /
+                        std::ranges::max(paces_);
+  tuning_.set_period(std::clamp(static_cast<int>(std::lround(period)), 1, policy_.max_steps));
+  if (!codec_.adjustable())
+    tuning_.set_reason("rounds are as frequent as the time to encode them allows");
+  return tuning_.period();
+}
+
+}  // namespace tandem
