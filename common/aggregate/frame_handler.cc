@@ -21,9 +21,9 @@ absl::Status CheckOpen(const Plan& plan, int owner, const Open& open) {
                : Invalid("the job is not expecting that ", open.from_relay() ? "relay" : "worker");
 }
 
-std::vector<int> RelayHandler::Station::ranks() const { return RanksOfRelay(plan, relay); }
+std::vector<int> RelayHandler::Context::ranks() const { return RanksOfRelay(plan, relay); }
 
-absl::Status RelayHandler::Station::Check(const Open& open) const {
+absl::Status RelayHandler::Context::Check(const Open& open) const {
   RETURN_IF_ERROR(CheckOpen(plan, owner, open));
   return !open.from_relay() && RelayOf(plan, open.rank()) == relay
              ? absl::OkStatus()

@@ -54,7 +54,7 @@ inline OwnerFrame& Post(FrameHandler::OutgoingFrames& out, std::vector<int> peer
 // so do the workers' streams, and they send again what is not yet answered.
 class RelayHandler : public FrameHandler {
  public:
-  struct Station {
+  struct Context {
     std::vector<int> ranks() const;
     absl::Status Check(const Open& open) const;
 

@@ -99,8 +99,8 @@ absl::Status StreamServer::ReadFrames(Link& link) {
   return absl::UnavailableError("the stream has ended");
 }
 
-void ReportTrouble(const StreamServer& board, const Plan& plan, TaskReport& report) {
-  for (const auto& [peer, why] : board.refusals()) {
+void ReportTrouble(const StreamServer& stream_server, const Plan& plan, TaskReport& report) {
+  for (const auto& [peer, why] : stream_server.refusals()) {
     const bool relay = IsRelay(peer);
     (*report
           .mutable_refusals())[relay ? plan.relays(~peer).ticket() : plan.workers(peer).ticket()] =
@@ -109,7 +109,7 @@ void ReportTrouble(const StreamServer& board, const Plan& plan, TaskReport& repo
             relay ? "relay " + plan.relays(~peer).name() : "worker " + plan.workers(peer).name(),
             ": ", why);
   }
-  if (!board.failure().ok()) MarkFailed(report, board.failure());
+  if (!stream_server.failure().ok()) MarkFailed(report, stream_server.failure());
 }
 
 }  // namespace tandem

@@ -89,6 +89,6 @@ class StreamServer {
 };
 
 // The coordinator gives up a peer whose frame was refused, and a member that has failed.
-void ReportTrouble(const StreamServer& board, const Plan& plan, TaskReport& report);
+void ReportTrouble(const StreamServer& stream_server, const Plan& plan, TaskReport& report);
 
 }  // namespace tandem

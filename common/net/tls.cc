@@ -26,7 +26,7 @@ constexpr std::pair<std::string_view, std::string_view> kRights[] = {
     {"/grpc.reflection.", kReadRight},
 };
 
-class Doorkeeper final : public grpc::AuthMetadataProcessor {
+class RightsCheck final : public grpc::AuthMetadataProcessor {
  public:
   bool IsBlocking() const override { return false; }
 
@@ -80,11 +80,11 @@ std::shared_ptr<grpc::ServerCredentials> ListenerCredentials(const std::string& 
       /*refresh_interval_sec=*/1);
   tls::TlsServerCredentialsOptions options(provider);
   Watch(provider, options);
-  // A certificate that is shown must be sound. A caller with none gets as far as the Doorkeeper, so
-  // that it learns why it is refused.
+  // A certificate that is shown must be sound. A caller with none gets as far as the RightsCheck,
+  // so that it learns why it is refused.
   options.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
   std::shared_ptr<grpc::ServerCredentials> credentials = tls::TlsServerCredentials(options);
-  credentials->SetAuthMetadataProcessor(std::make_shared<Doorkeeper>());
+  credentials->SetAuthMetadataProcessor(std::make_shared<RightsCheck>());
   return credentials;
 }
 

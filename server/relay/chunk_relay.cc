@@ -11,19 +11,19 @@
 
 namespace tandem {
 
-ChunkRelay::ChunkRelay(const Job& job, Station station)
-    : station_(std::move(station)),
-      ranks_(station_.ranks()),
-      codec_(Codec::ForPush(job, ParameterCount(station_.plan.layout()))),
-      seed_(ops::SubSeed(SeedFor(job, Draw::kPush), PeerOfRelay(station_.relay))) {}
+ChunkRelay::ChunkRelay(const Job& job, Context context)
+    : context_(std::move(context)),
+      ranks_(context_.ranks()),
+      codec_(Codec::ForPush(job, ParameterCount(context_.plan.layout()))),
+      seed_(ops::SubSeed(SeedFor(job, Draw::kPush), PeerOfRelay(context_.relay))) {}
 
 void ChunkRelay::Forward(int rank, WorkerFrame frame) const {
   frame.set_rank(rank);
-  station_.send(std::move(frame));
+  context_.send(std::move(frame));
 }
 
 absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Connect(const Open& open) {
-  RETURN_IF_ERROR(station_.Check(open));
+  RETURN_IF_ERROR(context_.Check(open));
   WorkerFrame frame;
   *frame.mutable_open() = open;
   Forward(open.rank(), std::move(frame));
@@ -40,8 +40,8 @@ FrameHandler::OutgoingFrames ChunkRelay::Disconnect(int rank) {
 }
 
 absl::StatusOr<ChunkRelay::Chunk*> ChunkRelay::Find(int index) {
-  const Plan& plan = station_.plan;
-  if (index < 0 || index >= plan.chunks_size() || plan.chunks(index).owner() != station_.owner)
+  const Plan& plan = context_.plan;
+  if (index < 0 || index >= plan.chunks_size() || plan.chunks(index).owner() != context_.owner)
     return Invalid("chunk ", index, " is not that shard's");
   return &chunks_[index];
 }
@@ -60,7 +60,7 @@ absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Receive(int rank, Worke
   if (chunk->reply.has_value() && chunk->reply->round() == round)
     *Post(out, {rank}).mutable_reply() = *chunk->reply;
   if (round <= chunk->sent) return out;
-  const Plan::Chunk& place = station_.plan.chunks(index);
+  const Plan::Chunk& place = context_.plan.chunks(index);
   RETURN_IF_ERROR(Reducer(place.size(), 1, 1)
                       .Add(0, push.samples(), CodecOf(push, codec_, place), push.payload()));
   chunk->arrivals[rank] = {std::move(push), now};
@@ -71,14 +71,14 @@ absl::StatusOr<FrameHandler::OutgoingFrames> ChunkRelay::Receive(int rank, Worke
 }
 
 absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
-  const Plan::Chunk& place = station_.plan.chunks(index);
+  const Plan::Chunk& place = context_.plan.chunks(index);
   chunk.sent = chunk.arrivals.begin()->second.push.round();
   const HopRecipe mean{place.size(), codec_.For(place.statistics()), /*divisor=*/0,
                        ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)};
   WorkerFrame frame;
-  ASSIGN_OR_RETURN(*frame.mutable_push(), SumAtHop(station_.plan, std::exchange(chunk.arrivals, {}),
+  ASSIGN_OR_RETURN(*frame.mutable_push(), SumAtHop(context_.plan, std::exchange(chunk.arrivals, {}),
                                                    mean, &chunk.residual, now));
-  CountFlow(*station_.status->mutable_chunks(), std::ssize(ranks_), 1);
+  CountFlow(*context_.status->mutable_chunks(), std::ssize(ranks_), 1);
   Forward(ranks_[0], std::move(frame));
   return absl::OkStatus();
 }

@@ -17,7 +17,7 @@ namespace tandem {
 
 class ChunkRelay final : public RelayHandler {
  public:
-  ChunkRelay(const Job& job, Station station);
+  ChunkRelay(const Job& job, Context context);
 
   absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
   OutgoingFrames Disconnect(int rank) override;
@@ -38,7 +38,7 @@ class ChunkRelay final : public RelayHandler {
   absl::StatusOr<Chunk*> Find(int index);
   absl::Status Merge(int index, Chunk& chunk, double now);
 
-  const Station station_;
+  const Context context_;
   const std::vector<int> ranks_;
   const Codec codec_;
   const uint64_t seed_;

@@ -14,26 +14,26 @@ void AddFlow(const RelayStatus::Flow& part, RelayStatus::Flow& sum) {
 
 }  // namespace
 
-RelayJob::Junction::Junction(TaskHost* host)
-    : host(host), board(&mutex, [] {}, [host] { host->ReportSoon(); }) {}
+RelayJob::Upstream::Upstream(TaskHost* host)
+    : host(host), stream_server(&mutex, [] {}, [host] { host->ReportSoon(); }) {}
 
-void RelayJob::Junction::Take(const Assignment& orders, int owner, bool rows,
+void RelayJob::Upstream::Take(const Assignment& orders, int owner, bool rows,
                               DialedStream::Arrival arrival) {
   const std::scoped_lock lock(mutex);
   if (arrival.outbox != nullptr) {
-    RelayHandler::Station station{
+    RelayHandler::Context context{
         orders.plan(), orders.rank(), owner,
         [outbox = arrival.outbox](WorkerFrame frame) { outbox->Push(std::move(frame)); }, &status};
     if (rows) {
-      handler = std::make_unique<RowRelay>(orders.job(), std::move(station));
+      handler = std::make_unique<RowRelay>(orders.job(), std::move(context));
     } else {
-      handler = std::make_unique<ChunkRelay>(orders.job(), std::move(station));
+      handler = std::make_unique<ChunkRelay>(orders.job(), std::move(context));
     }
-    return board.Attach(handler.get(), orders.plan().generation());
+    return stream_server.Attach(handler.get(), orders.plan().generation());
   }
   absl::StatusOr<FrameHandler::OutgoingFrames> outgoing =
       arrival.frame.ok() ? handler->ReceiveFromOwner(*arrival.frame) : arrival.frame.status();
-  if (outgoing.ok()) return board.Post(*std::move(outgoing));
+  if (outgoing.ok()) return stream_server.Post(*std::move(outgoing));
   failure.Update(outgoing.status());
   host->ReportSoon();
 }
@@ -53,9 +53,9 @@ void RelayJob::Run() {
 void RelayJob::CloseStreams() {
   for (DialedStream& stream : streams_) stream.Close();
   streams_.clear();
-  for (auto& [key, junction] : junctions_) {
-    const std::scoped_lock lock(junction.mutex);
-    ended() ? junction.board.Close() : junction.board.Attach(nullptr, 0);
+  for (auto& [key, upstream] : upstreams_) {
+    const std::scoped_lock lock(upstream.mutex);
+    ended() ? upstream.stream_server.Close() : upstream.stream_server.Attach(nullptr, 0);
   }
 }
 
@@ -66,13 +66,13 @@ void RelayJob::Follow(const Assignment& assignment) {
   for (int owner = 0; owner < plan_.owners_size(); ++owner) {
     for (const bool rows : {false, true}) {
       if (rows && owner >= TableShards(plan_)) continue;
-      Junction* junction =
-          &junctions_.try_emplace({plan_.owners(owner).name(), rows}, &host()).first->second;
+      Upstream* upstream =
+          &upstreams_.try_emplace({plan_.owners(owner).name(), rows}, &host()).first->second;
       Open open = OpenOfRelay(plan_, orders->rank(), owner, rows);
       open.set_job_id(orders->job_id());
       streams_.emplace_back(plan_.owners(owner), std::move(open), access_,
                             [=](DialedStream::Arrival arrival) {
-                              junction->Take(*orders, owner, rows, std::move(arrival));
+                              upstream->Take(*orders, owner, rows, std::move(arrival));
                             });
     }
   }
@@ -84,14 +84,14 @@ TaskReport RelayJob::Report() const {
   report.set_phase(TaskReport::READY);
   report.set_generation(plan_.generation());
   RelayStatus& sum = *report.mutable_relay();
-  for (const auto& [key, junction] : junctions_) {
-    const std::scoped_lock junction_lock(junction.mutex);
-    AddFlow(junction.status.chunks(), *sum.mutable_chunks());
-    AddFlow(junction.status.updates(), *sum.mutable_updates());
-    AddFlow(junction.status.pulls(), *sum.mutable_pulls());
-    sum.set_overflows(sum.overflows() + junction.status.overflows());
-    ReportTrouble(junction.board, plan_, report);
-    if (!junction.failure.ok()) MarkFailed(report, junction.failure);
+  for (const auto& [key, upstream] : upstreams_) {
+    const std::scoped_lock junction_lock(upstream.mutex);
+    AddFlow(upstream.status.chunks(), *sum.mutable_chunks());
+    AddFlow(upstream.status.updates(), *sum.mutable_updates());
+    AddFlow(upstream.status.pulls(), *sum.mutable_pulls());
+    sum.set_overflows(sum.overflows() + upstream.status.overflows());
+    ReportTrouble(upstream.stream_server, plan_, report);
+    if (!upstream.failure.ok()) MarkFailed(report, upstream.failure);
   }
   for (const DialedStream& stream : streams_) stream.AddOutageTo(report);
   return report;
@@ -99,11 +99,11 @@ TaskReport RelayJob::Report() const {
 
 absl::Status RelayJob::Serve(const Open& open, WorkerStream& stream) {
   std::unique_lock lock(mutex_);
-  const auto found = junctions_.find({open.owner(), open.rows()});
-  if (found == junctions_.end()) return absl::UnavailableError("it is not ready for that job");
-  StreamServer& board = found->second.board;
+  const auto found = upstreams_.find({open.owner(), open.rows()});
+  if (found == upstreams_.end()) return absl::UnavailableError("it is not ready for that job");
+  StreamServer& stream_server = found->second.stream_server;
   lock.unlock();
-  return board.Serve(open, stream);
+  return stream_server.Serve(open, stream);
 }
 
 }  // namespace tandem

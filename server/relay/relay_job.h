@@ -1,4 +1,4 @@
-// One job on a relay. For each shard it has a junction for chunks, and one for hot rows.
+// One job on a relay. For each shard it has a upstream for chunks, and one for hot rows.
 #pragma once
 
 #include <deque>
@@ -28,15 +28,15 @@ class RelayJob final : public JobSession, public StreamEndpoint {
 
  private:
   // A RelayHandler between its workers' streams and its own stream to the shard.
-  struct Junction {
-    explicit Junction(TaskHost* host);
+  struct Upstream {
+    explicit Upstream(TaskHost* host);
     void Take(const Assignment& orders, int owner, bool rows, DialedStream::Arrival arrival);
 
     TaskHost* const host;
     mutable std::mutex mutex;
     RelayStatus status;
     std::unique_ptr<RelayHandler> handler;
-    StreamServer board;
+    StreamServer stream_server;
     // What the shard has sent amiss, or has refused.
     absl::Status failure;
   };
@@ -50,7 +50,7 @@ class RelayJob final : public JobSession, public StreamEndpoint {
   mutable std::mutex mutex_;
   Plan plan_;
   // By shard, and whether they are for rows. They outlast generations, with their counts.
-  std::map<std::pair<std::string, bool>, Junction> junctions_;
+  std::map<std::pair<std::string, bool>, Upstream> upstreams_;
   std::deque<DialedStream> streams_;
 };
 

@@ -17,17 +17,17 @@ constexpr size_t kMostWaitingPulls = 1 << 17;
 
 }  // namespace
 
-RowRelay::RowRelay(const Job& job, Station station)
-    : station_(std::move(station)),
-      rules_(job, station_.plan),
+RowRelay::RowRelay(const Job& job, Context context)
+    : context_(std::move(context)),
+      rules_(job, context_.plan),
       unit_(std::ldexp(1.0F, job.plan().libra().fraction_bits())),
       words_(Registers::WordsFor(rules_.most_hot, rules_.width)),
       registers_(words_, rules_.width),
-      queue_(station_.ranks(), 0),
+      queue_(context_.ranks(), 0),
       fixed_(rules_.width) {}
 
 absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Connect(const Open& open) {
-  RETURN_IF_ERROR(station_.Check(open));
+  RETURN_IF_ERROR(context_.Check(open));
   OutgoingFrames out = Disconnect(open.rank());
   Post(out, {open.rank()}).mutable_opened();
   if (hot_set_.has_value()) *Post(out, {open.rank()}).mutable_hot_set() = *hot_set_;
@@ -90,7 +90,7 @@ void RowRelay::AddToRegisters(const RowList& list, RowList& out) {
         sums_.resize(sums_.size() + width);
       }
       for (int i = 0; i < width; ++i) sums_[place->second + i] += row[i];
-      station_.status->set_overflows(station_.status->overflows() + 1);
+      context_.status->set_overflows(context_.status->overflows() + 1);
     }
     row += width;
   }
@@ -121,10 +121,10 @@ void RowRelay::Sum(int64_t tick) {
       for (int i = 0; i < rules_.width; ++i) sums_.push_back(static_cast<float>(sums[i]) / unit_);
     });
     if (HotKeys::IsSampled(tick)) out.set_counts(std::move(counts));
-    out.set_values(rules_.push.Encode(absl::MakeSpan(sums_), ops::SubSeed(station_.relay, tick)));
-    CountFlow(*station_.status->mutable_updates(), taken, RowsIn(out));
+    out.set_values(rules_.push.Encode(absl::MakeSpan(sums_), ops::SubSeed(context_.relay, tick)));
+    CountFlow(*context_.status->mutable_updates(), taken, RowsIn(out));
   }
-  station_.send(std::move(frame));
+  context_.send(std::move(frame));
 }
 
 absl::Status RowRelay::TakePull(int rank, RowPull pull) {
@@ -151,10 +151,10 @@ absl::Status RowRelay::TakePull(int rank, RowPull pull) {
     asked[row] = true;
     own.mutable_list()->add_ranks(row);
   }
-  CountFlow(*station_.status->mutable_pulls(), RowsIn(list), RowsIn(own.list()));
+  CountFlow(*context_.status->mutable_pulls(), RowsIn(list), RowsIn(own.list()));
   if (RowsIn(own.list()) > 0) {
     asked_[own.id()] = own;
-    station_.send(std::move(frame));
+    context_.send(std::move(frame));
   }
   waiting_.emplace_back(rank, std::move(pull));
   return absl::OkStatus();
@@ -167,7 +167,7 @@ absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::ReceiveFromOwner(const Ow
   }
   if (!frame.has_hot_set()) return Invalid("it is not a frame for a relay");
   hot_set_ = frame.hot_set();
-  return OutgoingFrames{{station_.ranks(), frame}};
+  return OutgoingFrames{{context_.ranks(), frame}};
 }
 
 absl::Status RowRelay::TakeReply(const RowReply& reply) {

@@ -19,7 +19,7 @@ namespace tandem {
 
 class RowRelay final : public RelayHandler {
  public:
-  RowRelay(const Job& job, Station station);
+  RowRelay(const Job& job, Context context);
 
   absl::StatusOr<OutgoingFrames> Connect(const Open& open) override;
   OutgoingFrames Disconnect(int rank) override;
@@ -45,7 +45,7 @@ class RowRelay final : public RelayHandler {
   absl::Status TakeReply(const RowReply& reply);
   OutgoingFrames Answer();
 
-  const Station station_;
+  const Context context_;
   const RowRules rules_;
   // What a gradient of 1 is in a register.
   const float unit_;

@@ -128,3 +128,11 @@ gtest(
         "//tests/support:cluster",
     ],
 )
+
+gtest(
+    name = "c_api_test",
+    deps = [
+        "//tests/support:cluster",
+        "//worker/external",
+    ],
+)

@@ -6,7 +6,7 @@
 
 namespace tandem {
 
-FakeStream::FakeStream(Surroundings* world, std::string client, std::string server, Open open)
+FakeStream::FakeStream(World* world, std::string client, std::string server, Open open)
     : world_(world),
       wire_(std::make_shared<Wire>(std::move(client), std::move(server), std::move(open))) {
   wire_->broken = true;

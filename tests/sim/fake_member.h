@@ -31,7 +31,7 @@ struct Wire {
 };
 
 // What a member's task sees of the rest of the cluster.
-struct Surroundings {
+struct World {
   double now = 0;
   Device* device = nullptr;
   int workers_started = 0;
@@ -48,7 +48,7 @@ struct Surroundings {
 // As a DialedStream.
 class FakeStream {
  public:
-  FakeStream(Surroundings* world, std::string client, std::string server, Open open);
+  FakeStream(World* world, std::string client, std::string server, Open open);
   FakeStream(const FakeStream&) = delete;
   FakeStream& operator=(const FakeStream&) = delete;
   ~FakeStream() { wire_->broken = true; }
@@ -61,7 +61,7 @@ class FakeStream {
   void AddOutage(TaskReport& report) const;
 
  private:
-  Surroundings* world_;
+  World* world_;
   std::shared_ptr<Wire> wire_;
   std::optional<double> down_since_;
 };
@@ -106,8 +106,8 @@ class FakeTask {
   std::optional<CheckpointShare> share;
 };
 
-std::unique_ptr<FakeTask> NewFakeWorker(std::string name, Surroundings* world);
-std::unique_ptr<FakeTask> NewFakeShard(Surroundings* world);
-std::unique_ptr<FakeTask> NewFakeRelay(std::string name, Surroundings* world);
+std::unique_ptr<FakeTask> NewFakeWorker(std::string name, World* world);
+std::unique_ptr<FakeTask> NewFakeShard(World* world);
+std::unique_ptr<FakeTask> NewFakeRelay(std::string name, World* world);
 
 }  // namespace tandem

@@ -12,13 +12,13 @@ namespace {
 
 class FakeRelay final : public FakeTask {
  public:
-  FakeRelay(std::string name, Surroundings* world) : name_(std::move(name)), world_(world) {}
+  FakeRelay(std::string name, World* world) : name_(std::move(name)), world_(world) {}
 
   absl::Status Act(uint64_t /*random*/) override {
     if (assignment.plan().generation() > plan_.generation()) Follow();
-    for (Junction& junction : junctions_) {
-      junction.stream->Tend();
-      junction.board.Tend();
+    for (Upstream& upstream : upstreams_) {
+      upstream.stream->Tend();
+      upstream.stream_server.Tend();
     }
     world_->rows_summed += status_.updates().taken() - status_.updates().passed();
     status_.Clear();
@@ -26,13 +26,13 @@ class FakeRelay final : public FakeTask {
   }
 
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) override {
-    for (Junction& junction : junctions_) {
-      if (wire->open.owner() != plan_.owners(junction.owner).name() ||
-          wire->open.rows() != junction.rows)
+    for (Upstream& upstream : upstreams_) {
+      if (wire->open.owner() != plan_.owners(upstream.owner).name() ||
+          wire->open.rows() != upstream.rows)
         continue;
-      if (wire->server == name_) return junction.board.Deliver(wire, repeated);
-      const std::optional<OwnerFrame> frame = junction.stream->Take(wire, repeated);
-      if (frame.has_value()) return Take(*frame, junction);
+      if (wire->server == name_) return upstream.stream_server.Deliver(wire, repeated);
+      const std::optional<OwnerFrame> frame = upstream.stream->Take(wire, repeated);
+      if (frame.has_value()) return Take(*frame, upstream);
     }
     return absl::OkStatus();
   }
@@ -41,7 +41,7 @@ class FakeRelay final : public FakeTask {
     TaskReport report;
     report.set_phase(TaskReport::READY);
     report.set_generation(plan_.generation());
-    for (const Junction& junction : junctions_) junction.stream->AddOutage(report);
+    for (const Upstream& upstream : upstreams_) upstream.stream->AddOutage(report);
     return report;
   }
 
@@ -49,63 +49,63 @@ class FakeRelay final : public FakeTask {
   void Poison() override {}
 
  private:
-  struct Junction {
+  struct Upstream {
     int owner = 0;
     bool rows = false;
     std::optional<FakeStream> stream;
     std::unique_ptr<RelayHandler> handler;
-    FakeStreamServer board;
+    FakeStreamServer stream_server;
   };
 
   void Follow() {
     plan_ = assignment.plan();
     index_ = assignment.rank();
-    junctions_.clear();
+    upstreams_.clear();
     for (int owner = 0; owner < plan_.owners_size(); ++owner) {
       for (const bool rows : {false, true}) {
         if (rows && !plan_.layout().has_table()) continue;
-        Junction& junction = junctions_.emplace_back();
-        junction.owner = owner;
-        junction.rows = rows;
-        junction.stream.emplace(world_, name_, plan_.owners(owner).name(),
+        Upstream& upstream = upstreams_.emplace_back();
+        upstream.owner = owner;
+        upstream.rows = rows;
+        upstream.stream.emplace(world_, name_, plan_.owners(owner).name(),
                                 OpenOfRelay(plan_, index_, owner, rows));
       }
     }
   }
 
-  absl::Status Take(const OwnerFrame& frame, Junction& junction) {
+  absl::Status Take(const OwnerFrame& frame, Upstream& upstream) {
     world_->hot_set = std::max(world_->hot_set, frame.hot_set().number());
     if (!frame.has_opened() || !frame.ranks().empty()) {
       ASSIGN_OR_RETURN(const FrameHandler::OutgoingFrames outgoing,
-                       junction.handler->ReceiveFromOwner(frame));
-      junction.board.Post(outgoing);
+                       upstream.handler->ReceiveFromOwner(frame));
+      upstream.stream_server.Post(outgoing);
       return absl::OkStatus();
     }
-    junction.handler =
-        NewRelayHandler(assignment.job(), junction.rows,
-                        {plan_, index_, junction.owner,
-                         [&](WorkerFrame up) { junction.stream->Send(std::move(up)); }, &status_});
-    junction.board.Attach(junction.handler.get());
+    upstream.handler =
+        NewRelayHandler(assignment.job(), upstream.rows,
+                        {plan_, index_, upstream.owner,
+                         [&](WorkerFrame up) { upstream.stream->Send(std::move(up)); }, &status_});
+    upstream.stream_server.Attach(upstream.handler.get());
     return absl::OkStatus();
   }
 
   static std::unique_ptr<RelayHandler> NewRelayHandler(const Job& job, bool rows,
-                                                       const RelayHandler::Station& station) {
-    if (rows) return std::make_unique<RowRelay>(job, station);
-    return std::make_unique<ChunkRelay>(job, station);
+                                                       const RelayHandler::Context& context) {
+    if (rows) return std::make_unique<RowRelay>(job, context);
+    return std::make_unique<ChunkRelay>(job, context);
   }
 
   const std::string name_;
-  Surroundings* world_;
+  World* world_;
   Plan plan_;
   int index_ = 0;
   RelayStatus status_;
-  std::deque<Junction> junctions_;
+  std::deque<Upstream> upstreams_;
 };
 
 }  // namespace
 
-std::unique_ptr<FakeTask> NewFakeRelay(std::string name, Surroundings* world) {
+std::unique_ptr<FakeTask> NewFakeRelay(std::string name, World* world) {
   return std::make_unique<FakeRelay>(std::move(name), world);
 }
 

@@ -11,7 +11,7 @@ namespace {
 
 class FakeShard final : public FakeTask {
  public:
-  explicit FakeShard(Surroundings* world) : world_(world) {}
+  explicit FakeShard(World* world) : world_(world) {}
 
   absl::Status Act(uint64_t /*random*/) override {
     const Plan& plan = assignment.plan();
@@ -90,7 +90,7 @@ class FakeShard final : public FakeTask {
     share = std::exchange(dense_share_, std::nullopt);
   }
 
-  Surroundings* world_;
+  World* world_;
   std::unique_ptr<SyncServer> core_;
   std::unique_ptr<RelayDemux> demux_;
   std::unique_ptr<TableServer> table_;
@@ -101,8 +101,6 @@ class FakeShard final : public FakeTask {
 
 }  // namespace
 
-std::unique_ptr<FakeTask> NewFakeShard(Surroundings* world) {
-  return std::make_unique<FakeShard>(world);
-}
+std::unique_ptr<FakeTask> NewFakeShard(World* world) { return std::make_unique<FakeShard>(world); }
 
 }  // namespace tandem

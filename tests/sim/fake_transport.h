@@ -19,7 +19,7 @@ namespace tandem {
 
 class FakeTransport final : public Transport {
  public:
-  FakeTransport(std::string name, Surroundings* world, const Assignment& assignment)
+  FakeTransport(std::string name, World* world, const Assignment& assignment)
       : name_(std::move(name)), world_(world), rank_(assignment.rank()) {
     if (!WorkersOwn(assignment.plan())) return;
     const auto write = [this](int to, WorkerFrame frame) {
@@ -109,7 +109,7 @@ class FakeTransport final : public Transport {
   }
 
   const std::string name_;
-  Surroundings* world_;
+  World* world_;
   int rank_;
   std::unique_ptr<Peer> peer_;
   FakeStreamServer server_;

@@ -25,8 +25,7 @@ namespace {
 
 class KnownGradients final : public FakeStep {
  public:
-  explicit KnownGradients(Surroundings* world)
-      : FakeStep(world->device, kFakeParameters), world_(world) {}
+  explicit KnownGradients(World* world) : FakeStep(world->device, kFakeParameters), world_(world) {}
 
   void Poison() { poisoned_ = true; }
   bool poisoned() const { return poisoned_; }
@@ -119,7 +118,7 @@ class KnownGradients final : public FakeStep {
     }
   }
 
-  Surroundings* world_;
+  World* world_;
   const RoundClient* rounds_ = nullptr;
   std::vector<float> velocity_;
   // A job has pieces, or else an auditor and perhaps a table.
@@ -132,7 +131,7 @@ class KnownGradients final : public FakeStep {
 
 class FakeWorker final : public FakeTask {
  public:
-  FakeWorker(std::string name, Surroundings* world)
+  FakeWorker(std::string name, World* world)
       : name_(std::move(name)), world_(world), step_(world) {}
 
   absl::Status Act(uint64_t random) override {
@@ -195,7 +194,7 @@ class FakeWorker final : public FakeTask {
   }
 
   const std::string name_;
-  Surroundings* world_;
+  World* world_;
   KnownGradients step_;
   std::unique_ptr<FakeTransport> transport_;
   std::unique_ptr<Trainer> trainer_;
@@ -204,7 +203,7 @@ class FakeWorker final : public FakeTask {
 
 }  // namespace
 
-std::unique_ptr<FakeTask> NewFakeWorker(std::string name, Surroundings* world) {
+std::unique_ptr<FakeTask> NewFakeWorker(std::string name, World* world) {
   return std::make_unique<FakeWorker>(std::move(name), world);
 }
 

@@ -18,7 +18,7 @@
 
 namespace tandem {
 
-absl::StatusOr<CheckpointReader> Surroundings::OpenCheckpoint(const std::string& name) {
+absl::StatusOr<CheckpointReader> World::OpenCheckpoint(const std::string& name) {
   return CheckpointReader::Open(
       [this, name](const std::string& file) -> absl::StatusOr<std::string> {
         const auto found = checkpoints[name].find(file);
@@ -401,7 +401,7 @@ class Schedule {
   std::string text_;
   std::string faults_;
   int faults_left_ = 0;
-  Surroundings world_;
+  World world_;
   std::map<std::string, Process> members_;
   // By worker and shard: until when.
   std::map<std::pair<std::string, std::string>, double> cuts_;

@@ -8,9 +8,11 @@
 #undef ABSL_HAVE_THREAD_SANITIZER
 
 #if defined(__SANITIZE_THREAD__) && defined(__cplusplus)
-// gRPC hands the text of a call's error, and of a server's farewell, between its own threads under
-// locks that ThreadSanitizer cannot see, since the library is prebuilt.
+// gRPC hands the text of a call's error, a server's farewell and the calls of its own health
+// service between its threads under locks that ThreadSanitizer cannot see, since the library is
+// prebuilt.
 extern "C" [[gnu::weak]] const char* __tsan_default_suppressions() {
-  return "race:grpc::internal::CallOpClientRecvStatus::FinishOp\nrace:GracefulGoaway\n";
+  return "race:grpc::internal::CallOpClientRecvStatus::FinishOp\nrace:GracefulGoaway\n"
+         "race:grpc::internal::CallbackUnaryHandler\n";
 }
 #endif

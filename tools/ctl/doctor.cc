@@ -23,9 +23,9 @@ std::string Rate(double bytes_per_second) {
   return bytes_per_second > 0 ? absl::StrFormat("%.0f Mbit/s", 8e-6 * bytes_per_second) : "-";
 }
 
-class Examination {
+class ClusterCheck {
  public:
-  Examination(const Client& client, const ClusterStatus& cluster) {
+  ClusterCheck(const Client& client, const ClusterStatus& cluster) {
     for (const MemberStatus& member : cluster.members()) {
       const std::string who =
           StrCat(absl::AsciiStrToLower(MemberStatus::Role_Name(member.role())), " ", member.name());
@@ -96,7 +96,7 @@ absl::Status ExamineCluster(const Flags& flags) {
             << (cluster.version().empty() ? "0.1" : cluster.version()) << ", and "
             << (flags.access.credentials.empty() ? "has no TLS" : "has TLS") << ".\n\n"
             << std::flush;
-  return Examination(client, cluster).Report();
+  return ClusterCheck(client, cluster).Report();
 }
 
 absl::Status PingServer(const Flags& flags) {

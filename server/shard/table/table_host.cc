@@ -9,7 +9,8 @@
 namespace tandem {
 
 TableHost::TableHost(TaskHost* host)
-    : host_(host), board_(&mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }) {}
+    : host_(host),
+      stream_server_(&mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }) {}
 
 absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* checkpoint) {
   if (!first.plan().layout().has_table()) return absl::OkStatus();
@@ -19,20 +20,20 @@ absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* c
   const std::scoped_lock lock(mutex_);
   owner_ = std::move(owner);
   index_ = first.rank();
-  board_.Attach(owner_.get(), first.plan().generation());
+  stream_server_.Attach(owner_.get(), first.plan().generation());
   return absl::OkStatus();
 }
 
 void TableHost::Follow(const Plan& plan) {
   const std::scoped_lock lock(mutex_);
   if (owner_ == nullptr) return;
-  board_.Attach(owner_.get(), plan.generation());
+  stream_server_.Attach(owner_.get(), plan.generation());
   owner_->Regroup(plan);
 }
 
 void TableHost::End() {
   const std::scoped_lock lock(mutex_);
-  board_.Close();
+  stream_server_.Close();
 }
 
 void TableHost::OnFrame() {
@@ -45,9 +46,9 @@ void TableHost::AddTo(TaskReport& report) const {
   if (owner_ == nullptr) return;
   const Plan& plan = owner_->plan();
   *report.mutable_shard()->mutable_table() = owner_->Status();
-  ReportTrouble(board_, plan, report);
+  ReportTrouble(stream_server_, plan, report);
   for (const int rank : RanksTakingPart(plan)) {
-    if (!board_.Has(rank)) report.add_unconnected(plan.workers(rank).ticket());
+    if (!stream_server_.Has(rank)) report.add_unconnected(plan.workers(rank).ticket());
   }
 }
 
@@ -55,12 +56,12 @@ RowStream TableHost::StreamOf(TableServer::Snapshot snapshot) {
   const std::shared_ptr<void> lifetime(nullptr, [=, this](void* /*nothing*/) {
     const std::scoped_lock lock(mutex_);
     owner_->store().EndSnapshot(snapshot.id);
-    board_.Post(owner_->Proceed());
+    stream_server_.Post(owner_->Proceed());
   });
   return {index_, owner_->plan().owners_size(), snapshot.rows, [this, snapshot, lifetime] {
             const std::scoped_lock lock(mutex_);
             RowBlock block = owner_->store().ReadSnapshot(snapshot.id);
-            board_.Post(owner_->Proceed());
+            stream_server_.Post(owner_->Proceed());
             return block;
           }};
 }

@@ -25,7 +25,9 @@ class TableHost {
   void Follow(const Plan& plan);
   void End();
 
-  absl::Status Serve(const Open& open, WorkerStream& stream) { return board_.Serve(open, stream); }
+  absl::Status Serve(const Open& open, WorkerStream& stream) {
+    return stream_server_.Serve(open, stream);
+  }
   void AddTo(TaskReport& report) const;
 
   // The rows' values as they are now. Training goes on while they are read, and the stream must not
@@ -44,7 +46,7 @@ class TableHost {
   mutable std::mutex mutex_;
   std::unique_ptr<TableServer> owner_;
   int index_ = 0;
-  StreamServer board_;
+  StreamServer stream_server_;
   std::condition_variable moved_;
   bool was_full_ = false;
 };

@@ -26,9 +26,9 @@ constexpr double kPatience = 120;
 
 float InputOf(int rank, int64_t index) { return Bell(ops::Mix64(ops::SubSeed(rank, index))); }
 
-class Player {
+class CollectiveRunner {
  public:
-  Player(const Assignment& assignment, Transport* transport)
+  CollectiveRunner(const Assignment& assignment, Transport* transport)
       : plan_(assignment.plan()),
         rank_(assignment.rank()),
         codec_(assignment.job().pull()),
@@ -192,13 +192,13 @@ absl::Status RunCollectiveMember(const Flags& flags) {
   const auto transport = NewPeerStreams(assignment, exchange, Access());
   RETURN_IF_ERROR(transport->Connect(assignment.plan(), {Channel::kPieces}, /*joining=*/false));
 
-  Player player(assignment, transport.get());
+  CollectiveRunner runner(assignment, transport.get());
   nlohmann::json results;
-  ASSIGN_OR_RETURN(results["allgather"], player.Measure(/*scatter=*/false, /*gather=*/true));
-  ASSIGN_OR_RETURN(results["reduce-scatter"], player.Measure(/*scatter=*/true, /*gather=*/false));
-  ASSIGN_OR_RETURN(results["all-reduce"], player.Measure(/*scatter=*/true, /*gather=*/true));
+  ASSIGN_OR_RETURN(results["allgather"], runner.Measure(/*scatter=*/false, /*gather=*/true));
+  ASSIGN_OR_RETURN(results["reduce-scatter"], runner.Measure(/*scatter=*/true, /*gather=*/false));
+  ASSIGN_OR_RETURN(results["all-reduce"], runner.Measure(/*scatter=*/true, /*gather=*/true));
   std::cout << results.dump() << "\n" << std::flush;
-  player.Linger();
+  runner.Linger();
   return absl::OkStatus();
 }
 

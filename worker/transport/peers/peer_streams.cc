@@ -38,12 +38,12 @@ class CountedStream final : public WorkerStream {
 };
 
 // What the threads share. Streams that are still closing keep it alive.
-struct Junction final : StreamEndpoint {
-  Junction() : board(&mutex, [] {}, [this] { Check(board.failure()); }) {}
+struct PeerEndpoint final : StreamEndpoint {
+  PeerEndpoint() : stream_server(&mutex, [] {}, [this] { Check(stream_server.failure()); }) {}
 
   absl::Status Serve(const Open& open, WorkerStream& stream) override {
     CountedStream counted(&stream, &received);
-    return board.Serve(open, counted);
+    return stream_server.Serve(open, counted);
   }
 
   // These two need the lock.
@@ -66,7 +66,7 @@ struct Junction final : StreamEndpoint {
   // Guards all that follows.
   std::mutex mutex;
   std::unique_ptr<Peer> peer;
-  StreamServer board;
+  StreamServer stream_server;
   // By rank, once its stream has opened.
   std::map<int, std::shared_ptr<DialedStream::Outbox>> outboxes;
   // Counts the calls of Connect.
@@ -76,11 +76,11 @@ struct Junction final : StreamEndpoint {
 
 class PeerStreams final : public Transport, public LocalOwner {
  public:
-  PeerStreams(const Assignment& assignment, std::shared_ptr<Junction> junction, Access access)
+  PeerStreams(const Assignment& assignment, std::shared_ptr<PeerEndpoint> endpoint, Access access)
       : job_id_(assignment.job_id()),
         rank_(assignment.rank()),
         access_(std::move(access)),
-        junction_(std::move(junction)),
+        endpoint_(std::move(endpoint)),
         pump_(&PeerStreams::Pump, this) {}
   PeerStreams(const PeerStreams&) = delete;
   PeerStreams& operator=(const PeerStreams&) = delete;
@@ -89,44 +89,45 @@ class PeerStreams final : public Transport, public LocalOwner {
     own_.Close();
     pump_.join();
     HangUp();
-    const std::scoped_lock lock(junction_->mutex);
-    junction_->board.Close();
+    const std::scoped_lock lock(endpoint_->mutex);
+    endpoint_->stream_server.Close();
   }
 
   absl::Status Connect(const Plan& plan, const Channels& channels, bool joining) override {
     HangUp();
-    while (junction_->inbox.Pop(0).has_value()) {
+    while (endpoint_->inbox.Pop(0).has_value()) {
     }
-    const std::scoped_lock lock(junction_->mutex);
-    junction_->outboxes.clear();
-    RETURN_IF_ERROR(junction_->peer->Begin(plan, channels, joining));
-    junction_->board.Attach(junction_->peer.get(), plan.generation());
+    const std::scoped_lock lock(endpoint_->mutex);
+    endpoint_->outboxes.clear();
+    RETURN_IF_ERROR(endpoint_->peer->Begin(plan, channels, joining));
+    endpoint_->stream_server.Attach(endpoint_->peer.get(), plan.generation());
     for (const int rank : TargetsOf(plan, rank_)) Dial(plan, rank);
     return absl::OkStatus();
   }
 
   void Send(StreamId stream, WorkerFrame frame) override {
-    own_.Push({junction_->epoch, stream, std::move(frame)});
+    own_.Push({endpoint_->epoch, stream, std::move(frame)});
   }
 
   absl::StatusOr<std::optional<Delivery>> Receive(double seconds) override {
-    std::optional<absl::StatusOr<Delivery>> next = junction_->inbox.Pop(seconds);
+    std::optional<absl::StatusOr<Delivery>> next = endpoint_->inbox.Pop(seconds);
     if (!next.has_value()) return std::nullopt;
     return *std::move(next);
   }
 
-  Traffic traffic() const override { return {junction_->sent, junction_->received}; }
+  Traffic traffic() const override { return {endpoint_->sent, endpoint_->received}; }
 
   void AddTo(TaskReport& report) const override {
     for (const DialedStream& stream : streams_) stream.AddOutageTo(report);
-    const std::scoped_lock lock(junction_->mutex);
-    const Peer& peer = *junction_->peer;
+    const std::scoped_lock lock(endpoint_->mutex);
+    const Peer& peer = *endpoint_->peer;
     for (const int rank : SourcesOf(peer.plan(), rank_)) {
-      if (!junction_->board.Has(rank)) report.add_unconnected(peer.plan().workers(rank).ticket());
+      if (!endpoint_->stream_server.Has(rank))
+        report.add_unconnected(peer.plan().workers(rank).ticket());
     }
-    ReportTrouble(junction_->board, peer.plan(), report);
-    if (!junction_->failure.ok()) {
-      MarkFailed(report, junction_->failure);
+    ReportTrouble(endpoint_->stream_server, peer.plan(), report);
+    if (!endpoint_->failure.ok()) {
+      MarkFailed(report, endpoint_->failure);
       report.set_failed_as_owner(true);
     }
     report.mutable_worker()->mutable_link_bytes()->Assign(peer.link_bytes().begin(),
@@ -136,18 +137,18 @@ class PeerStreams final : public Transport, public LocalOwner {
   LocalOwner* local_owner() override { return this; }
 
   absl::Status Restore(const CheckpointReader& checkpoint) override {
-    const std::scoped_lock lock(junction_->mutex);
-    return junction_->peer->Restore(checkpoint);
+    const std::scoped_lock lock(endpoint_->mutex);
+    return endpoint_->peer->Restore(checkpoint);
   }
 
   void Order(const CheckpointOrder& order) override {
-    const std::scoped_lock lock(junction_->mutex);
-    junction_->peer->Order(order);
+    const std::scoped_lock lock(endpoint_->mutex);
+    endpoint_->peer->Order(order);
   }
 
   void AddState(CheckpointShare& share) override {
-    const std::scoped_lock lock(junction_->mutex);
-    junction_->peer->AddState(share);
+    const std::scoped_lock lock(endpoint_->mutex);
+    endpoint_->peer->AddState(share);
   }
 
  private:
@@ -160,9 +161,9 @@ class PeerStreams final : public Transport, public LocalOwner {
   // After this nothing reaches the Peer. The streams' threads need the lock to end.
   void HangUp() {
     {
-      const std::scoped_lock lock(junction_->mutex);
-      ++junction_->epoch;
-      junction_->board.Attach(nullptr, 0);
+      const std::scoped_lock lock(endpoint_->mutex);
+      ++endpoint_->epoch;
+      endpoint_->stream_server.Attach(nullptr, 0);
     }
     for (DialedStream& stream : streams_) stream.Close();
     streams_.clear();
@@ -182,15 +183,15 @@ class PeerStreams final : public Transport, public LocalOwner {
     } else {
       *end.mutable_addresses() = worker.addresses();
     }
-    Open open = junction_->peer->OpenTo(rank);
+    Open open = endpoint_->peer->OpenTo(rank);
     open.set_job_id(job_id_);
     streams_.emplace_back(
         std::move(end), std::move(open), access_,
         [this, rank](const DialedStream::Arrival& arrival) {
-          if (!arrival.frame.ok()) return junction_->inbox.Push(arrival.frame.status());
-          const std::scoped_lock lock(junction_->mutex);
-          if (arrival.outbox != nullptr) junction_->outboxes[rank] = arrival.outbox;
-          junction_->peer->OnAnswer(rank, *arrival.frame);
+          if (!arrival.frame.ok()) return endpoint_->inbox.Push(arrival.frame.status());
+          const std::scoped_lock lock(endpoint_->mutex);
+          if (arrival.outbox != nullptr) endpoint_->outboxes[rank] = arrival.outbox;
+          endpoint_->peer->OnAnswer(rank, *arrival.frame);
         },
         std::move(naming));
   }
@@ -198,16 +199,16 @@ class PeerStreams final : public Transport, public LocalOwner {
   // The worker's own frames may complete a sum, which is work that its steps need not wait for.
   void Pump() {
     while (std::optional<OutgoingFrame> next = own_.Pop()) {
-      const std::scoped_lock lock(junction_->mutex);
-      if (next->epoch == junction_->epoch && junction_->failure.ok())
-        junction_->Check(junction_->peer->Send(next->stream, std::move(next->frame), Now()));
+      const std::scoped_lock lock(endpoint_->mutex);
+      if (next->epoch == endpoint_->epoch && endpoint_->failure.ok())
+        endpoint_->Check(endpoint_->peer->Send(next->stream, std::move(next->frame), Now()));
     }
   }
 
   const std::string job_id_;
   const int rank_;
   const Access access_;
-  const std::shared_ptr<Junction> junction_;
+  const std::shared_ptr<PeerEndpoint> endpoint_;
   Queue<OutgoingFrame> own_;
   std::deque<DialedStream> streams_;
   std::thread pump_;
@@ -217,15 +218,15 @@ class PeerStreams final : public Transport, public LocalOwner {
 
 std::unique_ptr<Transport> NewPeerStreams(const Assignment& assignment, ExchangeService& exchange,
                                           const Access& access) {
-  const auto junction = std::make_shared<Junction>();
-  Peer::Ends ends{std::bind_front(&Junction::Write, junction.get()),
-                  [inbox = &junction->inbox](StreamId stream, OwnerFrame frame) {
+  const auto endpoint = std::make_shared<PeerEndpoint>();
+  Peer::Ends ends{std::bind_front(&PeerEndpoint::Write, endpoint.get()),
+                  [inbox = &endpoint->inbox](StreamId stream, OwnerFrame frame) {
                     inbox->Push(Transport::Delivery{stream, std::move(frame), Now()});
                   }};
-  junction->peer = std::make_unique<Peer>(assignment.job(), assignment.plan(), assignment.rank(),
+  endpoint->peer = std::make_unique<Peer>(assignment.job(), assignment.plan(), assignment.rank(),
                                           std::move(ends));
-  exchange.Add(assignment.job_id(), /*relay=*/false, junction);
-  return std::make_unique<PeerStreams>(assignment, junction, access);
+  exchange.Add(assignment.job_id(), /*relay=*/false, endpoint);
+  return std::make_unique<PeerStreams>(assignment, endpoint, access);
 }
 
 }  // namespace tandem
