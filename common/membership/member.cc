@@ -29,6 +29,9 @@ constexpr double kNamePatienceSeconds = 5;
 constexpr double kAbsentCoordinatorSeconds = 3;
 constexpr double kSilentCoordinatorSeconds = 30;
 constexpr double kTablePatienceSeconds = 30;
+// How long a member that ends waits for the heartbeat under way. With its last report's second,
+// that is within the time that a daemon has to end.
+constexpr double kEndingPatienceSeconds = 2;
 
 }  // namespace
 
@@ -37,7 +40,7 @@ Member::Member(Options options)
       incarnation_(RandomId()),
       addresses_(SplitAddresses(options_.coordinator)),
       expiry_(ExpiryOf(options_.access.credentials)) {
-  heartbeat_thread_ = std::thread(&Member::HeartbeatLoop, this);
+  heartbeats_ = std::async(std::launch::async, &Member::HeartbeatLoop, this);
   orders_thread_ = std::thread(&Member::OrdersLoop, this);
 }
 
@@ -48,7 +51,11 @@ Member::~Member() {
     changed_.notify_all();
   }
   ReportSoon();
-  heartbeat_thread_.join();
+  if (heartbeats_.wait_for(Seconds(kEndingPatienceSeconds)) == std::future_status::timeout) {
+    const std::scoped_lock lock(mutex_);
+    if (call_ != nullptr) call_->TryCancel();
+  }
+  heartbeats_.wait();
   probe_.Cancel();
   orders_thread_.join();
   CarryOut(Orders());
@@ -85,7 +92,7 @@ void Member::ReportSoon() {
 void Member::ReportNow() {
   report_stale_ = true;
   // The coordinator holds a heartbeat open until it has news, so cut that short.
-  if (call_ != nullptr) call_->TryCancel();
+  if (call_ != nullptr && call_held_) call_->TryCancel();
 }
 
 std::string Member::coordinator() const { return addresses_[address_ % addresses_.size()]; }
@@ -214,9 +221,10 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   SetTimeout(context, beat == Beat::kLeaving ? 1 : 5);
   {
     const std::scoped_lock lock(mutex_);
-    // Only a call that carries no news is held open, and only such a call is ever cut short.
+    // Only a call that carries no news is held open, and only such a call is cut short for news.
     report.set_hold(beat == Beat::kIdle && !report_stale_);
-    if (report.hold()) call_ = &context;
+    call_held_ = report.hold();
+    if (beat != Beat::kLeaving) call_ = &context;
     report.set_stopping(stop_called_at_.has_value());
     if (probe_result_.has_value()) *report.mutable_probe() = *probe_result_;
   }

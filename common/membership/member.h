@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -130,7 +131,9 @@ class Member final : public TaskHost {
   bool timed_out_ = false;
   bool ending_ = false;
   bool report_stale_ = false;
+  // The heartbeat under way, and whether the coordinator may hold it open.
   grpc::ClientContext* call_ = nullptr;
+  bool call_held_ = false;
   std::optional<Orders> new_orders_;
   Contact contact_;
   std::optional<ProbeResult> probe_result_;
@@ -144,7 +147,7 @@ class Member final : public TaskHost {
   std::optional<ProbeOrder> next_probe_;
   BackgroundTask probe_;
 
-  std::thread heartbeat_thread_;
+  std::future<void> heartbeats_;
   std::thread orders_thread_;
 };
 
