@@ -85,7 +85,7 @@ TaskReport RelayJob::Report() const {
   report.set_generation(plan_.generation());
   RelayStatus& sum = *report.mutable_relay();
   for (const auto& [key, upstream] : upstreams_) {
-    const std::scoped_lock junction_lock(upstream.mutex);
+    const std::scoped_lock upstream_lock(upstream.mutex);
     AddFlow(upstream.status.chunks(), *sum.mutable_chunks());
     AddFlow(upstream.status.updates(), *sum.mutable_updates());
     AddFlow(upstream.status.pulls(), *sum.mutable_pulls());

@@ -1,4 +1,4 @@
-// One job on a relay. For each shard it has a upstream for chunks, and one for hot rows.
+// One job on a relay. For each shard it has an Upstream for chunks, and one for hot rows.
 #pragma once
 
 #include <deque>
