@@ -69,6 +69,8 @@ class RelayHandler : public FrameHandler {
   };
 
   virtual absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) = 0;
+  // Sends on what has waited for long enough. Under a quorum it is due every kTickSeconds.
+  virtual absl::Status Tick(double now) = 0;
   // A relay reads all its streams, since any worker's frame may be the one that a sum lacks.
   bool IsAhead(int /*peer*/) const final { return false; }
 

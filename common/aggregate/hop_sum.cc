@@ -1,5 +1,7 @@
 #include "common/aggregate/hop_sum.h"
 
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "common/aggregate/reducer.h"
 #include "common/base/status.h"
@@ -9,16 +11,10 @@ namespace {
 
 // Lists in `total` the workers behind `push`, which came from `rank` and has waited for `seconds`.
 void AddShares(const Push& push, int rank, double seconds, Push& total) {
-  const int first = total.shares_size();
-  total.mutable_shares()->MergeFrom(push.shares());
-  if (push.shares().empty()) {
-    Push::Share& share = *total.add_shares();
-    share.set_rank(rank);
-    share.set_samples(push.samples());
+  for (Push::Share& share : SharesOf(rank, push)) {
+    if (push.kept() > 0) share.set_held_seconds(share.held_seconds() + static_cast<float>(seconds));
+    *total.add_shares() = std::move(share);
   }
-  for (int i = first; i < total.shares_size() && push.kept() > 0; ++i)
-    total.mutable_shares(i)->set_held_seconds(total.shares(i).held_seconds() +
-                                              static_cast<float>(seconds));
 }
 
 }  // namespace
@@ -49,6 +45,7 @@ absl::StatusOr<Push> SumAtHop(const Plan& plan, const std::map<int, HopInput>& i
     if (push.has_piece()) continue;
     total.set_kept(JoinKept(total.kept(), push.kept()));
     total.set_raw(total.raw() || push.raw());
+    total.set_awaits_all(total.awaits_all() || push.awaits_all());
     AddShares(push, rank, now - input.arrived, total);
   }
   if (total.samples() == 0) return total;

@@ -28,6 +28,7 @@ class OwnedChunk {
 
     Policy policy;
     int batch_size;
+    int fragments;
     float outer_momentum;
     Codec push_codec;
     Codec pull_codec;
@@ -46,8 +47,16 @@ class OwnedChunk {
   // A repeat changes nothing, and neither does a malformed push, which is InvalidArgument. `now` is
   // when it came, in seconds.
   absl::Status Add(int rank, const Push& push, double now);
-  // Ends the round, once the reducer is complete.
-  absl::Status Publish();
+  // Likewise for a push whose own round has closed. It counts in the next, discounted for its age.
+  absl::Status AddLate(int rank, const Push& push, double now);
+  // Whether it has a push of that worker and round, for which it has not given a reply yet.
+  bool Holds(int rank, int64_t round) const;
+
+  // These three end a round, in this order. Sum may run on another thread, beside any call that
+  // neither ends a round nor reads the chunk's values.
+  void Close(int64_t round, double now);
+  absl::Status Sum();
+  const Reply& TakeSum();
   // Takes an earlier owner's reply. Returns whether it is news.
   absl::StatusOr<bool> Adopt(const Reply& reply);
 
@@ -56,12 +65,30 @@ class OwnedChunk {
 
   // The last one. It is kept for a worker whose stream broke.
   const std::optional<Reply>& reply() const { return reply_; }
-  int64_t rounds() const { return reply_.has_value() ? reply_->round() + 1 : 0; }
+  // How many have closed.
+  int64_t rounds() const { return rounds_; }
   const Reducer& reducer() const { return reducer_; }
   const Plan::Chunk& place() const { return place_; }
   absl::Span<const float> global_weights() const { return global_weights_; }
 
  private:
+  struct LatePush {
+    int64_t round;
+    std::vector<Push::Share> shares;
+    double arrived;
+    Reducer update;
+    // What it is multiplied by, once its round is known.
+    float weight = 0;
+  };
+  // A round between Close and TakeSum.
+  struct ClosedRound {
+    Reply reply;
+    Reducer reducer{0, 0, 0};
+    std::vector<LatePush> late;
+    absl::Cord payload;
+  };
+
+  void WeighLatePushes();
   void TakeOuterStep(float rate);
   absl::Cord EncodePullResidual();
 
@@ -74,7 +101,11 @@ class OwnedChunk {
   // Of the outer optimizer, if it has momentum.
   absl::Span<float> velocity_;
 
+  int workers_ = 0;
   Reducer reducer_;
+  std::vector<LatePush> late_;
+  ClosedRound closed_;
+  int64_t rounds_ = 0;
   // Of the open round: its number, its density as in Push.kept, and by rank when each push came.
   int64_t round_ = 0;
   int kept_ = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/placement/plan.h"
+
 namespace tandem {
 
 namespace {
@@ -44,6 +46,10 @@ constexpr double kSparse = 0.1;
 Policy Policy::From(const Job& job) {
   const SyncConfig& sync = job.sync();
   Policy policy = AsWritten(sync);
+  // A hop, a table's clock and a part of partitioned data each need every worker.
+  policy.has_quorum = !policy.merge_after.has_value() && !WorkersOwn(job) &&
+                      !HasTable(job.model()) && !job.data().partitioned();
+  policy.screens_updates = sync.screen_updates() && !policy.pushes_gradients;
   const bool scales = !job.optimizer().has_sgd() &&
                       (sync.has_losp() || sync.kind_case() == SyncConfig::KIND_NOT_SET);
   if (!scales || sync.has_outer()) policy.outer_rate = sync.outer().rate();

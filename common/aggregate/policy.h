@@ -28,6 +28,11 @@ struct Policy {
   bool automatic_period = false;
   // The owner's multiplier of the mean update. If absent, it depends on who contributed.
   std::optional<float> outer_rate;
+  // Whether a round closes at a Quorum, and batches are leased. Otherwise it waits for every
+  // worker.
+  bool has_quorum = false;
+  // Whether updates are held to the job's SizeLimit and DirectionCheck.
+  bool screens_updates = false;
 
   // `samples` are a round's, by rank, and `density` is that of the denser codec.
   float OuterRate(absl::Span<const int64_t> samples, int batch_size, double density = 0) const;

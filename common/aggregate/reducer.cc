@@ -8,6 +8,14 @@
 
 namespace tandem {
 
+std::vector<Push::Share> SharesOf(int rank, const Push& push) {
+  if (!push.shares().empty()) return {push.shares().begin(), push.shares().end()};
+  Push::Share share;
+  share.set_rank(rank);
+  share.set_samples(push.samples());
+  return {share};
+}
+
 bool AreFinite(absl::Span<const float> values) {
   int32_t flag = 0;
   cpu::RunVectorized(ops::FlagNonFinite{values.data(), std::ssize(values), &flag});

@@ -26,6 +26,9 @@ inline Codec CodecOf(const Push& push, const Codec& codec, const Plan::Chunk& ch
   return codec.For(chunk.statistics() || push.raw()).Keeping(push.kept());
 }
 
+// The workers behind a push that has come from `rank`.
+std::vector<Push::Share> SharesOf(int rank, const Push& push);
+
 // A sum is as sparse as its sparsest push, and is a closing one if any push is. See Push.kept.
 inline int JoinKept(int a, int b) { return a == 0 || b == 0 ? a + b : std::min(a, b); }
 

@@ -37,7 +37,7 @@ class SyncServerTest : public testing::Test {
       schema { label { kind: CATEGORY } })");
   const Job job_ =
       Parse<Job>(R"(workers: 3 batch_size: 1 optimizer { sgd {} } push { raw {} } pull { raw {} }
-      eval { every_steps: 2 } stop { target: 0.75 })");
+      sync { local_sgd {} } eval { every_steps: 2 } stop { target: 0.75 })");
   std::unique_ptr<SyncServer> owner_ = SyncServer::Create(job_, plan_, 0).value();
 };
 
@@ -110,7 +110,7 @@ TEST_F(SyncServerTest, OnlyAWorkerOfThisGenerationIsAdmitted) {
 
 TEST_F(SyncServerTest, AMalformedFrameChangesNothing) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {1, 1})));
-  EXPECT_TRUE(Absorbs(1, Control("eval_partial {}")));
+  EXPECT_TRUE(Absorbs(1, Control("eval_partial { shares: 3 }")));
   for (const WorkerFrame& frame :
        {WorkerFrame(), Parse<WorkerFrame>("open {}"),
         Parse<WorkerFrame>("reply { round: 9 samples: 1 }"), Control("eval_partial { rounds: 3 }"),
@@ -164,11 +164,12 @@ TEST_F(SyncServerTest, StopsTheJobAtTheEvaluationThatMeetsItsTarget) {
         Control(absl::StrCat("report { samples: 2 round: ", round, " examples: ", 6 * round, " }"));
     for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, report));
     EXPECT_TRUE(Answer(2, report).control().decision().evaluate());
-    const WorkerFrame eval_partial =
-        Control(absl::StrCat("eval_partial { rounds: ", round + 1,
-                             " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
-    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, eval_partial));
-    const EvalResult eval_result = Answer(2, eval_partial).control().eval_result();
+    const auto share = [&](int rank) {
+      return Control(absl::StrCat("eval_partial { rounds: ", round + 1, " shares: 3 share: ", rank,
+                                  " examples: 4 loss_sum: 2 correct: ", round + 2, " }"));
+    };
+    for (const int rank : {0, 1}) EXPECT_TRUE(Absorbs(rank, share(rank)));
+    const EvalResult eval_result = Answer(2, share(2)).control().eval_result();
     EXPECT_EQ(eval_result.metrics().loss(), 0.5);
     EXPECT_EQ(eval_result.stop(), round == 1);
   }

@@ -1,4 +1,4 @@
-// A queue between threads. It has no bound of its own: the protocol has one round in flight.
+// A queue between threads. It has no bound of its own: the protocol limits what is in flight.
 #pragma once
 
 #include <chrono>

@@ -229,7 +229,9 @@ absl::StatusOr<std::string> CheckpointReader::ReadBytes(std::string_view array,
 
 bool CheckpointReader::HasStateFor(const Job& job) const {
   const Job& saved = manifest_.job();
-  return !manifest_.model_only() && MessageDifferencer::Equals(saved.sync(), job.sync()) &&
+  MessageDifferencer differencer;
+  differencer.IgnoreField(SyncConfig::descriptor()->FindFieldByName("screen_updates"));
+  return !manifest_.model_only() && differencer.Compare(saved.sync(), job.sync()) &&
          saved.optimizer().has_sgd() == job.optimizer().has_sgd();
 }
 

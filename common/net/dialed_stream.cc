@@ -9,6 +9,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/net/rpc.h"
+#include "common/net/send_window.h"
 #include "common/net/tls.h"
 #include "common/net/writer.h"
 #include "proto/data.grpc.pb.h"
@@ -73,9 +74,9 @@ void DialedStream::Run() {
 absl::Status DialedStream::Serve() {
   std::vector<std::string> failures;
   for (const std::string& address : server_.addresses()) {
-    OwnerFrame opened;
-    const absl::StatusOr<std::unique_ptr<Rpc>> stream = Call(address, opened);
-    if (stream.ok()) return Pump(**stream, address, std::move(opened));
+    Opening opening;
+    const absl::StatusOr<std::unique_ptr<Rpc>> stream = Call(address, opening);
+    if (stream.ok()) return Pump(**stream, address, std::move(opening));
     failures.push_back(absl::StrCat(address, " (", stream.status().message(), ")"));
   }
   return absl::UnavailableError(absl::StrCat("cannot reach ", naming_.peer, " at ",
@@ -84,7 +85,8 @@ absl::Status DialedStream::Serve() {
 }
 
 absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std::string& address,
-                                                                      OwnerFrame& opened) {
+                                                                      Opening& opening) {
+  const double dialed_at = Now();
   const std::shared_ptr<grpc::Channel> channel = Dial(address, access_, to_worker_);
   const double deadline = Now() + kConnectSeconds;
   // A channel that has failed fails the call below, with the cause.
@@ -102,7 +104,12 @@ absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std:
   std::unique_ptr<Rpc> stream = Shard::NewStub(channel)->Exchange(&context);
   WorkerFrame first;
   *first.mutable_open() = open_;
-  if (stream->Write(first) && stream->Read(&opened)) return stream;
+  const double connected_at = Now();
+  if (stream->Write(first) && stream->Read(&opening.opened)) {
+    // Each takes at least a round trip, and the server may also have been waiting for its plan.
+    opening.round_trip_seconds = std::min(connected_at - dialed_at, Now() - connected_at);
+    return stream;
+  }
   const grpc::Status end = stream->Finish();
   return absl::UnavailableError(
       end.error_code() == grpc::UNIMPLEMENTED ? "what listens there takes no streams"
@@ -110,22 +117,25 @@ absl::StatusOr<std::unique_ptr<DialedStream::Rpc>> DialedStream::Call(const std:
                                               : end.error_message());
 }
 
-absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, OwnerFrame opened) {
+absl::Status DialedStream::Pump(Rpc& stream, const std::string& address, Opening opening) {
   {
     const std::scoped_lock lock(mutex_);
     down_since_.reset();
   }
   const auto outbox = std::make_shared<Outbox>();
+  SendWindow window(opening.round_trip_seconds);
   std::thread writer([&] {
     WriteAll(*outbox, [&](const WorkerFrame& frame, bool more) {
-      return stream.Write(frame, WriteOptionsFor(more));
+      const bool has_room = window.Add(frame);
+      return stream.Write(frame, WriteOptionsFor(more && has_room)) && window.AwaitRoom();
     });
   });
-  take_({std::move(opened), outbox, address});
+  take_({std::move(opening.opened), outbox, address});
   for (OwnerFrame frame; stream.Read(&frame); frame.Clear()) {
-    take_({std::move(frame)});
+    frame.has_bytes_read() ? window.OnRead(frame.bytes_read()) : take_({std::move(frame)});
   }
   outbox->Close();
+  window.Close();
   writer.join();
   const absl::Status end = FromRpc(stream.Finish());
   if (absl::IsInvalidArgument(end)) return WithContext(naming_.peer, end);

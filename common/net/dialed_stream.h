@@ -62,8 +62,13 @@ class DialedStream {
   void Run();
   // Returns why the stream ended, or could not be opened.
   absl::Status Serve();
-  absl::StatusOr<std::unique_ptr<Rpc>> Call(const std::string& address, OwnerFrame& opened);
-  absl::Status Pump(Rpc& stream, const std::string& address, OwnerFrame opened);
+  // What a call has brought besides its stream.
+  struct Opening {
+    OwnerFrame opened;
+    double round_trip_seconds = 0;
+  };
+  absl::StatusOr<std::unique_ptr<Rpc>> Call(const std::string& address, Opening& opening);
+  absl::Status Pump(Rpc& stream, const std::string& address, Opening opening);
 
   const Plan::Owner server_;
   const Open open_;

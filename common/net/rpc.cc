@@ -24,10 +24,10 @@ constexpr std::pair<const char*, int> kBothEnds[] = {
     {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
     // On a slow link a ping's own answer may queue for long behind updates.
     {"grpc.http2.ping_timeout_ms", 3600 * 1000},
-    // A fixed window bounds what a peer can make this process buffer, and fills 600 Mbit/s at a
-    // round trip of 50 ms. gRPC's own estimate would let it grow with the model.
+    // A fixed window bounds what a peer can make this process buffer. gRPC's own estimate would let
+    // it grow with the model. A SendWindow keeps a stream to the part of it that its link needs.
     {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kLargestWindow},
 };
 
 }  // namespace

@@ -20,6 +20,8 @@ namespace tandem {
 // The largest message. Anything that can grow with the model travels in chunks far below it.
 inline constexpr int kLargestMessage = 16 << 20;
 inline constexpr size_t kLargestPiece = 4 << 20;
+// The most that a stream's receiver buffers.
+inline constexpr int kLargestWindow = 32 << 20;
 
 // Call once at the start of main, before any thread.
 void InitRpc();

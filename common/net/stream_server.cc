@@ -6,6 +6,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/membership/task.h"
+#include "common/net/send_window.h"
 #include "common/net/writer.h"
 
 namespace tandem {
@@ -43,6 +44,12 @@ void StreamServer::Post(FrameHandler::OutgoingFrames outgoing) {
   moved_.notify_all();
 }
 
+void StreamServer::Follow(absl::StatusOr<FrameHandler::OutgoingFrames> outgoing) {
+  if (outgoing.ok()) return Post(*std::move(outgoing));
+  failure_ = outgoing.status();
+  on_trouble_();
+}
+
 absl::Status StreamServer::Admit(const Open& open, Link& link) {
   std::unique_lock lock(*mutex_);
   // The peer may have heard of a new plan a moment before this server.
@@ -76,8 +83,11 @@ absl::Status StreamServer::Serve(const Open& open, WorkerStream& stream) {
 }
 
 absl::Status StreamServer::ReadFrames(Link& link) {
+  ReadCounter counter;
   for (WorkerFrame frame; link.stream->Read(&frame); frame.Clear()) {
     const double now = Now();
+    if (std::optional<OwnerFrame> receipt = counter.Count(frame))
+      link.outbox.Push(std::make_shared<const OwnerFrame>(*std::move(receipt)));
     std::unique_lock lock(*mutex_);
     if (!IsCurrent(link) || !failure_.ok()) break;
     absl::StatusOr<FrameHandler::OutgoingFrames> outgoing =
@@ -87,12 +97,8 @@ absl::Status StreamServer::ReadFrames(Link& link) {
       on_trouble_();
       return WithContext("refused a frame", outgoing.status());
     }
-    if (!outgoing.ok()) {
-      failure_ = outgoing.status();
-      on_trouble_();
-      break;
-    }
-    Post(*std::move(outgoing));
+    Follow(std::move(outgoing));
+    if (!failure_.ok()) break;
     on_frame_();
     moved_.wait(lock, [&] { return !IsCurrent(link) || !handler_->IsAhead(link.peer); });
   }

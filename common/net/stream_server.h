@@ -54,6 +54,10 @@ class StreamServer {
   void Attach(FrameHandler* handler, uint64_t generation);
   void Close();
   void Post(FrameHandler::OutgoingFrames outgoing);
+  // Whether it has a handler, and no failure. The handler may then be used outside a stream, and
+  // Follow takes the outcome: frames to post, or a failure.
+  bool serving() const { return handler_ != nullptr && failure_.ok(); }
+  void Follow(absl::StatusOr<FrameHandler::OutgoingFrames> outgoing);
 
   bool Has(int peer) const { return links_.contains(peer); }
   // By peer: why the handler refused its frame.

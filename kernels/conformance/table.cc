@@ -30,6 +30,10 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
   add("add_difference", [n](Workspace& w) {
     return Program{{ops::AddDifference{w.Floats(n), 0.3, w.Floats(n), w.Floats(n), n}}};
   });
+  add("sum_differences", [n](Workspace& w) {
+    return Program{{ops::SumDifferences{w.Floats(n), w.Floats(n), w.Floats(n), 0.3, n,
+                                        w.Floats(100), w.Floats(100), 100}}};
+  });
   add("flag_non_finite", [n](Workspace& w) {
     Program program;
     for (const float last : {1.0F, NAN, -INFINITY, 2e30F}) {

@@ -46,6 +46,20 @@ void RunRange(const ops::SumSquares op, int64_t begin, int64_t end) {
   }
 }
 
+HWY_FLATTEN void RunRange(const ops::SumDifferences op, int64_t begin, int64_t end) {
+  std::fill(op.sums + begin, op.sums + end, 0.0F);
+  std::fill(op.squares + begin, op.squares + end, 0.0F);
+  for (int64_t first = 0; first < op.n; first += op.lanes) {
+    const int64_t last = std::min(end, op.n - first);
+#pragma GCC ivdep
+    for (int64_t lane = begin; lane < last; ++lane) {
+      const float difference = DifferenceAt(op, first + lane);
+      op.sums[lane] += difference;
+      op.squares[lane] += difference * difference;
+    }
+  }
+}
+
 template <ops::SparseFormat F>
 HWY_FLATTEN void RunRange(const ops::EncodeAs<F> op, int64_t begin, int64_t end) {
   int32_t indices[F::kBlock + kKeyStride];

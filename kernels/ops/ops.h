@@ -23,8 +23,8 @@ namespace tandem::ops {
 
 using AnyOp = std::variant<
     // Buffers, optimizers and codecs.
-    Fill, Scale, AddScaled, AddDifference, FlagNonFinite, SumSquares, ClipFactor, Sgd, MomentumSgd,
-    AdamW, Encode, DecodeAdd,
+    Fill, Scale, AddScaled, AddDifference, SumDifferences, FlagNonFinite, SumSquares, ClipFactor,
+    Sgd, MomentumSgd, AdamW, Encode, DecodeAdd,
     // Linear layers, activations and losses.
     SetPassState, Cast, Add, Gemm, AddBias, SparseLinear, SparseLinearBackward, SumRows,
     ReluBackward, Gelu, GeluBackward, Dropout, SoftmaxCrossEntropy, LogisticLoss, SquaredError,

@@ -52,6 +52,35 @@ TANDEM_OP void Apply(const AddDifference& op, int64_t i) {
   op.out[i] = (op.x[i] - op.y[i]) + op.out_scale * op.out[i];
 }
 
+// With d = (x - y) - z_scale * z: sums[j] and squares[j] are the sums of d[i] and of d[i]^2 over
+// i = j mod `lanes`, in ascending order.
+struct SumDifferences {
+  const float* x;
+  const float* y;
+  const float* z;
+  float z_scale;
+  int64_t n;
+  float* sums;
+  float* squares;
+  int64_t lanes;
+};
+
+TANDEM_OP float DifferenceAt(const SumDifferences& op, int64_t i) {
+  return (op.x[i] - op.y[i]) - op.z_scale * op.z[i];
+}
+TANDEM_OP int64_t Items(const SumDifferences& op) { return op.lanes; }
+TANDEM_OP void Apply(const SumDifferences& op, int64_t lane) {
+  float sum = 0;
+  float squares = 0;
+  for (int64_t i = lane; i < op.n; i += op.lanes) {
+    const float difference = DifferenceAt(op, i);
+    sum += difference;
+    squares += difference * difference;
+  }
+  op.sums[lane] = sum;
+  op.squares[lane] = squares;
+}
+
 // A larger magnitude counts as infinite. That leaves room to add updates without overflow.
 inline constexpr float kLargestValue = 1e30F;
 

@@ -48,6 +48,9 @@ void AddWorker(const WorkerStatus& worker, const Labels& of, MetricSet& metrics)
   metrics.Add("worker_wait_seconds_total", "Time waiting for replies.", of, worker.wait_seconds());
   metrics.Add("worker_coding_seconds_total", "Time encoding and merging.", of,
               worker.coding_seconds());
+  metrics.Add("worker_lag_rounds", "Rounds behind the open one.", of, worker.lag_rounds());
+  metrics.Add("worker_late_updates_total", "Updates that counted in a later round.", of,
+              worker.late_updates());
   metrics.Add("worker_pushed_bytes_total", "Bytes sent.", of, worker.bytes_pushed());
   metrics.Add("worker_pulled_bytes_total", "Bytes received.", of, worker.bytes_pulled());
   for (const auto& [name, value] : worker.logged())

@@ -65,7 +65,8 @@ function workerRow(worker) {
   });
   const sent = worker.bytes_pushed / seconds;
   const capacity = worker.tuning?.bytes_per_second;
-  return [worker.name, whole(worker.examples_per_second), node("div", { class: "bar" }, ...parts),
+  return [worker.name, whole(worker.examples_per_second), percent(worker.share),
+    whole(worker.lag_rounds), whole(worker.late_updates), node("div", { class: "bar" }, ...parts),
     percent(waits), rate(sent), rate(worker.bytes_pulled / seconds),
     capacity ? percent(sent / capacity) : "–", worker.waiting_for];
 }
@@ -91,7 +92,8 @@ function details(job) {
       ...figures.map(([value, label]) => node("div", {}, node("b", {}, value), node("span", { class: "faint" }, label)))),
     node("div", { class: "curves" }, ...curves.reverse().map(chart)),
     node("div", {}, table(
-      ["Worker", "Examples/s", "Compute, encode, wait", "Waits", "Sends", "Receives", "Link use", "Waiting for"],
+      ["Worker", "Examples/s", "Share", "Rounds behind", "Late updates", "Compute, encode, wait",
+        "Waits", "Sends", "Receives", "Link use", "Waiting for"],
       job.workers.map(workerRow), "")),
   ];
 }

@@ -1,7 +1,8 @@
 // A relay's work on the chunks of one owner. It sends its workers' pushes on as one, their weighted
 // mean, and hands each of them the one reply. All other frames pass through as they are.
 //
-// Under a lossy codec it has a residual, as a worker does. Not thread-safe.
+// Where rounds close at a quorum, a sum does not wait for a worker that is late, whose push then
+// goes on by itself. Under a lossy codec it has a residual, as a worker does. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 
 #include "common/aggregate/frame_handler.h"
 #include "common/aggregate/hop_sum.h"
+#include "common/aggregate/quorum.h"
 #include "proto/job.pb.h"
 
 namespace tandem {
@@ -23,6 +25,7 @@ class ChunkRelay final : public RelayHandler {
   OutgoingFrames Disconnect(int rank) override;
   absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now) override;
   absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
+  absl::Status Tick(double now) override;
 
  private:
   struct Chunk {
@@ -36,12 +39,16 @@ class ChunkRelay final : public RelayHandler {
 
   void Forward(int rank, WorkerFrame frame) const;
   absl::StatusOr<Chunk*> Find(int index);
+  absl::Status TakePushForQuorum(int rank, WorkerFrame frame, Chunk& chunk, double now);
+  absl::Status MergeIfDue(int index, Chunk& chunk, double now);
   absl::Status Merge(int index, Chunk& chunk, double now);
 
   const Context context_;
   const std::vector<int> ranks_;
   const Codec codec_;
   const uint64_t seed_;
+  const bool has_quorum_;
+  Quorum quorum_{/*share=*/0};
   std::map<int, Chunk> chunks_;
 };
 

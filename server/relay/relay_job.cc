@@ -1,5 +1,8 @@
 #include "server/relay/relay_job.h"
 
+#include "common/aggregate/policy.h"
+#include "common/base/clock.h"
+#include "common/base/periodic_task.h"
 #include "common/placement/routes.h"
 #include "server/relay/chunk_relay.h"
 #include "server/relay/row_relay.h"
@@ -42,12 +45,26 @@ RelayJob::RelayJob(Assignment assignment, TaskHost* host, Access access)
     : JobSession(std::move(assignment), host), access_(std::move(access)) {}
 
 void RelayJob::Run() {
+  std::optional<PeriodicTask> ticker;
   while (const std::optional<Assignment> orders = AwaitNewOrders()) {
+    if (!ticker.has_value() && Policy::From(orders->job()).has_quorum)
+      ticker.emplace(kTickSeconds, [this] { Tick(); });
     const std::scoped_lock lock(mutex_);
     if (orders->plan().generation() > plan_.generation()) Follow(*orders);
   }
+  ticker.reset();
   const std::scoped_lock lock(mutex_);
   CloseStreams();
+}
+
+void RelayJob::Tick() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [key, upstream] : upstreams_) {
+    const std::scoped_lock upstream_lock(upstream.mutex);
+    if (!upstream.stream_server.serving()) continue;
+    if (const absl::Status status = upstream.handler->Tick(Now()); !status.ok())
+      upstream.stream_server.Follow(status);
+  }
 }
 
 void RelayJob::CloseStreams() {

@@ -44,6 +44,8 @@ class RelayJob final : public JobSession, public StreamEndpoint {
   // Call these with the lock held.
   void CloseStreams();
   void Follow(const Assignment& assignment);
+  // It takes the locks.
+  void Tick();
 
   const Access access_;
 

@@ -25,6 +25,8 @@ class RowRelay final : public RelayHandler {
   OutgoingFrames Disconnect(int rank) override;
   absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now) override;
   absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
+  // A table's sums wait for every worker.
+  absl::Status Tick(double /*now*/) override { return absl::OkStatus(); }
 
  private:
   // The rows of one hot set, by rank, each with the ticks that it is known to hold.

@@ -1,18 +1,30 @@
 #include "server/shard/shard_job.h"
 
+#include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/placement/plan.h"
 #include "spdlog/spdlog.h"
 
 namespace tandem {
+namespace {
+
+// Beyond this many, the memory's bandwidth limits a shard's sums.
+constexpr int kMostSumThreads = 8;
+
+}  // namespace
 
 ShardJob::ShardJob(Assignment assignment, TaskHost* host)
     : JobSession(std::move(assignment), host),
       table_(host),
-      streams_(&mutex_, [this] { CollectShare(); }, [host] { host->ReportSoon(); }) {}
+      streams_(
+          &mutex_, [this] { CollectShare(); }, [host] { host->ReportSoon(); }),
+      sum_threads_(std::min<int>(static_cast<int>(std::thread::hardware_concurrency()) - 1,
+                                 kMostSumThreads)) {}
 
 void ShardJob::Run() {
   const Assignment first = AwaitOrders([](const Assignment&) { return true; });
@@ -21,6 +33,7 @@ void ShardJob::Run() {
     ChangeReport([&](TaskReport& report) { MarkFailed(report, status); });
   }
   AwaitEnd();
+  ticker_.reset();
   const std::scoped_lock lock(mutex_);
   streams_.Close();
   table_.End();
@@ -35,6 +48,13 @@ absl::Status ShardJob::Prepare(const Assignment& first) {
     RETURN_IF_ERROR(owner->Restore(*checkpoint));
   }
   RETURN_IF_ERROR(table_.Start(first, checkpoint.has_value() ? &*checkpoint : nullptr));
+  owner->SetOffload([this](std::function<void()> work) {
+    return sum_threads_.TryRun([this, work = std::move(work)] {
+      work();
+      Tick();
+    });
+  });
+  if (owner->has_quorum()) ticker_.emplace(kTickSeconds, [this] { Tick(); });
   const std::scoped_lock lock(mutex_);
   owner_ = std::move(owner);
   Attach(first.rank());
@@ -94,6 +114,11 @@ void ShardJob::Attach(int index) {
   streams_.Attach(demux_.get(), owner_->plan().generation());
 }
 
+void ShardJob::Tick() {
+  const std::scoped_lock lock(mutex_);
+  if (streams_.serving()) streams_.Follow(demux_->Tick(Now()));
+}
+
 void ShardJob::CollectShare() {
   if (std::optional<CheckpointShare> share = owner_->TakeShare()) {
     share_ = std::move(share);
@@ -109,6 +134,7 @@ TaskReport ShardJob::Report() const {
   const Plan& plan = owner_->plan();
   report.set_generation(plan.generation());
   ReportTrouble(streams_, plan, report);
+  owner_->AddLagsTo(report);
   for (const int rank : RanksTakingPart(plan)) {
     if (!demux_->Reaches(rank)) report.add_unconnected(plan.workers(rank).ticket());
   }

@@ -8,6 +8,8 @@
 #include <optional>
 
 #include "common/aggregate/sync_server.h"
+#include "common/base/periodic_task.h"
+#include "common/base/spare_threads.h"
 #include "common/membership/task.h"
 #include "server/shard/dense/relay_demux.h"
 #include "server/shard/table/table_host.h"
@@ -32,6 +34,8 @@ class ShardJob final : public JobSession, public StreamEndpoint {
   // Call these with the lock held.
   void Attach(int index);
   void CollectShare();
+  // It takes the lock.
+  void Tick();
 
   TableHost table_;
 
@@ -40,6 +44,9 @@ class ShardJob final : public JobSession, public StreamEndpoint {
   std::unique_ptr<RelayDemux> demux_;
   StreamServer streams_;
   std::optional<CheckpointShare> share_;
+  // These two call Tick, and so end before all else.
+  SpareThreads sum_threads_;
+  std::optional<PeriodicTask> ticker_;
 };
 
 }  // namespace tandem

@@ -29,6 +29,13 @@ nlohmann::json Succeed(const Words& more) {
   return ReadJson(TestDir() / "report.json");
 }
 
+TEST(Run, AModelThatHasBlownUpSucceedsOnlyWithAWarning) {
+  EXPECT_EQ(Succeed({}).value("warning", ""), "");
+  const nlohmann::json report =
+      Succeed({"--set", "optimizer={ adamw {} learning_rate: 300 }", "--set", "stop.steps=20"});
+  EXPECT_THAT(report.value("warning", ""), HasSubstr("worse on the test data than a constant"));
+}
+
 TEST(Run, BspMatchesOneProcessAndRepeatsOnAnyNumberOfShards) {
   // A larger epsilon keeps Adam from turning the rounding error of a near-zero gradient into a
   // step.

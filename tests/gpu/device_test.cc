@@ -328,16 +328,34 @@ TEST_F(Gpu, BatchesOfChunksGiveTheCpusBytes) {
   }
 }
 
+TEST_F(Gpu, AnUpdateIsMeasuredAndClipped) {
+  constexpr int64_t kValues = 20 * 4096 + 77;
+  LoneReplica lone(Job(), kValues, NewGpu());
+  std::vector<float> first = LoneReplica::Noise(kValues);
+  lone.SetWeights(first);
+  lone.replica->Start();
+  std::vector<float> moved = first;
+  for (float& weight : moved) weight += 2;
+  lone.SetWeights(moved);
+  lone.replica->Begin(LoneReplica::kRound, 0);
+  EXPECT_NEAR(lone.replica->MeasureUpdate().value().norm, 2 * std::sqrt(kValues), 1e-2);
+  lone.replica->ScaleUpdate(0.25);
+  for (float& weight : first) weight += 0.5F;
+  EXPECT_THAT(lone.Weights(), Pointwise(FloatNear(1e-6), first));
+}
+
 TEST_F(Gpu, ARoundOfGpt2TakesFewLaunchesAndPinsNothing) {
   constexpr int64_t kValues = 124'439'808;
   settings().idle = 1;
   for (const auto& [settings, push, merge] :
-       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 19, 18},
-        {"workers: 8 sync { losp { fragments: 1 } }", 25, 18},
-        {"workers: 8", 25, 18}}) {
+       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 20, 18},
+        {"workers: 8 sync { losp { fragments: 1 } }", 26, 18},
+        {"workers: 8", 26, 18}}) {
     const auto job = Parse<Job>(settings);
     LoneReplica lone(job, kValues, NewGpu());
     counts() = {};
+    lone.replica->Begin(LoneReplica::kRound, 0);
+    EXPECT_OK(lone.replica->MeasureUpdate());
     lone.Push();
     EXPECT_EQ(counts().launches, push) << settings;
     lone.Merge(Codec::ForPull(job, kValues), [](int) { return 0; });

@@ -139,6 +139,23 @@ def uneven(sync):
         report(weights=model.weight[0].tolist())
 
 
+def mistuned(plan):
+    """The last worker's rate is 1000 times the others'."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))
+    inner = torch.optim.AdamW(model.parameters(), 10 if RANK == WORKERS - 1 else 0.01)
+    with tandem.Optimizer(
+        inner, model, job="mistuned", plan=plan, sync="local_sgd {period: 4}"
+    ) as optimizer:
+        for step in range(200):
+            x, y = batch(10 * step + RANK, 64)
+            optimizer.zero_grad()
+            nn.functional.mse_loss(model(x)[:, 0], y).backward()
+            optimizer.step()
+    x, y = batch(-1, 1000)
+    report(loss=nn.functional.mse_loss(model.eval()(x)[:, 0], y).item())
+
+
 def dealt():
     """With forked loaders."""
     model = nn.Linear(1, 1)

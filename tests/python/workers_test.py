@@ -89,6 +89,18 @@ def test_workers_that_run_out_of_batches_hang_nobody_and_get_the_final_model(clu
     assert idle["weights"] == busy["weights"] == pytest.approx([1, -2, 0, 0, 0, 0, 0, 0], abs=0.02)
 
 
+@pytest.mark.parametrize("plan", ["servers", "ring"])
+def test_a_worker_with_a_wrong_rate_spoils_nothing_and_is_named(cluster, plan):
+    *sound, mistuned = [cluster.script("mistuned", rank, 3, plan) for rank in range(3)]
+    assert "check its learning rate" in mistuned.fails()
+    for worker in sound:
+        worker.succeeds()
+    # The labels' variance is 5.
+    assert reports(cluster, [0])[0]["loss"] < 0.2
+    job = cluster.job(lambda job: job["state"] == "SUCCEEDED")
+    assert "set aside worker" in job["warning"] and "times as large" in job["warning"]
+
+
 def test_models_that_differ_are_refused_by_name_and_shape(cluster):
     refusal = "it has 1.weight [5, 3] where the job has 1.weight [4, 3]"
     for worker in [cluster.script("waits", rank, 2, 4 + rank) for rank in range(2)]:

@@ -63,7 +63,8 @@ void FakeStreamServer::Tend() {
   }
 }
 
-absl::Status FakeStreamServer::Deliver(const std::shared_ptr<Wire>& wire, bool repeated) {
+absl::Status FakeStreamServer::Deliver(const std::shared_ptr<Wire>& wire, bool repeated,
+                                       double now) {
   if (handler_ == nullptr) return absl::OkStatus();
   const int peer = PeerOf(wire->open);
   if (!Has(peer) || links_[peer] != wire) {
@@ -74,7 +75,7 @@ absl::Status FakeStreamServer::Deliver(const std::shared_ptr<Wire>& wire, bool r
     Post(*outgoing);
   } else if (!wire->up.empty()) {
     ASSIGN_OR_RETURN(const FrameHandler::OutgoingFrames outgoing,
-                     handler_->Receive(peer, wire->up.front(), 0));
+                     handler_->Receive(peer, wire->up.front(), now));
     if (!repeated) wire->up.pop_front();
     Post(outgoing);
   }

@@ -35,6 +35,8 @@ struct World {
   double now = 0;
   Device* device = nullptr;
   int workers_started = 0;
+  int64_t log_bytes = ReplyLog::kLeastCapacity;
+  int64_t late_updates = 0;
   // Of all relays together: hot rows that they have summed, and the latest hot set.
   int64_t rows_summed = 0;
   uint32_t hot_set = 0;
@@ -78,7 +80,7 @@ class FakeStreamServer {
   void Post(const FrameHandler::OutgoingFrames& outgoing);
   // Notices the wires that have broken.
   void Tend();
-  absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated);
+  absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated, double now);
   bool Has(int peer) const { return links_.contains(peer); }
 
  private:

@@ -19,6 +19,7 @@ class FakeRelay final : public FakeTask {
     for (Upstream& upstream : upstreams_) {
       upstream.stream->Tend();
       upstream.stream_server.Tend();
+      if (upstream.handler != nullptr) RETURN_IF_ERROR(upstream.handler->Tick(world_->now));
     }
     world_->rows_summed += status_.updates().taken() - status_.updates().passed();
     status_.Clear();
@@ -30,7 +31,7 @@ class FakeRelay final : public FakeTask {
       if (wire->open.owner() != plan_.owners(upstream.owner).name() ||
           wire->open.rows() != upstream.rows)
         continue;
-      if (wire->server == name_) return upstream.stream_server.Deliver(wire, repeated);
+      if (wire->server == name_) return upstream.stream_server.Deliver(wire, repeated, world_->now);
       const std::optional<OwnerFrame> frame = upstream.stream->Take(wire, repeated);
       if (frame.has_value()) return Take(*frame, upstream);
     }

@@ -25,12 +25,14 @@ class FakeShard final : public FakeTask {
     core_->Order(assignment.checkpoint());
     chunks_.Tend();
     rows_.Tend();
+    ASSIGN_OR_RETURN(const FrameHandler::OutgoingFrames overdue, demux_->Tick(world_->now));
+    chunks_.Post(overdue);
     CollectShare();
     return absl::OkStatus();
   }
 
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) override {
-    return (wire->open.rows() ? rows_ : chunks_).Deliver(wire, repeated);
+    return (wire->open.rows() ? rows_ : chunks_).Deliver(wire, repeated, world_->now);
   }
 
   TaskReport Report() const override {
@@ -38,6 +40,7 @@ class FakeShard final : public FakeTask {
     if (core_ == nullptr) return report;
     report.set_phase(TaskReport::READY);
     report.set_generation(core_->plan().generation());
+    core_->AddLagsTo(report);
     for (const int rank : RanksTakingPart(core_->plan())) {
       if (!demux_->Reaches(rank) || (table_ != nullptr && !rows_.Has(rank)))
         report.add_unconnected(core_->plan().workers(rank).ticket());
@@ -58,8 +61,8 @@ class FakeShard final : public FakeTask {
 
  private:
   absl::Status Begin() {
-    ASSIGN_OR_RETURN(core_,
-                     SyncServer::Create(assignment.job(), assignment.plan(), assignment.rank()));
+    ASSIGN_OR_RETURN(core_, SyncServer::Create(assignment.job(), assignment.plan(),
+                                               assignment.rank(), world_->log_bytes));
     if (assignment.plan().layout().has_table()) {
       ASSIGN_OR_RETURN(table_,
                        TableServer::Create(assignment.job(), assignment.plan(), assignment.rank()));

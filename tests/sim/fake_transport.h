@@ -89,7 +89,7 @@ class FakeTransport final : public Transport {
 
   // As for a FakeTask.
   absl::Status Deliver(const std::shared_ptr<Wire>& wire, bool repeated) {
-    if (wire->server == name_) return server_.Deliver(wire, repeated);
+    if (wire->server == name_) return server_.Deliver(wire, repeated, world_->now);
     for (auto& [id, stream] : streams_) {
       std::optional<OwnerFrame> frame = stream.Take(wire, repeated);
       if (!frame.has_value()) continue;

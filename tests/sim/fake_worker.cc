@@ -100,7 +100,7 @@ class KnownGradients final : public FakeStep {
   float rate() const { return static_cast<float>(job().optimizer().learning_rate()); }
 
   // The unpushed steps in the checkpoint were taken with another rank's gradient, and perhaps in
-  // other fragments, so they are made again as this worker's.
+  // other fragments or beside a late update, so they are made again as this worker's.
   void InheritSteps(const Manifest::Worker& own, const float* global_weights) {
     auditor_->OnSteps(own.steps_since_push());
     std::vector<int64_t>& unpushed = auditor_->unpushed();
@@ -110,7 +110,7 @@ class KnownGradients final : public FakeStep {
     for (const Plan::Chunk& chunk : rounds_->plan().chunks()) {
       for (int64_t at = chunk.offset(); at < chunk.offset() + chunk.size(); ++at) {
         weights()[at] =
-            rounds_->plan().fragments() > 1 || own.pushed_at_size() > 1
+            rounds_->has_quorum() || rounds_->plan().fragments() > 1 || own.pushed_at_size() > 1
                 ? global_weights[at] - rate() * static_cast<float>(unpushed[chunk.fragment()]) *
                                            GradientOf(rounds_->rank(), at)
                 : std::lerp(global_weights[at], weights()[at], scale);
@@ -141,6 +141,7 @@ class FakeWorker final : public FakeTask {
     RETURN_IF_ERROR(trainer_->Follow(assignment));
     RETURN_IF_ERROR(transport_->Tend(random >> 16));
     absl::Status status = trainer_->Advance();
+    world_->late_updates = std::max(world_->late_updates, trainer_->rounds().late_updates());
     if (std::optional<CheckpointShare> saved = trainer_->TakeShare()) share = std::move(saved);
     if (!step_.poisoned() || !absl::IsOutOfRange(status)) return status;
     error_ = status.message();

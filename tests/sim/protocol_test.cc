@@ -202,6 +202,60 @@ TEST(Protocol, ANanReachesNoOne) {
   }
 }
 
+// A gradient that depends on no weight. In steps from `first` to `end` it is 1000 times as large
+// for workers from `first_rank` on.
+Simulation::Gradient WithOutliers(int first_rank, int64_t first, int64_t end) {
+  return [=](int rank, int64_t step, int64_t index, float /*weight*/) {
+    const bool large = rank >= first_rank && step >= first && step < end;
+    return static_cast<float>((1 + index % 3) * (large ? 1000 : 1));
+  };
+}
+
+// Expects the model to have moved by that many steps of the ordinary gradient of WithOutliers.
+void ExpectMovedBy(Simulation& job, float steps, float tolerance) {
+  std::vector<float> expected = job.FirstValues();
+  for (size_t i = 0; i < expected.size(); ++i)
+    expected[i] -= steps * 0.05F * static_cast<float>(1 + i % 3);
+  EXPECT_THAT(job.GlobalWeights(0), testing::Pointwise(testing::FloatNear(tolerance), expected));
+}
+
+TEST(Protocol, AnOutlierIsScaledDownToTheUsualSizeInTheFirstRoundOrALaterOne) {
+  for (const char* sync : {"local_sgd { period: 4 }", "losp { min_steps: 4 merge_after: 1 }"}) {
+    for (const auto& [codec, tolerance] : {std::pair{"raw {}", 1e-4F}, {"top_k {}", 0.05F}}) {
+      for (const int first : {0, 8}) {
+        SCOPED_TRACE(absl::StrCat(sync, codec, first));
+        Simulation job(JobOf(absl::StrCat("stop { steps: 20 } sync { ", sync, " } push { ", codec,
+                                          " } pull { ", codec, " }")),
+                       kParameters, 2, WithOutliers(2, first, first + 8), first);
+        ASSERT_OK(job.Run());
+        ExpectMovedBy(job, 20, tolerance);
+        EXPECT_EQ(job.worker(1).clipped_updates(), 0);
+        EXPECT_EQ(job.worker(2).clipped_updates(), 2);
+      }
+    }
+  }
+}
+
+TEST(Protocol, LargeUpdatesPassWholeIfMostWorkersHaveThemOrTheJobAllowsThem) {
+  const std::string text =
+      "push { raw {} } pull { raw {} } stop { steps: 12 } sync { local_sgd { period: 4 } ";
+  Simulation most(JobOf(text + "}"), kParameters, 2, WithOutliers(1, 4, 8), 1);
+  ASSERT_OK(most.Run());
+  ExpectMovedBy(most, 8 + 4 * 2001 / 3.0F, 1e-3);
+
+  Simulation allowed(JobOf(text + "screen_updates: false }"), kParameters, 2, WithOutliers(2, 4, 8),
+                     1);
+  ASSERT_OK(allowed.Run());
+  ExpectMovedBy(allowed, 8 + 4 * 1002 / 3.0F, 1e-3);
+}
+
+TEST(Protocol, AWorkerWhoseUpdatesKeepBeingClippedFails) {
+  Simulation job(JobOf("stop { steps: 400 } sync { losp { min_steps: 4 merge_after: 1 } }"),
+                 kParameters, 2, WithOutliers(2, 0, 400), 1);
+  EXPECT_ERROR(job.Run(), "its updates are 1000 times as large");
+  EXPECT_EQ(job.worker(2).clipped_updates(), 10);
+}
+
 TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
   Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
   for (const char* text : {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }",
@@ -211,6 +265,11 @@ TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
     ASSERT_OK(job.Inject(0, Parse<OwnerFrame>("control { eval_result {} }")));
   EXPECT_ERROR(job.Inject(0, Parse<OwnerFrame>("control { decision {} }")),
                "each worker's samples");
+  EXPECT_ERROR(
+      job.Inject(0, Parse<OwnerFrame>("control { decision { samples: 4 size_limit: nan } }")),
+      "sizes are impossible");
+  ASSERT_OK(
+      job.Inject(0, Parse<OwnerFrame>("control { decision { samples: 4 size_limit: 1e9 } }")));
   EXPECT_ERROR(job.Inject(0, Parse<OwnerFrame>("reply { payload: 'x' }")), "1 bytes where");
 }
 

@@ -19,8 +19,10 @@ class QueueTransport final : public Transport {
     inbox_.push_back({{Channel::kChunks, owner}, std::move(frame), now});
   }
 
-  absl::Status Connect(const Plan& /*plan*/, const Channels& /*channels*/,
-                       bool /*joining*/) override {
+  absl::Status Connect(const Plan& plan, const Channels& /*channels*/, bool /*joining*/) override {
+    OwnerFrame opened;
+    opened.mutable_opened();
+    for (int owner = 0; owner < OwnerCount(plan); ++owner) Deliver(owner, opened);
     return absl::OkStatus();
   }
   void Send(StreamId stream, WorkerFrame frame) override { send_(stream, std::move(frame)); }

@@ -47,24 +47,27 @@ struct Process {
 
 class Schedule {
  public:
-  Schedule(uint64_t seed, bool workers_own)
+  Schedule(uint64_t seed, Cluster cluster)
       : random_(seed),
-        workers_own_(workers_own),
-        sharded_(workers_own && seed % 4 == 3),
+        workers_own_(cluster == Cluster::kPeers),
+        stragglers_(cluster == Cluster::kStragglers),
+        sharded_(workers_own_ && seed % 4 == 3),
         spare_first_(seed % 2 == 0),
-        table_(!workers_own && seed / 2 % 3 == 2) {
+        table_(cluster == Cluster::kShards && seed / 2 % 3 == 2) {
     static const std::unique_ptr<Device> device = NewCpuDevice(1);
     world_.device = device.get();
-    const int levels = workers_own && seed % 3 == 0 ? 2 + Below(4) / 3 : 0;
-    const int workers = levels > 0 ? 1 << levels : 1 + Below(workers_own ? 5 : 4);
+    const int levels = workers_own_ && seed % 3 == 0 ? 2 + Below(4) / 3 : 0;
+    const int workers = levels > 0    ? 1 << levels
+                        : stragglers_ ? WorkersAmongStragglers(seed)
+                                      : 1 + Below(workers_own_ ? 5 : 4);
     for (int i = 0, count = workers + (levels > 0 ? 0 : Below(2)); i < count; ++i)
       Add(StrCat("w", i), MemberStatus::WORKER);
     const std::string more =
-        workers_own ? WirePeers(seed % 3 == 1, levels) : AddServers(seed / 2 % 3 == 1);
+        workers_own_ ? WirePeers(seed % 3 == 1, levels) : AddServers(seed / 2 % 3 == 1);
     const char* syncs[] = {
         "bsp {}", "local_sgd { period: 2 }", "losp { min_steps: 2 max_steps: 6 }",
         "losp { min_steps: 2 max_steps: 6 fragments: 2 }", "osp { min_steps: 2 merge_after: 1 }"};
-    const char* sync = syncs[sharded_ ? 0 : Below(5)];
+    const char* sync = syncs[sharded_ ? 0 : stragglers_ ? 2 + Below(2) : Below(5)];
     const int least = 1 + Below(workers);
     const int most = workers + (levels > 0 || sharded_ ? 0 : Below(2));
     const bool raw = sharded_ || Below(3) > 0;
@@ -76,9 +79,16 @@ class Schedule {
         "optimizer { sgd {} learning_rate: 0.015625 } sync { %s } %s eval { every_steps: 7 "
         "keep_best: %v } "
         "checkpoint { every_rounds: 6 at_end: %v } %s }",
-        workers, least, most, table_ && Below(3) == 0 ? 180 : 50, sync,
-        raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end, more);
+        workers, least, most,
+        stragglers_               ? (workers > 8 ? 30 : 120)
+        : table_ && Below(3) == 0 ? 180
+                                  : 50,
+        sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end, more);
     faults_left_ = 1 + Below(12);
+    for (int i = 0, count = stragglers_ ? Below(2 + workers / 3) : 0; i < count; ++i)
+      (Below(2) == 0 ? slow_processors_ : slow_links_)[StrCat("w", Below(workers))] = 2 + Below(12);
+    // So short a log makes a worker fall behind, or the others wait, within a few rounds.
+    if (!spare_first_ && seed % 5 == 0) world_.log_bytes = 0;
   }
 
   absl::StatusOr<JobLog> Run() {
@@ -92,6 +102,7 @@ class Schedule {
       JobLog log = run().Log();
       if (world_.rows_summed > 0) log.add_events()->set_text("hot rows were summed");
       if (world_.hot_set > 1) log.add_events()->set_text("the hot keys were chosen again");
+      if (world_.late_updates > 0) log.add_events()->set_text("an update was late");
       return log;
     }
     std::string story = StrCat(status.message(), "\n", text_, "\n", faults_);
@@ -111,6 +122,14 @@ class Schedule {
 
  private:
   int Below(int count) { return static_cast<int>(random_() % count); }
+  int WorkersAmongStragglers(uint64_t seed) {
+    return seed % 1000 == 0 ? 256 : seed % 50 == 0 ? 32 : 2 + Below(5);
+  }
+  // Whether that member, which may be among the `slow`, gets no turn in this tick.
+  bool SkipsTick(const std::map<std::string, int>& slow, const std::string& name) {
+    const auto found = slow.find(name);
+    return found != slow.end() && Below(found->second) > 0;
+  }
   JobRun& run() { return **scheduler_->Find("1"); }
   bool Runs(const Process& process) const {
     return world_.now >= std::max(process.dead, process.frozen);
@@ -172,7 +191,8 @@ class Schedule {
       // Often enough to be alive, and at odd times, so that members hear news in any order.
       if (Below(12) == 0 || std::lround(world_.now / kTick) % 20 == 0)
         RETURN_IF_ERROR(Beat(process));
-      for (int acts = Below(3); acts > 0 && process.task != nullptr; --acts) {
+      if (SkipsTick(slow_processors_, name)) continue;
+      for (int acts = Below(stragglers_ ? 6 : 3); acts > 0 && process.task != nullptr; --acts) {
         RETURN_IF_ERROR(WithContext(name, process.task->Act(random_())));
       }
     }
@@ -189,8 +209,14 @@ class Schedule {
       return absl::OkStatus();
     }
     wire->moved = world_.now;
+    if (SkipsTick(slow_links_, wire->client)) return absl::OkStatus();
+    // A relay's stream carries the frames of all its workers.
+    const int most = !stragglers_              ? 3
+                     : wire->open.from_relay() ? 6 * static_cast<int>(members_.size())
+                                               : 6;
     for (Process* end : {&shard, &worker}) {
-      for (int frames = Below(3); frames > 0 && end->task != nullptr && !wire->broken; --frames) {
+      for (int frames = Below(most); frames > 0 && end->task != nullptr && !wire->broken;
+           --frames) {
         RETURN_IF_ERROR(
             WithContext(end->report.member().name(), end->task->Deliver(wire, Below(10) == 0)));
       }
@@ -273,10 +299,14 @@ class Schedule {
         std::ranges::any_of(run().plan().workers(), [](const Plan::Worker& worker) {
           return worker.name() == "w0" && worker.standing() == Plan::Worker::HOLDER;
         });
-    if (anchored_ && !first_holds && !HasEnded(run().record().status())) {
+    // A worker that lags when a shard is lost may need a round that nobody has any more.
+    const bool fell_behind = std::ranges::any_of(
+        run().record().events(),
+        [](const JobEvent& event) { return event.text().starts_with("worker w0 fell behind"); });
+    if (anchored_ && !first_holds && !fell_behind && !HasEnded(run().record().status())) {
       return absl::InternalError("the job has given up a sound worker that had the model");
     }
-    anchored_ = spare_first_ && first_holds;
+    anchored_ = spare_first_ && first_holds && !fell_behind;
     if (run().state().search == 0 || Below(10) > 0) return absl::OkStatus();
     std::optional<FoundCheckpoint> newest;
     for (const auto& [name, files] : world_.checkpoints) {
@@ -387,11 +417,14 @@ class Schedule {
     if (status.state() != JobStatus::SUCCEEDED) return absl::InternalError(status.error());
     if (status.examples() < status.total_examples())
       return absl::InternalError("the job ended early");
+    if (Policy::From(run().job()).has_quorum && status.examples() > status.total_examples())
+      return absl::InternalError("the job has counted a batch twice");
     return absl::OkStatus();
   }
 
   std::mt19937_64 random_;
   bool workers_own_;
+  bool stragglers_;
   bool sharded_;
   // No fault touches the first worker, a table's shards or the coordinator's records. Once that
   // worker has the model, no round may ever be lost.
@@ -403,6 +436,9 @@ class Schedule {
   int faults_left_ = 0;
   World world_;
   std::map<std::string, Process> members_;
+  // By worker: how many times slower it computes, and its links are.
+  std::map<std::string, int> slow_processors_;
+  std::map<std::string, int> slow_links_;
   // By worker and shard: until when.
   std::map<std::pair<std::string, std::string>, double> cuts_;
 
@@ -417,8 +453,8 @@ class Schedule {
 
 }  // namespace
 
-absl::StatusOr<JobLog> RunSchedule(uint64_t seed, bool workers_own) {
-  return Schedule(seed, workers_own).Run();
+absl::StatusOr<JobLog> RunSchedule(uint64_t seed, Cluster cluster) {
+  return Schedule(seed, cluster).Run();
 }
 
 }  // namespace tandem

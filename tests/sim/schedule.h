@@ -11,7 +11,15 @@
 
 namespace tandem {
 
-// Returns the log of the job, which has succeeded. An error ends with that log.
-absl::StatusOr<JobLog> RunSchedule(uint64_t seed, bool workers_own);
+enum class Cluster : uint8_t {
+  kShards,
+  kPeers,
+  // Shards whose rounds close at a quorum, and workers with slow processors or links. One seed in
+  // 50 has 32 workers, and one in 1000 has 256.
+  kStragglers,
+};
+
+// An error is a broken promise or a job that did not end, and tells the schedule's story.
+absl::StatusOr<JobLog> RunSchedule(uint64_t seed, Cluster cluster);
 
 }  // namespace tandem

@@ -13,7 +13,7 @@ namespace tandem {
 namespace {
 
 // The usual seeds must lead to each of `events`. The `rare` ones have found rare faults.
-void RunSeeds(bool workers_own, const char* usual, const std::vector<int>& rare,
+void RunSeeds(Cluster cluster, const char* usual, const std::vector<int>& rare,
               const std::vector<std::string>& events) {
   const char* range = std::getenv("TANDEM_SEEDS");
   const std::vector<std::string> ends = absl::StrSplit(range == nullptr ? usual : range, '-');
@@ -24,7 +24,7 @@ void RunSeeds(bool workers_own, const char* usual, const std::vector<int>& rare,
   for (int seed = std::stoi(ends.front()); seed <= std::stoi(ends.back()); ++seed)
     seeds.push_back(seed);
   for (const int seed : seeds) {
-    const absl::StatusOr<JobLog> log = RunSchedule(seed, workers_own);
+    const absl::StatusOr<JobLog> log = RunSchedule(seed, cluster);
     if (!log.ok()) {
       ADD_FAILURE() << "replay with TANDEM_SEEDS=" << seed << "\n" << log.status().message();
       ASSERT_LT(++failures, 3);
@@ -42,15 +42,22 @@ void RunSeeds(bool workers_own, const char* usual, const std::vector<int>& rare,
 }
 
 TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
-  RunSeeds(/*workers_own=*/false, "1-600", {1756, 1830, 2909, 3185, 8410},
+  RunSeeds(Cluster::kShards, "1-600", {1756, 1830, 2909, 3185, 8410},
            {"has joined, at round", "its chunks move", "starting from checkpoint", "taken up",
             "set aside", "was stopped", "has been silent", "cannot store", "it is bypassed",
             "had part of the table", "hot rows were summed", "chosen again",
             "the coordinator is stopping", "waits to go on", "cut short"});
 }
 
+TEST(Schedules, LikewiseWhereRoundsDoNotWaitForStragglers) {
+  RunSeeds(
+      Cluster::kStragglers, "1-250", {},
+      {"an update was late", "than the shards keep", "does not wait for it", "its chunks move",
+       "has joined, at round", "it is bypassed", "starting from checkpoint", "waits to go on"});
+}
+
 TEST(Schedules, LikewiseWhereWorkersOwnTheChunks) {
-  RunSeeds(/*workers_own=*/true, "1-300", {492, 1146, 1148, 1150, 1461},
+  RunSeeds(Cluster::kPeers, "1-300", {492, 1146, 1148, 1150, 1461},
            {"plan ring", "plan BCube(2,2)", "plan BCube(2,3)", "goes on with the direct plan",
             "has joined, at round", "starting from checkpoint", "had part of the model", "taken up",
             "no stream", "waits to go on"});

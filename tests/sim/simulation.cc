@@ -110,16 +110,22 @@ absl::Status Simulation::Deliver(int rank, int owner) {
     ASSIGN_OR_RETURN(const SyncServer::OutgoingFrames outgoing,
                      owners_[owner]->Receive(rank, up.front(), now_));
     if (random_() % 8 != 0) up.pop_front();
-    for (const SyncServer::OutgoingFrame& addressed : outgoing) {
-      for (const int to : addressed.peers) down_[{to, owner}].push_back(addressed.frame);
-    }
+    Post(owner, outgoing);
   }
+  ASSIGN_OR_RETURN(const SyncServer::OutgoingFrames overdue, owners_[owner]->Tick(now_));
+  Post(owner, overdue);
   auto& down = down_[{rank, owner}];
   for (bool first = true; !down.empty() && (first || down.front().has_control()); first = false) {
     workers_[rank].transport->Deliver(owner, down.front(), now_);
     if (random_() % 8 != 0) down.pop_front();
   }
   return absl::OkStatus();
+}
+
+void Simulation::Post(int owner, const SyncServer::OutgoingFrames& outgoing) {
+  for (const SyncServer::OutgoingFrame& addressed : outgoing) {
+    for (const int to : addressed.peers) down_[{to, owner}].push_back(addressed.frame);
+  }
 }
 
 std::vector<float> Simulation::FirstValues() const {

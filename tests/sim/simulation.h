@@ -44,6 +44,7 @@ class Simulation {
   };
 
   absl::Status Deliver(int rank, int owner);
+  void Post(int owner, const SyncServer::OutgoingFrames& outgoing);
 
   Job job_;
   Plan plan_;

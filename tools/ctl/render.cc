@@ -109,15 +109,16 @@ std::string Relays(const JobStatus& job) {
 }
 
 std::string Details(const JobStatus& job) {
-  Rows workers = {{"WORKER", "STEPS", "ROUNDS", "EXAMPLES/S", "WAITED", "PUSHED", "PULLED", "STATE",
-                   "REPLICA @ROUND", "WAITING FOR"}};
+  Rows workers = {{"WORKER", "STEPS", "SHARE", "ROUNDS", "LAG", "LATE", "EXAMPLES/S", "WAITED",
+                   "PUSHED", "PULLED", "STATE", "REPLICA @ROUND", "WAITING FOR"}};
   for (const WorkerStatus& worker : job.workers()) {
-    workers.push_back({worker.name(), StrCat(worker.steps()), StrCat(worker.rounds()),
-                       StrFormat("%.0f", worker.examples_per_second()),
-                       StrFormat("%.2f s", worker.wait_seconds()), Bytes(worker.bytes_pushed()),
-                       Bytes(worker.bytes_pulled()), Bytes(worker.state_bytes()),
-                       Replica(worker.replica_hash(), worker.replica_round()),
-                       worker.waiting_for()});
+    workers.push_back(
+        {worker.name(), StrCat(worker.steps()), StrFormat("%.0f%%", 100 * worker.share()),
+         StrCat(worker.rounds()), StrCat(worker.lag_rounds()), StrCat(worker.late_updates()),
+         StrFormat("%.0f", worker.examples_per_second()),
+         StrFormat("%.2f s", worker.wait_seconds()), Bytes(worker.bytes_pushed()),
+         Bytes(worker.bytes_pulled()), Bytes(worker.state_bytes()),
+         Replica(worker.replica_hash(), worker.replica_round()), worker.waiting_for()});
   }
   Rows shards = {{"SHARD", "PARAMETERS", "ROUNDS", "PART'S HASH @ROUND", "WAITING FOR"}};
   for (const ShardStatus& shard : job.shards()) {

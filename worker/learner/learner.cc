@@ -74,7 +74,12 @@ void Learner::Deal(Turn turn, int64_t job_examples) {
 
 void Learner::Restart(Turn turn, int64_t position) {
   train_.Restart(TrainingSequence(job_, rank_, turn, position));
-  test_.Restart(TestSequence(job_, turn, test_size_));
+  RestartTest(turn);
+}
+
+void Learner::RestartTest(Turn share) {
+  test_share_ = share;
+  test_.Restart(TestSequence(job_, share, test_size_));
   test_is_stale_ = true;
 }
 
@@ -105,10 +110,15 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
 }
 
 absl::StatusOr<Syncs> Learner::Attach(const SyncContext& context) {
+  rounds_ = context.rounds;
   if (const std::optional<ResumePoint>& resume = context.resume;
       resume.has_value() && resume->own.has_value()) {
     steps_ = resume->own->steps();
-    Restart(TurnOf(context.rounds->plan(), rank_), resume->own->data_position());
+    const Turn turn = TurnOf(rounds_->plan(), rank_);
+    // The places of workers that leased their batches are not a stride apart.
+    const Progress& progress = resume->checkpoint->manifest().progress();
+    progress.counted_batches().empty() ? Restart(turn, resume->own->data_position())
+                                       : Deal(turn, progress.examples());
   }
   return whole_state_ != nullptr ? AttachWhole(context) : AttachSharded(context);
 }
@@ -137,6 +147,9 @@ absl::StatusOr<Syncs> Learner::AttachSharded(const SyncContext& context) {
 }
 
 absl::StatusOr<TrainStep::Readiness> Learner::Prepare(const RoundClient& rounds) {
+  if (const Turn share = rounds.eval_share().value_or(test_share_);
+      rounds.Next() == Action::kEvaluate && share != test_share_)
+    RestartTest(share);
   if (rounds.Next() != Action::kComputeGradient) return Readiness::kReady;
   ASSIGN_OR_RETURN(const bool ready, Ready());
   return ready ? Readiness::kReady : Readiness::kAwaitsFrames;
@@ -159,6 +172,9 @@ absl::Status Learner::LoadInit(const WeightSink& sink) const {
 }
 
 absl::Status Learner::ComputeGradient(double job_step) {
+  if (const std::optional<int64_t> batch = rounds_ != nullptr ? rounds_->batch() : std::nullopt;
+      batch.has_value() && *batch * job_.batch_size() != train_.feed().position())
+    train_.Restart(TrainingSequence(job_, rank_, Turn(), *batch * job_.batch_size()));
   uint64_t passes = ++steps_ * job_.accumulation();
   RETURN_IF_ERROR(state_->Step([&](ParameterView& view) -> absl::Status {
     ASSIGN_OR_RETURN(const Batch batch, train_.Next());

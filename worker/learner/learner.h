@@ -62,6 +62,7 @@ class Learner final : public TrainStep {
   absl::StatusOr<Syncs> AttachSharded(const SyncContext& context);
   absl::Status LoadInit(const WeightSink& sink) const;
   void Restart(Turn turn, int64_t position);
+  void RestartTest(Turn share);
 
   const Job job_;
   int rank_;
@@ -80,6 +81,9 @@ class Learner final : public TrainStep {
   LossTracker test_scores_;
   // The scores may be of a test that was cut short while it waited for rows.
   bool test_is_stale_ = false;
+  Turn test_share_;
+  // Null while it trains alone.
+  const RoundClient* rounds_ = nullptr;
   int64_t steps_ = 0;
 };
 

@@ -34,14 +34,14 @@ class ParameterSync {
   // It gets the frames of these channels, apart from round control.
   virtual Channels channels() const = 0;
   // A repeated frame changes nothing, and one that breaks the protocol is an error. Each new stream
-  // starts with `opened`, upon which all that may have been lost is sent again.
+  // starts with `opened`, upon which, as upon `resend`, all that may have been lost is sent again.
   virtual absl::Status Receive(StreamId stream, const OwnerFrame& frame) = 0;
   // The rounds follow the plan of a later generation, and all streams have ended.
   virtual absl::Status Regroup() = 0;
 
   // Called whenever the worker considers its next action, even if it then cannot take it.
   virtual void Observe(Action next) = 0;
-  // Does its part, if it has one, in kPush, kMerge, kEvaluate or kDonate.
+  // Does its part, if it has one, in kPush, kReleasePush, kPass, kMerge, kEvaluate or kDonate.
   virtual absl::Status Perform(Action action) = 0;
   // What it waits for before that action, as in "rows from shard a", or else nothing.
   virtual std::string WaitingFor(Action next) const = 0;

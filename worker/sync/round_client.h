@@ -1,11 +1,16 @@
 // A worker's end of round control. It says what the worker does next, reports each round to the
 // job's RoundController, and follows the decisions that come back. It holds no parameters: the
 // ParameterSyncs move those. Not thread-safe.
+//
+// Under a quorum a worker still merges every round, in order, and has one update in flight at most.
+// It passes a round that has closed without it, and each round until its late update is counted.
 #pragma once
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,7 +18,9 @@
 #include "common/checkpoint/checkpoint.h"
 #include "common/placement/routes.h"
 #include "proto/control.pb.h"
+#include "worker/sync/lease_client.h"
 #include "worker/sync/step_scheduler.h"
+#include "worker/sync/update_screen.h"
 
 namespace tandem {
 
@@ -43,16 +50,25 @@ class RoundClient {
     bool replicas_may_differ = false;
     // The job's progress is its steps, so a resumed job with another batch size keeps that count.
     bool counts_steps = false;
+    // The model chooses its batches, and may lease them itself. Otherwise, under a quorum, each
+    // step takes a leased one.
+    bool chooses_batches = false;
   };
-  // The push that is being made, or is in flight.
+  // The push that is being made, or the last one.
   struct RoundPush {
     int64_t round = 0;
-    // Its weight: the examples since this round's fragment was last pushed.
+    // The steps since this round's fragment was last pushed.
+    int64_t steps = 0;
+    // Its weight, and what the steps are multiplied by. Steps that span rounds which the worker has
+    // passed count as one round's part of them, since the global model has moved as far meanwhile.
     int64_t samples = 0;
+    float scale = 1;
     // The density, in the unit of `Push.kept`.
     int kept = 0;
     // The worker is leaving, so it pushes all that it holds, uncompressed.
     bool whole = false;
+    // As in Push.
+    bool awaits_all = false;
   };
 
   RoundClient(const Job& job, Plan plan, int rank, SendFrame send);
@@ -64,8 +80,8 @@ class RoundClient {
 
   // One of these three starts the rounds. A joiner comes with a snapshot's progress and decision.
   void Start();
-  void Resume(const ResumePoint& point);
-  void Join(const Progress& progress, std::optional<RoundDecision> decision);
+  absl::Status Resume(const ResumePoint& point);
+  absl::Status Join(const Progress& progress, std::optional<RoundDecision> decision);
 
   // Follows the plan of a later generation. The caller ends all streams.
   void Regroup(const Plan& plan);
@@ -81,44 +97,70 @@ class RoundClient {
   void SetPeriod(int steps);
   // The job's clock travels with its progress.
   void SetClock(double train_seconds, double wait_seconds);
-  // Next() is kDonate while version() is at least this.
-  void SetWantedVersion(std::optional<int64_t> version) { wanted_version_ = version; }
+  // Next() is kDonate while this is set.
+  void SetDonationDue(bool due) { donation_due_ = due; }
 
   // The caller answers each action with the calls below.
   Action Next() const;
-  void OnGradientComputed() { step_scheduler_.OnGradientComputed(); }
+  void OnGradientComputed();
   void OnGradientApplied() { step_scheduler_.OnGradientApplied(); }
-  // The syncs push between these two. `last` asks that this round end the job.
+  // The syncs push, or pass, between one of the first two and the third. `last` asks that this
+  // round end the job.
   void BeginPush(bool last, int kept);
+  void BeginPass();
   void EndPush();
+  // Sends the round's report ahead of the pushes, with the size of an update of that norm and its
+  // Sketch. Returns whether that size is over the job's limit. The pushes must then be held until
+  // kReleasePush.
+  bool ReportUpdate(double norm, std::string sketch);
+  // Comes before the syncs release their pushes, and may lower push().scale.
+  absl::Status ReleasePush();
   // The round is merged once the decision is in, and each answer that a sync has said to expect.
   void ExpectAnswer() { ++awaited_answers_; }
   void OnAnswer();
-  void Merge();
-  void OnEvaluated(EvalPartial eval_partial);
+  // Before Merge, a sync says whether a later round is still to count some of its pushes.
+  void SetPushesUncounted(bool uncounted) { pushes_uncounted_ = uncounted; }
+  // An error here, or from ReleasePush, means that this worker is to be set aside.
+  absl::Status Merge();
+  // The evaluation took that many `seconds`.
+  void OnEvaluated(EvalPartial eval_partial, double seconds = 0);
   // Tells the owners to save, and returns a share that has the worker's counts.
   CheckpointShare Save();
 
-  // Takes `opened`, upon which all that may have been lost is sent again, or a control message. A
-  // repeat changes nothing.
+  // Takes `opened` or `resend`, upon which all that may have been lost is sent again, or a control
+  // message. A repeat changes nothing.
   absl::Status Receive(int owner, const OwnerFrame& frame);
 
   const Job& job() const { return job_; }
   const Plan& plan() const { return plan_; }
   int rank() const { return rank_; }
+  bool has_quorum() const { return has_quorum_; }
   const StepScheduler& step_scheduler() const { return step_scheduler_; }
+  LeaseClient& leases() { return leases_; }
+  // The number of the leased batch for the step in hand, if it has one.
+  std::optional<int64_t> batch() const { return batch_; }
   const RoundPush& push() const { return push_; }
+  // Whether it has passed the round that it is to merge next.
+  bool passing() const { return passing_; }
   // As of the last merge and the last evaluation result.
   const Progress& progress() const { return progress_; }
   // The decision of the last round in which this worker has been answered.
   const RoundDecision& decision() const { return decision_; }
-  // The decision that led to progress(), unless all workers are known to have merged that round.
+  // The decision that led to progress(), if it has that.
   std::optional<RoundDecision> MergedDecision() const;
+  // Its share of the test data in the evaluation in hand, if it has one.
+  std::optional<Turn> eval_share() const { return eval_share_; }
 
+  int64_t clipped_updates() const { return screen_.clipped_updates(); }
+  int64_t late_updates() const { return late_updates_; }
   bool has_model() const { return has_model_; }
   bool done() const { return progress_.eval_result().stop(); }
-  bool handing_in() const { return rounds_to_leave_ > 0; }
-  bool handed_in() const { return rounds_to_leave_ == 0; }
+  // Whether the job is about to end, or has no more batches for this worker.
+  bool ending() const {
+    return done() || decision_.ending() || (leases_steps() && leases_.IsExhausted());
+  }
+  bool handing_in() const { return to_hand_in_.has_value() && !to_hand_in_->empty(); }
+  bool handed_in() const { return to_hand_in_.has_value() && to_hand_in_->empty(); }
   bool finished() const { return finished_; }
   // Whether the job's steps are over, and only closing rounds remain.
   bool closing() const { return decision_.has_last_round() && closes(); }
@@ -140,16 +182,32 @@ class RoundClient {
   }
 
  private:
+  // Of one fragment: this worker's steps when it was last pushed, and that round.
+  struct LastPush {
+    int64_t steps = 0;
+    int64_t round = -1;
+  };
+
   bool closes() const { return options_.has_residuals || options_.always_closes; }
   bool evaluated() const {
     return progress_.has_eval_result() && progress_.eval_result().rounds() == progress_.rounds();
   }
+  bool leases_steps() const {
+    return has_quorum_ && (!options_.chooses_batches || plan_.steps() > 0);
+  }
+  // Whether its last report is not in the rounds that it has merged.
+  bool IsReportUncounted() const {
+    return report_.has_value() || report_counted_in_ >= step_scheduler_.rounds();
+  }
+  bool MustPass() const;
   // A closing push's weight: the samples of this worker's mean push, or 0 if it has nothing to
   // send.
   int64_t UsualSamples() const;
-  void StartAt(const Progress& progress, bool skips_round);
+  absl::Status StartAt(const Progress& progress, bool skips_round);
+  void StartLeases();
   void Resend(int owner);
   void SendSave(int owner);
+  void SendReport();
   template <typename Message>
   void SendControl(Message* (RoundControl::*field)(), const Message& message) {
     WorkerFrame frame;
@@ -157,33 +215,57 @@ class RoundClient {
     send_({Channel::kChunks, ControllerOf(plan_)}, std::move(frame));
   }
   absl::Status TakeDecision(const RoundDecision& decision);
+  // Takes what it awaits of the decision for its present round, if that is in.
+  void UseDecision();
+  void ChooseEvalShare();
+  void TakeEvalOrder(const EvalOrder& order);
   void TakeEvalResult(const EvalResult& eval_result);
 
   const Job job_;
   Plan plan_;
   const int rank_;
   const SendFrame send_;
+  const bool has_quorum_;
   Options options_;
   StepScheduler step_scheduler_;
+  LeaseClient leases_;
+  UpdateScreen screen_;
 
   bool has_model_ = false;
   Progress progress_;
   int64_t bests_found_ = 0;
-  // By fragment: this worker's steps when it was last pushed.
-  std::vector<int64_t> pushed_at_;
+  std::optional<int64_t> batch_;
+  // By fragment.
+  std::vector<LastPush> last_pushes_;
   RoundPush push_;
-  // Until it is answered.
+  bool passing_ = false;
+  // A joiner passes until a decision is of this generation. The late updates of an earlier worker
+  // of its rank are then too old to be taken for its own.
+  std::optional<uint64_t> joined_in_;
+
+  // Until a decision has counted it. Then, that decision's round; and the report's steps.
   std::optional<RoundReport> report_;
+  int64_t report_counted_in_ = -1;
+  int64_t reported_steps_ = 0;
+  bool report_sent_ = false;
+  bool pushes_uncounted_ = false;
+  int64_t late_updates_ = 0;
   int awaited_answers_ = 0;
+  bool awaits_decision_ = false;
   RoundDecision decision_;
-  // For a new controller: the latest that it knows, which for a joiner came with its snapshot.
-  std::optional<RoundDecision> known_decision_;
+  // By round, from the last merged one on. A new controller gets them all.
+  std::map<int64_t, RoundDecision> decisions_;
+
+  std::optional<Turn> eval_share_;
+  // Whether the share follows the plan, so that the evaluation needs every worker.
+  bool shares_by_plan_ = true;
   EvalPartial eval_partial_;
+
   std::string memo_;
-  // How many whole pushes are yet to be merged, once it is leaving.
-  std::optional<int> rounds_to_leave_;
+  // Once it is leaving: the fragments whose whole pushes are yet to be merged.
+  std::optional<std::set<int64_t>> to_hand_in_;
   bool finished_ = false;
-  std::optional<int64_t> wanted_version_;
+  bool donation_due_ = false;
 
   // The checkpoint to save, and the last one saved in this generation.
   uint64_t save_due_ = 0;

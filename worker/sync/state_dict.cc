@@ -52,9 +52,11 @@ absl::Status StateDict::Unpack(const Snapshot& snapshot) {
   for (const Array& array : arrays_) {
     float* values = Locate(array, chunk);
     if (values == nullptr || array.scope != Scope::kReplicated) continue;
-    if (index >= snapshot.arrays_size() || snapshot.arrays(index).size() != size)
+    if (index >= snapshot.arrays_size() ||
+        (!snapshot.arrays(index).empty() && snapshot.arrays(index).size() != size))
       return Invalid("the snapshot of chunk ", snapshot.chunk(), " lacks its ", array.name);
-    RETURN_IF_ERROR(CopyToDevice(*device_, values, snapshot.arrays(index++).data(), size));
+    if (const std::string& bytes = snapshot.arrays(index++); !bytes.empty())
+      RETURN_IF_ERROR(CopyToDevice(*device_, values, bytes.data(), size));
   }
   return absl::OkStatus();
 }

@@ -29,7 +29,7 @@ void StepScheduler::Regroup(const std::vector<int>& ranks) {
 void StepScheduler::SetSteps(int64_t steps, int64_t since_push) {
   steps_ = steps;
   steps_since_push_ = since_push;
-  merged_own_ = steps - since_push;
+  steps_at_last_round_ = merged_own_ = steps - since_push;
 }
 
 void StepScheduler::StartAt(int64_t rounds, int64_t job_steps, bool joiner) {
@@ -45,14 +45,17 @@ Action StepScheduler::Next() const {
   if (phase_ == Phase::kAwaitingEvalResult) return Action::kAwaitEvalResult;
   if (phase_ == Phase::kDone) return Action::kDone;
 
-  // A round waits for every worker, so one that is out of steps still pushes, if only nothing.
+  // A round may wait for every worker, so one that is out of steps still pushes, if only nothing.
+  const bool has_steps = has_batch_ && steps_ < quota_;
   if (round_ == Round::kNone) {
-    return !joining_ && steps_ < quota_ && steps_since_push_ < policy_.min_steps
+    return !joining_ && has_steps && steps_since_push_ < policy_.min_steps
                ? Action::kComputeGradient
                : Action::kPush;
   }
+  if (round_ == Round::kHeld) return Action::kAwaitReply;
+  if (round_ == Round::kReleasing) return Action::kReleasePush;
   const bool may_step =
-      steps_ < quota_ && steps_since_push_ < policy_.merge_after.value_or(policy_.max_steps);
+      has_steps && steps_since_push_ < policy_.merge_after.value_or(policy_.max_steps);
   if (round_ == Round::kAnswered && !(policy_.merge_after.has_value() && may_step)) {
     return Action::kMerge;
   }
@@ -71,14 +74,16 @@ int64_t StepScheduler::OnPushed() {
   return std::exchange(steps_since_push_, 0);
 }
 
-void StepScheduler::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing) {
+void StepScheduler::OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing,
+                             int64_t late_steps) {
   round_ = Round::kNone;
   ++rounds_;
   if (evaluate) phase_ = Phase::kEvaluating;
   for (auto& [rank, pace] : paces_) pace += rank < std::ssize(steps) ? steps[rank] : 0;
   const int64_t round_steps = std::reduce(steps.begin(), steps.end());
   gradient_ready_ = policy_.pushes_gradients && (round_steps > 0 || closing);
-  merged_own_ = steps_ - steps_since_push_;
+  merged_own_ = steps_ - steps_since_push_ - late_steps;
+  steps_at_last_round_ = std::exchange(passed_, false) ? steps_ : steps_ - steps_since_push_;
   merged_total_ += round_steps;
   if (!quota_final_ || round_steps == 0) DealRemainingSteps(round_steps);
 }
@@ -107,7 +112,7 @@ void StepScheduler::DealRemainingSteps(int64_t last_round_steps) {
 
 double StepScheduler::JobStep() const {
   return static_cast<double>(merged_total_) / workers_ +
-         static_cast<double>((steps_ - merged_own_ - 1) * std::ssize(paces_)) / workers_;
+         static_cast<double>((steps_ - steps_at_last_round_ - 1) * std::ssize(paces_)) / workers_;
 }
 
 }  // namespace tandem

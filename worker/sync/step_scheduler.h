@@ -16,6 +16,10 @@ enum class Action : uint8_t {
   // Run the optimizer on the gradient buffer.
   kApplyGradient,
   kPush,
+  // Send the pushes that were held for the round's decision.
+  kReleasePush,
+  // Take part in a round with no push. Only a RoundClient asks for this.
+  kPass,
   kMerge,
   // Test the global model and send the partial evaluation.
   kEvaluate,
@@ -53,6 +57,8 @@ class StepScheduler {
 
   void SetMinSteps(int steps) { policy_.min_steps = std::clamp(steps, 1, policy_.max_steps); }
 
+  // Where batches are leased: whether one is in hand. A worker with none pushes what it has.
+  void SetHasBatch(bool has_batch) { has_batch_ = has_batch; }
   void TakeNoMoreSteps() {
     quota_ = steps_;
     stopped_ = true;
@@ -62,10 +68,21 @@ class StepScheduler {
   void OnGradientApplied() { gradient_ready_ = false; }
   // Returns the steps that the push holds.
   int64_t OnPushed();
+  void OnPassed() {
+    round_ = Round::kInFlight;
+    passed_ = true;
+  }
+  // A push that is held waits for its round's decision, with no step meanwhile.
+  void OnPushHeld() { round_ = Round::kHeld; }
+  void OnDecision() {
+    if (round_ == Round::kHeld) round_ = Round::kReleasing;
+  }
+  void OnPushReleased() { round_ = Round::kInFlight; }
   void OnReplyComplete() { round_ = Round::kAnswered; }
   // `steps` is what each worker put into the round, by rank. A `closing` round has none, but under
-  // BSP it has a gradient all the same.
-  void OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing = false);
+  // BSP it has a gradient all the same. `late_steps` have been pushed, and count in a later round.
+  void OnMerged(absl::Span<const int64_t> steps, bool evaluate, bool closing = false,
+                int64_t late_steps = 0);
   void OnEvalPartialSent() { phase_ = Phase::kAwaitingEvalResult; }
   void OnEvalResult(bool stop) { phase_ = stop ? Phase::kDone : Phase::kTraining; }
 
@@ -74,7 +91,11 @@ class StepScheduler {
   int64_t steps_since_push() const { return steps_since_push_; }
   int64_t rounds() const { return rounds_; }
   bool stopped() const { return stopped_; }
-  bool awaits_reply() const { return round_ == Round::kInFlight; }
+  bool evaluating() const {
+    return phase_ == Phase::kEvaluating || phase_ == Phase::kAwaitingEvalResult;
+  }
+  bool between_rounds() const { return round_ == Round::kNone; }
+  bool awaits_reply() const { return round_ != Round::kNone && round_ != Round::kAnswered; }
   // Where the step being applied lies in the job, in mean steps a worker from 0. It supposes that
   // the others have kept pace with this worker since the last round.
   double JobStep() const;
@@ -83,7 +104,7 @@ class StepScheduler {
 
  private:
   enum class Phase : uint8_t { kEvaluating, kAwaitingEvalResult, kTraining, kDone };
-  enum class Round : uint8_t { kNone, kInFlight, kAnswered };
+  enum class Round : uint8_t { kNone, kHeld, kReleasing, kInFlight, kAnswered };
 
   void DealRemainingSteps(int64_t last_round_steps);
 
@@ -100,6 +121,10 @@ class StepScheduler {
   int64_t steps_since_push_ = 0;
   int64_t rounds_ = 0;
   bool joining_ = false;
+  bool passed_ = false;
+  bool has_batch_ = true;
+  // Its own steps as of the point that the others are known to have reached.
+  int64_t steps_at_last_round_ = 0;
   // In the rounds merged so far: this worker's steps, and all the workers'.
   int64_t merged_own_ = 0;
   int64_t merged_total_ = 0;

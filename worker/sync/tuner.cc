@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <ranges>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/layout/layout.h"
@@ -27,6 +28,7 @@ constexpr double kIdleShare = 0.02;
 constexpr double kBusyShare = 0.5;
 constexpr double kLeastDensity = 0.01;
 constexpr double kFrameBytes = 50;
+constexpr double kPaceMemory = 0.9;
 
 }  // namespace
 
@@ -48,7 +50,8 @@ Tuner::Tuner(const Job& job, const Plan& plan, int rank)
       fewest_kept_(
           static_cast<int>(Codec::kMostKept * Codec::DensityFor(parameters_, kLeastDensity))),
       workers_(TurnOf(plan, rank).of),
-      paces_(plan.workers_size(), 1e-3) {
+      paces_(plan.workers_size(), 1e-3),
+      rounds_missed_(plan.workers_size()) {
   if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
   tuning_.set_reason("nothing has been measured yet");
 }
@@ -111,9 +114,18 @@ void Tuner::OnReply(const Reply& reply, double now) {
 
 std::optional<int> Tuner::AfterMerge(const RoundDecision& decision, double coding_seconds) {
   tuning_.set_coding_seconds(coding_seconds_.Add(coding_seconds));
-  for (size_t rank = 0; rank < std::min<size_t>(paces_.size(), decision.samples_size()); ++rank) {
-    paces_[rank] = std::max(
-        0.9 * paces_[rank] + static_cast<double>(decision.samples(static_cast<int>(rank))), 1e-3);
+  for (int rank = 0; rank < std::min<int64_t>(std::ssize(paces_), decision.samples_size());
+       ++rank) {
+    // A worker that has passed rounds brings the steps of them all.
+    const auto samples = static_cast<double>(decision.samples(rank));
+    if (policy_.has_quorum && samples == 0 && std::ranges::count(decision.on_time(), rank) == 0) {
+      ++rounds_missed_[rank];
+      continue;
+    }
+    const double rounds = 1 + std::exchange(rounds_missed_[rank], 0);
+    const double decay = std::pow(kPaceMemory, rounds);
+    paces_[rank] =
+        std::max(decay * paces_[rank] + (1 - decay) / (1 - kPaceMemory) * samples / rounds, 1e-3);
   }
   // The quickest chunk shows the delay. The rest of the round's time is put down to its bytes, so
   // the rate is the link's or the codec's, whichever is slower.

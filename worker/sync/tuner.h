@@ -56,6 +56,8 @@ class Tuner {
   int workers_;
   // By rank: recent steps, decayed. Nobody waits, so they are in proportion to speed.
   std::vector<double> paces_;
+  // By rank: the rounds since its last report.
+  std::vector<int> rounds_missed_;
 
   // Of the round in flight: when each chunk went, each one's round trip, and the bytes each way.
   std::map<int, double> sent_at_;

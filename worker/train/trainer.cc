@@ -20,7 +20,9 @@ std::optional<Span::Kind> KindOf(Action action) {
     case Action::kApplyGradient:
       return Span::COMPUTE;
     case Action::kPush:
+    case Action::kReleasePush:
       return Span::ENCODE;
+    case Action::kPass:
     case Action::kMerge:
       return Span::MERGE;
     case Action::kEvaluate:
@@ -66,7 +68,7 @@ absl::Status Trainer::Start(const CheckpointReader* checkpoint) {
     for (const Channel channel : sync->channels()) listeners_.emplace(channel, sync.get());
   }
   if (resume.has_value()) {
-    rounds_.Resume(*resume);
+    RETURN_IF_ERROR(rounds_.Resume(*resume));
     if (const std::optional<Manifest::Worker>& own = resume->own) restored_rank_ = own->rank();
   } else if (plan().workers(rounds_.rank()).standing() != Plan::Worker::JOINER) {
     rounds_.Start();
@@ -130,7 +132,8 @@ absl::Status Trainer::Advance() {
   const Action next = rounds_.Next();
   for (const std::unique_ptr<ParameterSync>& sync : syncs_) sync->Observe(next);
   timeline_.Enter(KindOf(next), rounds_.step_scheduler().rounds(), clock_());
-  if (next == Action::kComputeGradient || next == Action::kPush) watch_.Start(clock_());
+  if (next == Action::kComputeGradient || next == Action::kPush || next == Action::kPass)
+    watch_.Start(clock_());
   ASSIGN_OR_RETURN(const TrainStep::Readiness readiness, train_step_->Prepare(rounds_));
   if (readiness == TrainStep::Readiness::kReady) return Perform(next);
   return readiness == TrainStep::Readiness::kAwaitsFrames ? Listen() : absl::OkStatus();
@@ -147,6 +150,10 @@ absl::Status Trainer::Perform(Action action) {
       return absl::OkStatus();
     case Action::kPush:
       return Push();
+    case Action::kReleasePush:
+      return ReleasePush();
+    case Action::kPass:
+      return Pass();
     case Action::kMerge:
       return Merge();
     case Action::kEvaluate:
@@ -192,7 +199,8 @@ absl::Status Trainer::TakeFrame(const Transport::Delivery& delivery) {
   const auto& [stream, frame, arrived] = delivery;
   const bool had_model = rounds_.has_model();
   const auto [first, end] = listeners_.equal_range(stream.channel);
-  if (frame.has_control() || (frame.has_opened() && stream.channel == Channel::kChunks)) {
+  if (frame.has_control() ||
+      ((frame.has_opened() || frame.has_resend()) && stream.channel == Channel::kChunks)) {
     RETURN_IF_ERROR(rounds_.Receive(stream.owner, frame));
   } else if (first == end) {
     return Invalid("this job has no use for it");
@@ -231,31 +239,51 @@ absl::Status Trainer::Push() {
   // Taking the loss has waited for the device, so the steps' time is known.
   const double start = clock_();
   const double busy = watch_.Training(start) - watch_.waiting;
-  const int kept =
-      tuner_.BeforePush(rounds_.step_scheduler().steps_since_push(),
-                        busy - std::exchange(busy_at_push_, busy) - push_seconds_ - merge_seconds_);
+  const int kept = tuner_.BeforePush(rounds_.step_scheduler().steps_since_push(),
+                                     busy - std::exchange(busy_at_push_, busy) - push_seconds_ -
+                                         std::exchange(merges_since_push_seconds_, 0));
   if (rounds_.closing() && !bytes_before_closing_.has_value()) bytes_before_closing_ = BytesMoved();
-  const double waited_before = watch_.waiting;
   rounds_.BeginPush(
       /*last=*/job().stop().has_seconds() && watch_.Training(start) >= job().stop().seconds(),
       kept);
-  RETURN_IF_ERROR(PerformInSyncs(Action::kPush));
+  push_seconds_ = 0;
+  RETURN_IF_ERROR(PerformPush(Action::kPush, start));
   rounds_.EndPush();
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::ReleasePush() {
+  RETURN_IF_ERROR(rounds_.ReleasePush());
+  return PerformPush(Action::kReleasePush, clock_());
+}
+
+absl::Status Trainer::Pass() {
+  rounds_.BeginPass();
+  RETURN_IF_ERROR(PerformInSyncs(Action::kPass));
+  rounds_.EndPush();
+  return absl::OkStatus();
+}
+
+absl::Status Trainer::PerformPush(Action action, double start) {
+  const double waited_before = watch_.waiting;
+  RETURN_IF_ERROR(PerformInSyncs(action));
   // The rest of a push that runs beside a step counts as that step's time. A sharded worker with no
   // batch spends its push waiting for the others' pass.
-  push_seconds_ = std::exchange(stepped_at_, std::nullopt).value_or(clock_()) - start -
-                  (watch_.waiting - waited_before);
-  coding_seconds_ += push_seconds_;
+  const double seconds = std::exchange(stepped_at_, std::nullopt).value_or(clock_()) - start -
+                         (watch_.waiting - waited_before);
+  push_seconds_ += seconds;
+  coding_seconds_ += seconds;
   return absl::OkStatus();
 }
 
 absl::Status Trainer::Merge() {
   const double start = clock_();
   RETURN_IF_ERROR(PerformInSyncs(Action::kMerge));
-  rounds_.Merge();
+  RETURN_IF_ERROR(rounds_.Merge());
   watch_.OnRound(start);
   merge_seconds_ = clock_() - start;
   coding_seconds_ += merge_seconds_;
+  merges_since_push_seconds_ += merge_seconds_;
   if (const std::optional<int> period =
           tuner_.AfterMerge(rounds_.decision(), push_seconds_ + merge_seconds_))
     rounds_.SetPeriod(*period);
@@ -268,12 +296,12 @@ absl::Status Trainer::Evaluate() {
   watch_.Stop(start);
   RETURN_IF_ERROR(PerformInSyncs(Action::kEvaluate));
   std::optional<EvalPartial> eval_partial = EvalPartial();
-  if (rounds_.step_scheduler().rounds() > 0) {
+  if (rounds_.step_scheduler().rounds() > 0 && rounds_.eval_share().has_value()) {
     ASSIGN_OR_RETURN(eval_partial, train_step_->Evaluate(state_.values(StateDict::kModel)));
   }
   if (eval_partial.has_value()) {
     RETURN_IF_ERROR(state_.Hash(*eval_partial));
-    rounds_.OnEvaluated(*std::move(eval_partial));
+    rounds_.OnEvaluated(*std::move(eval_partial), clock_() - start);
   } else {
     RETURN_IF_ERROR(TakeFrames(kLongestWait));
   }
@@ -296,6 +324,7 @@ void Trainer::AddTo(TaskReport& report) const {
   report.set_generation(plan().generation());
   report.set_has_model(rounds_.has_model());
   report.set_handed_in(rounds_.handed_in());
+  report.set_ending(rounds_.ending());
   report.set_out_of_batches(rounds_.finished());
   if (rounds_.done() && report.phase() < TaskReport::FINISHED) {
     report.set_phase(TaskReport::FINISHED);
@@ -327,6 +356,8 @@ WorkerStatus Trainer::Status() const {
   if (bytes_before_closing_.has_value())
     status.set_closing_bytes(BytesMoved() - *bytes_before_closing_);
   status.set_train_loss(train_loss_);
+  status.set_clipped_updates(rounds_.clipped_updates());
+  status.set_late_updates(rounds_.late_updates());
   status.set_coding_seconds(coding_seconds_);
   if (tuner_.active()) *status.mutable_tuning() = tuner_.tuning();
   const EvalResult& eval_result = rounds_.eval_result();
@@ -349,7 +380,7 @@ std::string Trainer::WaitingFor() const {
   }
   const std::string controller = DescribeOwner(plan(), ControllerOf(plan()));
   if (next == Action::kAwaitReply)
-    return absl::StrCat("round ", rounds_.push().round, " from ", controller);
+    return absl::StrCat("round ", rounds_.progress().rounds(), " from ", controller);
   if (next == Action::kAwaitEvalResult) return "the other workers' evaluations, from " + controller;
   if (next == Action::kHalted) return "the job to store its checkpoint and stop";
   return next == Action::kAwaitModel ? "the model, from another worker" : "";

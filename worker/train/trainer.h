@@ -85,6 +85,10 @@ class Trainer {
   absl::Status PerformInSyncs(Action action);
   absl::Status StartNextStep();
   absl::Status Push();
+  absl::Status ReleasePush();
+  // Has the syncs perform a part of a push that began at `start`, and adds its time to the push's.
+  absl::Status PerformPush(Action action, double start);
+  absl::Status Pass();
   absl::Status Merge();
   absl::Status Evaluate();
   absl::Status Save();
@@ -108,6 +112,8 @@ class Trainer {
   double push_seconds_ = 0;
   double merge_seconds_ = 0;
   double busy_at_push_ = 0;
+  // A worker that passes rounds merges several between two pushes.
+  double merges_since_push_seconds_ = 0;
   // When a step began beside the push in hand, if one has.
   std::optional<double> stepped_at_;
   double coding_seconds_ = 0;

@@ -22,6 +22,8 @@ class Guests final : public WorkerKind {
         .found_by_name = true,
         .shrinks = true,
         .starts_without_failed_workers = false,
+        // Each program needs the final model.
+        .ends_without_laggards = false,
         // Programs start slowly, and each gets its own state back only if all start together.
         .resume_gather_seconds = 30,
         .max_seconds_without_workers = 600,

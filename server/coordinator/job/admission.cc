@@ -13,6 +13,8 @@ namespace {
 
 // How long a member that was cut off from its peers is left out, the first time.
 constexpr double kCutOffSeconds = 30;
+// Likewise a worker that has fallen behind.
+constexpr double kFellBehindSeconds = 5;
 
 // Narrows `workers` to those who start, in the order of their ranks.
 absl::Status ChooseShape(JobRun& run, Entries& workers) {
@@ -71,14 +73,16 @@ bool Admits(const JobRun& run, const MemberRegistry::Entry& member) {
 }
 
 void SetAside(JobRun& run, const MemberFailure& failure) {
-  if (failure.cause != MemberFailure::Cause::kError &&
-      failure.cause != MemberFailure::Cause::kCutOff)
-    return;
+  using Cause = MemberFailure::Cause;
+  const bool fell_behind = failure.cause == Cause::kFellBehind;
+  if (failure.cause != Cause::kError && failure.cause != Cause::kCutOff && !fell_behind) return;
   Exclusions::Ban& ban = run.exclusions().bans[failure.member];
   const double again = ban.incarnation == failure.incarnation ? 2 * ban.seconds : 0;
-  const double seconds =
-      failure.cause == MemberFailure::Cause::kError ? INFINITY : std::max(kCutOffSeconds, again);
-  ban = {failure.incarnation, run.term().now + seconds, seconds, failure.reason, failure.bad_input};
+  const double seconds = failure.cause == Cause::kError
+                             ? INFINITY
+                             : std::max(fell_behind ? kFellBehindSeconds : kCutOffSeconds, again);
+  ban = {failure.incarnation, run.term().now + seconds, seconds,
+         failure.reason,      failure.bad_input,        fell_behind};
 }
 
 Entries ShardsAmong(const JobRun& run, const Idle& idle) {

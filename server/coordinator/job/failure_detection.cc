@@ -18,6 +18,7 @@ using Fate = MemberRegistry::Fate;
 struct Complaints {
   std::set<uint64_t> unconnected_workers;
   std::map<uint64_t, std::string> refusals;
+  std::set<uint64_t> fell_behind;
   // By shard: who has no stream to it, and the error of each that has had none for
   // long.
   std::map<std::string, std::set<int>> outages;
@@ -72,6 +73,7 @@ Complaints Gather(const Plan& plan, const JobMembers& members, double patience) 
     all.unconnected_workers.insert(report.unconnected().begin(), report.unconnected().end());
     all.refusals.insert(report.refusals().begin(), report.refusals().end());
     if (report.generation() != plan.generation()) continue;
+    all.fell_behind.insert(report.fell_behind().begin(), report.fell_behind().end());
     for (const uint64_t ticket : report.unconnected())
       missed.emplace(plan.owners(rank).name(), ticket);
   }
@@ -185,10 +187,14 @@ std::vector<MemberFailure> DetectFailures(const Plan& plan, const JobMembers& me
       found.push_back(
           {member, rank, worker.incarnation(), Cause::kError,
            (WorkersOwn(plan) ? "a worker " : "a server ") + complaints.refusals[worker.ticket()]});
-    } else if (examine(member, rank, worker.incarnation(), report, unconnected) &&
-               cut_off.contains(rank)) {
+    } else if (!examine(member, rank, worker.incarnation(), report, unconnected)) {
+      continue;
+    } else if (cut_off.contains(rank)) {
       found.push_back({member, rank, worker.incarnation(), Cause::kCutOff,
                        absl::StrCat(Describe(member), ": ", cut_off[rank])});
+    } else if (complaints.fell_behind.contains(worker.ticket())) {
+      found.push_back({member, rank, worker.incarnation(), Cause::kFellBehind,
+                       Describe(member) + " fell behind by more rounds than the shards keep"});
     }
   }
   std::ranges::stable_sort(found, {}, &MemberFailure::cause);

@@ -23,6 +23,8 @@ struct MemberFailure {
     kSilent,
     // It lives, but a link between a worker and an owner does not.
     kCutOff,
+    // It lives, but cannot keep up with the rounds.
+    kFellBehind,
   };
 
   MemberKey member;

@@ -45,6 +45,13 @@ const TaskReport& JobMembers::ReportOf(uint64_t ticket) const {
   return found == reports_.end() ? TaskReport::default_instance() : found->second;
 }
 
+int64_t JobMembers::LagOf(int rank) const {
+  if (WorkersOwn(*plan_) || plan_->chunks().empty()) return 0;
+  const auto& lags = ShardReport(ControllerOf(*plan_)).lags();
+  const auto found = lags.find(plan_->workers(rank).ticket());
+  return found == lags.end() ? 0 : found->second;
+}
+
 std::vector<TaskReport> JobMembers::WorkerReports() const {
   std::vector<TaskReport> reports;
   for (const Plan::Worker& worker : plan_->workers()) reports.push_back(ReportOf(worker.ticket()));

@@ -29,6 +29,8 @@ class JobMembers {
   const TaskReport& WorkerReport(int rank) const { return ReportOf(plan_->workers(rank).ticket()); }
   const TaskReport& ShardReport(int rank) const { return ReportOf(plan_->owners(rank).ticket()); }
   const TaskReport& RelayReport(int rank) const { return ReportOf(plan_->relays(rank).ticket()); }
+  // How many rounds that worker is behind, as the controller's shard last said.
+  int64_t LagOf(int rank) const;
   std::vector<TaskReport> WorkerReports() const;
   // Of those who take part: the names of those who have not reached `phase`.
   std::string Before(TaskReport::Phase phase, MemberStatus::Role role) const;

@@ -104,7 +104,12 @@ int JobRun::FewestWorkers() const {
       return std::min(record_.stopped_workers(), job().workers());
     if (!queued() || record_.restarts() > 0) return 1;
   }
-  return std::max(MinWorkers(job()) - record_.failed_workers_size(), 1);
+  int left_out = record_.failed_workers_size();
+  for (const auto& [member, ban] : exclusions_.bans) {
+    const std::optional<int> rank = state_.members.RankOf(member);
+    if (ban.fell_behind && !(rank.has_value() && TakesPart(plan().workers(*rank)))) ++left_out;
+  }
+  return std::max(MinWorkers(job()) - left_out, 1);
 }
 
 bool JobRun::IsStopping(MemberStatus::Role role, int rank) const {
@@ -124,8 +129,9 @@ JobStatus JobRun::Status() const {
   JobStatus status = record_.status();
   if (!running()) return status;
   for (const int rank : RanksTakingPart(plan())) {
-    (*status.add_workers() = state_.members.WorkerReport(rank).worker())
-        .set_name(plan().workers(rank).name());
+    WorkerStatus& worker = *status.add_workers() = state_.members.WorkerReport(rank).worker();
+    worker.set_name(plan().workers(rank).name());
+    worker.set_lag_rounds(state_.members.LagOf(rank));
   }
   for (int rank = 0; rank < plan().owners_size(); ++rank) {
     (*status.add_shards() = state_.members.ShardReport(rank).shard())
@@ -230,7 +236,10 @@ void JobRun::EndAttempt() {
   status.clear_waiting_for();
   status.clear_seconds_left();
   status.clear_bottleneck();
-  for (WorkerStatus& worker : *status.mutable_workers()) worker.clear_waiting_for();
+  for (WorkerStatus& worker : *status.mutable_workers()) {
+    worker.clear_waiting_for();
+    worker.clear_lag_rounds();
+  }
   for (ShardStatus& shard : *status.mutable_shards()) shard.clear_waiting_for();
   record_.clear_attempt();
   state_ = AttemptState();

@@ -64,6 +64,8 @@ struct AttemptState {
   // Whether any worker has its plan and its state, and whether any is known to have ended a round.
   bool has_begun = false;
   bool has_advanced = false;
+  // Since when the job has been about to end or to halt.
+  std::optional<double> ending_since;
   // The generation that the stored record had, for a job taken up from an earlier coordinator.
   uint64_t inherited_generation = 0;
 
@@ -93,10 +95,12 @@ struct Exclusions {
   struct Ban {
     uint64_t incarnation;
     double until;
-    // Each time that it is cut off, it is left out for twice as long.
+    // Each time that it is cut off or falls behind, it is left out for twice as long.
     double seconds;
     std::string reason;
     bool bad_input;
+    // The job does not wait for such a worker to come back.
+    bool fell_behind;
   };
 
   std::map<MemberKey, Ban> bans;

@@ -61,7 +61,8 @@ void GiveUpWorker(JobRun& run, const MemberFailure& failure, bool replaceable) {
   const bool took_part = TakesPart(worker);
   if (worker.standing() == Plan::Worker::HOLDER && state.members.Count(Plan::Worker::HOLDER) == 1) {
     if (failure.cause == Cause::kError) return run.Fail(failure.reason, failure.bad_input);
-    if (failure.cause == Cause::kEnded || (failure.cause == Cause::kVanished && replaceable)) {
+    if (failure.cause == Cause::kEnded || failure.cause == Cause::kFellBehind ||
+        (failure.cause == Cause::kVanished && replaceable)) {
       return run.Requeue(failure.reason + ", and no other worker has the model");
     }
     state.held_up_by = absl::StrCat("the only worker that has the model: ", failure.reason);
@@ -95,6 +96,38 @@ void GiveUpWorker(JobRun& run, const MemberFailure& failure, bool replaceable) {
     run.EndAfterCheckpoint(
         JobStatus::FAILED,
         failure.reason + "; it had batches left, and the others have ended their loops");
+  }
+}
+
+// The last rounds wait for every worker, and one behind a slow link could take minutes to catch up.
+void AddLaggardsAtEnd(JobRun& run, std::vector<MemberFailure>& failures) {
+  constexpr int64_t kHarmlessLag = 4;
+  AttemptState& state = run.state();
+  const std::vector<int> ranks = RanksTakingPart(run.plan());
+  const auto ending = [&](int rank) { return state.members.WorkerReport(rank).ending(); };
+  if (!run.rules().ends_without_laggards ||
+      (!run.halting() && std::ranges::none_of(ranks, ending))) {
+    state.ending_since.reset();
+    return;
+  }
+  state.ending_since = state.ending_since.value_or(run.term().now);
+  if (run.term().now - *state.ending_since < run.term().member_timeout) return;
+  const auto keeps_up = [&](int rank) {
+    return state.members.LagOf(rank) == 0 && state.members.WorkerReport(rank).has_model() &&
+           std::ranges::count(failures,
+                              MemberKey(MemberStatus::WORKER, run.plan().workers(rank).name()),
+                              &MemberFailure::member) == 0;
+  };
+  if (std::ranges::none_of(ranks, keeps_up)) return;
+  for (const int rank : ranks) {
+    const Plan::Worker& worker = run.plan().workers(rank);
+    const MemberKey member(MemberStatus::WORKER, worker.name());
+    const int64_t lag = state.members.LagOf(rank);
+    if (lag <= kHarmlessLag || state.members.WorkerReport(rank).phase() == TaskReport::FINISHED)
+      continue;
+    failures.push_back({member, rank, worker.incarnation(), Cause::kFellBehind,
+                        absl::StrCat(Describe(member), " fell behind by ", lag,
+                                     " rounds, and the job does not wait for it")});
   }
 }
 
@@ -257,6 +290,7 @@ void ReviewMembers(JobRun& run, const Idle& idle) {
         return policy.Decide(failure).action != RecoveryPolicy::Action::kGoOn;
       });
   ReviewLinks(run, failures);
+  AddLaggardsAtEnd(run, failures);
   const std::vector<int> before = RanksTakingPart(run.plan());
   ReviewNewcomers(run);
   for (const MemberFailure& failure : failures) {

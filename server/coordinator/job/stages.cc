@@ -14,6 +14,7 @@
 #include "server/coordinator/job/findings.h"
 #include "server/coordinator/job/planned_stop.h"
 #include "server/coordinator/job/recovery.h"
+#include "server/coordinator/job/result_warnings.h"
 #include "server/coordinator/job/stored_files.h"
 
 namespace tandem {
@@ -83,6 +84,7 @@ absl::Status AdvanceStage(JobRun& run) {
           !rejection.empty())
         run.EndAfterCheckpoint(JobStatus::FAILED, rejection);
     }
+    WarnOfDoubtfulResult(run);
     state.stage = Stage::kStoring;
     state.model_request = 0;
     state.retry_model_at = 0;

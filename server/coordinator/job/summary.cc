@@ -10,11 +10,13 @@
 namespace tandem {
 
 void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
+  double steps = 0;
   double seconds = 0;
   double waited = 0;
   double loss = 0;
   int with_loss = 0;
   for (const WorkerStatus& worker : status.workers()) {
+    steps += static_cast<double>(worker.steps());
     seconds += worker.train_seconds();
     waited += worker.wait_seconds();
     loss += worker.train_loss();
@@ -24,6 +26,8 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
     status.set_bytes_pulled(status.bytes_pulled() + worker.bytes_pulled());
     status.set_closing_bytes(status.closing_bytes() + worker.closing_bytes());
   }
+  for (WorkerStatus& worker : *status.mutable_workers())
+    worker.set_share(static_cast<double>(worker.steps()) / std::max(steps, 1.0));
   // Reports are of different ages, and the newest knows most.
   const WorkerStatus& newest =
       *std::ranges::max_element(status.workers(), {}, &WorkerStatus::rounds);

@@ -24,6 +24,8 @@ class WorkerKind {
     bool shrinks = false;
     // A worker that fails before training is left out, and the others start without it.
     bool starts_without_failed_workers = true;
+    // It ends, or halts, without a worker that lags far behind.
+    bool ends_without_laggards = true;
     // How long it waits for more workers, when it has enough to resume from a checkpoint.
     double resume_gather_seconds = 2;
     // It fails after this long with none of its workers up.

@@ -236,7 +236,6 @@ void Scheduler::Review() {
     const Stage before = run->state().stage;
     ReviewFullTable(*run);
     ReviewJob(*run, idle);
-    WarnOfUselessModel(*run);
     if (before != Stage::kShardsPrepare && run->state().stage == Stage::kShardsPrepare)
       ReviewRoom(*run, idle);
   }

@@ -1,7 +1,5 @@
 #include "server/coordinator/table/table_checks.h"
 
-#include <numbers>
-
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/placement/plan.h"
@@ -39,20 +37,6 @@ void ReviewFullTable(JobRun& run) {
         table.evicted() > 0 ? " rows, so rows are evicted" : " rows, so new keys are refused",
         "; see table.memory_mb, or use more shards"));
   }
-}
-
-void WarnOfUselessModel(JobRun& run) {
-  if (run.state().stage != Stage::kStoring || !run.plan().layout().has_table() ||
-      !run.record().status().warning().empty())
-    return;
-  const Metrics metrics = run.Status().metrics();
-  if (metrics.has_rmse() ? metrics.rmse() <= run.schema().label().deviation()
-                         : metrics.loss() <= std::numbers::ln2)
-    return;
-  run.SetWarning(
-      "the model does worse on the test data than a constant; try a lower table.learning_rate, "
-      "fewer epochs or less staleness");
-  run.Note(run.record().status().warning());
 }
 
 }  // namespace tandem

@@ -11,8 +11,4 @@ absl::Status CheckTableLimit(const Job& job, const Entries& shards);
 // Fails the job, or warns, once a shard has had no room for a row.
 void ReviewFullTable(JobRun& run);
 
-// Too high a rate or too many passes leave a table's model confidently wrong, and nothing fails.
-// This warns of that once the job's rounds are over.
-void WarnOfUselessModel(JobRun& run);
-
 }  // namespace tandem

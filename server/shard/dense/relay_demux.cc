@@ -9,17 +9,13 @@
 #include "common/placement/plan.h"
 
 namespace tandem {
-namespace {
 
-// A shard stops reading from a worker that is this far ahead of the others, and flow control holds
-// the rest at the worker. Workers send chunks in ascending order, so the slowest is always read.
-constexpr int64_t kWindowBytes = 2 << 20;
+// Any frame of a relay's other workers may lie behind one worker's pushes.
+bool RelayDemux::IsAhead(int peer) const { return !IsRelay(peer) && owner_->IsAhead(peer); }
 
-}  // namespace
-
-// A snapshot may lie behind any worker's pushes, and so may any frame of a relay's other workers.
-bool RelayDemux::IsAhead(int peer) const {
-  return !IsRelay(peer) && !owner_->HasJoiners() && owner_->HeldBytes(peer) >= kWindowBytes;
+absl::StatusOr<FrameHandler::OutgoingFrames> RelayDemux::Tick(double now) {
+  ASSIGN_OR_RETURN(OutgoingFrames outgoing, owner_->Tick(now));
+  return Address(std::move(outgoing));
 }
 
 FrameHandler::OutgoingFrames RelayDemux::Address(OutgoingFrames outgoing) const {

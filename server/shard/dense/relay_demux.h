@@ -18,6 +18,8 @@ class RelayDemux final : public FrameHandler {
   OutgoingFrames Disconnect(int peer) override;
   absl::StatusOr<OutgoingFrames> Receive(int peer, WorkerFrame frame, double now) override;
   bool IsAhead(int peer) const override;
+  // As for the SyncServer.
+  absl::StatusOr<OutgoingFrames> Tick(double now);
 
   // Whether that worker has a stream, to here or to its relay.
   bool Reaches(int rank) const { return connected_.contains(rank); }

@@ -12,6 +12,7 @@
 #include "common/net/dialed_stream.h"
 #include "common/net/exchange_service.h"
 #include "common/net/listener.h"
+#include "common/net/send_window.h"
 #include "common/placement/routes.h"
 #include "server/shard/shard_job.h"
 #include "spdlog/spdlog.h"
@@ -47,7 +48,10 @@ class BareStreams final : public StreamEndpoint {
     OwnerFrame out;
     out.mutable_opened();
     bool alive = stream.Write(out, /*more=*/false);
+    ReadCounter counter;
     for (WorkerFrame in; alive && stream.Read(&in); in.Clear()) {
+      if (const std::optional<OwnerFrame> receipt = counter.Count(in))
+        stream.Write(*receipt, /*more=*/false);
       out.mutable_reply()->set_chunk(in.push().chunk());
       if (echo_) out.mutable_reply()->set_payload(in.push().payload());
       if (echo_ || in.push().chunk() == last_chunk_) alive = stream.Write(out, /*more=*/false);

@@ -41,6 +41,7 @@ class Counter(enum.IntEnum):
     STATE_IS_CHECKPOINT = 6
     MEMOS = 7
     FROM_CHECKPOINT = 8
+    LEASES = 9
 
 
 _AGAIN = 1
@@ -63,6 +64,8 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "get_extra_state": (c_int, [c_int, *_BYTES_OUT]),
     "put_memo": (c_int, [c_char_p, c_size_t]),
     "get_memo": (c_int, [c_size_t, *_BYTES_OUT]),
+    "lease_batch": (c_int, [c_int64, c_int64, c_int64, POINTER(c_int64)]),
+    "use_batches": (c_int, [c_int64, c_int64]),
     "pull_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
     "push_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
     "read_global": (c_int, [c_void_p]),
@@ -133,6 +136,11 @@ class Session:
 
     def register(self, name: str, shape: Sequence[int], statistic: bool) -> None:
         self.call("register", name.encode(), (c_int64 * len(shape))(*shape), len(shape), statistic)
+
+    def lease_batch(self, begin: int, end: int, next_end: int) -> int | None:
+        batch = c_int64()
+        self.call("lease_batch", begin, end, next_end, byref(batch))
+        return batch.value if batch.value >= 0 else None
 
     def step(self) -> Action:
         action = c_int()

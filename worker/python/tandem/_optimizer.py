@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
@@ -15,7 +16,7 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from tandem import _environment, _groups, _last_memo, _schedules
+from tandem import _environment, _groups, _last_memo, _schedules, _transformers
 from tandem._embedding import Table
 from tandem._errors import BadInput, Error, JobFailed, JobFinished
 from tandem._exit import ExitWatch, is_clean_end
@@ -69,6 +70,8 @@ class Optimizer(torch.optim.Optimizer):
         if not isinstance(optimizer, torch.optim.Optimizer) or not isinstance(model, nn.Module):
             raise BadInput("tandem.Optimizer takes an optimizer, and then its model")
         self.optimizer = optimizer
+        self._model = model
+        self._thread = threading.current_thread()
         self._others = other_optimizers(model, optimizer)
         self._inventory = Inventory.of(model, [optimizer, *self._others], buffers)
         self._watcher = Watcher(self._inventory)
@@ -302,6 +305,18 @@ class Optimizer(torch.optim.Optimizer):
     def _follow_job(self) -> None:
         counters = (Counter.JOB_STEPS, Counter.TURN, Counter.TURNS)
         self._progress.follow(*map(self._session.count, counters))
+
+    def _may_lease(self) -> bool:
+        """Whether a Sampler whose first pass starts now may give this worker any number of batches.
+        A pass that evaluates must not come out empty, and a loop that counts its own steps towards a
+        fixed total must get its even share."""
+        return (
+            self._model.training
+            and torch.is_grad_enabled()
+            and threading.current_thread() is self._thread
+            and not _transformers.is_training(self)
+            and all(each.are_all_among(self._driven) for each in self._state.schedules)
+        )
 
     def _settle_schedules(self) -> None:
         if self._resuming and not self._closing:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tandem import _randomness
+from tandem._leases import Leases
 
 
-@dataclass
+@dataclass(eq=False)
 class Cursor:
     """One Sampler's place. Batches are numbered over all its epochs, and over all workers."""
 
@@ -26,6 +27,10 @@ class Cursor:
     trains: bool = False
     # Where the next batch is to be looked for, if not after the last one.
     moved_to: int | None = None
+    # Whether the job leases its batches, once that is known. If so, the fields above only say
+    # where the pass in hand ends.
+    leased: bool | None = None
+    leases: Leases | None = None
 
     def position(self, own_steps: int) -> int:
         if self.moved_to is not None:
@@ -70,6 +75,8 @@ class Progress:
         self._restore_random = False
         for cursor in self._current():
             cursor.trains = True
+            if cursor.leases is not None:
+                cursor.leases.use(cursor.accumulation)
 
     def note_randomness(self, cursor: Cursor | None = None) -> None:
         """The next batch, of that sampler if there is one, has not been touched yet."""
@@ -90,7 +97,7 @@ class Progress:
         if (turn, turns) != (self.turn, self.turns):
             self.turn, self.turns = turn, turns
             for cursor in self._current():
-                if cursor.trains:
+                if cursor.trains and cursor.leases is None:
                     cursor.moved_to = self._job_position(cursor)
 
     def own_batch(self, position: int) -> int:
@@ -116,6 +123,8 @@ class Progress:
         if saved is None:
             return None
         cursor.trains, cursor.other_steps = True, saved["other_steps"]
+        if cursor.leased is None:
+            cursor.leased = saved.get("leased", False) and saved["settings"] == cursor.settings
         if saved["position"] is None or (saved["current"] and not self._exact):
             cursor.moved_to = self._job_position(cursor)
         else:
@@ -137,9 +146,10 @@ class Progress:
         return [
             {
                 "settings": each.settings,
-                "position": each.position(self.own_steps),
+                "leased": each.leases is not None,
+                "position": None if each.leases and each in current else each.position(self.own_steps),
                 "other_steps": each.other_steps,
-                "current": any(each is one for one in current),
+                "current": each in current,
             }
             if each.trains
             else None

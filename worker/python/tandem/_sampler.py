@@ -7,15 +7,17 @@ import torch
 
 from tandem import _data_digest, _transformers
 from tandem._errors import BadInput
+from tandem._leases import Leases
+from tandem._native import Counter
 from tandem._optimizer import Optimizer
 from tandem._progress import Cursor, Progress
 
 
 class Sampler(torch.utils.data.Sampler[int]):
-    """For a DataLoader of the same `batch_size`. All workers take turns at one seeded order of
-    batches. When one comes or goes, the rest of that order is dealt again from where the job stands,
-    so a worker that joins late or resumes finds the earlier epochs empty. `accumulation` is the
-    batches in one optimizer step."""
+    """For a DataLoader of the same `batch_size`. All workers share one seeded order of batches, so
+    a worker that joins late or resumes finds the earlier epochs empty. Where it is safe the batches
+    are leased, and a faster worker takes more; otherwise the workers take turns. `accumulation` is
+    the batches in one optimizer step."""
 
     def __init__(
         self,
@@ -78,7 +80,12 @@ class Sampler(torch.utils.data.Sampler[int]):
             cursor = Cursor(self._settings, self._accumulation)
             self._cursor = progress, cursor
             optimizer._refuse_changes(progress.add(cursor))
-            if cursor.moved_to:
+            if cursor.leased is None:
+                cursor.leased = optimizer._may_lease()
+            if cursor.leased and optimizer._session.open and optimizer._session.count(Counter.LEASES):
+                index = len(progress.cursors) - 1
+                cursor.leases = Leases(optimizer._session, index, self._batches)
+            elif cursor.moved_to:
                 self._catch_up_trainer(optimizer, cursor, cursor.moved_to)
         return self._cursor
 
@@ -127,9 +134,13 @@ class Sampler(torch.utils.data.Sampler[int]):
         if self._last_epoch is not None and epoch > self._last_epoch:
             return
         progress.begin_pass(cursor)
+        leases = cursor.leases if self._owner()._session.open else None
+        if cursor.leases is not None:
+            cursor.moved_to = None if leases else epoch * self._batches
+            cursor.first = cursor.end = (epoch + 1) * self._batches
         orders: dict[int, torch.Tensor] = {}
         try:
-            for number in self._deal(progress, cursor, epoch):
+            for number in leases.deal(epoch) if leases else self._deal(progress, cursor, epoch):
                 if not orders:
                     progress.note_randomness(cursor)
                 its_epoch, index = divmod(number, self._batches)
@@ -139,7 +150,11 @@ class Sampler(torch.utils.data.Sampler[int]):
                 # The loader would fill a short batch up with the next one's examples.
                 if len(batch) == self._batch_size or its_epoch == epoch:
                     yield from batch
+                elif leases:
+                    leases.skip()
                 if len(batch) < self._batch_size and its_epoch == epoch:
+                    if leases:
+                        leases.end_pass()
                     return
         finally:
             cursor.open = False

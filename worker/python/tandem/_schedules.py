@@ -79,6 +79,10 @@ class Schedules:
         )
         return [part for each in outer for part in _with_parts(each)]
 
+    def are_all_among(self, driven: list[LRScheduler]) -> bool:
+        """Whether each scheduler that counts steps is one of those."""
+        return all(each in driven for each in _self_driven(self._search()))
+
     def on_update(self) -> None:
         if self._found is None:
             self._found = self._search()

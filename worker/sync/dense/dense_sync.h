@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -36,23 +37,35 @@ class DenseSync final : public ParameterSync {
   DenseSync(const SyncContext& context, Device* device, float* weights, float* gradient);
 
   const Plan& plan() const { return rounds_->plan(); }
+  // The one that it is to merge next.
+  int64_t round() const { return rounds_->progress().rounds(); }
   absl::Status Start(const SyncContext& context);
+  absl::Status BeginPushes();
   absl::Status SendPushes();
+  absl::Status Pass();
+  // Starts to wait for the present round's replies, of which some may be in already.
+  absl::Status AwaitReplies();
+  absl::Status Accept(const Reply& reply);
+  void Merge();
+  void SendPosition(int owner);
   absl::Status PrepareEvaluation();
   void RequestHash(int owner);
   void Resend(int owner);
-  absl::Status CheckOwner(int owner, int chunk) const;
+  bool IsChunk(int index) const { return index >= 0 && index < plan().chunks_size(); }
   absl::Status TakeReply(int owner, const Reply& reply);
-  absl::Status TakeSnapshot(int owner, const Snapshot& snapshot);
+  absl::Status TakeSnapshot(const Snapshot& snapshot);
 
   RoundClient* const rounds_;
   const SendFrame send_;
+  const bool screens_updates_;
   std::function<absl::Status()> while_encoding_ = absl::OkStatus;
   Arena arena_;
   Replica replica_;
   // Null unless the job keeps its best model.
   float* const best_;
   ResendBuffer resend_buffer_;
+  // The chunks whose replies the present round still lacks.
+  std::set<int> missing_;
   SnapshotExchange snapshots_;
   int64_t bests_copied_ = 0;
   // The rounds in the last model that the owners were asked to hash.

@@ -11,6 +11,7 @@ namespace {
 // One worker with a model of two weights, whose test plays the owner and the Trainer.
 class DenseSyncTest : public testing::Test {
  protected:
+  void Join(const std::string& progress) { ASSERT_OK(rounds_.Join(Parse<Progress>(progress), {})); }
   void Evaluate() {
     ASSERT_EQ(rounds_.Next(), Action::kEvaluate);
     ASSERT_OK(sync_->Perform(Action::kEvaluate));
@@ -45,15 +46,13 @@ class DenseSyncTest : public testing::Test {
 TEST_F(DenseSyncTest, AJoinerKeepsTheBestModelThatItWasGiven) {
   const std::vector<float> given(Best().begin(), Best().end());
   ASSERT_NE(given, weights_);
-  rounds_.Join(Parse<Progress>("rounds: 5 eval_result { rounds: 5 } best { rounds: 5 }"), {});
+  Join("rounds: 5 eval_result { rounds: 5 } best { rounds: 5 }");
   sync_->Observe(rounds_.Next());
   EXPECT_THAT(Best(), testing::ElementsAreArray(given));
 }
 
 TEST_F(DenseSyncTest, OnlyABetterEvaluationReplacesTheBestModel) {
-  rounds_.Join(
-      Parse<Progress>("rounds: 5 evaluate: true best { rounds: 5 metrics { loss: 3 rmse: 3 } }"),
-      {});
+  Join("rounds: 5 evaluate: true best { rounds: 5 metrics { loss: 3 rmse: 3 } }");
   Evaluate();
   TakeResult("rounds: 5 metrics { loss: 2 rmse: 2 }");
   EXPECT_THAT(Best(), testing::ElementsAre(1, 2));
@@ -68,7 +67,7 @@ TEST_F(DenseSyncTest, ARequestForTheOwnersHashIsRepeatedOnANewStreamUntilTheEval
     EXPECT_OK(sync_->Receive({Channel::kChunks, 0}, Parse<OwnerFrame>("opened {}")));
     return std::ranges::count(sent_, 5, &WorkerFrame::hash_request);
   };
-  rounds_.Join(Parse<Progress>("rounds: 5 evaluate: true"), {});
+  Join("rounds: 5 evaluate: true");
   Evaluate();
   EXPECT_EQ(requests_on_new_stream(), 1);
   TakeResult("rounds: 5");

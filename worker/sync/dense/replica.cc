@@ -1,10 +1,13 @@
 #include "worker/sync/dense/replica.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <span>
 #include <string>
 #include <utility>
 
+#include "common/aggregate/direction_check.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
@@ -18,6 +21,9 @@ namespace {
 // The statistics may add one. A batch of fewer chunks would not fill the GPU.
 constexpr int kBatches = 6;
 constexpr int kFewestChunksInBatch = 16;
+// An update is measured in enough lanes to fill a GPU, or few enough for a processor's first cache.
+constexpr int64_t kCpuLanes = kSketchLanes;
+constexpr int64_t kGpuLanes = 32 * kCpuLanes;
 
 }  // namespace
 
@@ -36,7 +42,9 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, float* weights, flo
       global_weights_(policy_.pushes_gradients ? weights : arena.New<float>(values_)),
       residual_(policy_.pushes_gradients && push_codec_.lossless() ? nullptr
                                                                    : arena.New<float>(values_)),
-      non_finite_(arena, 1) {
+      non_finite_(arena, 1),
+      lanes_(device_->SharesHostMemory() ? kCpuLanes : kGpuLanes),
+      lane_sums_(arena, 2 * lanes_) {
   std::vector<std::pair<int64_t, int64_t>> sizes;
   for (int round = 0; round < Fragments(*plan); ++round) {
     Begin(round, 0);
@@ -80,12 +88,17 @@ absl::Status Replica::HashStatistics() {
 
 void Replica::Begin(int64_t round, int kept, bool whole) {
   whole_ = whole;
+  scaled_ = false;
   round_ = round;
   kept_ = kept;
   pushed_ = false;
   // Under BSP a closing round has no new gradient, only the residual.
   if (kept == Codec::kClosing && policy_.pushes_gradients)
     device_->Run(ops::Fill{gradient_, ParameterCount(plan_->layout()), 0});
+  Pass(round);
+}
+
+void Replica::Pass(int64_t round) {
   chunks_ = ChunksOfRound(*plan_, round);
   const auto count = static_cast<int>(chunks_.size());
   const int most = device_->SharesHostMemory()
@@ -109,6 +122,11 @@ std::pair<int64_t, int64_t> Replica::ValuesOf(Range range) const {
   return {offset, last.offset() + last.size() - offset};
 }
 
+std::pair<int64_t, int64_t> Replica::ParametersOfRound() const {
+  const auto [offset, n] = ValuesOf({0, static_cast<int>(chunks_.size())});
+  return {offset, std::clamp<int64_t>(ParameterCount(plan_->layout()) - offset, 0, n)};
+}
+
 Codec Replica::PushCodecOf(int place) const {
   return push_codec_.For(ChunkAt(place).statistics()).Keeping(kept_);
 }
@@ -120,6 +138,28 @@ absl::StatusOr<bool> Replica::UpdateIsFinite() {
   non_finite_.Download();
   RETURN_IF_ERROR(non_finite_.Wait());
   return *non_finite_.host() == 0;
+}
+
+absl::StatusOr<Replica::Measure> Replica::MeasureUpdate() {
+  const auto [offset, n] = ParametersOfRound();
+  device_->Run(ops::SumDifferences{weights_ + offset, global_weights_ + offset, residual_ + offset,
+                                   policy_.keep, n, lane_sums_.device(),
+                                   lane_sums_.device() + lanes_, lanes_});
+  lane_sums_.Download();
+  RETURN_IF_ERROR(lane_sums_.Wait());
+  const float* squares = lane_sums_.host() + lanes_;
+  return Measure{std::sqrt(std::reduce(squares, squares + lanes_, 0.0)),
+                 Sketch(absl::MakeConstSpan(lane_sums_.host(), std::min(lanes_, n)))};
+}
+
+// weights = scale * weights + (1 - scale) * (global_weights + keep * residual)
+void Replica::ScaleUpdate(float scale) {
+  scaled_ = true;
+  const auto [offset, n] = ParametersOfRound();
+  float* weights = weights_ + offset;
+  device_->Run(ops::Scale{weights, weights, scale, n});
+  device_->Run(ops::AddScaled{weights, weights, global_weights_ + offset, 1 - scale, n});
+  device_->Run(ops::AddScaled{weights, weights, residual_ + offset, (1 - scale) * policy_.keep, n});
 }
 
 void Replica::QueueEncode(int batch) {
@@ -175,7 +215,7 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
       CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));
   device_->Run(ops::Fill{residual, n, 0});
   device_->Run(ops::Scale{weights, global_weights_ + offset, 1, n});
-  return absl::Cord(std::move(bytes));
+  return statistics && scaled_ ? absl::Cord() : absl::Cord(std::move(bytes));
 }
 
 absl::Status Replica::Encode(bool has_steps, absl::FunctionRef<absl::Status()> while_encoding,
@@ -206,7 +246,7 @@ absl::Status Replica::Encode(bool has_steps, absl::FunctionRef<absl::Status()> w
       int n = ChunkAt(place).size();
       const auto* bytes = reinterpret_cast<const char*>(push.host() + exchanges_[place].push_at);
       if (ChunkAt(place).statistics() &&
-          !NoteStatistics(chunks_[place], {bytes, n * sizeof(float)}))
+          (scaled_ || !NoteStatistics(chunks_[place], {bytes, n * sizeof(float)})))
         n = 0;
       send(chunks_[place], codec.ToPayload(std::string(bytes, codec.Bytes(n)), n));
     }
@@ -256,7 +296,8 @@ void Replica::MergeRun(Range run, int kept) {
   }
 }
 
-void Replica::Merge() {
+void Replica::Merge(bool counted) {
+  const bool compensated = counted && std::exchange(pushed_, false) && policy_.compensation != 0;
   for (int batch = 0; batch < std::ssize(batches_); ++batch) {
     const Range range = batches_[batch];
     // After a fault, a batch's replies may differ in density.
@@ -266,7 +307,7 @@ void Replica::Merge() {
       if (kept.has_value()) MergeRun(run, *kept);
     }
     slots_[batch].reply.Release();
-    if (!pushed_ || ChunkAt(range.first).statistics() || policy_.compensation == 0) continue;
+    if (!compensated || ChunkAt(range.first).statistics()) continue;
     const auto [offset, n] = ValuesOf(range);
     coder_.DecodeAdd(PushCodecOf(range.first), slots_[batch].push.device(), n,
                      -policy_.compensation, weights_ + offset);

@@ -55,9 +55,20 @@ class Replica {
   // Chooses the chunks and the density of the next push. `kept` is for Codec::Keeping.
   // A `whole` push is raw, and leaves no residual.
   void Begin(int64_t round, int kept, bool whole = false);
+  // Chooses the chunks of a round that has no push of this worker's. An earlier push stays in
+  // flight.
+  void Pass(int64_t round);
 
   // Whether the push would be free of NaNs and infinities. It changes nothing.
   absl::StatusOr<bool> UpdateIsFinite();
+  // Of the steps that the push would add to the residual: their norm, and their Sketch.
+  struct Measure {
+    double norm;
+    std::string sketch;
+  };
+  absl::StatusOr<Measure> MeasureUpdate();
+  // Multiplies those steps by `scale`, and leaves the statistics out of the push.
+  void ScaleUpdate(float scale);
   // Passes each chunk's index and payload to `send`, in ascending order, while the next chunk is
   // encoded. Without `has_steps` the payloads are empty. A device with memory of its own has all
   // its work queued first, and `while_encoding` may then queue a gradient to run beside it.
@@ -66,8 +77,9 @@ class Replica {
 
   // Checks the reply for one chunk of the round. The last of a batch starts its copy to the device.
   absl::Status Accept(int index, int kept, const absl::Cord& payload);
-  // Applies the reply, once every chunk of it is in.
-  void Merge();
+  // Applies the reply, once every chunk of it is in. If the last push is `counted` by now, which it
+  // first is in a round of its own fragment, its compensation ends.
+  void Merge(bool counted = true);
 
   // The global model on the device: what is evaluated and exported.
   float* global_weights() const { return global_weights_; }
@@ -105,6 +117,8 @@ class Replica {
   const Plan::Chunk& ChunkAt(int place) const { return plan_->chunks(chunks_[place]); }
   // The offset and the size of the values in the chunks from place `first` to `end`.
   std::pair<int64_t, int64_t> ValuesOf(Range range) const;
+  // Likewise for the round's parameters, which come before any statistics.
+  std::pair<int64_t, int64_t> ParametersOfRound() const;
   Codec PushCodecOf(int place) const;
   void QueueEncode(int batch);
   // For chunks of one batch whose replies are all of that density.
@@ -126,12 +140,16 @@ class Replica {
   float* global_weights_;
   float* residual_;
   Mirror<int32_t> non_finite_;
+  // For MeasureUpdate: the sums of that many lanes, and then their sums of squares.
+  int64_t lanes_;
+  Mirror<float> lane_sums_;
   // As many as a round has batches.
   std::vector<Slot> slots_;
   int64_t round_ = 0;
   int kept_ = 0;
   bool whole_ = false;
-  // Whether the slots hold this round's push.
+  bool scaled_ = false;
+  // Whether the slots hold a push whose compensation is in the weights.
   bool pushed_ = false;
   std::vector<int> chunks_;
   std::vector<Exchange> exchanges_;

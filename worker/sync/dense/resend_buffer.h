@@ -1,7 +1,8 @@
 // What a worker must be able to send again when a stream breaks or a chunk gets a new owner: its
-// pushes until they are answered, and the last replies until all workers are known to have them.
+// pushes until they are counted, and the replies from its last merged round on.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -16,37 +17,48 @@ namespace tandem {
 class ResendBuffer {
  public:
   void OnPushed(const Push& push) { pushes_[push.chunk()] = push; }
+  // Null unless that chunk's push is still to be counted.
+  const Push* PushFor(int chunk) const {
+    const auto found = pushes_.find(chunk);
+    return found == pushes_.end() ? nullptr : &found->second;
+  }
+  void OnCounted(int chunk, int64_t round) {
+    pushes_.erase(chunk);
+    last_counted_in_ = std::max(last_counted_in_, round);
+  }
+  // Whether all its pushes are counted in that round or in earlier ones.
+  bool IsCountedBy(int64_t round) const { return pushes_.empty() && last_counted_in_ <= round; }
+  // An empty push needs no counting.
+  void OnAnswered(int chunk) { pushes_.erase(chunk); }
+
   // `since` is the chunk's when its owner sent the reply, and absent if it came in a snapshot.
   void OnReply(const Reply& reply, std::optional<uint64_t> since) {
-    // Any reply shows that everyone has pushed that round, and so has merged the one before.
-    if (!replies_.empty() && replies_.begin()->second.reply.round() != reply.round())
-      replies_.clear();
-    replies_[reply.chunk()] = {reply, since};
-    pushes_.erase(reply.chunk());
-  }
-
-  bool Awaits(int chunk) const { return pushes_.contains(chunk); }
-  std::optional<int> FirstAwaited() const {
-    return pushes_.empty() ? std::nullopt : std::optional(pushes_.begin()->first);
+    replies_[{reply.round(), reply.chunk()}] = {reply, since};
   }
   // Null if it has none.
-  const Reply* ReplyFor(int chunk) const {
-    const auto found = replies_.find(chunk);
+  const Reply* ReplyFor(int64_t round, int chunk) const {
+    const auto found = replies_.find({round, chunk});
     return found == replies_.end() ? nullptr : &found->second.reply;
   }
+  void ForgetRepliesBefore(int64_t round) {
+    replies_.erase(replies_.begin(), replies_.lower_bound({round, 0}));
+  }
 
-  // For a new stream to that owner. Replies come first, so that it knows which round is open.
-  std::vector<WorkerFrame> FramesFor(const Plan& plan, int owner) const {
-    std::vector<WorkerFrame> frames;
-    for (const auto& [chunk, kept] : replies_) {
-      if (plan.chunks(chunk).owner() == owner && kept.since != plan.chunks(chunk).since()) {
-        *frames.emplace_back().mutable_reply() = kept.reply;
-      }
+  // For a new stream to that owner: the replies that came from an earlier one, and the pushes.
+  std::vector<Reply> RepliesFor(const Plan& plan, int owner) const {
+    std::vector<Reply> replies;
+    for (const auto& [key, kept] : replies_) {
+      const Plan::Chunk& chunk = plan.chunks(key.second);
+      if (chunk.owner() == owner && kept.since != chunk.since()) replies.push_back(kept.reply);
     }
+    return replies;
+  }
+  std::vector<Push> PushesFor(const Plan& plan, int owner) const {
+    std::vector<Push> pushes;
     for (const auto& [chunk, push] : pushes_) {
-      if (plan.chunks(chunk).owner() == owner) *frames.emplace_back().mutable_push() = push;
+      if (plan.chunks(chunk).owner() == owner) pushes.push_back(push);
     }
-    return frames;
+    return pushes;
   }
 
  private:
@@ -55,9 +67,11 @@ class ResendBuffer {
     std::optional<uint64_t> since;
   };
 
-  // By chunk. The replies are all of one round.
+  // By chunk.
   std::map<int, Push> pushes_;
-  std::map<int, Kept> replies_;
+  int64_t last_counted_in_ = -1;
+  // By round and chunk.
+  std::map<std::pair<int64_t, int>, Kept> replies_;
 };
 
 }  // namespace tandem

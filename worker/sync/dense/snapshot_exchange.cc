@@ -1,6 +1,7 @@
 #include "worker/sync/dense/snapshot_exchange.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 #include <string_view>
 #include <utility>
@@ -12,117 +13,124 @@ namespace tandem {
 namespace {
 
 constexpr size_t kOpaquePiece = kLargestChunk * sizeof(float);
+// More would fill a longer link, but the donor's pushes queue behind them.
+constexpr int kPiecesInFlight = 8;
 
-uint64_t HashOf(const std::string& bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+uint64_t HashOf(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 }  // namespace
 
-// The donor may be gone, and the round that only it had merged may be done again.
-void SnapshotExchange::Regroup() {
-  wanted_.clear();
-  UpdateWantedVersion();
-  version_ = 0;
-  chunks_.clear();
-  if (!rounds_->has_model()) *replies_ = ResendBuffer();
+void SnapshotExchange::Send(WorkerFrame frame) const {
+  send_({Channel::kChunks, ControllerOf(rounds_->plan())}, std::move(frame));
 }
 
-void SnapshotExchange::OnOpened(int owner) {
-  wanted_.erase(owner);
-  UpdateWantedVersion();
-  if (!rounds_->has_model()) SendRequest(owner);
+void SnapshotExchange::DropDonations() {
+  donations_.clear();
+  UpdateDonationDue();
 }
 
-void SnapshotExchange::OnRequest(int owner, int64_t version) {
-  wanted_[owner] = version;
-  UpdateWantedVersion();
+void SnapshotExchange::UpdateDonationDue() {
+  rounds_->SetDonationDue(std::ranges::any_of(donations_ | std::views::values, NeedsCopy));
 }
 
-void SnapshotExchange::UpdateWantedVersion() {
-  rounds_->SetWantedVersion(wanted_.empty()
-                                ? std::nullopt
-                                : std::optional(std::ranges::min(wanted_ | std::views::values)));
+void SnapshotExchange::OnRequest(const SnapshotRequest& request) {
+  Donation& donation = donations_[request.joiner()];
+  if (request.attempt() > donation.request.attempt()) donation = {request};
+  if (request.attempt() == donation.request.attempt())
+    donation.request.set_end(std::max(donation.request.end(), request.end()));
+  SendPieces(donation);
+  UpdateDonationDue();
 }
 
-// It all comes from the donor of chunk 0, since two workers' bytes need not be the same.
-void SnapshotExchange::DonateOpaqueState(int owner) {
-  const std::string_view bytes = state_->opaque().shared;
-  for (size_t at = 0; at < bytes.size(); at += kOpaquePiece) {
-    WorkerFrame frame;
-    frame.mutable_snapshot()->set_opaque_state(bytes.substr(at, kOpaquePiece));
-    frame.mutable_snapshot()->set_opaque_state_offset(static_cast<int64_t>(at));
-    send_({Channel::kChunks, owner}, std::move(frame));
+absl::StatusOr<SnapshotExchange::Pieces> SnapshotExchange::Copy() const {
+  Pieces pieces;
+  const std::string_view opaque = state_->opaque().shared;
+  for (size_t at = 0; at < opaque.size(); at += kOpaquePiece)
+    pieces.emplace_back().set_opaque_state(opaque.substr(at, kOpaquePiece));
+  for (int chunk = 0; chunk < rounds_->plan().chunks_size(); ++chunk) {
+    Snapshot& piece = pieces.emplace_back();
+    piece.set_chunk(chunk);
+    *piece.mutable_progress() = rounds_->progress();
+    RETURN_IF_ERROR(state_->Pack(piece));
+    if (const Reply* reply = replies_->ReplyFor(rounds_->progress().rounds() - 1, chunk))
+      *piece.mutable_reply() = *reply;
   }
+  if (std::optional<RoundDecision> decision = rounds_->MergedDecision())
+    *pieces.back().mutable_decision() = *std::move(decision);
+  return pieces;
 }
 
 absl::Status SnapshotExchange::Donate() {
-  const Plan& plan = rounds_->plan();
-  const int64_t version = rounds_->version();
-  for (int chunk = 0; chunk < plan.chunks_size(); ++chunk) {
-    const int owner = plan.chunks(chunk).owner();
-    if (!wanted_.contains(owner) || wanted_[owner] > version) continue;
-    WorkerFrame frame;
-    Snapshot& snapshot = *frame.mutable_snapshot();
-    snapshot.set_version(version);
-    snapshot.set_chunk(chunk);
-    *snapshot.mutable_progress() = rounds_->progress();
-    RETURN_IF_ERROR(state_->Pack(snapshot));
-    if (const Reply* reply = replies_->ReplyFor(chunk);
-        reply != nullptr && reply->round() < rounds_->progress().rounds())
-      *snapshot.mutable_reply() = *reply;
-    if (chunk == 0) {
-      DonateOpaqueState(owner);
-      snapshot.set_opaque_state_hash(HashOf(state_->opaque().shared));
-      if (std::optional<RoundDecision> decision = rounds_->MergedDecision())
-        *snapshot.mutable_decision() = *std::move(decision);
-    }
-    send_({Channel::kChunks, owner}, std::move(frame));
+  std::shared_ptr<const Pieces> copy = last_copy_.lock();
+  if (std::exchange(last_version_, rounds_->version()) != rounds_->version() || copy == nullptr) {
+    ASSIGN_OR_RETURN(Pieces pieces, Copy());
+    last_copy_ = copy = std::make_shared<const Pieces>(std::move(pieces));
   }
-  std::erase_if(wanted_, [&](const auto& want) { return want.second <= version; });
-  UpdateWantedVersion();
+  for (Donation& donation : donations_ | std::views::values) {
+    if (NeedsCopy(donation)) donation.pieces = copy;
+    SendPieces(donation);
+  }
+  UpdateDonationDue();
   return absl::OkStatus();
 }
 
-void SnapshotExchange::SendRequest(int owner) {
-  WorkerFrame frame;
-  frame.mutable_snapshot_request()->set_version(version_);
-  send_({Channel::kChunks, owner}, std::move(frame));
+void SnapshotExchange::SendPieces(Donation& donation) {
+  const SnapshotRequest& request = donation.request;
+  while (donation.pieces != nullptr && donation.sent < request.end()) {
+    WorkerFrame frame;
+    Snapshot& piece = *frame.mutable_snapshot() = (*donation.pieces)[donation.sent];
+    piece.set_joiner(request.joiner());
+    piece.set_attempt(request.attempt());
+    piece.set_piece(donation.sent++);
+    piece.set_pieces(static_cast<int>(donation.pieces->size()));
+    for (std::string& array : *piece.mutable_arrays()) {
+      const int place = donation.hashes_used++;
+      if (place < request.hashes_size() && request.hashes(place) == HashOf(array)) array.clear();
+    }
+    if (donation.sent == piece.pieces()) donation.pieces.reset();
+    Send(std::move(frame));
+  }
 }
 
-// Rounds wait for a joiner, so donors are at most a round and an evaluation result apart, and do
-// not move on.
-absl::StatusOr<bool> SnapshotExchange::Take(int owner, const Snapshot& snapshot) {
-  const Plan& plan = rounds_->plan();
-  if (rounds_->has_model()) return false;
-  if (!snapshot.opaque_state().empty()) {
-    if (snapshot.opaque_state_offset() == 0) opaque_.clear();
-    opaque_ += snapshot.opaque_state();
-    return false;
+absl::Status SnapshotExchange::Ask() {
+  ++attempt_;
+  taken_ = 0;
+  opaque_.clear();
+  *replies_ = ResendBuffer();
+  SnapshotRequest request;
+  for (int chunk = 0; chunk < rounds_->plan().chunks_size(); ++chunk) {
+    Snapshot own;
+    own.set_chunk(chunk);
+    RETURN_IF_ERROR(state_->Pack(own));
+    for (const std::string& array : own.arrays()) request.add_hashes(HashOf(array));
   }
-  if (snapshot.version() > version_) {
-    version_ = snapshot.version();
-    std::set<int> outdated;
-    for (const int chunk : std::exchange(chunks_, {})) outdated.insert(plan.chunks(chunk).owner());
-    for (const int other : outdated) SendRequest(other);
-    *replies_ = ResendBuffer();
-  } else if (snapshot.version() < version_) {
-    // Each owner's chunks come in ascending order, so this asks once.
-    const auto first = std::ranges::find(plan.chunks(), owner, &Plan::Chunk::owner);
-    if (snapshot.chunk() == first - plan.chunks().begin()) SendRequest(owner);
-    return false;
-  }
+  SendRequest(std::move(request));
+  return absl::OkStatus();
+}
 
-  if (snapshot.chunk() == 0) {
-    std::string opaque = std::exchange(opaque_, "");
-    // This worker missed the start of a snapshot that is meant for another joiner. Its own follows.
-    if (HashOf(opaque) != snapshot.opaque_state_hash()) return false;
-    state_->opaque() = {.shared = std::move(opaque)};
-    decision_ = snapshot.has_decision() ? std::optional(snapshot.decision()) : std::nullopt;
+void SnapshotExchange::SendRequest(SnapshotRequest request) {
+  request.set_attempt(attempt_);
+  request.set_end(taken_ + kPiecesInFlight);
+  WorkerFrame frame;
+  *frame.mutable_snapshot_request() = std::move(request);
+  Send(std::move(frame));
+}
+
+absl::StatusOr<bool> SnapshotExchange::Take(const Snapshot& piece) {
+  if (rounds_->has_model() || piece.attempt() != attempt_ || piece.piece() != taken_) return false;
+  if (piece.opaque_state().empty()) {
+    RETURN_IF_ERROR(state_->Unpack(piece));
+    if (piece.has_reply()) replies_->OnReply(piece.reply(), std::nullopt);
+  } else {
+    opaque_ += piece.opaque_state();
   }
-  RETURN_IF_ERROR(state_->Unpack(snapshot));
-  if (snapshot.has_reply()) replies_->OnReply(snapshot.reply(), std::nullopt);
-  chunks_.insert(snapshot.chunk());
-  if (std::ssize(chunks_) < plan.chunks_size()) return false;
-  rounds_->Join(snapshot.progress(), std::move(decision_));
+  if (++taken_ < piece.pieces()) {
+    if (taken_ + kPiecesInFlight <= piece.pieces()) SendRequest({});
+    return false;
+  }
+  state_->opaque() = {.shared = std::exchange(opaque_, "")};
+  RETURN_IF_ERROR(rounds_->Join(
+      piece.progress(), piece.has_decision() ? std::optional(piece.decision()) : std::nullopt));
   return true;
 }
 

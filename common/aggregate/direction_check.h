@@ -1,0 +1,41 @@
+// In the RoundController: finds a worker whose updates keep opposing those of the others, while
+// theirs agree. It sees only workers that lease their batches from the same data, since others may
+// disagree with good reason. docs/stragglers.md gives the rule. Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "absl/types/span.h"
+#include "proto/data.pb.h"
+#include "proto/plan.pb.h"
+
+namespace tandem {
+
+// An update's values are summed by their index modulo any multiple of this.
+inline constexpr int kSketchLanes = 2048;
+
+// A random projection of the update that has those sums, as RoundReport.sketch. The cosine of two
+// sketches is near that of their updates.
+std::string Sketch(absl::Span<const float> sums);
+
+class DirectionCheck {
+ public:
+  // Takes a round's reports, by rank in `plan`, and sets the decision's `harmful`.
+  void Decide(const Plan& plan, const std::map<int, RoundReport>& reports, RoundDecision& decision);
+
+ private:
+  struct Worker {
+    uint64_t ticket = 0;
+    // Means over recent rounds, starting from 0: of its cosines with the others, and of the cosines
+    // among the others.
+    double with_others = 0;
+    double among_others = 0;
+  };
+
+  // By rank.
+  std::map<int, Worker> workers_;
+};
+
+}  // namespace tandem
