@@ -47,11 +47,12 @@ absl::Status LeaseTable::Receive(int rank, const LeaseRequest& request,
     worker.grant.reset();
     worker.held = std::move(held);
   }
+  worker.awaits_answer = true;
   if (!std::ranges::all_of(workers_,
                            [](const auto& each) { return each.second.request.has_value(); }))
     return absl::OkStatus();
   for (auto& [other, each] : workers_) {
-    if (other == rank || !each.grant.has_value()) Answer(other, each, out);
+    if (std::exchange(each.awaits_answer, false)) Answer(other, each, out);
   }
   return absl::OkStatus();
 }

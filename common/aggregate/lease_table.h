@@ -33,6 +33,7 @@ class LeaseTable {
     // The latest, and its batches once it has been answered.
     std::optional<LeaseRequest> request;
     std::optional<BatchSet> grant;
+    bool awaits_answer = false;
     BatchSet held;
     // One batch of each range that another worker has asked for first. Without it, a worker that is
     // slow to start an epoch could find that epoch empty.

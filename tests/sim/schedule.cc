@@ -107,6 +107,7 @@ class Schedule {
     }
     std::string story = StrCat(status.message(), "\n", text_, "\n", faults_);
     for (const JobEvent& event : (scheduler_ == nullptr ? stored_ : run().record()).events()) {
+      if (event.text().starts_with("stored checkpoint")) continue;
       absl::StrAppendFormat(&story, "%.2f %s\n", event.time(), event.text());
     }
     for (const auto& [name, process] : members_) {
