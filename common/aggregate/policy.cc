@@ -30,7 +30,8 @@ Policy AsWritten(const SyncConfig& config) {
               overlap.has_merge_after() ? std::optional(overlap.merge_after()) : std::nullopt,
           .compensation = config.has_osp() ? 0 : static_cast<float>(overlap.compensation()),
           .keep = static_cast<float>(overlap.keep()),
-          .automatic_period = automatic};
+          .automatic_period = automatic,
+          .quorum = overlap.quorum()};
 }
 
 // No more workers than this have been measured, so the rules below go no further.
@@ -47,7 +48,7 @@ Policy Policy::From(const Job& job) {
   const SyncConfig& sync = job.sync();
   Policy policy = AsWritten(sync);
   // A hop, a table's clock and a part of partitioned data each need every worker.
-  policy.has_quorum = !policy.merge_after.has_value() && !WorkersOwn(job) &&
+  policy.has_quorum = policy.quorum < 1 && !policy.merge_after.has_value() && !WorkersOwn(job) &&
                       !HasTable(job.model()) && !job.data().partitioned();
   policy.screens_updates = sync.screen_updates() && !policy.pushes_gradients;
   const bool scales = !job.optimizer().has_sgd() &&

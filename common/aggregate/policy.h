@@ -31,6 +31,7 @@ struct Policy {
   // Whether a round closes at a Quorum, and batches are leased. Otherwise it waits for every
   // worker.
   bool has_quorum = false;
+  double quorum = 1;
   // Whether updates are held to the job's SizeLimit and DirectionCheck.
   bool screens_updates = false;
 

@@ -41,7 +41,8 @@ void Quorum::Regroup(const Plan& plan, const std::vector<int>& ranks) {
 
 void Quorum::Open(int64_t round, double now) {
   if (round <= round_) return;
-  if (const std::optional<double> seconds = std::exchange(seconds_to_quorum_, std::nullopt)) {
+  if (const std::optional<double> seconds = std::exchange(seconds_to_quorum_, std::nullopt);
+      seconds.has_value() && !first_round_) {
     // A pause for an evaluation or a checkpoint must not raise the mean by much.
     const double usual = usual_seconds_.value_or(*seconds);
     usual_seconds_ =
@@ -51,7 +52,8 @@ void Quorum::Open(int64_t round, double now) {
     worker.weight = kSamplesDecay * worker.weight + std::exchange(worker.fresh, 0);
   round_ = round;
   slots_.clear();
-  opened_at_ = closed_at_.value_or(now);
+  first_round_ = !closed_at_.has_value();
+  opened_at_ = closed_at_;
   quorum_times_.erase(quorum_times_.begin(), quorum_times_.lower_bound(round - kRoundsTimed));
 }
 
@@ -78,6 +80,7 @@ void Quorum::OnArrival(int slot, int rank, int64_t round, int64_t samples, bool 
     worker.tardiness += kNewestPart * ((prompt ? 0 : 1) - worker.tardiness);
   }
   if (round != round_) return;
+  opened_at_ = opened_at_.value_or(now);
   Slot& open = SlotOf(slot);
   open.samples[rank] = samples;
   open.awaits_all = open.awaits_all || awaits_all;
@@ -100,7 +103,7 @@ bool Quorum::TryClose(int index, bool awaits_all, double now) {
   Slot& slot = SlotOf(index);
   if (!slot.quorum_at.has_value() && HasQuorum(slot)) {
     slot.quorum_at = now;
-    seconds_to_quorum_ = now - opened_at_;
+    seconds_to_quorum_ = now - opened_at_.value_or(now);
     quorum_times_.try_emplace(round_, now);
   }
   const bool needs_all = awaits_all || slot.awaits_all || !slot.quorum_at.has_value();

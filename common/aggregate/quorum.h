@@ -20,10 +20,6 @@ inline constexpr double kTickSeconds = 0.01;
 
 class Quorum {
  public:
-  // Of the recent examples at a shard. It is over a half, so that neither of two equal workers or
-  // sites goes on alone, and under two thirds, so that two of three do.
-  static constexpr double kShardShare = 0.6;
-
   // A quorum is the workers with that `share` of the recent examples. With 0 it is any one worker.
   explicit Quorum(double share) : share_(share) {}
 
@@ -81,9 +77,11 @@ class Quorum {
 
   int64_t round_ = -1;
   std::map<int, Slot> slots_;
-  // When a slot was last closed, and that time as of the open round's start.
+  // When a slot was last closed, and that time as of the open round's start. A generation's first
+  // round starts with its first arrival instead, and is not in the mean below.
   std::optional<double> closed_at_;
-  double opened_at_ = 0;
+  std::optional<double> opened_at_;
+  bool first_round_ = true;
   // From a round's start until its last slot had a quorum: for the open round, and as a mean.
   std::optional<double> seconds_to_quorum_;
   std::optional<double> usual_seconds_;

@@ -23,7 +23,7 @@ constexpr int kSmallestOffloadedChunk = kLargestChunk / 2;
 }  // namespace
 
 SyncServer::SyncServer(const Job& job, const Plan& plan, int64_t log_bytes)
-    : job_(job), plan_(plan), rules_(job, plan), log_(log_bytes) {}
+    : job_(job), plan_(plan), rules_(job, plan), quorum_(rules_.policy.quorum), log_(log_bytes) {}
 
 absl::StatusOr<std::unique_ptr<SyncServer>> SyncServer::Create(const Job& job, const Plan& plan,
                                                                int index, int64_t log_bytes) {

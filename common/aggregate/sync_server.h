@@ -126,7 +126,7 @@ class SyncServer {
   double now_ = 0;
 
   // These three are for rounds that close at a quorum.
-  Quorum quorum_{Quorum::kShardShare};
+  Quorum quorum_;
   ReplyLog log_;
   bool dropped_frames_ = false;
 

@@ -229,9 +229,15 @@ absl::StatusOr<std::string> CheckpointReader::ReadBytes(std::string_view array,
 
 bool CheckpointReader::HasStateFor(const Job& job) const {
   const Job& saved = manifest_.job();
-  MessageDifferencer differencer;
-  differencer.IgnoreField(SyncConfig::descriptor()->FindFieldByName("screen_updates"));
-  return !manifest_.model_only() && differencer.Compare(saved.sync(), job.sync()) &&
+  // The rules for slow and faulty workers leave no state.
+  const auto arithmetic = [](SyncConfig sync) {
+    sync.clear_screen_updates();
+    if (!sync.has_bsp() && !sync.has_local_sgd())
+      (sync.has_osp() ? sync.mutable_osp() : sync.mutable_losp())->clear_quorum();
+    return sync;
+  };
+  return !manifest_.model_only() &&
+         MessageDifferencer::Equals(arithmetic(saved.sync()), arithmetic(job.sync())) &&
          saved.optimizer().has_sgd() == job.optimizer().has_sgd();
 }
 

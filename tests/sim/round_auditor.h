@@ -69,8 +69,9 @@ class RoundAuditor final : public ParameterSync {
     if (!unlisted_.empty()) return absl::InternalError("an update was never counted");
     const RoundClient::RoundPush& push = rounds_->push();
     const int64_t fragment = push.round % std::ssize(unpushed_);
-    const int64_t examples = std::exchange(unpushed_[fragment], 0) * job().batch_size();
-    const int64_t turns = std::exchange(turns_passed_[fragment], 0) + 1;
+    const int64_t steps = std::exchange(unpushed_[fragment], 0);
+    const int64_t examples = steps * job().batch_size();
+    const int64_t aged_steps = steps + std::exchange(ages_[fragment], 0);
     pushed_round_ = push.round;
     const int64_t reported = std::exchange(unreported_, 0) * job().batch_size();
     // With no quorum, a joiner's first round may have ended without it.
@@ -78,7 +79,7 @@ class RoundAuditor final : public ParameterSync {
       return absl::OkStatus();
     if (reported > 0) unlisted_[kReportsSlot] = reported;
     for (const int chunk : ChunksOfRound(rounds_->plan(), push.round)) {
-      if (examples > 0) unlisted_[chunk] = (examples + turns - 1) / turns;
+      if (examples > 0) unlisted_[chunk] = (examples * steps + aged_steps - 1) / aged_steps;
     }
     return absl::OkStatus();
   }
@@ -120,7 +121,8 @@ class RoundAuditor final : public ParameterSync {
   absl::Status CheckMerge() {
     const RoundDecision& decision = rounds_->decision();
     const int64_t round = decision.round();
-    if (rounds_->passing()) ++turns_passed_[round % std::ssize(unpushed_)];
+    if (const int64_t fragment = round % std::ssize(unpushed_); rounds_->passing())
+      ages_[fragment] += unpushed_[fragment];
     // A joiner's first rounds may list an earlier worker of its rank.
     const bool checks_own = !decision.closing() && (has_pushed_steps_ |= !unlisted_.empty());
     for (const auto& [chunk, before] : std::exchange(before_, {})) {
@@ -157,8 +159,8 @@ class RoundAuditor final : public ParameterSync {
   int64_t unreported_ = 0;
   bool joiner_;
   bool has_pushed_steps_ = false;
-  // By fragment: the rounds that it has passed since its last push.
-  std::map<int64_t, int64_t> turns_passed_;
+  // By fragment: the rounds that it has passed since each unpushed step, summed.
+  std::map<int64_t, int64_t> ages_;
   // Of its last update: the round, and by slot the samples that are yet to be listed.
   int64_t pushed_round_ = -1;
   std::map<int, int64_t> unlisted_;

@@ -12,6 +12,10 @@ absl::Status BenchTrain(const Flags& flags);
 absl::Status BenchQuality(const Flags& flags);
 // A job through random faults, beside the same job undisturbed.
 absl::Status BenchChaos(const Flags& flags);
+// The examples that a job's healthy workers need for its target, with a troubled one and without.
+absl::Status BenchStragglers(const Flags& flags);
+// A job's speed and its shards' memory, before and while a worker joins.
+absl::Status BenchJoin(const Flags& flags);
 // The daemons' memory, threads and open files over many jobs.
 absl::Status BenchSoak(const Flags& flags);
 // A job in racks behind shaped uplinks, with relays and without.

@@ -353,6 +353,27 @@ class CommandLine {
         .add_option("--last-slowdown", conditions.last_slowdown,
                     "Let the last worker run one part in this many")
         ->check(CLI::Range(1, 100));
+    command
+        .add_option("--last-freeze", conditions.last_freeze_seconds,
+                    "Freeze the last worker for this many seconds, every twice as many")
+        ->check(CLI::Range(0, 1000));
+    command
+        .add_option("--tcp-buffer", conditions.tcp_buffer_bytes,
+                    "Let the hosts' kernels buffer this many bytes for a connection")
+        ->check(CLI::Range(65536, 1 << 30));
+  }
+
+  void AddStragglerBenchmarks(CLI::App& bench) {
+    CLI::App& stragglers =
+        Add(bench, "stragglers", "Run a job to its target beside a troubled worker (needs root)");
+    LocalClusterFlags(stragglers);
+    stragglers.add_option("--seeds", flags_.repeats, "Runs of each")
+        ->check(CLI::Range(1, 100))
+        ->capture_default_str();
+
+    CLI::App& join = Add(bench, "join", "Time a job's workers while another joins (needs root)");
+    LocalClusterFlags(join);
+    join.add_option("--rate", flags_.conditions.rate, "Of every member's link, as in 100mbit");
   }
 
   void AddShardBenchmark(CLI::App& bench) {
@@ -504,6 +525,7 @@ class CommandLine {
         ->check(CLI::Range(1, 100000))
         ->capture_default_str();
 
+    AddStragglerBenchmarks(bench);
     AddShardBenchmark(bench);
     AddTableBenchmarks(bench);
     AddCollectiveBenchmark(bench);

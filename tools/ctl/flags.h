@@ -17,6 +17,10 @@ struct Conditions {
   std::string last_rate;
   double last_delay_ms = 0;
   int last_slowdown = 1;
+  // The last worker is frozen for this long, and then runs for as long, by turns.
+  double last_freeze_seconds = 0;
+  // If not 0, the most that each host's kernel buffers for a connection.
+  int tcp_buffer_bytes = 0;
   // If not 0, the workers are dealt to that many racks, and `rate` is that of each rack's uplink.
   int racks = 0;
 };

@@ -66,7 +66,6 @@ absl::Status RoundClient::StartAt(const Progress& progress, bool skips_round) {
   leases_.SetCounted(std::move(counted));
   progress_ = progress;
   has_model_ = true;
-  for (LastPush& last : last_pushes_) last.round = progress.rounds() - 1;
   step_scheduler_.StartAt(progress.rounds(), progress.examples() / job_.batch_size(), skips_round);
   if (evaluated() || !progress.evaluate()) step_scheduler_.OnEvalResult(done());
   ChooseEvalShare();
@@ -195,14 +194,16 @@ int64_t RoundClient::UsualSamples() const {
 void RoundClient::BeginPush(bool last, int kept) {
   const int64_t round = step_scheduler_.rounds();
   const int64_t steps = step_scheduler_.steps();
-  const LastPush before = std::exchange(last_pushes_[round % Fragments(plan_)], {steps, round});
+  const LastPush before = std::exchange(last_pushes_[round % Fragments(plan_)], {steps});
   push_ = {.round = round,
            .steps = steps - before.steps,
            .kept = kept,
            .whole = handing_in(),
            .awaits_all = decision_.awaits_all()};
   const int64_t examples = push_.steps * job_.batch_size();
-  push_.samples = ops::DivideUp(examples, 1 + (round - before.round - 1) / Fragments(plan_));
+  push_.samples = before.ages == 0
+                      ? examples
+                      : ops::DivideUp(examples * push_.steps, push_.steps + before.ages);
   if (examples > 0) push_.scale = static_cast<float>(push_.samples) / static_cast<float>(examples);
   if (closing()) {
     push_.samples = UsualSamples();
@@ -230,6 +231,8 @@ void RoundClient::BeginPush(bool last, int kept) {
 }
 
 void RoundClient::BeginPass() {
+  LastPush& last = last_pushes_[step_scheduler_.rounds() % Fragments(plan_)];
+  last.ages += step_scheduler_.steps() - last.steps;
   step_scheduler_.OnPassed();
   passing_ = awaits_decision_ = true;
   ExpectAnswer();

@@ -59,8 +59,8 @@ class RoundClient {
     int64_t round = 0;
     // The steps since this round's fragment was last pushed.
     int64_t steps = 0;
-    // Its weight, and what the steps are multiplied by. Steps that span rounds which the worker has
-    // passed count as one round's part of them, since the global model has moved as far meanwhile.
+    // Its weight, and what the steps are multiplied by. Both are divided by one more than the mean
+    // number of rounds that the worker has passed since those steps.
     int64_t samples = 0;
     float scale = 1;
     // The density, in the unit of `Push.kept`.
@@ -182,10 +182,11 @@ class RoundClient {
   }
 
  private:
-  // Of one fragment: this worker's steps when it was last pushed, and that round.
+  // Of one fragment: this worker's steps when it was last pushed; and summed over the later steps,
+  // how many of its rounds the worker has passed since each.
   struct LastPush {
     int64_t steps = 0;
-    int64_t round = -1;
+    int64_t ages = 0;
   };
 
   bool closes() const { return options_.has_residuals || options_.always_closes; }

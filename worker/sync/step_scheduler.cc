@@ -54,8 +54,9 @@ Action StepScheduler::Next() const {
   }
   if (round_ == Round::kHeld) return Action::kAwaitReply;
   if (round_ == Round::kReleasing) return Action::kReleasePush;
+  // Steps beside a round that it has passed would be discounted, and so waste their batches.
   const bool may_step =
-      has_steps && steps_since_push_ < policy_.merge_after.value_or(policy_.max_steps);
+      has_steps && !passed_ && steps_since_push_ < policy_.merge_after.value_or(policy_.max_steps);
   if (round_ == Round::kAnswered && !(policy_.merge_after.has_value() && may_step)) {
     return Action::kMerge;
   }

@@ -1,7 +1,10 @@
 #include "tools/bench/cluster/measured_run.h"
 
+#include <cmath>
 #include <csignal>
 
+#include "absl/cleanup/cleanup.h"
+#include "common/base/clock.h"
 #include "common/base/status.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/text_format.h"
@@ -34,12 +37,19 @@ absl::StatusOr<std::unique_ptr<Network>> NetworkFor(const LocalCluster::Options&
     return Invalid("a BCube's links take only --rate");
   ASSIGN_OR_RETURN(std::unique_ptr<Network> network, Network::Create(links));
   RETURN_IF_ERROR(network->AddCube(cluster.workers, cluster.levels, conditions.rate));
+  if (conditions.tcp_buffer_bytes > 0)
+    RETURN_IF_ERROR(network->SetTcpBuffers(conditions.tcp_buffer_bytes));
   return network;
 }
 
-// Waits a moment, of which `worker` runs only one part in `slowdown`. Returns whether to stop.
-bool Throttle(const Child& worker, int slowdown) {
+// Waits a moment, in which `worker` has the last one's handicap. Returns whether to stop.
+bool Throttle(const Child& worker, const Conditions& conditions) {
   constexpr double kTurn = 0.005;
+  const int slowdown = conditions.last_slowdown;
+  if (const double freeze = conditions.last_freeze_seconds; freeze > 0) {
+    worker.Signal(std::fmod(Now(), 2 * freeze) < freeze ? SIGSTOP : SIGCONT);
+    return AwaitStop(kTurn);
+  }
   if (slowdown == 1) return AwaitStop(0.2);
   worker.Signal(SIGSTOP);
   const bool stop = AwaitStop(kTurn * (slowdown - 1));
@@ -74,12 +84,11 @@ absl::StatusOr<Result> MeasureRun(const LocalJob& local, const Conditions& condi
                   cluster->coordinator(), "--report", "report.json"});
   ASSIGN_OR_RETURN(const auto submit,
                    Child::Start(command, options.dir / "submit.log", options.dir));
+  const Child& last = cluster->daemon(absl::StrCat("worker-", options.workers));
+  const absl::Cleanup thaw = [&] { last.Signal(SIGCONT); };
   while (!submit->Wait(0).has_value()) {
     RETURN_IF_ERROR(cluster->CheckAlive());
-    if (Throttle(cluster->daemon(absl::StrCat("worker-", options.workers)),
-                 conditions.last_slowdown)) {
-      return absl::CancelledError("interrupted");
-    }
+    if (Throttle(last, conditions)) return absl::CancelledError("interrupted");
   }
   if (submit->Wait(0) != 0) return absl::AbortedError(LastLine(options.dir / "submit.log"));
 

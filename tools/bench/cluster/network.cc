@@ -152,6 +152,16 @@ absl::Status Network::SetCongestionControl(const std::string& name) const {
   return absl::OkStatus();
 }
 
+absl::Status Network::SetTcpBuffers(int bytes) const {
+  for (const Host& host : hosts_) {
+    std::vector<std::string> command = host.launcher;
+    command.insert(command.end(), {"sysctl", absl::StrCat("net.ipv4.tcp_rmem=4096 131072 ", bytes),
+                                   absl::StrCat("net.ipv4.tcp_wmem=4096 16384 ", bytes)});
+    RETURN_IF_ERROR(RunCommand(command, /*timeout_seconds=*/10).status());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Network::Cut(int host, std::optional<int> other) const {
   const std::string nft =
       absl::StrFormat("ip netns exec %s nft add ", hosts_[host].launcher.back());

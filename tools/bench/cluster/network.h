@@ -40,6 +40,8 @@ class Network {
   absl::Status SetRate(int host, const std::string& rate) const;
   // Gives all the hosts' connections that TCP congestion control, in place of the machine's.
   absl::Status SetCongestionControl(const std::string& name) const;
+  // Lets the hosts' connections grow their buffers to that size, in place of the machine's.
+  absl::Status SetTcpBuffers(int bytes) const;
   // Drops all packets between `host` and `other`, or with none, all others, until Heal(host). It
   // needs nftables.
   absl::Status Cut(int host, std::optional<int> other = std::nullopt) const;

@@ -147,7 +147,9 @@ class Progress:
             {
                 "settings": each.settings,
                 "leased": each.leases is not None,
-                "position": None if each.leases and each in current else each.position(self.own_steps),
+                "position": None
+                if each.leases and each in current
+                else each.position(self.own_steps),
                 "other_steps": each.other_steps,
                 "current": each in current,
             }

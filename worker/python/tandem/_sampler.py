@@ -82,7 +82,11 @@ class Sampler(torch.utils.data.Sampler[int]):
             optimizer._refuse_changes(progress.add(cursor))
             if cursor.leased is None:
                 cursor.leased = optimizer._may_lease()
-            if cursor.leased and optimizer._session.open and optimizer._session.count(Counter.LEASES):
+            if (
+                cursor.leased
+                and optimizer._session.open
+                and optimizer._session.count(Counter.LEASES)
+            ):
                 index = len(progress.cursors) - 1
                 cursor.leases = Leases(optimizer._session, index, self._batches)
             elif cursor.moved_to:
