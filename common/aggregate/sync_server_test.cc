@@ -1,6 +1,7 @@
 #include "common/aggregate/sync_server.h"
 
 #include <cmath>
+#include <thread>
 
 #include "tests/support/expect.h"
 
@@ -63,6 +64,46 @@ TEST_F(SyncServerTest, SumsInTheOrderOfRanksWhateverTheOrderOfArrival) {
   EXPECT_TRUE(Absorbs(1, PushOf(0, 1, {-3e20, 0})));
   Answer(0, PushOf(0, 1, {3e20, 0}));
   EXPECT_EQ(owner_->GlobalWeights(0)[0], 1);
+}
+
+TEST_F(SyncServerTest, LargeChunksAreSummedOnOtherThreadsAndPublishedAsEachIsDone) {
+  const auto plan = Parse<Plan>(R"(layout { tensors { shape: 600000 } } workers {} owners {}
+      chunks { size: 200000 } chunks { offset: 200000 size: 200000 }
+      chunks { offset: 400000 size: 200000 })");
+  owner_ = SyncServer::Create(job_, plan, 0).value();
+  std::vector<std::function<void()>> offloaded;
+  owner_->SetOffload([&](std::function<void()> work) {
+    if (offloaded.size() == 2) return false;
+    offloaded.push_back(std::move(work));
+    return true;
+  });
+  const auto push = [](int chunk) {
+    return PushOf(0, 1, std::vector(200000, static_cast<float>(chunk + 1)), chunk);
+  };
+  for (const int chunk : {0, 1, 1}) EXPECT_TRUE(Absorbs(0, push(chunk)));
+  EXPECT_EQ(Answer(0, push(2)).reply().chunk(), 2) << "no thread is free for it";
+  for (const int chunk : {1, 0}) {
+    EXPECT_TRUE(owner_->Tick(0).value().empty());
+    std::thread(offloaded[chunk]).join();
+    EXPECT_EQ(owner_->Tick(0).value().at(0).frame.reply().payload(), push(chunk).push().payload());
+  }
+}
+
+TEST_F(SyncServerTest, AnOverdueShareOfAnEvaluationIsDealtAgainAmongTheOthers) {
+  owner_ = SyncServer::Create(Parse<Job>("workers: 3"), plan_, 0).value();
+  for (const int rank : {0, 1, 2}) EXPECT_TRUE(Absorbs(rank, Parse<WorkerFrame>("position {}")));
+  const auto share = [](int index, int of, int examples) {
+    return Control(absl::StrCat("eval_partial { seconds: 1 loss_sum: 3 share: ", index,
+                                " shares: ", of, " examples: ", examples, " }"));
+  };
+  for (const int rank : {0, 2}) EXPECT_TRUE(Absorbs(rank, share(rank, 3, 4)));
+  EXPECT_TRUE(owner_->Tick(2).value().empty());
+  EXPECT_THAT(owner_->Tick(2.2).value().at(0).frame.control().eval_order().ranks(),
+              testing::ElementsAre(0, 2));
+  EXPECT_TRUE(Absorbs(0, share(0, 2, 6)));
+  EXPECT_EQ(Answer(2, share(1, 2, 6)).control().eval_result().metrics().loss(), 0.5);
+  EXPECT_ERROR(owner_->Receive(1, Control("eval_partial { seconds: 0 replica_hash: 2 }")),
+               "the replicas differ");
 }
 
 TEST_F(SyncServerTest, TheOuterOptimizerIsNesterovsRule) {

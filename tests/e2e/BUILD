@@ -29,6 +29,11 @@ gtest(
 )
 
 gtest(
+    name = "stragglers_test",
+    deps = ["//tests/support:cluster"],
+)
+
+gtest(
     name = "checkpoints_test",
     deps = ["//tests/support:cluster"],
 )

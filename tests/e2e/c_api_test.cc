@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <thread>
 #include <utility>
@@ -130,6 +131,43 @@ TEST_F(CApiTest, BspEqualsOneProcessOnTheMeanGradientAndBringsEachMemoToAll) {
   };
   const std::jthread other(train, 1);
   train(0);
+}
+
+TEST_F(CApiTest, EachLeasedBatchIsUsedOnceThoughAWorkerFinishesWithSomeInHand) {
+  constexpr int64_t kBatches = 300;
+  const Settings settings = {{"job.workers", "2"}};
+  const auto lease = [](Guest& guest) {
+    int64_t batch = -1;
+    guest.Call([&] { return tandem_lease_batch(guest.session(), 0, kBatches, kBatches, &batch); });
+    return batch;
+  };
+  // The worker that stops after 5 batches has leased a sixth. The other steps on without
+  // a batch until that one is back.
+  const auto train = [&](int rank, std::vector<int64_t>& used,
+                         const std::function<bool(bool)>& go_on) {
+    Guest guest(address_, rank, settings);
+    int64_t batch = -1;
+    guest.on_action = [&](tandem_action action) {
+      if (action != TANDEM_APPLY || batch < 0) return;
+      guest.Check(tandem_use_batches(guest.session(), batch, batch + 1));
+      used.push_back(batch);
+    };
+    EXPECT_EQ(guest.Train([&] {
+      batch = lease(guest);
+      return go_on(/*has_batch=*/batch >= 0);
+    }),
+              "done");
+  };
+  std::vector<int64_t> few;
+  std::vector<int64_t> rest;
+  std::atomic<size_t> used_by_other = 0;
+  std::jthread other(train, 1, std::ref(few),
+                     [&](bool has_batch) { return (used_by_other = few.size()) < 5 && has_batch; });
+  train(0, rest, [&](bool /*has_batch*/) { return rest.size() + used_by_other < kBatches; });
+  other.join();
+  rest.insert(rest.end(), few.begin(), few.end());
+  std::ranges::sort(rest);
+  EXPECT_TRUE(std::ranges::equal(rest, std::views::iota(int64_t{0}, kBatches)));
 }
 
 TEST_F(CApiTest, AJoinerGetsTheStateOfAWorkerAndEndsWithTheSameWeights) {

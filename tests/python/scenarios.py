@@ -1,5 +1,6 @@
 """Training scripts that the tests run as workers: scenarios.py NAME [ARGUMENT...]."""
 
+import itertools
 import json
 import os
 import sys
@@ -173,6 +174,44 @@ def dealt():
                 model(rows[:, None]).sum().backward()
                 optimizer.step()
     report(seen=seen)
+
+
+def leased(trouble):
+    """The last worker is "slow", or else it closes early."""
+    model = nn.Linear(400, 1, bias=False)
+    data = TensorDataset(torch.arange(400))
+    loader = DataLoader(data, 2, sampler=tandem.Sampler(data, batch_size=2))
+    troubled = RANK == WORKERS - 1
+    seen = []
+    with tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.0), model, job="leased"
+    ) as optimizer:
+        for (rows,) in itertools.chain(loader, loader, loader):
+            if troubled and trouble != "slow" and len(seen) == 20:
+                break
+            model.weight[0, rows].sum().backward()
+            optimizer.step()
+            seen += rows.tolist()
+            time.sleep(0.05 if troubled and trouble == "slow" else 0.005)
+    report(seen=seen)
+
+
+def flipped():
+    """The last worker climbs its loss."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 1))
+    data = TensorDataset(*batch(0, 4096))
+    loader = DataLoader(data, 32, sampler=tandem.Sampler(data, batch_size=32))
+    inner = torch.optim.AdamW(model.parameters(), 1e-3, maximize=RANK == WORKERS - 1)
+    with tandem.Optimizer(inner, model, job="flipped", sync="losp {min_steps: 4}") as optimizer:
+        for _ in range(25):
+            for x, y in loader:
+                optimizer.zero_grad()
+                nn.functional.mse_loss(model(x)[:, 0], y).backward()
+                optimizer.step()
+                time.sleep(0.003)
+    x, y = batch(-1, 1000)
+    report(loss=nn.functional.mse_loss(model(x)[:, 0], y).item())
 
 
 def crashes_once():

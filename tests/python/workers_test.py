@@ -101,6 +101,25 @@ def test_a_worker_with_a_wrong_rate_spoils_nothing_and_is_named(cluster, plan):
     assert "set aside worker" in job["warning"] and "times as large" in job["warning"]
 
 
+def test_a_worker_that_opposes_the_others_is_set_aside_and_named(cluster):
+    *sound, flipped = [cluster.script("flipped", rank, 4) for rank in range(4)]
+    assert "keep opposing the other workers" in flipped.fails()
+    for worker in sound:
+        worker.succeeds()
+    assert reports(cluster, [0])[0]["loss"] < 0.2
+    assert "set aside worker" in cluster.job(lambda job: job["state"] == "SUCCEEDED")["warning"]
+
+
+@pytest.mark.parametrize("trouble", ["slow", "closes"])
+def test_leases_give_a_troubled_workers_batches_to_the_other_and_each_example_once(
+    cluster, trouble
+):
+    run_all(cluster, "leased", 2, trouble)
+    sound, troubled = (each["seen"] for each in reports(cluster, range(2)))
+    assert sorted(sound + troubled) == sorted([*range(400)] * 3)
+    assert 0 < len(troubled) < len(sound)
+
+
 def test_models_that_differ_are_refused_by_name_and_shape(cluster):
     refusal = "it has 1.weight [5, 3] where the job has 1.weight [4, 3]"
     for worker in [cluster.script("waits", rank, 2, 4 + rank) for rank in range(2)]:

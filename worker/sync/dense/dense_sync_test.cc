@@ -1,5 +1,6 @@
 #include "worker/sync/dense/dense_sync.h"
 
+#include <deque>
 #include <vector>
 
 #include "kernels/cpu/cpu_device.h"
@@ -72,6 +73,47 @@ TEST_F(DenseSyncTest, ARequestForTheOwnersHashIsRepeatedOnANewStreamUntilTheEval
   EXPECT_EQ(requests_on_new_stream(), 1);
   TakeResult("rounds: 5");
   EXPECT_EQ(requests_on_new_stream(), 0);
+}
+
+TEST(SnapshotExchange, ADonorSendsAFewPiecesAtATimeAndOnlyWhatTheJoinerLacks) {
+  constexpr int kChunks = 20;
+  auto plan = Parse<Plan>("layout { tensors { shape: 20 } } workers {} workers {} owners {}");
+  for (int offset = 0; offset < kChunks; ++offset)
+    *plan.add_chunks() = Parse<Plan::Chunk>(absl::StrCat("size: 1 offset: ", offset));
+  const std::unique_ptr<Device> device = NewCpuDevice(1);
+  struct End {
+    End(const Plan& plan, int rank, Device* device)
+        : rounds(Job(), plan, rank, send), state(&rounds.plan(), rank, device) {
+      state.Add({StateDict::kModel, weights.data(), StateDict::Scope::kReplicated});
+    }
+    std::vector<float> weights = std::vector<float>(kChunks, 1);
+    std::deque<WorkerFrame> sent;
+    SendFrame send = [this](StreamId /*stream*/, WorkerFrame frame) {
+      if (!frame.has_control()) sent.push_back(std::move(frame));
+    };
+    RoundClient rounds;
+    StateDict state;
+    ResendBuffer replies;
+    SnapshotExchange exchange{{&rounds, &state, std::nullopt, send}, &replies};
+  };
+  End donor(plan, 0, device.get());
+  End joiner(plan, 1, device.get());
+  donor.weights[3] = donor.weights[17] = 5;
+  const std::vector<float> copied = donor.weights;
+
+  ASSERT_OK(joiner.exchange.Ask());
+  donor.exchange.OnRequest(joiner.sent.front().snapshot_request());
+  ASSERT_OK(donor.exchange.Donate());
+  std::ranges::fill(donor.weights, 9);
+  size_t bytes = 0;
+  for (; !joiner.rounds.has_model(); donor.sent.pop_front()) {
+    ASSERT_THAT(donor.sent.size(), testing::AllOf(testing::Ge(1), testing::Le(8)));
+    bytes += donor.sent.front().snapshot().arrays(0).size();
+    ASSERT_OK(joiner.exchange.Take(donor.sent.front().snapshot()));
+    donor.exchange.OnRequest(joiner.sent.back().snapshot_request());
+  }
+  EXPECT_EQ(joiner.weights, copied);
+  EXPECT_EQ(bytes, 2 * sizeof(float));
 }
 
 }  // namespace

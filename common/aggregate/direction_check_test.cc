@@ -1,0 +1,49 @@
+#include "common/aggregate/direction_check.h"
+
+#include <functional>
+#include <random>
+#include <set>
+#include <vector>
+
+#include "tests/support/expect.h"
+
+namespace tandem {
+namespace {
+
+// The workers that are named within 200 rounds. In each round there is a common direction, and a
+// worker's update is `along(rank)` times that, plus noise as large as that direction.
+std::set<int> Named(int workers, const std::function<float(int)>& along) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  Plan plan;
+  for (int rank = 0; rank < workers; ++rank) plan.add_workers();
+  DirectionCheck check;
+  std::set<int> named;
+  for (int round = 0; round < 200; ++round) {
+    std::vector<float> common(kSketchLanes);
+    for (float& value : common) value = normal(random);
+    std::map<int, RoundReport> reports;
+    for (int rank = 0; rank < workers; ++rank) {
+      std::vector<float> update;
+      for (const float value : common) update.push_back(along(rank) * value + normal(random));
+      reports[rank].set_sketch(Sketch(update));
+    }
+    RoundDecision decision;
+    check.Decide(plan, reports, decision);
+    named.insert(decision.harmful().begin(), decision.harmful().end());
+  }
+  return named;
+}
+
+TEST(DirectionCheck, NamesOnlyAWorkerThatOpposesOthersWhoAgree) {
+  const auto one_flipped = [](int rank) { return rank == 1 ? -1.0F : 1.0F; };
+  for (const int workers : {3, 4, 8})
+    EXPECT_THAT(Named(workers, one_flipped), testing::ElementsAre(1));
+  EXPECT_THAT(Named(2, one_flipped), testing::IsEmpty()) << "either of two may be the wrong one";
+  EXPECT_THAT(Named(4, [](int rank) { return rank < 2 ? -1.0F : 1.0F; }), testing::IsEmpty());
+  EXPECT_THAT(Named(3, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }), testing::IsEmpty());
+  EXPECT_THAT(Named(3, [](int /*rank*/) { return 0.0F; }), testing::IsEmpty());
+}
+
+}  // namespace
+}  // namespace tandem
