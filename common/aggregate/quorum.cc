@@ -39,7 +39,7 @@ void Quorum::Regroup(const Plan& plan, const std::vector<int>& ranks) {
   quorum_times_.clear();
 }
 
-void Quorum::Open(int64_t round, double now) {
+void Quorum::Open(int64_t round) {
   if (round <= round_) return;
   if (const std::optional<double> seconds = std::exchange(seconds_to_quorum_, std::nullopt);
       seconds.has_value() && !first_round_) {
@@ -48,8 +48,12 @@ void Quorum::Open(int64_t round, double now) {
     usual_seconds_ =
         usual + kNewestPart * (std::min(*seconds, kPrompt.Given(usual) + usual) - usual);
   }
-  for (Worker& worker : workers_)
+  largest_weight_ = 0;
+  for (const int rank : ranks_) {
+    Worker& worker = workers_[rank];
     worker.weight = kSamplesDecay * worker.weight + std::exchange(worker.fresh, 0);
+    largest_weight_ = std::max(largest_weight_, worker.weight);
+  }
   round_ = round;
   slots_.clear();
   first_round_ = !closed_at_.has_value();
@@ -63,16 +67,18 @@ Quorum::Slot& Quorum::SlotOf(int index) {
   return slot;
 }
 
-bool Quorum::IsPrompt(int64_t round, double now) const {
+// Longer rounds cost all workers accuracy, so one that brings few samples is given less time.
+bool Quorum::IsPrompt(const Worker& worker, int64_t round, double now) const {
   const auto quorum = quorum_times_.find(round);
-  return quorum == quorum_times_.end() ? round == round_
-                                       : now - quorum->second <= kPrompt.Given(UsualSeconds());
+  if (quorum == quorum_times_.end()) return round == round_;
+  const double worth = (worker.weight + 1) / (largest_weight_ + 1);
+  return now - quorum->second <= worth * kPrompt.Given(UsualSeconds());
 }
 
 void Quorum::OnArrival(int slot, int rank, int64_t round, int64_t samples, bool awaits_all,
                        double now) {
   if (Worker& worker = workers_[rank]; round > worker.arrived) {
-    const bool prompt = IsPrompt(round, now);
+    const bool prompt = IsPrompt(worker, round, now);
     worker.arrived = round;
     worker.present = true;
     worker.fresh += static_cast<double>(samples);

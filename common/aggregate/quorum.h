@@ -26,7 +26,7 @@ class Quorum {
   // Forgets the open round. It keeps what it has measured of those `ranks` that it knows.
   void Regroup(const Plan& plan, const std::vector<int>& ranks);
   // Moves on to that round, if it is a later one.
-  void Open(int64_t round, double now);
+  void Open(int64_t round);
   int64_t round() const { return round_; }
 
   // That worker has the model, and so can be waited for.
@@ -67,13 +67,14 @@ class Quorum {
   Slot& SlotOf(int index);
   bool HasQuorum(const Slot& slot) const;
   bool IsIn(const Slot& slot, int rank) const { return slot.samples[rank] >= 0 || Passes(rank); }
-  bool IsPrompt(int64_t round, double now) const;
+  bool IsPrompt(const Worker& worker, int64_t round, double now) const;
   double UsualSeconds() const { return usual_seconds_.value_or(seconds_to_quorum_.value_or(0)); }
 
   double share_;
   std::vector<int> ranks_;
   // By rank.
   std::vector<Worker> workers_;
+  double largest_weight_ = 0;
 
   int64_t round_ = -1;
   std::map<int, Slot> slots_;

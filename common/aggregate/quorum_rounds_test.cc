@@ -81,6 +81,22 @@ TEST_F(QuorumRounds, AWorkerIsAwaitedForOneGracePeriodAndAgainOnceItIsPrompt) {
   EXPECT_FALSE(Round({0, 1}));
 }
 
+TEST_F(QuorumRounds, AWorkerThatBringsLittleIsNotAwaitedForADelayThatAnEqualOneIs) {
+  for (const int samples : {10, 1}) {
+    Start(3);
+    int awaited = 0;
+    for (int round = 0; round < 20; ++round) {
+      Wait(0.1);
+      for (const int rank : {0, 1}) Send(rank, Update(round, 1, /*samples=*/10));
+      if (rounds() == round) ++awaited;
+      Wait(0.04);
+      Send(2, Update(round, 1, samples));
+    }
+    EXPECT_EQ(awaited == 20, samples == 10);
+    EXPECT_EQ(awaited < 8, samples == 1);
+  }
+}
+
 TEST_F(QuorumRounds, NeitherOfTwoEqualWorkersGoesOnAloneButAMuchFasterOneDoes) {
   Start(2);
   ASSERT_TRUE(Round({0, 1}));
@@ -89,7 +105,7 @@ TEST_F(QuorumRounds, NeitherOfTwoEqualWorkersGoesOnAloneButAMuchFasterOneDoes) {
   EXPECT_EQ(rounds(), 1);
   Send(1, Update(1, 1, /*samples=*/9));
   EXPECT_FALSE(Round({1}));
-  Wait(100);
+  Wait(1000);
   EXPECT_EQ(rounds(), 3);
 }
 
@@ -110,7 +126,7 @@ TEST_F(QuorumRounds, ALatePushCountsOnceOnTopOfTheMeanAndLessWithItsAge) {
   Wait(1);
   ASSERT_TRUE(Round({0, 1}));
   ASSERT_EQ(weight(), 2);
-  const WorkerFrame late = Update(0, 90, /*samples=*/50);
+  const WorkerFrame late = Update(0, 90, /*samples=*/2);
   Send(2, late);
   Send(2, late);
   ASSERT_TRUE(Round({0, 1}));

@@ -180,7 +180,7 @@ bool SyncServer::DropsFrame() {
 absl::Status SyncServer::MoveTo(int rank, int64_t round, bool subscribes, OutgoingFrames& out) {
   RETURN_IF_ERROR(log_.OnPosition(rank, round, subscribes, out));
   quorum_.OnPresent(rank);
-  if (log_.ready()) quorum_.Open(log_.open_round(), now_);
+  if (log_.ready()) quorum_.Open(log_.open_round());
   return absl::OkStatus();
 }
 
@@ -311,7 +311,7 @@ void SyncServer::DecideIfDue(OutgoingFrames& out) {
 
 absl::Status SyncServer::CloseAllThatIsDue(OutgoingFrames& out) {
   if (!log_.ready()) return absl::OkStatus();
-  quorum_.Open(log_.open_round(), now_);
+  quorum_.Open(log_.open_round());
   DecideIfDue(out);
   for (auto& [index, chunk] : chunks_) RETURN_IF_ERROR(CloseIfDue(index, chunk, out));
   return absl::OkStatus();

@@ -89,7 +89,7 @@ absl::Status ChunkRelay::TakePushForQuorum(int rank, WorkerFrame frame, Chunk& c
   Push& push = *frame.mutable_push();
   const int index = push.chunk();
   const int64_t round = push.round();
-  quorum_.Open(round, now);
+  quorum_.Open(round);
   if (!chunk.arrivals.empty() && chunk.arrivals.begin()->second.push.round() < round)
     RETURN_IF_ERROR(Merge(index, chunk, now));
   const auto own = chunk.arrivals.find(rank);

@@ -196,6 +196,32 @@ def leased(trouble):
     report(seen=seen)
 
 
+def leased_habits():
+    """Rank 0 looks at a batch first and tests on the training data. All read two loaders in pairs."""
+    model = nn.Linear(1, 1)
+    sets = [TensorDataset(torch.arange(103) + offset) for offset in (0, 1000)]
+    samplers = [tandem.Sampler(data, batch_size=4) for data in sets]
+    first, second = (
+        DataLoader(data, 4, sampler=each) for data, each in zip(sets, samplers, strict=True)
+    )
+    seen, tested = [], []
+    with tandem.Optimizer(
+        torch.optim.SGD(model.parameters(), 0.0), model, job="habits"
+    ) as optimizer:
+        if RANK == 0:
+            next(iter(first))
+        for epoch in [0, 1, 0, 1]:
+            samplers[0].set_epoch(epoch)
+            for (rows,), (partners,) in zip(first, second, strict=False):
+                assert torch.equal(rows + 1000, partners)
+                model(rows[:, None].float()).sum().backward()
+                optimizer.step()
+                seen += rows.tolist()
+            with torch.no_grad():
+                tested += [len(list(first))] if RANK == 0 else []
+    report(seen=seen, tested=tested)
+
+
 def flipped():
     """The last worker climbs its loss."""
     torch.manual_seed(0)

@@ -120,6 +120,13 @@ def test_leases_give_a_troubled_workers_batches_to_the_other_and_each_example_on
     assert 0 < len(troubled) < len(sound)
 
 
+def test_leases_survive_a_peek_a_test_pass_paired_loaders_and_repeated_epochs(cluster):
+    run_all(cluster, "leased_habits", 2)
+    first, second = reports(cluster, range(2))
+    assert sorted(first["seen"] + second["seen"]) == sorted([*range(103)] * 4)
+    assert first["tested"] == [13] * 4
+
+
 def test_models_that_differ_are_refused_by_name_and_shape(cluster):
     refusal = "it has 1.weight [5, 3] where the job has 1.weight [4, 3]"
     for worker in [cluster.script("waits", rank, 2, 4 + rank) for rank in range(2)]:

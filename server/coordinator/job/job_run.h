@@ -99,7 +99,7 @@ struct Exclusions {
     double seconds;
     std::string reason;
     bool bad_input;
-    // The job does not wait for such a worker to come back.
+    // Until such a worker has the model again, the job does not wait for it.
     bool fell_behind;
   };
 

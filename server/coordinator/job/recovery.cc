@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <map>
 #include <ranges>
 #include <string>
 #include <vector>
@@ -138,6 +139,9 @@ void ReviewNewcomers(JobRun& run) {
     const TaskReport& report = state.members.WorkerReport(rank);
     if (worker.standing() == Plan::Worker::JOINER && report.has_model()) {
       state.members.SetStanding(rank, Plan::Worker::HOLDER);
+      std::map<MemberKey, Exclusions::Ban>& bans = run.exclusions().bans;
+      if (const auto ban = bans.find({MemberStatus::WORKER, worker.name()}); ban != bans.end())
+        ban->second.fell_behind = false;
       state.attempt.mutable_plan()->mutable_workers(rank)->clear_lacks_constants();
       run.Note(absl::StrCat("worker ", worker.name(), " has joined, at round ",
                             report.worker().rounds()));

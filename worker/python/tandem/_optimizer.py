@@ -306,14 +306,14 @@ class Optimizer(torch.optim.Optimizer):
         counters = (Counter.JOB_STEPS, Counter.TURN, Counter.TURNS)
         self._progress.follow(*map(self._session.count, counters))
 
+    def _has_leases(self) -> bool:
+        return bool(self._session.count(Counter.LEASES))
+
     def _may_lease(self) -> bool:
-        """Whether a Sampler whose first pass starts now may give this worker any number of batches.
-        A pass that evaluates must not come out empty, and a loop that counts its own steps towards a
-        fixed total must get its even share."""
+        """Whether a Sampler may give this worker any number of batches. A loop that counts its own
+        steps towards a fixed total must get its even share."""
         return (
-            self._model.training
-            and torch.is_grad_enabled()
-            and threading.current_thread() is self._thread
+            threading.current_thread() is self._thread
             and not _transformers.is_training(self)
             and all(each.are_all_among(self._driven) for each in self._state.schedules)
         )
@@ -388,6 +388,8 @@ class Optimizer(torch.optim.Optimizer):
         self._watcher.restart()
         self._buffers.lend()
         # The gradient in hand is void, also for the other optimizers.
+        if self._mid_step:
+            self._progress.use_leases(void=True)
         self._mid_step = False
         for other in self._others:
             other.zero_grad()

@@ -27,10 +27,17 @@ class Cursor:
     trains: bool = False
     # Where the next batch is to be looked for, if not after the last one.
     moved_to: int | None = None
-    # Whether the job leases its batches, once that is known. If so, the fields above only say
-    # where the pass in hand ends.
+    # Whether the job leases its batches, once that is known, and the floor that those were saved
+    # with. It may also follow another Sampler's leases. The fields above then only say where the
+    # pass in hand ends.
     leased: bool | None = None
+    floor: int = 0
     leases: Leases | None = None
+
+    @property
+    def order(self) -> str:
+        """Equal for Samplers that give the same indices."""
+        return repr([value for name, value in self.settings.items() if "digest" not in name])
 
     def position(self, own_steps: int) -> int:
         if self.moved_to is not None:
@@ -75,8 +82,13 @@ class Progress:
         self._restore_random = False
         for cursor in self._current():
             cursor.trains = True
-            if cursor.leases is not None:
-                cursor.leases.use(cursor.accumulation)
+        self.use_leases()
+
+    def use_leases(self, *, void: bool = False) -> None:
+        """Moves on by one step's batches."""
+        for leases, batches in {each.leases: each.accumulation for each in self._current()}.items():
+            if leases is not None:
+                leases.on_step(batches, void=void)
 
     def note_randomness(self, cursor: Cursor | None = None) -> None:
         """The next batch, of that sampler if there is one, has not been touched yet."""
@@ -124,13 +136,16 @@ class Progress:
             return None
         cursor.trains, cursor.other_steps = True, saved["other_steps"]
         if cursor.leased is None:
-            cursor.leased = saved.get("leased", False) and saved["settings"] == cursor.settings
+            cursor.leased = saved["settings"] == cursor.settings and saved.get("leased", False)
+            cursor.floor = saved.get("floor", 0)
+        # With another batch size, it goes on after as many examples.
+        size = cursor.settings["batch_size"]
+        saved_size = saved["settings"].get("batch_size", size)
         if saved["position"] is None or (saved["current"] and not self._exact):
-            cursor.moved_to = self._job_position(cursor)
+            scale = saved_size if saved.get("leased") else size
+            cursor.moved_to = self._job_position(cursor) * scale // size
         else:
-            # With another batch size, it goes on after as many examples.
-            size = cursor.settings["batch_size"]
-            cursor.moved_to = saved["position"] * saved["settings"].get("batch_size", size) // size
+            cursor.moved_to = saved["position"] * saved_size // size
         return saved
 
     def begin_pass(self, cursor: Cursor) -> None:
@@ -146,7 +161,8 @@ class Progress:
         return [
             {
                 "settings": each.settings,
-                "leased": each.leases is not None,
+                "leased": each.leased,
+                "floor": each.leases.floor if each.leases else 0,
                 "position": None
                 if each.leases and each in current
                 else each.position(self.own_steps),

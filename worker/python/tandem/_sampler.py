@@ -1,5 +1,6 @@
 """Deals a data set's batches to the workers that the job has."""
 
+import logging
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -8,9 +9,12 @@ import torch
 from tandem import _data_digest, _transformers
 from tandem._errors import BadInput
 from tandem._leases import Leases
-from tandem._native import Counter
 from tandem._optimizer import Optimizer
 from tandem._progress import Cursor, Progress
+
+_log = logging.getLogger("tandem")
+# Each leased Sampler lengthens the list of counted batches that every round carries.
+_MOST_LEASED_SAMPLERS = 64
 
 
 class Sampler(torch.utils.data.Sampler[int]):
@@ -49,6 +53,7 @@ class Sampler(torch.utils.data.Sampler[int]):
         self._optimizer = optimizer
         self._batches = self._size // batch_size if drop_last else -(-self._size // batch_size)
         self._epoch = 0
+        self._epoch_was_set = False
         # Its place in the job that it last served.
         self._cursor: tuple[Progress, Cursor] | None = None
         # The epochs that a Trainer does not know the job to have done, and all that it is to do.
@@ -65,7 +70,7 @@ class Sampler(torch.utils.data.Sampler[int]):
         epoch += self._skipped_epochs
         if epoch < self._epoch:
             self._next = min(self._next, epoch * self._batches)
-        self._epoch = epoch
+        self._epoch, self._epoch_was_set = epoch, True
 
     def _owner(self) -> Optimizer:
         optimizer = self._optimizer or Optimizer.latest
@@ -80,16 +85,7 @@ class Sampler(torch.utils.data.Sampler[int]):
             cursor = Cursor(self._settings, self._accumulation)
             self._cursor = progress, cursor
             optimizer._refuse_changes(progress.add(cursor))
-            if cursor.leased is None:
-                cursor.leased = optimizer._may_lease()
-            if (
-                cursor.leased
-                and optimizer._session.open
-                and optimizer._session.count(Counter.LEASES)
-            ):
-                index = len(progress.cursors) - 1
-                cursor.leases = Leases(optimizer._session, index, self._batches)
-            elif cursor.moved_to:
+            if cursor.moved_to:
                 self._catch_up_trainer(optimizer, cursor, cursor.moved_to)
         return self._cursor
 
@@ -132,19 +128,75 @@ class Sampler(torch.utils.data.Sampler[int]):
             self._next = number + 1
             yield number
 
+    def _start_leasing(self, progress: Progress, cursor: Cursor) -> None:
+        """A pass in eval mode may be a validation, so leases then wait until it has had steps."""
+        optimizer = self._owner()
+        if cursor.leased is None:
+            # A job that was saved with no choice made was in this Sampler's first pass.
+            trains = (
+                cursor.trains if cursor.end else optimizer._model.training and not cursor.trains
+            )
+            if not optimizer._may_lease() or len(progress.cursors) > _MOST_LEASED_SAMPLERS:
+                cursor.leased = False
+            elif trains:
+                cursor.leased = True
+        if not optimizer._has_leases():
+            cursor.leased = False
+        if cursor.leased:
+            _log.info("tandem: this Sampler's batches are leased")
+            earlier = progress.cursors[: progress.cursors.index(cursor)]
+            twins = sum(each.trains and each.order == cursor.order for each in earlier)
+            cursor.leases = Leases(
+                optimizer._session,
+                f"{cursor.order} {twins}",
+                self._batches,
+                ends_short=self._batches * self._batch_size > self._size,
+                floor=cursor.floor,
+            )
+
+    def _lease_pass(self, progress: Progress, cursor: Cursor) -> Leases | None:
+        """Begins the next pass on leases, unless the workers are to take turns at it."""
+        if not torch.is_grad_enabled() or not self._owner()._session.open:
+            return None
+        # Samplers of one order that are read side by side, as by zip, must give the same indices.
+        for other in progress.cursors[: progress.cursors.index(cursor)]:
+            if other.order == cursor.order and other.leases and other.leases.awaits_first_step():
+                cursor.leased, cursor.leases = False, other.leases
+                return other.leases
+        if cursor.leases is None:
+            self._start_leasing(progress, cursor)
+        if not cursor.leased or cursor.leases is None:
+            cursor.leases = None
+            return None
+        if cursor.leases.was_only_looked_at() and not self._epoch_was_set:
+            self._epoch = cursor.leases.epoch
+        cursor.leases.begin_pass(self._epoch)
+        return cursor.leases
+
+    def _begin_pass(self, progress: Progress, cursor: Cursor) -> tuple[int, Iterator[int]]:
+        """Returns the pass's epoch, and the numbers of this worker's batches in it."""
+        leases = self._lease_pass(progress, cursor)
+        epoch, self._epoch_was_set = leases.epoch if leases else self._epoch, False
+        if leases is None and cursor.leased:
+            # A pass that cannot train takes no epoch away from the other workers.
+            first = epoch * self._batches
+            return epoch, iter(range(first + progress.turn, first + self._batches, progress.turns))
+        self._epoch = epoch + 1
+        if leases is None:
+            return epoch, self._deal(progress, cursor, epoch)
+        cursor.moved_to = None
+        cursor.first = cursor.end = (epoch + 1) * self._batches
+        return epoch, leases.batches()
+
     def __iter__(self) -> Iterator[int]:
         progress, cursor = self._join()
-        epoch, self._epoch = self._epoch, self._epoch + 1
+        epoch, numbers = self._begin_pass(progress, cursor)
         if self._last_epoch is not None and epoch > self._last_epoch:
             return
         progress.begin_pass(cursor)
-        leases = cursor.leases if self._owner()._session.open else None
-        if cursor.leases is not None:
-            cursor.moved_to = None if leases else epoch * self._batches
-            cursor.first = cursor.end = (epoch + 1) * self._batches
         orders: dict[int, torch.Tensor] = {}
         try:
-            for number in leases.deal(epoch) if leases else self._deal(progress, cursor, epoch):
+            for number in numbers:
                 if not orders:
                     progress.note_randomness(cursor)
                 its_epoch, index = divmod(number, self._batches)
@@ -154,11 +206,7 @@ class Sampler(torch.utils.data.Sampler[int]):
                 # The loader would fill a short batch up with the next one's examples.
                 if len(batch) == self._batch_size or its_epoch == epoch:
                     yield from batch
-                elif leases:
-                    leases.skip()
-                if len(batch) < self._batch_size and its_epoch == epoch:
-                    if leases:
-                        leases.end_pass()
+                if len(batch) < self._batch_size and its_epoch == epoch and not cursor.leases:
                     return
         finally:
             cursor.open = False
