@@ -17,6 +17,14 @@ using Direction = std::array<double, kSketchSize>;
 constexpr double kCosineWeight = 0.08;
 constexpr double kOpposing = -0.2;
 constexpr double kAgreeing = 0.1;
+// Where few directions matter, as in a linear model that has converged, sound workers oppose each
+// other by chance, for as long as their optimizers' momentum lasts. A longer job has more such
+// chances, so the opposition must last for half of the job so far, within these numbers of steps.
+constexpr double kFewestOpposingSteps = 200;
+constexpr double kMostOpposingSteps = 5000;
+// A round is one comparison, however many steps it has.
+constexpr double kMostStepsOfARound = 16;
+constexpr double kCreditOfAnAgreeingStep = 3;
 
 double Dot(const Direction& a, const Direction& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
@@ -54,6 +62,10 @@ void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& 
   }
   const auto count = static_cast<double>(directions.size());
   if (count < 3) return;
+  double lowest = 0;
+  for (const Direction& direction : directions | std::views::values)
+    lowest = std::min(lowest, Dot(direction, sum) - 1);
+  const double needed = std::clamp(compared_steps_ / 2, kFewestOpposingSteps, kMostOpposingSteps);
   for (const auto& [rank, direction] : directions) {
     Worker& worker = workers_[rank];
     if (worker.ticket != plan.workers(rank).ticket()) worker = {plan.workers(rank).ticket()};
@@ -62,7 +74,13 @@ void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& 
     worker.with_others += kCosineWeight * (own / (count - 1) - worker.with_others);
     worker.among_others +=
         kCosineWeight * (others / (count - 1) / (count - 2) - worker.among_others);
-    if (worker.with_others < kOpposing && worker.among_others > kAgreeing)
+    const double steps =
+        std::min(static_cast<double>(reports.at(rank).samples()) / batch_size_, kMostStepsOfARound);
+    compared_steps_ += steps / count;
+    worker.opposing_steps = std::max(
+        worker.opposing_steps + (own <= lowest ? steps : -kCreditOfAnAgreeingStep * steps), 0.0);
+    if (worker.with_others < kOpposing && worker.among_others > kAgreeing &&
+        worker.opposing_steps >= needed)
       decision.add_harmful(rank);
   }
 }

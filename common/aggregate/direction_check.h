@@ -22,6 +22,8 @@ std::string Sketch(absl::Span<const float> sums);
 
 class DirectionCheck {
  public:
+  explicit DirectionCheck(int batch_size) : batch_size_(batch_size) {}
+
   // Takes a round's reports, by rank in `plan`, and sets the decision's `harmful`.
   void Decide(const Plan& plan, const std::map<int, RoundReport>& reports, RoundDecision& decision);
 
@@ -32,8 +34,14 @@ class DirectionCheck {
     // among the others.
     double with_others = 0;
     double among_others = 0;
+    // Its steps in the rounds in which it opposed the others most, less a multiple of its other
+    // steps.
+    double opposing_steps = 0;
   };
 
+  int batch_size_;
+  // The steps of a worker that has been compared in every round.
+  double compared_steps_ = 0;
   // By rank.
   std::map<int, Worker> workers_;
 };

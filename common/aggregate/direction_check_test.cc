@@ -17,7 +17,7 @@ std::set<int> Named(int workers, const std::function<float(int)>& along) {
   std::normal_distribution<float> normal;
   Plan plan;
   for (int rank = 0; rank < workers; ++rank) plan.add_workers();
-  DirectionCheck check;
+  DirectionCheck check(/*batch_size=*/1);
   std::set<int> named;
   for (int round = 0; round < 200; ++round) {
     std::vector<float> common(kSketchLanes);
@@ -27,6 +27,7 @@ std::set<int> Named(int workers, const std::function<float(int)>& along) {
       std::vector<float> update;
       for (const float value : common) update.push_back(along(rank) * value + normal(random));
       reports[rank].set_sketch(Sketch(update));
+      reports[rank].set_samples(4);
     }
     RoundDecision decision;
     check.Decide(plan, reports, decision);
@@ -43,6 +44,33 @@ TEST(DirectionCheck, NamesOnlyAWorkerThatOpposesOthersWhoAgree) {
   EXPECT_THAT(Named(4, [](int rank) { return rank < 2 ? -1.0F : 1.0F; }), testing::IsEmpty());
   EXPECT_THAT(Named(3, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }), testing::IsEmpty());
   EXPECT_THAT(Named(3, [](int /*rank*/) { return 0.0F; }), testing::IsEmpty());
+}
+
+// Each worker's update is the momentum of one parameter whose gradient is noise, so every cosine is
+// 1 or -1, and stays so for several rounds.
+TEST(DirectionCheck, NamesNobodyWhoOpposesTheOthersByChance) {
+  std::mt19937 random(1);
+  std::normal_distribution<float> normal;
+  Plan plan;
+  for (int rank = 0; rank < 3; ++rank) plan.add_workers();
+  for (int job = 0; job < 100; ++job) {
+    const int period = 1 << job % 5;
+    DirectionCheck check(/*batch_size=*/1);
+    std::vector<float> momenta(3);
+    for (int round = 0; round < 1000; ++round) {
+      std::map<int, RoundReport> reports;
+      for (int rank = 0; rank < 3; ++rank) {
+        float update = 0;
+        for (int step = 0; step < period; ++step)
+          update += momenta[rank] = 0.9F * momenta[rank] + normal(random);
+        reports[rank].set_sketch(Sketch({update}));
+        reports[rank].set_samples(period);
+      }
+      RoundDecision decision;
+      check.Decide(plan, reports, decision);
+      ASSERT_THAT(decision.harmful(), testing::IsEmpty()) << "job " << job << ", round " << round;
+    }
+  }
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ RoundController::RoundController(const Job& job, const Plan* plan)
       has_quorum_(Policy::From(job).has_quorum),
       total_examples_(plan->steps() * ExamplesPerStep(job)),
       eval_interval_(job.eval().every_steps() * ExamplesPerStep(job)),
-      eval_aggregator_(job, plan) {}
+      eval_aggregator_(job, plan),
+      direction_check_(job.batch_size()) {}
 
 void RoundController::Regroup() {
   workers_ = RanksTakingPart(*plan_).size();

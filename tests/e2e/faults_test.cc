@@ -228,7 +228,7 @@ TEST_F(Faults, AMembersMalformedFrameFailsOnlyItsJob) {
 
   EXPECT_ERROR(Exchange({Frame(absl::StrCat("open { owner: 'first' incarnation: 5 job_id: '", id,
                                             "' generation: ", beat().plan().generation(), " }")),
-                         Frame("push { samples: 1 payload: 'short' }")}),
+                         Frame("position {}"), Frame("push { samples: 1 payload: 'short' }")}),
                "the payload has 5 bytes");
   EXPECT_THAT(AwaitEnd(id).error(), HasSubstr("refused a frame from worker fake"));
   StartWorker("a");

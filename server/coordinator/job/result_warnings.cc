@@ -34,7 +34,7 @@ void WarnOfDoubtfulResult(JobRun& run) {
   if (IsWorseThanAConstant(status.metrics(), run.schema())) {
     AddWarning(run,
                absl::StrCat("the model does worse on the test data than a constant; try a lower ",
-                            status.table_rows() > 0
+                            run.plan().layout().has_table()
                                 ? "table.learning_rate, fewer epochs or less staleness"
                                 : "optimizer.learning_rate, or another number of steps"));
   }

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <map>
 #include <random>
+#include <ranges>
 
 #include "absl/strings/str_format.h"
 #include "common/base/clock.h"
@@ -87,12 +88,23 @@ class FaultTrial {
 
   double examples_per_second() const { return static_cast<double>(job_.examples()) / seconds_; }
 
+  // The part of the workers' time in which they were neither frozen nor cut off.
+  double LiveShare() const {
+    double absent_seconds = 0;
+    for (const Fault& fault : faults_ | std::views::take(struck_)) {
+      if (fault.kind != Fault::Kind::kKill && fault.host >= local_->cluster.servers)
+        absent_seconds += fault.seconds;
+    }
+    return 1 - absent_seconds / (seconds_ * local_->cluster.workers);
+  }
+
   std::vector<std::string> Row(const char* name, double reference) const {
     return {name,
             StrCat(struck_),
             StrFormat("%.0f", seconds_),
             StrFormat("%.0f", examples_per_second()),
             StrFormat("%.1f%%", 100 * examples_per_second() / reference),
+            StrFormat("%.1f%%", 100 * examples_per_second() / (reference * LiveShare())),
             StrCat(rollbacks_),
             MetricsText(job_.metrics())};
   }
@@ -197,7 +209,8 @@ absl::Status BenchChaos(const Flags& flags) {
   FaultTrial calm(&local, network.get(), {});
   RETURN_IF_ERROR(disturbed.Run());
   std::cout << FormatTable(disturbed.Stalls()) << "\n" << std::flush;
-  Rows rows = {{"RUN", "FAULTS", "SECONDS", "EXAMPLES/S", "SHARE", "ROLLBACKS", "TEST"}};
+  Rows rows = {
+      {"RUN", "FAULTS", "SECONDS", "EXAMPLES/S", "SHARE", "OF LIVE WORKERS'", "ROLLBACKS", "TEST"}};
   if (flags.references) {
     RETURN_IF_ERROR(calm.Run());
     rows.push_back(calm.Row("undisturbed", calm.examples_per_second()));
