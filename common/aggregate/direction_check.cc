@@ -79,9 +79,9 @@ void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& 
     compared_steps_ += steps / count;
     worker.opposing_steps = std::max(
         worker.opposing_steps + (own <= lowest ? steps : -kCreditOfAnAgreeingStep * steps), 0.0);
-    if (worker.with_others < kOpposing && worker.among_others > kAgreeing &&
-        worker.opposing_steps >= needed)
-      decision.add_harmful(rank);
+    if (worker.with_others >= kOpposing || worker.among_others <= kAgreeing) continue;
+    decision.add_opposing(rank);
+    if (worker.opposing_steps >= needed) decision.add_harmful(rank);
   }
 }
 

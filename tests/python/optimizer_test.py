@@ -157,7 +157,12 @@ def test_a_late_sampler_starts_where_the_job_stands():
     progress = Progress()
     progress.follow(13, 1, 2)
     progress.load(13, None, None)
-    optimizer = SimpleNamespace(_progress=progress, _refuse_changes=lambda changes: None)
+    optimizer = SimpleNamespace(
+        _progress=progress,
+        _refuse_changes=lambda changes: None,
+        _session=SimpleNamespace(open=True),
+        _has_leases=lambda: False,
+    )
     sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=optimizer)
     assert list(sampler) == []
     second = iter(sampler)

@@ -140,14 +140,12 @@ def uneven(sync):
         report(weights=model.weight[0].tolist())
 
 
-def mistuned(plan):
+def mistuned(sync):
     """The last worker's rate is 1000 times the others'."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 16), nn.BatchNorm1d(16), nn.Linear(16, 1))
     inner = torch.optim.AdamW(model.parameters(), 10 if RANK == WORKERS - 1 else 0.01)
-    with tandem.Optimizer(
-        inner, model, job="mistuned", plan=plan, sync="local_sgd {period: 4}"
-    ) as optimizer:
+    with tandem.Optimizer(inner, model, job="mistuned", sync=sync) as optimizer:
         for step in range(200):
             x, y = batch(10 * step + RANK, 64)
             optimizer.zero_grad()

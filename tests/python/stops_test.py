@@ -265,7 +265,7 @@ def test_unequal_loops_with_no_sampler_each_go_on_from_their_own_step(cluster):
             for rank, step in enumerate(failures)
         ]
 
-    failed = run(6, 2)
+    failed = run(14, 10)
     for each in failed:
         each.fails()
     for before, after in zip(failed, run(-1, -1), strict=True):

@@ -89,9 +89,9 @@ def test_workers_that_run_out_of_batches_hang_nobody_and_get_the_final_model(clu
     assert idle["weights"] == busy["weights"] == pytest.approx([1, -2, 0, 0, 0, 0, 0, 0], abs=0.02)
 
 
-@pytest.mark.parametrize("plan", ["servers", "ring"])
-def test_a_worker_with_a_wrong_rate_spoils_nothing_and_is_named(cluster, plan):
-    *sound, mistuned = [cluster.script("mistuned", rank, 3, plan) for rank in range(3)]
+@pytest.mark.parametrize("sync", ["local_sgd {period: 4}", "losp {min_steps: 4 max_steps: 8}"])
+def test_a_worker_with_a_wrong_rate_spoils_nothing_and_is_named(cluster, sync):
+    *sound, mistuned = [cluster.script("mistuned", rank, 3, sync) for rank in range(3)]
     assert "check its learning rate" in mistuned.fails()
     for worker in sound:
         worker.succeeds()

@@ -256,6 +256,19 @@ TEST(Protocol, AWorkerWhoseUpdatesKeepBeingClippedFails) {
   EXPECT_EQ(job.worker(2).clipped_updates(), 10);
 }
 
+TEST(Protocol, UpdatesThatAreTenTimesTooLargeAreClippedOnlyAfterAnOutlier) {
+  const auto after = [](float first_factor) {
+    return [=](int rank, int64_t step, int64_t index, float /*weight*/) {
+      return static_cast<float>(1 + index % 3) * (rank < 2 ? 1 : step < 4 ? first_factor : 10);
+    };
+  };
+  const Job text = JobOf("stop { steps: 100 } sync { local_sgd { period: 4 } }");
+  EXPECT_ERROR(Simulation(text, kParameters, 2, after(1000), 1).Run(), "10 times as large");
+  Simulation steady(text, kParameters, 2, after(10), 1);
+  ASSERT_OK(steady.Run());
+  EXPECT_EQ(steady.worker(2).clipped_updates(), 0);
+}
+
 TEST(Protocol, AWorkerRefusesAFrameThatBreaksTheProtocol) {
   Simulation job(JobOf("stop { steps: 1 }"), kParameters, 2, Pull, 1);
   for (const char* text : {"", "reply { chunk: 1 }", "reply { chunk: 9 }", "snapshot { chunk: -1 }",

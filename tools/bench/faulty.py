@@ -41,7 +41,7 @@ def train(images: Path, fault: str, seed: int, result: Path) -> None:
     data = TensorDataset(inputs, labels)
     course.horizon = EPOCHS * len(data) // (course.batch * tandem.workers())
     if fault == "own classes":
-        own = labels % WORKERS == tandem.rank()
+        own = labels.argsort(stable=True).chunk(WORKERS)[tandem.rank()]
         loader = DataLoader(TensorDataset(inputs[own], labels[own]), course.batch, shuffle=True)
     else:
         sampler = tandem.Sampler(data, batch_size=course.batch, seed=seed)
@@ -55,7 +55,7 @@ def train(images: Path, fault: str, seed: int, result: Path) -> None:
             optimizer.step()
     if tandem.rank() == 0:
         with tandem.Client(os.environ["TANDEM_COORDINATOR"]) as client:
-            warning = client.wait(optimizer.job_id).warning
+            warning = client.wait(optimizer.job_id).fields["warning"]
         result.write_text(json.dumps({"accuracy": course.score(), "warning": warning}))
 
 

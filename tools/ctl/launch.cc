@@ -148,6 +148,7 @@ absl::Status Collect(const Client& client, const Path& dir, const Path& report) 
   if (job.state() <= JobStatus::RUNNING)
     return absl::AbortedError(
         "every worker left before the job's end; a script that has finished calls close()");
+  if (!job.warning().empty()) std::cerr << "warning: " << job.warning() << "\n";
   RETURN_IF_ERROR(Conclude(job, report, /*outcome_to_stdout=*/false));
   if (job.model_hash().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Path model, client.Export(job.id(), dir));

@@ -260,6 +260,7 @@ bool RoundClient::ReportUpdate(double norm, std::string sketch) {
     if (measured && push_.scale == 1 && leases_.in_use()) report_->set_sketch(std::move(sketch));
   }
   SendReport();
+  if (measured && std::ranges::count(decision_.opposing(), rank_) > 0) push_.scale = 0;
   const bool held = screen_.Holds(size, decision_);
   if (held) step_scheduler_.OnPushHeld();
   return held;

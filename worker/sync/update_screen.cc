@@ -8,20 +8,30 @@ namespace tandem {
 namespace {
 
 constexpr int kMostNetClips = 10;
+// A far too high rate inflates AdamW's second moment, so its later updates may be under the job's
+// limit and still spoil the model. A worker that has been clipped lately is therefore held to this
+// multiple of the usual size.
+constexpr float kToleranceAfterClipping = 3;
 constexpr char kWayOut[] = "or if that is meant, set sync.screen_updates to false";
 
 }  // namespace
 
+float UpdateScreen::LimitIn(const RoundDecision& decision) const {
+  return has_clipped_lately() ? kToleranceAfterClipping * decision.usual_size()
+                              : decision.size_limit();
+}
+
 bool UpdateScreen::Holds(float size, const RoundDecision& last) {
   size_ = size;
-  if (size > last.size_limit()) return true;
+  if (size > LimitIn(last)) return true;
   if (size > 0) net_clips_ = std::max(net_clips_ - 1, 0);
   return false;
 }
 
-// A limit of 0 means that no update has been measured yet, as when this one's report came late.
+// A usual size of 0 means that no update has been measured yet, as when this one's report came
+// late.
 absl::StatusOr<float> UpdateScreen::Release(const RoundDecision& decision) {
-  if (size_ <= decision.size_limit() || decision.size_limit() == 0) return 1;
+  if (size_ <= LimitIn(decision) || decision.usual_size() == 0) return 1;
   const float scale = decision.usual_size() / size_;
   ++clipped_updates_;
   if (++net_clips_ < kMostNetClips) return scale;

@@ -24,6 +24,8 @@ class UpdateScreen {
   bool has_clipped_lately() const { return net_clips_ > 0; }
 
  private:
+  float LimitIn(const RoundDecision& decision) const;
+
   float size_ = 0;
   int64_t clipped_updates_ = 0;
   // Each clipped update raises this, and each other update lowers it.
