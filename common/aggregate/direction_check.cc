@@ -15,8 +15,11 @@ constexpr int kSketchSize = 64;
 using Direction = std::array<double, kSketchSize>;
 
 constexpr double kCosineWeight = 0.08;
-constexpr double kOpposing = -0.2;
-constexpr double kAgreeing = 0.1;
+// A faulty worker's cosine with the others is seldom far below 0, since its own weights soon leave
+// theirs. So it is judged against the cosine among the others: as a share of that, and by the gap.
+constexpr double kLeastShareOfAgreement = 1.0 / 3;
+constexpr double kLeastGap = 0.15;
+constexpr double kOpposingStepsBeforeDropping = 32;
 // Where few directions matter, as in a linear model that has converged, sound workers oppose each
 // other by chance, for as long as their optimizers' momentum lasts. A longer job has more such
 // chances, so the opposition must last for half of the job so far, within these numbers of steps.
@@ -62,24 +65,28 @@ void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& 
   }
   const auto count = static_cast<double>(directions.size());
   if (count < 3) return;
-  double lowest = 0;
+  double lowest = count;
   for (const Direction& direction : directions | std::views::values)
     lowest = std::min(lowest, Dot(direction, sum) - 1);
   const double needed = std::clamp(compared_steps_ / 2, kFewestOpposingSteps, kMostOpposingSteps);
   for (const auto& [rank, direction] : directions) {
     Worker& worker = workers_[rank];
     if (worker.ticket != plan.workers(rank).ticket()) worker = {plan.workers(rank).ticket()};
-    const double own = Dot(direction, sum) - 1;
-    const double others = Dot(sum, sum) - count - 2 * own;
-    worker.with_others += kCosineWeight * (own / (count - 1) - worker.with_others);
-    worker.among_others +=
-        kCosineWeight * (others / (count - 1) / (count - 2) - worker.among_others);
+    const double summed = Dot(direction, sum) - 1;
+    const double with_others = summed / (count - 1);
+    const double among_others = (Dot(sum, sum) - count - 2 * summed) / (count - 1) / (count - 2);
+    worker.with_others += kCosineWeight * (with_others - worker.with_others);
+    worker.among_others += kCosineWeight * (among_others - worker.among_others);
     const double steps =
         std::min(static_cast<double>(reports.at(rank).samples()) / batch_size_, kMostStepsOfARound);
     compared_steps_ += steps / count;
-    worker.opposing_steps = std::max(
-        worker.opposing_steps + (own <= lowest ? steps : -kCreditOfAnAgreeingStep * steps), 0.0);
-    if (worker.with_others >= kOpposing || worker.among_others <= kAgreeing) continue;
+    const bool opposed = summed <= lowest && with_others < among_others / 2;
+    worker.opposing_steps =
+        std::max(worker.opposing_steps + (opposed ? steps : -kCreditOfAnAgreeingStep * steps), 0.0);
+    if (worker.opposing_steps < kOpposingStepsBeforeDropping ||
+        worker.with_others > kLeastShareOfAgreement * worker.among_others ||
+        worker.among_others - worker.with_others < kLeastGap)
+      continue;
     decision.add_opposing(rank);
     if (worker.opposing_steps >= needed) decision.add_harmful(rank);
   }

@@ -1,6 +1,6 @@
-// In the RoundController: finds a worker whose updates keep opposing those of the others, while
-// theirs agree. It sees only workers that lease their batches from the same data, since others may
-// disagree with good reason. docs/stragglers.md gives the rule. Not thread-safe.
+// In the RoundController: finds a worker whose updates keep opposing or ignoring those of the
+// others, while theirs agree. It sees only workers that lease their batches from the same data,
+// since others may disagree with good reason. docs/stragglers.md gives the rule. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +8,16 @@
 #include <string>
 
 #include "absl/types/span.h"
+#include "kernels/ops/vector.h"
 #include "proto/data.pb.h"
 #include "proto/plan.pb.h"
 
 namespace tandem {
 
-// An update's values are summed by their index modulo any multiple of this.
-inline constexpr int kSketchLanes = 2048;
+// ops::SumDifferences sums an update's values by their index modulo any multiple of this. It gives
+// each run of this many a sign, and Sketch gives each lane one. With the lanes' signs alone, what
+// the rows of a matrix have in common would outweigh all the rest.
+inline constexpr int kSketchLanes = ops::kValuesPerSign;
 
 // A random projection of the update that has those sums, as RoundReport.sketch. The cosine of two
 // sketches is near that of their updates.
@@ -34,8 +37,8 @@ class DirectionCheck {
     // among the others.
     double with_others = 0;
     double among_others = 0;
-    // Its steps in the rounds in which it opposed the others most, less a multiple of its other
-    // steps.
+    // Its steps in the rounds in which it agreed least with the others, less a multiple of its
+    // other steps.
     double opposing_steps = 0;
   };
 

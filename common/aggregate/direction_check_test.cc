@@ -42,8 +42,16 @@ TEST(DirectionCheck, NamesOnlyAWorkerThatOpposesOthersWhoAgree) {
     EXPECT_THAT(Named(workers, one_flipped), testing::ElementsAre(1));
   EXPECT_THAT(Named(2, one_flipped), testing::IsEmpty()) << "either of two may be the wrong one";
   EXPECT_THAT(Named(4, [](int rank) { return rank < 2 ? -1.0F : 1.0F; }), testing::IsEmpty());
-  EXPECT_THAT(Named(3, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }), testing::IsEmpty());
-  EXPECT_THAT(Named(3, [](int /*rank*/) { return 0.0F; }), testing::IsEmpty());
+}
+
+TEST(DirectionCheck, NamesAWorkerWhoseUpdatesAreNoiseButNotOneWhoseUpdatesAreNoisier) {
+  for (const int workers : {3, 4, 8}) {
+    EXPECT_THAT(Named(workers, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }),
+                testing::ElementsAre(1));
+    EXPECT_THAT(Named(workers, [](int rank) { return rank == 1 ? 0.5F : 1.0F; }),
+                testing::IsEmpty());
+    EXPECT_THAT(Named(workers, [](int /*rank*/) { return 0.0F; }), testing::IsEmpty());
+  }
 }
 
 // Each worker's update is the momentum of one parameter whose gradient is noise, so every cosine is

@@ -51,11 +51,16 @@ HWY_FLATTEN void RunRange(const ops::SumDifferences op, int64_t begin, int64_t e
   std::fill(op.squares + begin, op.squares + end, 0.0F);
   for (int64_t first = 0; first < op.n; first += op.lanes) {
     const int64_t last = std::min(end, op.n - first);
+    for (int64_t lane = begin; lane < last;) {
+      const float sign = ops::SignOfRun(first + lane);
+      const int64_t run_end =
+          std::min(last, lane + ops::kValuesPerSign - (first + lane) % ops::kValuesPerSign);
 #pragma GCC ivdep
-    for (int64_t lane = begin; lane < last; ++lane) {
-      const float difference = DifferenceAt(op, first + lane);
-      op.sums[lane] += difference;
-      op.squares[lane] += difference * difference;
+      for (; lane < run_end; ++lane) {
+        const float difference = DifferenceAt(op, first + lane);
+        op.sums[lane] += sign * difference;
+        op.squares[lane] += difference * difference;
+      }
     }
   }
 }

@@ -52,8 +52,15 @@ TANDEM_OP void Apply(const AddDifference& op, int64_t i) {
   op.out[i] = (op.x[i] - op.y[i]) + op.out_scale * op.out[i];
 }
 
-// With d = (x - y) - z_scale * z: sums[j] and squares[j] are the sums of d[i] and of d[i]^2 over
-// i = j mod `lanes`, in ascending order.
+inline constexpr int64_t kValuesPerSign = 2048;
+
+// A pseudo-random 1 or -1, which is the same within each run of kValuesPerSign indices.
+TANDEM_OP float SignOfRun(int64_t i) {
+  return Uniform(/*seed=*/1, static_cast<uint32_t>(i / kValuesPerSign)) < 0.5F ? -1.0F : 1.0F;
+}
+
+// With d = (x - y) - z_scale * z: sums[j] and squares[j] are the sums of SignOfRun(i) * d[i] and of
+// d[i]^2 over i = j mod `lanes`, in ascending order.
 struct SumDifferences {
   const float* x;
   const float* y;
@@ -74,7 +81,7 @@ TANDEM_OP void Apply(const SumDifferences& op, int64_t lane) {
   float squares = 0;
   for (int64_t i = lane; i < op.n; i += op.lanes) {
     const float difference = DifferenceAt(op, i);
-    sum += difference;
+    sum += SignOfRun(i) * difference;
     squares += difference * difference;
   }
   op.sums[lane] = sum;

@@ -103,7 +103,7 @@ def test_a_worker_with_a_wrong_rate_spoils_nothing_and_is_named(cluster, sync):
 
 def test_a_worker_that_opposes_the_others_is_set_aside_and_named(cluster):
     *sound, flipped = [cluster.script("flipped", rank, 4) for rank in range(4)]
-    assert "keep opposing the other workers" in flipped.fails()
+    assert "keep disagreeing with the other workers" in flipped.fails()
     for worker in sound:
         worker.succeeds()
     assert reports(cluster, [0])[0]["loss"] < 0.2

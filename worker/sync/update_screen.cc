@@ -44,7 +44,8 @@ absl::StatusOr<float> UpdateScreen::Release(const RoundDecision& decision) {
 absl::Status UpdateScreen::CheckDirection(const RoundDecision& decision, int rank) {
   if (std::ranges::count(decision.harmful(), rank) == 0) return absl::OkStatus();
   return absl::OutOfRangeError(absl::StrFormat(
-      "its updates keep opposing the other workers'; check its loss and its labels, %s", kWayOut));
+      "its updates keep disagreeing with the other workers'; check its loss and its labels, %s",
+      kWayOut));
 }
 
 }  // namespace tandem
