@@ -19,15 +19,25 @@ constexpr double kCosineWeight = 0.08;
 // theirs. So it is judged against the cosine among the others: as a share of that, and by the gap.
 constexpr double kLeastShareOfAgreement = 1.0 / 3;
 constexpr double kLeastGap = 0.15;
-constexpr double kOpposingStepsBeforeDropping = 32;
-// Where few directions matter, as in a linear model that has converged, sound workers oppose each
-// other by chance, for as long as their optimizers' momentum lasts. A longer job has more such
-// chances, so the opposition must last for half of the job so far, within these numbers of steps.
-constexpr double kFewestOpposingSteps = 200;
-constexpr double kMostOpposingSteps = 5000;
+constexpr double kLeastAgreement = 0.1;
+// About twice the error of one round's cosines, which come from sketches.
+constexpr double kCosineError = 0.25;
+
+// Where few directions matter, as in a linear model that has converged, sound workers disagree by
+// chance, for as long as their optimizers' momentum lasts. A longer job has more such chances, so a
+// disagreement must last for half of the job so far, within these numbers of steps.
+constexpr double kFewestDisagreeingSteps = 200;
+constexpr double kMostDisagreeingSteps = 5000;
+constexpr double kDisagreeingStepsBeforeDropping = 32;
 // A round is one comparison, however many steps it has.
-constexpr double kMostStepsOfARound = 16;
+constexpr double kMostStepsOfARound = 8;
 constexpr double kCreditOfAnAgreeingStep = 3;
+
+// A worker that has never agreed has had only one such chance, so less is needed to set it aside,
+// provided that the others agree strongly.
+constexpr int kFewestRoundsOfNeverAgreeing = 12;
+constexpr double kFewestStepsOfNeverAgreeing = 50;
+constexpr double kStrongAgreement = 0.3;
 
 double Dot(const Direction& a, const Direction& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
@@ -49,6 +59,33 @@ std::string Sketch(absl::Span<const float> sums) {
   return sketch;
 }
 
+bool DirectionCheck::Worker::Disagrees() const {
+  return among_others > kLeastAgreement && with_others < kLeastShareOfAgreement * among_others &&
+         among_others - with_others > kLeastGap;
+}
+
+void DirectionCheck::Worker::AddRound(double own_cosine, double others_cosine, double steps) {
+  with_others += kCosineWeight * (own_cosine - with_others);
+  among_others += kCosineWeight * (others_cosine - among_others);
+  ++rounds;
+  const double surplus = own_cosine - others_cosine / 2;
+  has_agreed = has_agreed || surplus >= 0;
+  const double weight = surplus > kCosineError ? -kCreditOfAnAgreeingStep : Disagrees() ? 1 : -1;
+  disagreeing_steps = std::max(disagreeing_steps + weight * steps, 0.0);
+}
+
+bool DirectionCheck::Worker::MustDropSteps() const {
+  return Disagrees() && (!has_agreed || disagreeing_steps >= kDisagreeingStepsBeforeDropping);
+}
+
+bool DirectionCheck::Worker::IsHarmful(double steps_of_job) const {
+  if (!has_agreed && rounds >= kFewestRoundsOfNeverAgreeing &&
+      disagreeing_steps >= kFewestStepsOfNeverAgreeing && among_others > kStrongAgreement)
+    return true;
+  return disagreeing_steps >=
+         std::clamp(steps_of_job / 2, kFewestDisagreeingSteps, kMostDisagreeingSteps);
+}
+
 void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& reports,
                             RoundDecision& decision) {
   std::map<int, Direction> directions;
@@ -65,30 +102,19 @@ void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& 
   }
   const auto count = static_cast<double>(directions.size());
   if (count < 3) return;
-  double lowest = count;
-  for (const Direction& direction : directions | std::views::values)
-    lowest = std::min(lowest, Dot(direction, sum) - 1);
-  const double needed = std::clamp(compared_steps_ / 2, kFewestOpposingSteps, kMostOpposingSteps);
   for (const auto& [rank, direction] : directions) {
     Worker& worker = workers_[rank];
     if (worker.ticket != plan.workers(rank).ticket()) worker = {plan.workers(rank).ticket()};
     const double summed = Dot(direction, sum) - 1;
     const double with_others = summed / (count - 1);
     const double among_others = (Dot(sum, sum) - count - 2 * summed) / (count - 1) / (count - 2);
-    worker.with_others += kCosineWeight * (with_others - worker.with_others);
-    worker.among_others += kCosineWeight * (among_others - worker.among_others);
     const double steps =
         std::min(static_cast<double>(reports.at(rank).samples()) / batch_size_, kMostStepsOfARound);
     compared_steps_ += steps / count;
-    const bool opposed = summed <= lowest && with_others < among_others / 2;
-    worker.opposing_steps =
-        std::max(worker.opposing_steps + (opposed ? steps : -kCreditOfAnAgreeingStep * steps), 0.0);
-    if (worker.opposing_steps < kOpposingStepsBeforeDropping ||
-        worker.with_others > kLeastShareOfAgreement * worker.among_others ||
-        worker.among_others - worker.with_others < kLeastGap)
-      continue;
+    worker.AddRound(with_others, among_others, steps);
+    if (!worker.MustDropSteps()) continue;
     decision.add_opposing(rank);
-    if (worker.opposing_steps >= needed) decision.add_harmful(rank);
+    if (worker.IsHarmful(compared_steps_)) decision.add_harmful(rank);
   }
 }
 

@@ -32,14 +32,23 @@ class DirectionCheck {
 
  private:
   struct Worker {
+    // The cosines are means: of this worker's with the others, and of those among the others.
+    void AddRound(double own_cosine, double others_cosine, double steps);
+    bool Disagrees() const;
+    bool MustDropSteps() const;
+    bool IsHarmful(double steps_of_job) const;
+
     uint64_t ticket = 0;
     // Means over recent rounds, starting from 0: of its cosines with the others, and of the cosines
     // among the others.
     double with_others = 0;
     double among_others = 0;
-    // Its steps in the rounds in which it agreed least with the others, less a multiple of its
-    // other steps.
-    double opposing_steps = 0;
+    // Its steps while it disagreed, less its other steps, of which those that clearly agreed count
+    // several times.
+    double disagreeing_steps = 0;
+    int64_t rounds = 0;
+    // Whether its cosine has ever been half of the others'.
+    bool has_agreed = false;
   };
 
   int batch_size_;

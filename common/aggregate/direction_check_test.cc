@@ -10,16 +10,17 @@
 namespace tandem {
 namespace {
 
-// The workers that are named within 200 rounds. In each round there is a common direction, and a
-// worker's update is `along(rank)` times that, plus noise as large as that direction.
-std::set<int> Named(int workers, const std::function<float(int)>& along) {
+// The workers that are named within `rounds`, of 4 steps each. In each round there is a common
+// direction, and a worker's update is `along(rank)` times that, plus noise as large as that
+// direction.
+std::set<int> Named(int workers, const std::function<float(int)>& along, int rounds = 200) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
   Plan plan;
   for (int rank = 0; rank < workers; ++rank) plan.add_workers();
   DirectionCheck check(/*batch_size=*/1);
   std::set<int> named;
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     std::vector<float> common(kSketchLanes);
     for (float& value : common) value = normal(random);
     std::map<int, RoundReport> reports;
@@ -44,6 +45,19 @@ TEST(DirectionCheck, NamesOnlyAWorkerThatOpposesOthersWhoAgree) {
   EXPECT_THAT(Named(4, [](int rank) { return rank < 2 ? -1.0F : 1.0F; }), testing::IsEmpty());
 }
 
+TEST(DirectionCheck, NamesAWorkerSoonerIfItHasNeverAgreed) {
+  EXPECT_THAT(Named(
+                  4, [](int rank) { return rank == 1 ? -1.0F : 1.0F; }, /*rounds=*/20),
+              testing::ElementsAre(1));
+  for (const int rounds : {40, 80}) {
+    int values = 0;
+    const auto flips_after_ten_rounds = [&](int rank) {
+      return values++ >= 10 * 4 * kSketchLanes && rank == 1 ? -1.0F : 1.0F;
+    };
+    EXPECT_EQ(Named(4, flips_after_ten_rounds, rounds).contains(1), rounds == 80);
+  }
+}
+
 TEST(DirectionCheck, NamesAWorkerWhoseUpdatesAreNoiseButNotOneWhoseUpdatesAreNoisier) {
   for (const int workers : {3, 4, 8}) {
     EXPECT_THAT(Named(workers, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }),
@@ -54,24 +68,27 @@ TEST(DirectionCheck, NamesAWorkerWhoseUpdatesAreNoiseButNotOneWhoseUpdatesAreNoi
   }
 }
 
-// Each worker's update is the momentum of one parameter whose gradient is noise, so every cosine is
-// 1 or -1, and stays so for several rounds.
-TEST(DirectionCheck, NamesNobodyWhoOpposesTheOthersByChance) {
+// Each worker's update is the momentum of a few parameters whose gradients are noise, so cosines
+// are often near 1 or -1, and stay so for several rounds.
+TEST(DirectionCheck, NamesNobodyWhoDisagreesWithTheOthersByChance) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
   Plan plan;
   for (int rank = 0; rank < 3; ++rank) plan.add_workers();
   for (int job = 0; job < 100; ++job) {
     const int period = 1 << job % 5;
+    const int parameters = 1 << job % 4;
     DirectionCheck check(/*batch_size=*/1);
-    std::vector<float> momenta(3);
+    std::vector<float> momenta(3 * parameters);
     for (int round = 0; round < 1000; ++round) {
       std::map<int, RoundReport> reports;
       for (int rank = 0; rank < 3; ++rank) {
-        float update = 0;
-        for (int step = 0; step < period; ++step)
-          update += momenta[rank] = 0.9F * momenta[rank] + normal(random);
-        reports[rank].set_sketch(Sketch({update}));
+        std::vector<float> update(parameters);
+        for (int i = 0; i < period * parameters; ++i) {
+          float& momentum = momenta[rank * parameters + i % parameters];
+          update[i % parameters] += momentum = 0.9F * momentum + normal(random);
+        }
+        reports[rank].set_sketch(Sketch(update));
         reports[rank].set_samples(period);
       }
       RoundDecision decision;
