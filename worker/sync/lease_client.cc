@@ -8,13 +8,15 @@ namespace tandem {
 namespace {
 
 // Leases start this small and grow with the batches taken, so that a slow worker holds few.
-constexpr int64_t kFirstLease = 16;
+constexpr int64_t kFirstLease = 2;
 constexpr int64_t kLeaseGrowth = 4;
+constexpr int64_t kLeastOfLargestLease = 16;
 
 }  // namespace
 
 LeaseClient::LeaseClient(int max_steps, std::function<void(const LeaseRequest&)> send)
-    : largest_lease_(std::max(kFirstLease, 2 * int64_t{max_steps})), send_(std::move(send)) {}
+    : largest_lease_(std::max(kLeastOfLargestLease, 2 * int64_t{max_steps})),
+      send_(std::move(send)) {}
 
 void LeaseClient::SetPass(Pass pass) {
   pass_ = pass;

@@ -93,7 +93,7 @@ class Optimizer(torch.optim.Optimizer):
         self._others_stepped: set[int] = set()
         # What has gone wrong while the library was in the middle of a step, to be raised after it.
         self._failure: BaseException | None = None
-        self._step_was_read = False
+        self._step_was_read = self._has_stepped = False
         # What its loop kept the weights to, once that has ended.
         self._constraints: dict[str, _last_memo.Constraint] = {}
         # Whether it holds a gradient that has not been applied.
@@ -370,6 +370,7 @@ class Optimizer(torch.optim.Optimizer):
                 constraint.impose(self._inventory.parameters[name].tensor)
         else:
             self._mid_step = self._resuming = False
+            self._has_stepped = True
             self._state.on_update(self._buffers.statistics if self._averages else None)
             self._progress.note_randomness()
         return result
@@ -451,10 +452,11 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def global_step(self) -> int:
-        """The job's steps so far, as a mean over the `workers` that it is meant for. A resumed loop
-        with no Sampler first gets its own count, since its schedulers go on from there."""
+        """The job's steps so far, as a mean over the `workers` that it is meant for. Until its first
+        step a loop with no Sampler gets its own count, since its schedulers go on from there and
+        the other workers may be ahead."""
         self._step_was_read = True
-        if self._resuming and (own := self._progress.resumed_loop_step()) is not None:
+        if not self._has_stepped and (own := self._progress.loop_step()) is not None:
             return own
         return self._job_step
 

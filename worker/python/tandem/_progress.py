@@ -72,9 +72,9 @@ class Progress:
         if self._loop_step is None:
             self._loop_step = self.job_steps // workers
 
-    def resumed_loop_step(self) -> int | None:
+    def loop_step(self) -> int | None:
         """None if a Sampler keeps the loop's place."""
-        return None if any(self._saved) else self._loop_step
+        return None if any(self._saved) else self._loop_step or 0
 
     def on_update(self) -> None:
         self.own_steps += 1
