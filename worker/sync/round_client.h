@@ -157,7 +157,7 @@ class RoundClient {
   bool done() const { return progress_.eval_result().stop(); }
   // Whether the job is about to end, or has no more batches for this worker.
   bool ending() const {
-    return done() || decision_.ending() || (leases_steps() && leases_.IsExhausted());
+    return done() || decision_.ending() || (has_model_ && leases_steps() && leases_.IsExhausted());
   }
   bool handing_in() const { return to_hand_in_.has_value() && !to_hand_in_->empty(); }
   bool handed_in() const { return to_hand_in_.has_value() && to_hand_in_->empty(); }

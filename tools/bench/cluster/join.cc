@@ -29,8 +29,11 @@ struct JoinSample {
   int64_t rounds = 0;
   // Of the first workers.
   int64_t steps = 0;
+  double train_seconds = 0;
+  double wait_seconds = 0;
   int64_t largest_server_bytes = 0;
   bool has_joiner = false;
+  bool joiner_has_model = false;
   bool joiner_keeps_up = false;
 };
 
@@ -59,9 +62,12 @@ class JoinTrial {
     for (const WorkerStatus& worker : job.workers()) {
       if (worker.name() != joiner_) {
         sample.steps += worker.steps();
+        sample.train_seconds += worker.train_seconds();
+        sample.wait_seconds += worker.wait_seconds();
         continue;
       }
       sample.has_joiner = true;
+      sample.joiner_has_model = worker.rounds() > 0;
       sample.joiner_keeps_up = worker.steps() > 0 && worker.lag_rounds() == 0;
     }
     for (const MemberStatus& member : status.members()) {
@@ -106,6 +112,7 @@ absl::Status BenchJoin(const Flags& flags) {
   }));
   RETURN_IF_ERROR(cluster->Revive());
   ASSIGN_OR_RETURN(const JoinSample asked, trial.Await(&JoinSample::has_joiner));
+  ASSIGN_OR_RETURN(const JoinSample fetched, trial.Await(&JoinSample::joiner_has_model));
   ASSIGN_OR_RETURN(const JoinSample joined, trial.Await(&JoinSample::joiner_keeps_up));
   RETURN_IF_ERROR(client.CancelUnsaved(id).status());
 
@@ -119,12 +126,16 @@ absl::Status BenchJoin(const Flags& flags) {
         absl::StrCat(to.rounds - from.rounds),
         absl::StrFormat("%.2f", speed(from, to)),
         absl::StrFormat("%.0f%%", 100 * speed(from, to) / speed(warm, calm)),
+        absl::StrFormat("%.1f%%", 100 * (to.wait_seconds - from.wait_seconds) /
+                                      std::max(to.train_seconds - from.train_seconds, 1e-9)),
         absl::StrFormat("%d MiB", to.largest_server_bytes >> 20)};
   };
-  std::cout << FormatTable(
-      {{"WHILE", "SECONDS", "ROUNDS", "OTHERS' STEPS/S", "OF CALM", "A SHARD'S PEAK"},
-       row("calm", warm, calm),
-       row("a worker joins", asked, joined)});
+  std::cout << FormatTable({{"WHILE", "SECONDS", "ROUNDS", "OTHERS' STEPS/S", "OF CALM",
+                             "THEY WAITED", "A SHARD'S PEAK"},
+                            row("calm", warm, calm),
+                            row("a worker joins", asked, joined),
+                            row("  its snapshot travels", asked, fetched),
+                            row("  it takes the log", fetched, joined)});
   return absl::OkStatus();
 }
 
