@@ -13,6 +13,8 @@
 namespace tandem {
 namespace {
 
+constexpr int kFirstAutomaticPeriod = 2;
+
 std::optional<Turn> ShareAmong(absl::Span<const int> ranks, int rank) {
   const auto found = std::ranges::find(ranks, rank);
   if (found == ranks.end()) return std::nullopt;
@@ -44,7 +46,10 @@ RoundClient::RoundClient(const Job& job, Plan plan, int rank, SendFrame send)
               }),
       last_pushes_(Fragments(plan_)) {
   step_scheduler_.Regroup(RanksTakingPart(plan_));
-  SetPeriod(Policy::From(job).min_steps);
+  // Until their speeds are known, workers take equal steps, and all wait for the slowest.
+  const Policy policy = Policy::From(job);
+  SetPeriod(policy.automatic_period ? std::min(policy.min_steps, kFirstAutomaticPeriod)
+                                    : policy.min_steps);
 }
 
 void RoundClient::Start() {
