@@ -357,8 +357,12 @@ class CommandLine {
         .add_option("--last-freeze", conditions.last_freeze_seconds,
                     "Freeze the last worker for this many seconds, every twice as many")
         ->check(CLI::Range(0, 1000));
+    TcpBufferFlag(command);
+  }
+
+  void TcpBufferFlag(CLI::App& command) {
     command
-        .add_option("--tcp-buffer", conditions.tcp_buffer_bytes,
+        .add_option("--tcp-buffer", flags_.conditions.tcp_buffer_bytes,
                     "Let the hosts' kernels buffer this many bytes for a connection")
         ->check(CLI::Range(65536, 1 << 30));
   }
@@ -438,6 +442,7 @@ class CommandLine {
         ->check(CLI::Range(0, 2000));
     command.add_option("--tcp", own.tcp, "The congestion control (default: this machine's)")
         ->check(CLI::IsMember({"cubic", "bbr", "reno"}));
+    TcpBufferFlag(command);
     command.add_option("--values", own.values, "Floats in the whole tensor")
         ->check(CLI::Range(1LL, 1LL << 30))
         ->capture_default_str();

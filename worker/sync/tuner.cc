@@ -49,7 +49,6 @@ Tuner::Tuner(const Job& job, const Plan& plan, int rank)
       header_bytes_(kFrameBytes * plan.chunks_size()),
       fewest_kept_(
           static_cast<int>(Codec::kMostKept * Codec::DensityFor(parameters_, kLeastDensity))),
-      workers_(TurnOf(plan, rank).of),
       paces_(plan.workers_size(), 1e-3),
       rounds_missed_(plan.workers_size()) {
   if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
@@ -77,7 +76,10 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
 
   // All are bytes one way, in a turn of the fragments at this round's length.
   const auto turn = static_cast<double>(steps * fragments_);
-  const double mean_pace = std::reduce(paces_.begin(), paces_.end()) / workers_;
+  // The mean is weighted by pace, so that a slow or frozen worker does not thin the others'
+  // updates.
+  const double mean_pace = std::inner_product(paces_.begin(), paces_.end(), paces_.begin(), 0.0) /
+                           std::reduce(paces_.begin(), paces_.end());
   const double usual =
       4 * static_cast<double>(parameters_) * turn * mean_pace / paces_[rank_] / kUsualRatio;
   const double capacity = tuning_.bytes_per_second() * turn * tuning_.step_seconds();

@@ -53,7 +53,6 @@ class Tuner {
   int fragments_;
   double header_bytes_;
   int fewest_kept_;
-  int workers_;
   // By rank: recent steps, decayed. Nobody waits, so they are in proportion to speed.
   std::vector<double> paces_;
   // By rank: the rounds since its last report.

@@ -101,6 +101,11 @@ TEST(Tuner, ThePeriodFollowsTheCostOfCodingAndAWorkersPace) {
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .coding = 0.006, .other_pace = 4}).period(), 5);
 }
 
+TEST(Tuner, AWorkerThatBringsNothingDoesNotThinAnothersUpdates) {
+  EXPECT_NEAR(Rig().Run({.bytes_per_second = 12e6, .other_pace = 0}).density(),
+              Rig().Run({12e6}).density(), 1e-3);
+}
+
 TEST(Tuner, AWorkerThatIsOutOfStepsKeepsItsDensity) {
   Rig rig;
   const double density = rig.Run({12e6}).density();

@@ -263,6 +263,8 @@ absl::Status BenchCollective(const Flags& flags) {
                                            own.hosts, {rate, flags.conditions.delay_ms / 2e3})));
   RETURN_IF_ERROR(network->AddCube(own.hosts, own.levels, rate));
   if (!own.tcp.empty()) RETURN_IF_ERROR(network->SetCongestionControl(own.tcp));
+  if (flags.conditions.tcp_buffer_bytes > 0)
+    RETURN_IF_ERROR(network->SetTcpBuffers(flags.conditions.tcp_buffer_bytes));
   ASSIGN_OR_RETURN(const double goodput, MeasureGoodput(*network));
 
   Bench bench(flags, network.get(), goodput);
