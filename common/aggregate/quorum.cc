@@ -67,12 +67,14 @@ Quorum::Slot& Quorum::SlotOf(int index) {
   return slot;
 }
 
-// Longer rounds cost all workers accuracy, so one that brings few samples is given less time.
+double Quorum::PartOfAllowance(const Worker& worker) const {
+  return (worker.weight + 1) / (largest_weight_ + 1);
+}
+
 bool Quorum::IsPrompt(const Worker& worker, int64_t round, double now) const {
   const auto quorum = quorum_times_.find(round);
   if (quorum == quorum_times_.end()) return round == round_;
-  const double worth = (worker.weight + 1) / (largest_weight_ + 1);
-  return now - quorum->second <= worth * kPrompt.Given(UsualSeconds());
+  return now - quorum->second <= PartOfAllowance(worker) * kPrompt.Given(UsualSeconds());
 }
 
 void Quorum::OnArrival(int slot, int rank, int64_t round, int64_t samples, bool awaits_all,
@@ -116,11 +118,13 @@ bool Quorum::TryClose(int index, bool awaits_all, double now) {
   const auto holds_up = [&](int rank) {
     return !IsIn(slot, rank) && (needs_all || workers_[rank].IsAwaited());
   };
-  if (std::ranges::any_of(ranks_, holds_up)) {
-    if (needs_all || now < slot.quorum_at.value_or(now) + kGrace.Given(UsualSeconds()))
-      return false;
-    for (const int rank : ranks_) workers_[rank].missed = workers_[rank].missed || holds_up(rank);
-  }
+  const auto has_time = [&](int rank) {
+    return needs_all || now < slot.quorum_at.value_or(now) +
+                                  PartOfAllowance(workers_[rank]) * kGrace.Given(UsualSeconds());
+  };
+  if (std::ranges::any_of(ranks_, [&](int rank) { return holds_up(rank) && has_time(rank); }))
+    return false;
+  for (const int rank : ranks_) workers_[rank].missed = workers_[rank].missed || holds_up(rank);
   closed_at_ = now;
   return true;
 }

@@ -67,6 +67,8 @@ class Quorum {
   Slot& SlotOf(int index);
   bool HasQuorum(const Slot& slot) const;
   bool IsIn(const Slot& slot, int rank) const { return slot.samples[rank] >= 0 || Passes(rank); }
+  // Longer rounds cost all workers accuracy, so one that brings few samples is given less time.
+  double PartOfAllowance(const Worker& worker) const;
   bool IsPrompt(const Worker& worker, int64_t round, double now) const;
   double UsualSeconds() const { return usual_seconds_.value_or(seconds_to_quorum_.value_or(0)); }
 
