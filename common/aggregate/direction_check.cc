@@ -6,6 +6,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "common/aggregate/size_limit.h"
 #include "kernels/ops/portable.h"
 
 namespace tandem {
@@ -20,6 +21,11 @@ constexpr double kCosineWeight = 0.08;
 constexpr double kLeastShareOfAgreement = 1.0 / 3;
 constexpr double kLeastGap = 0.15;
 constexpr double kLeastAgreement = 0.1;
+// A worker whose updates are only unrelated to the others' drops them, but stays in the job.
+constexpr double kOpposingCosine = -0.1;
+// Once a job has converged, updates that are only weight decay agree fully, and any other looks
+// wrong. So none are compared while the usual size is under this share of the largest so far.
+constexpr float kLeastShareOfLargestSize = 0.05F;
 // About twice the error of one round's cosines, which come from sketches.
 constexpr double kCosineError = 0.25;
 
@@ -79,6 +85,7 @@ bool DirectionCheck::Worker::MustDropSteps() const {
 }
 
 bool DirectionCheck::Worker::IsHarmful(double steps_of_job) const {
+  if (with_others > kOpposingCosine) return false;
   if (!has_agreed && rounds >= kFewestRoundsOfNeverAgreeing &&
       disagreeing_steps >= kFewestStepsOfNeverAgreeing && among_others > kStrongAgreement)
     return true;
@@ -88,6 +95,7 @@ bool DirectionCheck::Worker::IsHarmful(double steps_of_job) const {
 
 void DirectionCheck::Decide(const Plan& plan, const std::map<int, RoundReport>& reports,
                             RoundDecision& decision) {
+  if (decision.usual_size() < kLeastShareOfLargestSize * LargestUsualSize(decision)) return;
   std::map<int, Direction> directions;
   Direction sum{};
   for (const auto& [rank, report] : reports) {

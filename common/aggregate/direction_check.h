@@ -27,7 +27,8 @@ class DirectionCheck {
  public:
   explicit DirectionCheck(int batch_size) : batch_size_(batch_size) {}
 
-  // Takes a round's reports, by rank in `plan`, and sets the decision's `opposing` and `harmful`.
+  // Takes a round's reports, by rank in `plan`, after the SizeLimit, and sets the decision's
+  // `opposing` and `harmful`.
   void Decide(const Plan& plan, const std::map<int, RoundReport>& reports, RoundDecision& decision);
 
  private:

@@ -10,16 +10,17 @@
 namespace tandem {
 namespace {
 
-// The workers that are named within `rounds`, of 4 steps each. In each round there is a common
-// direction, and a worker's update is `along(rank)` times that, plus noise as large as that
-// direction.
-std::set<int> Named(int workers, const std::function<float(int)>& along, int rounds = 200) {
+// The decision of the last of `rounds`, of 4 steps each, with all who have been named so far. The
+// largest usual size has been 1. In each round there is a common direction, and a worker's update
+// is `along(rank)` times that, plus noise as large as that direction.
+RoundDecision Checked(int workers, const std::function<float(int)>& along, int rounds = 200,
+                      float usual_size = 1) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
   Plan plan;
   for (int rank = 0; rank < workers; ++rank) plan.add_workers();
   DirectionCheck check(/*batch_size=*/1);
-  std::set<int> named;
+  RoundDecision decision;
   for (int round = 0; round < rounds; ++round) {
     std::vector<float> common(kSketchLanes);
     for (float& value : common) value = normal(random);
@@ -30,11 +31,17 @@ std::set<int> Named(int workers, const std::function<float(int)>& along, int rou
       reports[rank].set_sketch(Sketch(update));
       reports[rank].set_samples(4);
     }
-    RoundDecision decision;
+    decision.clear_opposing();
+    decision.set_usual_size(usual_size);
+    decision.set_size_limit(30);
     check.Decide(plan, reports, decision);
-    named.insert(decision.harmful().begin(), decision.harmful().end());
   }
-  return named;
+  return decision;
+}
+
+std::set<int> Named(int workers, const std::function<float(int)>& along, int rounds = 200) {
+  const RoundDecision decision = Checked(workers, along, rounds);
+  return {decision.harmful().begin(), decision.harmful().end()};
 }
 
 TEST(DirectionCheck, NamesOnlyAWorkerThatOpposesOthersWhoAgree) {
@@ -58,14 +65,22 @@ TEST(DirectionCheck, NamesAWorkerSoonerIfItHasNeverAgreed) {
   }
 }
 
-TEST(DirectionCheck, NamesAWorkerWhoseUpdatesAreNoiseButNotOneWhoseUpdatesAreNoisier) {
+TEST(DirectionCheck, UpdatesThatAreNoiseAreDroppedButThoseThatAreNoisierAreNot) {
   for (const int workers : {3, 4, 8}) {
-    EXPECT_THAT(Named(workers, [](int rank) { return rank == 1 ? 0.0F : 1.0F; }),
-                testing::ElementsAre(1));
-    EXPECT_THAT(Named(workers, [](int rank) { return rank == 1 ? 0.5F : 1.0F; }),
+    const RoundDecision noise = Checked(workers, [](int rank) { return rank == 1 ? 0.0F : 1.0F; });
+    EXPECT_THAT(noise.opposing(), testing::ElementsAre(1));
+    EXPECT_THAT(noise.harmful(), testing::IsEmpty());
+    EXPECT_THAT(Checked(workers, [](int rank) { return rank == 1 ? 0.5F : 1.0F; }).opposing(),
                 testing::IsEmpty());
-    EXPECT_THAT(Named(workers, [](int /*rank*/) { return 0.0F; }), testing::IsEmpty());
+    EXPECT_THAT(Checked(workers, [](int /*rank*/) { return 0.0F; }).opposing(), testing::IsEmpty());
   }
+}
+
+TEST(DirectionCheck, ComparesNobodyInAJobThatHasConverged) {
+  const RoundDecision decision = Checked(
+      3, [](int rank) { return rank == 1 ? -1.0F : 1.0F; }, /*rounds=*/200, /*usual_size=*/0.01F);
+  EXPECT_THAT(decision.opposing(), testing::IsEmpty());
+  EXPECT_THAT(decision.harmful(), testing::IsEmpty());
 }
 
 // Each worker's update is the momentum of a few parameters whose gradients are noise, so cosines

@@ -27,6 +27,8 @@ float UpdateSize(double norm, int64_t steps) {
 
 bool IsValidSize(float size) { return size >= 0 && size <= kTolerance * kLargestSize; }
 
+float LargestUsualSize(const RoundDecision& decision) { return decision.size_limit() / kTolerance; }
+
 void SizeLimit::Decide(const Plan& plan, const std::map<int, RoundReport>& reports,
                        RoundDecision& decision) {
   std::erase_if(workers_, [&](const auto& entry) {

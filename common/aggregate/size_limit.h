@@ -14,6 +14,8 @@ namespace tandem {
 // The size of an update, made comparable between workers that take different numbers of steps.
 float UpdateSize(double norm, int64_t steps);
 bool IsValidSize(float size);
+// Since the job started or resumed.
+float LargestUsualSize(const RoundDecision& decision);
 
 class SizeLimit {
  public:

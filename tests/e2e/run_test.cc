@@ -31,8 +31,8 @@ nlohmann::json Succeed(const Words& more) {
 
 TEST(Run, AModelThatHasBlownUpSucceedsOnlyWithAWarning) {
   EXPECT_EQ(Succeed({}).value("warning", ""), "");
-  const nlohmann::json report =
-      Succeed({"--set", "optimizer={ adamw {} learning_rate: 300 }", "--set", "stop.steps=20"});
+  const nlohmann::json report = Succeed({"--set", "optimizer={ adamw {} learning_rate: 300 }",
+                                         "--set", "stop.steps=10", "--set", "sync={ bsp {} }"});
   EXPECT_THAT(report.value("warning", ""), HasSubstr("worse on the test data than a constant"));
 }
 
