@@ -75,7 +75,7 @@ void DirectionCheck::Worker::AddRound(double own_cosine, double others_cosine, d
   among_others += kCosineWeight * (others_cosine - among_others);
   ++rounds;
   const double surplus = own_cosine - others_cosine / 2;
-  has_agreed = has_agreed || surplus >= 0;
+  has_agreed = has_agreed || surplus > (Disagrees() ? kCosineError : 0);
   const double weight = surplus > kCosineError ? -kCreditOfAnAgreeingStep : Disagrees() ? 1 : -1;
   disagreeing_steps = std::max(disagreeing_steps + weight * steps, 0.0);
 }

@@ -48,7 +48,8 @@ class DirectionCheck {
     // several times.
     double disagreeing_steps = 0;
     int64_t rounds = 0;
-    // Whether its cosine has ever been half of the others'.
+    // Whether its cosine has ever been half of the others', and clearly so if that was during a
+    // disagreement.
     bool has_agreed = false;
   };
 

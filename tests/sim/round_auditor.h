@@ -127,7 +127,7 @@ class RoundAuditor final : public ParameterSync {
     const bool checks_own = !decision.closing() && (has_pushed_steps_ |= !unlisted_.empty());
     for (const auto& [chunk, before] : std::exchange(before_, {})) {
       const Reply& reply = *dense_->resend_buffer().ReplyFor(round, chunk);
-      const auto fault = [&](const char* what) {
+      const auto fault = [&](const std::string& what) {
         return absl::InternalError(
             absl::StrCat("chunk ", reply.chunk(), " of round ", round, what));
       };
@@ -135,8 +135,13 @@ class RoundAuditor final : public ParameterSync {
         return fault(" does not count this worker's steps once");
       const double got =
           job().sync().has_bsp() ? gradient_[OffsetOf(chunk)] : GlobalWeight(chunk) - before;
-      if (job().push().has_raw() && !(std::abs(got - Expected(reply)) < 1e-4))
-        return fault(" is not the mean of the updates that it lists");
+      if (job().push().has_raw() && !(std::abs(got - Expected(reply)) < 1e-4)) {
+        Reply listed = reply;
+        listed.clear_payload();
+        return fault(absl::StrCat(" adds ", got,
+                                  ", and not the mean of the updates that it lists, ",
+                                  Expected(reply), ": ", listed.ShortDebugString()));
+      }
     }
     if (checks_own && !ListsOnce(kReportsSlot, decision))
       return absl::InternalError("the decision does not count this worker's steps once");
