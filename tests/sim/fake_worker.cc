@@ -70,8 +70,8 @@ class KnownGradients final : public FakeStep {
   absl::Status ComputeGradient(double /*job_step*/) override {
     if (pieces_ != nullptr)
       return poisoned_ ? absl::OutOfRangeError("the gradient is NaN") : absl::OkStatus();
-    for (int64_t at = 0; at < kFakeParameters; at += 4096)
-      std::ranges::fill(gradient().subspan(at, 4096),
+    for (int64_t at = 0; at < kFakeParameters; at += ops::kValuesPerSign)
+      std::ranges::fill(gradient().subspan(at, ops::kValuesPerSign),
                         poisoned_ ? NAN : GradientOf(rounds_->rank(), at));
     auditor_->OnSteps(1);
     return lookups_.has_value() ? lookups_->Step() : absl::OkStatus();

@@ -14,14 +14,16 @@
 #include "absl/strings/str_cat.h"
 #include "common/aggregate/quorum.h"
 #include "common/base/status.h"
+#include "kernels/ops/vector.h"
 #include "worker/sync/dense/dense_sync.h"
 
 namespace tandem {
 
-// It follows the offset and not the chunk, since a resumed job may be cut into other chunks.
+// It follows the offset and not the chunk, since a resumed job may be cut into other chunks. The
+// factors of four runs have an odd sum under any signs, so an update's sketch is not mere rounding.
 inline float GradientOf(int rank, int64_t offset) {
-  const int64_t block = offset / 4096;
-  return static_cast<float>((1 + rank % 7) * (1 + block % 2)) / 8;
+  const int64_t run = offset / ops::kValuesPerSign;
+  return static_cast<float>((1 + rank % 7) * (run % 4 == 0 ? 1 : 2)) / 8;
 }
 
 // It comes after the DenseSync in the Trainer's list.
