@@ -39,7 +39,7 @@ class Quorum {
 
   // Whether to close that slot of the open round now. If so, those who are missing are not waited
   // for again until they have been prompt.
-  bool TryClose(int slot, bool awaits_all, double now);
+  bool TryClose(int index, bool awaits_all, double now);
 
  private:
   struct Worker {

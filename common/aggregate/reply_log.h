@@ -37,7 +37,7 @@ class ReplyLog {
   absl::Status OnPosition(int rank, int64_t round, bool subscribes, OutgoingFrames& out);
 
   // Takes the outcome of a Quorum's slot: this owner's, or while it is not ready, an earlier one's.
-  void Add(int slot, int64_t round, OwnerFrame frame, OutgoingFrames& out);
+  void Add(int slot, int64_t number, OwnerFrame frame, OutgoingFrames& out);
 
   // An owner with new slots is ready once every worker has passed on what it has of them. Until
   // then it does not know which round is open.

@@ -31,7 +31,7 @@ class RoundController {
   // Closes that round. `order` is the coordinator's latest.
   const RoundDecision& Decide(int64_t round, const CheckpointOrder& order);
   // Takes an earlier controller's decision. Returns whether it is news.
-  absl::StatusOr<bool> Adopt(const RoundDecision& decision);
+  absl::StatusOr<bool> Adopt(const RoundDecision& earlier);
 
   // The latest, which is kept for a worker whose stream broke.
   const std::optional<RoundDecision>& decision() const { return decision_; }

@@ -19,7 +19,7 @@ class SnapshotRouter {
   void OnHolder(int rank);
   // Its stream has ended, with whatever was on its way. Its joiners are told to start anew.
   void OnGone(int rank, OutgoingFrames& out);
-  void OnRequest(int joiner, SnapshotRequest request, OutgoingFrames& out);
+  void OnRequest(int rank, SnapshotRequest request, OutgoingFrames& out);
   void OnPiece(int donor, Snapshot piece, OutgoingFrames& out) const;
   // Gives each joiner that has none the least busy donor among those that are `up_to_date`.
   void AssignDonors(absl::FunctionRef<bool(int)> up_to_date, OutgoingFrames& out);

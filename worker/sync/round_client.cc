@@ -115,7 +115,10 @@ absl::Status RoundClient::Resume(const ResumePoint& point) {
 // gradients itself cannot do so before its first step, so its push has one, at the risk of losing
 // that gradient.
 absl::Status RoundClient::Join(const Progress& progress, std::optional<RoundDecision> decision) {
-  if (decision.has_value()) decisions_[decision->round()] = *std::move(decision);
+  if (decision.has_value()) {
+    const int64_t round = decision->round();
+    decisions_[round] = *std::move(decision);
+  }
   if (has_quorum_) joined_in_ = plan_.generation();
   RETURN_IF_ERROR(StartAt(progress, !has_quorum_ && !options_.replicas_may_differ));
   Resend(ControllerOf(plan_));
