@@ -37,6 +37,7 @@ EvalAggregator::EvalAggregator(const Job& job, const Plan* plan)
 void EvalAggregator::Adopt(const EvalResult& eval_result, OutgoingFrames& out) {
   if (eval_result_.has_value() && eval_result.rounds() <= eval_result_->rounds()) return;
   eval_result_ = eval_result;
+  result_is_of_this_generation_ = false;
   if (open_.first.has_value() && open_.first->rounds() <= eval_result.rounds()) open_ = {};
   *Post(out, RanksTakingPart(*plan_)).mutable_control()->mutable_eval_result() = *eval_result_;
 }
@@ -50,7 +51,7 @@ absl::Status EvalAggregator::CheckReplica(int rank, const EvalPartial& eval_part
     others = absl::StrCat("worker ", plan_->workers(open_.first_rank).name(), " has ");
     hash = open_.first->replica_hash();
   } else if (eval_result_.has_value() && eval_result_->rounds() == eval_partial.rounds() &&
-             eval_partial.has_seconds()) {
+             result_is_of_this_generation_ && eval_partial.has_seconds()) {
     hash = eval_result_->replica_hash();
   }
   if (eval_partial.may_differ() || eval_partial.replica_hash() == hash) return absl::OkStatus();
@@ -81,6 +82,7 @@ absl::Status EvalAggregator::Add(int rank, const EvalPartial& eval_partial, doub
     const bool news = shares.try_emplace(eval_partial.share(), eval_partial).second;
     if (std::ssize(shares) == eval_partial.shares()) {
       Adopt(Judge(shares), out);
+      result_is_of_this_generation_ = true;
       return absl::OkStatus();
     }
     if (news && eval_partial.has_seconds() && !open_.deadline.has_value())

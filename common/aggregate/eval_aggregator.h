@@ -23,7 +23,10 @@ class EvalAggregator {
   EvalAggregator(const Job& job, const Plan* plan);
 
   // Drops the partial evaluations that it has, since the plan has changed.
-  void Regroup() { open_ = {}; }
+  void Regroup() {
+    open_ = {};
+    result_is_of_this_generation_ = false;
+  }
   // Posts the result once all shares are in, and again for any that comes later. Replicas that
   // differ are an error.
   absl::Status Add(int rank, const EvalPartial& eval_partial, double now, OutgoingFrames& out);
@@ -53,6 +56,9 @@ class EvalAggregator {
   Objective objective_;
   std::optional<double> target_;
   std::optional<EvalResult> eval_result_;
+  // An earlier generation's result may be of a round that was lost with all who had it, and has
+  // since been closed anew. So replicas are not compared with it.
+  bool result_is_of_this_generation_ = false;
   Evaluation open_;
 };
 

@@ -51,7 +51,7 @@ TEST(Schedules, NothingIsLostOrDoubledAndEveryJobEnds) {
 
 TEST(Schedules, LikewiseWhereRoundsDoNotWaitForStragglers) {
   RunSeeds(
-      Cluster::kStragglers, "1-250", {},
+      Cluster::kStragglers, "1-250", {8554},
       {"an update was late", "than the shards keep", "does not wait for it", "its chunks move",
        "has joined, at round", "it is bypassed", "starting from checkpoint", "waits to go on"});
 }
