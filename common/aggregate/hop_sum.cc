@@ -1,10 +1,13 @@
 #include "common/aggregate/hop_sum.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/aggregate/reducer.h"
 #include "common/base/status.h"
+#include "common/placement/plan.h"
+#include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
 namespace {
@@ -35,7 +38,7 @@ absl::StatusOr<Push> SumAtHop(const Plan& plan, const std::map<int, HopInput>& i
     const Push& push = input.push;
     const absl::Status added =
         reducer.Add(place++, push.samples(), recipe.codec.For(push.raw()).Keeping(push.kept()),
-                    push.payload(), push.divisor());
+                    push.payload(), push.divisor(), push.coherence());
     // Not InvalidArgument, which would blame whoever sent the last input.
     if (!added.ok()) {
       return absl::DataLossError(absl::StrCat("a sum from worker ", plan.workers(rank).name(),
@@ -44,6 +47,7 @@ absl::StatusOr<Push> SumAtHop(const Plan& plan, const std::map<int, HopInput>& i
     total.set_samples(total.samples() + push.samples());
     if (push.has_piece()) continue;
     total.set_kept(JoinKept(total.kept(), push.kept()));
+    total.set_annealed(place == 1 ? push.annealed() : std::min(total.annealed(), push.annealed()));
     total.set_raw(total.raw() || push.raw());
     total.set_awaits_all(total.awaits_all() || push.awaits_all());
     AddShares(push, rank, now - input.arrived, total);
@@ -54,12 +58,21 @@ absl::StatusOr<Push> SumAtHop(const Plan& plan, const std::map<int, HopInput>& i
   std::vector<float> scratch;
   std::vector<float>& values = feeds_back ? *residual : scratch;
   values.resize(recipe.size);
-  reducer.AddSumTo(values.data(),
-                   static_cast<double>(recipe.divisor > 0 ? recipe.divisor : total.samples()));
+  const Codec codec =
+      recipe.codec.For(total.raw()).Keeping(total.kept()).InRound(total.round() / Fragments(plan));
+  if (const float decay = recipe.rule.SumDecay(codec); feeds_back && decay < 1)
+    cpu::RunVectorized(ops::Decay{values.data(), decay, recipe.size});
+  const auto divisor = static_cast<double>(recipe.divisor > 0 ? recipe.divisor : total.samples());
+  if (recipe.rule.adaptive() && recipe.codec.sparse()) {
+    const Reducer::Sum sum = reducer.TakeSum(divisor);
+    total.set_coherence(static_cast<float>(sum.coherence));
+    cpu::RunVectorized(
+        ops::AddScaled{values.data(), values.data(), sum.values.data(), 1, recipe.size});
+  } else {
+    reducer.AddSumTo(values.data(), divisor);
+  }
   RETURN_IF_ERROR(CheckSum(values, total.round()));
-  total.set_payload(recipe.codec.For(total.raw())
-                        .Keeping(total.kept())
-                        .Pack(absl::MakeSpan(values), recipe.seed, feeds_back));
+  total.set_payload(codec.Pack(absl::MakeSpan(values), recipe.seed, feeds_back));
   return total;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/aggregate/outer_rule.h"
 #include "common/codec/codec.h"
 #include "proto/data.pb.h"
 #include "proto/plan.pb.h"
@@ -26,6 +27,8 @@ struct HopRecipe {
   // As in Push: the result is the weighted sum divided by this, or with 0 the weighted mean.
   int64_t divisor;
   uint64_t seed;
+  // For the decay of the residual.
+  OuterRule rule;
   // The result is fp32 whatever the codec.
   bool raw = false;
 };

@@ -29,11 +29,11 @@ absl::Status CheckShares(const Push& push) {
 
 OwnedChunk::Rules::Rules(const Job& job, const Plan& plan)
     : policy(Policy::From(job)),
-      batch_size(job.batch_size()),
+      outer(job, plan.layout()),
       fragments(Fragments(plan)),
       outer_momentum(static_cast<float>(job.sync().outer().momentum())),
-      push_codec(Codec::ForPush(job, ParameterCount(plan.layout()))),
-      pull_codec(Codec::ForPull(job, ParameterCount(plan.layout()))),
+      push_codec(Codec::ForPush(job, plan.layout())),
+      pull_codec(Codec::ForPull(job, plan.layout())),
       pull_seed(SeedFor(job, Draw::kPull)),
       first_values_seed(SeedFor(job, Draw::kFirstValues)),
       holds_model(OwnersHoldModel(job, plan)) {}
@@ -91,7 +91,7 @@ absl::Status OwnedChunk::Add(int rank, const Push& push, double now) {
   }
   RETURN_IF_ERROR(CheckShares(push));
   RETURN_IF_ERROR(reducer_.Add(rank, push.samples(), CodecOf(push, rules_->push_codec, place_),
-                               push.payload(), push.divisor()));
+                               push.payload(), push.divisor(), push.coherence()));
   arrivals_[rank] = now;
   for (const Push::Share& share : push.shares()) {
     reducer_.Share(rank, share.rank(), share.samples());
@@ -99,6 +99,7 @@ absl::Status OwnedChunk::Add(int rank, const Push& push, double now) {
   }
   round_ = push.round();
   kept_ = JoinKept(first ? 0 : kept_, push.kept());
+  annealed_ = first ? push.annealed() : std::min(annealed_, push.annealed());
   return absl::OkStatus();
 }
 
@@ -131,6 +132,7 @@ void OwnedChunk::Close(int64_t round, double now) {
   closed_ = {{},
              std::exchange(reducer_, Reducer(place_.size(), ranks, workers_)),
              std::exchange(late_, {})};
+  closed_.annealed = annealed_;
   rounds_ = round + 1;
   Reply& reply = closed_.reply;
   reply.set_round(round);
@@ -172,7 +174,7 @@ void OwnedChunk::WeighLatePushes() {
     const int64_t age = (reply.round() - late.round) / rules_->fragments;
     // Statistics replace each other, so old ones are of no use.
     if (!place_.statistics()) {
-      late.weight = rules_->policy.outer_rate.value_or(1) *
+      late.weight = rules_->outer.plain_rate() *
                     static_cast<float>(samples_of(late) / total / static_cast<double>(1 + age));
     }
     const auto all = static_cast<float>(late.update.Samples()[0]);
@@ -193,12 +195,8 @@ absl::Status OwnedChunk::Sum() {
     closed_.reducer.Clear();
   } else if (place_.statistics()) {
     closed_.reducer.AddExactMeanTo(pull_residual_.data());
-  } else if (reply.kept() == Codec::kClosing) {
-    closed_.reducer.AddMeanTo(pull_residual_.data(), rules_->policy.outer_rate.value_or(1));
   } else {
-    const double density = std::max(rules_->push_codec.Keeping(reply.kept()).density(),
-                                    rules_->pull_codec.Keeping(reply.kept()).density());
-    TakeOuterStep(rules_->policy.OuterRate(reply.samples(), rules_->batch_size, density));
+    AddOnTimePushes();
   }
   for (LatePush& late : std::exchange(closed_.late, {})) {
     if (late.weight > 0) late.update.AddMeanTo(pull_residual_.data(), late.weight);
@@ -221,6 +219,23 @@ const Reply& OwnedChunk::TakeSum() {
   return reply_.emplace(std::exchange(closed_.reply, {}));
 }
 
+void OwnedChunk::AddOnTimePushes() {
+  const Reply& reply = closed_.reply;
+  const OuterRule& rule = rules_->outer;
+  const bool closing = reply.kept() == Codec::kClosing;
+  const float decay = closing
+                          ? rule.ClosingDecay(rules_->push_codec, reply.samples(), closed_.annealed)
+                          : rule.SumDecay(rules_->pull_codec.Keeping(reply.kept()));
+  if (decay < 1) cpu::RunVectorized(ops::Decay{pull_residual_.data(), decay, place_.size()});
+  if (closing) return closed_.reducer.AddMeanTo(pull_residual_.data(), rule.plain_rate());
+  if (!rule.adaptive()) return TakeOuterStep(rule.plain_rate());
+  const Reducer::Sum mean = closed_.reducer.TakeSum();
+  const float rate = rule.Rate(rules_->push_codec.Keeping(reply.kept()), reply.samples(),
+                               closed_.annealed, mean.coherence);
+  cpu::RunVectorized(ops::AddScaled{pull_residual_.data(), pull_residual_.data(),
+                                    mean.values.data(), rate, place_.size()});
+}
+
 // With Nesterov momentum m, the step is rate * (mean + m * the new velocity).
 void OwnedChunk::TakeOuterStep(float rate) {
   float* out = pull_residual_.data();
@@ -236,7 +251,8 @@ void OwnedChunk::TakeOuterStep(float rate) {
 }
 
 absl::Cord OwnedChunk::EncodePullResidual() {
-  const Codec codec = rules_->pull_codec.Keeping(closed_.reply.kept());
+  const Codec codec = rules_->pull_codec.Keeping(closed_.reply.kept())
+                          .InRound(closed_.reply.round() / rules_->fragments);
   const int64_t n = place_.size();
   std::string encoded(codec.Bytes(n), '\0');
   auto* bytes = reinterpret_cast<uint8_t*>(encoded.data());

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "common/aggregate/outer_rule.h"
 #include "common/aggregate/policy.h"
 #include "common/aggregate/reducer.h"
 #include "common/checkpoint/checkpoint.h"
@@ -27,7 +28,7 @@ class OwnedChunk {
     Rules(const Job& job, const Plan& plan);
 
     Policy policy;
-    int batch_size;
+    OuterRule outer;
     int fragments;
     float outer_momentum;
     Codec push_codec;
@@ -86,9 +87,11 @@ class OwnedChunk {
     Reducer reducer{0, 0, 0};
     std::vector<LatePush> late;
     absl::Cord payload;
+    int annealed = 0;
   };
 
   void WeighLatePushes();
+  void AddOnTimePushes();
   void TakeOuterStep(float rate);
   absl::Cord EncodePullResidual();
 
@@ -106,9 +109,11 @@ class OwnedChunk {
   std::vector<LatePush> late_;
   ClosedRound closed_;
   int64_t rounds_ = 0;
-  // Of the open round: its number, its density as in Push.kept, and by rank when each push came.
+  // Of the open round: its number, its `kept` and `annealed` as in Push, and by rank when each push
+  // came.
   int64_t round_ = 0;
   int kept_ = 0;
+  int annealed_ = 0;
   std::vector<double> arrivals_;
   std::optional<Reply> reply_;
 };

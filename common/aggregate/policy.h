@@ -2,10 +2,8 @@
 // settings of this one struct.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 
-#include "absl/types/span.h"
 #include "proto/job.pb.h"
 
 namespace tandem {
@@ -26,17 +24,12 @@ struct Policy {
   float keep = 0;
   // Whether min_steps is left to the Tuner.
   bool automatic_period = false;
-  // The owner's multiplier of the mean update. If absent, it depends on who contributed.
-  std::optional<float> outer_rate;
   // Whether a round closes at a Quorum, and batches are leased. Otherwise it waits for every
   // worker.
   bool has_quorum = false;
   double quorum = 1;
   // Whether updates are held to the job's SizeLimit and DirectionCheck.
   bool screens_updates = false;
-
-  // `samples` are a round's, by rank, and `density` is that of the denser codec.
-  float OuterRate(absl::Span<const int64_t> samples, int batch_size, double density = 0) const;
 };
 
 }  // namespace tandem

@@ -1,6 +1,8 @@
 #include "common/aggregate/reducer.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <utility>
 
 #include "common/base/status.h"
@@ -29,13 +31,13 @@ absl::Status CheckSum(absl::Span<const float> sum, int64_t round) {
 }
 
 absl::Status Reducer::Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload,
-                          int64_t divisor) {
+                          int64_t divisor, float coherence) {
   if (Has(rank)) return absl::OkStatus();
   if (std::min(samples, divisor) < 0 || std::max(samples, divisor) > kMostSamples)
     return Invalid("it claims ", samples, " samples");
   ASSIGN_OR_RETURN(payload, codec.FromPayload(std::move(payload), samples > 0 ? size_ : 0));
-  updates_[rank] =
-      Update{samples > 0 && divisor > 0 ? divisor : samples, samples, codec, std::move(payload)};
+  updates_[rank] = Update{samples > 0 && divisor > 0 ? divisor : samples, samples, codec,
+                          std::move(payload), coherence > 1 ? coherence : 1};
   ++count_;
   return absl::OkStatus();
 }
@@ -60,10 +62,30 @@ std::vector<int64_t> Reducer::Samples() const {
   return samples;
 }
 
-void Reducer::AddMeanTo(float* out, float scale) {
+double Reducer::TotalSamples() const {
   double total = 0;
   for (const int64_t count : Samples()) total += static_cast<double>(count);
-  AddSumTo(out, total, scale);
+  return total;
+}
+
+void Reducer::AddMeanTo(float* out, float scale) { AddSumTo(out, TotalSamples(), scale); }
+
+Reducer::Sum Reducer::TakeSum(double divisor) {
+  if (divisor == 0) divisor = TotalSamples();
+  double apart = 0;
+  for (std::optional<Update>& update : updates_) {
+    if (!update.has_value() || update->weight == 0) continue;
+    const double weight = static_cast<double>(update->weight) / divisor;
+    apart +=
+        weight * weight * update->codec.SumOfSquares(update->payload, size_) / update->coherence;
+  }
+  Sum sum{std::vector<float>(size_), 1};
+  AddSumTo(sum.values.data(), divisor);
+  std::array<float, ops::kNormLanes> lanes;
+  cpu::RunVectorized(ops::SumSquares{sum.values.data(), size_, lanes.data()});
+  const double together = std::accumulate(lanes.begin(), lanes.end(), 0.0);
+  if (together > apart && apart > 0) sum.coherence = together / apart;
+  return sum;
 }
 
 void Reducer::AddExactMeanTo(float* out) {

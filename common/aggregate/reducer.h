@@ -43,9 +43,9 @@ class Reducer {
   Reducer(int size, int ranks, int awaited) : size_(size), awaited_(awaited), updates_(ranks) {}
 
   // Takes `payload`, weighted by `samples`. A repeat from `rank`, or an error, changes nothing.
-  // `divisor` is as in Push.
+  // `divisor` and `coherence` are as in Push.
   absl::Status Add(int rank, int64_t samples, const Codec& codec, absl::Cord payload,
-                   int64_t divisor = 0);
+                   int64_t divisor = 0, float coherence = 1);
   // Says that the update of `sender` is also that of `rank`, who had `samples` of its samples.
   void Share(int sender, int rank, int64_t samples);
   // Drops all that it has taken.
@@ -68,6 +68,15 @@ class Reducer {
   // Likewise the weighted sum, divided by `divisor`.
   void AddSumTo(float* out, double divisor, float scale = 1);
 
+  struct Sum {
+    std::vector<float> values;
+    // Their sum of squares, over what it would be if the workers' updates were at right angles.
+    // That is the number of workers if all have sent the same, and is taken to be at least 1.
+    double coherence;
+  };
+  // The weighted sum divided by `divisor`, or with 0 the weighted mean. It starts the next round.
+  Sum TakeSum(double divisor = 0);
+
  private:
   struct Update {
     // Its weight, and this rank's own part of the samples. Only a relay's update has others' too.
@@ -75,7 +84,10 @@ class Reducer {
     int64_t samples;
     Codec codec;
     absl::Cord payload;
+    float coherence = 1;
   };
+
+  double TotalSamples() const;
 
   int size_;
   int awaited_;

@@ -238,7 +238,9 @@ bool CheckpointReader::HasStateFor(const Job& job) const {
   };
   return !manifest_.model_only() &&
          MessageDifferencer::Equals(arithmetic(saved.sync()), arithmetic(job.sync())) &&
-         saved.optimizer().has_sgd() == job.optimizer().has_sgd();
+         saved.optimizer().has_sgd() == job.optimizer().has_sgd() &&
+         // A user's program keeps its optimizer's state by itself.
+         (job.model().has_guest() || saved.optimizer().has_muon() == job.optimizer().has_muon());
 }
 
 absl::Status CheckSameModel(const ModelConfig& saved, const ModelConfig& wanted) {

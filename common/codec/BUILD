@@ -6,6 +6,7 @@ merged_library(
     name = "codec",
     deps = [
         "//common/base",
+        "//common/layout",
         "//kernels:transfer",
         "//kernels/cpu:vector_kernels",
         "//kernels/ops",

@@ -14,14 +14,15 @@
 #include "common/codec/zfp.h"
 #include "kernels/ops/codec.h"
 #include "proto/job.pb.h"
+#include "proto/plan.pb.h"
 
 namespace tandem {
 
 class Codec {
  public:
   // What workers send in, and what owners answer in.
-  static Codec ForPush(const Job& job, int64_t parameters);
-  static Codec ForPull(const Job& job, int64_t parameters);
+  static Codec ForPush(const Job& job, const Layout& layout);
+  static Codec ForPull(const Job& job, const Layout& layout);
   static Codec Raw() { return Codec(CodecConfig()); }
   explicit Codec(const CodecConfig& config);
 
@@ -31,10 +32,19 @@ class Codec {
   bool adjustable() const { return adjustable_; }
   // The share of the values that it sends.
   double density() const { return format_.k > 0 ? static_cast<double>(format_.k) / kMostKept : 1; }
+  // Whether it sends only some values, or would at a lower density.
+  bool sparse() const { return has_phases() || adjustable_ || density() < 1; }
+  // Whether the values that it sends follow from the round, and not from their sizes.
+  bool has_phases() const { return format_.kind == ops::Format::kSigns; }
+  // For a sparse codec: about how much of a residual's sum of squares one round carries.
+  double CarriedShare() const;
+  // This one, set to encode the `round`th round of a chunk.
+  Codec InRound(int64_t round) const;
   // This one, unless the values must travel whole, as statistics do.
   Codec For(bool whole) const { return whole ? Raw() : *this; }
-  // An adjustable codec at another density. With 0, and for any other codec, it is this one. With
-  // kClosing it is int8, or this one if that is finer.
+  // An adjustable codec at the density that goes with pushes of `kept` values in a block. With 0,
+  // and for any other codec, it is this one. With kClosing it is int8, or this one if that is
+  // finer.
   Codec Keeping(int kept) const;
   // The most bytes for any value of `kept`.
   int64_t MostBytes(int64_t n) const {
@@ -63,17 +73,23 @@ class Codec {
   absl::StatusOr<absl::Cord> FromPayload(absl::Cord payload, int64_t n) const;
   // DecodeAdd of a result of FromPayload. Raw values are read in the buffers that they came in.
   void DecodeAdd(absl::Cord& bytes, int64_t n, float scale, float* out) const;
+  // Of the values in a result of FromPayload. Not for ZFP.
+  double SumOfSquares(absl::Cord& bytes, int64_t n) const;
 
  private:
   friend class DeviceCoder;
 
-  static Codec WithDefault(const Job& job, CodecConfig config, int64_t parameters);
+  // `opposite` is the job's setting for the other direction.
+  static Codec WithDefault(const Job& job, const Layout& layout, CodecConfig config,
+                           const CodecConfig& opposite, double top_k_factor);
   bool IsValid(absl::Cord& bytes, int64_t n) const;
 
   ops::Format format_;
   std::optional<ZfpFormat> zfp_;
   bool entropy_coded_ = false;
   bool adjustable_ = false;
+  // Of an adjustable top-k codec: its own values for each that a push keeps.
+  double top_k_factor_ = 1;
 };
 
 inline void CopyBytes(const absl::Cord& bytes, uint8_t* to) {
@@ -88,9 +104,9 @@ inline const uint8_t* BytesOf(absl::Cord& bytes) {
   return reinterpret_cast<const uint8_t*>(bytes.Flatten().data());
 }
 
-// Whether the job's codecs hold anything back, for a model of that size.
-inline bool HasResiduals(const Job& job, int64_t parameters) {
-  return !Codec::ForPush(job, parameters).lossless() || !Codec::ForPull(job, parameters).lossless();
+// Whether the job's codecs hold anything back. That is the same for any model.
+inline bool HasResiduals(const Job& job) {
+  return !Codec::ForPush(job, {}).lossless() || !Codec::ForPull(job, {}).lossless();
 }
 
 }  // namespace tandem

@@ -14,6 +14,10 @@ namespace {
 
 using Floats = std::vector<float>;
 
+Layout ModelOf(int64_t parameters) {
+  return Parse<Layout>(absl::StrCat("tensors { shape: ", parameters, " }"));
+}
+
 std::vector<std::string> EveryCodec() {
   std::vector<std::string> all = {"raw {}", "half {}", "half { format: BF16 }",
                                   "top_k { density: 1e-9 }", "top_k { density: 1 bits: 32 }"};
@@ -29,6 +33,7 @@ std::vector<std::string> EveryCodec() {
                                " buckets: 200 } }"));
   }
   for (const int bits : {4, 7, 16, 32}) all.push_back(absl::StrCat("zfp { bits: ", bits, " }"));
+  for (const int stride : {1, 8, 64}) all.push_back(absl::StrCat("signs { stride: ", stride, " }"));
   all.insert(all.end(), {"qsgd { bits: 2 clip: 2.5 }", "int8 {}", "int4 {}"});
   return all;
 }
@@ -127,6 +132,67 @@ TEST(Codec, TopKKeepsTheLargestAndTheFirstOfEquals) {
   }
 }
 
+// Which of `n` values that round carries.
+std::set<int> SignsSent(int stride, int64_t round, int n) {
+  const Codec codec =
+      Codec(Parse<CodecConfig>(absl::StrCat("signs { stride: ", stride, " }"))).InRound(round);
+  Floats values(n);
+  for (int i = 0; i < n; ++i) values[i] = i % 3 == 0 ? -2 : 2;
+  Floats residual = values;
+  absl::Cord bytes = codec.Pack(absl::MakeSpan(residual), 0);
+  Floats decoded(n);
+  codec.InRound(0).DecodeAdd(bytes, n, 1, decoded.data());
+  std::set<int> sent;
+  for (int i = 0; i < n; ++i) {
+    if (decoded[i] != 0) sent.insert(i);
+    EXPECT_EQ(decoded[i] != 0 ? decoded[i] : residual[i], values[i]);
+  }
+  return sent;
+}
+
+TEST(Codec, SignsCarryEachValueOnceInAsManyRoundsAsTheStride) {
+  constexpr int kValues = 4096 + 77;
+  for (const int stride : {1, 2, 16, 32}) {
+    std::vector<int> times(kValues);
+    for (int64_t round = 1001; round < 1001 + stride; ++round) {
+      const std::set<int> sent = SignsSent(stride, round, kValues);
+      for (const int index : sent) ++times[index];
+      // So a reply that is sparser than a push takes only values that the push has.
+      EXPECT_TRUE(std::ranges::includes(SignsSent(std::max(stride / 2, 1), round, kValues), sent));
+    }
+    EXPECT_THAT(times, testing::Each(1)) << stride;
+  }
+}
+
+TEST(Codec, SignsCarryEveryValueOfAWorkerThatMissesRounds) {
+  for (const int every : {2, 4, 8}) {
+    std::set<int> sent;
+    for (int64_t round = 0; round < 256; round += every) sent.merge(SignsSent(4, round, 100));
+    EXPECT_EQ(sent.size(), 100) << every;
+  }
+}
+
+TEST(Codec, SignsMoveZerosInNoOneDirection) {
+  Floats values(4096);
+  values[0] = 4096;
+  Codec(Parse<CodecConfig>("signs { stride: 1 }")).Pack(absl::MakeSpan(values), 0);
+  EXPECT_NEAR(std::ranges::count(values, 1), 2048, 100);
+}
+
+TEST(Codec, TheDefaultIsSignsForMuonsMatricesUnlessTheOtherDirectionDiffers) {
+  const auto signs = [](const std::string& job, int hidden) {
+    const auto layout = Parse<Layout>(
+        absl::StrCat("tensors { shape: 50000 } tensors { hidden: true shape: ", hidden, " }"));
+    return Codec::ForPull(Parse<Job>(job), layout).has_phases();
+  };
+  EXPECT_TRUE(signs("optimizer { muon {} }", 60000));
+  EXPECT_FALSE(signs("optimizer { muon {} }", 40000));
+  EXPECT_TRUE(signs("optimizer { muon {} } model { guest {} }", 1));
+  EXPECT_FALSE(signs("optimizer { muon {} } push { top_k {} }", 60000));
+  EXPECT_FALSE(signs("", 60000));
+  EXPECT_TRUE(signs("push { signs {} }", 1));
+}
+
 TEST(Codec, BlockIntsAreTheNearestMultiplesOfTheirBlocksUnit) {
   const Floats input = Gaussian(3 * 128 + 77, 5);
   for (const auto& [config, top] : {std::pair{"int8 {}", 127}, {"int4 {}", 7}}) {
@@ -180,14 +246,15 @@ TEST(Codec, SignAndTernaryHaveTwoAndThreeLevels) {
 }
 
 TEST(Codec, OnlyAnOpenDensityCanBeAdjustedAndThenWithinItsBuffers) {
-  const Codec open = Codec::ForPush(Job(), 1 << 20);
+  const Codec open = Codec::ForPush(Job(), ModelOf(1 << 20));
   for (int kept = -1; kept < 5000; ++kept) {
     for (const int n : {1, 77, 4096}) ASSERT_LE(open.Keeping(kept).Bytes(n), open.MostBytes(n));
   }
   EXPECT_EQ(open.Keeping(7).density(), 7.0 / 4096);
   for (const char* fixed :
        {"push { top_k {} }", "sync { local_sgd {} }", "sync { losp { merge_after: 1 } }"}) {
-    EXPECT_EQ(Codec::ForPush(Parse<Job>(fixed), 1 << 20).Keeping(7).density(), 123.0 / 4096)
+    EXPECT_EQ(Codec::ForPush(Parse<Job>(fixed), ModelOf(1 << 20)).Keeping(7).density(),
+              123.0 / 4096)
         << fixed;
   }
 }
@@ -275,19 +342,21 @@ TEST(Codec, ANanIsFoundWhereverThePiecesPart) {
 }
 
 TEST(Codec, OnlyBspIsUncompressedByDefault) {
-  EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }"), 9).lossless());
-  EXPECT_TRUE(Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }"), 9).lossless());
-  EXPECT_FALSE(Codec::ForPush(Job(), 9).lossless());
-  EXPECT_FALSE(Codec::ForPull(Parse<Job>("sync { local_sgd {} } push { raw {} }"), 9).lossless());
+  EXPECT_TRUE(Codec::ForPush(Parse<Job>("sync { bsp {} }"), ModelOf(9)).lossless());
+  EXPECT_TRUE(
+      Codec::ForPull(Parse<Job>("sync { bsp {} } push { top_k {} }"), ModelOf(9)).lossless());
+  EXPECT_FALSE(Codec::ForPush(Job(), ModelOf(9)).lossless());
+  EXPECT_FALSE(
+      Codec::ForPull(Parse<Job>("sync { local_sgd {} } push { raw {} }"), ModelOf(9)).lossless());
 }
 
 TEST(Codec, TheDefaultSendsAllOfASmallModel) {
   std::vector<float> values(100, 1);
-  const Codec codec = Codec::ForPush(Job(), 100);
+  const Codec codec = Codec::ForPush(Job(), ModelOf(100));
   std::vector<uint8_t> bytes(codec.Bytes(100));
   codec.Encode(values.data(), 100, 0, bytes.data());
   EXPECT_THAT(values, testing::Each(0));
-  EXPECT_LT(Codec::ForPush(Job(), 1 << 20).Bytes(4096), 160);
+  EXPECT_LT(Codec::ForPush(Job(), ModelOf(1 << 20)).Bytes(4096), 160);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "common/config/rules.h"
 
 #include <algorithm>
+#include <bit>
 #include <string>
 #include <vector>
 
@@ -105,11 +106,17 @@ Finding CheckOverlap(const std::string& field, const SyncConfig::Overlap& overla
                 above_max(overlap.has_merge_after(), overlap.merge_after(), ".merge_after")});
 }
 
-Finding CheckCodec(const std::string& field, const CodecConfig& codec) {
+Finding CheckCodec(const Job& job, const std::string& field, const CodecConfig& codec) {
   const int bits = codec.top_k().bits();
   return First({
       If((bits < 1 || bits > 8) && bits != 32, field + ".top_k.bits",
          absl::StrCat("must be 1 to 8, or 32, not ", bits)),
+      If(!std::has_single_bit(static_cast<unsigned>(codec.signs().stride())),
+         field + ".signs.stride",
+         absl::StrCat("must be a power of two, not ", codec.signs().stride())),
+      If(codec.has_signs() && job.sync().has_bsp(), field + ".signs",
+         "is not for bsp, whose optimizer needs all of each gradient; qsgd { bits: 1 } sends every "
+         "sign"),
       If(codec.top_k().has_bits() && codec.top_k().has_casq(), field + ".top_k.bits",
          "goes inside casq, where that is given"),
       If(codec.top_k().casq().ids() != CodecConfig::Casq::PACKED, field + ".top_k.casq.ids",
@@ -148,11 +155,11 @@ Finding CheckCube(const Job& job) {
 // For a job whose hops encode their sums anew.
 Finding CheckHopCodec(const Job& job, bool error_feedback) {
   const bool sparse =
-      job.push().has_top_k() || job.push().has_casq() ||
+      job.push().has_top_k() || job.push().has_casq() || job.push().has_signs() ||
       (job.push().kind_case() == CodecConfig::KIND_NOT_SET && !job.sync().has_bsp());
   return If(
       sparse && !error_feedback, "push",
-      "is top_k or casq (top_k is the default but for BSP), which lose too much with no error "
+      "is top_k, signs or casq (as is the default but for BSP), which lose too much with no error "
       "feedback; use raw, half, qsgd, int8, int4 or zfp, or set plan.error_feedback: true");
 }
 
@@ -232,8 +239,8 @@ std::optional<Problem> Check(const Job& job) {
          "belongs to losp; osp is losp with none"),
       If(job.sync().has_bsp() && job.sync().has_outer(), "sync.outer",
          "is not for bsp, whose workers run the optimizer on the mean"),
-      CheckCodec("push", job.push()),
-      CheckCodec("pull", job.pull()),
+      CheckCodec(job, "push", job.push()),
+      CheckCodec(job, "pull", job.pull()),
       If(job.optimizer().has_cosine() && !stop.has_steps() && !stop.has_epochs() &&
              (stop.has_seconds() || stop.has_target()),
          "optimizer.cosine", "needs stop.steps or stop.epochs, to know where it ends"),

@@ -5,6 +5,8 @@ package(default_visibility = ["//:above_kernels"])
 merged_library(
     name = "optim",
     deps = [
+        "//common/base",
+        "//common/layout",
         "//kernels:arena",
         "//kernels/ops",
     ],
@@ -14,7 +16,9 @@ unit_tests(
     name = "tests",
     deps = [
         ":optim",
+        "//kernels:transfer",
         "//kernels/cpu:cpu_device",
+        "//kernels/reference:strict_device",
         "//tests/support:expect",
     ],
 )

@@ -10,10 +10,13 @@ namespace {
 std::vector<float> TwoSteps(const std::string& config) {
   const auto device = NewCpuDevice(1);
   Arena arena(device.get());
-  Optimizer optimizer(Parse<OptimizerConfig>(config), 2, arena);
+  Optimizer optimizer(Parse<Job>("optimizer { " + config + " }"),
+                      Parse<Layout>("tensors { shape: [1, 2] hidden: true }"), ops::DType::kFp32,
+                      arena);
   std::vector<float> weights = {1, 2};
   const std::vector<float> gradient = {3, 4};
-  for (int step = 0; step < 2; ++step) optimizer.Step(weights.data(), gradient.data(), step, 2);
+  for (int step = 0; step < 2; ++step)
+    EXPECT_OK(optimizer.Step(weights.data(), gradient.data(), step, 2));
   return weights;
 }
 

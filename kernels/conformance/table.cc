@@ -27,9 +27,10 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
     float* x = w.Floats(n);
     return Program{{ops::AddScaled{x, x, w.Floats(n), 0.3, n}}};
   });
-  add("add_difference", [n](Workspace& w) {
-    return Program{{ops::AddDifference{w.Floats(n), 0.3, w.Floats(n), w.Floats(n), n}}};
+  add("take_steps", [n](Workspace& w) {
+    return Program{{ops::TakeSteps{w.Floats(n), 0.3, w.Floats(n), w.Floats(n), 0.4, n}}};
   });
+  add("decay", [n](Workspace& w) { return Program{{ops::Decay{w.Floats(n), 0.9, n}}}; });
   add("sum_differences", [n](Workspace& w) {
     return Program{{ops::SumDifferences{w.Floats(n), w.Floats(n), w.Floats(n), 0.3, n,
                                         w.Floats(100), w.Floats(100), 100}}};
@@ -53,6 +54,46 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
   add("adamw", [=](Workspace& w) {
     return Program{{ops::AdamW{step(w), w.Floats(n), w.Floats(n, 0, 1), 0.1, 0.001, 1e-8, 2, 9}}};
   });
+}
+
+void AddMuonCases(std::vector<Case>& table) {
+  constexpr int kSide = 67;
+  constexpr int64_t kValues = int64_t{kSide} * kSide;
+  const Case parts{
+      "muon", 0,
+      [](Workspace& w) {
+        float* direction = w.Floats(kValues);
+        float* lanes = w.Floats(ops::kNormLanes);
+        float* factor = w.Floats(1);
+        const ops::Tensor x = w.Tensor(kValues);
+        return Program{{ops::MuonMomentum{w.Floats(kValues), w.Floats(1), kValues,
+                                          w.Floats(kValues), 0.05, direction},
+                        ops::SumSquares{direction, kValues, lanes}, ops::InverseNorm{lanes, factor},
+                        ops::Normalize{direction, factor, x, kValues},
+                        ops::NewtonSchulzPolynomial{w.Tensor(kValues), x, kSide},
+                        ops::MuonUpdate{w.Floats(kValues), x, kValues, 0.99, 0.01}}};
+      },
+      Suite::kLayers};
+  table.push_back(parts);
+  table.push_back(AtPrecision(Precision::kBf16, parts));
+
+  const auto add = [&](int m, int n, int k, bool transpose_a, bool transpose_b, bool symmetric) {
+    table.push_back({absl::StrCat("ordered_gemm/", m, "x", n, "x", k, "/", transpose_a, transpose_b,
+                                  symmetric ? "/symmetric" : ""),
+                     0,
+                     [=](Workspace& w) {
+                       return Program{{ops::OrderedGemm{
+                           m, n, k, w.Floats(int64_t{m} * k), transpose_a, w.Floats(int64_t{k} * n),
+                           transpose_b, w.Floats(int64_t{m} * n), symmetric}}};
+                     },
+                     Suite::kLayers, /*large=*/m > 100});
+  };
+  add(1, 1, 1, false, false, true);
+  add(9, 70, 128, false, false, false);
+  add(67, 5, 300, true, true, false);
+  add(70, 70, 131, false, true, true);
+  add(35, 35, 17, true, false, true);
+  add(256, 256, 256, false, false, true);
 }
 
 void AddCodecCases(const std::string& name, ops::Format format, std::vector<Case>& table) {
@@ -100,6 +141,7 @@ std::vector<Case> Table() {
   std::vector<Case> table;
   for (const int64_t n : {int64_t{1}, int64_t{20011}, kChunk}) AddVectorCases(n, table);
 
+  AddMuonCases(table);
   AddProductCases(table);
   AddLayerCases(table);
 
@@ -113,6 +155,10 @@ std::vector<Case> Table() {
   }
   for (const auto& [k, bits] : {std::pair{1, 1}, {123, 2}, {700, 5}, {4096, 32}}) {
     AddCodecCases(absl::StrCat("top_", k, "_", bits), {ops::Format::kTopK, bits, k}, table);
+  }
+  for (const int stride : {1, 8, 64}) {
+    AddCodecCases(absl::StrCat("signs_", stride),
+                  {.kind = ops::Format::kSigns, .k = 4096 / stride, .phase = 43}, table);
   }
   AddCodecCases("ternary", {.kind = ops::Format::kQsgd, .bits = 2, .clip = 2.5}, table);
   for (const int bits : {1, 2, 3, 4}) {

@@ -15,7 +15,10 @@ TARGETS = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCA
 
 cc_library(
     name = "matrix",
-    textual_hdrs = ["matrix-inl.h"],
+    textual_hdrs = [
+        "matrix-inl.h",
+        "product-inl.h",
+    ],
 )
 
 unit(
@@ -36,6 +39,21 @@ unit(
 
 unit(
     name = "attention",
+    copts = [
+        "-O3",
+        "-Wno-psabi",
+    ],
+    local_defines = TARGETS,
+    deps = [
+        ":matrix",
+        ":parallel",
+        "//kernels/ops",
+        "@env//:highway",
+    ],
+)
+
+unit(
+    name = "ordered_gemm",
     copts = [
         "-O3",
         "-Wno-psabi",
@@ -78,6 +96,7 @@ unit(
         ":attention",
         ":host_memory",
         ":onednn",
+        ":ordered_gemm",
         ":sparse_product",
         ":vector_kernels",
         "//kernels:device",

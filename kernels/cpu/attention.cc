@@ -10,93 +10,21 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include "hwy/foreach_target.h"
 #include "hwy/highway.h"
-#include "kernels/cpu/matrix-inl.h"
+#include "kernels/cpu/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tandem::cpu::HWY_NAMESPACE {
 namespace {
 
-// The products are too small for oneDNN, whose set-up takes as long as they do. A tile of kRows by
-// kPanel results stays in registers, and a panel of the right input in the first-level cache.
-constexpr int kRows = 6;
-constexpr int kPanel = 2 * kLanes;
-constexpr int kDepth = 128;
-
-struct Tile {
-  Matrix a;
-  // [depth, kPanel]
-  const float* panel;
-  int depth;
-  float* c;
-  ptrdiff_t c_stride;
-  size_t columns;
-  bool accumulate;
-};
-
-template <int kCount>
-HWY_INLINE void MultiplyRows(const Tile& tile, ptrdiff_t row) {
-  const Floats d;
-  const size_t right_columns = tile.columns - std::min<size_t>(tile.columns, kLanes);
-  float* c = tile.c + row * tile.c_stride;
-  hn::Vec<Floats> left[kCount];
-  hn::Vec<Floats> right[kCount];
-  HWY_UNROLL(kRows)
-  for (int r = 0; r < kCount; ++r) left[r] = right[r] = hn::Zero(d);
-  const ptrdiff_t row_step = tile.a.At(1, 0) - tile.a.data;
-  const ptrdiff_t depth_step = tile.a.At(0, 1) - tile.a.data;
-  const float* a = tile.a.At(row, 0);
-  for (int j = 0; j < tile.depth; ++j, a += depth_step) {
-    const auto b_left = hn::Load(d, tile.panel + j * kPanel);
-    const auto b_right = hn::Load(d, tile.panel + j * kPanel + kLanes);
-    HWY_UNROLL(kRows)
-    for (int r = 0; r < kCount; ++r) {
-      const auto factor = hn::Set(d, a[r * row_step]);
-      left[r] = hn::MulAdd(factor, b_left, left[r]);
-      right[r] = hn::MulAdd(factor, b_right, right[r]);
-    }
-  }
-  const auto write = [&](auto load, auto store) HWY_ATTR {
-    HWY_UNROLL(kRows)
-    for (int r = 0; r < kCount; ++r) {
-      float* to = c + r * tile.c_stride;
-      store(tile.accumulate ? hn::Add(left[r], load(to, tile.columns)) : left[r], to, tile.columns);
-      to += kLanes;
-      store(tile.accumulate ? hn::Add(right[r], load(to, right_columns)) : right[r], to,
-            right_columns);
-    }
-  };
-  if (tile.columns == kPanel) {
-    write([&](const float* from, size_t) HWY_ATTR { return hn::LoadU(d, from); },
-          [&](hn::Vec<Floats> sums, float* to, size_t) HWY_ATTR { hn::StoreU(sums, d, to); });
-  } else {
-    write([&](const float* from, size_t count) HWY_ATTR { return hn::LoadN(d, from, count); },
-          [&](hn::Vec<Floats> sums, float* to, size_t count)
-              HWY_ATTR { hn::StoreN(sums, d, to, count); });
-  }
-}
-
+// The products are too small for oneDNN, whose set-up takes as long as they do.
 HWY_FLATTEN void Multiply(const ops::BatchedGemm& op) {
   const Matrix a{op.a.data, op.a.row_stride, op.a.transposed};
   const Matrix b{op.b.data, op.b.row_stride, op.b.transposed};
-  HWY_ALIGN float panel[kDepth * kPanel];
   for (int first = 0; first < op.k; first += kDepth) {
-    const int depth = std::min(kDepth, op.k - first);
     for (int column = 0; column < op.n; column += kPanel) {
-      const int columns = std::min(kPanel, op.n - column);
-      if (columns < kPanel) std::fill_n(panel, depth * kPanel, 0.0F);
-      CopyTile(b, first, column, depth, columns, panel, kPanel);
-      const Tile tile{{a.At(0, first), a.row_stride, a.transposed},
-                      panel,
-                      depth,
-                      op.c.data + column,
-                      op.c.row_stride,
-                      static_cast<size_t>(columns),
-                      op.accumulate || first > 0};
-      int row = 0;
-      // Rows in fours are nearly as fast as in sixes, and much faster than a last pair.
-      for (; op.m - row >= kRows && op.m - row != 8; row += kRows) MultiplyRows<kRows>(tile, row);
-      for (; op.m - row >= 4; row += 4) MultiplyRows<4>(tile, row);
-      for (; row < op.m; ++row) MultiplyRows<1>(tile, row);
+      MultiplyPanel(a.From(0, first), b.From(first, column), op.m, std::min(kPanel, op.n - column),
+                    std::min(kDepth, op.k - first), op.c.data + column, op.c.row_stride,
+                    op.accumulate || first > 0);
     }
   }
 }

@@ -12,6 +12,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/ordered_gemm.h"
 #include "kernels/cpu/sparse_product.h"
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/ops/ops.h"
@@ -60,6 +61,8 @@ class CpuDevice final : public Device {
         [&]<typename Op>(const Op& own) {
           if constexpr (std::is_same_v<Op, ops::Gemm>) {
             Multiply(own);
+          } else if constexpr (std::is_same_v<Op, ops::OrderedGemm>) {
+            cpu::RunOrderedGemm(own, threads_);
           } else if constexpr (ops::IsAttention<Op>) {
             attention_.Run(own, threads_);
           } else if constexpr (ops::IsConvolution<Op>) {

@@ -28,6 +28,10 @@ struct Matrix {
   const float* At(ptrdiff_t row, ptrdiff_t column) const {
     return data + (transposed ? column * row_stride + row : row * row_stride + column);
   }
+  // The part that starts at that element.
+  Matrix From(ptrdiff_t row, ptrdiff_t column) const {
+    return {At(row, column), row_stride, transposed};
+  }
 };
 
 HWY_INLINE void TransposeFour(const float* from, ptrdiff_t from_stride, float* to,

@@ -11,6 +11,7 @@ cc_library(
     target_compatible_with = NEEDS_CUDA,
     textual_hdrs = [
         "launch.cu",
+        "ordered_gemm.h",
         "spread.h",
         "top_k.h",
         "warp_lanes.h",

@@ -1,5 +1,6 @@
 #include "kernels/cuda/launch.h"
 
+#include "kernels/cuda/ordered_gemm.h"
 #include "kernels/cuda/spread.h"
 #include "kernels/cuda/top_k.h"
 #include "kernels/cuda/warp_lanes.h"
@@ -84,6 +85,14 @@ __global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
   }
 }
 
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce - 1)
+    MultiplyTiles(const OrderedGemmByTiles by) {
+  static_assert(kThreads == OrderedGemmByTiles::kSide * OrderedGemmByTiles::kSide);
+  __shared__ OrderedGemmByTiles::Slab left;
+  __shared__ OrderedGemmByTiles::Slab right;
+  MultiplyTile(by.op, left, right);
+}
+
 // Chooses the kernel and the grid for a specialised op.
 class Launcher {
  public:
@@ -109,6 +118,9 @@ class Launcher {
 
   void operator()(const ops::Transpose& op) const { Threads(TransposeByValue{op}); }
   void operator()(const ops::SumSquares& op) const { Threads(SumSquaresAhead{op}); }
+  void operator()(const ops::OrderedGemm& op) const {
+    Grid(MultiplyTiles, OrderedGemmByTiles{op}, 1, kThreads);
+  }
 
   template <typename F>
     requires(F::kBlock > 1)

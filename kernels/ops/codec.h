@@ -15,21 +15,24 @@
 #include "kernels/ops/int_format.h"
 #include "kernels/ops/portable.h"
 #include "kernels/ops/qsgd_format.h"
+#include "kernels/ops/sign_format.h"
 #include "kernels/ops/top_k_format.h"
 
 namespace tandem::ops {
 
 struct Format {
-  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK, kCasq, kTopKCasq, kInt8, kInt4 };
+  enum Kind : uint8_t { kRaw, kFp16, kBf16, kQsgd, kTopK, kCasq, kTopKCasq, kInt8, kInt4, kSigns };
 
   Kind kind = kRaw;
   int bits = 0;
-  // For top-k: values kept in a full block.
+  // For top-k and signs: values kept in a full block.
   int k = 0;
   // See QsgdFormat and CasqFormat.
   float clip = 0;
   int buckets = 0;
   bool pin = false;
+  // See SignFormat.
+  int phase = 0;
 
   CasqFormat Casq() const { return {bits, buckets, pin}; }
 };
@@ -54,6 +57,8 @@ auto VisitFormat(const Format& format, Visit&& visit) {
       return visit(IntFormat<8>{});
     case Format::kInt4:
       return visit(IntFormat<4>{});
+    case Format::kSigns:
+      return visit(SignFormat{SignFormat::kBlock / format.k, format.phase});
     case Format::kRaw:
       break;
   }

@@ -15,7 +15,9 @@
 #include "kernels/ops/layer_norm.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/loss.h"
+#include "kernels/ops/muon.h"
 #include "kernels/ops/optimizer.h"
+#include "kernels/ops/ordered_gemm.h"
 #include "kernels/ops/pooling.h"
 #include "kernels/ops/vector.h"
 
@@ -23,8 +25,10 @@ namespace tandem::ops {
 
 using AnyOp = std::variant<
     // Buffers, optimizers and codecs.
-    Fill, Scale, AddScaled, AddDifference, SumDifferences, FlagNonFinite, SumSquares, ClipFactor,
+    Fill, Scale, AddScaled, TakeSteps, Decay, SumDifferences, FlagNonFinite, SumSquares, ClipFactor,
     Sgd, MomentumSgd, AdamW, Encode, DecodeAdd,
+    // Muon.
+    MuonMomentum, InverseNorm, Normalize, OrderedGemm, NewtonSchulzPolynomial, MuonUpdate,
     // Linear layers, activations and losses.
     SetPassState, Cast, Add, Gemm, AddBias, SparseLinear, SparseLinearBackward, SumRows,
     ReluBackward, Gelu, GeluBackward, Dropout, SoftmaxCrossEntropy, LogisticLoss, SquaredError,

@@ -6,10 +6,6 @@
 
 namespace tandem::ops {
 
-// A running mean of zeros decays into denormals, which many processors handle a hundred times
-// more slowly.
-TANDEM_OP float FlushTiny(float value) { return fabsf(value) < 1e-35F ? 0.0F : value; }
-
 inline constexpr int64_t kNormLanes = 4096;
 
 // lanes[j] = the sum of values[i]^2 over i = j mod kNormLanes, in ascending order.
@@ -26,6 +22,12 @@ TANDEM_OP void Apply(const SumSquares& op, int64_t lane) {
   op.lanes[lane] = sum;
 }
 
+TANDEM_OP double NormOfLanes(const float* lanes) {
+  double sum = 0;
+  for (int64_t lane = 0; lane < kNormLanes; ++lane) sum += lanes[lane];
+  return sqrt(sum);
+}
+
 // *factor = what brings the norm in SumSquares's `lanes` down to `max_norm`, and at most 1.
 struct ClipFactor {
   const float* lanes;
@@ -35,9 +37,7 @@ struct ClipFactor {
 
 TANDEM_OP int64_t Items(const ClipFactor& /*op*/) { return 1; }
 TANDEM_OP void Apply(const ClipFactor& op, int64_t /*item*/) {
-  double sum = 0;
-  for (int64_t lane = 0; lane < kNormLanes; ++lane) sum += op.lanes[lane];
-  *op.factor = static_cast<float>(Min(op.max_norm / (sqrt(sum) + 1e-6), 1.0));
+  *op.factor = static_cast<float>(Min(op.max_norm / (NormOfLanes(op.lanes) + 1e-6), 1.0));
 }
 
 // The buffers of an optimizer step. The gradient is multiplied by *gradient_scale first.
@@ -47,7 +47,7 @@ struct Step {
   const float* gradient_scale;
   int64_t n;
   float learning_rate;
-  float weight_decay;
+  float weight_decay = 0;
 };
 
 struct Sgd {

@@ -51,6 +51,10 @@ TANDEM_OP int32_t MagnitudeKey(float value) {
   return static_cast<int32_t>(BitsOf(value) & 0x7fffffffU);
 }
 
+// A running mean of zeros decays into denormals, which many processors handle a hundred times
+// more slowly.
+TANDEM_OP float FlushTiny(float value) { return fabsf(value) < 1e-35F ? 0.0F : value; }
+
 TANDEM_OP bool IsFinite(float value) { return MagnitudeKey(value) < 0x7f800000; }
 
 template <typename T>

@@ -38,18 +38,37 @@ struct Scale {
 TANDEM_OP int64_t Items(const Scale& op) { return op.n; }
 TANDEM_OP void Apply(const Scale& op, int64_t i) { op.out[i] = op.scale * op.x[i]; }
 
-// out = (x - y) + out_scale * out
-struct AddDifference {
-  float* out;
-  float out_scale;
-  const float* x;
-  const float* y;
+// Moves a worker's steps from its weights into its residual, in one pass:
+//
+//   residual = (weights - global_weights) + residual_scale * residual
+//   weights = global_weights + keep * residual
+struct TakeSteps {
+  float* residual;
+  float residual_scale;
+  float* weights;
+  const float* global_weights;
+  float keep;
   int64_t n;
 };
 
-TANDEM_OP int64_t Items(const AddDifference& op) { return op.n; }
-TANDEM_OP void Apply(const AddDifference& op, int64_t i) {
-  op.out[i] = (op.x[i] - op.y[i]) + op.out_scale * op.out[i];
+TANDEM_OP int64_t Items(const TakeSteps& op) { return op.n; }
+TANDEM_OP void Apply(const TakeSteps& op, int64_t i) {
+  const float global = op.global_weights[i];
+  const float residual = FlushTiny((op.weights[i] - global) + op.residual_scale * op.residual[i]);
+  op.residual[i] = residual;
+  op.weights[i] = global + op.keep * residual;
+}
+
+// values = factor * values, for a factor that is applied again and again.
+struct Decay {
+  float* values;
+  float factor;
+  int64_t n;
+};
+
+TANDEM_OP int64_t Items(const Decay& op) { return op.n; }
+TANDEM_OP void Apply(const Decay& op, int64_t i) {
+  op.values[i] = FlushTiny(op.factor * op.values[i]);
 }
 
 inline constexpr int64_t kValuesPerSign = 2048;

@@ -15,7 +15,8 @@ namespace tandem {
 ChunkRelay::ChunkRelay(const Job& job, Context context)
     : context_(std::move(context)),
       ranks_(context_.ranks()),
-      codec_(Codec::ForPush(job, ParameterCount(context_.plan.layout()))),
+      codec_(Codec::ForPush(job, context_.plan.layout())),
+      rule_(job, context_.plan.layout()),
       seed_(ops::SubSeed(SeedFor(job, Draw::kPush), PeerOfRelay(context_.relay))),
       has_quorum_(Policy::From(job).has_quorum) {
   quorum_.Regroup(context_.plan, ranks_);
@@ -121,7 +122,7 @@ absl::Status ChunkRelay::Merge(int index, Chunk& chunk, double now) {
   const Plan::Chunk& place = context_.plan.chunks(index);
   chunk.sent = chunk.arrivals.begin()->second.push.round();
   const HopRecipe mean{place.size(), codec_.For(place.statistics()), /*divisor=*/0,
-                       ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index)};
+                       ops::SubSeed(ops::SubSeed(seed_, chunk.sent), index), rule_};
   const int first_rank = chunk.arrivals.begin()->first;
   CountFlow(*context_.status->mutable_chunks(), std::ssize(chunk.arrivals), 1);
   WorkerFrame frame;

@@ -46,6 +46,7 @@ class ChunkRelay final : public RelayHandler {
   const Context context_;
   const std::vector<int> ranks_;
   const Codec codec_;
+  const OuterRule rule_;
   const uint64_t seed_;
   const bool has_quorum_;
   Quorum quorum_{/*share=*/0};

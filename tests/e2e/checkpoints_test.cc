@@ -45,7 +45,8 @@ TEST(Checkpoints, ARunResumedPastDamageEqualsAnUnbrokenOne) {
   for (const Words& method :
        {Words{"sync={bsp{}}", "push={top_k{density:0.2}}", "pull={qsgd{}}"},
         Words{"sync={losp{min_steps:3 merge_after:1 fragments:2} outer{rate:0.7 momentum:0.5}}",
-              "eval.keep_best=true"}}) {
+              "eval.keep_best=true"},
+        Words{"sync={losp{min_steps:3 merge_after:1}}", "optimizer.muon={}"}}) {
     Words sets = {"optimizer.cosine={}", "eval.every_steps=10",
                   "checkpoint={every_rounds:20 keep:100}"};
     sets.insert(sets.end(), method.begin(), method.end());

@@ -116,11 +116,14 @@ TEST_F(Hosts, BenchQualityComparesSettingsBehindADelayAndDrawsThem) {
   const Finished bench =
       Tandem({"bench", "quality", "job.txtpb", "--delay", "10", "--device", "cpu", "--set",
               "stop.steps=20", "--try", "<half>: push={half{}}; pull={half{}}; sync={bsp{}}",
-              "--plot", "plot.svg"});
+              "--plot", "plot.svg", "--workers", "2,3", "--workers-plot", "workers.svg"});
   ASSERT_EQ(bench.status, 0) << bench.err;
   // Half of each of 20 rounds, and a quarter of one to close.
-  EXPECT_THAT(bench.out, testing::ContainsRegex("BSP +1.0x .*lone worker .*<half> +1.9x"));
-  EXPECT_THAT(ReadFile(TestDir() / "plot.svg").value(), testing::HasSubstr(">&lt;half&gt;</text>"));
+  EXPECT_THAT(bench.out, testing::ContainsRegex("lone worker +1 .*BSP +2 +1.0x .*<half> +2 +1.9x"));
+  EXPECT_THAT(ReadFile(TestDir() / "plot.svg").value(),
+              testing::HasSubstr(">&lt;half&gt;, 3</text>"));
+  EXPECT_THAT(ReadFile(TestDir() / "workers.svg").value(),
+              testing::HasSubstr(">lone worker</text>"));
 }
 
 TEST_F(Hosts, EachLinkOfACubeCarriesItsShareOfAnAllReduce) {

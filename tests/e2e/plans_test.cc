@@ -107,6 +107,32 @@ TEST_F(Plans, ACheckpointMovesBetweenShardedAndWholeModels) {
   EXPECT_THAT(Export(id), testing::Pointwise(testing::FloatNear(1e-5), Export(unbroken)));
 }
 
+// The chunks cut through the matrices, and in the last step one worker has no batch.
+TEST_F(Plans, MuonGivesOneModelUnderEachPlanAndAcrossACheckpoint) {
+  StartPeers(4);
+  StartShard();
+  const std::string common =
+      "optimizer { muon { adamw { epsilon: 1e-3 } } "
+      "clip_norm: 1 } checkpoint { at_end: true } sync { bsp {} } workers: 4 ";
+  const auto train = [&](const std::string& plan, int steps) {
+    const std::string id = Submit(absl::StrCat(common, plan, " stop { steps: ", steps, " }"));
+    EXPECT_EQ(AwaitEnd(id).state(), JobStatus::SUCCEEDED) << plan;
+    return id;
+  };
+  const std::vector<float> expected = Export(train("", 8));
+  for (const char* plan : {"plan { ring {} }", "plan { bcube {} }", kSharded})
+    EXPECT_THAT(Export(train(plan, 8)), testing::Pointwise(testing::FloatNear(1e-4), expected));
+
+  const std::string id = train(kSharded, 4);
+  const Finished resumed =
+      Ctl({"resume", id, "--set", "stop.steps=8", "--set", "plan={servers{}}", "--wait"});
+  ASSERT_EQ(resumed.status, 0) << resumed.err;
+  EXPECT_THAT(Export(id), testing::Pointwise(testing::FloatNear(1e-4), expected));
+  const Finished uneven = Ctl({"resume", id, "--set", "stop.steps=13", "--set", "workers=3",
+                               "--set", "plan={direct{} sharded:true}", "--wait"});
+  EXPECT_EQ(uneven.status, 0) << uneven.err;
+}
+
 TEST_F(Plans, AShardedJobOutlivesItsCoordinatorAndReturnsToACheckpointWhenAWorkerDies) {
   const std::vector<Program*> peers = StartPeers(3);
   const std::string id = SubmitEndless(std::string(kSharded) +

@@ -24,6 +24,7 @@ ops::Format FormatFrom(const uint8_t* settings) {
   const int k = 1 + ops::Load<uint16_t>(settings + 2) % ops::TopKFormat::kBlock;
   if (kDecoder == "floats") return {static_cast<ops::Format::Kind>(settings[0] % 3)};
   if (kDecoder == "ints") return {settings[0] % 2 == 0 ? ops::Format::kInt8 : ops::Format::kInt4};
+  if (kDecoder == "signs") return {.kind = ops::Format::kSigns, .k = 4096 >> settings[0] % 7};
   if (kDecoder == "qsgd") return {ops::Format::kQsgd, 1 + settings[0] % 8};
   if (kDecoder == "top_k")
     return {ops::Format::kTopK, settings[0] % 9 == 0 ? 32 : settings[0] % 9, k};

@@ -26,4 +26,16 @@ gtest(
     ],
 )
 
+gtest(
+    name = "muon_test",
+    data = ["pytorch/muon.safetensors"],
+    deps = [
+        "//common/optim",
+        "//kernels/cpu:cpu_device",
+        "//tests/support:expect",
+        "//worker/learner",
+        "//worker/models",
+    ],
+)
+
 exports_files(["pytorch/gpt.safetensors"])

@@ -169,7 +169,7 @@ std::unique_ptr<Learner> AfterSteps(const Job& job, Device& device, int steps) {
   auto learner = Learner::Create(job, 0, LoadData(job, "").value(), &device).value();
   for (int step = 0; step < steps; ++step) {
     EXPECT_OK(learner->ComputeGradient());
-    learner->ApplyGradient(step, 100);
+    EXPECT_OK(learner->ApplyGradient(step, 100));
   }
   return learner;
 }
@@ -320,7 +320,8 @@ TEST_F(Gpu, BatchesOfChunksGiveTheCpusBytes) {
     for (LoneReplica& each : both) {
       each.SetWeights(LoneReplica::Noise(kValues));
       payloads.push_back(each.Push());
-      each.Merge(Codec::ForPull(job, kValues), [](int place) { return place < 21 ? 100 : 31; });
+      each.Merge(Codec::ForPull(job, each.plan.layout()),
+                 [](int place) { return place < 21 ? 100 : 31; });
     }
     EXPECT_EQ(payloads[0].size(), 37);
     EXPECT_TRUE(payloads[0] == payloads[1]) << settings;
@@ -348,9 +349,9 @@ TEST_F(Gpu, ARoundOfGpt2TakesFewLaunchesAndPinsNothing) {
   constexpr int64_t kValues = 124'439'808;
   settings().idle = 1;
   for (const auto& [settings, push, merge] :
-       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 20, 18},
-        {"workers: 8 sync { losp { fragments: 1 } }", 26, 18},
-        {"workers: 8", 26, 18}}) {
+       {std::tuple{"workers: 2 sync { losp { fragments: 1 } }", 14, 18},
+        {"workers: 8 sync { losp { fragments: 1 keep: 0.25 } }", 20, 18},
+        {"workers: 8", 14, 18}}) {
     const auto job = Parse<Job>(settings);
     LoneReplica lone(job, kValues, NewGpu());
     counts() = {};
@@ -358,7 +359,7 @@ TEST_F(Gpu, ARoundOfGpt2TakesFewLaunchesAndPinsNothing) {
     EXPECT_OK(lone.replica->MeasureUpdate());
     lone.Push();
     EXPECT_EQ(counts().launches, push) << settings;
-    lone.Merge(Codec::ForPull(job, kValues), [](int) { return 0; });
+    lone.Merge(Codec::ForPull(job, lone.plan.layout()), [](int) { return 0; });
     EXPECT_EQ(counts().launches - push, merge) << settings;
     EXPECT_EQ(counts().pinnings + counts().allocations, 0) << settings;
   }

@@ -72,6 +72,11 @@ TEST(Models, ResNet) {
       ShortJob("model { resnet18 { width: 2 } } optimizer { sgd {} } stop { steps: 3 }"), 1e-3);
 }
 TEST(Models, Gpt) { ExpectTheCpusLoss(GptJob("precision: BF16"), 2e-3, ", bf16"); }
+TEST(Models, GptWithMuonOnTheLibrarysProducts) {
+  ExpectTheCpusLoss(
+      GptJob("optimizer { muon {} } sync { local_sgd { period: 2 } } precision: BF16"), 0.01,
+      ", bf16");
+}
 TEST(Models, ShardedGpt) {
   ExpectTheCpusLoss(GptJob("plan { ring {} sharded: true } precision: BF16"), 2e-3, ", bf16");
 }
@@ -119,9 +124,9 @@ TEST_F(Cluster, AGpuAndACpuKeepOneReplicaUnderEachCodec) {
   StartCoordinator();
   StartGpuWorker("gpu");
   StartWorker("cpu");
-  for (const char* codec :
-       {"raw {}", "half {}", "half { format: BF16 }", "int8 {}", "int4 {}", "zfp {}", "qsgd {}",
-        "casq {}", "top_k { density: 0.2 }", "top_k { density: 0.2 casq {} }"}) {
+  for (const char* codec : {"raw {}", "half {}", "half { format: BF16 }", "int8 {}", "int4 {}",
+                            "zfp {}", "qsgd {}", "casq {}", "signs { stride: 2 }",
+                            "top_k { density: 0.2 }", "top_k { density: 0.2 casq {} }"}) {
     const JobStatus job = AwaitEnd(Submit(
         absl::StrCat("sync { losp { min_steps: 4 merge_after: 2 } } stop { steps: 60 } push { ",
                      codec, " } pull { ", codec, " }")));
@@ -129,6 +134,15 @@ TEST_F(Cluster, AGpuAndACpuKeepOneReplicaUnderEachCodec) {
     EXPECT_EQ(job.warning(), "") << codec;
     EXPECT_GT(job.metrics().accuracy(), 0.9) << codec;
   }
+}
+
+TEST_F(Cluster, AGpuAndACpuTakeTheSameMuonStepsUnderBsp) {
+  StartCoordinator();
+  StartGpuWorker("gpu");
+  StartWorker("cpu");
+  const JobStatus job = AwaitEnd(Submit("optimizer { muon {} } sync { bsp {} } stop { steps: 5 }"));
+  EXPECT_EQ(job.state(), JobStatus::SUCCEEDED) << job.error();
+  EXPECT_EQ(job.warning(), "");
 }
 
 TEST_F(Cluster, AResumedJobEqualsAnUnbrokenOne) {

@@ -14,7 +14,9 @@ from scenarios import Odd, batch, flat
 from torch import nn
 
 import tandem
+from tandem._groups import kind_of
 from tandem._progress import Progress
+from tandem._schedules import Schedules
 
 # With these, one worker's rounds change nothing.
 TRANSPARENT = {"sync": {"local_sgd": {"period": 3}}, "push": "raw", "pull": "raw"}
@@ -114,6 +116,35 @@ def test_state_dict_schedules_and_logs(here):
     job = here.job()
     assert job["train_loss"] == 0.5 and job["workers"][0]["logged"] == {"loss": 0.5}
     assert optimizer.status()["steps"] == 12
+
+
+def test_the_share_of_the_peak_rate_is_whole_in_a_warm_up_and_survives_a_checkpoint():
+    def schedules_at(rate):
+        optimizer = torch.optim.AdamW([nn.Parameter(torch.zeros(1))], 1.0)
+        schedules = Schedules(optimizer)
+        optimizer.param_groups[0]["lr"] = rate
+        return schedules, optimizer.param_groups[0]
+
+    schedules, group = schedules_at(0.0)
+    for rate, share in [(0.0, 1), (0.1, 1), (0.8, 1), (0.4, 0.5), (float("nan"), 1), (0.2, 0.25)]:
+        group["lr"] = rate
+        assert schedules.share_of_peak_rate() == share
+    resumed, _ = schedules_at(1.0)
+    resumed.load(schedules.save(mid_step=False))
+    resumed.settle()
+    assert resumed.share_of_peak_rate() == 0.25
+
+
+def test_a_job_is_muons_if_most_parameters_take_its_steps():
+    class Scaled(torch.optim.Muon):
+        pass
+
+    def matrix(rows):
+        return [nn.Parameter(torch.zeros(rows, 4))]
+
+    assert kind_of([torch.optim.AdamW(matrix(2)), Scaled(matrix(3))]) == "muon"
+    assert kind_of([torch.optim.Muon(matrix(2)), torch.optim.AdamW(matrix(3))]) == "adamw"
+    assert kind_of([torch.optim.SGD(matrix(2))]) == "sgd"
 
 
 def test_embeddings_train_as_dense_ones_do(here):

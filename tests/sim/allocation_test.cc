@@ -70,7 +70,7 @@ TEST(Learner, AStepAllocatesNothing) {
     const int64_t before = allocations;
     for (int step = 0; step < 10; ++step) {
       learner->ComputeGradient().IgnoreError();
-      learner->ApplyGradient(step, 10);
+      EXPECT_OK(learner->ApplyGradient(step, 10));
     }
     const int64_t during = allocations - before;
     EXPECT_EQ(during, 0) << model;

@@ -26,6 +26,7 @@ class FakeStep : public TrainStep {
 
   Device& device() const final { return arena_.device(); }
   void Deal(Turn /*turn*/, int64_t /*job_examples*/) final {}
+  double ShareOfPeakRate(double /*job_step*/, int64_t /*total_steps*/) const override { return 1; }
   absl::StatusOr<std::optional<double>> TakeLoss() final { return std::nullopt; }
   bool MayCopyModel(uint64_t /*request*/) final { return true; }
   void AddTo(WorkerStatus& /*status*/) const final {}

@@ -77,13 +77,17 @@ class KnownGradients final : public FakeStep {
     return lookups_.has_value() ? lookups_->Step() : absl::OkStatus();
   }
 
-  void ApplyGradient(double /*job_step*/, int64_t /*total_steps*/) override {
-    if (pieces_ != nullptr) return pieces_->Apply();
+  absl::Status ApplyGradient(double /*job_step*/, int64_t /*total_steps*/) override {
+    if (pieces_ != nullptr) {
+      pieces_->Apply();
+      return absl::OkStatus();
+    }
     float* values = weights().data();
     const float* step = gradient().data();
     for (size_t i = 0; i < velocity_.size(); ++i) velocity_[i] = velocity_[i] / 2 + step[i];
     device().Run(ops::AddScaled{values, values, velocity_.empty() ? step : velocity_.data(),
                                 -rate(), kFakeParameters});
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) override {

@@ -32,9 +32,10 @@ class FunctionStep final : public FakeStep {
     ++steps_;
     return absl::OkStatus();
   }
-  void ApplyGradient(double /*job_step*/, int64_t /*total_steps*/) override {
+  absl::Status ApplyGradient(double /*job_step*/, int64_t /*total_steps*/) override {
     const auto rate = static_cast<float>(rounds_->job().optimizer().learning_rate());
     for (size_t i = 0; i < weights().size(); ++i) weights()[i] -= rate * gradient()[i];
+    return absl::OkStatus();
   }
   absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) override {
     return EvalPartial();

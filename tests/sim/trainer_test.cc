@@ -96,7 +96,7 @@ TEST(Learner, WithATableTheStrictDeviceTrainsAsTheCpuDoes) {
     for (int step = 0; step < 20; ++step) {
       ASSERT_TRUE(learner->Ready().value());
       ASSERT_OK(learner->ComputeGradient());
-      learner->ApplyGradient(step, 20);
+      EXPECT_OK(learner->ApplyGradient(step, 20));
     }
     losses.push_back(learner->Evaluate(learner->whole_state().weights()).value()->loss_sum());
   }

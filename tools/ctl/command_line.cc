@@ -492,14 +492,23 @@ class CommandLine {
     ConditionFlags(quality, "loopback");
     quality
         .add_option("--try", flags_.variants,
-                    "Settings to compare (default: 500, 1000 and 2000 times fewer bytes)")
+                    "Settings to compare (default: Tandem at 1000 times fewer bytes, DiLoCo and "
+                    "SparseLoCo)")
         ->type_name("'NAME: PATH=VALUE; ...'")
         ->allow_extra_args(false);
+    quality
+        .add_option("--workers", flags_.worker_counts,
+                    "Counts of workers to compare (default: the job's)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::Range(2, 1024));
     quality.add_option("--seeds", flags_.repeats, "Runs of each")
         ->check(CLI::Range(1, 100))
         ->capture_default_str();
     quality.add_flag("!--no-references", flags_.references, "Leave out BSP and the lone worker");
     quality.add_option("--plot", flags_.plot, "Draw the metric against bytes, as SVG")
+        ->type_name("FILE");
+    quality.add_option("--workers-plot", flags_.workers_plot, "Draw it against workers")
         ->type_name("FILE");
 
     CLI::App& codec =

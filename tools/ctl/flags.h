@@ -106,6 +106,8 @@ struct Flags {
   bool references = true;
   bool loopback = true;
   std::string plot;
+  std::string workers_plot;
+  std::vector<int> worker_counts;
   int repeats = 1;
   int faults = 50;
   int jobs = 200;

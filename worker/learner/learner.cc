@@ -193,6 +193,13 @@ absl::Status Learner::ComputeGradient(double job_step) {
   return train_.PushGradient(job_step);
 }
 
+double Learner::ShareOfPeakRate(double job_step, int64_t total_steps) const {
+  const OptimizerConfig& config = job_.optimizer();
+  return job_step < static_cast<double>(config.warmup_steps())
+             ? 1
+             : LearningRate(config, job_step, total_steps) / config.learning_rate();
+}
+
 absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
   ASSIGN_OR_RETURN(const LossTracker::Totals totals, train_scores_.Take());
   if (totals.count == 0) return std::nullopt;

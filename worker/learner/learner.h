@@ -41,9 +41,10 @@ class Learner final : public TrainStep {
   void Deal(Turn turn, int64_t job_examples) override;
   absl::StatusOr<Readiness> Prepare(const RoundClient& rounds) override;
   absl::Status ComputeGradient(double job_step = 0) override;
-  void ApplyGradient(double job_step, int64_t total_steps) override {
-    state_->Apply(job_step, total_steps);
+  absl::Status ApplyGradient(double job_step, int64_t total_steps) override {
+    return state_->Apply(job_step, total_steps);
   }
+  double ShareOfPeakRate(double job_step, int64_t total_steps) const override;
   absl::StatusOr<std::optional<double>> TakeLoss() override;
   absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* weights) override;
   bool MayCopyModel(uint64_t request) override { return state_->MayCopyModel(request); }

@@ -28,7 +28,7 @@ class WholeState final : public ModelState {
                              ? ops::Tensor()
                              : arena_.NewTensor(model.type(), parameters_)},
         view_(*layout_, weights_, part_gradient_, rounded_),
-        optimizer_(job.optimizer(), parameters_, arena_) {}
+        optimizer_(job, *layout_, model.type(), arena_) {}
 
   absl::Status status() const override { return arena_.status(); }
   int64_t bytes() const override { return arena_.bytes(); }
@@ -54,8 +54,8 @@ class WholeState final : public ModelState {
     return absl::OkStatus();
   }
 
-  void Apply(double job_step, int64_t total_steps) override {
-    optimizer_.Step(weights_, gradient_, job_step, total_steps);
+  absl::Status Apply(double job_step, int64_t total_steps) override {
+    return optimizer_.Step(weights_, gradient_, job_step, total_steps);
   }
 
   absl::Status Test(const float* global_weights, int64_t /*passes*/, Work test) override {

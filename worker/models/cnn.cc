@@ -30,10 +30,12 @@ class Cnn final : public Model {
       shape = stages_.back().pool.shape();
     }
     flat_ = builder.NewActivations(shape.size());
-    hidden_.emplace(
-        absl::StrCat(3 * stages_.size() + 1, "."),
-        Linear::Options{static_cast<int>(shape.size()), config.hidden(), ops::Activation::kRelu},
-        builder);
+    hidden_.emplace(absl::StrCat(3 * stages_.size() + 1, "."),
+                    Linear::Options{.in = static_cast<int>(shape.size()),
+                                    .out = config.hidden(),
+                                    .activation = ops::Activation::kRelu,
+                                    .hidden = true},
+                    builder);
     head_.emplace(absl::StrCat(3 * stages_.size() + 3, "."),
                   Linear::Options{.in = config.hidden(), .out = outputs, .last = true}, builder);
     first_gradient_ = builder.NewActivations(largest);

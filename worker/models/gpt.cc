@@ -31,6 +31,7 @@ Linear::Options Projection(int in, int out, float deviation = kDeviation,
   return {.in = in,
           .out = out,
           .activation = activation,
+          .hidden = true,
           .transposed = true,
           .init = Init{.deviation = deviation}};
 }

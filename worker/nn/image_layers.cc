@@ -31,6 +31,7 @@ Conv2d::Conv2d(const std::string& prefix, ImageShape in, int out, Filter filter,
                         : FanInInit(int64_t{in.channels} * shape_.Taps());
   weight_ = AddTensor(builder.layout, prefix + "weight",
                       {out, in.channels, filter.size, filter.size}, init);
+  builder.layout.mutable_tensors(weight_)->set_hidden(true);
   if (then == Then::kReluAndPool) bias_ = AddTensor(builder.layout, prefix + "bias", {out}, init);
 }
 

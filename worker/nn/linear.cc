@@ -14,7 +14,9 @@ Linear::Linear(const std::string& prefix, Options options, const Builder& builde
                            : builder.NewActivations(options.out)),
       gelu_input_(options.activation == ops::Activation::kGelu ? builder.NewActivations(options.out)
                                                                : ops::Tensor()),
-      gradient_rounding_(options.last ? options.out : 0, builder) {}
+      gradient_rounding_(options.last ? options.out : 0, builder) {
+  builder.layout.mutable_tensors(weight_)->set_hidden(options.hidden);
+}
 
 ops::Tensor Linear::Forward(Pass& pass, ops::ConstTensor input, int rows, ops::ConstTensor addend) {
   rows_ = rows;

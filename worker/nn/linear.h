@@ -18,6 +18,8 @@ class Linear {
     ops::Activation activation = ops::Activation::kNone;
     // The output and its gradient are fp32 in any model, as a loss wants them.
     bool last = false;
+    // The weight is a hidden matrix, as Layout::Tensor says.
+    bool hidden = false;
     // The weight is [in, out], as in GPT-2, and not nn.Linear's [out, in].
     bool transposed = false;
     // The weight's. If it is given the bias starts at zero, and otherwise both start as PyTorch's

@@ -24,6 +24,7 @@ LinearStack::LinearStack(const std::vector<Layer>& layers, bool sparse, const Bu
   for (auto [prefix, options] : layers) {
     if (!layers_.empty()) widest = std::max(widest, options.in);
     options.last = layers_.size() + 1 == layers.size();
+    options.hidden = !options.last && !(sparse && layers_.empty());
     layers_.emplace_back(prefix, options, builder);
   }
   for (ops::Tensor& buffer : gradients_) buffer = builder.NewActivations(widest);

@@ -25,8 +25,9 @@ class ModelState {
 
   // Runs `pass` for each part of a step's batch, and keeps the mean of their gradients.
   virtual absl::Status Step(Work pass) = 0;
-  // Queues the optimizer's update, at the rate of that step of the job.
-  virtual void Apply(double job_step, int64_t total_steps) = 0;
+  // Queues the optimizer's update, at the rate of that step of the job. A sharded model may wait
+  // for the other workers.
+  virtual absl::Status Apply(double job_step, int64_t total_steps) = 0;
   // Runs `test`, which makes so many passes, on the global model. `global_weights` is what the
   // rounds have of that.
   virtual absl::Status Test(const float* global_weights, int64_t passes, Work test) = 0;

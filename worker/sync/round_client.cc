@@ -199,7 +199,7 @@ int64_t RoundClient::UsualSamples() const {
                        std::max<int64_t>(step_scheduler_.rounds(), 1));
 }
 
-void RoundClient::BeginPush(bool last, int kept) {
+void RoundClient::BeginPush(bool last, int kept, int annealed) {
   const int64_t round = step_scheduler_.rounds();
   const int64_t steps = step_scheduler_.steps();
   const LastPush before = std::exchange(last_pushes_[round % Fragments(plan_)], {steps});
@@ -207,7 +207,8 @@ void RoundClient::BeginPush(bool last, int kept) {
            .steps = steps - before.steps,
            .kept = kept,
            .whole = handing_in(),
-           .awaits_all = decision_.awaits_all()};
+           .awaits_all = decision_.awaits_all(),
+           .annealed = annealed};
   const int64_t examples = push_.steps * job_.batch_size();
   push_.samples = before.ages == 0
                       ? examples

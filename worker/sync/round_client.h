@@ -69,6 +69,7 @@ class RoundClient {
     bool whole = false;
     // As in Push.
     bool awaits_all = false;
+    int annealed = 0;
   };
 
   RoundClient(const Job& job, Plan plan, int rank, SendFrame send);
@@ -105,8 +106,8 @@ class RoundClient {
   void OnGradientComputed();
   void OnGradientApplied() { step_scheduler_.OnGradientApplied(); }
   // The syncs push, or pass, between one of the first two and the third. `last` asks that this
-  // round end the job.
-  void BeginPush(bool last, int kept);
+  // round end the job. `kept` and `annealed` are as in Push.
+  void BeginPush(bool last, int kept, int annealed);
   void BeginPass();
   void EndPush();
   // Sends the round's report ahead of the pushes, with the size of an update of that norm and its

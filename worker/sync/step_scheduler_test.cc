@@ -74,20 +74,6 @@ TEST(StepScheduler, AFixedMergeDoesNotDependOnTheLink) {
   EXPECT_EQ(Transcript(sync, 6, 9), "EgagagaPgagaWMgaPWME");
 }
 
-TEST(Policy, OnlyLospWithAdamWScalesWithItsWorkers) {
-  const Policy policy = PolicyOf("", "workers: 8");
-  EXPECT_EQ(policy.keep, 0.25);
-  EXPECT_NEAR(policy.OuterRate({5, 5}, 1), 1.32, 0.01);
-  EXPECT_EQ(policy.OuterRate({5, 0}, 1), 1);
-  EXPECT_NEAR(policy.OuterRate(std::vector<int64_t>(100, 1), 1), 2.3, 0.01);
-  EXPECT_LT(policy.OuterRate(std::vector<int64_t>(8, 640), 10), 1.1);
-  EXPECT_FLOAT_EQ(policy.OuterRate(std::vector<int64_t>(8, 4), 1, /*density=*/1), 1);
-  for (const Policy& plain : {PolicyOf("bsp {}"), PolicyOf("osp {}"), PolicyOf("outer {}"),
-                              PolicyOf("", "optimizer { sgd {} }")}) {
-    EXPECT_EQ(plain.OuterRate({5, 5}, 1), 1);
-  }
-}
-
 TEST(Policy, ABoundThatIsGivenOverridesTheOthersDefault) {
   EXPECT_EQ(PolicyOf("losp { max_steps: 4 }").min_steps, 4);
   EXPECT_EQ(PolicyOf("losp { min_steps: 100 }").max_steps, 100);

@@ -15,9 +15,9 @@ namespace {
 
 // The share of a worker's time that a round's passes over the model may take.
 constexpr double kCodingShare = 0.03;
-// The values kept cost as much as those passes at this density. A longer period saves none of that
-// part, since the density rises with it.
-constexpr double kEvenDensity = 0.02;
+// The values kept cost as much as those passes at this many bits a parameter. A longer period saves
+// none of that part, since the density rises with it.
+constexpr double kEvenBits = 0.2;
 constexpr int kShortestPeriod = 2;
 // How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that
 // costs.
@@ -43,7 +43,8 @@ double Tuner::Recent::Add(double value) {
 Tuner::Tuner(const Job& job, const Plan& plan, int rank)
     : rank_(rank),
       policy_(Policy::From(job)),
-      codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
+      push_codec_(Codec::ForPush(job, plan.layout())),
+      pull_codec_(Codec::ForPull(job, plan.layout())),
       parameters_(ParameterCount(plan.layout())),
       fragments_(Fragments(plan)),
       header_bytes_(kFrameBytes * plan.chunks_size()),
@@ -51,16 +52,20 @@ Tuner::Tuner(const Job& job, const Plan& plan, int rank)
           static_cast<int>(Codec::kMostKept * Codec::DensityFor(parameters_, kLeastDensity))),
       paces_(plan.workers_size(), 1e-3),
       rounds_missed_(plan.workers_size()) {
-  if (!codec_.adjustable()) codec_ = Codec::ForPull(job, parameters_);
   tuning_.set_reason("nothing has been measured yet");
+}
+
+double Tuner::MeanBytes(int kept) const {
+  const auto bytes = [&](const Codec& own, const Codec& other) {
+    return static_cast<double>((own.adjustable() ? own : other).Keeping(kept).Bytes(parameters_));
+  };
+  return (bytes(push_codec_, pull_codec_) + bytes(pull_codec_, push_codec_)) / 2;
 }
 
 int Tuner::KeptWithin(double bytes) const {
   return *std::ranges::partition_point(
       std::views::iota(fewest_kept_, Codec::kMostKept + 1), [&](int kept) {
-        return kept < Codec::kMostKept &&
-               static_cast<double>(codec_.Keeping(kept + 1).Bytes(parameters_)) + header_bytes_ <=
-                   bytes;
+        return kept < Codec::kMostKept && MeanBytes(kept + 1) + header_bytes_ <= bytes;
       });
 }
 
@@ -69,10 +74,9 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
   sent_at_.clear();
   trips_.clear();
   bytes_up_ = bytes_down_ = 0;
-  if (!codec_.adjustable()) return 0;
+  if (!chooses_density()) return 0;
   // A worker that is out of steps must not thin the replies that carry the others'.
-  if (steps == 0 && tuning_.has_density())
-    return static_cast<int>(tuning_.density() * Codec::kMostKept);
+  if (steps == 0 && kept_ > 0) return kept_;
 
   // All are bytes one way, in a turn of the fragments at this round's length.
   const auto turn = static_cast<double>(steps * fragments_);
@@ -92,9 +96,10 @@ int Tuner::BeforePush(int64_t steps, double seconds) {
             ? "the link is slow, so updates are sparser to stay hidden"
             : absl::StrCat("the usual ", kUsualRatio, " times fewer bytes fit the link"));
   }
-  const int kept = KeptWithin(bytes);
-  tuning_.set_density(static_cast<double>(kept) / Codec::kMostKept);
-  return kept;
+  kept_ = KeptWithin(bytes);
+  tuning_.set_density(
+      (push_codec_.adjustable() ? push_codec_ : pull_codec_).Keeping(kept_).density());
+  return kept_;
 }
 
 void Tuner::OnSent(const Push& push, double now) {
@@ -140,13 +145,13 @@ std::optional<int> Tuner::AfterMerge(const RoundDecision& decision, double codin
   if (!policy_.automatic_period || tuning_.step_seconds() <= 0) return std::nullopt;
 
   // A slower worker takes fewer steps, so that it does not hold the round up.
-  const double passes =
-      passes_seconds_.Add(coding_seconds / (1 + tuning_.density() / kEvenDensity));
+  const double bits = kept_ > 0 ? 8 * MeanBytes(kept_) / static_cast<double>(parameters_) : 0;
+  const double passes = passes_seconds_.Add(coding_seconds / (1 + bits / kEvenBits));
   const double affordable = passes * fragments_ / (kCodingShare * tuning_.step_seconds());
   const double period = std::clamp<double>(affordable, kShortestPeriod, 64) * paces_[rank_] /
                         std::ranges::max(paces_);
   tuning_.set_period(std::clamp(static_cast<int>(std::lround(period)), 1, policy_.max_steps));
-  if (!codec_.adjustable())
+  if (!chooses_density())
     tuning_.set_reason("rounds are as frequent as the time to encode them allows");
   return tuning_.period();
 }

@@ -21,7 +21,7 @@ class Tuner {
   Tuner(const Job& job, const Plan& plan, int rank);
 
   // Whether there is anything to choose.
-  bool active() const { return policy_.automatic_period || codec_.adjustable(); }
+  bool active() const { return policy_.automatic_period || chooses_density(); }
 
   // Each round, in this order. `steps` were taken since the last push, in `seconds` of computing.
   // Returns the values to keep of each block, or 0 if the job fixes them.
@@ -44,15 +44,21 @@ class Tuner {
     std::deque<double> values_;
   };
 
+  bool chooses_density() const { return push_codec_.adjustable() || pull_codec_.adjustable(); }
+  // Of a push and of a reply, or of whichever of them is adjustable.
+  double MeanBytes(int kept) const;
   int KeptWithin(double bytes) const;
 
   int rank_;
   Policy policy_;
-  Codec codec_;
+  Codec push_codec_;
+  Codec pull_codec_;
   int64_t parameters_;
   int fragments_;
   double header_bytes_;
   int fewest_kept_;
+  // The last result of BeforePush.
+  int kept_ = 0;
   // By rank: recent steps, decayed. Nobody waits, so they are in proportion to speed.
   std::vector<double> paces_;
   // By rank: the rounds since its last report.

@@ -12,7 +12,7 @@ struct World {
   double bytes_per_second;
   double delay = 0.001;
   double step = 0.01;
-  // Of a round that keeps nothing. Each 2% of density costs as much again.
+  // Of a round that keeps nothing. Each 0.2 bits a parameter cost as much again.
   double coding = 0.0012;
   // The other worker's steps for each of this one's, and how long its push is awaited.
   int64_t other_pace = 1;
@@ -28,7 +28,9 @@ class Rig {
   Tuning Run(const World& world) {
     for (int round = 0; round < 30; ++round) {
       const int kept = tuner_.BeforePush(steps_, static_cast<double>(steps_) * world.step);
-      const Codec codec = Codec::ForPush(job_, kParameters).Keeping(kept);
+      const Codec codec = Codec::ForPush(job_, plan_.layout()).Keeping(kept);
+      const int64_t reply_bytes =
+          Codec::ForPull(job_, plan_.layout()).Keeping(kept).Bytes(kParameters);
       link_seconds_ = 0;
       for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) {
         Push push;
@@ -41,13 +43,14 @@ class Rig {
         reply.add_held_seconds(static_cast<float>(world.held));
         tuner_.OnReply(reply, world.delay + link_seconds_ + world.held);
       }
-      times_fewer = 4.0 * kParameters * static_cast<double>(steps_) /
-                    static_cast<double>(codec.Bytes(kParameters));
+      times_fewer = 8.0 * kParameters * static_cast<double>(steps_) /
+                    static_cast<double>(codec.Bytes(kParameters) + reply_bytes);
+      const double bits = 32 * static_cast<double>(steps_) / times_fewer;
       const auto lead = Parse<RoundDecision>(
           absl::StrCat("samples: [", steps_, ",", steps_ * world.other_pace, "]"));
       const auto lag = static_cast<int64_t>((world.delay + link_seconds_) / world.step) + 1;
       steps_ = std::max<int64_t>(
-          tuner_.AfterMerge(lead, world.coding * (1 + kept / 82.0)).value_or(8), lag);
+          tuner_.AfterMerge(lead, world.coding * (1 + bits / 0.2)).value_or(8), lag);
     }
     return tuner_.tuning();
   }
@@ -79,7 +82,7 @@ TEST(Tuner, FollowsALinkWhoseRateChanges) {
   EXPECT_NEAR(ordinary.bytes_per_second(), 12e6, 2e6);
 
   const Tuning slow = rig.Run({5e5});
-  EXPECT_GT(rig.times_fewer, 900);
+  EXPECT_GT(rig.times_fewer, 850);
   EXPECT_THAT(slow.reason(), testing::HasSubstr("the link is slow"));
 
   const Tuning fast = rig.Run({1e9});

@@ -37,7 +37,9 @@ class TrainStep {
   // ahead, or for the gradient of a table's rows, which it pushes for that step of the job.
   virtual absl::Status ComputeGradient(double job_step) = 0;
   // Queues the optimizer's update, at the rate of that step of the job.
-  virtual void ApplyGradient(double job_step, int64_t total_steps) = 0;
+  virtual absl::Status ApplyGradient(double job_step, int64_t total_steps) = 0;
+  // The learning rate at that step, over the highest that it has been.
+  virtual double ShareOfPeakRate(double job_step, int64_t total_steps) const = 0;
   // The mean loss of the steps since the last call, if there were any. A NaN or infinite loss is an
   // error that names its step.
   virtual absl::StatusOr<std::optional<double>> TakeLoss() = 0;

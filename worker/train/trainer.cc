@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
+#include "common/aggregate/outer_rule.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
 
@@ -145,7 +146,8 @@ absl::Status Trainer::Perform(Action action) {
       rounds_.OnGradientComputed();
       return train_step_->ComputeGradient(rounds_.step_scheduler().JobStep());
     case Action::kApplyGradient:
-      train_step_->ApplyGradient(rounds_.step_scheduler().JobStep(), plan().steps());
+      RETURN_IF_ERROR(
+          train_step_->ApplyGradient(rounds_.step_scheduler().JobStep(), plan().steps()));
       rounds_.OnGradientApplied();
       return absl::OkStatus();
     case Action::kPush:
@@ -244,8 +246,9 @@ absl::Status Trainer::Push() {
                                          std::exchange(merges_since_push_seconds_, 0));
   if (rounds_.closing() && !bytes_before_closing_.has_value()) bytes_before_closing_ = BytesMoved();
   rounds_.BeginPush(
-      /*last=*/job().stop().has_seconds() && watch_.Training(start) >= job().stop().seconds(),
-      kept);
+      /*last=*/job().stop().has_seconds() && watch_.Training(start) >= job().stop().seconds(), kept,
+      AnnealedPercent(
+          train_step_->ShareOfPeakRate(rounds_.step_scheduler().JobStep(), plan().steps())));
   push_seconds_ = 0;
   RETURN_IF_ERROR(PerformPush(Action::kPush, start));
   rounds_.EndPush();

@@ -37,8 +37,8 @@ bool GoesOnWithoutStoppingWorkers(const JobRun& run) {
 
 // Chunks can move at no loss only if their owner keeps nothing between rounds.
 bool GoesOnWithoutStoppingShards(const JobRun& run) {
-  if (!run.recovery().CanReplace(MemberStatus::SHARD) ||
-      HasResiduals(run.job(), run.parameters()) || run.job().sync().outer().momentum() > 0)
+  if (!run.recovery().CanReplace(MemberStatus::SHARD) || HasResiduals(run.job()) ||
+      run.job().sync().outer().momentum() > 0)
     return false;
   for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
     if (!run.IsStopping(MemberStatus::SHARD, rank)) return true;

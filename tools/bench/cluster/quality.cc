@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
@@ -16,23 +17,38 @@
 namespace tandem {
 namespace {
 
-constexpr const char* kReferences[] = {
-    "BSP: sync={bsp{}}; push={raw{}}; pull={raw{}}",
-    // One worker that takes back its own updates whole trains as it would with no cluster.
+constexpr char kBsp[] = "BSP: sync={bsp{}}; push={raw{}}; pull={raw{}}";
+// One worker that takes back its own updates whole trains as it would with no cluster.
+constexpr char kLone[] =
     "lone worker: workers=1; plan={servers{}}; sync={local_sgd{period:1000}}; push={raw{}}; "
-    "pull={raw{}}"};
+    "pull={raw{}}";
 
-std::string Sparse(const char* name, int period, double density) {
-  return absl::StrFormat(
-      "%s: sync.losp={min_steps:%d merge_after:1}; push={top_k{density:%g}}; "
-      "pull={top_k{density:%g}}",
-      name, period, density, density);
+// Tandem at about 1000 times fewer bytes, with the kind of codec that the job has by default, and
+// two published methods.
+std::vector<std::string> UsualSettings(const Job& job) {
+  // SparseLoCo's reply has every value that any worker sent.
+  constexpr double kSparseLocoDensity = 1.0 / 64;
+  return {
+      job.optimizer().has_muon()
+          ? "Tandem: sync={losp{min_steps:10 merge_after:1}}; push={signs{}}; pull={signs{}}"
+          : "Tandem: sync={losp{min_steps:5 merge_after:1}}; push={top_k{density:0.01 bits:1}}; "
+            "pull={top_k{density:0.015 bits:1}}",
+      "DiLoCo: sync={local_sgd{period:30} outer{rate:0.7 momentum:0.9}}; push={raw{}}; "
+      "pull={raw{}}",
+      absl::StrFormat("SparseLoCo: sync={local_sgd{period:30 keep:0} outer{residual_decay:0.95}}; "
+                      "push={top_k{density:%g}}; pull={top_k{density:%g bits:8}}",
+                      kSparseLocoDensity, std::min(kSparseLocoDensity * job.workers(), 1.0))};
 }
 
 struct Variant {
   std::string name;
   Job job;
   std::vector<JobStatus> runs;
+  // BSP or the lone worker.
+  bool is_reference = false;
+  // For the others, if there are references: the index of BSP on the same workers. The lone worker
+  // is the first of all.
+  std::optional<size_t> bsp;
 };
 
 absl::StatusOr<Variant> ParseVariant(const Job& job, const std::string& text) {
@@ -43,6 +59,27 @@ absl::StatusOr<Variant> ParseVariant(const Job& job, const std::string& text) {
   for (std::string& assignment : overrides) absl::StripAsciiWhitespace(&assignment);
   ASSIGN_OR_RETURN(Job changed, WithOverrides(job, overrides));
   return Variant{parts.first, std::move(changed)};
+}
+
+absl::StatusOr<std::vector<Variant>> VariantsOf(Job job, const Flags& flags) {
+  std::vector<Variant> variants;
+  const auto add = [&](const std::string& text, std::optional<size_t> bsp) -> absl::Status {
+    ASSIGN_OR_RETURN(Variant variant, ParseVariant(job, text));
+    variant.is_reference = flags.references && !bsp.has_value();
+    variant.bsp = bsp;
+    variants.push_back(std::move(variant));
+    return absl::OkStatus();
+  };
+  if (flags.references) RETURN_IF_ERROR(add(kLone, std::nullopt));
+  for (const int workers :
+       flags.worker_counts.empty() ? std::vector{job.workers()} : flags.worker_counts) {
+    job.set_workers(workers);
+    const auto bsp = flags.references ? std::optional(variants.size()) : std::nullopt;
+    if (flags.references) RETURN_IF_ERROR(add(kBsp, std::nullopt));
+    for (const std::string& text : flags.variants.empty() ? UsualSettings(job) : flags.variants)
+      RETURN_IF_ERROR(add(text, bsp));
+  }
+  return variants;
 }
 
 // The AUC or the accuracy in per cent for classes, and otherwise what the job minimises.
@@ -65,39 +102,50 @@ PlotPoint PointOf(const Variant& variant) {
           score(*high)};
 }
 
-absl::Status Report(const std::vector<Variant>& variants, size_t references,
-                    const std::string& plot) {
+absl::Status Report(const std::vector<Variant>& variants, const Flags& flags) {
   const Variant& first = variants[0];
   const char* metric = first.job.model().has_gpt()          ? "loss"
                        : first.runs[0].metrics().has_rmse() ? "RMSE"
                        : first.runs[0].metrics().has_auc()  ? "AUC"
                                                             : "accuracy, %";
-  Rows rows = {{"SETTING", "FEWER BYTES", absl::AsciiStrToUpper(metric), "RANGE", "GAIN KEPT",
-                "STEPS", "SECONDS", "EXAMPLES/S", "WAITING"}};
+  Rows rows = {{"SETTING", "WORKERS", "FEWER BYTES", absl::AsciiStrToUpper(metric), "RANGE",
+                "GAIN KEPT", "STEPS", "SECONDS", "EXAMPLES/S", "WAITING"}};
   std::vector<PlotPoint> points;
   std::vector<PlotPoint> levels;
+  std::vector<PlotPoint> by_workers;
   for (const Variant& variant : variants) {
-    const bool reference = levels.size() < references;
-    const PlotPoint point = (reference ? levels : points).emplace_back(PointOf(variant));
+    const PlotPoint point = PointOf(variant);
+    const int workers = variant.job.workers();
+    by_workers.emplace_back(point).x = workers;
+    PlotPoint& by_bytes = (variant.is_reference ? levels : points).emplace_back(point);
+    if (flags.worker_counts.size() > 1 && workers > 1)
+      absl::StrAppend(&by_bytes.name, ", ", workers);
+    std::string kept = "-";
+    if (variant.bsp.has_value()) {
+      const double lone = PointOf(variants[0]).y;
+      kept = absl::StrFormat("%.0f%%",
+                             100 * (point.y - lone) / (PointOf(variants[*variant.bsp]).y - lone));
+    }
     const bool missed = std::ranges::any_of(variant.runs, [](const JobStatus& run) {
       return run.has_target_reached() && !run.target_reached();
     });
-    rows.push_back(
-        {variant.name + (missed ? " (missed the target)" : ""),
-         variant.job.workers() > 1 ? absl::StrFormat("%.1fx", point.x) : "-",
-         absl::StrFormat("%.4f", point.y), absl::StrFormat("%.4f to %.4f", point.low, point.high),
-         reference || levels.empty() ? "-"
-                                     : absl::StrFormat("%.0f%%", 100 * (point.y - levels[1].y) /
-                                                                     (levels[0].y - levels[1].y)),
-         absl::StrFormat("%.0f", Mean(variant, &JobStatus::steps)),
-         absl::StrFormat("%.2f", Mean(variant, &JobStatus::train_seconds)),
-         absl::StrFormat("%.0f", Mean(variant, &JobStatus::examples_per_second)),
-         absl::StrFormat("%.1f%%", 100 * Mean(variant, &JobStatus::wait_fraction))});
+    rows.push_back({variant.name + (missed ? " (missed the target)" : ""), absl::StrCat(workers),
+                    workers > 1 ? absl::StrFormat("%.1fx", point.x) : "-",
+                    absl::StrFormat("%.4f", point.y),
+                    absl::StrFormat("%.4f to %.4f", point.low, point.high), kept,
+                    absl::StrFormat("%.0f", Mean(variant, &JobStatus::steps)),
+                    absl::StrFormat("%.2f", Mean(variant, &JobStatus::train_seconds)),
+                    absl::StrFormat("%.0f", Mean(variant, &JobStatus::examples_per_second)),
+                    absl::StrFormat("%.1f%%", 100 * Mean(variant, &JobStatus::wait_fraction))});
   }
   std::cout << FormatTable(rows);
-  return plot.empty() ? absl::OkStatus()
-                      : WriteFile(plot, Plot(points, levels,
-                                             "times fewer bytes than dense exchange", metric));
+  if (!flags.plot.empty()) {
+    RETURN_IF_ERROR(WriteFile(
+        flags.plot, Plot(points, levels, "times fewer bytes than dense exchange", metric)));
+  }
+  return flags.workers_plot.empty()
+             ? absl::OkStatus()
+             : WriteFile(flags.workers_plot, Plot(by_workers, {}, "workers", metric));
 }
 
 }  // namespace
@@ -105,15 +153,10 @@ absl::Status Report(const std::vector<Variant>& variants, size_t references,
 absl::Status BenchQuality(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
   local.data = {};
-  if (!flags.plot.empty()) RETURN_IF_ERROR(AtomicFile::Create(flags.plot).status());
-  std::vector<std::string> texts = flags.variants;
-  if (texts.empty())
-    texts = {Sparse("500x", 4, 0.023), Sparse("1000x", 8, 0.023), Sparse("2000x", 16, 0.023)};
-  if (flags.references) texts.insert(texts.begin(), std::begin(kReferences), std::end(kReferences));
-  std::vector<Variant> variants;
-  for (const std::string& text : texts) {
-    ASSIGN_OR_RETURN(variants.emplace_back(), ParseVariant(local.job, text));
+  for (const std::string& plot : {flags.plot, flags.workers_plot}) {
+    if (!plot.empty()) RETURN_IF_ERROR(AtomicFile::Create(plot).status());
   }
+  ASSIGN_OR_RETURN(std::vector<Variant> variants, VariantsOf(local.job, flags));
 
   CatchStopSignals();
   for (int seed = 0; seed < flags.repeats; ++seed) {
@@ -125,12 +168,12 @@ absl::Status BenchQuality(const Flags& flags) {
           const Result result,
           MeasureRun(local, variant.job.workers() > 1 ? flags.conditions : Conditions()));
       const JobStatus& run = variant.runs.emplace_back(result.job);
-      std::cerr << absl::StrFormat("%s, seed %d: %s, %.0fx, %.1f s\n", variant.name,
-                                   local.job.seed(), MetricsText(run.metrics()),
-                                   TimesFewerBytes(run), run.train_seconds());
+      std::cerr << absl::StrFormat(
+          "%s, %d worker(s), seed %d: %s, %.0fx, %.1f s\n", variant.name, variant.job.workers(),
+          local.job.seed(), MetricsText(run.metrics()), TimesFewerBytes(run), run.train_seconds());
     }
   }
-  return Report(variants, flags.references ? std::size(kReferences) : 0, flags.plot);
+  return Report(variants, flags);
 }
 
 }  // namespace tandem

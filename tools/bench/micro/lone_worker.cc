@@ -24,7 +24,7 @@ absl::StatusOr<double> LoneWorker::Run(int64_t steps, int64_t total_steps) {
   for (const int64_t end = steps_ + steps; steps_ < end; ++steps_) {
     RETURN_IF_ERROR(learner_->Ready().status());
     RETURN_IF_ERROR(learner_->ComputeGradient(static_cast<double>(steps_)));
-    learner_->ApplyGradient(static_cast<double>(steps_), total_steps);
+    RETURN_IF_ERROR(learner_->ApplyGradient(static_cast<double>(steps_), total_steps));
   }
   RETURN_IF_ERROR(learner_->device().Synchronize());
   return Now() - start;

@@ -36,6 +36,14 @@ OpTraffic Of(const ops::SumSquares& op) { return {kOptimizer, Words(op.n, 1)}; }
 OpTraffic Of(const ops::Sgd& op) { return {kOptimizer, Words(op.step.n, 3)}; }
 OpTraffic Of(const ops::MomentumSgd& op) { return {kOptimizer, Words(op.step.n, 5)}; }
 OpTraffic Of(const ops::AdamW& op) { return {kOptimizer, Words(op.step.n, 7)}; }
+OpTraffic Of(const ops::MuonMomentum& op) { return {kOptimizer, Words(op.n, 4)}; }
+OpTraffic Of(const ops::Normalize& op) { return {kOptimizer, Bytes(op.n, op.x, op.y)}; }
+OpTraffic Of(const ops::NewtonSchulzPolynomial& op) {
+  return {kOptimizer, 3 * Bytes(Items(op), op.out)};
+}
+OpTraffic Of(const ops::MuonUpdate& op) {
+  return {kOptimizer, Words(op.n, 2) + Bytes(op.n, op.direction)};
+}
 
 OpTraffic Of(const ops::Cast& op) { return {kCopies, Bytes(op.n, op.x, op.y)}; }
 OpTraffic Of(const ops::Transpose& op) { return {kCopies, Bytes(Items(op) * op.rows, op.x, op.y)}; }

@@ -75,7 +75,7 @@ absl::Status BenchTraffic(const Flags& flags) {
     model->Backward(pass);
     return begun;
   }));
-  state.Apply(0, 1);
+  RETURN_IF_ERROR(state.Apply(0, 1));
 
   Rows table = {{"OPS OTHER THAN PRODUCTS", "GB READ AND WRITTEN"}};
   int64_t sum = 0;

@@ -22,6 +22,19 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def kind_of(optimizers: list[torch.optim.Optimizer]) -> str:
+    """The job's name for how the steps are scaled, which LOSP's defaults depend on."""
+    sizes = [sum(each.numel() for each in parameters_of(optimizer)) for optimizer in optimizers]
+    under_muon = sum(
+        size
+        for size, optimizer in zip(sizes, optimizers, strict=True)
+        if any("Muon" in base.__name__ for base in type(optimizer).__mro__)
+    )
+    if 2 * under_muon > sum(sizes):
+        return "muon"
+    return "sgd" if isinstance(optimizers[0], torch.optim.SGD) else "adamw"
+
+
 def is_number(value: Any) -> bool:
     if isinstance(value, tuple | list):
         return all(is_number(item) for item in value)

@@ -68,6 +68,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "use_batches": (c_int, [c_int64, c_int64]),
     "pull_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
     "push_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
+    "set_share_of_peak_rate": (c_int, [c_double]),
     "read_global": (c_int, [c_void_p]),
     "log": (c_int, [c_char_p, c_double]),
     "count": (c_int64, [c_int]),

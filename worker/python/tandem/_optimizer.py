@@ -123,8 +123,6 @@ class Optimizer(torch.optim.Optimizer):
             "timeout": timeout,
             "peer_timeout": peer_timeout,
         }
-        # LOSP's defaults depend on whether steps are scaled by the gradient's size.
-        kind = "sgd" if isinstance(optimizer, torch.optim.SGD) else "adamw"
         messages = {
             "sync": sync,
             "push": push,
@@ -132,7 +130,7 @@ class Optimizer(torch.optim.Optimizer):
             "plan": plan,
             "table": table,
             "checkpoint": checkpoint,
-            "optimizer": kind,
+            "optimizer": _groups.kind_of([optimizer, *self._others]),
         }
         try:
             for path, text in texts.items():
@@ -345,6 +343,9 @@ class Optimizer(torch.optim.Optimizer):
             )
 
         _groups.stop_rates_at_zero(self.optimizer)
+        if not self._averages:
+            share = self._state.schedules[0].share_of_peak_rate()
+            self._session.call("set_share_of_peak_rate", share)
 
         def clipped_closure() -> Any:
             assert closure is not None

@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -61,6 +62,7 @@ class Schedules:
         self._pending: dict[str, Any] | None = None
         # The schedulers' counts at the last three updates, oldest first.
         self._counts: list[dict[int, int]] = []
+        self._peak_rate = 0.0
 
     def _search(self) -> list[LRScheduler]:
         """In an order that is the same in every copy of the program."""
@@ -88,6 +90,15 @@ class Schedules:
             self._found = self._search()
         self._counts = [*self._counts[-2:], {id(each): each.last_epoch for each in self._found}]
 
+    def share_of_peak_rate(self) -> float:
+        """The highest of the groups' rates, over the highest that it has been at such a call."""
+        rates = [group.get("lr") for group in self._optimizer.param_groups]
+        rate = max((float(each) for each in rates if isinstance(each, float | Tensor)), default=0.0)
+        if not 0 <= rate < math.inf:
+            return 1.0
+        self._peak_rate = max(self._peak_rate, rate)
+        return rate / self._peak_rate if self._peak_rate > 0 else 1.0
+
     def _is_behind(self, scheduler: LRScheduler) -> bool:
         """Whether the loop steps it after each update, and has not done so after the last."""
         counts = [each.get(id(scheduler)) for each in self._counts]
@@ -102,6 +113,7 @@ class Schedules:
         parts = [part for each in schedulers for part in getattr(each, "_schedulers", ())]
         return {
             "given": self._given,
+            "peak_rate": self._peak_rate,
             "groups": settings_of(self._optimizer),
             "schedulers": [plain_items(vars(each)) for each in schedulers],
             "described": [_describe(each) for each in schedulers],
@@ -164,6 +176,7 @@ class Schedules:
             # A loop that steps a scheduler once an epoch has done so for the epochs it found empty.
             reached = {id(each): each.last_epoch for each in schedulers}
             ratios = self._restore_groups(saved)
+            self._peak_rate = saved.get("peak_rate", 0.0) * max(ratios)
             for scheduler, state in matches:
                 if state is not None:
                     _restore_scheduler(scheduler, state[1], ratios)

@@ -27,7 +27,7 @@ DenseSync::DenseSync(const SyncContext& context, Device* device, float* weights,
   if (weights != replica_.global_weights())
     state.Add({"weights", weights, Scope::kPerWorker, /*is_model=*/true});
   state.Add({"residual", replica_.residual(), Scope::kPerWorker});
-  rounds_->options().has_residuals = HasResiduals(rounds_->job(), ParameterCount(plan().layout()));
+  rounds_->options().has_residuals = HasResiduals(rounds_->job());
 }
 
 absl::StatusOr<std::unique_ptr<DenseSync>> DenseSync::Create(const SyncContext& context,
@@ -77,16 +77,19 @@ absl::Status DenseSync::Perform(Action action) {
 absl::Status DenseSync::BeginPushes() {
   const RoundClient::RoundPush& order = rounds_->push();
   replica_.Begin(order.round, order.kept, order.whole);
-  ASSIGN_OR_RETURN(const bool finite, replica_.UpdateIsFinite());
+  std::optional<Replica::Measure> measure;
+  if (screens_updates_) {
+    ASSIGN_OR_RETURN(measure, replica_.MeasureUpdate());
+  }
+  ASSIGN_OR_RETURN(const bool finite, replica_.UpdateIsFinite(measure));
   if (!finite) {
     return absl::OutOfRangeError(absl::StrCat("the update is NaN or infinite at step ",
                                               rounds_->step_scheduler().steps(),
                                               "; try a lower learning rate"));
   }
   rounds_->ExpectAnswer();
-  if (!screens_updates_) return SendPushes();
-  ASSIGN_OR_RETURN(Replica::Measure measure, replica_.MeasureUpdate());
-  const bool held = rounds_->ReportUpdate(measure.norm, std::move(measure.sketch));
+  const bool held =
+      measure.has_value() && rounds_->ReportUpdate(measure->norm, std::move(measure->sketch));
   return held ? absl::OkStatus() : SendPushes();
 }
 
@@ -101,6 +104,7 @@ absl::Status DenseSync::SendPushes() {
         push.set_chunk(chunk);
         push.set_samples(payload.empty() ? 0 : order.samples);
         push.set_kept(order.kept);
+        push.set_annealed(order.annealed);
         push.set_raw(order.whole);
         push.set_awaits_all(order.awaits_all);
         push.set_payload(payload);

@@ -31,8 +31,9 @@ Replica::Replica(const Job& job, const Plan* plan, int rank, float* weights, flo
                  Arena& arena)
     : plan_(plan),
       policy_(Policy::From(job)),
-      push_codec_(Codec::ForPush(job, ParameterCount(plan->layout()))),
-      pull_codec_(Codec::ForPull(job, ParameterCount(plan->layout()))),
+      rule_(job, plan->layout()),
+      push_codec_(Codec::ForPush(job, plan->layout())),
+      pull_codec_(Codec::ForPull(job, plan->layout())),
       push_seed_(ops::SubSeed(SeedFor(job, Draw::kPush), rank)),
       values_(ValueCount(plan->layout())),
       device_(&arena.device()),
@@ -128,13 +129,18 @@ std::pair<int64_t, int64_t> Replica::ParametersOfRound() const {
 }
 
 Codec Replica::PushCodecOf(int place) const {
-  return push_codec_.For(ChunkAt(place).statistics()).Keeping(kept_);
+  return push_codec_.For(ChunkAt(place).statistics())
+      .Keeping(kept_)
+      .InRound(round_ / Fragments(*plan_));
 }
 
-absl::StatusOr<bool> Replica::UpdateIsFinite() {
+absl::StatusOr<bool> Replica::UpdateIsFinite(const std::optional<Measure>& measure) {
   const float* update = policy_.pushes_gradients ? gradient_ : weights_;
   const auto [offset, n] = ValuesOf({0, static_cast<int>(chunks_.size())});
-  device_->Run(ops::FlagNonFinite{update + offset, n, non_finite_.device()});
+  const int64_t known =
+      measure.has_value() && std::isfinite(measure->norm) ? ParametersOfRound().second : 0;
+  if (known == n) return true;
+  device_->Run(ops::FlagNonFinite{update + offset + known, n - known, non_finite_.device()});
   non_finite_.Download();
   RETURN_IF_ERROR(non_finite_.Wait());
   return *non_finite_.host() == 0;
@@ -176,17 +182,12 @@ void Replica::QueueEncode(int batch) {
     return push.Download(size);
   }
 
-  // With equal shares, the weights keep that share of the update however the codec splits it. The
-  // next step then need not wait for the encoding.
-  const bool equal_shares = policy_.keep == policy_.compensation;
   float* update = (residual_ != nullptr ? residual_ : gradient_) + offset;
-  const ops::AddScaled reset_weights{weights, global_weights_ + offset, update, policy_.keep, n};
   if (!policy_.pushes_gradients) {
     // The last merge left weights = global_weights + keep * residual + the steps since the last
     // push, so those steps need no buffer of their own.
-    device_->Run(
-        ops::AddDifference{update, 1 - policy_.keep, weights, global_weights_ + offset, n});
-    if (equal_shares) device_->Run(reset_weights);
+    device_->Run(ops::TakeSteps{update, rule_.PushDecay(codec) - policy_.keep, weights,
+                                global_weights_ + offset, policy_.keep, n});
   } else if (residual_ != nullptr) {
     device_->Run(ops::AddScaled{update, update, gradient_ + offset, 1, n});
   }
@@ -194,11 +195,11 @@ void Replica::QueueEncode(int batch) {
   coder_.Encode(codec, update, n, ops::SubSeed(push_seed_, round_), push.device(), offset,
                 push.stream());
   push.DownloadForked(size);
-  if (policy_.pushes_gradients || equal_shares) return;
+  // With equal shares, the weights keep that share of the update however the codec splits it. The
+  // next step then need not wait for the encoding.
+  if (policy_.pushes_gradients || policy_.compensation == policy_.keep) return;
   push.Join();
-  device_->Run(reset_weights);
-  if (policy_.compensation > 0)
-    coder_.DecodeAdd(codec, push.device(), n, policy_.compensation, weights);
+  coder_.DecodeAdd(codec, push.device(), n, policy_.compensation - policy_.keep, weights);
 }
 
 absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
@@ -209,7 +210,7 @@ absl::StatusOr<absl::Cord> Replica::TakeWhole(int place) {
   const bool statistics = ChunkAt(place).statistics();
   if (!statistics)
     device_->Run(
-        ops::AddDifference{residual, 1 - policy_.keep, weights, global_weights_ + offset, n});
+        ops::TakeSteps{residual, 1 - policy_.keep, weights, global_weights_ + offset, 0, n});
   std::string bytes(n * sizeof(float), '\0');
   RETURN_IF_ERROR(
       CopyToHost(*device_, bytes.data(), statistics ? weights : residual, bytes.size()));

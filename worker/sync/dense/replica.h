@@ -2,7 +2,7 @@
 //
 // When weight changes are pushed, with q the decoded push:
 //
-//   push:    residual += the change in the weights since the last push, then loses q
+//   push:    residual = decay * residual + the change in the weights since the last push - q
 //            weights = global_weights + compensation * q + keep * residual
 //   merge:   global_weights += reply;  weights += reply - compensation * q
 //
@@ -28,6 +28,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/types/span.h"
+#include "common/aggregate/outer_rule.h"
 #include "common/aggregate/policy.h"
 #include "common/codec/device_coder.h"
 #include "kernels/arena.h"
@@ -59,14 +60,15 @@ class Replica {
   // flight.
   void Pass(int64_t round);
 
-  // Whether the push would be free of NaNs and infinities. It changes nothing.
-  absl::StatusOr<bool> UpdateIsFinite();
   // Of the steps that the push would add to the residual: their norm, and their Sketch.
   struct Measure {
     double norm;
     std::string sketch;
   };
   absl::StatusOr<Measure> MeasureUpdate();
+  // Whether the push would be free of NaNs and infinities. It changes nothing. A `measure` of this
+  // push may spare it a pass over the parameters.
+  absl::StatusOr<bool> UpdateIsFinite(const std::optional<Measure>& measure = std::nullopt);
   // Multiplies those steps by `scale`, and leaves the statistics out of the push.
   void ScaleUpdate(float scale);
   // Passes each chunk's index and payload to `send`, in ascending order, while the next chunk is
@@ -129,6 +131,7 @@ class Replica {
 
   const Plan* plan_;
   Policy policy_;
+  OuterRule rule_;
   Codec push_codec_;
   Codec pull_codec_;
   uint64_t push_seed_;

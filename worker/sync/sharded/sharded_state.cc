@@ -44,7 +44,7 @@ ShardedState::ShardedState(const SyncContext& context, Model& model, Device* dev
       gradient_(arena_.New<float>(own_parameters_)),
       working_statistics_(arena_.New<float>(statistics_)),
       lanes_(arena_.New<float>(ops::kNormLanes)),
-      optimizer_(rounds_->job().optimizer(), own_parameters_, arena_),
+      optimizer_(rounds_->job(), model.layout(), model.type(), arena_, this),
       collectives_(
           rank_, plan_.workers_size(),
           {std::bind_front(context.send, StreamId{Channel::kPieces, rank_}), context.await_frames}),
@@ -116,9 +116,18 @@ absl::Status ShardedState::Settle(const std::vector<Note>& notes) {
                       mean.size() * sizeof(float));
 }
 
-void ShardedState::Apply(double job_step, int64_t total_steps) {
-  optimizer_.Step(weights_, gradient_, job_step, total_steps, sum_of_squares_);
+std::vector<ParameterShard::Range> ShardedState::OwnRanges() const {
+  std::vector<Range> ranges;
+  for (const Plan::Chunk& chunk : plan_.chunks()) {
+    if (chunk.owner() == rank_ && !chunk.statistics())
+      ranges.push_back({chunk.offset(), chunk.size()});
+  }
+  return ranges;
+}
+
+absl::Status ShardedState::Apply(double job_step, int64_t total_steps) {
   arena_.device().Run(ops::Scale{weights_ + own_parameters_, working_statistics_, 1, statistics_});
+  return optimizer_.Step(weights_, gradient_, job_step, total_steps);
 }
 
 absl::Status ShardedState::Test(const float* /*global_weights*/, int64_t passes, Work test) {

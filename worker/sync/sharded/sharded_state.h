@@ -14,7 +14,7 @@
 
 namespace tandem {
 
-class ShardedState final : public ModelState, public ParameterSync {
+class ShardedState final : public ModelState, public ParameterSync, private ParameterShard {
  public:
   // The caller writes the first weights, and then loads any checkpoint.
   ShardedState(const SyncContext& context, Model& model, Device* device);
@@ -23,7 +23,7 @@ class ShardedState final : public ModelState, public ParameterSync {
   int64_t bytes() const override { return arena_.bytes(); }
   absl::Status Write(int64_t offset, absl::Span<const float> values) override;
   absl::Status Step(Work pass) override;
-  void Apply(double job_step, int64_t total_steps) override;
+  absl::Status Apply(double job_step, int64_t total_steps) override;
   absl::Status Test(const float* global_weights, int64_t passes, Work test) override;
   // The parts of one model must be of one step. So each worker names the request that it has, and
   // they copy after the first step at which all name the same.
@@ -40,6 +40,12 @@ class ShardedState final : public ModelState, public ParameterSync {
   std::string WaitingFor(Action next) const override;
 
  private:
+  std::vector<Range> OwnRanges() const override;
+  double GradientSumOfSquares() const override { return sum_of_squares_; }
+  absl::Status Allgather(Range range, float* values) override {
+    return view_.Allgather(range.offset, range.size, values);
+  }
+
   absl::Status RunStep(bool own, absl::FunctionRef<absl::Status()> pass);
   absl::Status Settle(const std::vector<Note>& notes);
 

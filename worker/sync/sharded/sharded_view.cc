@@ -22,10 +22,11 @@ int64_t Lookahead(int64_t parameters) { return std::min<int64_t>(parameters / 12
 
 ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, GatherSchedule trip, Part part,
                          Collectives* collectives, Arena& arena)
-    : rank_(rank),
+    : plan_(plan),
+      rank_(rank),
       parameters_(ParameterCount(plan->layout())),
       parts_(job.accumulation()),
-      codec_(Codec::ForPull(job, parameters_)),
+      codec_(Codec::ForPull(job, plan->layout())),
       trip_(std::move(trip)),
       part_(part),
       collectives_(collectives),
@@ -35,23 +36,53 @@ ShardedView::ShardedView(const Job& job, const Plan* plan, int rank, GatherSched
                         ? ops::Tensor()
                         : arena.NewTensor(trip_.operand_type, trip_.pool_size)),
       staging_(arena, LargestChunk(*plan), codec_) {
-  int index = 0;
-  auto chunk = plan->chunks().begin();
+  int pieces = 0;
   for (const GatherSchedule::Unit& unit : trip_.units) {
-    std::vector<Segment>& segments = segments_.emplace_back();
-    for (int64_t done = 0; done < unit.size; done += segments.back().piece.size()) {
-      if (unit.offset + done == chunk->offset() + chunk->size()) ++chunk;
-      const int64_t in_chunk = unit.offset + done - chunk->offset();
-      Piece piece;
-      piece.set_index(index++);
-      piece.set_root(chunk->owner());
-      piece.set_lane(chunk->lane());
-      piece.set_size(static_cast<int>(std::min(unit.size - done, chunk->size() - in_chunk)));
-      segments.push_back(
-          {piece, done,
-           chunk->owner() == rank ? part.positions->at(chunk->offset()) + in_chunk : 0});
-    }
+    segments_.push_back(SegmentsOf(unit.offset, unit.size, pieces));
+    pieces += static_cast<int>(segments_.back().size());
   }
+}
+
+std::vector<ShardedView::Segment> ShardedView::SegmentsOf(int64_t offset, int64_t size,
+                                                          int first_index) const {
+  std::vector<Segment> segments;
+  auto chunk = std::ranges::upper_bound(plan_->chunks(), offset, {}, &Plan::Chunk::offset) - 1;
+  for (int64_t done = 0; done < size; done += segments.back().piece.size(), ++chunk) {
+    const int64_t in_chunk = offset + done - chunk->offset();
+    Piece piece;
+    piece.set_index(first_index++);
+    piece.set_root(chunk->owner());
+    piece.set_lane(chunk->lane());
+    piece.set_size(static_cast<int>(std::min(size - done, chunk->size() - in_chunk)));
+    segments.push_back(
+        {piece, done,
+         chunk->owner() == rank_ ? part_.positions->at(chunk->offset()) + in_chunk : 0});
+  }
+  return segments;
+}
+
+absl::Status ShardedView::Allgather(int64_t offset, int64_t size, float* values) {
+  std::vector<Segment> segments = SegmentsOf(offset, size, 0);
+  const int64_t turn = collectives_->NewTurns(1);
+  for (Segment& segment : segments) {
+    segment.piece.set_turn(turn);
+    if (segment.piece.root() == rank_)
+      RETURN_IF_ERROR(Send(segment.piece, values + segment.in_unit));
+  }
+  device_->Run(ops::Fill{values, size, 0});
+  for (const Segment& segment : segments) {
+    ASSIGN_OR_RETURN(const Piece piece, collectives_->AwaitGathered(segment.piece));
+    RETURN_IF_ERROR(
+        staging_.Add(codec_, piece.payload(), segment.piece.size(), 1, values + segment.in_unit));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ShardedView::Send(Piece piece, const float* values) {
+  ASSIGN_OR_RETURN(const auto fetched, staging_.Fetch(values, piece.size()));
+  piece.set_payload(RawPayload(fetched));
+  collectives_->Gather(std::move(piece));
+  return absl::OkStatus();
 }
 
 Piece ShardedView::NameOf(const Segment& segment, int visit) const {
@@ -71,12 +102,8 @@ absl::Status ShardedView::BeginPass() {
 
 absl::Status ShardedView::Offer(int visit) {
   for (const Segment& segment : segments_[trip_.visits[visit].unit]) {
-    Piece piece = NameOf(segment, visit);
-    if (piece.root() != rank_) continue;
-    ASSIGN_OR_RETURN(const auto values,
-                     staging_.Fetch(part_.weights + segment.in_part, piece.size()));
-    piece.set_payload(RawPayload(values));
-    collectives_->Gather(std::move(piece));
+    if (segment.piece.root() == rank_)
+      RETURN_IF_ERROR(Send(NameOf(segment, visit), part_.weights + segment.in_part));
   }
   return absl::OkStatus();
 }

@@ -38,6 +38,9 @@ class ShardedView final : public ParameterView {
   absl::Status SitOutPass();
   // Waits until the gradient of its chunks is whole.
   absl::Status AwaitSums();
+  // Between passes: brings all workers the `values` for that range of the parameters, each from its
+  // owner and in the pull codec.
+  absl::Status Allgather(int64_t offset, int64_t size, float* values);
   const absl::Status& status() const { return status_; }
   DeviceStagingBuffer& staging() { return staging_; }
 
@@ -67,13 +70,18 @@ class ShardedView final : public ParameterView {
   int visits() const {
     return training_ ? static_cast<int>(trip_.visits.size()) : trip_.forward_visits;
   }
+  // Of that range of the parameters. Their pieces are numbered from `first_index`.
+  std::vector<Segment> SegmentsOf(int64_t offset, int64_t size, int first_index) const;
   Piece NameOf(const Segment& segment, int visit) const;
+  // Starts the gathering of a piece that this worker owns.
+  absl::Status Send(Piece piece, const float* values);
   absl::Status Offer(int visit);
   absl::Status NextVisit(bool wanted);
   // With no `gradient` this worker adds nothing to the sums.
   absl::Status Scatter(int unit, const float* gradient);
   absl::Status TakeSums(bool all);
 
+  const Plan* plan_;
   int rank_;
   int64_t parameters_;
   int parts_;

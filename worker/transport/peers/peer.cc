@@ -27,8 +27,9 @@ Peer::Peer(const Job& job, const Plan& plan, int rank, Ends ends)
       plan_(plan),
       rank_(rank),
       ends_(std::move(ends)),
-      push_codec_(Codec::ForPush(job, ParameterCount(plan.layout()))),
-      pull_codec_(Codec::ForPull(job, ParameterCount(plan.layout()))),
+      push_codec_(Codec::ForPush(job, plan.layout())),
+      pull_codec_(Codec::ForPull(job, plan.layout())),
+      rule_(job, plan.layout()),
       owner_(job, plan),
       router_(job, &plan_, rank),
       reliable_links_(ends_.write),
@@ -92,8 +93,8 @@ Open Peer::OpenTo(int rank, bool joining) const {
 // A hop passes on a sum and not a mean, so that whole numbers stay whole.
 HopRecipe Peer::RecipeFor(const Push& push, int size, const Codec& codec, int64_t divisor) const {
   const uint64_t seed = ops::SubSeed(ops::SubSeed(SeedFor(job_, Draw::kHop), rank_), push.round());
-  return {size, codec, divisor,
-          ops::SubSeed(seed, push.has_piece() ? ~push.piece() : push.chunk())};
+  return {size, codec, divisor, ops::SubSeed(seed, push.has_piece() ? ~push.piece() : push.chunk()),
+          rule_};
 }
 
 absl::Status Peer::Send(StreamId stream, WorkerFrame frame, double now) {

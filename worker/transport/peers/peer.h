@@ -66,6 +66,7 @@ class Peer final : public FrameHandler, public LocalOwner {
   const Ends ends_;
   const Codec push_codec_;
   const Codec pull_codec_;
+  const OuterRule rule_;
   SyncServer owner_;
   Router router_;
   ReliableLinks reliable_links_;
