@@ -114,25 +114,28 @@ absl::Status Merge(const Schema& part, Schema& whole) {
   return Normalize(whole);
 }
 
+absl::Status CheckLabels(const Schema& test, const Schema& training) {
+  if (training.label().kind() != Column::CATEGORY) return absl::OkStatus();
+  const auto& known = training.label().values();
+  const auto& tested = test.label().values();
+  std::vector<std::string> sorted(known.begin(), known.end());
+  std::ranges::sort(sorted);
+  const auto stray = std::ranges::find_if(
+      tested, [&](const std::string& value) { return !std::ranges::binary_search(sorted, value); });
+  // A rare class may be missing from training, but one of two cannot.
+  if (stray != tested.end() &&
+      (known.size() == 2 || std::ranges::find_first_of(tested, known) == tested.end())) {
+    return Invalid("its labels are not the training data's: it has \"",
+                   absl::Utf8SafeCEscape(*stray), "\" where training has \"",
+                   absl::Utf8SafeCEscape(known[0]), "\" and the like");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status MergeLabels(const Schema& test, Schema& whole) {
   MergeTokens(test, whole);
-  if (whole.label().kind() == Column::CATEGORY) {
-    const auto& known = whole.label().values();
-    const auto& tested = test.label().values();
-    std::vector<std::string> sorted(known.begin(), known.end());
-    std::ranges::sort(sorted);
-    const auto stray = std::ranges::find_if(tested, [&](const std::string& value) {
-      return !std::ranges::binary_search(sorted, value);
-    });
-    // A rare class may be missing from training, but one of two cannot.
-    if (stray != tested.end() &&
-        (known.size() == 2 || std::ranges::find_first_of(tested, known) == tested.end())) {
-      return Invalid("its labels are not the training data's: it has \"",
-                     absl::Utf8SafeCEscape(*stray), "\" where training has \"",
-                     absl::Utf8SafeCEscape(known[0]), "\" and the like");
-    }
-    whole.mutable_label()->mutable_values()->MergeFrom(tested);
-  }
+  if (whole.label().kind() == Column::CATEGORY)
+    whole.mutable_label()->mutable_values()->MergeFrom(test.label().values());
   return Normalize(whole);
 }
 

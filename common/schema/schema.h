@@ -21,6 +21,9 @@ absl::Status Normalize(Schema& schema);
 // Adds another worker's part. Both are normalised, and so is the result.
 absl::Status Merge(const Schema& part, Schema& whole);
 
+// Refuses test data whose classes seem to have other names than the training data's.
+absl::Status CheckLabels(const Schema& test, const Schema& training);
+
 // Adds only the classes or characters of the test data. Features that training never saw stay
 // unused.
 absl::Status MergeLabels(const Schema& test, Schema& whole);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/checkpoint/safetensors.h"
@@ -66,6 +67,21 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
+absl::Status AddTestLabels(const DataConfig& config, const Schema& test, Schema& schema) {
+  // One part of partitioned data may hold any few of the test data's classes.
+  const bool few_of_many =
+      config.partitioned() && std::ranges::all_of(schema.label().values(), [&](const auto& value) {
+        return absl::c_linear_search(test.label().values(), value);
+      });
+  if (few_of_many) return MergeLabels(test, schema);
+  RETURN_IF_ERROR(CheckLabels(test, schema));
+  const int classes = schema.label().values_size();
+  RETURN_IF_ERROR(MergeLabels(test, schema));
+  if (const int more = schema.label().values_size() - classes; more > 0)
+    spdlog::warn("{} of the test data's classes are not in the training data", more);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
@@ -114,11 +130,8 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
     ASSIGN_OR_RETURN(const uint64_t digest, Digest(*source.test));
     source.digest = ops::SubSeed(source.digest, digest);
     if (known == nullptr) {
-      const int classes = source.schema.label().values_size();
-      RETURN_IF_ERROR(WithContext(files.test(), MergeLabels(source.test->schema, source.schema)));
-      if (const int more = source.schema.label().values_size() - classes; more > 0) {
-        spdlog::warn("{} of the test data's classes are not in the training data", more);
-      }
+      RETURN_IF_ERROR(
+          WithContext(files.test(), AddTestLabels(files, source.test->schema, source.schema)));
     }
   }
   if (source.init != nullptr)
