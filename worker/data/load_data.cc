@@ -67,18 +67,24 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
-absl::Status AddTestLabels(const DataConfig& config, const Schema& test, Schema& schema) {
+absl::Status AddTestLabels(const Job& job, const Schema& test, Schema& schema) {
   // One part of partitioned data may hold any few of the test data's classes.
   const bool few_of_many =
-      config.partitioned() && std::ranges::all_of(schema.label().values(), [&](const auto& value) {
+      job.data().partitioned() && absl::c_all_of(schema.label().values(), [&](const auto& value) {
         return absl::c_linear_search(test.label().values(), value);
       });
-  if (few_of_many) return MergeLabels(test, schema);
-  RETURN_IF_ERROR(CheckLabels(test, schema));
+  if (!few_of_many) RETURN_IF_ERROR(CheckLabels(test, schema));
   const int classes = schema.label().values_size();
   RETURN_IF_ERROR(MergeLabels(test, schema));
-  if (const int more = schema.label().values_size() - classes; more > 0)
+  const int more = schema.label().values_size() - classes;
+  if (more > 0 && !few_of_many) {
     spdlog::warn("{} of the test data's classes are not in the training data", more);
+  } else if (more > 0 && !job.sync().has_bsp()) {
+    spdlog::warn(
+        "this worker's part lacks {} of the {} classes, and local steps on such parts learn "
+        "poorly; shuffle the examples between the parts, or set sync {{ bsp {{}} }}",
+        more, classes + more);
+  }
   return absl::OkStatus();
 }
 
@@ -131,7 +137,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
     source.digest = ops::SubSeed(source.digest, digest);
     if (known == nullptr) {
       RETURN_IF_ERROR(
-          WithContext(files.test(), AddTestLabels(files, source.test->schema, source.schema)));
+          WithContext(files.test(), AddTestLabels(job, source.test->schema, source.schema)));
     }
   }
   if (source.init != nullptr)
