@@ -18,6 +18,10 @@ constexpr double kCodingShare = 0.03;
 // The values kept cost as much as those passes at this many bits a parameter. A longer period saves
 // none of that part, since the density rises with it.
 constexpr double kEvenBits = 0.2;
+// What a round's messages cost in threads that the tuner does not time. That lengthens the period
+// only as far as the loss was not seen to suffer.
+constexpr double kMessageSeconds = 5e-4;
+constexpr double kHarmlessPeriod = 5;
 constexpr int kShortestPeriod = 2;
 // How many times fewer bytes than dense exchange it aims at. docs/performance.md has what that
 // costs.
@@ -147,7 +151,11 @@ std::optional<int> Tuner::AfterMerge(const RoundDecision& decision, double codin
   // A slower worker takes fewer steps, so that it does not hold the round up.
   const double bits = kept_ > 0 ? 8 * MeanBytes(kept_) / static_cast<double>(parameters_) : 0;
   const double passes = passes_seconds_.Add(coding_seconds / (1 + bits / kEvenBits));
-  const double affordable = passes * fragments_ / (kCodingShare * tuning_.step_seconds());
+  const auto steps_for = [&](double seconds) {
+    return seconds * fragments_ / (kCodingShare * tuning_.step_seconds());
+  };
+  const double affordable =
+      std::max(steps_for(passes), std::min(steps_for(passes + kMessageSeconds), kHarmlessPeriod));
   const double period = std::clamp<double>(affordable, kShortestPeriod, 64) * paces_[rank_] /
                         std::ranges::max(paces_);
   tuning_.set_period(std::clamp(static_cast<int>(std::lround(period)), 1, policy_.max_steps));

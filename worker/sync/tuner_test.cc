@@ -77,7 +77,7 @@ class Rig {
 TEST(Tuner, FollowsALinkWhoseRateChanges) {
   Rig rig;
   const Tuning ordinary = rig.Run({12e6});
-  EXPECT_EQ(ordinary.period(), 4);
+  EXPECT_EQ(ordinary.period(), 5);
   EXPECT_NEAR(rig.times_fewer, 610, 30);
   EXPECT_NEAR(ordinary.bytes_per_second(), 12e6, 2e6);
 
@@ -86,7 +86,7 @@ TEST(Tuner, FollowsALinkWhoseRateChanges) {
   EXPECT_THAT(slow.reason(), testing::HasSubstr("the link is slow"));
 
   const Tuning fast = rig.Run({1e9});
-  EXPECT_EQ(fast.period(), 4);
+  EXPECT_EQ(fast.period(), 5);
   EXPECT_GT(fast.density(), 0.5);
   EXPECT_NEAR(rig.Run({12e6}).density(), ordinary.density(), 1e-3);
 }
@@ -102,6 +102,11 @@ TEST(Tuner, ThePeriodFollowsTheCostOfCodingAndAWorkersPace) {
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .step = 1}).period(), 2);
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .coding = 0.006}).period(), 20);
   EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .coding = 0.006, .other_pace = 4}).period(), 5);
+}
+
+TEST(Tuner, TheCostOfMessagesLengthensThePeriodToFiveStepsAtMost) {
+  EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .step = 0.005, .coding = 1e-4}).period(), 4);
+  EXPECT_EQ(Rig().Run({.bytes_per_second = 12e6, .step = 0.001, .coding = 3e-5}).period(), 5);
 }
 
 TEST(Tuner, AWorkerThatBringsNothingDoesNotThinAnothersUpdates) {
