@@ -13,6 +13,10 @@ constexpr double kLeft = 80;
 constexpr double kRight = 620;
 constexpr double kTop = 20;
 constexpr double kBottom = 340;
+// The room that a point's name needs to its right.
+constexpr double kNameWidth = 80;
+// The horizontal axis has ticks at powers of two, up to this one.
+constexpr double kLargestPower = 40;
 
 std::string Text(double x, double y, const char* anchor, const std::string& text) {
   return absl::StrFormat("<text x='%.1f' y='%.1f' text-anchor='%s'>%s</text>\n", x, y, anchor,
@@ -55,11 +59,14 @@ std::string Plot(const std::vector<PlotPoint>& points, const std::vector<PlotPoi
       "<rect width='100%' height='100%' fill='white'/>\n";
   for (int tick = 0; tick <= 4; ++tick) {
     const double y = std::lerp(low, high, tick / 4.0);
-    const double x = std::exp2(std::lerp(first, last, tick / 4.0));
     svg += Line(kLeft, y_of(y), kRight, y_of(y), "#ddd") +
-           Text(kLeft - 6, y_of(y) + 4, "end", absl::StrFormat("%.4g", y)) +
-           Line(x_of(x), kTop, x_of(x), kBottom, "#ddd") +
-           Text(x_of(x), kBottom + 16, "middle", absl::StrFormat("%.*f", x < 10 ? 1 : 0, x));
+           Text(kLeft - 6, y_of(y) + 4, "end", absl::StrFormat("%.4g", y));
+  }
+  for (int power = 0; power <= std::min(last, kLargestPower); ++power) {
+    if (power < first) continue;
+    const double x = std::exp2(power);
+    svg += Line(x_of(x), kTop, x_of(x), kBottom, "#ddd") +
+           Text(x_of(x), kBottom + 16, "middle", absl::StrFormat("%.0f", x));
   }
   svg += Text((kLeft + kRight) / 2, kBottom + 38, "middle", x_title) +
          "<g transform='rotate(-90)'>" + Text(-(kTop + kBottom) / 2, 18, "middle", y_title) +
@@ -70,9 +77,11 @@ std::string Plot(const std::vector<PlotPoint>& points, const std::vector<PlotPoi
   }
   for (const PlotPoint& point : points) {
     const double x = x_of(point.x);
-    svg += Line(x, y_of(point.low), x, y_of(point.high), "#06c") +
-           Text(x + 7, y_of(point.y) - 5, "start", point.name) +
-           absl::StrFormat("<circle cx='%.1f' cy='%.1f' r='3.5' fill='#06c'/>\n", x, y_of(point.y));
+    const bool has_room = x + kNameWidth < kRight;
+    svg +=
+        Line(x, y_of(point.low), x, y_of(point.high), "#06c") +
+        Text(has_room ? x + 7 : x - 7, y_of(point.y) - 2, has_room ? "start" : "end", point.name) +
+        absl::StrFormat("<circle cx='%.1f' cy='%.1f' r='3.5' fill='#06c'/>\n", x, y_of(point.y));
   }
   return svg + "</svg>\n";
 }
