@@ -37,8 +37,8 @@ unit(
     ],
 )
 
-unit(
-    name = "attention",
+[unit(
+    name = name,
     copts = [
         "-O3",
         "-Wno-psabi",
@@ -50,22 +50,10 @@ unit(
         "//kernels/ops",
         "@env//:highway",
     ],
-)
-
-unit(
-    name = "ordered_gemm",
-    copts = [
-        "-O3",
-        "-Wno-psabi",
-    ],
-    local_defines = TARGETS,
-    deps = [
-        ":matrix",
-        ":parallel",
-        "//kernels/ops",
-        "@env//:highway",
-    ],
-)
+) for name in [
+    "attention",
+    "ordered_gemm",
+]]
 
 unit(
     name = "vector_kernels",
