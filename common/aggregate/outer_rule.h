@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "absl/types/span.h"
 #include "common/codec/codec.h"

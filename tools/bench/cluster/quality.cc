@@ -23,8 +23,8 @@ constexpr char kLone[] =
     "lone worker: workers=1; plan={servers{}}; sync={local_sgd{period:1000}}; push={raw{}}; "
     "pull={raw{}}";
 
-// Tandem at about 1000 times fewer bytes, with the kind of codec that the job has by default, and
-// two published methods.
+// Tandem at about 1000 times fewer bytes, with signs under Muon and otherwise top-k, and two
+// published methods.
 std::vector<std::string> UsualSettings(const Job& job) {
   // SparseLoCo's reply has every value that any worker sent.
   constexpr double kSparseLocoDensity = 1.0 / 64;
