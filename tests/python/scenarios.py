@@ -101,8 +101,10 @@ def until_told(sync, *settings):
         **json.loads(settings[0]) if settings else {},
     )
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 100))
-    first = {"step": optimizer.global_step}
-    while not Path("stop").exists() or "loss" not in first:
+    # A small batch's loss varies too much to tell a trained model from a new one.
+    x, y = batch(0, size=4096)
+    first = {"step": optimizer.global_step, "loss": nn.functional.mse_loss(model(x), y).item()}
+    while not Path("stop").exists() or "schedule" not in first:
         x, y = batch(optimizer.global_step * 10 + RANK)
         optimizer.zero_grad()
         loss = nn.functional.mse_loss(model(x), y)
@@ -110,13 +112,9 @@ def until_told(sync, *settings):
         optimizer.step()
         scheduler.step()
         optimizer.log(loss=loss, **{"own steps": scheduler.last_epoch})
-        if "loss" not in first:
+        if "schedule" not in first:
             moments = optimizer.state[model.last.bias]
-            first |= {
-                "loss": loss.item(),
-                "schedule": scheduler.last_epoch,
-                "updates": int(moments["step"]),
-            }
+            first |= {"schedule": scheduler.last_epoch, "updates": int(moments["step"])}
     optimizer.close()
     report(first=first, weights=flat(model.parameters()).tolist(), table=model.table[:4].tolist())
 
