@@ -27,3 +27,5 @@ dependencies:
   - zfp=1.0.1
   - prometheus-cpp=1.3
   - cpp-httplib=0.43
+  - pcre2=10.47
+  - libutf8proc=2.11

@@ -15,6 +15,7 @@ dependencies:
       - accelerate~=1.16.0
       - grpcio-reflection~=1.86.0
       - hatchling~=1.33.0
+      - peft~=0.22.0
       - safetensors~=0.8.0
       - tensorboard~=2.22.0
       - transformers~=5.27.0

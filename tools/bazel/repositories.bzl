@@ -19,10 +19,12 @@ _PACKAGES = {
     "gtest": ["gmock_main", "gmock", "gtest"],
     "highway": ["libhwy"],
     "jpeg": ["libturbojpeg"],
+    "pcre2": ["libpcre2-8"],
     "png": ["libpng"],
     "protobuf": ["protobuf"],
     "spdlog": ["spdlog"],
     "ssl": ["libssl", "libcrypto"],
+    "utf8proc": ["libutf8proc"],
     "xxhash": ["libxxhash"],
     "zlib": ["zlib"],
 }

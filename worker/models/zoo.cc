@@ -36,6 +36,7 @@ std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
     case ModelConfig::kDeepfm:
     case ModelConfig::kMatrixFactorization:
       return NewFactorization(config, data, activations);
+    case ModelConfig::kLlama:
     case ModelConfig::kGuest:
     case ModelConfig::KIND_NOT_SET:
       break;
