@@ -11,7 +11,7 @@
 #include "common/layout/layout.h"
 #include "common/schema/schema.h"
 #include "google/protobuf/json/json.h"
-#include "kernels/ops/float_formats.h"
+#include "kernels/ops/tensor.h"
 #include "nlohmann/json.hpp"
 
 namespace tandem {
@@ -25,20 +25,26 @@ constexpr uint64_t kLargestHeader = 100'000'000;
 
 struct FloatType {
   int size;
-  float (*widen)(const uint8_t*);
+  void (*widen)(const uint8_t*, std::vector<float>&);
 };
 
 template <typename T>
-float Widen(const uint8_t* bytes) {
-  return static_cast<float>(ops::Load<T>(bytes));
+void Widen(const uint8_t* bytes, std::vector<float>& values) {
+  for (float& value : values) {
+    if constexpr (std::is_same_v<T, ops::Bf16>) {
+      value = ops::Widen(ops::Load<T>(bytes));
+    } else {
+      value = static_cast<float>(ops::Load<T>(bytes));
+    }
+    bytes += sizeof(T);
+  }
 }
 
 std::optional<FloatType> FloatTypeOf(const std::string& name) {
   if (name == "F32") return FloatType{4, Widen<float>};
   if (name == "F64") return FloatType{8, Widen<double>};
   if (name == "F16") return FloatType{2, Widen<_Float16>};
-  if (name == "BF16")
-    return FloatType{2, [](const uint8_t* in) { return ops::Bf16Format::Widen(in); }};
+  if (name == "BF16") return FloatType{2, Widen<ops::Bf16>};
   return std::nullopt;
 }
 
@@ -72,7 +78,7 @@ absl::Status ParseHeader(const std::string& text, int64_t file_size, Safetensors
       return Invalid("it is cut short at byte ", file_size, ", before the end of the tensor ",
                      absl::CEscape(name));
     }
-    file.tensors[name] = {entry.at("dtype"), entry.at("shape"), start + begin, end - begin};
+    file.tensors[name] = {entry.at("dtype"), entry.at("shape"), file.path, start + begin, end - begin};
   }
   return absl::OkStatus();
 }
@@ -85,6 +91,10 @@ ModelCard CardFor(const Job& job, const Schema& schema) {
   *card.mutable_model() = job.model();
   *card.mutable_schema() = schema;
   *card.mutable_missing() = job.data().missing();
+  if (job.model().has_llama()) {
+    card.set_init(job.init());
+    card.set_tokenizer(job.data().tokenizer());
+  }
   return card;
 }
 
@@ -148,9 +158,33 @@ absl::StatusOr<SafetensorsFile> SafetensorsFile::Open(const Path& path) {
   return file;
 }
 
+absl::StatusOr<SafetensorsFile> SafetensorsFile::OpenAll(const std::vector<Path>& paths) {
+  ASSIGN_OR_RETURN(SafetensorsFile all, Open(paths[0]));
+  for (const Path& path : absl::MakeSpan(paths).subspan(1)) {
+    ASSIGN_OR_RETURN(SafetensorsFile part, Open(path));
+    all.path = path.parent_path();
+    all.tensors.merge(part.tensors);
+    if (!part.tensors.empty()) {
+      return Invalid(path.string(), " repeats the tensor ",
+                     absl::CEscape(part.tensors.begin()->first), " of another file");
+    }
+  }
+  return all;
+}
+
+uint64_t SafetensorsFile::Digest() const {
+  uint64_t digest = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const absl::StatusOr<std::vector<float>> values = Read(name);
+    // A tensor that is not of floats is a counter or a mask, which no model takes.
+    if (values.ok()) digest = ops::SubSeed(digest, HashParameters(0, *values));
+  }
+  return digest;
+}
+
 absl::StatusOr<std::vector<float>> SafetensorsFile::Read(const std::string& name) const {
   const Tensor& tensor = tensors.at(name);
-  const std::string subject = absl::StrCat(path.string(), ": the tensor ", name);
+  const std::string subject = absl::StrCat(tensor.file.string(), ": the tensor ", name);
   const std::optional<FloatType> type = FloatTypeOf(tensor.type);
   if (!type.has_value()) return Invalid(subject, " is not F32, F64, F16 or BF16");
   double claimed = type->size;
@@ -159,12 +193,12 @@ absl::StatusOr<std::vector<float>> SafetensorsFile::Read(const std::string& name
     return Invalid(subject, " has ", tensor.bytes, " bytes, and its shape needs ", claimed);
   }
   std::vector<uint8_t> bytes(tensor.bytes);
-  std::ifstream in(path, std::ios::binary);
+  std::ifstream in(tensor.file, std::ios::binary);
   if (!in.seekg(tensor.offset).read(reinterpret_cast<char*>(bytes.data()), tensor.bytes)) {
     return Invalid(subject, " cannot be read");
   }
   std::vector<float> values(tensor.bytes / type->size);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = type->widen(&bytes[i * type->size]);
+  type->widen(bytes.data(), values);
   if (!ops::IsFinite(ops::LargestMagnitude(values.data(), std::ssize(values)))) {
     return Invalid(subject, " holds a NaN or an infinity");
   }

@@ -27,20 +27,26 @@ inline constexpr char kTableValues[] = "table.weight";
 // table, and then the flat buffer.
 std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows = 0);
 
-// A file from any writer. Only its header is kept in memory.
+// A file from any writer, or several that each hold some of a model's tensors. Only its header is kept in memory.
 struct SafetensorsFile {
   struct Tensor {
     std::string type;
     std::vector<int64_t> shape;
-    // In the file.
+    Path file;
+    // In that file.
     int64_t offset = 0;
     int64_t bytes = 0;
   };
 
   static absl::StatusOr<SafetensorsFile> Open(const Path& path);
+  // `paths` is not empty. If it has several, `path` becomes their folder.
+  static absl::StatusOr<SafetensorsFile> OpenAll(const std::vector<Path>& paths);
 
   // The values of one of `tensors`, which must be finite and F32, F64, F16 or BF16.
   absl::StatusOr<std::vector<float>> Read(const std::string& name) const;
+
+  // A hash of the values, which does not depend on how they were written. It reads them all.
+  uint64_t Digest() const;
 
   // Passes the table's rows to `take`, a few megabytes at a time.
   absl::Status ReadTable(int width, absl::FunctionRef<absl::Status(const RowBlock&)> take) const;

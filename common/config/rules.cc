@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/config/address.h"
+#include "common/config/language_model.h"
 #include "common/placement/plan.h"
 
 namespace tandem {
@@ -60,6 +61,35 @@ Finding CheckModel(const ModelConfig& model) {
       If(model.gpt().width() % model.gpt().heads() != 0, "model.gpt.heads",
          absl::StrCat("is ", model.gpt().heads(), ", which does not divide the width, ",
                       model.gpt().width())),
+  });
+}
+
+Finding CheckLlama(const Job& job) {
+  const ModelConfig::Llama llama = WithAllSizes(job.model().llama(), 1);
+  const auto& targets = llama.lora().targets();
+  const auto stray = std::ranges::find_if(
+      targets, [](const std::string& name) { return std::ranges::count(kLoraTargets, name) == 0; });
+  if (stray != targets.end()) {
+    return Problem{"model.llama.lora.targets",
+                   absl::StrCat("may name only ", absl::StrJoin(kLoraTargets, ", "))};
+  }
+  const bool own_sizes = job.init().empty();
+  return First({
+      If(!job.model().has_llama() && job.has_recompute(), "recompute", "is only for model.llama"),
+      If(!job.model().has_llama() && job.data().has_tokenizer(), "data.tokenizer",
+         "is only for model.llama"),
+      If(llama.has_lora() && own_sizes, "model.llama.lora", "needs init, the model to adapt"),
+      If(llama.has_lora() && !job.init_skip().empty(), "init_skip",
+         "cannot leave out weights that model.llama.lora freezes"),
+      If(own_sizes && llama.heads() % llama.kv_heads() != 0, "model.llama.kv_heads",
+         absl::StrCat("is ", llama.kv_heads(), ", which does not divide heads, ", llama.heads())),
+      If(own_sizes && (llama.head_size() % 2 != 0 || llama.head_size() == 0),
+         "model.llama.head_size",
+         absl::StrCat("is ", llama.head_size(), ", and rotary positions need an even size above 0")),
+      If(llama.qkv_bias() && llama.qk_norm(), "model.llama.qk_norm",
+         "does not go with qkv_bias: no architecture of transformers has just those two"),
+      If(llama.rope_scaling().high_frequency_factor() <= llama.rope_scaling().low_frequency_factor(),
+         "model.llama.rope_scaling.high_frequency_factor", "must be above low_frequency_factor"),
   });
 }
 
@@ -220,6 +250,7 @@ std::optional<Problem> Check(const Job& job) {
   const std::string& store = job.checkpoint().store();
   return First({
       CheckModel(job.model()),
+      CheckLlama(job),
       job.model().has_guest() ? CheckGuests(job) : CheckData(job.data()),
       CheckTable(job),
       CheckPlan(job),

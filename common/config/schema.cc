@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/base/hub_name.h"
 #include "proto/options.pb.h"
 #include "utf8_validity.h"
 
@@ -120,7 +121,9 @@ void ResolvePaths(Message& message, const Path& base, bool defaults) {
       ResolvePaths(*access.MutableMessage(&message, field), base, defaults);
     } else if ((present || defaults) && field->options().GetExtension(path)) {
       const std::string value = access.GetString(message, field);
-      if (!value.empty()) access.SetString(&message, field, base / value);
+      const bool on_hub =
+          field->options().GetExtension(hub) && IsHubName(value) && !Exists(base / value);
+      if (!value.empty() && !on_hub) access.SetString(&message, field, base / value);
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "common/schema/objective.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
@@ -47,6 +48,7 @@ Metrics Objective::Measure(const EvalPartial& eval_partial) const {
   } else {
     metrics.set_accuracy(static_cast<double>(eval_partial.correct()) / examples);
   }
+  if (tokens_) metrics.set_perplexity(std::exp(std::min(metrics.loss(), 700.0)));
   if (const std::optional<double> auc = Auc(eval_partial)) metrics.set_auc(*auc);
   return metrics;
 }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -60,7 +61,7 @@ absl::Status Validate(const Schema& schema) {
       schema.label_position() < 0 || schema.label_position() > schema.columns_size() ||
       (schema.kind() != Schema::TABLE && !schema.columns().empty()) ||
       (schema.kind() == Schema::TOKENS && schema.vocabulary() < 1) ||
-      schema.vocabulary() > 1 << 16 ||
+      schema.vocabulary() > (characters ? 1 << 16 : 1 << 24) ||
       (schema.hashed() && (schema.kind() == Schema::DENSE || schema.kind() == Schema::TOKENS ||
                            schema.columns_size() > kMostHashedColumns)) ||
       schema.alphabet_size() != (characters ? schema.vocabulary() : 0)) {
@@ -111,6 +112,10 @@ absl::Status Merge(const Schema& part, Schema& whole) {
     scales[i] = static_cast<char>(std::max<uint8_t>(scales[i], part.scales()[i]));
   }
   MergeTokens(part, whole);
+  if (whole.tokens() == Schema::TOKENIZER) {
+    whole.set_cut_examples(whole.cut_examples() + part.cut_examples());
+    whole.set_unanswered_examples(whole.unanswered_examples() + part.unanswered_examples());
+  }
   return Normalize(whole);
 }
 
@@ -137,6 +142,20 @@ absl::Status MergeLabels(const Schema& test, Schema& whole) {
   if (whole.label().kind() == Column::CATEGORY)
     whole.mutable_label()->mutable_values()->MergeFrom(test.label().values());
   return Normalize(whole);
+}
+
+std::string DescribeCutExamples(const Schema& schema, int context) {
+  std::vector<std::string> parts;
+  if (schema.cut_examples() > 0) {
+    parts.push_back(absl::StrCat(schema.cut_examples(), " example(s) were cut to the context of ",
+                                 context, " tokens"));
+  }
+  if (schema.unanswered_examples() > 0) {
+    parts.push_back(absl::StrCat(schema.unanswered_examples(),
+                                 " example(s) were left out, which have no completion or message "
+                                 "of the assistant within the context of ", context, " tokens"));
+  }
+  return absl::StrJoin(parts, ", and ");
 }
 
 }  // namespace tandem

@@ -28,4 +28,7 @@ absl::Status CheckLabels(const Schema& test, const Schema& training);
 // unused.
 absl::Status MergeLabels(const Schema& test, Schema& whole);
 
+// A sentence on the examples that did not fit a context of that many tokens, or nothing.
+std::string DescribeCutExamples(const Schema& schema, int context);
+
 }  // namespace tandem

@@ -41,7 +41,7 @@ class Script {
 
   // Copies y[rows, width], for a loss op to score and turn into its gradient.
   ops::Scoring Score(ops::ConstTensor y, int rows, int width) {
-    const ops::Scoring scoring{w.Tensor(int64_t{rows} * width), rows, rows,
+    const ops::Scoring scoring{w.Tensor(int64_t{rows} * width), rows, static_cast<float>(rows),
                                w.Zeros<ops::RowScore>(rows, /*floats=*/true), Pass()};
     Run(ops::Cast{y, scoring.outputs, int64_t{rows} * width});
     program.scores = scoring.scores;
@@ -247,13 +247,63 @@ void TokenLayers(Script& s, int sequences, int context, int width) {
   s.Run(ops::EmbedBackward{ids, dx, dtable, tokens, width});
 }
 
-void AttentionLayer(Script& s, ops::AttentionShape shape, float dropout) {
+// The ops of a Llama block that need no library, with a loss that leaves out the first token.
+void LlamaLayers(Script& s, int tokens, int heads, int head_size) {
+  using Direction = ops::Rotate::Direction;
+  const int width = heads * head_size;
+  const int64_t n = int64_t{tokens} * width;
+  const int32_t* ids = s.w.Integers(tokens, 5);
+  const auto [table, dtable] = s.Input(int64_t{5} * width);
+  const auto [weight, dweight] = s.Input(width, 2);
+  const auto [up, dup] = s.Activations(n);
+  const ops::Tensor x = s.w.Tensor(n);
+  const ops::Tensor normed = s.w.Tensor(n);
+  const ops::Tensor gate = s.w.Tensor(n);
+  const ops::Tensor y = s.w.Tensor(n);
+  float* scales = s.w.Floats(tokens);
+  float* angles = s.w.Floats(int64_t{tokens} * head_size);
+  s.Run(ops::RotaryAngles{{head_size, 50, 8, 1, 4, 32}, nullptr, 3, tokens, tokens, angles});
+  s.Run(ops::LookUp{ids, table, x, tokens, width});
+  s.Run(ops::RmsNorm{x, weight, normed, scales, tokens, width, 1e-3F});
+  s.Run(ops::Rotate{normed, width, gate, width, angles, Direction::kForward, tokens, heads, head_size});
+  s.Run(ops::Multiply{gate, 1.5F, n});
+  s.Run(ops::SwiGlu{gate, up, y, n});
+  std::vector<int32_t> labels(tokens, width - 1);
+  labels[0] = ops::kNoLabel;
+  const ops::Scoring scoring = s.Score(y, tokens, width);
+  s.Run(ops::SoftmaxCrossEntropy{scoring, s.w.Integers(labels), width});
+  s.Run(ops::Rotate{up, width, dup, width, angles, Direction::kNone, tokens, heads, head_size});
+  s.Run(ops::SwiGluBackward{scoring.outputs, gate, dup, n});
+  s.Run(ops::Multiply{gate, 1.5F, n});
+  s.Run(ops::Rotate{gate, width, y, width, angles, Direction::kBack, tokens, heads, head_size});
+  s.Run(ops::RmsNormGradient{y, x, scales, dweight, tokens, width});
+  s.Run(ops::RmsNormBackward{y, x, weight, scales, s.w.Tensor(n, -0.1, 0.1), true, tokens, width});
+  s.Run(ops::RmsNormBackward{y, x, weight, scales, y, false, tokens, width});
+  s.Run(ops::EmbedBackward{ids, y, dtable, tokens, width});
+}
+
+void GenerationOps(Script& s, ops::AttentionShape shape, int past) {
+  const int width = shape.OutputWidth();
+  const ops::Tensor y = s.w.Tensor(shape.Tokens() * width);
+  ops::CachedAttention attention{
+      shape, past, s.w.Tensor(shape.Tokens() * width),
+      s.w.Tensor(int64_t{past + shape.length} * (shape.InputWidth() - width)), y};
+  attention.scratch = s.w.Floats(Items(attention) * attention.ScratchOfQuery());
+  s.Run(attention);
+  s.Run(ops::MatrixVector{s.w.Tensor(int64_t{width} * past), s.w.Floats(past), y, s.w.Tensor(width),
+                          y, width, past});
+}
+
+// With `document` above 0, each sequence holds documents of that many tokens.
+void AttentionLayer(Script& s, ops::AttentionShape shape, float dropout, int document) {
+  std::vector<int32_t> positions(shape.Tokens());
+  for (int i = 0; document > 0 && i < shape.Tokens(); ++i) positions[i] = i % shape.length % document;
   const auto [qkv, dqkv] = s.Input(shape.Tokens() * shape.InputWidth(), 2);
   const ops::Attention forward{shape,
                                qkv,
                                s.w.Floats(shape.Tokens() * shape.OutputWidth()),
                                s.w.Floats(shape.Tokens() * shape.heads),
-                               {dropout, 1, s.Pass()}};
+                               {dropout, 1, s.Pass()}, document > 0 ? s.w.Integers(positions) : nullptr};
   s.Run(forward);
   s.Run(ops::AttentionBackward{
       forward, s.Loss(forward.y, static_cast<int>(shape.Tokens()), shape.OutputWidth()), dqkv});
@@ -302,11 +352,17 @@ void AddLayerCases(std::vector<Case>& table) {
   add_in_both_types("tokens/2x3x21", TokenLayers, 2, 3, 21);
   add_in_both_types("tokens/1x2x75", TokenLayers, 1, 2, 75);
   add_in_both_types("tokens/2x3x264", TokenLayers, 2, 3, 264);
-  add(Suite::kAttention, "attention/1x3", AttentionLayer, ops::AttentionShape{1, 3, 1, 1, 2}, 0.0F);
+  add_in_both_types("llama/4x3x6", LlamaLayers, 4, 3, 6);
+  add_in_both_types("llama/3x2x72", LlamaLayers, 3, 2, 72);
+  add_in_both_types("generation/1_after_40", GenerationOps, ops::AttentionShape{1, 1, 4, 2, 40}, 40);
+  add_in_both_types("generation/3_after_5", GenerationOps, ops::AttentionShape{1, 3, 3, 1, 6}, 5);
+  add(Suite::kAttention, "attention/1x3", AttentionLayer, ops::AttentionShape{1, 3, 1, 1, 2}, 0.0F, 0);
   add(Suite::kAttention, "attention/2x7_grouped", AttentionLayer,
-      ops::AttentionShape{2, 7, 4, 2, 3}, 0.0F);
+      ops::AttentionShape{2, 7, 4, 2, 3}, 0.0F, 0);
+  add(Suite::kAttention, "attention/2x37_documents", AttentionLayer,
+      ops::AttentionShape{2, 37, 2, 1, 3}, 0.0F, 17);
   add(Suite::kAttention, "attention/1x37_dropout", AttentionLayer,
-      ops::AttentionShape{1, 37, 2, 1, 4}, 0.25F);
+      ops::AttentionShape{1, 37, 2, 1, 4}, 0.25F, 0);
 }
 
 }  // namespace tandem::conformance

@@ -80,6 +80,25 @@ void AddEpilogues(int m, int n, int k, std::vector<Case>& table) {
                      table);
 }
 
+// Activations in fp32, and frozen weights in bf16.
+void AddWideningGemm(int m, int n, int k, std::vector<Case>& table) {
+  const auto build = [=](Workspace& w) {
+    const int64_t size = int64_t{m} * n;
+    const float* a = w.Floats(int64_t{m} * k);
+    const ops::Tensor b(w.Zeros<ops::Bf16>(int64_t{k} * n), ops::DType::kBf16);
+    float* sum = w.Floats(size);
+    return Program{{
+        ops::Cast{w.Floats(int64_t{k} * n), b, int64_t{k} * n},
+        ops::Gemm{m, n, k, a, false, b, true, w.Floats(size), w.Floats(n)},
+        ops::Gemm{m, n, k, a, false, b, true, w.Floats(size), {}, {}, {}, w.Floats(size)},
+        ops::Gemm{m, n, k, a, false, b, false, sum, {}, {}, {}, sum},
+        ops::Gemm{m, n, k, a, true, b, false, w.Floats(size)},
+    }};
+  };
+  table.push_back(
+      {absl::StrCat("widening/", m, "x", n, "x", k), 1e-5, build, Suite::kProducts, k > 1000});
+}
+
 void AddConvolution(const char* name, ops::Convolution shape, std::vector<Case>& table) {
   const auto build = [shape](Workspace& w) {
     const int64_t in = shape.window.InPixels() * shape.window.channels;
@@ -124,6 +143,9 @@ void AddProductCases(std::vector<Case>& table) {
     AddGemm({128, 256, 784, false, true, true, sparse}, table);
   AddEpilogues(24, 32, 72, table);
   AddEpilogues(7, 13, 70, table);
+  AddWideningGemm(7, 13, 21, table);
+  AddWideningGemm(23, 150, 48, table);
+  AddWideningGemm(13, 70, 1601, table);
   AddConvolution("3_channels", {{2, 9, 8, 3, 7, 2, 3}, 8}, table);
   AddConvolution("3x3", {{2, 6, 5, 16, 3, 1, 1}, 24}, table);
   AddConvolution("1x1_stride_2", {{2, 6, 6, 8, 1, 2, 0}, 16}, table);

@@ -53,6 +53,7 @@ unit(
 ) for name in [
     "attention",
     "ordered_gemm",
+    "widening_product",
 ]]
 
 unit(
@@ -87,6 +88,7 @@ unit(
         ":ordered_gemm",
         ":sparse_product",
         ":vector_kernels",
+        ":widening_product",
         "//kernels:device",
     ],
 )

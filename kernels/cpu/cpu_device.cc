@@ -15,6 +15,7 @@
 #include "kernels/cpu/ordered_gemm.h"
 #include "kernels/cpu/sparse_product.h"
 #include "kernels/cpu/vector_kernels.h"
+#include "kernels/cpu/widening_product.h"
 #include "kernels/ops/ops.h"
 
 namespace tandem {
@@ -82,7 +83,10 @@ class CpuDevice final : public Device {
   void Multiply(const ops::Gemm& op) {
     ops::Gemm product = ops::ProductWithBias(op);
     if (product.addend.data != product.c.data) product.addend = {};
-    if (cpu::SparseProduct::Suits(product, threads_)) {
+    if (product.a.type != product.b.type) {
+      product = ops::BareProduct(op);
+      widening_.Run(product, threads_);
+    } else if (cpu::SparseProduct::Suits(product, threads_)) {
       sparse_.Run(product, threads_);
     } else {
       status_.Update(onednn_.Run(product));
@@ -94,6 +98,7 @@ class CpuDevice final : public Device {
   bool bf16_ = false;
   cpu::OneDnn onednn_;
   cpu::SparseProduct sparse_;
+  cpu::WideningProduct widening_;
   cpu::AttentionRunner attention_;
   absl::Status status_;
 };

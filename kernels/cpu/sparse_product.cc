@@ -120,7 +120,7 @@ namespace tandem::cpu {
 HWY_EXPORT(Multiply);
 
 bool SparseProduct::Suits(const ops::Gemm& op, int threads) {
-  if (op.a.type != ops::DType::kFp32 || op.addend) return false;
+  if (op.b.type != ops::DType::kFp32 || op.addend) return false;
   const uint64_t size = static_cast<uint64_t>(op.m) * op.k;
   // Packing `b` must pay for itself, rows must be whole vectors, and threads share out the columns.
   if (op.m < 32 || op.k < 32 || op.n % 16 != 0 || op.n < (threads == 1 ? 128 : 256 * threads) ||

@@ -50,7 +50,7 @@ struct SdpaLibrary : FunctionTable {
 Sdpa* AttentionRunner::FusedKernelsFor(const ops::Attention& op) {
   const ops::AttentionShape s = FusedPartOf(op.shape);
   if (op.qkv.type != ops::DType::kBf16 || !ops::AreVectors(s.head_size, op.qkv, op.y) ||
-      s.length == 1) {
+      s.length == 1 || op.positions != nullptr) {
     return nullptr;
   }
   const std::tuple key(s.sequences, s.length, s.heads, s.kv_heads, s.head_size, op.dropout.rate);

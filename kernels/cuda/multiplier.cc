@@ -70,8 +70,17 @@ bool Multiplier::ShouldFuse(const ops::Gemm& op) const {
   return (op.a_sums == nullptr && op.b_sums == nullptr) || op.k <= kMostFusedRows;
 }
 
+ops::Gemm Multiplier::WithWidenedWeights(ops::Gemm op) {
+  const int64_t size = int64_t{op.k} * op.n;
+  auto* widened = context_->Reserve<float>(Space::kFilter, size);
+  context_->Launch(ops::Cast{op.b, widened, size});
+  op.b = widened;
+  return op;
+}
+
 void Multiplier::Run(const ops::Gemm& op) {
   if (!Start()) return;
+  if (op.b.type != op.a.type) return Run(WithWidenedWeights(op));
   if (CanFuse(op) && ShouldFuse(op) && Multiply(op)) return;
   ops::Gemm done = ops::ProductWithBias(op);
   if (!CanFuse(done) || !Multiply(done)) {

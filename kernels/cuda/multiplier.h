@@ -72,6 +72,8 @@ class Multiplier {
   };
 
   bool Start();
+  // The library takes inputs of one type, so a `b` in bf16 beside an `a` in fp32 is copied.
+  ops::Gemm WithWidenedWeights(ops::Gemm op);
   bool ShouldFuse(const ops::Gemm& op) const;
   // These return false if the library has no kernel for it.
   bool Multiply(const ops::Gemm& op);

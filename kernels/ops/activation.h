@@ -47,6 +47,25 @@ TANDEM_OP void Apply(const Typed<Add, T>& op, int64_t tile) {
   });
 }
 
+// y *= factor
+struct Multiply {
+  Tensor y;
+  float factor;
+  int64_t n;
+
+  DType type() const { return y.type; }
+  bool Vectorizes() const { return AreVectors(n, y); }
+};
+
+TANDEM_OP int64_t Items(const Multiply& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<Multiply, T>& op, int64_t tile) {
+  T* y = op.Of(op.y);
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    Write(y + i, Read<typename Lanes::Value>(y + i) * op.factor);
+  });
+}
+
 // Zeroes the gradient wherever a ReLU's output was zero. The ReLU itself is fused into the op
 // before.
 struct ReluBackward {
@@ -117,6 +136,54 @@ TANDEM_OP void Apply(const Typed<GeluBackward, T>& op, int64_t tile) {
     Write(gradient + i,
           Map([](float dy, float x) TANDEM_INLINE_LAMBDA { return dy * GeluSlope(x); },
               Read<V>(gradient + i), Read<V>(op.Of(op.x) + i)));
+  });
+}
+
+TANDEM_OP float Logistic(float x) { return 1 / (1 + Exp(Min(-x, 40.0F))); }
+
+// y = gate * Logistic(gate) * up
+struct SwiGlu {
+  ConstTensor gate;
+  ConstTensor up;
+  Tensor y;
+  int64_t n;
+
+  DType type() const { return y.type; }
+  bool Vectorizes() const { return AreVectors(n, gate, up, y); }
+};
+
+TANDEM_OP int64_t Items(const SwiGlu& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<SwiGlu, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    const V gate = Read<V>(op.Of(op.gate) + i);
+    Write(op.Of(op.y) + i, gate * Map([](float x) TANDEM_INLINE_LAMBDA { return Logistic(x); }, gate) *
+                               Read<V>(op.Of(op.up) + i));
+  });
+}
+
+// Overwrites `gate` and `up` with their gradients.
+struct SwiGluBackward {
+  ConstTensor dy;
+  Tensor gate;
+  Tensor up;
+  int64_t n;
+
+  DType type() const { return dy.type; }
+  bool Vectorizes() const { return AreVectors(n, dy, gate, up); }
+};
+
+TANDEM_OP int64_t Items(const SwiGluBackward& op) { return Tiles(op.n); }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<SwiGluBackward, T>& op, int64_t tile) {
+  using V = Lanes::Value;
+  ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
+    const V gate = Read<V>(op.Of(op.gate) + i);
+    const V open = Map([](float x) TANDEM_INLINE_LAMBDA { return Logistic(x); }, gate);
+    const V dy = Read<V>(op.Of(op.dy) + i) * open;
+    Write(op.Of(op.gate) + i, dy * Read<V>(op.Of(op.up) + i) * (1.0F + gate * (1.0F - open)));
+    Write(op.Of(op.up) + i, dy * gate);
   });
 }
 

@@ -30,6 +30,13 @@ struct AttentionShape {
   TANDEM_OP int64_t Tokens() const { return int64_t{sequences} * length; }
   // A unit is one key and value head of one sequence. Units do not depend on each other.
   TANDEM_OP int64_t Units() const { return int64_t{sequences} * kv_heads; }
+  TANDEM_OP int64_t TokenOf(int64_t unit, int position) const {
+    return unit / kv_heads * length + position;
+  }
+  // The first key that a query sees.
+  TANDEM_OP int FirstSeen(const int32_t* positions, int64_t unit, int position) const {
+    return positions != nullptr ? position - positions[TokenOf(unit, position)] : 0;
+  }
   // The index in [sequences, heads, length] of a query of the unit's head number `member`.
   TANDEM_OP int64_t QueryOf(int64_t unit, int member, int position) const {
     return (unit * Group() + member) * length + position;
@@ -44,6 +51,9 @@ struct Attention {
   Tensor y;
   float* log_sums;
   DropoutMask dropout{};
+  // For sequences that hold several documents: each token's place in its own. A token then sees
+  // only that document.
+  const int32_t* positions = nullptr;
 };
 
 struct AttentionBackward {
@@ -78,6 +88,7 @@ class AttentionUnit {
       if (op_.dropout.rate > 0)
         kept[j] = op_.dropout.Factor(op_.dropout.SeedOf(s_.QueryOf(unit_, member, position)), j);
     }
+    std::fill_n(weights.begin(), s_.FirstSeen(op_.positions, unit_, position), -INFINITY);
     const double largest = *std::max_element(weights.begin(), weights.end());
     double sum = 0;
     for (double& weight : weights) sum += weight = std::exp(weight - largest);
@@ -86,7 +97,7 @@ class AttentionUnit {
   }
 
  private:
-  int64_t Token(int position) const { return unit_ / s_.kv_heads * s_.length + position; }
+  int64_t Token(int position) const { return s_.TokenOf(unit_, position); }
   int64_t Row(int position, int width, int member) const {
     return Token(position) * width + (unit_ % s_.kv_heads * s_.Group() + member) * s_.head_size;
   }

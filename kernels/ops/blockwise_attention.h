@@ -99,15 +99,21 @@ struct ScoreBlock {
   Matrices scores;
   float* log_sums;
   DropoutMask dropout;
+  const int32_t* positions;
 
   struct Row {
     // In the matrices, and in `log_sums`.
     int64_t offset;
     int64_t query;
-    // How many keys the query sees, and that rounded up to whole vectors, which with a mask are
-    // faster than a ragged end.
-    int seen;
+    // The keys that the query sees, and their end rounded up to whole vectors, which with a mask
+    // are faster than a ragged end.
+    int first;
+    int end;
     int span;
+
+    TANDEM_OP bool Sees(int key) const {
+      return static_cast<unsigned>(key - first) < static_cast<unsigned>(end - first);
+    }
   };
 
   TANDEM_OP int64_t Queries() const { return int64_t{units.count} * (end - begin); }
@@ -115,7 +121,8 @@ struct ScoreBlock {
     const int matrix = static_cast<int>(item) / (end - begin);
     const int row = static_cast<int>(item) % (end - begin);
     return {matrix * scores.stride + int64_t{row} * scores.row_stride,
-            units.shape.QueryOf(units.first + matrix, member, begin + row), begin + row + 1,
+            units.shape.QueryOf(units.first + matrix, member, begin + row),
+            units.shape.FirstSeen(positions, units.first + matrix, begin + row), begin + row + 1,
             Min(DivideUp(begin + row + 1, 16) * 16, end)};
   }
 
@@ -124,7 +131,7 @@ struct ScoreBlock {
   TANDEM_OP void Fill(const Row& row, float* values, Weight&& weight) const {
     const int span = row.span;
     ForRow<Lanes>(span, [&](int j) TANDEM_INLINE_LAMBDA {
-      values[j] = Masked(weight(j), j < row.seen ? 1 : 0);
+      values[j] = Masked(weight(j), row.Sees(j) ? 1 : 0);
     });
     ForRow<Lanes>(end - span, [&](int j) TANDEM_INLINE_LAMBDA { values[span + j] = 0; });
     Lanes::Meet();
@@ -152,7 +159,7 @@ TANDEM_OP void Apply(const BlockSoftmax& op, int64_t item) {
   float* scores = block.scores.data + row.offset;
   const float largest = Lanes::Largest(row.span, [&](int j) TANDEM_INLINE_LAMBDA {
     const float score = scores[j];
-    return j < row.seen ? score : -INFINITY;
+    return row.Sees(j) ? score : -INFINITY;
   });
   block.Fill<Lanes>(row, scores, [&](int j) TANDEM_INLINE_LAMBDA {
     return SoftmaxWeight((scores[j] - largest) * scale);
@@ -308,7 +315,7 @@ class BlockwiseAttention {
 
   ScoreBlock BlockAt(const Attention& op, int member, int begin) const {
     return {units_,    member,      begin,     Min(begin + block_, s_.length),
-            Scores(0), op.log_sums, op.dropout};
+            Scores(0), op.log_sums, op.dropout, op.positions};
   }
 
   // The three shapes of product. `queries` and `keys` are matrices with a row for each of those.

@@ -30,6 +30,25 @@ TANDEM_OP void Apply(const Typed<Embed, T>& op, int64_t token) {
   });
 }
 
+// y[tokens, width] = the token's row of `table`, which may have another type.
+struct LookUp {
+  const int32_t* ids;
+  ConstTensor table;
+  Tensor y;
+  int tokens;
+  int width;
+
+  DType type() const { return table.type; }
+};
+
+TANDEM_OP int64_t Items(const LookUp& op) { return op.tokens; }
+template <typename Lanes = SerialLanes, typename T>
+TANDEM_OP void Apply(const Typed<LookUp, T>& op, int64_t token) {
+  const T* row = op.Of(op.table) + int64_t{op.ids[token]} * op.width;
+  ForRow<Lanes>(op.width,
+                [&](int c) TANDEM_INLINE_LAMBDA { op.y.Set(token * op.width + c, Widen(row[c])); });
+}
+
 // Adds each token's dy to its row of dtable. An item is a few columns, so no two write one place.
 struct EmbedBackward {
   static constexpr int kColumns = 8;

@@ -18,7 +18,8 @@ enum class Activation : uint8_t {
 // c[m, n] = activation(a[m, k] * b[k, n] + bias[n] + addend[m, n]). A transposed input is stored
 // with its two sizes swapped. Real back ends give the product to a library.
 //
-// `a` and `b` have one type. `c` has that or is fp32, and the tensors after it have c's.
+// `b` has the type of `a`, or is bf16, as frozen weights are. `c` has the type of `a` or is fp32,
+// and the tensors after it have c's.
 struct Gemm {
   int m;
   int n;

@@ -16,12 +16,12 @@ struct RowScore {
 };
 
 // Where a loss op keeps its results. Each op scores outputs[rows, width] against the targets, and
-// then overwrites the outputs with the gradient of the batch's mean loss.
+// then overwrites the outputs with the gradient of the loss over `divisor`.
 struct Scoring {
   Tensor outputs;
   int rows;
-  // The rows may be only a part of the batch.
-  int batch_rows;
+  // For a mean, the labels of the whole batch, of which the rows may be only a part.
+  float divisor;
   RowScore* scores;
   // Null outside training.
   const PassState* pass = nullptr;
@@ -38,6 +38,9 @@ TANDEM_OP void AddScore(const Scoring& scoring, int64_t row, float loss, bool co
 // The logit of a class that only pads a row, and so has no probability.
 inline constexpr float kPaddingLogit = -1e30F;
 
+// The label of a row that has no loss, such as a token of a prompt.
+inline constexpr int32_t kNoLabel = -1;
+
 // A GPU reads each row once for the loss, and once more as it writes the gradient.
 struct SoftmaxCrossEntropy {
   Scoring scoring;
@@ -53,6 +56,11 @@ template <typename Lanes = SerialLanes, typename T>
 TANDEM_OP void Apply(const Typed<SoftmaxCrossEntropy, T>& op, int64_t row) {
   T* logits = op.Of(op.scoring.outputs) + row * op.classes;
   const int label = op.labels[row];
+  if (label == kNoLabel) {
+    ForRow<Lanes>(op.classes,
+                  [&](int j) TANDEM_INLINE_LAMBDA { Write(logits + j, typename Lanes::Value{}); });
+    return;
+  }
   const SoftmaxScale softmax = Lanes::Softmax(logits, op.classes);
   const float margin = softmax.largest - Widen(logits[label]);
   // Of equal logits, the first is the prediction.
@@ -60,7 +68,7 @@ TANDEM_OP void Apply(const Typed<SoftmaxCrossEntropy, T>& op, int64_t row) {
                                         return Widen(logits[j]) < softmax.largest ? 0.0F : 1.0F;
                                       }) == 0;
   Lanes::Meet();
-  const float weight = 1.0F / static_cast<float>(op.scoring.batch_rows);
+  const float weight = 1.0F / op.scoring.divisor;
   const float share = weight / softmax.sum;
   ForRow<Lanes>(op.classes, [&](int j) TANDEM_INLINE_LAMBDA {
     Write(logits + j,
@@ -85,7 +93,7 @@ TANDEM_OP void Apply(const LogisticLoss& op, int64_t row) {
   const float logit = op.scoring.outputs[row];
   const auto label = static_cast<float>(op.labels[row]);
   op.scoring.outputs.Set(
-      row, (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / static_cast<float>(op.scoring.batch_rows));
+      row, (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / op.scoring.divisor);
   AddScore(op.scoring, row, Max(logit, 0.0F) - logit * label + log1pf(Exp(-fabsf(logit))),
            (logit > 0) == (label > 0));
 }
@@ -99,7 +107,7 @@ struct SquaredError {
 TANDEM_OP int64_t Items(const SquaredError& op) { return op.scoring.rows; }
 TANDEM_OP void Apply(const SquaredError& op, int64_t row) {
   const float error = op.scoring.outputs[row] - op.targets[row];
-  op.scoring.outputs.Set(row, 2 * error / static_cast<float>(op.scoring.batch_rows));
+  op.scoring.outputs.Set(row, 2 * error / op.scoring.divisor);
   AddScore(op.scoring, row, error * error, false);
 }
 

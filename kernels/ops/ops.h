@@ -12,6 +12,7 @@
 #include "kernels/ops/convolution.h"
 #include "kernels/ops/embedding.h"
 #include "kernels/ops/factors.h"
+#include "kernels/ops/generation.h"
 #include "kernels/ops/layer_norm.h"
 #include "kernels/ops/linear.h"
 #include "kernels/ops/loss.h"
@@ -19,6 +20,8 @@
 #include "kernels/ops/optimizer.h"
 #include "kernels/ops/ordered_gemm.h"
 #include "kernels/ops/pooling.h"
+#include "kernels/ops/rms_norm.h"
+#include "kernels/ops/rotary.h"
 #include "kernels/ops/vector.h"
 
 namespace tandem::ops {
@@ -39,6 +42,9 @@ using AnyOp = std::variant<
     // Sequences.
     Embed, EmbedBackward, LayerNorm, LayerNormBackward, LayerNormGradients, Attention,
     AttentionBackward,
+    // The Llama family.
+    LookUp, RmsNorm, RmsNormBackward, RmsNormGradient, RotaryAngles, Rotate, SwiGlu, SwiGluBackward,
+    Multiply, MatrixVector, CachedAttention,
     // Embedding tables.
     Interact, GatherFactors, InteractBackward>;
 

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "absl/strings/str_replace.h"
+#include "common/base/hub_name.h"
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
 #include "worker/daemon/gpu_workers.h"
@@ -37,7 +38,8 @@ absl::Status CheckGpus(const WorkerConfig& config) {
 void WarnOfMissingData(const Job& job) {
   const DataConfig& data = job.data();
   for (const std::string& path :
-       {data.train(), data.test(), data.train_labels(), data.test_labels(), job.init()}) {
+       {data.train(), data.test(), data.train_labels(), data.test_labels(), data.tokenizer(), job.init()}) {
+    if (job.model().has_llama() && IsHubName(path)) continue;
     const auto files = Expand(absl::StrReplaceAll(path, {{"{rank}", "0"}}));
     if (!path.empty() && !(files.ok() && Exists(files->front()))) {
       std::cerr << "warning: " << path << " is missing here, which `tandem run` would refuse\n";

@@ -1,5 +1,7 @@
 #include "tools/ctl/client.h"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "common/base/cache.h"
@@ -9,6 +11,7 @@
 #include "common/net/rpc.h"
 #include "common/net/tls.h"
 #include "proto/control.grpc.pb.h"
+#include "worker/pretrained/export.h"
 
 namespace tandem {
 namespace {
@@ -144,10 +147,11 @@ absl::Status Client::Ping() const {
   });
 }
 
-absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder) const {
+absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder, const std::string& base) const {
   RETURN_IF_ERROR(Status(job_id).status());
   RETURN_IF_ERROR(MakeDirectories(folder));
-  Path path = folder / "model.safetensors";
+  // The folder may hold the very model that the job started from, which an export still needs.
+  const Path path = folder / absl::StrCat("model.safetensors.", getpid());
   // Made with the first piece, so that giving up on a long wait leaves nothing behind.
   std::unique_ptr<AtomicFile> file;
   grpc::ClientContext context;
@@ -163,7 +167,7 @@ absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folde
   RETURN_IF_ERROR(Explain(FromRpc(reader->Finish())));
   if (file == nullptr) return absl::DataLossError("the coordinator's copy of the model is empty");
   RETURN_IF_ERROR(file->Commit());
-  return path;
+  return PublishModel(path, folder, base);
 }
 
 }  // namespace tandem

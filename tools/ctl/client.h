@@ -38,9 +38,9 @@ class Client {
   absl::StatusOr<ProbeResult> Probe(const MemberStatus& member) const;
   // Whether a server answers and trusts these credentials, whatever their rights.
   absl::Status Ping() const;
-  // Downloads the job's latest model into `folder`, and returns the file's path. It has no
-  // deadline, and only its owner may read the file.
-  absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder) const;
+  // Downloads the job's latest model into `folder`, as PublishModel lays it out, and returns the
+  // path of its weights. It has no deadline, and only their owner may read those.
+  absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder, const std::string& base = "") const;
 
  private:
   using Channel = std::shared_ptr<grpc::Channel>;

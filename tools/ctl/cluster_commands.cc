@@ -90,7 +90,7 @@ absl::Status ExportModel(const Flags& flags) {
   if (job.state() == JobStatus::RUNNING && !job.waiting_for().empty()) {
     std::cerr << "waiting for " << job.waiting_for() << "\n";
   }
-  ASSIGN_OR_RETURN(const Path model, client.Export(flags.job_id, flags.dir));
+  ASSIGN_OR_RETURN(const Path model, client.Export(flags.job_id, flags.dir, flags.base));
   if (job.state() != JobStatus::RUNNING && job.state() != JobStatus::SUCCEEDED) {
     std::cerr
         << "warning: the job did not finish; this is the model of its last checkpoint or export\n";

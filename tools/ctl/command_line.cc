@@ -198,6 +198,9 @@ class CommandLine {
     fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
         ->type_name("DIR")
         ->required();
+    fetch.add_option("--base", flags_.base,
+                     "For model.llama: the job's init, if this machine has it under another name")
+        ->type_name("MODEL");
   }
 
   // All that follows the flags is a command, to be run once for each worker.
@@ -308,7 +311,7 @@ class CommandLine {
   CLI::App& AddModelCommand(const char* name, const char* description) {
     CLI::App& command = Add(app_, name, description);
     command
-        .add_option("MODEL", flags_.model, "A safetensors file, or a folder with model.safetensors")
+        .add_option("MODEL", flags_.model, "A safetensors file, a model's folder, or OWNER/NAME on the Hugging Face hub")
         ->required();
     SetFlag(command, "A setting of a job's data or model, as in data.encoding=utf-16");
     DeviceFlags(command);
@@ -321,19 +324,24 @@ class CommandLine {
     eval.add_flag("--json", flags_.json, "Print JSON");
 
     CLI::App& predict =
-        AddModelCommand("predict", "Write a model's predictions as CSV, or a GPT's text");
+        AddModelCommand("predict", "Write a model's predictions as CSV, or a language model's text");
     CLI::Option* file =
         predict.add_option("FILE", flags_.file, "The data, with or without its labels");
     predict.add_option("--out", flags_.out, "Write here and not to stdout")->type_name("FILE");
     predict.add_flag("--probabilities", flags_.probabilities, "Add a column for each class");
-    predict.add_option("--prompt", flags_.prompt, "GPT: the text to go on from")->excludes(file);
-    predict.add_option("--length", flags_.length, "GPT: tokens to add")
+    predict.add_option("--prompt", flags_.prompt, "The text to go on from")->excludes(file);
+    predict.add_flag("--chat", flags_.chat, "Take the prompt as a user's message, and answer it");
+    predict.add_option("--length", flags_.length, "The most tokens to add")
         ->check(CLI::Range(1, 100'000'000))
         ->capture_default_str();
-    predict.add_option("--temperature", flags_.temperature, "GPT: 0 takes the likeliest token")
+    predict.add_option("--temperature", flags_.temperature, "0 takes the likeliest token")
         ->check(CLI::Range(0.0, 100.0))
         ->capture_default_str();
-    predict.add_option("--seed", flags_.seed, "GPT: decides the draws")->capture_default_str();
+    predict.add_option("--seed", flags_.seed, "Decides the tokens' draws")->capture_default_str();
+
+    CLI::App& tokenize = Add(app_, "tokenize", "Print the token ids of a text file");
+    tokenize.add_option("MODEL", flags_.model, "A folder with tokenizer.json, or OWNER/NAME on the Hugging Face hub")->required();
+    tokenize.add_option("FILE", flags_.file, "The text, in UTF-8")->required();
   }
 
   void ConditionFlags(CLI::App& command, const char* default_rate) {

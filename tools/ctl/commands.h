@@ -25,6 +25,7 @@ absl::Status ResumeJob(const Flags& flags);
 absl::Status ShowLogs(const Flags& flags);
 absl::Status ShowStatus(const Flags& flags);
 absl::Status CancelJob(const Flags& flags);
+absl::Status TokenizeFile(const Flags& flags);
 absl::Status ExportModel(const Flags& flags);
 absl::Status WriteTrace(const Flags& flags);
 

@@ -92,7 +92,9 @@ struct Flags {
   std::string model;
   std::string out;
   bool probabilities = false;
+  std::string base;
   std::string prompt;
+  bool chat = false;
   int length = 200;
   double temperature = 0.8;
   uint64_t seed = 1;

@@ -10,12 +10,12 @@
 #include "common/base/status.h"
 #include "utf8_validity.h"
 #include "worker/data/utf8.h"
+#include "worker/pretrained/text_encoder.h"
 
 namespace tandem {
 namespace {
 
 absl::StatusOr<std::vector<int32_t>> Tokenize(const Schema& schema, std::string_view text) {
-  if (!utf8_range::IsStructurallyValid(text)) return Invalid("--prompt is not UTF-8");
   std::vector<int32_t> tokens;
   if (schema.tokens() == Schema::IDS) {
     for (const std::string_view word :
@@ -43,7 +43,22 @@ absl::StatusOr<std::vector<int32_t>> Tokenize(const Schema& schema, std::string_
   return tokens;
 }
 
-std::string Spell(const Schema& schema, int32_t token) {
+absl::StatusOr<std::vector<int32_t>> PromptOf(const StoredModel& model, const Flags& flags) {
+  const TextEncoder* encoder = model.encoder.get();
+  if (encoder == nullptr && flags.chat) return Invalid("--chat needs a model with a tokenizer");
+  const std::string text = flags.prompt.empty() ? "\n" : flags.prompt;
+  if (!utf8_range::IsStructurallyValid(text)) return Invalid("--prompt is not UTF-8");
+  if (encoder == nullptr) return Tokenize(model.schema, text);
+  if (!flags.chat) return encoder->tokenizer().Encode(text, /*add_special_tokens=*/true);
+  const OrderedJson message = {{"role", "user"}, {"content", flags.prompt}};
+  ASSIGN_OR_RETURN(const std::string chat, encoder->RenderChat(OrderedJson::array({message}), nullptr,
+                                                               /*add_generation_prompt=*/true));
+  return encoder->tokenizer().Encode(chat, /*add_special_tokens=*/false);
+}
+
+std::string Spell(const StoredModel& model, int32_t token) {
+  if (model.encoder != nullptr) return model.encoder->tokenizer().Spell(token);
+  const Schema& schema = model.schema;
   if (schema.tokens() == Schema::IDS) return absl::StrCat(" ", token);
   return schema.tokens() == Schema::BYTES ? std::string(1, static_cast<char>(token))
                                           : ToUtf8(schema.alphabet(token));
@@ -61,14 +76,15 @@ int32_t Sample(std::vector<float> logits, double temperature, std::mt19937_64& r
 
 absl::Status Generate(const StoredModel& model, const Flags& flags,
                       absl::FunctionRef<absl::Status(std::string_view)> write) {
-  ASSIGN_OR_RETURN(std::vector<int32_t> tokens,
-                   Tokenize(model.schema, flags.prompt.empty() ? "\n" : flags.prompt));
-  RETURN_IF_ERROR(write(flags.prompt));
+  ASSIGN_OR_RETURN(std::vector<int32_t> tokens, PromptOf(model, flags));
+  if (!flags.chat) RETURN_IF_ERROR(write(flags.prompt));
   std::mt19937_64 random(flags.seed);
   for (int i = 0; i < flags.length; ++i) {
     ASSIGN_OR_RETURN(std::vector<float> logits, model.predictor->NextLogits(tokens));
     tokens.push_back(Sample(std::move(logits), flags.temperature, random));
-    RETURN_IF_ERROR(write(Spell(model.schema, tokens.back())));
+    if (model.encoder != nullptr && std::ranges::count(model.encoder->stop_tokens(), tokens.back()) > 0)
+      break;
+    RETURN_IF_ERROR(write(Spell(model, tokens.back())));
   }
   return write("\n");
 }

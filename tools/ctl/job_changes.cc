@@ -15,6 +15,7 @@ Job TrainingOf(Job job) {
   job.clear_checkpoint();
   job.clear_plan();
   job.clear_precision();
+  job.clear_recompute();
   // With partitioned data the workers are also the parts.
   if (!job.data().partitioned()) job.clear_workers();
   job.clear_min_workers();
@@ -64,6 +65,7 @@ std::vector<std::string> ChangesToTraining(const Job& earlier, const Job& job) {
     DataConfig& data = *part.mutable_data();
     if (data.has_train()) data.set_train("");
     if (data.has_test()) data.set_test("");
+    data.clear_tokenizer();
     data.clear_train_labels();
     data.clear_test_labels();
     data.clear_memory_mb();

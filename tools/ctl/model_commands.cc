@@ -1,14 +1,17 @@
-// The commands that use a stored model: eval and predict.
+// The commands that use a stored model: eval, predict and tokenize.
 
 #include <algorithm>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "tools/ctl/commands.h"
 #include "tools/ctl/generate.h"
 #include "tools/ctl/render.h"
 #include "tools/ctl/stored_model.h"
+#include "worker/pretrained/pretrained_model.h"
+#include "worker/pretrained/text_encoder.h"
 
 namespace tandem {
 namespace {
@@ -65,6 +68,17 @@ absl::Status PredictWithModel(const Flags& flags) {
   RETURN_IF_ERROR(model.examples == nullptr ? Generate(model, flags, write)
                                             : WritePredictions(model, flags.probabilities, write));
   return file != nullptr ? file->Commit() : absl::OkStatus();
+}
+
+absl::Status TokenizeFile(const Flags& flags) {
+  constexpr size_t kLargestText = size_t{1} << 30;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(flags.file, kLargestText));
+  ASSIGN_OR_RETURN(const ModelFolder folder, OpenFolderOf(flags.model, FolderOptions()));
+  ASSIGN_OR_RETURN(const auto encoder, TextEncoder::Open(folder));
+  const auto ids = encoder->tokenizer().Encode(text, /*add_special_tokens=*/true);
+  RETURN_IF_ERROR(WithContext(flags.file, ids.status()));
+  std::cout << absl::StrJoin(*ids, " ") << "\n";
+  return absl::OkStatus();
 }
 
 }  // namespace tandem

@@ -108,6 +108,11 @@ std::string Relays(const JobStatus& job) {
   return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }
 
+std::string Speed(const JobStatus& job) {
+  return job.has_tokens_per_second() ? StrFormat("%.0f tokens/s", job.tokens_per_second())
+                                     : StrFormat("%.0f ex/s", job.examples_per_second());
+}
+
 std::string Details(const JobStatus& job) {
   Rows workers = {{"WORKER", "STEPS", "SHARE", "ROUNDS", "LAG", "LATE", "EXAMPLES/S", "WAITED",
                    "PUSHED", "PULLED", "STATE", "REPLICA @ROUND", "WAITING FOR"}};
@@ -146,8 +151,9 @@ std::string TestMetric(const Metrics& metrics) {
 
 std::string MetricsText(const Metrics& metrics) {
   if (metrics.has_rmse()) return TestMetric(metrics);
-  return StrFormat("%saccuracy %s, loss %.4f", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
-                   Percent(metrics.accuracy(), 2), metrics.loss());
+  return StrFormat("%saccuracy %s, loss %.4f%s", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
+                   Percent(metrics.accuracy(), 2), metrics.loss(),
+  metrics.has_perplexity() ? StrFormat(", perplexity %.3f", metrics.perplexity()) : "");
 }
 
 std::string CsvCell(const std::string& text) {
@@ -170,8 +176,8 @@ std::string ProgressLine(const JobStatus& job, int width) {
     line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
   } else {
     line =
-        StrFormat("loss %s  test %s  %.0f ex/s%s%s", TrainLoss(job), TestMetric(job.metrics()),
-                  job.examples_per_second(),
+        StrFormat("loss %s  test %s  %s%s%s", TrainLoss(job), TestMetric(job.metrics()),
+                  Speed(job),
                   SavesBytes(job) ? StrFormat("  %.0fx fewer bytes", TimesFewerBytes(job)) : "",
                   job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
     const int bar = std::clamp(width - 9 - static_cast<int>(line.size()), 0, 30);
@@ -224,12 +230,12 @@ std::string Outcome(const JobStatus& job) {
 }
 
 std::string StatusText(const ClusterStatus& cluster, bool details) {
-  Rows jobs = {{"JOB", "NAME", "STATE", "STEPS", "ROUNDS", "LOSS", "TEST", "EXAMPLES/S", "NOTE"}};
+  Rows jobs = {{"JOB", "NAME", "STATE", "STEPS", "ROUNDS", "LOSS", "TEST", "SPEED", "NOTE"}};
   std::string detail;
   for (const JobStatus& job : cluster.jobs()) {
     jobs.push_back({job.id(), job.name(), JobStatus::State_Name(job.state()),
                     StrFormat("%.0f", job.steps()), StrCat(job.rounds()), TrainLoss(job),
-                    TestMetric(job.metrics()), StrFormat("%.0f", job.examples_per_second()),
+                    TestMetric(job.metrics()), Speed(job),
                     !job.waiting_for().empty() ? "waiting for " + job.waiting_for()
                     : job.error().empty()      ? job.warning()
                                                : job.error()});

@@ -12,10 +12,13 @@ namespace tandem {
 
 struct StoredModel {
   // Reads the data file too, if `flags` has one. A model that Tandem did not write needs its
-  // `model` among the overrides, and takes its schema from that data.
+  // a config.json of the Llama family or its `model` among the overrides, and takes its schema from
+  // its tokenizer or that data.
   static absl::StatusOr<StoredModel> Open(const Flags& flags, bool needs_labels);
 
   Schema schema;
+  // Null without a tokenizer.
+  std::shared_ptr<const TextEncoder> encoder;
   // Null without a data file.
   std::shared_ptr<const Scan> scan;
   std::shared_ptr<const Dataset> examples;

@@ -5,7 +5,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "common/base/process.h"
 #include "common/checkpoint/safetensors.h"
-#include "common/layout/layout.h"
 #include "spdlog/spdlog.h"
 #include "worker/data/load_data.h"
 #include "worker/learner/learner.h"
@@ -21,19 +20,6 @@ Roots RootsOf(const WorkerConfig& config) {
   std::vector<std::string> roots = {config.data_root()};
   roots.insert(roots.end(), config.roots().begin(), config.roots().end());
   return Roots(roots);
-}
-
-// 0 for a job with no `init`.
-uint64_t DigestOfInit(const Source& source) {
-  uint64_t digest = 0;
-  if (source.init == nullptr) return digest;
-  // In the order of their names, so that the digest does not depend on how the file was written.
-  for (const auto& [name, tensor] : source.init->tensors) {
-    const absl::StatusOr<std::vector<float>> values = source.init->Read(name);
-    // A tensor that is not of floats is a counter or a mask, which no model takes.
-    if (values.ok()) digest = ops::SubSeed(digest, HashParameters(0, *values));
-  }
-  return digest;
 }
 
 class WorkerJob {
@@ -59,11 +45,13 @@ class WorkerJob {
     ASSIGN_OR_RETURN(
         const Source source,
         ReadSource(first.job(), {config_.data_root(), first.rank(), ended(), RootsOf(config_)}));
-    const uint64_t init_digest = DigestOfInit(source);
+    const uint64_t init_digest = source.init != nullptr ? source.init->Digest() : 0;
+    const bool frozen = first.job().model().llama().has_lora();
     session_.ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::LOADED);
       report.mutable_findings()->set_init_digest(init_digest);
       *report.mutable_findings()->mutable_schema() = source.schema;
+      if (frozen) report.mutable_findings()->mutable_schema()->set_frozen_digest(init_digest);
       report.mutable_findings()->set_data_digest(source.digest);
     });
 
@@ -71,6 +59,11 @@ class WorkerJob {
         session_.AwaitOrders([](const Assignment& orders) { return orders.has_schema(); });
     if (session_.ended()) return absl::CancelledError();
     session_.ChangeReport([](TaskReport& report) { report.clear_findings(); });
+    // No hash of the replicas covers the frozen weights.
+    if (frozen && joined.schema().frozen_digest() != init_digest) {
+      return Invalid(first.job().init(), " has other weights on this worker than the job has; give "
+                     "every worker the same files, or name one revision as OWNER/NAME@REVISION");
+    }
     ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
     ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
     session_.ChangeReport([&](TaskReport& report) {

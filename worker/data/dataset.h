@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "proto/job.pb.h"
 #include "proto/schema.pb.h"
 
 namespace tandem {
@@ -37,8 +38,12 @@ struct DataShape {
 struct Example {
   // All the features, or those at `indices`.
   std::vector<float> values;
-  // The features that are present, or the tokens and one more: each token's label is the next.
+  // The features that are present, or the tokens.
   std::vector<int32_t> indices;
+  // For each token: the next one, or ops::kNoLabel.
+  std::vector<int32_t> labels;
+  // For an example that may hold several documents: each token's place in its own.
+  std::vector<int32_t> positions;
   // For a model with a table, in place of `indices`.
   std::vector<uint64_t> keys;
   int32_t label = 0;
@@ -55,6 +60,8 @@ class Dataset {
   virtual int64_t size() const = 0;
   // The most indices or keys of a sparse example.
   virtual int64_t most_entries() const = 0;
+  // Where not every token has a label: how many of an example's do, on average.
+  virtual std::optional<double> mean_labels() const { return std::nullopt; }
   // Training passes `noise`, which picks the example's flip, crop or place in a text.
   virtual absl::Status Read(int64_t index, std::optional<uint64_t> noise,
                             Example& example) const = 0;
@@ -67,6 +74,8 @@ struct JobData {
   std::shared_ptr<const Dataset> test;
   // The file that the job starts from, or null.
   std::shared_ptr<const SafetensorsFile> init;
+  // The job's model, if the config.json of its `init` completes it.
+  std::optional<ModelConfig> model;
 };
 
 }  // namespace tandem

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/checkpoint/safetensors.h"
+#include "common/config/language_model.h"
 #include "common/placement/plan.h"
 #include "common/schema/objective.h"
 #include "common/schema/schema.h"
@@ -14,7 +15,10 @@
 #include "spdlog/spdlog.h"
 #include "worker/data/examples.h"
 #include "worker/data/fashion_mnist.h"
+#include "worker/data/job_model_files.h"
 #include "worker/data/model_file_checks.h"
+#include "worker/data/order.h"
+#include "worker/data/packed_examples.h"
 #include "worker/data/scan_files.h"
 #include "worker/data/token_examples.h"
 
@@ -23,8 +27,14 @@ namespace {
 
 using Examples = absl::StatusOr<std::shared_ptr<const Dataset>>;
 
+// Of two examples or more.
+int64_t HeldOut(const Job& job, int64_t size) {
+  return std::clamp<int64_t>(std::llround(job.data().holdout() * static_cast<double>(size)), 1,
+                             size - 1);
+}
+
 absl::Status BindTokens(const Job& job, const Source& source, JobData& data) {
-  const int context = job.model().gpt().context();
+  const int context = ContextOf(job.model());
   const int64_t total = source.train->tokens();
   const int64_t cut = source.test != nullptr
                           ? total
@@ -41,6 +51,30 @@ absl::Status BindTokens(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
+// Whole pieces are held out before any are packed.
+absl::Status BindDocuments(const Job& job, const Source& source, JobData& data) {
+  if (source.schema.tokenizer_digest() != data.schema.tokenizer_digest())
+    return Invalid("this worker's tokenizer.json differs from the one that the job has");
+  const int context = ContextOf(job.model());
+  const int64_t size = source.train->rows();
+  if (source.test == nullptr && size < 2)
+    return Invalid(job.data().train(), " has one example, so none can be held out; set data.test");
+  const bool last = job.data().has_holdout_last() ? job.data().holdout_last()
+                                                  : source.train->format == DataConfig::TEXT;
+  std::vector<int64_t> pieces(size);
+  for (int64_t i = 0; i < size; ++i)
+    pieces[i] = last ? i : ExampleAt(i, size, SeedFor(job, Draw::kHoldOut));
+  if (source.test != nullptr) {
+    ASSIGN_OR_RETURN(data.test, PackedExamples(source.test, context));
+  } else {
+    const auto held = pieces.end() - HeldOut(job, size);
+    ASSIGN_OR_RETURN(data.test, PackedExamples(source.train, {held, pieces.end()}, context));
+    pieces.erase(held, pieces.end());
+  }
+  ASSIGN_OR_RETURN(data.train, PackedExamples(source.train, pieces, context));
+  return absl::OkStatus();
+}
+
 absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   const Examples all = RowExamples(source.train, data.schema, job.data());
   RETURN_IF_ERROR(WithContext("the training data", all.status()));
@@ -54,8 +88,7 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   const int64_t size = (*all)->size();
   if (size < 2)
     return Invalid(job.data().train(), " has one example, so none can be held out; set data.test");
-  const auto held = std::clamp<int64_t>(
-      std::llround(job.data().holdout() * static_cast<double>(size)), 1, size - 1);
+  const int64_t held = HeldOut(job, size);
   if (job.data().has_holdout_last() ? job.data().holdout_last()
                                     : source.train->format == DataConfig::CRITEO) {
     data.train = Part(*all, 0, size - held, std::nullopt);
@@ -92,16 +125,19 @@ absl::Status AddTestLabels(const Job& job, const Schema& test, Schema& schema) {
 
 absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
   Source source;
+  ASSIGN_OR_RETURN(JobModelFiles model_files,
+                   JobModelFiles::Open(job, FolderOptions(options.root, options.roots, options.cancelled)));
+  source.init = model_files.weights;
   const Schema* known = nullptr;
-  if (!job.init().empty()) {
-    RETURN_IF_ERROR(options.roots.Check(options.root / job.init()));
-    ASSIGN_OR_RETURN(SafetensorsFile init, SafetensorsFile::Open(options.root / job.init()));
-    source.init = std::make_shared<SafetensorsFile>(std::move(init));
-    if (source.init->card.has_value() && job.init_skip().empty())
-      known = &source.init->card->schema();
+  if (source.init != nullptr && source.init->card.has_value() && job.init_skip().empty() &&
+      (!job.model().has_llama() ||
+       (model_files.encoder == nullptr && ReadsWithoutTokenizer(source.init.get())))) {
+    known = &source.init->card->schema();
   }
   ScanOptions reading{job.data(), WantedBy(job.model()), known};
   reading.cancelled = options.cancelled;
+  reading.encoder = model_files.encoder.get();
+  reading.context = ContextOf(job.model());
   if (job.data().dataset().empty()) reading.roots = options.roots;
   DataConfig& files = reading.config;
   if (known != nullptr) files.mutable_missing()->MergeFrom(source.init->card->missing());
@@ -140,9 +176,17 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
           WithContext(files.test(), AddTestLabels(job, source.test->schema, source.schema)));
     }
   }
+  if (source.test != nullptr && source.test->schema.tokens() != source.schema.tokens())
+    return Invalid(files.test(), " and ", files.train(), " must both be text, or both token ids");
+  if (model_files.pretrained.has_value()) {
+    RETURN_IF_ERROR(model_files.CheckTokens(source.schema));
+    RETURN_IF_ERROR(model_files.FetchWeights());
+    source.init = model_files.weights;
+    *source.model.emplace().mutable_llama() = model_files.pretrained->llama;
+  }
   if (source.init != nullptr)
     RETURN_IF_ERROR(CheckModelFile(*source.init, job, source.schema, options.roots));
-  if (const int rows = job.model().gpt().vocabulary();
+  if (const int rows = VocabularyOf(source.model.value_or(job.model()));
       rows > 0 && source.schema.tokens() == Schema::IDS) {
     source.schema.set_vocabulary(rows);
   }
@@ -154,8 +198,8 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
 }
 
 absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const Schema& schema) {
-  JobData data{.schema = schema, .init = source.init};
-  ASSIGN_OR_RETURN(data.shape, ShapeOf(schema, job.model().gpt().context()));
+  JobData data{.schema = schema, .init = source.init, .model = source.model};
+  ASSIGN_OR_RETURN(data.shape, ShapeOf(schema, ContextOf(job.model())));
   if (data.shape.classes == 1) {
     return Invalid(job.data().train(), " has nothing to learn: ",
                    schema.kind() == Schema::TOKENS
@@ -163,8 +207,8 @@ absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const S
                        : "every label is " + Quoted(schema.label().values(0)));
   }
   RETURN_IF_ERROR(Objective(schema).Check(job.stop()));
-  RETURN_IF_ERROR(schema.kind() == Schema::TOKENS ? BindTokens(job, source, data)
-                                                  : BindRows(job, source, data));
+  RETURN_IF_ERROR(schema.kind() != Schema::TOKENS ? BindRows(job, source, data)
+   : schema.tokens() == Schema::TOKENIZER ? BindDocuments(job, source, data) : BindTokens(job, source, data));
   return data;
 }
 

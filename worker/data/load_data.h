@@ -22,7 +22,9 @@ struct Source {
   Schema schema;
   // Equal wherever the same data is read.
   uint64_t digest = 0;
+  // As in JobData.
   std::shared_ptr<const SafetensorsFile> init;
+  std::optional<ModelConfig> model;
 };
 
 struct SourceOptions {

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "nlohmann/json.hpp"
 #include "worker/data/scan.h"
+#include "worker/data/job_model_files.h"
 
 namespace tandem {
 namespace {
@@ -147,7 +148,7 @@ absl::Status CheckForeignResNet(const SafetensorsFile& file, const ModelConfig::
 absl::Status CheckCard(const SafetensorsFile& file, const Job& job, const Schema& schema) {
   const ModelConfig& stored = file.card->model();
   const ModelConfig& model = job.model();
-  if (stored.has_gpt() != model.has_gpt())
+  if (stored.has_gpt() != model.has_gpt() || stored.has_llama() != model.has_llama())
     return Invalid(file.path.string(), " is another kind of model");
   if (stored.gpt().heads() != model.gpt().heads()) {
     return Invalid(file.path.string(), " has ", stored.gpt().heads(),
@@ -156,13 +157,14 @@ absl::Status CheckCard(const SafetensorsFile& file, const Job& job, const Schema
   }
   // With init_skip the tokens come from the data, and may be numbered otherwise than the file's.
   const Schema& trained = file.card->schema();
-  if (!model.has_gpt() || Skips(job, "wte.weight") ||
+  const std::string embedding = model.has_gpt() ? "wte" : "model.embed_tokens";
+  if (!(model.has_gpt() || (model.has_llama() && ReadsWithoutTokenizer(&file))) || Skips(job, embedding + ".weight") ||
       (trained.tokens() == schema.tokens() &&
        std::ranges::equal(trained.alphabet(), schema.alphabet()))) {
     return absl::OkStatus();
   }
-  return Invalid(file.path.string(),
-                 " has other tokens than the data; add \"wte\" to init_skip to learn them afresh");
+  return Invalid(file.path.string(), " has other tokens than the data; add \"", embedding,
+                 "\" to init_skip to learn them afresh");
 }
 
 }  // namespace

@@ -8,7 +8,8 @@
 //   TABLE    a float for each column: the number less the column's origin, or the category's place
 //            in `values`, which here are in the order of first sight; NaN for an empty cell. If the
 //            schema is `hashed`, a double for each, and for a category its hash of 52 bits
-//   TOKENS   no rows, but 16-bit ids; for characters, their places in the unsorted `alphabet`
+//   TOKENS   no rows, but 16-bit ids; for characters, their places in the unsorted `alphabet`. With
+//            a tokenizer, the pieces that formats/documents.h describes
 #pragma once
 
 #include <cstdint>
@@ -29,6 +30,8 @@
 
 namespace tandem {
 
+class TextEncoder;
+
 struct ScanRequest {
   // Never empty.
   std::vector<Path> files;
@@ -45,6 +48,9 @@ struct ScanRequest {
   bool hashed = false;
   // For the files that a reader finds by itself.
   Roots roots;
+  // If it is not null, text goes through it, for a model that reads `context` tokens at once.
+  const TextEncoder* encoder = nullptr;
+  int context = 0;
 };
 
 struct Entry {

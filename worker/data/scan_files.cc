@@ -11,6 +11,7 @@
 #include "common/base/status.h"
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
+#include "worker/data/formats/documents.h"
 #include "worker/data/formats/readers.h"
 #include "xxhash.h"
 
@@ -32,7 +33,7 @@ absl::Status Read(const ScanRequest& request, Scan& scan) {
       return ReadCriteo(request, scan);
     case DataConfig::TEXT:
     case DataConfig::JSON_LINES:
-      return ReadText(request, scan);
+      return request.encoder != nullptr ? ReadDocuments(request, scan) : ReadText(request, scan);
     case DataConfig::TOKENS:
       return ReadTokenIds(request, scan);
     default:
@@ -76,12 +77,12 @@ absl::Status CheckFormatSuits(const Path& examples, DataConfig::Format format,
   const bool tokens = json || format == DataConfig::TEXT || format == DataConfig::TOKENS;
   if (options.wanted == Wanted::kTokens && !tokens) {
     return Invalid(examples.string(), " is ", DataConfig::Format_Name(format),
-                   ", and a GPT needs text, JSON Lines, or token ids in a .bin or .npy file");
+                   ", and a language model needs text, JSON Lines, or token ids in a .bin or .npy file");
   }
   if (json && options.wanted != Wanted::kTokens && options.wanted != Wanted::kAnything) {
     return Invalid(
         examples.string(),
-        " is JSON, which only model.gpt reads, as documents; save a table as CSV. If the "
+        " is JSON, which only language models read, as documents; save a table as CSV. If the "
         "file is CSV, add --set data.format=CSV");
   }
   const std::string& label = options.config.label();
@@ -120,7 +121,7 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                       .known = options.known,
                       .needs_labels = options.needs_labels,
                       .labels_may_be_empty = options.labels_may_be_empty,
-                      .roots = options.roots};
+                      .roots = options.roots, .encoder = options.encoder, .context = options.context};
   ASSIGN_OR_RETURN(request.files, ExpandWithin(examples, options.roots));
   for (const Path& file : request.files) {
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {
@@ -156,7 +157,7 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
 absl::StatusOr<uint64_t> Digest(const Scan& scan) {
   const Schema& schema = scan.schema;
   uint64_t hash = Hash(schema.alphabet(), Hash(scan.origins, 0));
-  if (schema.kind() == Schema::TOKENS) {
+  if (schema.kind() == Schema::TOKENS && schema.tokens() != Schema::TOKENIZER) {
     std::vector<uint16_t> tokens;
     for (int64_t first = 0; first < scan.tokens(); first += std::ssize(tokens)) {
       tokens.resize(std::min<int64_t>(scan.tokens() - first, 1 << 16));

@@ -24,6 +24,8 @@ struct ScanOptions {
   bool labels_may_be_empty = false;
   std::function<bool()> cancelled;
   Roots roots;
+  const TextEncoder* encoder = nullptr;
+  int context = 0;
 };
 
 // `labels` may be empty. Data with no rows is an error.

@@ -29,6 +29,8 @@ class Windows final : public Dataset {
         scan_->ReadTokens(std::min(begin_ + index * context_ + shift, end_ - context_ - 1), own));
     example.indices.resize(count);
     std::ranges::transform(own, example.indices.begin(), [&](uint16_t id) { return ids_[id]; });
+    example.labels.assign(example.indices.begin() + 1, example.indices.end());
+    example.indices.pop_back();
     return absl::OkStatus();
   }
 
@@ -46,13 +48,13 @@ absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<con
                                                              const Schema& schema, int context,
                                                              int64_t begin, int64_t end) {
   const Schema& own = scan->schema;
-  if (own.kind() != Schema::TOKENS || own.tokens() != schema.tokens()) {
+  if (own.kind() != Schema::TOKENS || own.tokens() == Schema::TOKENIZER || own.tokens() != schema.tokens()) {
     return Invalid("the model reads tokens as ", Schema::Tokens_Name(schema.tokens()),
                    ", which this does not hold");
   }
   if (end - begin <= context) {
     return Invalid(end - begin, " tokens are too few for a context of ", context,
-                   "; give more text, or lower model.gpt.context");
+                   "; give more text, or lower the model's context");
   }
   std::vector<int32_t> ids(own.vocabulary());
   std::iota(ids.begin(), ids.end(), 0);

@@ -33,12 +33,15 @@ Feed::~Feed() {
 }
 
 std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
+  const int64_t last_part = shape_.input == DataShape::Input::kKeys     ? 3 * entries_ + 2
+                            : shape_.input == DataShape::Input::kTokens ? entries_
+                                                                        : 0;
   std::vector<Buffers> buffers;
   for (int i = 0; i < count; ++i) {
     buffers.push_back(
         {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_),
           Stream::kInput},
-         {arena, uses_at_ + (shape_.input == DataShape::Input::kKeys ? 3 * entries_ + 2 : 0),
+         {arena, uses_at_ + last_part,
           Stream::kInput}});
   }
   return buffers;
@@ -95,7 +98,9 @@ absl::StatusOr<Batch> Feed::Next() {
     input.uses = {integers + uses_at_ + 2 * entries_, integers + uses_at_,
                   integers + uses_at_ + entries_};
   }
-  return Batch{input, integers, buffers.floats.device()};
+  if (buffers.packed) input.positions = integers + uses_at_;
+  return Batch{input, integers, buffers.floats.device(), buffers.labelled,
+               static_cast<float>(buffers.rows * dataset_->mean_labels().value_or(shape_.labels()))};
 }
 
 void Feed::Serve() {
@@ -124,6 +129,8 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
   int32_t* offsets = labels + offsets_at_;
   int32_t* indices = all_indices;
   float* values = buffers.floats.host() + values_at_;
+  int32_t* positions = labels + uses_at_;
+  buffers.packed = false;
   buffers.keys.clear();
   // Unlike clear(), this keeps the memory.
   places_.erase(places_.begin(), places_.end());
@@ -133,8 +140,9 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
                                                       ops::SubSeed(~*seed, at), example_)
                                      : dataset_->Read(at, std::nullopt, example_));
     if (shape_.input == DataShape::Input::kTokens) {
-      labels = std::copy(example_.indices.begin() + 1, example_.indices.end(), labels);
-      example_.indices.pop_back();
+      labels = std::ranges::copy(example_.labels, labels).out;
+      positions = std::ranges::copy(example_.positions, positions).out;
+      buffers.packed = buffers.packed || std::ranges::count(example_.positions, 0) > 1;
     } else {
       *labels++ = example_.label;
       buffers.floats.host()[row] = example_.target;
@@ -150,6 +158,9 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
       return Invalid("a batch has over 2^31 entries; lower batch_size");
     offsets[row + 1] = static_cast<int32_t>(indices - all_indices);
   }
+  buffers.labelled = labels - buffers.integers.host();
+  if (shape_.input == DataShape::Input::kTokens)
+    buffers.labelled -= std::count(buffers.integers.host(), labels, ops::kNoLabel);
   if (shape_.input == DataShape::Input::kKeys) Transpose(buffers);
   return absl::OkStatus();
 }

@@ -25,6 +25,9 @@ struct Batch {
   // For each row or token: its class, or for regression its number.
   const int32_t* labels;
   const float* targets;
+  // How many of them have a label, and how many do in an average batch of as many rows.
+  int64_t labelled;
+  float usually_labelled;
 };
 
 // With a seed, batches are positions from `first` on of the endless order that it gives. With none,
@@ -70,12 +73,15 @@ class Feed {
 
  private:
   // The labels come first in both, and then the offsets of sparse rows, their indices, and the
-  // three arrays of their Uses.
+  // three arrays of their Uses or the tokens' positions.
   struct Buffers {
     Mirror<float> floats;
     Mirror<int32_t> integers;
     int rows = 0;
     std::vector<uint64_t> keys;
+    int64_t labelled = 0;
+    // Whether any row holds several documents.
+    bool packed = false;
   };
 
   std::vector<Buffers> NewBuffers(Arena& arena, int count) const;

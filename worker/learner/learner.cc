@@ -9,6 +9,7 @@
 
 #include "common/base/status.h"
 #include "common/placement/plan.h"
+#include "spdlog/spdlog.h"
 #include "worker/device/prepare_device.h"
 #include "worker/models/zoo.h"
 #include "worker/sync/dense/dense_sync.h"
@@ -40,6 +41,24 @@ absl::Status NotFinite(const char* what, int64_t step) {
       absl::StrCat(what, " is NaN or infinite at step ", step, "; try a lower learning rate"));
 }
 
+// A DenseSync takes up to three more values for each parameter, once the job has a plan.
+absl::Status CheckRoomForSyncs(const Layout& layout, Device* device) {
+  Arena trial(device);
+  trial.New<float>(3 * ParameterCount(layout));
+  return trial.status();
+}
+
+// The settings that would let a Llama need less.
+std::string MemoryAdvice(const Job& job) {
+  const bool full = !job.model().llama().has_lora();
+  std::string advice = ". These settings help: a lower model.llama.context";
+  if (RowsAtOnce(job) > 1) absl::StrAppend(&advice, "; accumulation: ", job.batch_size());
+  if (!job.recompute() && (job.has_recompute() || job.plan().sharded())) advice += "; recompute: true";
+  if (full && !job.init().empty()) advice += "; model.llama.lora, which needs 2 bytes a weight";
+  if (full && !job.plan().sharded()) advice += "; plan.sharded, which divides the state among workers";
+  return advice;
+}
+
 }  // namespace
 
 Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
@@ -47,6 +66,7 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
     : job_(job),
       rank_(rank),
       test_size_(data.test->size()),
+      mean_labels_(data.train->mean_labels()),
       arena_(std::move(arena)),
       model_(std::move(model)),
       init_(data.init),
@@ -88,22 +108,47 @@ void Learner::UseRows(RowSource* source) {
   test_.SetSource(source);
 }
 
-absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
-                                                         const JobData& data, Device* device) {
-  ASSIGN_OR_RETURN(const ops::DType type,
-                   PrepareDevice(*device, job.model(), data.shape, job.precision()));
+absl::StatusOr<std::unique_ptr<Learner>> Learner::Allocate(const Job& job, int rank,
+                                                           const JobData& data, Device* device,
+                                                           ops::DType type, bool recompute) {
   auto arena = std::make_unique<Arena>(device);
+  const ops::DType frozen_type = data.init != nullptr ? FrozenTypeOf(*data.init) : type;
   ASSIGN_OR_RETURN(std::unique_ptr<Model> model,
-                   NewModel(job.model(), data.shape, {*arena, RowsAtOnce(job), type}));
+                   NewModel(data.model.value_or(job.model()), data.shape,
+                            {*arena, RowsAtOnce(job), type, Purpose::kTraining, frozen_type, recompute}));
   std::unique_ptr<Learner> learner(
       new Learner(job, rank, data, std::move(arena), std::move(model)));
+  if (!job.plan().sharded())
+    learner->whole_state_ = std::make_unique<WholeState>(job, *learner->model_, device);
   RETURN_IF_ERROR(learner->arena_->status());
+  if (learner->whole_state_ != nullptr) RETURN_IF_ERROR(learner->whole_state_->status());
+  return learner;
+}
+
+absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
+                                                         const JobData& data, Device* device) {
+  ASSIGN_OR_RETURN(const ops::DType type, PrepareDevice(*device, data.model.value_or(job.model()),
+                                                        data.shape, job.precision()));
+  absl::StatusOr<std::unique_ptr<Learner>> made =
+      Allocate(job, rank, data, device, type, job.recompute());
+  // The workers of a sharded job must all make the same passes.
+  if (job.model().has_llama() && !job.has_recompute() && !job.plan().sharded() &&
+      absl::IsResourceExhausted(made.ok() ? CheckRoomForSyncs((*made)->layout(), device) : made.status())) {
+    spdlog::warn("memory is short, so activations are computed again in the backward pass");
+    made = absl::UnknownError("the first attempt's memory is given back");
+    made = Allocate(job, rank, data, device, type, /*recompute=*/true);
+  }
+  if (job.model().has_llama() && absl::IsResourceExhausted(made.status()))
+    return absl::ResourceExhaustedError(absl::StrCat(made.status().message(), MemoryAdvice(job)));
+  ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, std::move(made));
+  // With frozen weights, `init` holds those and no parameter.
+  if (const FrozenWeights& frozen = learner->model_->frozen(); !frozen.values.empty())
+    RETURN_IF_ERROR(LoadFrozenWeights(frozen, *std::exchange(learner->init_, nullptr), *device));
   if (job.plan().sharded()) {
     // A file that does not fit is bad input, and is best found before the job has a plan.
     RETURN_IF_ERROR(
         learner->LoadInit([](int64_t, absl::Span<const float>) { return absl::OkStatus(); }));
   } else {
-    learner->whole_state_ = std::make_unique<WholeState>(job, *learner->model_, device);
     RETURN_IF_ERROR(learner->UseState(learner->whole_state_.get()));
   }
   return learner;
@@ -111,6 +156,8 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
 
 absl::StatusOr<Syncs> Learner::Attach(const SyncContext& context) {
   rounds_ = context.rounds;
+  // Workers that share their data have equal weights, since each one's loss is over the same count.
+  if (job_.data().partitioned()) context.rounds->options().example_weight = mean_labels_.value_or(1);
   if (const std::optional<ResumePoint>& resume = context.resume;
       resume.has_value() && resume->own.has_value()) {
     steps_ = resume->own->steps();

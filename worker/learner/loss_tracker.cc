@@ -17,9 +17,9 @@ LossTracker::LossTracker(const Schema& schema, DataShape shape, int rows, Arena&
       scores_(arena, int64_t{rows} * shape.labels()) {}
 
 void LossTracker::Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass) {
-  const ops::Scoring scoring{outputs.values, outputs.rows, batch.input.rows * batch.input.length,
+  const ops::Scoring scoring{outputs.values, outputs.rows, batch.usually_labelled,
                              scores_.device() + outputs.first, pass};
-  count_ += scoring.rows;
+  if (outputs.first == 0) count_ += batch.labelled;
   if (regression_) {
     device_->Run(ops::SquaredError{scoring, batch.targets + outputs.first});
   } else if (outputs.width == 1) {

@@ -29,7 +29,8 @@ class LossTracker {
 
   Device& device() const { return *device_; }
 
-  // Overwrites the model's `outputs` with the gradient of the batch's mean loss. `pass` names the
+  // Overwrites the model's `outputs` with the gradient of the batch's summed loss over its usual
+  // count of labels, so that every label weighs the same whichever batch has it. `pass` names the
   // step of a loss that is not finite.
   void Score(const Outputs& outputs, const Batch& batch, const ops::PassState* pass = nullptr);
   // Comes before Score, for the AUC of two classes. It waits for the device.

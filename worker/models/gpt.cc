@@ -11,7 +11,7 @@
 #include "worker/nn/attention.h"
 #include "worker/nn/layer_norm.h"
 #include "worker/nn/linear.h"
-#include "worker/nn/tied_classifier.h"
+#include "worker/nn/token_classifier.h"
 
 namespace tandem {
 namespace {
@@ -26,7 +26,8 @@ struct DecoderGradients {
   ops::Tensor wide;
 };
 
-Linear::Options Projection(int in, int out, float deviation = kDeviation,
+// As transformers names GPT-2's linear layers.
+Linear::Options Conv1D(int in, int out, float deviation = kDeviation,
                            ops::Activation activation = ops::Activation::kNone) {
   return {.in = in,
           .out = out,
@@ -43,15 +44,15 @@ class DecoderBlock {
                float residual_deviation, const Builder& builder)
       : width_(options.heads * options.head_size),
         attention_norm_(prefix + "ln_1.", width_, builder),
-        attention_in_(prefix + "attn.c_attn.", Projection(width_, 3 * width_), builder),
+        attention_in_(prefix + "attn.c_attn.", Conv1D(width_, 3 * width_), builder),
         attention_(options, builder),
-        attention_out_(prefix + "attn.c_proj.", Projection(width_, width_, residual_deviation),
+        attention_out_(prefix + "attn.c_proj.", Conv1D(width_, width_, residual_deviation),
                        builder),
         attention_dropout_(options.dropout),
         mlp_norm_(prefix + "ln_2.", width_, builder),
         mlp_in_(prefix + "mlp.c_fc.",
-                Projection(width_, 4 * width_, kDeviation, ops::Activation::kGelu), builder),
-        mlp_out_(prefix + "mlp.c_proj.", Projection(4 * width_, width_, residual_deviation),
+                Conv1D(width_, 4 * width_, kDeviation, ops::Activation::kGelu), builder),
+        mlp_out_(prefix + "mlp.c_proj.", Conv1D(4 * width_, width_, residual_deviation),
                  builder),
         mlp_dropout_(options.dropout) {}
 
@@ -130,7 +131,7 @@ class Gpt final : public Model {
     }
     norm_.emplace("transformer.ln_f.", width_, builder);
     const bool on_gpu = !builder.arena.device().SharesHostMemory();
-    classifier_.emplace(table_, TiedClassifier::Options{vocabulary, width_, /*pad=*/on_gpu},
+    classifier_.emplace(Weight(table_), TokenClassifier::Options{vocabulary, width_, /*pad=*/on_gpu},
                         builder);
   }
 
@@ -172,7 +173,7 @@ class Gpt final : public Model {
   int positions_;
   std::vector<DecoderBlock> blocks_;
   std::optional<LayerNorm> norm_;
-  std::optional<TiedClassifier> classifier_;
+  std::optional<TokenClassifier> classifier_;
   Input input_;
 };
 

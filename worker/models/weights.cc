@@ -18,12 +18,15 @@ namespace {
 constexpr std::string_view kGptPrefix = "transformer.";
 
 constexpr char kHead[] = "lm_head.weight";
-constexpr char kEmbedding[] = "transformer.wte.weight";
 
-// Counters and masks that PyTorch's files may hold.
+bool IsEmbedding(std::string_view name) {
+  return name == "transformer.wte.weight" || name == "model.embed_tokens.weight";
+}
+
+// Counters, masks and frequencies that PyTorch's files may hold.
 bool IsRedundant(std::string_view name) {
   return name.ends_with(".num_batches_tracked") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias");
+         name.ends_with(".attn.masked_bias") || name.ends_with(".rotary_emb.inv_freq");
 }
 
 // A shorter context takes the first positions.
@@ -35,11 +38,11 @@ bool Fits(const Layout::Tensor& tensor, const std::vector<int64_t>& stored) {
 }
 
 // The model uses its embedding as its output layer, so a file's own output layer must be a copy.
-absl::Status CheckTiedHead(const SafetensorsFile& file, const std::vector<float>& embedding) {
+absl::Status CheckTiedHead(const SafetensorsFile& file, const std::string& name, const std::vector<float>& embedding) {
   ASSIGN_OR_RETURN(const std::vector<float> head, file.Read(kHead));
   if (head == embedding) return absl::OkStatus();
-  return Invalid(file.path.string(), ": the tensor ", kHead, " differs from ", kEmbedding,
-                 ", and Tandem's GPT uses one tensor for both; to train on without the file's "
+  return Invalid(file.path.string(), ": the tensor ", kHead, " differs from ", name,
+                 ", and the model uses one tensor for both; to train on without the file's "
                  "output layer, add --set init_skip=lm_head");
 }
 
@@ -71,10 +74,11 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
   };
   constexpr char kAdvice[] = "; change the model to match, or leave the tensor out with init_skip";
   const std::vector<int64_t> offsets = TensorOffsets(layout);
+  const bool tied = std::ranges::count(layout.tensors(), kHead, &Layout::Tensor::name) == 0;
   std::set<std::string> used;
   for (int i = 0; i < layout.tensors_size(); ++i) {
     const Layout::Tensor& tensor = layout.tensors(i);
-    const bool is_embedding = tensor.name() == kEmbedding;
+    const bool is_embedding = tied && IsEmbedding(tensor.name());
     // The file's output layer is loaded, or skipped, as the embedding.
     if (is_embedding) used.insert(kHead);
     if (is_skipped(tensor.name())) continue;
@@ -91,7 +95,7 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
     }
     ASSIGN_OR_RETURN(const std::vector<float> values, file.Read(name));
     if (is_embedding && file.tensors.contains(kHead) && !is_skipped(kHead))
-      RETURN_IF_ERROR(CheckTiedHead(file, values));
+      RETURN_IF_ERROR(CheckTiedHead(file, tensor.name(), values));
     RETURN_IF_ERROR(sink(offsets[i], absl::MakeConstSpan(values).first(TensorSize(tensor))));
     used.insert(name);
   }
@@ -101,6 +105,26 @@ absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
                    " that the model lacks", kAdvice);
   }
   return absl::OkStatus();
+}
+
+absl::Status LoadFrozenWeights(const FrozenWeights& frozen, const SafetensorsFile& file,
+                               Device& device) {
+  // With nothing to skip, the sink gets each tensor in turn.
+  auto next = frozen.values.begin();
+  return LoadWeights(frozen.layout, file, {}, [&](int64_t, absl::Span<const float> values) {
+    const ops::Tensor to = *next++;
+    if (to.type == ops::DType::kFp32) return CopyingTo(device, to.As<float>())(0, values);
+    std::vector<uint16_t> rounded(values.size());
+    std::ranges::transform(values, rounded.begin(), [](float x) { return ops::ToBf16(x); });
+    return CopyToDevice(device, to.data, rounded.data(), rounded.size() * sizeof(uint16_t));
+  });
+}
+
+ops::DType FrozenTypeOf(const SafetensorsFile& file) {
+  const bool bf16 = std::ranges::all_of(file.tensors, [](const auto& entry) {
+    return entry.second.shape.size() < 2 || entry.second.type == "BF16";
+  });
+  return bf16 ? ops::DType::kBf16 : ops::DType::kFp32;
 }
 
 }  // namespace tandem

@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "common/checkpoint/safetensors.h"
 #include "kernels/device.h"
+#include "worker/nn/model.h"
 
 namespace tandem {
 
@@ -23,5 +24,11 @@ absl::Status DrawWeights(const Layout& layout, uint64_t seed, const WeightSink& 
 // only the file has is an error.
 absl::Status LoadWeights(const Layout& layout, const SafetensorsFile& file,
                          absl::Span<const std::string> skip, const WeightSink& sink);
+
+// Reads all of a model's frozen weights, which must be all that the file has.
+absl::Status LoadFrozenWeights(const FrozenWeights& frozen, const SafetensorsFile& file,
+                               Device& device);
+// The smallest type that holds the file's matrices exactly.
+ops::DType FrozenTypeOf(const SafetensorsFile& file);
 
 }  // namespace tandem

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/config/language_model.h"
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
 #include "worker/models/cnn.h"
 #include "worker/models/factorization.h"
 #include "worker/models/gpt.h"
+#include "worker/models/llama.h"
 #include "worker/models/mlp.h"
 #include "worker/models/resnet.h"
 
@@ -31,12 +33,13 @@ std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
       return NewResNet18(config.resnet18(), data, activations);
     case ModelConfig::kGpt:
       return NewGpt(config.gpt(), data, activations);
+    case ModelConfig::kLlama:
+      return NewLlama(config.llama(), data, activations);
     case ModelConfig::kSparseLinear:
     case ModelConfig::kFactorizationMachine:
     case ModelConfig::kDeepfm:
     case ModelConfig::kMatrixFactorization:
       return NewFactorization(config, data, activations);
-    case ModelConfig::kLlama:
     case ModelConfig::kGuest:
     case ModelConfig::KIND_NOT_SET:
       break;
@@ -69,10 +72,10 @@ absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
   if (data.input == DataShape::Input::kKeys)
     return Invalid(
         "CRITEO and RATINGS are for models with a table, such as deepfm; set data.format: CSV");
-  if (config.has_gpt() != (data.input == DataShape::Input::kTokens)) {
-    return Invalid(config.has_gpt()
-                       ? "model.gpt needs text or tokens, and the data is labelled rows"
-                       : "the data is text or tokens, which only model.gpt takes");
+  if (IsLanguageModel(config) != (data.input == DataShape::Input::kTokens)) {
+    return Invalid(IsLanguageModel(config)
+                       ? "a language model needs text or tokens, and the data is labelled rows"
+                       : "the data is text or tokens, which only model.gpt and model.llama take");
   }
   if ((config.has_cnn() || config.has_resnet18()) && data.channels == 0) {
     return Invalid("this model needs images, and the data is rows of ", data.features,
@@ -87,7 +90,11 @@ absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
     return Invalid("model.gpt.vocabulary is ", config.gpt().vocabulary(), ", and the data needs ",
                    data.classes);
   }
-  if (int64_t{rows} * data.labels() > kLargestExtent) {
+  if (config.llama().has_vocabulary() && config.llama().vocabulary() < data.classes) {
+    return Invalid("the model's vocabulary is ", config.llama().vocabulary(),
+                   ", and the data or its tokenizer needs ", data.classes);
+  }
+  if (int64_t{rows} * data.labels() * (config.llama().qk_norm() ? config.llama().heads() : 1) > kLargestExtent) {
     return Invalid("a batch is over the limit of ", kLargestExtent,
                    " tokens; lower batch_size, or raise accumulation");
   }

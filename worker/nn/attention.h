@@ -21,9 +21,11 @@ class Attention {
       : dropout_(options.dropout),
         op_{.shape = {0, 0, options.heads, options.kv_heads, options.head_size},
             .y = builder.NewActivations(int64_t{options.heads} * options.head_size),
-            .log_sums = builder.arena.New<float>(int64_t{builder.rows} * options.heads)} {}
+            .log_sums = builder.NewFloats(options.heads)} {}
 
-  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int sequences, int length) {
+  ops::Tensor Forward(Pass& pass, ops::ConstTensor input, int sequences, int length,
+                      const int32_t* positions = nullptr) {
+    op_.positions = positions;
     op_.shape.sequences = sequences;
     op_.shape.length = length;
     op_.qkv = input;

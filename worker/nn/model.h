@@ -6,12 +6,14 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/arena.h"
 #include "kernels/ops/ops.h"
 #include "proto/plan.pb.h"
 #include "worker/nn/parameters.h"
+#include "worker/nn/shared_buffers.h"
 
 namespace tandem {
 
@@ -29,6 +31,11 @@ struct Input {
   ops::Uses uses{};
   const float* table = nullptr;
   float* table_gradient = nullptr;
+
+  // For rows that hold several documents: each token's place in its own.
+  const int32_t* positions = nullptr;
+  // For a model with a key-value cache: the tokens before these.
+  int past = 0;
 };
 
 // One trip through a model.
@@ -42,6 +49,16 @@ struct Pass {
   uint32_t masks = 0;
 };
 
+// A model may leave out what its purpose does not need.
+enum class Purpose : uint8_t { kTraining, kTest, kGeneration };
+
+// Weights that are not trained. They are in no flat buffer, so no round or checkpoint has them.
+struct FrozenWeights {
+  Layout layout;
+  // By tensor.
+  std::vector<ops::Tensor> values;
+};
+
 // Where a model's activations go.
 struct Activations {
   Arena& arena;
@@ -49,13 +66,25 @@ struct Activations {
   int rows;
   // Of the activations, their gradients, and the weights that products read.
   ops::DType type = ops::DType::kFp32;
+  Purpose purpose = Purpose::kTraining;
+  // Of frozen matrices, in a model whose `type` is fp32.
+  ops::DType frozen_type = ops::DType::kFp32;
+  // As in Job.
+  bool recompute = false;
 };
 
 // What a layer is made from.
 struct Builder : Activations {
-  ops::Tensor NewActivations(int64_t width) const { return arena.NewTensor(type, rows * width); }
+  ops::Tensor NewActivations(int64_t width) const { return NewRows(type, width); }
+  float* NewFloats(int64_t width) const { return NewRows(ops::DType::kFp32, width).As<float>(); }
+  ops::Tensor NewRows(ops::DType element, int64_t width) const {
+    return shared != nullptr ? shared->Next(arena, element, rows * width)
+                             : arena.NewTensor(element, rows * width);
+  }
 
   Layout& layout;
+  FrozenWeights* frozen = nullptr;
+  SharedBuffers* shared = nullptr;
 };
 
 // Some rows, or tokens, of a batch's outputs.
@@ -76,6 +105,7 @@ class Model {
   virtual ~Model() = default;
 
   const Layout& layout() const { return layout_; }
+  const FrozenWeights& frozen() const { return frozen_; }
   // Of one row, or one token: a logit for each class, or one number.
   int outputs() const { return outputs_; }
 
@@ -88,10 +118,11 @@ class Model {
  protected:
   Model(int outputs, const Activations& activations) : outputs_(outputs), type_(activations.type) {}
 
-  Builder BuilderFor(const Activations& activations) { return {activations, layout_}; }
+  Builder BuilderFor(const Activations& activations) { return {activations, layout_, &frozen_}; }
 
  private:
   Layout layout_;
+  FrozenWeights frozen_;
   int outputs_;
   ops::DType type_;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "common/config/language_model.h"
 #include "common/layout/layout.h"
 #include "common/schema/objective.h"
 #include "worker/data/examples.h"
@@ -13,6 +14,7 @@
 #include "spdlog/spdlog.h"
 #include "worker/device/prepare_device.h"
 #include "worker/learner/loss_tracker.h"
+#include "worker/models/llama.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
 
@@ -29,16 +31,19 @@ Predictor::Predictor(SafetensorsFile file, Schema schema, DataShape shape, int r
 absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFile& file,
                                                              const ModelConfig& config,
                                                              const Schema& schema, int rows,
-                                                             Device* device) {
-  ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, config.gpt().context()));
+                                                             Purpose purpose, Device* device) {
+  ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, ContextOf(config)));
   RETURN_IF_ERROR(PrepareDevice(*device, config, shape, Job::FP32).status());
   std::unique_ptr<Predictor> predictor(new Predictor(file, schema, shape, rows, device));
-  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, {predictor->arena_, rows}));
+  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, {predictor->arena_, rows, ops::DType::kFp32, purpose, FrozenTypeOf(file)}));
   const Layout& layout = predictor->model_->layout();
   predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
   RETURN_IF_ERROR(predictor->arena_.status());
-  RETURN_IF_ERROR(LoadWeights(layout, file, {kTableKeys, kTableValues},
-                              CopyingTo(*device, predictor->weights_)));
+  const FrozenWeights& frozen = predictor->model_->frozen();
+  RETURN_IF_ERROR(frozen.values.empty() ? LoadWeights(layout, file, {kTableKeys, kTableValues},
+                                                      CopyingTo(*device, predictor->weights_))
+                                        : LoadFrozenWeights(frozen, file, *device));
+  if (config.has_llama() && purpose == Purpose::kGeneration) predictor->cached_.emplace();
   return predictor;
 }
 
@@ -126,18 +131,37 @@ absl::Status Predictor::Predict(const std::shared_ptr<const Dataset>& examples,
 }
 
 absl::StatusOr<std::vector<float>> Predictor::NextLogits(absl::Span<const int32_t> tokens) {
-  tokens = tokens.last(std::min(tokens.size(), prompt_.size()));
+  const size_t context = prompt_.size();
+  if (!cached_.has_value()) {
+    tokens = tokens.last(std::min(tokens.size(), context));
+    // What follows a token cannot change its logits. Few lengths mean few shapes for the libraries.
+    return LastLogits(
+        tokens, std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features), 0);
+  }
+  auto& [begin, end] = *cached_;
+  // A cache cannot slide, so a full one starts again with half a context.
+  if (tokens.size() - begin > context)
+    begin = end = tokens.size() - (end == 0 ? context : ops::DivideUp<size_t>(context, 2));
+  absl::StatusOr<std::vector<float>> logits = Invalid("there is no new token");
+  while (end < tokens.size()) {
+    const absl::Span<const int32_t> part = tokens.subspan(end, kPromptTokensAtOnce);
+    logits = LastLogits(part, static_cast<int>(part.size()), static_cast<int>(end - begin));
+    RETURN_IF_ERROR(logits.status());
+    end += part.size();
+  }
+  return logits;
+}
+
+absl::StatusOr<std::vector<float>> Predictor::LastLogits(absl::Span<const int32_t> tokens,
+                                                         int length, int past) {
   RETURN_IF_ERROR(prompt_.Wait());
   std::ranges::copy(tokens, prompt_.host());
   prompt_.Upload();
-  // What follows a token cannot change its logits. Few lengths mean few shapes for the libraries.
-  const int length =
-      std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features);
   FlatView view(model_->layout(), weights_);
   Pass pass{arena_.device(), view};
   std::vector<float> logits(shape_.classes);
   absl::Status copied;
-  model_->Forward(pass, {.rows = 1, .indices = prompt_.device(), .length = length},
+  model_->Forward(pass, {.rows = 1, .indices = prompt_.device(), .length = length, .past = past},
                   [&](const Outputs& outputs) {
                     const int64_t row = std::ssize(tokens) - 1 - outputs.first;
                     if (row < 0 || row >= outputs.rows) return;

@@ -21,11 +21,11 @@ namespace tandem {
 
 class Predictor {
  public:
-  // It takes `rows` examples at a time.
+  // It takes `rows` examples at a time. One for generation may serve only NextLogits.
   static absl::StatusOr<std::unique_ptr<Predictor>> Create(const SafetensorsFile& file,
                                                            const ModelConfig& config,
                                                            const Schema& schema, int rows,
-                                                           Device* device);
+                                                           Purpose purpose, Device* device);
 
   absl::StatusOr<Metrics> Evaluate(const std::shared_ptr<const Dataset>& examples);
 
@@ -33,7 +33,8 @@ class Predictor {
   absl::Status Predict(const std::shared_ptr<const Dataset>& examples,
                        absl::FunctionRef<absl::Status(absl::Span<const double>)> take);
 
-  // The logits of the token after `tokens`, which is not empty. It sees the last context of them.
+  // The logits of the token after `tokens`, which is not empty. It sees at most the last context
+  // of them. Each call's tokens must go on from the last call's.
   absl::StatusOr<std::vector<float>> NextLogits(absl::Span<const int32_t> tokens);
 
  private:
@@ -43,6 +44,10 @@ class Predictor {
   absl::StatusOr<std::unique_ptr<RowFeed>> NewFeed(const std::shared_ptr<const Dataset>& examples,
                                                    Arena& arena);
   absl::Status LoadRows(const Dataset& examples);
+
+  // Runs the model on `tokens`, padded to `length`, which follow `past` others in its cache.
+  absl::StatusOr<std::vector<float>> LastLogits(absl::Span<const int32_t> tokens, int length,
+                                                int past);
 
   std::vector<double> Answer(absl::Span<const float> outputs) const;
 
@@ -55,6 +60,12 @@ class Predictor {
   std::unique_ptr<Model> model_;
   float* weights_ = nullptr;
   std::optional<LocalRows> table_;
+  // If the model has a key-value cache: the tokens from `begin` to `end` are in it.
+  struct Cached {
+    size_t begin = 0;
+    size_t end = 0;
+  };
+  std::optional<Cached> cached_;
 };
 
 }  // namespace tandem

@@ -1,6 +1,7 @@
 #include "worker/sync/round_client.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 #include "common/aggregate/reducer.h"
@@ -218,6 +219,7 @@ void RoundClient::BeginPush(bool last, int kept, int annealed) {
     push_.samples = UsualSamples();
     push_.kept = Codec::kClosing;
   }
+  push_.samples = std::llround(static_cast<double>(push_.samples) * options_.example_weight);
   // A step after this push would miss this round's fragment.
   if (last || closing() || push_.whole) step_scheduler_.TakeNoMoreSteps();
   reported_steps_ = step_scheduler_.OnPushed();

@@ -53,6 +53,9 @@ class RoundClient {
     // The model chooses its batches, and may lease them itself. Otherwise, under a quorum, each
     // step takes a leased one.
     bool chooses_batches = false;
+    // What each example adds to a push's weight, such as its tokens that have a label. It must be 1
+    // under a quorum, which compares those weights with the reports' examples.
+    double example_weight = 1;
   };
   // The push that is being made, or the last one.
   struct RoundPush {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/schema/schema.h"
 
 namespace tandem {
 namespace {
@@ -37,6 +38,10 @@ void WarnOfDoubtfulResult(JobRun& run) {
                             run.plan().layout().has_table()
                                 ? "table.learning_rate, fewer epochs or less staleness"
                                 : "optimizer.learning_rate, or another number of steps"));
+  }
+  if (const std::string cut = DescribeCutExamples(run.schema(), run.job().model().llama().context());
+      !cut.empty()) {
+    AddWarning(run, cut);
   }
   for (const WorkerStatus& worker : status.workers()) {
     if (worker.clipped_updates() == 0) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/config/language_model.h"
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
 #include "common/schema/objective.h"
@@ -57,6 +58,8 @@ void Summarize(const Job& job, const Plan& plan, JobStatus& status) {
 
   status.set_wait_fraction(waited / seconds);
   status.set_examples_per_second(examples / status.train_seconds());
+  if (IsLanguageModel(job.model()))
+    status.set_tokens_per_second(status.examples_per_second() * ContextOf(job.model()));
   double left = job.stop().has_seconds() ? job.stop().seconds() - status.train_seconds() : INFINITY;
   if (plan.steps() > 0) {
     left = std::min(left, (static_cast<double>(status.total_examples()) - examples) /

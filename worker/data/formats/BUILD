@@ -9,6 +9,7 @@ merged_library(
         "//common/placement",
         "//common/schema",
         "//worker/data:scan",
+        "//worker/pretrained",
         "@env//:iconv",
         "@env//:jpeg",
         "@env//:json",

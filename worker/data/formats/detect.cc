@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "common/config/language_model.h"
 #include "common/placement/plan.h"
 #include "worker/data/formats/array_file.h"
 #include "worker/data/formats/csv_layout.h"
@@ -45,7 +46,7 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
 }  // namespace
 
 Wanted WantedBy(const ModelConfig& model) {
-  if (model.has_gpt()) return Wanted::kTokens;
+  if (IsLanguageModel(model)) return Wanted::kTokens;
   if (model.has_matrix_factorization()) return Wanted::kRatings;
   return HasTable(model) ? Wanted::kKeys : Wanted::kRows;
 }

@@ -27,7 +27,20 @@ bool IsJsonPrefix(const std::string& text) {
   }
 }
 
-// For a line that is not one whole JSON object.
+absl::Status NoText(const Json& object) {
+  if (object.contains("messages") || object.contains("prompt") || object.contains("completion")) {
+    return Invalid(
+        "prompts, completions and messages need model.llama with a tokenizer, as in "
+        "configs/jobs/fine_tune.txtpb; otherwise join each example into one string under the key \"text\"");
+  }
+  std::vector<std::string> keys;
+  for (const auto& item : object.items()) keys.push_back(item.key());
+  return Invalid("this object has no \"text\"", keys.empty() ? "" : ", only ", Listed(keys),
+                 "; put each document under the key \"text\", with one object on each line");
+}
+
+}  // namespace
+
 absl::Status NotAnObject(std::string_view line) {
   if (line.starts_with('[')) {
     return Invalid(
@@ -41,20 +54,6 @@ absl::Status NotAnObject(std::string_view line) {
   }
   return Invalid(Quoted(line), " is not one valid JSON object; correct the line");
 }
-
-absl::Status NoText(const Json& object) {
-  if (object.contains("messages") || object.contains("prompt") || object.contains("completion")) {
-    return Invalid(
-        "prompts, completions and messages are not supported; join each example into one string "
-        "under the key \"text\"");
-  }
-  std::vector<std::string> keys;
-  for (const auto& item : object.items()) keys.push_back(item.key());
-  return Invalid("this object has no \"text\"", keys.empty() ? "" : ", only ", Listed(keys),
-                 "; put each document under the key \"text\", with one object on each line");
-}
-
-}  // namespace
 
 bool LooksLikeJson(const Path& path, const std::string& encoding) {
   absl::StatusOr<LineReader> lines = LineReader::Open(path, encoding);

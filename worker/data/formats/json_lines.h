@@ -12,6 +12,9 @@ namespace tandem {
 // Whether the file starts as JSON of any layout does. False for a file that cannot be read as text.
 bool LooksLikeJson(const Path& path, const std::string& encoding);
 
+// The error for a line that is not one whole JSON object.
+absl::Status NotAnObject(std::string_view line);
+
 // The document on one line of a file. Its own lines, the last one included, end in LF. A blank line
 // gives an empty document.
 absl::StatusOr<std::string> ParseDocument(std::string_view line);

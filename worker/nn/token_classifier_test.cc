@@ -1,4 +1,4 @@
-#include "worker/nn/tied_classifier.h"
+#include "worker/nn/token_classifier.h"
 
 #include <cmath>
 #include <vector>
@@ -49,13 +49,13 @@ Result Expected(const std::vector<float>& x, const std::vector<float>& table,
   return result;
 }
 
-TEST(TiedClassifier, NeitherBlocksNorPaddingChangeTheResult) {
+TEST(TokenClassifier, NeitherBlocksNorPaddingChangeTheResult) {
   for (const auto& [vocabulary, at_once, blocks] :
        {std::tuple{16, 1000, 1}, {16, 64, 3}, {13, 1000, 1}, {13, 64, 3}, {13, 1, kTokens}}) {
     const auto device = NewCpuDevice(1);
     Arena arena(device.get());
     Layout layout;
-    TiedClassifier layer(AddTensor(layout, "table", {vocabulary, kWidth}, {}),
+    TokenClassifier layer(Weight(AddTensor(layout, "table", {vocabulary, kWidth}, {})),
                          {vocabulary, kWidth, /*pad=*/true, at_once}, {{arena, kTokens}, layout});
     const std::vector<float> x = Draw(kTokens * kWidth, 1);
     std::vector<float> table = Draw(vocabulary * kWidth, 2);

@@ -1,15 +1,15 @@
-// A language model's output layer, whose weights are its table of token embeddings. It computes the
-// logits of one block of tokens at a time, and in training goes back through the layer at once, so
-// that a batch's logits are never all in memory.
+// A language model's output layer, whose weights may be its table of token embeddings. It computes
+// the logits of one block of tokens at a time, and in training goes back through the layer at once,
+// so that a batch's logits are never all in memory.
 #pragma once
 
 #include <cstdint>
 
-#include "worker/nn/model.h"
+#include "worker/nn/weight.h"
 
 namespace tandem {
 
-class TiedClassifier {
+class TokenClassifier {
  public:
   struct Options {
     int vocabulary;
@@ -20,17 +20,20 @@ class TiedClassifier {
     int64_t logits_at_once = 1 << 27;
   };
 
-  // `table` is the index of the tensor [vocabulary, width]. The builder's rows are tokens.
-  TiedClassifier(int table, Options options, const Builder& builder);
+  // `table` is [vocabulary, width]. The builder's rows are tokens.
+  TokenClassifier(Weight table, Options options, const Builder& builder);
 
-  // In training it also writes `input_gradient`, and the table's gradient, which is not yet done.
+  const Weight& table() const { return table_; }
+
+  // In training it also writes `input_gradient`, and a trained table's gradient, which is not yet
+  // done.
   void Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
                ops::Tensor input_gradient);
 
  private:
   bool padded() const { return classes_ != vocabulary_; }
 
-  int table_;
+  Weight table_;
   int vocabulary_;
   // The vocabulary and its padding.
   int classes_;

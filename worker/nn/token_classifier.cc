@@ -1,7 +1,9 @@
-#include "worker/nn/tied_classifier.h"
+#include "worker/nn/token_classifier.h"
 
 #include <algorithm>
 #include <bit>
+
+#include "worker/nn/projection.h"
 
 namespace tandem {
 namespace {
@@ -15,7 +17,7 @@ int Padded(int vocabulary) {
 
 }  // namespace
 
-TiedClassifier::TiedClassifier(int table, Options options, const Builder& builder)
+TokenClassifier::TokenClassifier(Weight table, Options options, const Builder& builder)
     : table_(table),
       vocabulary_(options.vocabulary),
       classes_(options.pad ? Padded(vocabulary_) : vocabulary_),
@@ -31,14 +33,15 @@ TiedClassifier::TiedClassifier(int table, Options options, const Builder& builde
   bias_ = builder.arena.NewTensor(builder.type, classes_);
 }
 
-void TiedClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
+void TokenClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
                              ops::Tensor input_gradient) {
   Device& device = pass.device;
   const int64_t size = int64_t{vocabulary_} * width_;
-  const ops::ConstTensor table = padded() ? padded_table_ : pass.parameters.Operand(table_);
-  float* const gradient = pass.training ? pass.parameters.Gradient(table_) : nullptr;
+  const ops::ConstTensor table = padded() ? padded_table_ : table_.Operand(pass);
+  const bool learns = pass.training && table_.trained();
+  float* const gradient = learns ? table_.Gradient(pass) : nullptr;
   if (padded()) {
-    device.Run(ops::Cast{pass.parameters.Values(table_), padded_table_, size});
+    device.Run(ops::Cast{table_.Stored(pass), padded_table_, size});
     device.Run(ops::Fill{exact_bias_ + vocabulary_, classes_ - vocabulary_, ops::kPaddingLogit});
     device.Run(ops::Cast{exact_bias_, bias_, classes_});
   }
@@ -46,16 +49,17 @@ void TiedClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, Out
   for (int first = 0; first < tokens; first += block_) {
     const int rows = std::min(block_, tokens - first);
     const int64_t at = int64_t{first} * width_;
-    device.Run(ops::Gemm{rows, classes_, width_, input + at, false, table, true, logits_, bias_});
+    Project(pass, rows, classes_, width_, input + at, table, logits_, bias_);
     take({logits_, first, rows, classes_});
     if (!pass.training) continue;
     device.Run(
         ops::Gemm{rows, width_, classes_, logits_, false, table, false, input_gradient + at});
+    if (!learns) continue;
     ops::Gemm into_table{classes_, width_, rows, logits_, true, input + at, false, sum};
     if (first > 0) into_table.addend = sum;
     device.Run(into_table);
   }
-  if (pass.training && padded()) device.Run(ops::Cast{sum, gradient, size});
+  if (learns && padded()) device.Run(ops::Cast{sum, gradient, size});
 }
 
 }  // namespace tandem
