@@ -151,7 +151,7 @@ Job ToyJob(const std::string& model, const std::string& changes = "") {
   auto job = Parse<Job>(ToyJobText(TestDir()) +
                         "optimizer { adamw { epsilon: 1e-3 } clip_norm: 1 } " + changes);
   *job.mutable_model() = Parse<ModelConfig>(model);
-  if (job.model().has_gpt()) {
+  if (job.model().has_gpt() || job.model().has_llama()) {
     std::string text;
     for (int i = 0; i < 150; ++i) absl::StrAppend(&text, i % 13, " ");
     *job.mutable_data() =
@@ -221,6 +221,20 @@ TEST_F(Gpu, EachModelTrainsAsOnTheCpu) {
                 Pointwise(FloatNear(2e-4), WeightsOf(*AfterSteps(job, *NewCpuDevice(1), 3))))
         << model;
   }
+}
+
+// Its blocks' activations take 77 MB, or 3 MB if they share them.
+TEST_F(Gpu, ALlamaRecomputesWhenMemoryIsShortOrSaysWhatHelps) {
+  Job job = ToyJob("llama { layers: 24 heads: 1 width: 8 mlp_width: 512 context: 16 }");
+  job.set_batch_size(32);
+  settings().memory_mb = 64;
+  const auto create = [&] {
+    const auto gpu = NewGpu();
+    return Learner::Create(job, 0, LoadData(job, "").value(), gpu.get()).status();
+  };
+  EXPECT_OK(create());
+  job.set_recompute(false);
+  EXPECT_ERROR(create(), "accumulation: 32; recompute: true");
 }
 
 // The model has 12 chunks, which a GPU codes in one batch and the CPU one by one. With these shares

@@ -80,6 +80,31 @@ TEST(Models, GptWithMuonOnTheLibrarysProducts) {
 TEST(Models, ShardedGpt) {
   ExpectTheCpusLoss(GptJob("plan { ring {} sharded: true } precision: BF16"), 2e-3, ", bf16");
 }
+
+std::string LlamaJob(const std::string& sizes, const std::string& changes) {
+  return GptJob(absl::StrCat("model { llama { context: 8 ", sizes, " } } ", changes));
+}
+
+constexpr char kLlamaSizes[] = "layers: 2 heads: 2 kv_heads: 1 width: 16 mlp_width: 24 ";
+
+TEST(Models, ShardedLlama) {
+  ExpectTheCpusLoss(LlamaJob(absl::StrCat(kLlamaSizes, "qk_norm: true tied: false"),
+                             "plan { ring {} sharded: true } recompute: true precision: BF16"),
+                    5e-3, ", bf16");
+}
+TEST(Models, LlamaWithLoraAndItsText) {
+  Train(LlamaJob(absl::StrCat(kLlamaSizes, "qkv_bias: true"), ""), "CPU");
+  std::filesystem::rename(TestDir() / "CPU", TestDir() / "base");
+  ExpectTheCpusLoss(LlamaJob("lora { rank: 8 }", "init: 'base' precision: BF16"), 5e-3, ", bf16");
+  // The text is longer than the context, so the cache starts again on the way.
+  const auto text = [](const char* device) {
+    const Finished run = Tandem(
+        {"predict", "CUDA", "--prompt", "1 2 3", "--length", "20", "--device", device}, Emulated());
+    EXPECT_EQ(run.status, 0) << run.err;
+    return run.out;
+  };
+  EXPECT_EQ(text("CUDA"), text("CPU"));
+}
 TEST(Models, WithATable) {
   ExpectTheCpusLoss(
       ToyTableJobText(TestDir()) + "sync { bsp {} } table { staleness: 0 } stop { steps: 20 }",

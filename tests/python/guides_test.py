@@ -33,6 +33,12 @@ def follow(cluster, name, **replacements):
             os.killpg(shell.pid, signal.SIGKILL)
 
 
+def test_a_fine_tuned_model_answers_as_it_was_taught(bare):
+    bare.env["JOBS"] = str(ROOT / "configs/jobs")
+    follow(bare, "fine-tune.md")
+    assert "Ask the parrot" in (bare.folder / "answer.txt").read_text()
+
+
 def test_a_first_job_predicts_the_prices(bare):
     follow(bare, "first-job.md")
     prices = [float(line) for line in (bare.folder / "prices.csv").read_text().split()[1:]]

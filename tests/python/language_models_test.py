@@ -153,7 +153,8 @@ def test_a_real_model_from_the_hub_gives_transformers_loss_and_text(tmp_path):
     text = (HERE.parent.parent / "LICENSE").read_text()[:1500] + "\n"
     (tmp_path / "text.txt").write_text(text)
     loss = evaluate(name, tmp_path / "text.txt", "model.llama.context=128")["loss"]
-    model, tokenizer = tiny.load(name), transformers.AutoTokenizer.from_pretrained(name)
+    # AutoTokenizer would leave out the step of this tokenizer.json that splits off digits.
+    model, tokenizer = tiny.load(name), transformers.PreTrainedTokenizerFast.from_pretrained(name)
     assert loss == pytest.approx(tiny.text_loss(model, tokenizer.encode(text), 128), abs=1e-4)
 
     prompt = tokenizer("The three primary colours are", return_tensors="pt")

@@ -482,6 +482,8 @@ class CommandLine {
     TakeCommand(hosts);
     hosts.add_option("--rate", flags_.conditions.rate, "Of each link, each way, as tc spells it")
         ->default_str("no limit");
+    hosts.add_option("--delay", flags_.conditions.delay_ms, "Milliseconds added to each copy's round trip to a shard")
+        ->check(CLI::Range(0, 2000));
   }
 
   void AddBenchmarks() {

@@ -15,8 +15,9 @@ absl::Status RunOnHosts(const Flags& flags) {
   const LaunchFlags& own = flags.launch;
   if (own.command.empty()) return Invalid("name the command to run on each host");
   CatchStopSignals();
-  ASSIGN_OR_RETURN(const auto network, Network::Create(std::vector<Network::Link>(
-                                           own.servers + own.workers, {flags.conditions.rate})));
+  std::vector<Network::Link> links(own.servers, {flags.conditions.rate});
+  links.resize(own.servers + own.workers, {flags.conditions.rate, flags.conditions.delay_ms / 1e3});
+  ASSIGN_OR_RETURN(const auto network, Network::Create(links));
   ASSIGN_OR_RETURN(const auto dir, TemporaryDirectory::Create());
   const std::vector<Host>& hosts = network->hosts();
   ASSIGN_OR_RETURN(const auto cluster,

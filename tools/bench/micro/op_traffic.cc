@@ -92,6 +92,23 @@ OpTraffic Of(const ops::LayerNormGradients& op) {
   return {kNorms, Bytes(int64_t{op.rows} * op.width, op.x, op.dy)};
 }
 
+OpTraffic Of(const ops::RmsNorm& op) { return {kNorms, Bytes(Items(op) * op.width, op.x, op.y)}; }
+OpTraffic Of(const ops::RmsNormBackward& op) {
+  return {kNorms, (op.accumulate ? 4 : 3) * Bytes(Items(op) * op.width, op.x)};
+}
+OpTraffic Of(const ops::RmsNormGradient& op) {
+  return {kNorms, Bytes(int64_t{op.rows} * op.width, op.x, op.dy)};
+}
+OpTraffic Of(const ops::SwiGlu& op) { return {kActivations, 3 * Bytes(op.n, op.y)}; }
+OpTraffic Of(const ops::SwiGluBackward& op) { return {kActivations, 5 * Bytes(op.n, op.dy)}; }
+OpTraffic Of(const ops::Multiply& op) { return {kActivations, 2 * Bytes(op.n, op.y)}; }
+OpTraffic Of(const ops::Rotate& op) {
+  return {kAttention, Bytes(Items(op) * op.heads * op.head_size, op.x, op.y)};
+}
+OpTraffic Of(const ops::LookUp& op) {
+  return {kEmbeddings, Bytes(Items(op) * op.width, op.table, op.y)};
+}
+
 OpTraffic Of(const ops::Embed& op) {
   return {kEmbeddings, Bytes(int64_t{op.tokens} * op.width, op.table, op.positions, op.y)};
 }

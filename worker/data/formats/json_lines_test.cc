@@ -53,8 +53,8 @@ TEST(JsonLines, OtherJsonIsRefusedUnderAnyName) {
     EXPECT_ERROR(Read(name, "[\n {\n  \"text\": \"a\"\n }\n]\n"), "jq -c '.[]'");
     EXPECT_ERROR(Read(name, "{\n \"text\": \"a\"\n}\n{\n \"text\": \"b\"\n}\n"), "pretty-printed");
     EXPECT_ERROR(Read(name, R"({"body": "a", "id": 1})"), R"(has no "text", only "body", "id")");
-    EXPECT_ERROR(Read(name, R"({"prompt": "a", "completion": "b"})"), "are not supported");
-    EXPECT_ERROR(Read(name, R"({"messages": []})"), "are not supported");
+    EXPECT_ERROR(Read(name, R"({"prompt": "a", "completion": "b"})"), "need model.llama");
+    EXPECT_ERROR(Read(name, R"({"messages": []})"), "need model.llama");
     EXPECT_ERROR(Read(name, kLines + R"({"text": null})"), ":4: \"text\" is a JSON null");
     EXPECT_ERROR(Read(name, kLines + R"({"text": "cut)"), ":4: the JSON object does not end");
     EXPECT_ERROR(Read(name, "My notes\n" + kLines), ":1: \"My notes\" is not one valid JSON");
@@ -67,7 +67,7 @@ TEST(JsonLines, OtherJsonIsRefusedUnderAnyName) {
 TEST(JsonLines, JsonIsNeverATable) {
   for (const char* name : {"rows.jsonl", "rows.csv"}) {
     EXPECT_ERROR(RowsOfFile(name, "{\"x\":1,\"y\":0}\n{\"x\":2,\"y\":1}\n", "label: '2'"),
-                 "is JSON, which only model.gpt reads");
+                 "is JSON, which only language models read");
   }
 }
 

@@ -12,9 +12,11 @@ absl::StatusOr<JobData> Tokens(const std::string& name, const std::string& conte
   return Load("holdout: 0.5 train: '" + name + "' " + data, "model { gpt { context: 2 } }");
 }
 
+// The first example's tokens, and its last label.
 std::vector<int32_t> First(const Dataset& dataset, std::optional<uint64_t> noise = std::nullopt) {
   Example example;
   EXPECT_OK(dataset.Read(0, noise, example));
+  example.indices.push_back(example.labels.back());
   return example.indices;
 }
 
