@@ -78,7 +78,8 @@ absl::Status ParseHeader(const std::string& text, int64_t file_size, Safetensors
       return Invalid("it is cut short at byte ", file_size, ", before the end of the tensor ",
                      absl::CEscape(name));
     }
-    file.tensors[name] = {entry.at("dtype"), entry.at("shape"), file.path, start + begin, end - begin};
+    file.tensors[name] = {entry.at("dtype"), entry.at("shape"), file.path, start + begin,
+                          end - begin};
   }
   return absl::OkStatus();
 }
@@ -92,7 +93,7 @@ ModelCard CardFor(const Job& job, const Schema& schema) {
   *card.mutable_schema() = schema;
   *card.mutable_missing() = job.data().missing();
   if (job.model().has_llama()) {
-    card.set_init(job.init());
+    card.set_init(schema.has_init_on_hub() ? schema.init_on_hub() : job.init());
     card.set_tokenizer(job.data().tokenizer());
   }
   return card;

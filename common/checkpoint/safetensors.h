@@ -27,7 +27,8 @@ inline constexpr char kTableValues[] = "table.weight";
 // table, and then the flat buffer.
 std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows = 0);
 
-// A file from any writer, or several that each hold some of a model's tensors. Only its header is kept in memory.
+// A file from any writer, or several that each hold some of a model's tensors. Only its header is
+// kept in memory.
 struct SafetensorsFile {
   struct Tensor {
     std::string type;

@@ -35,7 +35,8 @@ inline ModelConfig::Llama WithAllSizes(ModelConfig::Llama llama, int tokens) {
   if (!llama.has_lora()) return llama;
   ModelConfig::Lora& lora = *llama.mutable_lora();
   if (!lora.has_alpha()) lora.set_alpha(2 * lora.rank());
-  if (lora.targets().empty()) lora.mutable_targets()->Assign(kLoraTargets.begin(), kLoraTargets.end());
+  if (lora.targets().empty())
+    lora.mutable_targets()->Assign(kLoraTargets.begin(), kLoraTargets.end());
   return llama;
 }
 

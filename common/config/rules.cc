@@ -85,10 +85,12 @@ Finding CheckLlama(const Job& job) {
          absl::StrCat("is ", llama.kv_heads(), ", which does not divide heads, ", llama.heads())),
       If(own_sizes && (llama.head_size() % 2 != 0 || llama.head_size() == 0),
          "model.llama.head_size",
-         absl::StrCat("is ", llama.head_size(), ", and rotary positions need an even size above 0")),
+         absl::StrCat("is ", llama.head_size(),
+                      ", and rotary positions need an even size above 0")),
       If(llama.qkv_bias() && llama.qk_norm(), "model.llama.qk_norm",
          "does not go with qkv_bias: no architecture of transformers has just those two"),
-      If(llama.rope_scaling().high_frequency_factor() <= llama.rope_scaling().low_frequency_factor(),
+      If(llama.rope_scaling().high_frequency_factor() <=
+             llama.rope_scaling().low_frequency_factor(),
          "model.llama.rope_scaling.high_frequency_factor", "must be above low_frequency_factor"),
   });
 }

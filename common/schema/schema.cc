@@ -153,7 +153,8 @@ std::string DescribeCutExamples(const Schema& schema, int context) {
   if (schema.unanswered_examples() > 0) {
     parts.push_back(absl::StrCat(schema.unanswered_examples(),
                                  " example(s) were left out, which have no completion or message "
-                                 "of the assistant within the context of ", context, " tokens"));
+                                 "of the assistant within the context of ",
+                                 context, " tokens"));
   }
   return absl::StrJoin(parts, ", and ");
 }

@@ -265,7 +265,8 @@ void LlamaLayers(Script& s, int tokens, int heads, int head_size) {
   s.Run(ops::RotaryAngles{{head_size, 50, 8, 1, 4, 32}, nullptr, 3, tokens, tokens, angles});
   s.Run(ops::LookUp{ids, table, x, tokens, width});
   s.Run(ops::RmsNorm{x, weight, normed, scales, tokens, width, 1e-3F});
-  s.Run(ops::Rotate{normed, width, gate, width, angles, Direction::kForward, tokens, heads, head_size});
+  s.Run(ops::Rotate{normed, width, gate, width, angles, Direction::kForward, tokens, heads,
+                    head_size});
   s.Run(ops::Multiply{gate, 1.5F, n});
   s.Run(ops::SwiGlu{gate, up, y, n});
   std::vector<int32_t> labels(tokens, width - 1);
@@ -297,13 +298,15 @@ void GenerationOps(Script& s, ops::AttentionShape shape, int past) {
 // With `document` above 0, each sequence holds documents of that many tokens.
 void AttentionLayer(Script& s, ops::AttentionShape shape, float dropout, int document) {
   std::vector<int32_t> positions(shape.Tokens());
-  for (int i = 0; document > 0 && i < shape.Tokens(); ++i) positions[i] = i % shape.length % document;
+  for (int i = 0; document > 0 && i < shape.Tokens(); ++i)
+    positions[i] = i % shape.length % document;
   const auto [qkv, dqkv] = s.Input(shape.Tokens() * shape.InputWidth(), 2);
   const ops::Attention forward{shape,
                                qkv,
                                s.w.Floats(shape.Tokens() * shape.OutputWidth()),
                                s.w.Floats(shape.Tokens() * shape.heads),
-                               {dropout, 1, s.Pass()}, document > 0 ? s.w.Integers(positions) : nullptr};
+                               {dropout, 1, s.Pass()},
+                               document > 0 ? s.w.Integers(positions) : nullptr};
   s.Run(forward);
   s.Run(ops::AttentionBackward{
       forward, s.Loss(forward.y, static_cast<int>(shape.Tokens()), shape.OutputWidth()), dqkv});
@@ -354,9 +357,11 @@ void AddLayerCases(std::vector<Case>& table) {
   add_in_both_types("tokens/2x3x264", TokenLayers, 2, 3, 264);
   add_in_both_types("llama/4x3x6", LlamaLayers, 4, 3, 6);
   add_in_both_types("llama/3x2x72", LlamaLayers, 3, 2, 72);
-  add_in_both_types("generation/1_after_40", GenerationOps, ops::AttentionShape{1, 1, 4, 2, 40}, 40);
+  add_in_both_types("generation/1_after_40", GenerationOps, ops::AttentionShape{1, 1, 4, 2, 40},
+                    40);
   add_in_both_types("generation/3_after_5", GenerationOps, ops::AttentionShape{1, 3, 3, 1, 6}, 5);
-  add(Suite::kAttention, "attention/1x3", AttentionLayer, ops::AttentionShape{1, 3, 1, 1, 2}, 0.0F, 0);
+  add(Suite::kAttention, "attention/1x3", AttentionLayer, ops::AttentionShape{1, 3, 1, 1, 2}, 0.0F,
+      0);
   add(Suite::kAttention, "attention/2x7_grouped", AttentionLayer,
       ops::AttentionShape{2, 7, 4, 2, 3}, 0.0F, 0);
   add(Suite::kAttention, "attention/2x37_documents", AttentionLayer,

@@ -26,7 +26,8 @@ constexpr int kMostDepth = 768;
 constexpr int kBlockColumns = 192;
 constexpr int kBlockFloats = kMostDepth * kBlockColumns;
 
-// panel[depth, kTileColumns] = the weights from (first, column) on, with zeros past the last column.
+// panel[depth, kTileColumns] = the weights from (first, column) on, with zeros past the last
+// column.
 HWY_NOINLINE void WidenPanel(const ops::Gemm& op, int first, int depth, int column, float* panel) {
   const int columns = std::min(kTileColumns, op.n - column);
   if (columns < kTileColumns) std::fill_n(panel, depth * kTileColumns, 0.0F);

@@ -158,7 +158,8 @@ TANDEM_OP void Apply(const Typed<SwiGlu, T>& op, int64_t tile) {
   using V = Lanes::Value;
   ForTile<Lanes>(op.n, tile, [&](int64_t i) TANDEM_INLINE_LAMBDA {
     const V gate = Read<V>(op.Of(op.gate) + i);
-    Write(op.Of(op.y) + i, gate * Map([](float x) TANDEM_INLINE_LAMBDA { return Logistic(x); }, gate) *
+    Write(op.Of(op.y) + i, gate *
+                               Map([](float x) TANDEM_INLINE_LAMBDA { return Logistic(x); }, gate) *
                                Read<V>(op.Of(op.up) + i));
   });
 }

@@ -314,7 +314,7 @@ class BlockwiseAttention {
   }
 
   ScoreBlock BlockAt(const Attention& op, int member, int begin) const {
-    return {units_,    member,      begin,     Min(begin + block_, s_.length),
+    return {units_,    member,      begin,      Min(begin + block_, s_.length),
             Scores(0), op.log_sums, op.dropout, op.positions};
   }
 

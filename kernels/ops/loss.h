@@ -92,8 +92,7 @@ TANDEM_OP int64_t Items(const LogisticLoss& op) { return op.scoring.rows; }
 TANDEM_OP void Apply(const LogisticLoss& op, int64_t row) {
   const float logit = op.scoring.outputs[row];
   const auto label = static_cast<float>(op.labels[row]);
-  op.scoring.outputs.Set(
-      row, (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / op.scoring.divisor);
+  op.scoring.outputs.Set(row, (1 / (1 + Exp(Min(-logit, 40.0F))) - label) / op.scoring.divisor);
   AddScore(op.scoring, row, Max(logit, 0.0F) - logit * label + log1pf(Exp(-fabsf(logit))),
            (logit > 0) == (label > 0));
 }

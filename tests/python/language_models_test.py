@@ -88,7 +88,11 @@ def test_steps_follow_transformers_and_the_export_gives_the_jobs_loss(tmp_path, 
     [
         ("llama3", torch.bfloat16, ["workers=1", "recompute=true"]),
         ("qwen2", torch.bfloat16, ["plan={ring{} sharded:true}"]),
-        ("qwen3", torch.float32, ["model.llama.lora={rank:3 alpha:5 targets:['v_proj','up_proj']}"]),
+        (
+            "qwen3",
+            torch.float32,
+            ["model.llama.lora={rank:3 alpha:5 targets:['v_proj','up_proj']}"],
+        ),
     ],
 )
 def test_lora_follows_peft_and_exports_both_forms(tmp_path, family, dtype, settings):
@@ -141,7 +145,9 @@ def test_eval_and_greedy_text_equal_transformers(tmp_path, family):
     chat = tokenizer.apply_chat_template(
         [{"role": "user", "content": text}], add_generation_prompt=True, return_tensors="pt"
     )
-    answer = model.generate(**chat, max_new_tokens=100, do_sample=False)[0, chat.input_ids.shape[1] :]
+    answer = model.generate(**chat, max_new_tokens=100, do_sample=False)[
+        0, chat.input_ids.shape[1] :
+    ]
     flags = ["--chat", "--prompt", text, "--temperature", 0, "--length", 100]
     written = tandem("predict", tmp_path, *flags).decode(errors="replace")
     assert len(answer) > 20
@@ -172,21 +178,38 @@ def test_a_pretrained_model_loads_in_transformers_and_is_tuned_in_its_own_folder
     report = run(out, *files, model, f"data.tokenizer={tmp_path}/tokenizer", job="pretrain")
     ids = transformers.AutoTokenizer.from_pretrained(out).encode(text)
     assert ids == tokenizer.encode(text)
-    assert report["metrics"]["loss"] == pytest.approx(tiny.text_loss(tiny.load(out), ids, 32), abs=1e-5)
+    assert report["metrics"]["loss"] == pytest.approx(
+        tiny.text_loss(tiny.load(out), ids, 32), abs=1e-5
+    )
 
     tuned = run(out, *files, f"init={out}", "model.llama.context=32")["metrics"]["loss"]
     assert tuned < report["metrics"]["loss"]
     assert tuned == pytest.approx(tiny.text_loss(tiny.load(out), ids, 32), abs=1e-5)
+    assert not (out / "adapter").exists()
+
+
+def test_a_run_whose_export_failed_exports_again_without_training(tmp_path):
+    tiny.save_model(tmp_path / "base", "llama3")
+    data = tiny.write_lines(tmp_path / "data.jsonl", tiny.records(10))
+    settings, out = [f"init={tmp_path}/base", f"data.train={data}"], tmp_path / "out"
+    (out / "config.json").mkdir(parents=True)
+    assert "the export is not complete" in run(out, *settings, status=2)
+    (out / "config.json").rmdir()
+    assert run(out, *settings)["id"].startswith("1-")
+    assert tiny.load(out).config.num_hidden_layers == 3
 
 
 def test_cut_examples_and_those_with_no_answer_are_counted(tmp_path):
     tiny.save_model(tmp_path / "base", "llama3")
     long = tiny.sentence(random.Random(7), 80)
-    lines = [{"prompt": "why", "completion": long}] * 3 + [{"prompt": long, "completion": " not"}] * 2
+    lines = [{"prompt": "why", "completion": long}] * 3 + [
+        {"prompt": long, "completion": " not"}
+    ] * 2
+    lines.append({"prompt": "why", "completion": " "})
     data = tiny.write_lines(tmp_path / "data.jsonl", lines)
     settings = [f"init={tmp_path}/base", f"data.train={data}", "model.llama.context=32"]
     warning = run(tmp_path / "out", *settings)["warning"]
-    assert "3 example(s) were cut" in warning and "2 example(s) were left out" in warning
+    assert "3 example(s) were cut" in warning and "3 example(s) were left out" in warning
 
     tiny.write_lines(data, lines[3:])
     assert "none remains" in run(tmp_path / "none", *settings, status=2)
@@ -200,7 +223,11 @@ def test_cut_examples_and_those_with_no_answer_are_counted(tmp_path):
         ("chat_template.jinja", "{{ messages | wordwrap }}", "wordwrap"),
         ("chat_template.jinja", "", "-Instruct"),
         ("data.jsonl", '{"text": "a"}\n\n{"messages": [{"from": "gpt"}]}\n', "data.jsonl:3: each"),
-        ("data.jsonl", '{"text": "a"}\n{"text": "b"\n', "data.jsonl:2: the JSON object does not end"),
+        (
+            "data.jsonl",
+            '{"text": "a"}\n{"text": "b"\n',
+            "data.jsonl:2: the JSON object does not end",
+        ),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(tmp_path, file, change, message):
@@ -228,6 +255,8 @@ def test_an_export_merges_only_into_the_weights_that_were_adapted(cluster):
     assert sorted(each.name for each in out.iterdir()) == ["adapter"]
     tiny.save_model(base, "llama3", torch.float32)
     assert "other weights" in tandem("export", job, *where, "--out", out, "--base", base, status=2)
+    tiny.save_model(base, "qwen3")
+    assert "another config" in tandem("export", job, *where, "--out", out, "--base", base, status=2)
     tandem("export", job, *where, "--out", out, "--base", moved)
     loss = tiny.mean_loss(tiny.load(out), tokenizer, lines).item()
     assert cluster.job()["metrics"]["loss"] == pytest.approx(loss, abs=1e-5)

@@ -28,7 +28,7 @@ import transformers
 JOB = Path(__file__).parents[2] / "configs" / "jobs" / "fine_tune.txtpb"
 # The job's settings.
 MODEL, CONTEXT, BATCH, EPOCHS = "HuggingFaceTB/SmolLM2-135M-Instruct", 512, 2, 2
-RATE, WARMUP, FINAL_FRACTION = 5e-4, 5, 0.05
+RATE, WARMUP, FINAL_FRACTION = 1e-3, 5, 0.05
 IGNORED = -100
 
 Example = tuple[list[int], list[int]]
@@ -113,7 +113,9 @@ def train_under_ddp(folder: Path, seed: int) -> None:
     start = time.perf_counter()
     for step, batch in enumerate(batches):
         cosine = (1 + math.cos(math.pi * (step - WARMUP) / (len(batches) - WARMUP))) / 2
-        share = (step + 1) / WARMUP if step < WARMUP else FINAL_FRACTION + (1 - FINAL_FRACTION) * cosine
+        share = (
+            (step + 1) / WARMUP if step < WARMUP else FINAL_FRACTION + (1 - FINAL_FRACTION) * cosine
+        )
         optimizer.param_groups[0]["lr"] = RATE * share
         optimizer.zero_grad()
         own = rows[batch[rank::workers] if len(batch) >= workers else batch]
@@ -182,7 +184,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1, help="ddp: of the adapters and the order")
     flags = parser.parse_args()
     if flags.method == "chats":
-        write_chats(flags.text, flags.folder, {"train": 320, "test": 100})
+        write_chats(flags.text, flags.folder, {"train": 640, "test": 100})
     elif flags.method == "ddp":
         train_under_ddp(flags.folder, flags.seed)
     else:

@@ -119,7 +119,9 @@ def compare_steps(flags: argparse.Namespace, scratch: Path) -> None:
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     trials.append(pool.apply(torch_step, (flags, case == "lora", compiled)))
         step, peak = map(statistics.median, zip(*ours, strict=True))
-        print(f"{case}, {flags.batch} x {flags.context} tokens: {step:.0f} ms, {peak:.0f} MB on the host")
+        print(
+            f"{case}, {flags.batch} x {flags.context} tokens: {step:.0f} ms, {peak:.0f} MB on the host"
+        )
         for compiled, trials in peers.items():
             theirs, peak, before = map(statistics.median, zip(*trials, strict=True))
             ratios = sorted(a[0] / b[0] for a, b in zip(ours, trials, strict=True))

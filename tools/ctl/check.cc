@@ -37,8 +37,8 @@ absl::Status CheckGpus(const WorkerConfig& config) {
 // Not an error: under `submit` the paths start at each worker's data_root.
 void WarnOfMissingData(const Job& job) {
   const DataConfig& data = job.data();
-  for (const std::string& path :
-       {data.train(), data.test(), data.train_labels(), data.test_labels(), data.tokenizer(), job.init()}) {
+  for (const std::string& path : {data.train(), data.test(), data.train_labels(),
+                                  data.test_labels(), data.tokenizer(), job.init()}) {
     if (job.model().has_llama() && IsHubName(path)) continue;
     const auto files = Expand(absl::StrReplaceAll(path, {{"{rank}", "0"}}));
     if (!path.empty() && !(files.ok() && Exists(files->front()))) {

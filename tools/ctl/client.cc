@@ -147,7 +147,8 @@ absl::Status Client::Ping() const {
   });
 }
 
-absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder, const std::string& base) const {
+absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folder,
+                                    const std::string& base) const {
   RETURN_IF_ERROR(Status(job_id).status());
   RETURN_IF_ERROR(MakeDirectories(folder));
   // The folder may hold the very model that the job started from, which an export still needs.

@@ -40,7 +40,8 @@ class Client {
   absl::Status Ping() const;
   // Downloads the job's latest model into `folder`, as PublishModel lays it out, and returns the
   // path of its weights. It has no deadline, and only their owner may read those.
-  absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder, const std::string& base = "") const;
+  absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder,
+                              const std::string& base = "") const;
 
  private:
   using Channel = std::shared_ptr<grpc::Channel>;

@@ -198,8 +198,9 @@ class CommandLine {
     fetch.add_option("--out", flags_.dir, "The folder for model.safetensors")
         ->type_name("DIR")
         ->required();
-    fetch.add_option("--base", flags_.base,
-                     "For model.llama: the job's init, if this machine has it under another name")
+    fetch
+        .add_option("--base", flags_.base,
+                    "For model.llama: the job's init, if this machine has it under another name")
         ->type_name("MODEL");
   }
 
@@ -311,7 +312,8 @@ class CommandLine {
   CLI::App& AddModelCommand(const char* name, const char* description) {
     CLI::App& command = Add(app_, name, description);
     command
-        .add_option("MODEL", flags_.model, "A safetensors file, a model's folder, or OWNER/NAME on the Hugging Face hub")
+        .add_option("MODEL", flags_.model,
+                    "A safetensors file, a model's folder, or OWNER/NAME on the Hugging Face hub")
         ->required();
     SetFlag(command, "A setting of a job's data or model, as in data.encoding=utf-16");
     DeviceFlags(command);
@@ -323,8 +325,8 @@ class CommandLine {
     eval.add_option("FILE", flags_.file, "The data")->required();
     eval.add_flag("--json", flags_.json, "Print JSON");
 
-    CLI::App& predict =
-        AddModelCommand("predict", "Write a model's predictions as CSV, or a language model's text");
+    CLI::App& predict = AddModelCommand(
+        "predict", "Write a model's predictions as CSV, or a language model's text");
     CLI::Option* file =
         predict.add_option("FILE", flags_.file, "The data, with or without its labels");
     predict.add_option("--out", flags_.out, "Write here and not to stdout")->type_name("FILE");
@@ -340,7 +342,10 @@ class CommandLine {
     predict.add_option("--seed", flags_.seed, "Decides the tokens' draws")->capture_default_str();
 
     CLI::App& tokenize = Add(app_, "tokenize", "Print the token ids of a text file");
-    tokenize.add_option("MODEL", flags_.model, "A folder with tokenizer.json, or OWNER/NAME on the Hugging Face hub")->required();
+    tokenize
+        .add_option("MODEL", flags_.model,
+                    "A folder with tokenizer.json, or OWNER/NAME on the Hugging Face hub")
+        ->required();
     tokenize.add_option("FILE", flags_.file, "The text, in UTF-8")->required();
   }
 
@@ -482,7 +487,9 @@ class CommandLine {
     TakeCommand(hosts);
     hosts.add_option("--rate", flags_.conditions.rate, "Of each link, each way, as tc spells it")
         ->default_str("no limit");
-    hosts.add_option("--delay", flags_.conditions.delay_ms, "Milliseconds added to each copy's round trip to a shard")
+    hosts
+        .add_option("--delay", flags_.conditions.delay_ms,
+                    "Milliseconds added to each copy's round trip to a shard")
         ->check(CLI::Range(0, 2000));
   }
 

@@ -50,9 +50,7 @@ absl::StatusOr<std::vector<int32_t>> PromptOf(const StoredModel& model, const Fl
   if (!utf8_range::IsStructurallyValid(text)) return Invalid("--prompt is not UTF-8");
   if (encoder == nullptr) return Tokenize(model.schema, text);
   if (!flags.chat) return encoder->tokenizer().Encode(text, /*add_special_tokens=*/true);
-  const OrderedJson message = {{"role", "user"}, {"content", flags.prompt}};
-  ASSIGN_OR_RETURN(const std::string chat, encoder->RenderChat(OrderedJson::array({message}), nullptr,
-                                                               /*add_generation_prompt=*/true));
+  ASSIGN_OR_RETURN(const std::string chat, encoder->RenderQuestion(flags.prompt));
   return encoder->tokenizer().Encode(chat, /*add_special_tokens=*/false);
 }
 
@@ -82,7 +80,8 @@ absl::Status Generate(const StoredModel& model, const Flags& flags,
   for (int i = 0; i < flags.length; ++i) {
     ASSIGN_OR_RETURN(std::vector<float> logits, model.predictor->NextLogits(tokens));
     tokens.push_back(Sample(std::move(logits), flags.temperature, random));
-    if (model.encoder != nullptr && std::ranges::count(model.encoder->stop_tokens(), tokens.back()) > 0)
+    if (model.encoder != nullptr &&
+        std::ranges::count(model.encoder->stop_tokens(), tokens.back()) > 0)
       break;
     RETURN_IF_ERROR(write(Spell(model, tokens.back())));
   }

@@ -40,8 +40,8 @@ void AddFoldersOf(const fs::path& path, std::set<fs::path>& folders) {
 std::vector<std::string> RootsFor(const Job& job) {
   std::set<fs::path> folders;
   const DataConfig& data = job.data();
-  for (const std::string& path :
-       {data.train(), data.test(), data.train_labels(), data.test_labels(), data.tokenizer(), job.init()}) {
+  for (const std::string& path : {data.train(), data.test(), data.train_labels(),
+                                  data.test_labels(), data.tokenizer(), job.init()}) {
     if (path.empty()) continue;
     AddFoldersOf(path, folders);
     glob_t found{};

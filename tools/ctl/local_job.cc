@@ -23,7 +23,8 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
     plan.mutable_servers()->set_shards(shards);
   }
   ASSIGN_OR_RETURN(local.data, LoadData(local.job, std::filesystem::current_path()));
-  RETURN_IF_ERROR(CheckFit(local.data.model.value_or(local.job.model()), local.data.shape, RowsAtOnce(local.job)));
+  RETURN_IF_ERROR(CheckFit(local.data.model.value_or(local.job.model()), local.data.shape,
+                           RowsAtOnce(local.job)));
   local.cluster = {.servers = peers ? 1 : flags.servers,
                    .relays = plan.has_libra() ? std::min(flags.sites, local.job.workers()) : 0,
                    .device = DeviceOf(flags),

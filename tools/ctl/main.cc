@@ -28,7 +28,8 @@ int Main(int argc, char** argv) {
       {"export", ExportModel},       {"init", InitCluster},      {"issue", IssueCredentials},
       {"launch", LaunchScript},      {"logs", ShowLogs},         {"ping", PingServer},
       {"predict", PredictWithModel}, {"resume", ResumeJob},      {"run", RunJobHere},
-      {"status", ShowStatus},        {"submit", SubmitJob},      {"tokenize", TokenizeFile}, {"trace", WriteTrace}};
+      {"status", ShowStatus},        {"submit", SubmitJob},      {"tokenize", TokenizeFile},
+      {"trace", WriteTrace}};
   return RunCommandLine(argc, argv, [&](const std::string& name, const Flags& flags) {
     if (name.starts_with("bench ")) return BecomeBenchmarks(argv);
     InitRpc();

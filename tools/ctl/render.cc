@@ -151,9 +151,10 @@ std::string TestMetric(const Metrics& metrics) {
 
 std::string MetricsText(const Metrics& metrics) {
   if (metrics.has_rmse()) return TestMetric(metrics);
-  return StrFormat("%saccuracy %s, loss %.4f%s", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
-                   Percent(metrics.accuracy(), 2), metrics.loss(),
-  metrics.has_perplexity() ? StrFormat(", perplexity %.3f", metrics.perplexity()) : "");
+  return StrFormat(
+      "%saccuracy %s, loss %.4f%s", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
+      Percent(metrics.accuracy(), 2), metrics.loss(),
+      metrics.has_perplexity() ? StrFormat(", perplexity %.3f", metrics.perplexity()) : "");
 }
 
 std::string CsvCell(const std::string& text) {
@@ -176,8 +177,7 @@ std::string ProgressLine(const JobStatus& job, int width) {
     line = "waiting for " + (job.waiting_for().empty() ? "the first round" : job.waiting_for());
   } else {
     line =
-        StrFormat("loss %s  test %s  %s%s%s", TrainLoss(job), TestMetric(job.metrics()),
-                  Speed(job),
+        StrFormat("loss %s  test %s  %s%s%s", TrainLoss(job), TestMetric(job.metrics()), Speed(job),
                   SavesBytes(job) ? StrFormat("  %.0fx fewer bytes", TimesFewerBytes(job)) : "",
                   job.has_seconds_left() ? StrCat("  ", Clock(job.seconds_left()), " left") : "");
     const int bar = std::clamp(width - 9 - static_cast<int>(line.size()), 0, 30);

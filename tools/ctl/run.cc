@@ -1,12 +1,14 @@
 // `tandem run`: a cluster on this machine, for the length of one job.
 
 #include <algorithm>
+#include <cstdio>
 #include <iostream>
 #include <optional>
 
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/checkpoint/checkpoint.h"
+#include "google/protobuf/util/message_differencer.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/commands.h"
 #include "tools/ctl/follow.h"
@@ -45,8 +47,27 @@ absl::StatusOr<std::optional<JobStatus>> JobToResume(const Client& client, const
       "); add --accept-changes to go on with the new ones, or give another --dir to start anew");
 }
 
+// The file that marks a run whose job has succeeded and whose model is not yet in its folder.
+Path ExportMarker(const Path& dir) { return dir / "state" / "export-due"; }
+
+// The folder's last job, if it has these settings and only its export is left to do.
+absl::StatusOr<std::optional<JobStatus>> JobToExport(const Client& client, const Job& job,
+                                                     const Path& dir) {
+  ASSIGN_OR_RETURN(const ClusterStatus status, client.Status());
+  if (status.jobs().empty()) return std::nullopt;
+  const JobStatus& last = *status.jobs().rbegin();
+  if (ReadFile(ExportMarker(dir)).value_or("") != last.id()) return std::nullopt;
+  ASSIGN_OR_RETURN(const JobLog log, client.Logs(last.id()));
+  if (!google::protobuf::util::MessageDifferencer::Equivalent(log.job(), job)) return std::nullopt;
+  std::cerr << absl::StrCat("Job ", last.id(), " in this folder has finished; exporting it.\n");
+  ASSIGN_OR_RETURN(const ClusterStatus whole, client.Status(last.id()));
+  return whole.jobs(0);
+}
+
 absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client& client,
-                                LocalCluster& cluster, const std::string& where) {
+                                LocalCluster& cluster, const Path& dir, const std::string& where) {
+  ASSIGN_OR_RETURN(const std::optional<JobStatus> finished, JobToExport(client, job, dir));
+  if (finished.has_value()) return *finished;
   const auto follow = [&](const std::string& id) {
     std::cerr << absl::StrCat("Job ", id, ": ", where);
     return Follow(client, id, flags, [&] { return cluster.Revive(); });
@@ -96,7 +117,7 @@ absl::Status RunJobHere(const Flags& flags) {
     std::cerr << "Watch it at " << page << "\n";
   ASSIGN_OR_RETURN(
       const JobStatus job,
-      Train(flags, local.job, client, *cluster,
+      Train(flags, local.job, client, *cluster, dir,
             absl::StrCat(local.cluster.workers, " worker(s)",
                          local.cluster.workers_listen
                              ? ""
@@ -107,7 +128,9 @@ absl::Status RunJobHere(const Flags& flags) {
   // The model is in place before the report says that the job has succeeded.
   Path model;
   if (job.state() == JobStatus::SUCCEEDED) {
+    RETURN_IF_ERROR(WriteFile(ExportMarker(dir), job.id()));
     ASSIGN_OR_RETURN(model, client.Export(job.id(), dir));
+    std::remove(ExportMarker(dir).c_str());
   }
   if (job.state() == JobStatus::CANCELLED && job.has_checkpoint_round()) {
     std::cerr << "To resume, run the same command with --dir " << dir.string() << "\n";

@@ -50,7 +50,8 @@ absl::StatusOr<Job> SettingsFor(const Flags& flags) {
     *job.mutable_model() = card->model();
     *job.mutable_data()->mutable_missing() = card->missing();
   } else if (!OverridesModel(flags)) {
-    const absl::StatusOr<PretrainedModel> model = PretrainedModel::Open(flags.model, {}, FolderOptions());
+    const absl::StatusOr<PretrainedModel> model =
+        PretrainedModel::Open(flags.model, {}, FolderOptions());
     if (!model.ok() && Exists(path)) {
       return Invalid(flags.model, " was not written by Tandem, and is not of the Llama family (",
                      model.status().message(), "), so say what it is, as in ",
@@ -103,8 +104,9 @@ Schema SchemaForPrompts(const ModelConfig& model, const TextEncoder* encoder) {
 // and a chat template adds some text of its own.
 int CacheLength(const Flags& flags, const PretrainedModel& model) {
   constexpr int64_t kForTemplate = 1024;
-  return static_cast<int>(std::min<int64_t>(std::ssize(flags.prompt) + flags.length + kForTemplate,
-                                            std::max(model.longest_context(), model.llama.context())));
+  return static_cast<int>(
+      std::min<int64_t>(std::ssize(flags.prompt) + flags.length + kForTemplate,
+                        std::max(model.longest_context(), model.llama.context())));
 }
 
 }  // namespace
@@ -120,7 +122,8 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
   ModelConfig model = job.model();
   if (files.pretrained.has_value()) {
     *model.mutable_llama() = files.pretrained->llama;
-    if (flags.file.empty()) model.mutable_llama()->set_context(CacheLength(flags, *files.pretrained));
+    if (flags.file.empty())
+      model.mutable_llama()->set_context(CacheLength(flags, *files.pretrained));
   }
 
   StoredModel stored{.encoder = files.encoder};
@@ -134,6 +137,10 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
   if (!flags.file.empty())
     RETURN_IF_ERROR(ReadData(job, has_schema ? &stored.schema : nullptr, needs_labels, stored));
   RETURN_IF_ERROR(files.CheckTokens(stored.schema));
+  if (flags.chat && stored.encoder != nullptr) {
+    // A chat template that will not do is refused before the download.
+    RETURN_IF_ERROR(stored.encoder->RenderQuestion(flags.prompt).status());
+  }
   RETURN_IF_ERROR(files.FetchWeights());
   const SafetensorsFile& file = *files.weights;
   RETURN_IF_ERROR(CheckModelFile(file, job, stored.schema, Roots()));
@@ -141,12 +148,13 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
   // That the machine has no GPU is of no interest here.
   spdlog::set_level(spdlog::level::warn);
   ASSIGN_OR_RETURN(stored.device, OpenDevice(DeviceOf(flags), flags.threads));
-  const int rows = !tokens ? job.batch_size()
-                   : flags.file.empty()
-                       ? 1
-                       : std::clamp(1024 / ContextOf(model), 1, job.batch_size());
+  const int rows = !tokens              ? job.batch_size()
+                   : flags.file.empty() ? 1
+                                        : std::clamp(1024 / ContextOf(model), 1, job.batch_size());
   ASSIGN_OR_RETURN(stored.predictor,
-                   Predictor::Create(file, model, stored.schema, rows, flags.file.empty() ? Purpose::kGeneration : Purpose::kTest, stored.device.get()));
+                   Predictor::Create(file, model, stored.schema, rows,
+                                     flags.file.empty() ? Purpose::kGeneration : Purpose::kTest,
+                                     stored.device.get()));
   return stored;
 }
 

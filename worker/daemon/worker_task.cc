@@ -61,8 +61,9 @@ class WorkerJob {
     session_.ChangeReport([](TaskReport& report) { report.clear_findings(); });
     // No hash of the replicas covers the frozen weights.
     if (frozen && joined.schema().frozen_digest() != init_digest) {
-      return Invalid(first.job().init(), " has other weights on this worker than the job has; give "
-                     "every worker the same files, or name one revision as OWNER/NAME@REVISION");
+      const std::string& pinned = joined.schema().init_on_hub();
+      return Invalid(first.job().init(), " has other weights on this worker than the job has; ",
+                     pinned.empty() ? "give every worker the same files" : "set init to " + pinned);
     }
     ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
     ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));

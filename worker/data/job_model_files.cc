@@ -15,13 +15,14 @@ absl::StatusOr<JobModelFiles> JobModelFiles::Open(const Job& job,
     ASSIGN_OR_RETURN(SafetensorsFile file, SafetensorsFile::Open(options.root / job.init()));
     files.weights = std::make_shared<SafetensorsFile>(std::move(file));
   } else if (!job.init().empty()) {
-    ASSIGN_OR_RETURN(files.pretrained, PretrainedModel::Open(job.init(), job.model().llama(), options));
+    ASSIGN_OR_RETURN(files.pretrained,
+                     PretrainedModel::Open(job.init(), job.model().llama(), options));
     const PretrainedModel& model = *files.pretrained;
     if (model.llama.context() > model.longest_context()) {
       spdlog::warn("model.llama.context is {}, and {} was trained on at most {} tokens at once",
                    model.llama.context(), job.init(), model.longest_context());
     }
-    if (model.local) RETURN_IF_ERROR(files.FetchWeights());
+    if (!model.folder.NameOnHub().has_value()) RETURN_IF_ERROR(files.FetchWeights());
     ASSIGN_OR_RETURN(const std::optional<Path> tokenizer, model.folder.Find("tokenizer.json"));
     if (tokenizer.has_value() && !ReadsWithoutTokenizer(files.weights.get()))
       with_tokenizer = model.folder;

@@ -54,7 +54,7 @@ absl::Status BindTokens(const Job& job, const Source& source, JobData& data) {
 // Whole pieces are held out before any are packed.
 absl::Status BindDocuments(const Job& job, const Source& source, JobData& data) {
   if (source.schema.tokenizer_digest() != data.schema.tokenizer_digest())
-    return Invalid("this worker's tokenizer.json differs from the one that the job has");
+    return Invalid("this worker's tokenizer or chat template differs from the job's");
   const int context = ContextOf(job.model());
   const int64_t size = source.train->rows();
   if (source.test == nullptr && size < 2)
@@ -125,8 +125,9 @@ absl::Status AddTestLabels(const Job& job, const Schema& test, Schema& schema) {
 
 absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) {
   Source source;
-  ASSIGN_OR_RETURN(JobModelFiles model_files,
-                   JobModelFiles::Open(job, FolderOptions(options.root, options.roots, options.cancelled)));
+  ASSIGN_OR_RETURN(
+      JobModelFiles model_files,
+      JobModelFiles::Open(job, FolderOptions(options.root, options.roots, options.cancelled)));
   source.init = model_files.weights;
   const Schema* known = nullptr;
   if (source.init != nullptr && source.init->card.has_value() && job.init_skip().empty() &&
@@ -183,6 +184,10 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
     RETURN_IF_ERROR(model_files.FetchWeights());
     source.init = model_files.weights;
     *source.model.emplace().mutable_llama() = model_files.pretrained->llama;
+    source.schema.set_config_digest(model_files.pretrained->config_digest());
+    source.schema.clear_init_on_hub();
+    if (const std::optional<std::string> name = model_files.pretrained->folder.NameOnHub())
+      source.schema.set_init_on_hub(*name);
   }
   if (source.init != nullptr)
     RETURN_IF_ERROR(CheckModelFile(*source.init, job, source.schema, options.roots));
@@ -198,6 +203,8 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
 }
 
 absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const Schema& schema) {
+  if (source.schema.config_digest() != schema.config_digest())
+    return Invalid(job.init(), " has another config.json on this worker than the job has");
   JobData data{.schema = schema, .init = source.init, .model = source.model};
   ASSIGN_OR_RETURN(data.shape, ShapeOf(schema, ContextOf(job.model())));
   if (data.shape.classes == 1) {
@@ -207,8 +214,9 @@ absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const S
                        : "every label is " + Quoted(schema.label().values(0)));
   }
   RETURN_IF_ERROR(Objective(schema).Check(job.stop()));
-  RETURN_IF_ERROR(schema.kind() != Schema::TOKENS ? BindRows(job, source, data)
-   : schema.tokens() == Schema::TOKENIZER ? BindDocuments(job, source, data) : BindTokens(job, source, data));
+  RETURN_IF_ERROR(schema.kind() != Schema::TOKENS        ? BindRows(job, source, data)
+                  : schema.tokens() == Schema::TOKENIZER ? BindDocuments(job, source, data)
+                                                         : BindTokens(job, source, data));
   return data;
 }
 

@@ -7,8 +7,8 @@
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
 #include "nlohmann/json.hpp"
-#include "worker/data/scan.h"
 #include "worker/data/job_model_files.h"
+#include "worker/data/scan.h"
 
 namespace tandem {
 namespace {
@@ -158,7 +158,8 @@ absl::Status CheckCard(const SafetensorsFile& file, const Job& job, const Schema
   // With init_skip the tokens come from the data, and may be numbered otherwise than the file's.
   const Schema& trained = file.card->schema();
   const std::string embedding = model.has_gpt() ? "wte" : "model.embed_tokens";
-  if (!(model.has_gpt() || (model.has_llama() && ReadsWithoutTokenizer(&file))) || Skips(job, embedding + ".weight") ||
+  if (!(model.has_gpt() || (model.has_llama() && ReadsWithoutTokenizer(&file))) ||
+      Skips(job, embedding + ".weight") ||
       (trained.tokens() == schema.tokens() &&
        std::ranges::equal(trained.alphabet(), schema.alphabet()))) {
     return absl::OkStatus();

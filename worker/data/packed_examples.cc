@@ -25,7 +25,10 @@ class Packed final : public Dataset {
  public:
   Packed(std::shared_ptr<const Scan> scan, int context, std::vector<std::vector<int64_t>> examples,
          int64_t targets)
-      : scan_(std::move(scan)), context_(context), examples_(std::move(examples)), targets_(targets) {}
+      : scan_(std::move(scan)),
+        context_(context),
+        examples_(std::move(examples)),
+        targets_(targets) {}
 
   int64_t size() const override { return std::ssize(examples_); }
   int64_t most_entries() const override { return context_; }
@@ -93,8 +96,8 @@ absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(std::shared_ptr<co
   return std::make_shared<Packed>(std::move(scan), context, std::move(examples), targets);
 }
 
-absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(const std::shared_ptr<const Scan>& scan,
-                                                              int context) {
+absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(
+    const std::shared_ptr<const Scan>& scan, int context) {
   std::vector<int64_t> pieces(scan->rows());
   std::iota(pieces.begin(), pieces.end(), 0);
   return PackedExamples(scan, pieces, context);

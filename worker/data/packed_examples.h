@@ -17,7 +17,7 @@ absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(std::shared_ptr<co
                                                               const std::vector<int64_t>& pieces,
                                                               int context);
 // Of all its rows, in their order.
-absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(const std::shared_ptr<const Scan>& scan,
-                                                              int context);
+absl::StatusOr<std::shared_ptr<const Dataset>> PackedExamples(
+    const std::shared_ptr<const Scan>& scan, int context);
 
 }  // namespace tandem

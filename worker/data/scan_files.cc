@@ -76,8 +76,9 @@ absl::Status CheckFormatSuits(const Path& examples, DataConfig::Format format,
   const bool json = format == DataConfig::JSON_LINES;
   const bool tokens = json || format == DataConfig::TEXT || format == DataConfig::TOKENS;
   if (options.wanted == Wanted::kTokens && !tokens) {
-    return Invalid(examples.string(), " is ", DataConfig::Format_Name(format),
-                   ", and a language model needs text, JSON Lines, or token ids in a .bin or .npy file");
+    return Invalid(
+        examples.string(), " is ", DataConfig::Format_Name(format),
+        ", and a language model needs text, JSON Lines, or token ids in a .bin or .npy file");
   }
   if (json && options.wanted != Wanted::kTokens && options.wanted != Wanted::kAnything) {
     return Invalid(
@@ -121,7 +122,9 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                       .known = options.known,
                       .needs_labels = options.needs_labels,
                       .labels_may_be_empty = options.labels_may_be_empty,
-                      .roots = options.roots, .encoder = options.encoder, .context = options.context};
+                      .roots = options.roots,
+                      .encoder = options.encoder,
+                      .context = options.context};
   ASSIGN_OR_RETURN(request.files, ExpandWithin(examples, options.roots));
   for (const Path& file : request.files) {
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {

@@ -48,7 +48,8 @@ absl::StatusOr<std::shared_ptr<const Dataset>> TokenExamples(std::shared_ptr<con
                                                              const Schema& schema, int context,
                                                              int64_t begin, int64_t end) {
   const Schema& own = scan->schema;
-  if (own.kind() != Schema::TOKENS || own.tokens() == Schema::TOKENIZER || own.tokens() != schema.tokens()) {
+  if (own.kind() != Schema::TOKENS || own.tokens() == Schema::TOKENIZER ||
+      own.tokens() != schema.tokens()) {
     return Invalid("the model reads tokens as ", Schema::Tokens_Name(schema.tokens()),
                    ", which this does not hold");
   }

@@ -83,6 +83,11 @@ absl::StatusOr<ModelFolder> ModelFolder::Open(const std::string& name, Options o
   return model;
 }
 
+std::optional<std::string> ModelFolder::NameOnHub() const {
+  if (remote_ == nullptr) return std::nullopt;
+  return absl::StrCat(name_.substr(0, name_.find('@')), "@", remote_->commit());
+}
+
 absl::StatusOr<std::optional<Path>> ModelFolder::Find(const std::string& file) const {
   RETURN_IF_ERROR(CheckFileName(name_, file));
   return remote_ == nullptr ? FindLocal(file) : WithModelName(name_, remote_->Find(file));

@@ -42,6 +42,8 @@ class ModelFolder {
   static absl::StatusOr<ModelFolder> Open(const std::string& name, Options options);
 
   const std::string& name() const { return name_; }
+  // OWNER/NAME@COMMIT, which always names the same files. Nothing for a local folder.
+  std::optional<std::string> NameOnHub() const;
 
   // The local path of one of the model's files, downloaded if need be. For a file that the model
   // lacks, Find gives nothing and Get gives an error that names the file. When the hub cannot be

@@ -23,6 +23,8 @@ class RemoteModel {
   static absl::StatusOr<RemoteModel> Open(const std::string& name, const Settings& settings,
                                           CancelCheck cancelled, ProgressReport progress);
 
+  const std::string& commit() const { return commit_; }
+
   // Downloads nothing.
   absl::StatusOr<bool> Has(const std::string& file) const;
   // If the model was opened from the cache and the hub gives no answer, a file that the cache lacks

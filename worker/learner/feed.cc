@@ -41,8 +41,7 @@ std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
     buffers.push_back(
         {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_),
           Stream::kInput},
-         {arena, uses_at_ + last_part,
-          Stream::kInput}});
+         {arena, uses_at_ + last_part, Stream::kInput}});
   }
   return buffers;
 }
@@ -99,8 +98,9 @@ absl::StatusOr<Batch> Feed::Next() {
                   integers + uses_at_ + entries_};
   }
   if (buffers.packed) input.positions = integers + uses_at_;
-  return Batch{input, integers, buffers.floats.device(), buffers.labelled,
-               static_cast<float>(buffers.rows * dataset_->mean_labels().value_or(shape_.labels()))};
+  return Batch{
+      input, integers, buffers.floats.device(), buffers.labelled,
+      static_cast<float>(buffers.rows * dataset_->mean_labels().value_or(shape_.labels()))};
 }
 
 void Feed::Serve() {

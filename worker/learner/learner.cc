@@ -48,15 +48,20 @@ absl::Status CheckRoomForSyncs(const Layout& layout, Device* device) {
   return trial.status();
 }
 
-// The settings that would let a Llama need less.
-std::string MemoryAdvice(const Job& job) {
+// Adds to a Llama's lack of memory the settings that would let it need less.
+absl::Status WithMemoryAdvice(const Job& job, const absl::Status& status) {
+  if (!job.model().has_llama() || !absl::IsResourceExhausted(status)) return status;
   const bool full = !job.model().llama().has_lora();
-  std::string advice = ". These settings help: a lower model.llama.context";
-  if (RowsAtOnce(job) > 1) absl::StrAppend(&advice, "; accumulation: ", job.batch_size());
-  if (!job.recompute() && (job.has_recompute() || job.plan().sharded())) advice += "; recompute: true";
-  if (full && !job.init().empty()) advice += "; model.llama.lora, which needs 2 bytes a weight";
-  if (full && !job.plan().sharded()) advice += "; plan.sharded, which divides the state among workers";
-  return advice;
+  std::string text =
+      absl::StrCat(status.message(), ". These settings help: a lower model.llama.context");
+  if (RowsAtOnce(job) > 1) absl::StrAppend(&text, "; accumulation: ", job.batch_size());
+  if (!job.recompute() && (job.has_recompute() || job.plan().sharded()))
+    text += "; recompute: true";
+  if (job.precision() != Job::BF16) text += "; precision: BF16, where the device has it";
+  if (full && !job.init().empty()) text += "; model.llama.lora, which trains few parameters";
+  if (full && !job.plan().sharded())
+    text += "; plan.sharded, which divides the state among workers";
+  return absl::ResourceExhaustedError(text);
 }
 
 }  // namespace
@@ -113,9 +118,10 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Allocate(const Job& job, int r
                                                            ops::DType type, bool recompute) {
   auto arena = std::make_unique<Arena>(device);
   const ops::DType frozen_type = data.init != nullptr ? FrozenTypeOf(*data.init) : type;
-  ASSIGN_OR_RETURN(std::unique_ptr<Model> model,
-                   NewModel(data.model.value_or(job.model()), data.shape,
-                            {*arena, RowsAtOnce(job), type, Purpose::kTraining, frozen_type, recompute}));
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Model> model,
+      NewModel(data.model.value_or(job.model()), data.shape,
+               {*arena, RowsAtOnce(job), type, Purpose::kTraining, frozen_type, recompute}));
   std::unique_ptr<Learner> learner(
       new Learner(job, rank, data, std::move(arena), std::move(model)));
   if (!job.plan().sharded())
@@ -133,13 +139,13 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
       Allocate(job, rank, data, device, type, job.recompute());
   // The workers of a sharded job must all make the same passes.
   if (job.model().has_llama() && !job.has_recompute() && !job.plan().sharded() &&
-      absl::IsResourceExhausted(made.ok() ? CheckRoomForSyncs((*made)->layout(), device) : made.status())) {
+      absl::IsResourceExhausted(made.ok() ? CheckRoomForSyncs((*made)->layout(), device)
+                                          : made.status())) {
     spdlog::warn("memory is short, so activations are computed again in the backward pass");
     made = absl::UnknownError("the first attempt's memory is given back");
     made = Allocate(job, rank, data, device, type, /*recompute=*/true);
   }
-  if (job.model().has_llama() && absl::IsResourceExhausted(made.status()))
-    return absl::ResourceExhaustedError(absl::StrCat(made.status().message(), MemoryAdvice(job)));
+  RETURN_IF_ERROR(WithMemoryAdvice(job, made.status()));
   ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, std::move(made));
   // With frozen weights, `init` holds those and no parameter.
   if (const FrozenWeights& frozen = learner->model_->frozen(); !frozen.values.empty())
@@ -157,7 +163,8 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
 absl::StatusOr<Syncs> Learner::Attach(const SyncContext& context) {
   rounds_ = context.rounds;
   // Workers that share their data have equal weights, since each one's loss is over the same count.
-  if (job_.data().partitioned()) context.rounds->options().example_weight = mean_labels_.value_or(1);
+  if (job_.data().partitioned())
+    context.rounds->options().example_weight = mean_labels_.value_or(1);
   if (const std::optional<ResumePoint>& resume = context.resume;
       resume.has_value() && resume->own.has_value()) {
     steps_ = resume->own->steps();
@@ -167,7 +174,10 @@ absl::StatusOr<Syncs> Learner::Attach(const SyncContext& context) {
     progress.counted_batches().empty() ? Restart(turn, resume->own->data_position())
                                        : Deal(turn, progress.examples());
   }
-  return whole_state_ != nullptr ? AttachWhole(context) : AttachSharded(context);
+  absl::StatusOr<Syncs> syncs =
+      whole_state_ != nullptr ? AttachWhole(context) : AttachSharded(context);
+  RETURN_IF_ERROR(WithMemoryAdvice(job_, syncs.status()));
+  return syncs;
 }
 
 absl::StatusOr<Syncs> Learner::AttachWhole(const SyncContext& context) {

@@ -28,7 +28,7 @@ struct DecoderGradients {
 
 // As transformers names GPT-2's linear layers.
 Linear::Options Conv1D(int in, int out, float deviation = kDeviation,
-                           ops::Activation activation = ops::Activation::kNone) {
+                       ops::Activation activation = ops::Activation::kNone) {
   return {.in = in,
           .out = out,
           .activation = activation,
@@ -52,8 +52,7 @@ class DecoderBlock {
         mlp_norm_(prefix + "ln_2.", width_, builder),
         mlp_in_(prefix + "mlp.c_fc.",
                 Conv1D(width_, 4 * width_, kDeviation, ops::Activation::kGelu), builder),
-        mlp_out_(prefix + "mlp.c_proj.", Conv1D(4 * width_, width_, residual_deviation),
-                 builder),
+        mlp_out_(prefix + "mlp.c_proj.", Conv1D(4 * width_, width_, residual_deviation), builder),
         mlp_dropout_(options.dropout) {}
 
   // Returns the residual stream after this block.
@@ -131,8 +130,8 @@ class Gpt final : public Model {
     }
     norm_.emplace("transformer.ln_f.", width_, builder);
     const bool on_gpu = !builder.arena.device().SharesHostMemory();
-    classifier_.emplace(Weight(table_), TokenClassifier::Options{vocabulary, width_, /*pad=*/on_gpu},
-                        builder);
+    classifier_.emplace(Weight(table_),
+                        TokenClassifier::Options{vocabulary, width_, /*pad=*/on_gpu}, builder);
   }
 
   void Forward(Pass& pass, const Input& input, OutputSink take) override {

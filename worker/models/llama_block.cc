@@ -32,7 +32,8 @@ LlamaScratch::LlamaScratch(const LlamaSettings& settings, const Builder& builder
     qkv = builder.NewActivations(settings.query_width() + 2 * settings.key_width());
     hidden = builder.NewActivations(config.mlp_width());
   } else if (builder.purpose == Purpose::kGeneration) {
-    attention = builder.NewFloats(int64_t{config.heads()} * (config.head_size() + config.context()));
+    attention =
+        builder.NewFloats(int64_t{config.heads()} * (config.head_size() + config.context()));
   }
 }
 
@@ -63,7 +64,8 @@ LlamaBlock::Heads LlamaBlock::NewHeads(const std::string& prefix, char kind,
 
 LlamaBlock::LlamaBlock(const std::string& prefix, const LlamaSettings& settings,
                        const LlamaScratch& scratch, ops::Tensor output, const Builder& builder)
-    : shape_{1, 0, settings.config.heads(), settings.config.kv_heads(), settings.config.head_size()},
+    : shape_{1, 0, settings.config.heads(), settings.config.kv_heads(),
+             settings.config.head_size()},
       mlp_width_(settings.config.mlp_width()),
       scratch_(scratch),
       attention_norm_(prefix + "input_layernorm.", settings.Norm(settings.config.width()), builder),
@@ -72,8 +74,10 @@ LlamaBlock::LlamaBlock(const std::string& prefix, const LlamaSettings& settings,
              NewHeads(prefix + "self_attn.", 'v', settings, scratch, builder)},
       attention_({shape_.heads, shape_.kv_heads, shape_.head_size, /*dropout=*/0}, builder),
       attention_out_(prefix + "self_attn.o_proj.",
-                     settings.Linear("o_proj", shape_.OutputWidth(), settings.config.width()), builder),
-      mlp_norm_(prefix + "post_attention_layernorm.", settings.Norm(settings.config.width()), builder),
+                     settings.Linear("o_proj", shape_.OutputWidth(), settings.config.width()),
+                     builder),
+      mlp_norm_(prefix + "post_attention_layernorm.", settings.Norm(settings.config.width()),
+                builder),
       gate_(prefix + "mlp.gate_proj.",
             settings.Linear("gate_proj", settings.config.width(), mlp_width_), builder),
       up_(prefix + "mlp.up_proj.", settings.Linear("up_proj", settings.config.width(), mlp_width_),
@@ -98,10 +102,10 @@ void LlamaBlock::Place(Pass& pass, Heads& heads, ops::Tensor rows, int stride) {
   heads.projection.Forward(pass, attention_input_, tokens(),
                            heads.norm.has_value() ? heads.norm_input : heads.scratch);
   if (heads.norm.has_value()) heads.norm->Forward(pass, heads.norm_input, tokens(), heads.scratch);
-  pass.device.Run(ops::Rotate{
-      heads.scratch, heads.count * shape_.head_size, rows, stride, scratch_.angles,
-      heads.rotated ? ops::Rotate::Direction::kForward : ops::Rotate::Direction::kNone, tokens(),
-      heads.count, shape_.head_size});
+  pass.device.Run(
+      ops::Rotate{heads.scratch, heads.count * shape_.head_size, rows, stride, scratch_.angles,
+                  heads.rotated ? ops::Rotate::Direction::kForward : ops::Rotate::Direction::kNone,
+                  tokens(), heads.count, shape_.head_size});
 }
 
 ops::Tensor LlamaBlock::Attend(Pass& pass) {
@@ -113,10 +117,11 @@ ops::Tensor LlamaBlock::AttendWithCache(Pass& pass) {
   const int stride = shape_.InputWidth() - shape_.KeysAt();
   Place(pass, heads_[0], qkv_, shape_.OutputWidth());
   for (Heads& heads : heads_ | std::views::drop(1))
-    Place(pass, heads, cache_ + (int64_t{input_.past} * stride + heads.column - shape_.KeysAt()), stride);
+    Place(pass, heads, cache_ + (int64_t{input_.past} * stride + heads.column - shape_.KeysAt()),
+          stride);
   shape_.length = input_.length;
-  pass.device.Run(
-      ops::CachedAttention{shape_, input_.past, qkv_, cache_, scratch_.queries, scratch_.attention});
+  pass.device.Run(ops::CachedAttention{shape_, input_.past, qkv_, cache_, scratch_.queries,
+                                       scratch_.attention});
   return scratch_.queries;
 }
 
@@ -154,11 +159,11 @@ void LlamaBlock::Backward(Pass& pass, ops::Tensor stream_gradient) {
   attention_out_.Backward(pass, stream_gradient, scratch_.queries, /*accumulate=*/false);
   attention_.Backward(pass, scratch_.queries, scratch_.qkv);
   for (Heads& heads : std::views::reverse(heads_)) {
-    pass.device.Run(ops::Rotate{
-        scratch_.qkv + heads.column, shape_.InputWidth(), heads.scratch,
-        heads.count * shape_.head_size, scratch_.angles,
-        heads.rotated ? ops::Rotate::Direction::kBack : ops::Rotate::Direction::kNone, tokens(),
-        heads.count, shape_.head_size});
+    pass.device.Run(
+        ops::Rotate{scratch_.qkv + heads.column, shape_.InputWidth(), heads.scratch,
+                    heads.count * shape_.head_size, scratch_.angles,
+                    heads.rotated ? ops::Rotate::Direction::kBack : ops::Rotate::Direction::kNone,
+                    tokens(), heads.count, shape_.head_size});
     if (heads.norm.has_value())
       heads.norm->Backward(pass, heads.scratch, heads.scratch, /*accumulate=*/false);
     heads.projection.Backward(pass, heads.scratch, scratch_.normed,

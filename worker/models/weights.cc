@@ -38,7 +38,8 @@ bool Fits(const Layout::Tensor& tensor, const std::vector<int64_t>& stored) {
 }
 
 // The model uses its embedding as its output layer, so a file's own output layer must be a copy.
-absl::Status CheckTiedHead(const SafetensorsFile& file, const std::string& name, const std::vector<float>& embedding) {
+absl::Status CheckTiedHead(const SafetensorsFile& file, const std::string& name,
+                           const std::vector<float>& embedding) {
   ASSIGN_OR_RETURN(const std::vector<float> head, file.Read(kHead));
   if (head == embedding) return absl::OkStatus();
   return Invalid(file.path.string(), ": the tensor ", kHead, " differs from ", name,

@@ -94,7 +94,8 @@ absl::Status CheckFit(const ModelConfig& config, DataShape data, int rows) {
     return Invalid("the model's vocabulary is ", config.llama().vocabulary(),
                    ", and the data or its tokenizer needs ", data.classes);
   }
-  if (int64_t{rows} * data.labels() * (config.llama().qk_norm() ? config.llama().heads() : 1) > kLargestExtent) {
+  if (int64_t{rows} * data.labels() * (config.llama().qk_norm() ? config.llama().heads() : 1) >
+      kLargestExtent) {
     return Invalid("a batch is over the limit of ", kLargestExtent,
                    " tokens; lower batch_size, or raise accumulation");
   }

@@ -23,10 +23,11 @@ Projection::Projection(const std::string& prefix, const Options& options, const 
   }
   if (options.rank == 0) return;
   // As in PEFT, the adapter starts by adding nothing.
-  adapter_ = {Weight(prefix + "lora_A.weight", {options.rank, options.in}, FanInInit(options.in),
-                     std::nullopt, builder),
-              Weight(prefix + "lora_B.weight", {options.out, options.rank}, {}, std::nullopt, builder),
-              builder.NewActivations(options.rank)};
+  adapter_ = {
+      Weight(prefix + "lora_A.weight", {options.rank, options.in}, FanInInit(options.in),
+             std::nullopt, builder),
+      Weight(prefix + "lora_B.weight", {options.out, options.rank}, {}, std::nullopt, builder),
+      builder.NewActivations(options.rank)};
 }
 
 void Projection::PrepareBackward(Pass& pass, ops::ConstTensor input, int rows) {

@@ -34,7 +34,7 @@ TokenClassifier::TokenClassifier(Weight table, Options options, const Builder& b
 }
 
 void TokenClassifier::Forward(Pass& pass, ops::ConstTensor input, int tokens, OutputSink take,
-                             ops::Tensor input_gradient) {
+                              ops::Tensor input_gradient) {
   Device& device = pass.device;
   const int64_t size = int64_t{vocabulary_} * width_;
   const ops::ConstTensor table = padded() ? padded_table_ : table_.Operand(pass);

@@ -56,7 +56,7 @@ TEST(TokenClassifier, NeitherBlocksNorPaddingChangeTheResult) {
     Arena arena(device.get());
     Layout layout;
     TokenClassifier layer(Weight(AddTensor(layout, "table", {vocabulary, kWidth}, {})),
-                         {vocabulary, kWidth, /*pad=*/true, at_once}, {{arena, kTokens}, layout});
+                          {vocabulary, kWidth, /*pad=*/true, at_once}, {{arena, kTokens}, layout});
     const std::vector<float> x = Draw(kTokens * kWidth, 1);
     std::vector<float> table = Draw(vocabulary * kWidth, 2);
     std::vector<int32_t> labels;

@@ -35,7 +35,9 @@ absl::StatusOr<std::unique_ptr<Predictor>> Predictor::Create(const SafetensorsFi
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, ContextOf(config)));
   RETURN_IF_ERROR(PrepareDevice(*device, config, shape, Job::FP32).status());
   std::unique_ptr<Predictor> predictor(new Predictor(file, schema, shape, rows, device));
-  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape, {predictor->arena_, rows, ops::DType::kFp32, purpose, FrozenTypeOf(file)}));
+  ASSIGN_OR_RETURN(predictor->model_, NewModel(config, shape,
+                                               {predictor->arena_, rows, ops::DType::kFp32, purpose,
+                                                FrozenTypeOf(file)}));
   const Layout& layout = predictor->model_->layout();
   predictor->weights_ = predictor->arena_.New<float>(ValueCount(layout));
   RETURN_IF_ERROR(predictor->arena_.status());
@@ -136,7 +138,8 @@ absl::StatusOr<std::vector<float>> Predictor::NextLogits(absl::Span<const int32_
     tokens = tokens.last(std::min(tokens.size(), context));
     // What follows a token cannot change its logits. Few lengths mean few shapes for the libraries.
     return LastLogits(
-        tokens, std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features), 0);
+        tokens, std::min(ops::DivideUp(static_cast<int>(tokens.size()), 16) * 16, shape_.features),
+        0);
   }
   auto& [begin, end] = *cached_;
   // A cache cannot slide, so a full one starts again with half a context.

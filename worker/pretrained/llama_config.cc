@@ -43,6 +43,8 @@ absl::Status CheckSupported(const OrderedJson& config) {
     RETURN_IF_ERROR(Require(config, key, false));
   RETURN_IF_ERROR(Require(config, "attention_dropout", 0));
   RETURN_IF_ERROR(Require(config, "partial_rotary_factor", 1));
+  if (config.contains("auto_map"))
+    return Invalid("it has an auto_map, so the model runs code of its own, which Tandem cannot");
   if (config.contains("quantization_config"))
     return Invalid("it has a quantization_config; start from the model's unquantized weights");
   for (const OrderedJson& type : Get(config, "layer_types", OrderedJson::array())) {
@@ -50,8 +52,8 @@ absl::Status CheckSupported(const OrderedJson& config) {
       return Invalid("layer_types has ", Shown(type), ", and Tandem supports only full_attention");
   }
   for (const OrderedJson& name : Get(config, "architectures", OrderedJson::array())) {
-    if (!name.get<std::string>().ends_with("ForCausalLM"))
-      return Invalid("the architecture ", Shown(name), " is not a causal language model");
+    if (name != "LlamaForCausalLM" && name != "Qwen2ForCausalLM" && name != "Qwen3ForCausalLM")
+      return Invalid("the architecture ", Shown(name), " is not supported");
   }
   return absl::OkStatus();
 }

@@ -33,6 +33,7 @@ TEST(LlamaConfig, RefusesByNameWhatItWouldComputeOtherwise) {
   for (const auto& [changes, named] : {
            std::pair{R"({"model_type": "mixtral"})", "mixtral"},
            {R"({"architectures": ["LlamaForSequenceClassification"]})", "SequenceClassification"},
+           {R"({"auto_map": {}})", "auto_map"},
            {R"({"hidden_act": "gelu"})", "hidden_act"},
            {R"({"attention_bias": true})", "attention_bias"},
            {R"({"mlp_bias": true})", "mlp_bias"},

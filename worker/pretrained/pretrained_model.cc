@@ -5,6 +5,7 @@
 
 #include "spdlog/spdlog.h"
 #include "worker/pretrained/llama_config.h"
+#include "xxhash.h"
 
 namespace tandem {
 namespace {
@@ -38,7 +39,7 @@ absl::StatusOr<PretrainedModel> PretrainedModel::Open(const std::string& name,
   const absl::StatusOr<ModelConfig::Llama> llama = LlamaOf(config, wanted);
   RETURN_IF_ERROR(WithContext(folder.name() + "/config.json", llama.status()));
   const Path path = options.root / name;
-  return PretrainedModel{std::move(folder), std::move(config), *llama, Exists(path),
+  return PretrainedModel{std::move(folder), std::move(config), *llama,
                          IsFile(name, options) ? std::optional(path) : std::nullopt};
 }
 
@@ -46,6 +47,14 @@ absl::StatusOr<SafetensorsFile> PretrainedModel::OpenWeights() const {
   if (weights.has_value()) return SafetensorsFile::Open(*weights);
   ASSIGN_OR_RETURN(const std::vector<Path> files, folder.WeightFiles());
   return SafetensorsFile::OpenAll(files);
+}
+
+uint64_t PretrainedModel::config_digest() const {
+  ModelConfig::Llama own = llama;
+  own.clear_context();
+  own.clear_lora();
+  const std::string bytes = own.SerializeAsString();
+  return XXH3_64bits(bytes.data(), bytes.size());
 }
 
 int PretrainedModel::longest_context() const {

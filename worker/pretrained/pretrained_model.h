@@ -29,13 +29,13 @@ struct PretrainedModel {
   absl::StatusOr<SafetensorsFile> OpenWeights() const;
   // The most tokens that it was trained to see at once.
   int longest_context() const;
+  // A hash of the settings that its config.json decides.
+  uint64_t config_digest() const;
 
   ModelFolder folder;
   // Its config.json.
   OrderedJson config;
   ModelConfig::Llama llama;
-  // Whether its files are on this machine, and not on the hub.
-  bool local;
   // If `name` was a file, that is its weights.
   std::optional<Path> weights;
 };

@@ -38,8 +38,6 @@ absl::StatusOr<std::shared_ptr<const TextEncoder>> TextEncoder::Open(const Model
   absl::StatusOr<std::unique_ptr<const Tokenizer>> tokenizer = Tokenizer::Parse(json);
   RETURN_IF_ERROR(WithContext(folder.name() + "/tokenizer.json", tokenizer.status()));
   encoder->tokenizer_ = *std::move(tokenizer);
-  std::erase_if(json, absl::ascii_isspace);
-  encoder->digest_ = XXH3_64bits(json.data(), json.size());
 
   ASSIGN_OR_RETURN(const OrderedJson map, ReadJsonObject(folder, "special_tokens_map.json"));
   ASSIGN_OR_RETURN(const OrderedJson config, ReadJsonObject(folder, "tokenizer_config.json"));
@@ -49,9 +47,13 @@ absl::StatusOr<std::shared_ptr<const TextEncoder>> TextEncoder::Open(const Model
   RETURN_IF_ERROR(encoder->ReadStopTokens(folder, special_tokens));
 
   ASSIGN_OR_RETURN(const std::string source, ReadChatTemplate(folder, config));
+  std::erase_if(json, absl::ascii_isspace);
+  absl::StrAppend(&json, source, encoder->EndOfText().value_or(-1));
+  encoder->digest_ = XXH3_64bits(json.data(), json.size());
   if (source.empty()) {
-    encoder->chat_ = Invalid("there is none; use a model that was tuned for chat, such as its "
-                             "-Instruct twin, or take that one's tokenizer with data.tokenizer");
+    encoder->chat_ = Invalid(
+        "there is none; use a model that was tuned for chat, such as its "
+        "-Instruct twin, or take that one's tokenizer with data.tokenizer");
   } else {
     encoder->chat_ = ChatTemplate::Parse(source, std::move(special_tokens));
   }

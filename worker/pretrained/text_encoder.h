@@ -29,7 +29,7 @@ class TextEncoder {
   static absl::StatusOr<std::shared_ptr<const TextEncoder>> Open(const ModelFolder& folder);
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }
-  // Of tokenizer.json, however it is indented.
+  // Of tokenizer.json, however it is indented, with the chat template and the end of text.
   uint64_t digest() const { return digest_; }
   // The token that follows a document. An error if the model names none.
   absl::StatusOr<int32_t> EndOfText() const;
@@ -39,6 +39,11 @@ class TextEncoder {
   // As ChatTemplate::Render. A template that is missing or not supported is an error only here.
   absl::StatusOr<std::string> RenderChat(const OrderedJson& messages, const OrderedJson& tools,
                                          bool add_generation_prompt) const;
+  // One message of the user, and then the start of the answer.
+  absl::StatusOr<std::string> RenderQuestion(const std::string& question) const {
+    const OrderedJson message = {{"role", "user"}, {"content", question}};
+    return RenderChat(OrderedJson::array({message}), nullptr, /*add_generation_prompt=*/true);
+  }
 
  private:
   TextEncoder() = default;

@@ -39,7 +39,8 @@ void WarnOfDoubtfulResult(JobRun& run) {
                                 ? "table.learning_rate, fewer epochs or less staleness"
                                 : "optimizer.learning_rate, or another number of steps"));
   }
-  if (const std::string cut = DescribeCutExamples(run.schema(), run.job().model().llama().context());
+  if (const std::string cut =
+          DescribeCutExamples(run.schema(), run.job().model().llama().context());
       !cut.empty()) {
     AddWarning(run, cut);
   }

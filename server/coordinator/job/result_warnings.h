@@ -1,5 +1,5 @@
-// The warnings with which a job may succeed: its model is useless, examples were cut or left out, or
-// a worker's updates were clipped.
+// The warnings with which a job may succeed: its model is useless, examples were cut or left out,
+// or a worker's updates were clipped.
 #pragma once
 
 #include "server/coordinator/job/job_run.h"

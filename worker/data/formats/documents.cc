@@ -31,6 +31,16 @@ absl::Status CheckMessages(const OrderedJson& messages) {
   return absl::OkStatus();
 }
 
+bool IsBlank(const OrderedJson& text) {
+  return absl::StripAsciiWhitespace(text.get_ref<const std::string&>()).empty();
+}
+
+// `message` has passed CheckMessages.
+bool IsAnswer(const OrderedJson& message) {
+  return message["role"] == "assistant" &&
+         (message.contains("tool_calls") || !IsBlank(message["content"]));
+}
+
 class PieceWriter {
  public:
   PieceWriter(const ScanRequest& request, Scan& scan)
@@ -91,9 +101,11 @@ class PieceWriter {
   }
 
   absl::Status AddDocument(const OrderedJson& text) {
-    if (!text.is_string()) return Invalid("\"text\" is a JSON ", text.type_name(), ", not a string");
+    if (!text.is_string())
+      return Invalid("\"text\" is a JSON ", text.type_name(), ", not a string");
     if (text.get_ref<const std::string&>().empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(Ids ids, encoder_.tokenizer().Encode(text.get_ref<const std::string&>(), true));
+    ASSIGN_OR_RETURN(Ids ids,
+                     encoder_.tokenizer().Encode(text.get_ref<const std::string&>(), true));
     RETURN_IF_ERROR(EndWithEndOfText(ids));
     RETURN_IF_ERROR(AddTargets(ids));
     return EndText();
@@ -107,7 +119,9 @@ class PieceWriter {
       return AddChat(messages, tools, prompt.size());
     }
     if (!prompt.is_string() || !completion.is_string())
-      return Invalid("\"prompt\" and \"completion\" must both be strings, or both lists of messages");
+      return Invalid(
+          "\"prompt\" and \"completion\" must both be strings, or both lists of messages");
+    if (IsBlank(completion)) return AddTurns({}, /*cut=*/false);
     const auto& question = prompt.get_ref<const std::string&>();
     ASSIGN_OR_RETURN(const Ids asked, encoder_.tokenizer().Encode(question, true));
     ASSIGN_OR_RETURN(Ids ids,
@@ -124,7 +138,7 @@ class PieceWriter {
     std::string text;
     std::vector<Turn> turns;
     for (const OrderedJson& message : messages) {
-      if (message["role"] != "assistant" || so_far.size() < std::max<size_t>(first, 1)) {
+      if (!IsAnswer(message) || so_far.size() < std::max<size_t>(first, 1)) {
         so_far.push_back(message);
         continue;
       }
@@ -132,8 +146,9 @@ class PieceWriter {
       so_far.push_back(message);
       ASSIGN_OR_RETURN(const std::string answered, encoder_.RenderChat(so_far, tools, false));
       if (!answered.starts_with(asked)) {
-        return Invalid("the chat template is not supported: it does not write an answer after its "
-                       "own generation prompt, so where answers start is not known");
+        return Invalid(
+            "the chat template is not supported: it does not write an answer after its "
+            "own generation prompt, so where answers start is not known");
       }
       Turn turn;
       ASSIGN_OR_RETURN(turn.asked, encoder_.tokenizer().Encode(asked, false));

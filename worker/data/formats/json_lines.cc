@@ -31,7 +31,8 @@ absl::Status NoText(const Json& object) {
   if (object.contains("messages") || object.contains("prompt") || object.contains("completion")) {
     return Invalid(
         "prompts, completions and messages need model.llama with a tokenizer, as in "
-        "configs/jobs/fine_tune.txtpb; otherwise join each example into one string under the key \"text\"");
+        "configs/jobs/fine_tune.txtpb; otherwise join each example into one string under the key "
+        "\"text\"");
   }
   std::vector<std::string> keys;
   for (const auto& item : object.items()) keys.push_back(item.key());

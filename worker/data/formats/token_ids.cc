@@ -103,7 +103,8 @@ absl::Status CheckWidth(const Path& file, const DataConfig& config, const WidthE
 
 std::string OutOfRange(double id) {
   return absl::StrCat("the id ", ClassName(id), " is outside 0 to ", kLargestVocabulary - 1,
-                      ", the largest vocabulary that a model may have");
+                      ", which is all that a file of ids may hold; for a larger vocabulary, give "
+                      "text and a tokenizer");
 }
 
 absl::Status AddIds(absl::Span<const uint16_t> ids, Scan& scan) {
