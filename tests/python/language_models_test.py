@@ -24,7 +24,8 @@ PLAIN_SGD = [
 
 
 def tandem(*arguments, status=0):
-    done = subprocess.run([BIN / "tandem", *map(str, arguments)], capture_output=True, timeout=300)
+    command = [BIN / "tandem", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, timeout=300, check=False)
     assert done.returncode == status, done.stderr.decode()
     return done.stdout if status == 0 else done.stderr.decode()
 
@@ -210,6 +211,10 @@ def test_cut_examples_and_those_with_no_answer_are_counted(tmp_path):
     settings = [f"init={tmp_path}/base", f"data.train={data}", "model.llama.context=32"]
     warning = run(tmp_path / "out", *settings)["warning"]
     assert "3 example(s) were cut" in warning and "3 example(s) were left out" in warning
+
+    reading = [f"--set=data.tokenizer={tmp_path}/base", "--set=model.llama.context=32"]
+    summary = json.loads(tandem("data", "inspect", data, "--json", *reading))
+    assert (summary["rows"], summary["cut"], summary["without_answer"]) == (3, 3, 3)
 
     tiny.write_lines(data, lines[3:])
     assert "none remains" in run(tmp_path / "none", *settings, status=2)

@@ -93,7 +93,7 @@ def loss_sum(model: Any, rows: torch.Tensor) -> torch.Tensor:
 @torch.no_grad()
 def held_out_loss(model: Any, rows: torch.Tensor) -> float:
     total = sum(loss_sum(model.eval(), row).item() for row in rows.split(1))
-    return total / int((rows[:, 1] != IGNORED).sum())
+    return float(total) / int((rows[:, 1] != IGNORED).sum())
 
 
 def load(name: str | Path) -> Any:

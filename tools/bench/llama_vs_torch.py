@@ -60,7 +60,7 @@ def tokenizer_of(flags: argparse.Namespace) -> Any:
 def torch_step(flags: argparse.Namespace, lora: bool, compiled: bool) -> tuple[float, float, float]:
     """Returns milliseconds, the process's peak in megabytes, and what it had before the model."""
     if lora:
-        import peft  # noqa: PLC0415 - a GPU machine may lack it
+        import peft  # A GPU machine may lack it.
 
     def peak() -> float:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
@@ -106,13 +106,14 @@ def tandem_step(flags: argparse.Namespace, lora: bool, ids: Path) -> tuple[float
 
 def compare_steps(flags: argparse.Namespace, scratch: Path) -> None:
     if flags.random:
-        config = transformers.LlamaConfig(**SMOLLM2_135M)  # type: ignore[arg-type]
+        config = transformers.LlamaConfig(**SMOLLM2_135M)
         flags.model = scratch / "model"
         transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(flags.model)
     ids = scratch / "ids.bin"
     torch.randint(30000, (200 * flags.context,), dtype=torch.int16).numpy().tofile(ids)
     for case in flags.cases:
-        ours, peers = [], {compiled: [] for compiled in {False, flags.compile}}  # type: ignore[var-annotated]
+        ours = []
+        peers: dict[bool, list[Any]] = {compiled: [] for compiled in {False, flags.compile}}
         for _ in range(flags.repeats):
             ours.append(tandem_step(flags, case == "lora", ids))
             for compiled, trials in peers.items():

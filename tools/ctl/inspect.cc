@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/config/language_model.h"
 #include "common/config/load.h"
 #include "common/layout/layout.h"
 #include "common/schema/schema.h"
@@ -12,6 +13,7 @@
 #include "tools/ctl/commands.h"
 #include "tools/ctl/render.h"
 #include "worker/data/examples.h"
+#include "worker/data/job_model_files.h"
 #include "worker/data/scan_files.h"
 
 namespace tandem {
@@ -51,6 +53,7 @@ absl::StatusOr<Summary> Summarize(const Scan& scan, const Schema& schema) {
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, 1));
   ASSIGN_OR_RETURN(const uint64_t digest, Digest(scan));
   const bool tokens = schema.kind() == Schema::TOKENS;
+  const bool documents = schema.tokens() == Schema::TOKENIZER;
   int64_t features =
       schema.kind() == Schema::TABLE ? 0 : (tokens ? schema.vocabulary() : shape.features);
   int64_t missing = schema.label().missing();
@@ -59,10 +62,14 @@ absl::StatusOr<Summary> Summarize(const Scan& scan, const Schema& schema) {
     missing += column.missing();
   }
   Summary summary = {{"format", absl::AsciiStrToLower(DataConfig::Format_Name(scan.format))},
-                     {"rows", tokens ? scan.tokens() : scan.rows()},
+                     {"rows", tokens && !documents ? scan.tokens() : scan.rows()},
                      {"features", features},
                      {"missing", missing},
                      {"digest", HashText(digest)}};
+  if (documents) {
+    summary["cut"] = schema.cut_examples();
+    summary["without_answer"] = schema.unanswered_examples();
+  }
   if (tokens) return summary;
   summary["inputs"] = shape.features;
   summary["task"] = shape.classes > 0 ? "classification" : "regression";
@@ -89,12 +96,19 @@ void PrintText(const Summary& summary, const Schema& schema) {
 
 absl::Status InspectData(const Flags& flags) {
   Job job;
-  job.mutable_model()->mutable_linear();
+  // Any model will do for the rules of a job, and this one allows data.tokenizer.
+  job.mutable_model()->mutable_llama();
   job.mutable_data()->set_train(flags.file);
   ASSIGN_OR_RETURN(job, WithOverrides(job, flags.overrides));
-  ASSIGN_OR_RETURN(const auto scan, ScanFiles(flags.file, job.data().train_labels(),
-                                              {.config = job.data(),
-                                               .labels_may_be_empty = !job.data().has_label()}));
+  ASSIGN_OR_RETURN(const JobModelFiles model, JobModelFiles::Open(job, FolderOptions()));
+  ASSIGN_OR_RETURN(
+      const auto scan,
+      ScanFiles(flags.file, job.data().train_labels(),
+                {.config = job.data(),
+                 .wanted = model.encoder != nullptr ? Wanted::kTokens : Wanted::kAnything,
+                 .labels_may_be_empty = !job.data().has_label(),
+                 .encoder = model.encoder.get(),
+                 .context = ContextOf(job.model())}));
   for (const std::string& note : scan->notes) std::cerr << note << "\n";
   Schema schema = scan->schema;
   if (schema.label().missing() > 0) {

@@ -15,7 +15,7 @@ using Llama = ModelConfig::Llama;
 
 // The setting, or `otherwise` if it is absent or null. It throws if it has another type.
 template <typename T>
-T Get(const OrderedJson& object, const char* key, T otherwise) {
+T Get(const OrderedJson& object, const char* key, const T& otherwise) {
   const auto found = object.find(key);
   return found == object.end() || found->is_null() ? otherwise : found->get<T>();
 }
