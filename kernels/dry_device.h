@@ -19,8 +19,11 @@ class DryDevice final : public Device {
   // `observer` is called with each op.
   explicit DryDevice(Observer observer = [](const ops::Op&) {}) : observer_(std::move(observer)) {}
 
+  // Makes models lay themselves out as they would for a CPU.
+  void SetSharesHostMemory(bool shares) { shares_host_memory_ = shares; }
+
   std::string Description() const override { return "a dry run"; }
-  bool SharesHostMemory() const override { return false; }
+  bool SharesHostMemory() const override { return shares_host_memory_; }
   Precision SetPrecision(Precision wanted) override { return wanted; }
 
   absl::StatusOr<void*> Allocate(Memory /*memory*/, size_t bytes) override {
@@ -44,6 +47,7 @@ class DryDevice final : public Device {
   };
 
   Observer observer_;
+  bool shares_host_memory_ = false;
   uintptr_t next_ = 4096;
 };
 

@@ -234,7 +234,7 @@ TEST_F(Gpu, ALlamaRecomputesWhenMemoryIsShortOrSaysWhatHelps) {
   };
   EXPECT_OK(create());
   job.set_recompute(false);
-  EXPECT_ERROR(create(), "accumulation: 32; recompute: true");
+  EXPECT_ERROR(create(), "a higher accumulation; recompute: true");
 }
 
 // The model has 12 chunks, which a GPU codes in one batch and the CPU one by one. With these shares

@@ -227,6 +227,7 @@ def test_cut_examples_and_those_with_no_answer_are_counted(tmp_path):
         ("tokenizer.json", {"model": {"type": "Unigram", "vocab": []}}, "Unigram"),
         ("chat_template.jinja", "{{ messages | wordwrap }}", "wordwrap"),
         ("chat_template.jinja", "", "-Instruct"),
+        ("data.jsonl", '{"messages": [{"role": "gpt", "content": "a"}]}', ':1: the role "gpt"'),
         ("data.jsonl", '{"text": "a"}\n\n{"messages": [{"from": "gpt"}]}\n', "data.jsonl:3: each"),
         (
             "data.jsonl",
@@ -243,6 +244,13 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, file, change, messag
     (tmp_path / file).write_text(change)
     files = [f"init={tmp_path}", f"data.train={tmp_path}/data.jsonl"]
     assert message in run(tmp_path / "out", *files, status=2)
+
+
+def test_a_job_that_cannot_fit_says_what_helps(tmp_path):
+    (tmp_path / "text.txt").write_text(tiny.sentence(random.Random(11), 3000))
+    settings = [f"data={{train:'{tmp_path}/text.txt'}}", "batch_size=1000000", "workers=1"]
+    error = run(tmp_path / "out", *settings, "model.llama.layers=900", job="pretrain", status=1)
+    assert "cannot hold the" in error and "a lower batch_size" in error
 
 
 def test_an_export_merges_only_into_the_weights_that_were_adapted(cluster):

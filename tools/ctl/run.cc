@@ -89,16 +89,26 @@ absl::StatusOr<JobStatus> Train(const Flags& flags, const Job& job, const Client
   return follow(id);
 }
 
+// What follows the counts of the examples.
+std::string Describe(const JobData& data) {
+  const DataShape& shape = data.shape;
+  if (shape.input == DataShape::Input::kTokens) {
+    return absl::StrCat(data.schema.tokens() == Schema::TOKENIZER ? ", each packed with" : ", of",
+                        " ", shape.features, " tokens; a vocabulary of ", shape.classes);
+  }
+  return absl::StrCat(
+      shape.features > 0 ? absl::StrCat(", of ", shape.features, " inputs; ") : "; ",
+      shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression");
+}
+
 }  // namespace
 
 absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
-  const DataShape shape = local.data.shape;
-  const std::string data = absl::StrCat(
-      "Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
-      local.data.train->size(), " examples to train on and ", local.data.test->size(), " to test",
-      shape.features > 0 ? absl::StrCat(", of ", shape.features, " inputs; ") : "; ",
-      shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression", "\n");
+  const std::string data =
+      absl::StrCat("Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
+                   local.data.train->size(), " examples to train on and ", local.data.test->size(),
+                   " to test", Describe(local.data), "\n");
   local.data = {};
   local.cluster.tls = true;
   local.cluster.roots = RootsFor(local.job);

@@ -9,8 +9,8 @@
 
 #include "common/base/status.h"
 #include "common/placement/plan.h"
-#include "spdlog/spdlog.h"
 #include "worker/device/prepare_device.h"
+#include "worker/learner/memory_plan.h"
 #include "worker/models/zoo.h"
 #include "worker/sync/dense/dense_sync.h"
 #include "worker/sync/sharded/sharded_state.h"
@@ -39,29 +39,6 @@ Sequence TestSequence(const Job& job, Turn turn, int64_t size) {
 absl::Status NotFinite(const char* what, int64_t step) {
   return absl::OutOfRangeError(
       absl::StrCat(what, " is NaN or infinite at step ", step, "; try a lower learning rate"));
-}
-
-// A DenseSync takes up to three more values for each parameter, once the job has a plan.
-absl::Status CheckRoomForSyncs(const Layout& layout, Device* device) {
-  Arena trial(device);
-  trial.New<float>(3 * ParameterCount(layout));
-  return trial.status();
-}
-
-// Adds to a Llama's lack of memory the settings that would let it need less.
-absl::Status WithMemoryAdvice(const Job& job, const absl::Status& status) {
-  if (!job.model().has_llama() || !absl::IsResourceExhausted(status)) return status;
-  const bool full = !job.model().llama().has_lora();
-  std::string text =
-      absl::StrCat(status.message(), ". These settings help: a lower model.llama.context");
-  if (RowsAtOnce(job) > 1) absl::StrAppend(&text, "; accumulation: ", job.batch_size());
-  if (!job.recompute() && (job.has_recompute() || job.plan().sharded()))
-    text += "; recompute: true";
-  if (job.precision() != Job::BF16) text += "; precision: BF16, where the device has it";
-  if (full && !job.init().empty()) text += "; model.llama.lora, which trains few parameters";
-  if (full && !job.plan().sharded())
-    text += "; plan.sharded, which divides the state among workers";
-  return absl::ResourceExhaustedError(text);
 }
 
 }  // namespace
@@ -113,40 +90,19 @@ void Learner::UseRows(RowSource* source) {
   test_.SetSource(source);
 }
 
-absl::StatusOr<std::unique_ptr<Learner>> Learner::Allocate(const Job& job, int rank,
-                                                           const JobData& data, Device* device,
-                                                           ops::DType type, bool recompute) {
-  auto arena = std::make_unique<Arena>(device);
-  const ops::DType frozen_type = data.init != nullptr ? FrozenTypeOf(*data.init) : type;
-  ASSIGN_OR_RETURN(
-      std::unique_ptr<Model> model,
-      NewModel(data.model.value_or(job.model()), data.shape,
-               {*arena, RowsAtOnce(job), type, Purpose::kTraining, frozen_type, recompute}));
-  std::unique_ptr<Learner> learner(
-      new Learner(job, rank, data, std::move(arena), std::move(model)));
-  if (!job.plan().sharded())
-    learner->whole_state_ = std::make_unique<WholeState>(job, *learner->model_, device);
-  RETURN_IF_ERROR(learner->arena_->status());
-  if (learner->whole_state_ != nullptr) RETURN_IF_ERROR(learner->whole_state_->status());
-  return learner;
-}
-
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
                                                          const JobData& data, Device* device) {
-  ASSIGN_OR_RETURN(const ops::DType type, PrepareDevice(*device, data.model.value_or(job.model()),
-                                                        data.shape, job.precision()));
-  absl::StatusOr<std::unique_ptr<Learner>> made =
-      Allocate(job, rank, data, device, type, job.recompute());
-  // The workers of a sharded job must all make the same passes.
-  if (job.model().has_llama() && !job.has_recompute() && !job.plan().sharded() &&
-      absl::IsResourceExhausted(made.ok() ? CheckRoomForSyncs((*made)->layout(), device)
-                                          : made.status())) {
-    spdlog::warn("memory is short, so activations are computed again in the backward pass");
-    made = absl::UnknownError("the first attempt's memory is given back");
-    made = Allocate(job, rank, data, device, type, /*recompute=*/true);
-  }
-  RETURN_IF_ERROR(WithMemoryAdvice(job, made.status()));
-  ASSIGN_OR_RETURN(std::unique_ptr<Learner> learner, std::move(made));
+  const ModelConfig config = data.model.value_or(job.model());
+  ASSIGN_OR_RETURN(const ops::DType type,
+                   PrepareDevice(*device, config, data.shape, job.precision()));
+  auto arena = std::make_unique<Arena>(device);
+  Activations activations{*arena, RowsAtOnce(job), type};
+  if (data.init != nullptr) activations.frozen_type = FrozenTypeOf(*data.init);
+  ASSIGN_OR_RETURN(activations.recompute, ChooseRecomputation(job, data, activations));
+  ASSIGN_OR_RETURN(std::unique_ptr<Model> model, NewModel(config, data.shape, activations));
+  std::unique_ptr<Learner> learner(
+      new Learner(job, rank, data, std::move(arena), std::move(model)));
+  RETURN_IF_ERROR(WithMemoryAdvice(job, learner->arena_->status()));
   // With frozen weights, `init` holds those and no parameter.
   if (const FrozenWeights& frozen = learner->model_->frozen(); !frozen.values.empty())
     RETURN_IF_ERROR(LoadFrozenWeights(frozen, *std::exchange(learner->init_, nullptr), *device));
@@ -155,7 +111,8 @@ absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int ran
     RETURN_IF_ERROR(
         learner->LoadInit([](int64_t, absl::Span<const float>) { return absl::OkStatus(); }));
   } else {
-    RETURN_IF_ERROR(learner->UseState(learner->whole_state_.get()));
+    learner->whole_state_ = std::make_unique<WholeState>(job, *learner->model_, device);
+    RETURN_IF_ERROR(WithMemoryAdvice(job, learner->UseState(learner->whole_state_.get())));
   }
   return learner;
 }

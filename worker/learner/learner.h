@@ -57,11 +57,6 @@ class Learner final : public TrainStep {
   Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<Arena> arena,
           std::unique_ptr<Model> model);
 
-  // With all its memory but the syncs', and no weights yet.
-  static absl::StatusOr<std::unique_ptr<Learner>> Allocate(const Job& job, int rank,
-                                                           const JobData& data, Device* device,
-                                                           ops::DType type, bool recompute);
-
   // Gives it the first weights. `state` must outlive the steps and tests.
   absl::Status UseState(ModelState* state);
   absl::StatusOr<Syncs> AttachWhole(const SyncContext& context);

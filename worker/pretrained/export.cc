@@ -150,8 +150,8 @@ absl::Status CopyTokenizer(const ModelFolder& source, const Path& folder) {
   return absl::OkStatus();
 }
 
-// Copies the tokenizer, and gives a new model's `config` its end of text. A job on token ids has
-// whichever tokenizer its model came with, or none.
+// Copies the tokenizer, and gives `config` the end of text of one that came apart. A job on token
+// ids has whichever tokenizer its model came with, or none.
 absl::Status AddTokenizer(const std::string& name, const ModelCard& card, const Path& folder,
                           OrderedJson& config) {
   ASSIGN_OR_RETURN(const ModelFolder source, OpenFolderOf(name, FolderOptions()));
@@ -159,7 +159,7 @@ absl::Status AddTokenizer(const std::string& name, const ModelCard& card, const 
   ASSIGN_OR_RETURN(const auto encoder, TextEncoder::Open(source));
   if (encoder->digest() != card.schema().tokenizer_digest())
     return Invalid(name, " has another tokenizer or chat template than the job had");
-  if (card.init().empty() && encoder->EndOfText().ok())
+  if (!card.tokenizer().empty() && encoder->EndOfText().ok())
     config["eos_token_id"] = *encoder->EndOfText();
   return CopyTokenizer(source, folder);
 }

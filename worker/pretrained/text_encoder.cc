@@ -52,8 +52,8 @@ absl::StatusOr<std::shared_ptr<const TextEncoder>> TextEncoder::Open(const Model
   encoder->digest_ = XXH3_64bits(json.data(), json.size());
   if (source.empty()) {
     encoder->chat_ = Invalid(
-        "there is none; use a model that was tuned for chat, such as its "
-        "-Instruct twin, or take that one's tokenizer with data.tokenizer");
+        "there is none. Start from a model that was tuned for chat, whose name often ends in "
+        "-Instruct; or train all the weights, and name such a model as data.tokenizer");
   } else {
     encoder->chat_ = ChatTemplate::Parse(source, std::move(special_tokens));
   }

@@ -1,10 +1,12 @@
 #include "worker/data/formats/documents.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "common/schema/schema.h"
 #include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/json_lines.h"
@@ -17,6 +19,9 @@ namespace {
 // A plain file is tokenized in parts of about this size, each of whole lines.
 constexpr size_t kTextAtOnce = 16 << 20;
 
+constexpr std::array<std::string_view, 6> kRoles = {"system",    "developer", "user",
+                                                    "assistant", "tool",      "ipython"};
+
 using Ids = std::vector<int32_t>;
 
 absl::Status CheckMessages(const OrderedJson& messages) {
@@ -26,6 +31,11 @@ absl::Status CheckMessages(const OrderedJson& messages) {
         !(message.contains("tool_calls") ||
           (message.contains("content") && message["content"].is_string()))) {
       return Invalid("each message needs a \"role\" and a \"content\", both strings");
+    }
+    // A misspelt role would leave an answer unlearned, or teach the model a role that it lacks.
+    if (const auto& role = message["role"].get_ref<const std::string&>();
+        std::ranges::count(kRoles, role) == 0) {
+      return Invalid("the role ", Quoted(role), " is none of ", absl::StrJoin(kRoles, ", "));
     }
   }
   return absl::OkStatus();
