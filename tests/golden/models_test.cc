@@ -40,7 +40,9 @@ class Bench {
     batch_ = {{kRows, Upload(inputs), Upload(std::vector<int32_t>(inputs.begin(), inputs.end())),
                nullptr, shape_.labels()},
               Upload(std::vector<int32_t>(labels.begin(), labels.end())),
-              Upload(labels)};
+              Upload(labels),
+              std::ssize(labels),
+              static_cast<float>(labels.size())};
   }
 
   // Gives the same batch as sparse rows.

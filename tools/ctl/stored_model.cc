@@ -61,8 +61,10 @@ absl::StatusOr<Job> SettingsFor(const Flags& flags) {
     ModelConfig::Llama& llama = *job.mutable_model()->mutable_llama();
     llama.set_context(std::min(llama.context(), model->longest_context()));
   }
+  ASSIGN_OR_RETURN(job, WithOverrides(job, flags.overrides));
+  // This comes after the rules for jobs, which allow no `init` with a table.
   job.set_init(job.model().has_llama() ? flags.model : path.string());
-  return WithOverrides(job, flags.overrides);
+  return job;
 }
 
 absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, StoredModel& stored) {

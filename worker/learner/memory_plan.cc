@@ -5,6 +5,7 @@
 
 #include "common/base/status.h"
 #include "common/layout/layout.h"
+#include "common/placement/plan.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/dry_device.h"
 #include "spdlog/spdlog.h"
