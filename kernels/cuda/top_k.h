@@ -83,14 +83,19 @@ __device__ inline void SelectTopK(const float* values, int n, int kept, Selectio
   int counts = 0;
 #pragma unroll
   for (int j = 0; j < kRun; ++j)
-    counts += keys[j] > threshold ? 1 : keys[j] == threshold ? 1 << 16 : 0;
+    counts += (keys[j] > threshold ? 1 : 0) + (keys[j] == threshold ? 1 << 16 : 0);
   const int before = SumBefore(counts, shared);
   int ties = before >> 16;
   int position = (before & 0xffff) + ops::Min(ties, wanted);
+  // With || and && here, each unrolled copy takes one of the warp's convergence barriers. ptxas 13.0
+  // then spills barriers wrongly, and the lanes of Pack no longer meet.
 #pragma unroll
   for (int j = 0; j < kRun; ++j) {
-    if (keys[j] > threshold || (keys[j] == threshold && ties++ < wanted))
-      shared.indices[position++] = first + j;
+    const int tie = keys[j] == threshold ? 1 : 0;
+    const int taken = (keys[j] > threshold ? 1 : 0) | (tie & (ties < wanted ? 1 : 0));
+    if (taken != 0) shared.indices[position] = first + j;
+    position += taken;
+    ties += tie;
   }
   __syncthreads();
 }
