@@ -18,8 +18,13 @@ unit(
 )
 
 unit(
-    name = "dry_device",
+    name = "passed_event",
     deps = [":device"],
+)
+
+unit(
+    name = "dry_device",
+    deps = [":passed_event"],
 )
 
 unit(

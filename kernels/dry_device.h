@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "kernels/device.h"
+#include "kernels/passed_event.h"
 
 namespace tandem {
 
@@ -37,15 +38,11 @@ class DryDevice final : public Device {
 
   void RunOn(Stream /*stream*/, const ops::Op& op) override { observer_(op); }
   void Copy(Stream /*stream*/, void* /*to*/, const void* /*from*/, size_t /*bytes*/) override {}
-  std::unique_ptr<Event> NewEvent() override { return std::make_unique<PassedEvent>(); }
+  std::unique_ptr<Event> NewEvent() override {
+    return std::make_unique<PassedEvent>([] { return absl::OkStatus(); });
+  }
 
  private:
-  struct PassedEvent final : Event {
-    void Record(Stream /*stream*/) override {}
-    void Block(Stream /*stream*/) override {}
-    absl::Status Wait() override { return absl::OkStatus(); }
-  };
-
   Observer observer_;
   bool shares_host_memory_ = false;
   uintptr_t next_ = 4096;

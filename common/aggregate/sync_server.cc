@@ -276,7 +276,9 @@ absl::Status SyncServer::TakeReport(int rank, const RoundReport& report,
         controller.HasReport(rank))
       return absl::OkStatus();
     RETURN_IF_ERROR(controller.AddReport(rank, report));
-    quorum_.OnArrival(kReportsSlot, rank, round, report.samples(), /*awaits_all=*/false, now_);
+    quorum_.OnArrival(kReportsSlot, rank, round,
+                      std::max(report.samples(), report.weighted_samples()), /*awaits_all=*/false,
+                      now_);
     DecideIfDue(out);
   } else if (const std::optional<RoundDecision>& last = controller.decision();
              last.has_value() && last->round() == round) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
+#include <functional>
+#include <numeric>
 #include <system_error>
 
 #include "absl/strings/escaping.h"
@@ -100,6 +102,20 @@ ModelCard CardFor(const Job& job, const Schema& schema) {
 }
 
 std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows) {
+  std::vector<TensorEntry> tensors;
+  if (layout.has_table()) {
+    tensors = {{kTableKeys, "I64", 8, {table_rows}},
+               {kTableValues, "F32", 4, {table_rows, layout.table().width()}}};
+  }
+  const std::vector<int64_t> offsets = TensorOffsets(layout);
+  std::multimap<int64_t, const Layout::Tensor*> by_offset;
+  for (int i = 0; i < layout.tensors_size(); ++i) by_offset.emplace(offsets[i], &layout.tensors(i));
+  for (const auto& [offset, tensor] : by_offset)
+    tensors.push_back({tensor->name(), "F32", 4, {tensor->shape().begin(), tensor->shape().end()}});
+  return SafetensorsHeader(tensors, card);
+}
+
+std::string SafetensorsHeader(const std::vector<TensorEntry>& tensors, const ModelCard& card) {
   google::protobuf::json::PrintOptions options;
   options.preserve_proto_field_names = true;
   options.always_print_fields_with_no_presence = true;
@@ -109,22 +125,13 @@ std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64
 
   nlohmann::ordered_json header;
   header[kMetadata] = {{"format", "pt"}, {kCardKey, card_json}};
-  const int64_t width = layout.table().width();
-  const int64_t start = table_rows * (8 + 4 * width);
-  if (layout.has_table()) {
-    header[kTableKeys] = {
-        {"dtype", "I64"}, {"shape", {table_rows}}, {"data_offsets", {0, 8 * table_rows}}};
-    header[kTableValues] = {{"dtype", "F32"},
-                            {"shape", {table_rows, width}},
-                            {"data_offsets", {8 * table_rows, start}}};
-  }
-  const std::vector<int64_t> offsets = TensorOffsets(layout);
-  for (int i = 0; i < layout.tensors_size(); ++i) {
-    const Layout::Tensor& tensor = layout.tensors(i);
-    header[tensor.name()] = {
-        {"dtype", "F32"},
-        {"shape", std::vector<int64_t>(tensor.shape().begin(), tensor.shape().end())},
-        {"data_offsets", {start + 4 * offsets[i], start + 4 * (offsets[i] + TensorSize(tensor))}}};
+  int64_t end = 0;
+  for (const TensorEntry& tensor : tensors) {
+    const int64_t start = end;
+    end += std::reduce(tensor.shape.begin(), tensor.shape.end(), int64_t{tensor.value_bytes},
+                       std::multiplies());
+    header[tensor.name] = {
+        {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {start, end}}};
   }
   std::string json = header.dump();
   // Readers that map the file want the values aligned.

@@ -27,6 +27,17 @@ inline constexpr char kTableValues[] = "table.weight";
 // table, and then the flat buffer.
 std::string SafetensorsHeader(const Layout& layout, const ModelCard& card, int64_t table_rows = 0);
 
+struct TensorEntry {
+  std::string name;
+  // As the format names it, and the bytes of one value.
+  std::string type;
+  int value_bytes;
+  std::vector<int64_t> shape;
+};
+
+// The same for tensors of any types, which follow in this order.
+std::string SafetensorsHeader(const std::vector<TensorEntry>& tensors, const ModelCard& card);
+
 // A file from any writer, or several that each hold some of a model's tensors. Only its header is
 // kept in memory.
 struct SafetensorsFile {

@@ -89,6 +89,6 @@ unit(
         ":sparse_product",
         ":vector_kernels",
         ":widening_product",
-        "//kernels:device",
+        "//kernels:passed_event",
     ],
 )

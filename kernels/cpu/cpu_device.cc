@@ -17,22 +17,10 @@
 #include "kernels/cpu/vector_kernels.h"
 #include "kernels/cpu/widening_product.h"
 #include "kernels/ops/ops.h"
+#include "kernels/passed_event.h"
 
 namespace tandem {
 namespace {
-
-class PassedEvent final : public Event {
- public:
-  explicit PassedEvent(absl::Status* status) : status_(status) {}
-
-  void Record(Stream /*stream*/) override {}
-  void Block(Stream /*stream*/) override {}
-  // A failed op harms nothing but its own results, so its error is reported once.
-  absl::Status Wait() override { return std::exchange(*status_, absl::OkStatus()); }
-
- private:
-  absl::Status* status_;
-};
 
 class CpuDevice final : public Device {
  public:
@@ -77,7 +65,11 @@ class CpuDevice final : public Device {
   void Copy(Stream /*stream*/, void* to, const void* from, size_t bytes) override {
     std::memcpy(to, from, bytes);
   }
-  std::unique_ptr<Event> NewEvent() override { return std::make_unique<PassedEvent>(&status_); }
+  // A failed op harms nothing but its own results, so its error is reported once.
+  std::unique_ptr<Event> NewEvent() override {
+    return std::make_unique<PassedEvent>(
+        [this] { return std::exchange(status_, absl::OkStatus()); });
+  }
 
  private:
   void Multiply(const ops::Gemm& op) {

@@ -52,7 +52,7 @@ HWY_FLATTEN void RunRange(const ops::SumDifferences op, int64_t begin, int64_t e
   for (int64_t first = 0; first < op.n; first += op.lanes) {
     const int64_t last = std::min(end, op.n - first);
     for (int64_t lane = begin; lane < last;) {
-      const float sign = ops::SignOfRun(first + lane);
+      const float sign = ops::SignOfRun(op.position + first + lane);
       const int64_t run_end =
           std::min(last, lane + ops::kValuesPerSign - (first + lane) % ops::kValuesPerSign);
 #pragma GCC ivdep

@@ -78,8 +78,8 @@ TANDEM_OP float SignOfRun(int64_t i) {
   return Uniform(/*seed=*/1, static_cast<uint32_t>(i / kValuesPerSign)) < 0.5F ? -1.0F : 1.0F;
 }
 
-// With d = (x - y) - z_scale * z: sums[j] and squares[j] are the sums of SignOfRun(i) * d[i] and of
-// d[i]^2 over i = j mod `lanes`, in ascending order.
+// With d = (x - y) - z_scale * z: sums[j] and squares[j] are the sums of
+// SignOfRun(position + i) * d[i] and of d[i]^2 over i = j mod `lanes`, in ascending order.
 struct SumDifferences {
   const float* x;
   const float* y;
@@ -89,6 +89,8 @@ struct SumDifferences {
   float* sums;
   float* squares;
   int64_t lanes;
+  // Where the values start in a longer run, at a multiple of kValuesPerSign.
+  int64_t position = 0;
 };
 
 TANDEM_OP float DifferenceAt(const SumDifferences& op, int64_t i) {
@@ -100,7 +102,7 @@ TANDEM_OP void Apply(const SumDifferences& op, int64_t lane) {
   float squares = 0;
   for (int64_t i = lane; i < op.n; i += op.lanes) {
     const float difference = DifferenceAt(op, i);
-    sum += SignOfRun(i) * difference;
+    sum += SignOfRun(op.position + i) * difference;
     squares += difference * difference;
   }
   op.sums[lane] = sum;

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from forked import Forked
 
 BIN = Path(sys.executable).parent
 HERE = Path(__file__).parent
@@ -28,12 +29,7 @@ def reports(cluster, ranks):
     return [json.loads((cluster.folder / f"report-{rank}.json").read_text()) for rank in ranks]
 
 
-class Process(subprocess.Popen):
-    def __init__(self, command, log, **options):
-        self.log = log
-        with log.open("wb") as out:
-            super().__init__([str(word) for word in command], stdout=out, stderr=out, **options)
-
+class Logged:
     @property
     def output(self):
         return self.log.read_text()
@@ -47,6 +43,17 @@ class Process(subprocess.Popen):
         return self.output
 
 
+class Process(Logged, subprocess.Popen):
+    def __init__(self, command, log, **options):
+        self.log = log
+        with log.open("wb") as out:
+            super().__init__([str(word) for word in command], stdout=out, stderr=out, **options)
+
+
+class ForkedScript(Logged, Forked):
+    pass
+
+
 class Cluster:
     def __init__(self, folder):
         self.folder = folder
@@ -57,6 +64,13 @@ class Cluster:
     def start(self, *command, **env):
         log = self.folder / f"{len(self.processes)}.log"
         self.processes.append(Process(command, log, cwd=self.folder, env=self.env | env))
+        return self.processes[-1]
+
+    def fork(self, script, *arguments, **env):
+        log = self.folder / f"{len(self.processes)}.log"
+        self.processes.append(
+            ForkedScript([HERE / script, *arguments], log, self.folder, self.env | env)
+        )
         return self.processes[-1]
 
     def daemon(self, kind, config):

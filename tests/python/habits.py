@@ -81,6 +81,7 @@ def late_optimizer():
     model = network()
     with wrap(model, model[2].parameters()) as optimizer:
         train(model, optimizer, after=torch.optim.SGD(model[0].parameters(), 0.5).step)
+    return model, {}
 
 
 def constraints():

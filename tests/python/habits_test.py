@@ -1,11 +1,9 @@
 """Whatever a script changes in its model is carried, or is an error that names the tensor."""
 
-import sys
-
 import pytest
 import safetensors.torch
 import torch
-from conftest import BIN, HERE, reports
+from conftest import BIN, reports
 from torch import nn
 from torch.nn.utils import prune
 
@@ -16,10 +14,7 @@ BOTH = pytest.mark.parametrize("sync", ["losp", "bsp"])
 
 def start(cluster, name, sync):
     return [
-        cluster.start(
-            sys.executable, HERE / "habits.py", name, sync, RANK=str(rank), WORLD_SIZE="2"
-        )
-        for rank in range(2)
+        cluster.fork("habits.py", name, sync, RANK=str(rank), WORLD_SIZE="2") for rank in range(2)
     ]
 
 
@@ -42,9 +37,9 @@ def test_a_second_optimizers_parameters_are_synchronised(cluster, sync):
     assert run(cluster, "second_optimizer", sync)[0]["moved"] > 0.005
 
 
-def test_an_optimizer_that_is_made_too_late_is_refused_by_its_tensor(cluster):
-    for process in start(cluster, "late_optimizer", "losp"):
-        assert "0.bias is being trained, but by no optimizer that" in process.fails()
+@BOTH
+def test_an_optimizer_that_is_made_after_the_wrapper_is_synchronised_too(cluster, sync):
+    run(cluster, "late_optimizer", sync)
 
 
 @BOTH

@@ -186,19 +186,21 @@ def test_embeddings_train_as_dense_ones_do(here):
 
 def test_a_late_sampler_starts_where_the_job_stands():
     progress = Progress()
-    progress.follow(13, 1, 2)
+    progress.follow(13, 1, 2, 2)
     progress.load(13, None, None)
-    optimizer = SimpleNamespace(
-        _progress=progress,
-        _refuse_changes=lambda changes: None,
-        _session=SimpleNamespace(open=True),
-        _has_leases=lambda: False,
+    worker = SimpleNamespace(
+        progress=progress,
+        resume_guard=SimpleNamespace(refuse_changes=lambda changes: None),
+        session=SimpleNamespace(open=True),
+        optimizers=SimpleNamespace(main=SimpleNamespace(optimizer=None)),
+        has_leases=lambda: False,
     )
+    optimizer = SimpleNamespace(_worker=worker)
     sampler = tandem.Sampler(range(20), batch_size=2, shuffle=False, optimizer=optimizer)
     assert list(sampler) == []
     second = iter(sampler)
     assert [next(second) for _ in range(4)] == [6, 7, 10, 11]
-    progress.follow(16, 0, 1)
+    progress.follow(16, 0, 1, 1)
     assert list(second) == list(range(12, 20))
 
 

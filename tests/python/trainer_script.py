@@ -1,4 +1,4 @@
-"""Hugging Face's Trainer, set up as in examples/language_model.py: trainer_script.py [CHECKPOINT]."""
+"""Hugging Face's own Trainer, with tandem.Optimizer and tandem.Sampler: trainer_script.py [CHECKPOINT]."""
 
 import os
 import signal

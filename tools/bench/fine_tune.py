@@ -1,6 +1,7 @@
-"""Fine-tunes a language model on two hosts, through the tandem package or DDP, on the same batches.
+"""Fine-tunes a language model on two hosts, through the tandem package or a peer, on the same batches.
 
-    tandem bench hosts --workers 2 --rate 100mbit python tools/bench/fine_tune.py tandem TRAIN VALID
+    tandem bench hosts --workers 2 --rate 100mbit python tools/bench/fine_tune.py package TRAIN VALID
+    tandem bench hosts --workers 2 --rate 100mbit python tools/bench/fine_tune.py diloco:50 TRAIN VALID
     tandem bench hosts --workers 2 python tools/bench/fine_tune.py ddp TRAIN VALID
 
 The hosts reach no hub, so the model must be in the cache, with HF_HUB_OFFLINE=1.
@@ -10,13 +11,13 @@ import argparse
 import json
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 import transformers
-
-import tandem
+from race_methods import METHODS
 
 
 def blocks(path: Path, tokenizer: Any, context: int) -> torch.Tensor:
@@ -35,7 +36,9 @@ def mean_loss(model: Any, valid: torch.Tensor) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("method", choices=["tandem", "ddp"])
+    parser.add_argument(
+        "method", help="NAME or NAME:NUMBER, with a period or a rank; " + ", ".join(METHODS)
+    )
     parser.add_argument("train", type=Path)
     parser.add_argument("valid", type=Path)
     parser.add_argument("--model", default="distilbert/distilgpt2")
@@ -43,7 +46,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1)
     parser.add_argument("--context", type=int, default=128)
     parser.add_argument("--valid-blocks", type=int, default=96, help="spread evenly over VALID")
-    parser.add_argument("--settings", type=json.loads, default={}, help="of the Optimizer, as JSON")
+    parser.add_argument("--settings", type=json.loads, default={}, help="of the method, as JSON")
     args = parser.parse_args()
 
     dist.init_process_group("gloo")
@@ -56,42 +59,33 @@ def main() -> None:
     torch.manual_seed(rank)
 
     optimizer = torch.optim.AdamW(model.parameters(), 5e-5, fused=True)
-    forward = model
-    if args.method == "ddp":
-        forward = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
-    else:
-        optimizer = tandem.Optimizer(
-            optimizer,
-            model,
-            job="fine-tune",
-            store_model=False,
-            checkpoint={"at_end": False},
-            **args.settings,
-        )
     scheduler = transformers.get_linear_schedule_with_warmup(optimizer, 0, args.steps)
+    name, _, number = args.method.partition(":")
+    course = SimpleNamespace(net=model, optimizer=optimizer, batch=args.batch)
+    racer = METHODS[name](course, int(number or 0), **args.settings)
+    dist.barrier()
     start = time.perf_counter()
-    for rows in order[rank::workers][: args.steps]:
+    for step, rows in enumerate(order[rank::workers][: args.steps]):
         optimizer.zero_grad()
-        forward(train[rows], labels=train[rows]).loss.backward()
-        optimizer.step()
+        racer.forward(train[rows], labels=train[rows]).loss.backward()
+        racer.optimizer.step()
         scheduler.step()
-    result: dict[str, Any] = {"rank": rank}
-    if args.method == "tandem":
-        optimizer.close()
-        status = optimizer.status()
-        result |= {
-            key: status.get(key)
-            for key in (
-                "rounds",
-                "wait_seconds",
-                "train_seconds",
-                "coding_seconds",
-                "bytes_pushed",
-                "tuning",
-            )
-        }
-    result["seconds"] = time.perf_counter() - start
+        racer.after_step(step + 1)
+    racer.finish(args.steps)
+    result: dict[str, Any] = {"rank": rank, "seconds": time.perf_counter() - start}
+    if name == "package":
+        shown = (
+            "rounds",
+            "wait_seconds",
+            "train_seconds",
+            "coding_seconds",
+            "bytes_pushed",
+            "closing_bytes",
+            "tuning",
+        )
+        result |= {key: racer.optimizer.status().get(key) for key in shown}
     print(json.dumps(result | {"loss": mean_loss(model, valid)}), flush=True)
+    racer.close()
 
 
 if __name__ == "__main__":

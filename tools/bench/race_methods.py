@@ -1,17 +1,23 @@
-"""The ways in which PyTorch processes can train one model together, for racer.py."""
+"""The ways in which PyTorch processes can train one model together, for racer.py and fine_tune.py."""
 
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from datetime import timedelta
+from typing import Any, Protocol
 
 import torch
 import torch.distributed as dist
-from race_courses import Course
 from torch import Tensor, nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.utils import parameters_to_vector
+
+
+class Course(Protocol):
+    net: nn.Module
+    optimizer: torch.optim.AdamW
+    batch: int
 
 
 @dataclass
@@ -20,6 +26,8 @@ class Racer:
     optimizer: Any
     after_step: Callable[[int], None] = lambda step: None
     global_model: Callable[[], AbstractContextManager[None]] = nullcontext
+    # Gives the model what the last steps have left to be averaged.
+    finish: Callable[[int], None] = lambda steps: None
     close: Callable[[], None] = lambda: None
     # Whether the ranks stop together for a test. One that does not gets the others' steps meanwhile.
     barrier: Callable[[], object] = dist.barrier
@@ -31,7 +39,7 @@ def lone(course: Course, _: int) -> Racer:
 
 def ddp(course: Course, _: int, **options: int) -> Racer:
     wrapped = nn.parallel.DistributedDataParallel(
-        course.net, gradient_as_bucket_view=True, **options
+        course.net, gradient_as_bucket_view=True, init_sync=False, **options
     )
     return Racer(wrapped, course.optimizer)
 
@@ -101,7 +109,7 @@ def hivemind(course: Course, period: int) -> Racer:
         target_batch_size=period * course.batch * dist.get_world_size(),
         use_local_updates=True,
         matchmaking_time=0.5,
-        averaging_timeout=10,
+        averaging_timeout=10 + sum(each.numel() for each in course.net.parameters()) // 10**6,
         state_averaging_compression=hivemind.compression.Float16Compression(),
         averager_opts={"request_timeout": 0.4, "target_group_size": dist.get_world_size()},
         tracker_opts={
@@ -113,23 +121,78 @@ def hivemind(course: Course, period: int) -> Racer:
         },
     )
 
+    def finish(steps: int) -> None:
+        """The loop's rate is 0 by now, so these steps only let the last averaging begin."""
+        while optimizer.local_epoch < steps // period:
+            optimizer.step()
+        optimizer.state_averager.step(wait_for_delayed_updates=True)
+
     def close() -> None:
         optimizer.shutdown()
         dht.shutdown()
 
     # A rank at a barrier would miss the averaging that the other waits for.
-    return Racer(course.net, optimizer, close=close, barrier=lambda: None)
+    return Racer(course.net, optimizer, finish=finish, close=close, barrier=lambda: None)
 
 
-def package(course: Course, _: int) -> Racer:
+def diloco(course: Course, period: int, outer_rate: float = 0.7, momentum: float = 0.9) -> Racer:
+    """torchft's, with the outer optimizer of the paper. Its quantization needs a GPU."""
+    import torchft
+    from torchft.coordination import LighthouseServer
+    from torchft.local_sgd import DiLoCo
+
+    host, workers, patience = os.environ["HOST_ADDR"], dist.get_world_size(), timedelta(minutes=10)
+    servers = [dist.TCPStore(host, 0, is_master=True, wait_for_workers=False)]
+    if dist.get_rank() == 0:
+        servers.append(LighthouseServer(bind=f"{host}:29510", min_replicas=workers))
+    dist.barrier()
+    manager = torchft.Manager(
+        torchft.ProcessGroupGloo(patience),
+        load_state_dict=None,
+        state_dict=None,
+        min_replica_size=workers,
+        use_async_quorum=False,
+        timeout=patience,
+        rank=0,
+        world_size=1,
+        store_addr=host,
+        store_port=servers[0].port,
+        lighthouse_addr=f"http://{os.environ['MASTER_ADDR']}:29510",
+        replica_id=str(dist.get_rank()),
+        hostname=host,
+        init_sync=False,
+    )
+    outer = torch.optim.SGD(course.net.parameters(), outer_rate, momentum, nesterov=momentum > 0)
+    DiLoCo(manager, [course.net], course.optimizer, outer, period, pin_memory=False).__enter__()
+
+    def close() -> None:
+        dist.barrier()
+        manager.shutdown(wait=False)
+        servers.clear()
+
+    return Racer(course.net, course.optimizer, close=close)
+
+
+def package(course: Course, _: int, **settings: Any) -> Racer:
     import tandem
 
     optimizer = tandem.Optimizer(
-        course.optimizer, course.net, job="race", store_model=False, checkpoint={"at_end": False}
+        course.optimizer,
+        course.net,
+        job="race",
+        store_model=False,
+        checkpoint={"at_end": False},
+        **settings,
     )
-    return Racer(course.net, optimizer, global_model=optimizer.global_model, close=optimizer.close)
+    return Racer(
+        course.net,
+        optimizer,
+        global_model=optimizer.global_model,
+        finish=lambda steps: optimizer.close(),
+        close=optimizer.close,
+    )
 
 
-METHODS: dict[str, Callable[[Course, int], Racer]] = {
-    each.__name__: each for each in (lone, ddp, fp16, powersgd, local, hivemind, package)
+METHODS: dict[str, Callable[..., Racer]] = {
+    each.__name__: each for each in (lone, ddp, fp16, powersgd, local, hivemind, diloco, package)
 }

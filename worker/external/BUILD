@@ -10,6 +10,7 @@ merged_library(
     deps = [
         "//common/membership",
         "//worker/device",
+        "//worker/external/site",
         "//worker/session",
         "//worker/sync/dense",
         "//worker/sync/table",

@@ -12,6 +12,7 @@
 #include "common/layout/layout.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/ops/ops.h"
+#include "worker/pretrained/guest_export.h"
 #include "worker/pretrained/llama_config.h"
 #include "worker/pretrained/pretrained_model.h"
 #include "worker/pretrained/text_encoder.h"
@@ -197,6 +198,8 @@ absl::StatusOr<Path> PublishModel(const Path& stored, const Path& folder, const 
   // A file that this release cannot read is passed on as it is.
   const SafetensorsFile file = SafetensorsFile::Open(stored).value_or(SafetensorsFile());
   const ModelCard card = file.card.value_or(ModelCard());
+  if (card.model().guest().has_export_() && !file.tensors.contains(kTableKeys))
+    return PublishGuestModel(file, folder);
   const ModelConfig::Llama llama = WithAllSizes(card.model().llama(), card.schema().vocabulary());
   if (llama.has_lora()) {
     RETURN_IF_ERROR(WriteAdapter(file, llama.lora(), folder / kAdapterFolder));

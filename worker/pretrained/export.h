@@ -10,9 +10,10 @@ namespace tandem {
 
 // Takes the file `stored`, and returns the model.safetensors that it makes in `folder`.
 //
-// A model of the Llama family also gets its config.json and its tokenizer's files. With LoRA,
-// model.safetensors has the adapters merged in, and the folder adapter/ has them as PEFT saves
-// them. What was not trained comes from where the job had it, or from `base` if that is not empty.
+// A guest's model is written as its ModelConfig.Export says. A model of the Llama family also gets
+// its config.json and its tokenizer's files. With LoRA, model.safetensors has the adapters merged
+// in, and the folder adapter/ has them as PEFT saves them. What was not trained comes from where
+// the job had it, or from `base` if that is not empty.
 absl::StatusOr<Path> PublishModel(const Path& stored, const Path& folder, const std::string& base);
 
 }  // namespace tandem

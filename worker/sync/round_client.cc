@@ -187,6 +187,7 @@ Action RoundClient::Next() const {
 
 void RoundClient::OnGradientComputed() {
   step_scheduler_.OnGradientComputed();
+  weighted_ = {weighted_.steps + 1, weighted_.weight + step_weight_};
   if (!leases_steps()) return;
   batch_ = leases_.Take();
   if (batch_.has_value()) leases_.Use({*batch_, *batch_ + 1});
@@ -200,10 +201,18 @@ int64_t RoundClient::UsualSamples() const {
                        std::max<int64_t>(step_scheduler_.rounds(), 1));
 }
 
+double RoundClient::MeanWeightSince(WeightedSteps then) const {
+  const int64_t steps = weighted_.steps - then.steps;
+  return steps == 0
+             ? static_cast<double>(step_weight_)
+             : static_cast<double>(weighted_.weight - then.weight) / static_cast<double>(steps);
+}
+
 void RoundClient::BeginPush(bool last, int kept, int annealed) {
   const int64_t round = step_scheduler_.rounds();
   const int64_t steps = step_scheduler_.steps();
-  const LastPush before = std::exchange(last_pushes_[round % Fragments(plan_)], {steps});
+  const LastPush before =
+      std::exchange(last_pushes_[round % Fragments(plan_)], {steps, 0, weighted_});
   push_ = {.round = round,
            .steps = steps - before.steps,
            .kept = kept,
@@ -219,7 +228,9 @@ void RoundClient::BeginPush(bool last, int kept, int annealed) {
     push_.samples = UsualSamples();
     push_.kept = Codec::kClosing;
   }
-  push_.samples = std::llround(static_cast<double>(push_.samples) * options_.example_weight);
+  const double weight = MeanWeightSince(closing() ? WeightedSteps() : before.weighted);
+  push_.samples =
+      std::llround(static_cast<double>(push_.samples) * weight * options_.example_weight);
   // A step after this push would miss this round's fragment.
   if (last || closing() || push_.whole) step_scheduler_.TakeNoMoreSteps();
   reported_steps_ = step_scheduler_.OnPushed();
@@ -228,6 +239,8 @@ void RoundClient::BeginPush(bool last, int kept, int annealed) {
   RoundReport& report = report_.emplace();
   report.set_round(round);
   report.set_samples(closing() ? 0 : reported_steps_ * job_.batch_size());
+  if (weight != 1)
+    report.set_weighted_samples(std::llround(static_cast<double>(report.samples()) * weight));
   report.set_examples(progress_.examples());
   if (!closing()) *report.mutable_batches() = leases_.TakeUnreported().ToField();
   report.set_last(last);

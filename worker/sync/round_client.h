@@ -97,6 +97,8 @@ class RoundClient {
   void EndSteps(bool finished);
   // The memo goes with each report that has steps or closes the job, to every worker's decision().
   void SetMemo(std::string memo) { memo_ = std::move(memo); }
+  // What each example of the later steps counts for in the mean of the workers' updates.
+  void SetStepWeight(int64_t weight) { step_weight_ = weight; }
   // Steps in a whole turn of the fragments.
   void SetPeriod(int steps);
   // The job's clock travels with its progress.
@@ -186,11 +188,16 @@ class RoundClient {
   }
 
  private:
+  struct WeightedSteps {
+    int64_t steps = 0;
+    int64_t weight = 0;
+  };
   // Of one fragment: this worker's steps when it was last pushed; and summed over the later steps,
   // how many of its rounds the worker has passed since each.
   struct LastPush {
     int64_t steps = 0;
     int64_t ages = 0;
+    WeightedSteps weighted;
   };
 
   bool closes() const { return options_.has_residuals || options_.always_closes; }
@@ -208,6 +215,8 @@ class RoundClient {
   // A closing push's weight: the samples of this worker's mean push, or 0 if it has nothing to
   // send.
   int64_t UsualSamples() const;
+  // Of the steps since then, or of the last step if there are none.
+  double MeanWeightSince(WeightedSteps then) const;
   absl::Status StartAt(const Progress& progress, bool skips_round);
   void StartLeases();
   void Resend(int owner);
@@ -240,6 +249,9 @@ class RoundClient {
   Progress progress_;
   int64_t bests_found_ = 0;
   std::optional<int64_t> batch_;
+  int64_t step_weight_ = 1;
+  // Of the steps in this stay in the job.
+  WeightedSteps weighted_;
   // By fragment.
   std::vector<LastPush> last_pushes_;
   RoundPush push_;

@@ -11,8 +11,9 @@ namespace {
 
 // The first setting that all of a job's guests must share and these do not; empty if there is none.
 std::string DifferingSetting(Job a, Job b) {
-  // A job whose table was full goes on with more room.
+  // A job whose table was full goes on with more room. An export's files may name a worker's paths.
   for (Job* each : {&a, &b}) {
+    each->mutable_model()->mutable_guest()->clear_export_();
     each->mutable_table()->clear_memory_mb();
     each->mutable_table()->clear_when_full();
   }

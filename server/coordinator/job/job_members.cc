@@ -93,6 +93,7 @@ void JobMembers::AddWorker(const MemberRegistry::Entry& entry, Plan::Worker::Sta
   worker.set_standing(standing);
   worker.set_ticket(ticket);
   worker.set_site(entry.member.site());
+  worker.set_processes(entry.member.guest().processes());
   *worker.mutable_addresses() = entry.member.addresses();
   *worker.mutable_links() = entry.member.links();
 }

@@ -10,10 +10,14 @@ from tandem._environment import rank, workers
 from tandem._errors import BadInput, ClusterLost, Error, JobFailed, JobFinished
 
 if TYPE_CHECKING:
+    from tandem import accelerate as accelerate
+    from tandem import lightning as lightning
+    from tandem import transformers as transformers
     from tandem._client import Client, Job
     from tandem._embedding import Embedding
     from tandem._optimizer import Optimizer
     from tandem._sampler import Sampler
+    from tandem._stream import Stream
 
 __all__ = [
     "BadInput",
@@ -26,6 +30,7 @@ __all__ = [
     "JobFinished",
     "Optimizer",
     "Sampler",
+    "Stream",
     "rank",
     "workers",
 ]
@@ -37,11 +42,16 @@ _MODULES = {
     "Embedding": "_embedding",
     "Optimizer": "_optimizer",
     "Sampler": "_sampler",
+    "Stream": "_stream",
 }
+# Each of these imports its framework.
+_FRAMEWORKS = ("accelerate", "lightning", "transformers")
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in _FRAMEWORKS:
+            return importlib.import_module(f"tandem.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'tandem' has no attribute {name!r}")
         return getattr(importlib.import_module(f"tandem.{_MODULES[name]}"), name)

@@ -87,7 +87,8 @@ def _override(job: Any, path: str, value: Any) -> None:
 
 
 class Client:
-    """A call that gets no answer for `timeout` seconds raises ClusterLost."""
+    """A call that gets no answer for `timeout` seconds raises ClusterLost. With `use_proxy` it
+    obeys `https_proxy` and the like, as a daemon with that setting does."""
 
     def __init__(
         self,
@@ -95,13 +96,14 @@ class Client:
         *,
         credentials: str | os.PathLike[str] | None = None,
         timeout: float = 10,
+        use_proxy: bool = False,
     ) -> None:
         self._addresses = [
             each.strip() for each in (coordinator or _environment.coordinator()).split(",")
         ]
         self._timeout = timeout
         self._options = [
-            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_http_proxy", int(use_proxy)),
             ("grpc.max_receive_message_length", 1 << 26),
             ("grpc.max_reconnect_backoff_ms", 500),
         ]

@@ -28,6 +28,14 @@ def workers() -> int:
     return _number("TANDEM_WORKERS", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS") or 1
 
 
+def site_rank() -> int | None:
+    return _number("TANDEM_RANK")
+
+
+def site_count() -> int | None:
+    return _number("TANDEM_WORKERS")
+
+
 def restarted() -> bool:
     return bool(_number("TANDEM_RESTARTS"))
 

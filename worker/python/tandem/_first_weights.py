@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tandem import _shards
 from tandem._tensors import Inventory
 
 _SAMPLES = 128
@@ -16,7 +17,7 @@ def describe(inventory: Inventory) -> dict[str, Any]:
     """Each parameter's mean, its deviation and a few of its values."""
     rows = torch.zeros(len(inventory.parameters), 2 + _SAMPLES)
     for row, place in zip(rows, inventory.parameters.values(), strict=True):
-        flat = place.tensor.detach().reshape(-1)
+        flat = _shards.whole(place.tensor).reshape(-1)
         deviation, mean = torch.std_mean(flat.float(), correction=0)
         sample = flat[:: max(len(flat) // _SAMPLES, 1)][:_SAMPLES]
         row[: 2 + len(sample)] = torch.cat([mean[None], deviation[None], sample.float()]).cpu()

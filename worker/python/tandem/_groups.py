@@ -1,13 +1,11 @@
-"""An optimizer's parameter groups, and the memos that keep their settings equal under BSP."""
+"""An optimizer's parameter groups and their settings."""
 
-import json
 import zlib
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tandem._errors import BadInput
 from tandem._plain import plain_items
 
 
@@ -65,23 +63,14 @@ def method_of(optimizer: torch.optim.Optimizer, clip_norm: float | None) -> int:
     return zlib.crc32(repr((type(optimizer).__name__, options, float(clip_norm or 0))).encode())
 
 
-def write_memo(optimizer: torch.optim.Optimizer, method: int, used: list[bool]) -> bytes:
-    groups = [{k: v for k, v in group.items() if is_number(v)} for group in settings_of(optimizer)]
-    mask = sum(1 << i for i, is_used in enumerate(used) if is_used)
-    return json.dumps([groups, f"{mask:x}", method], default=float, separators=(",", ":")).encode()
+def numbers_of(optimizer: torch.optim.Optimizer) -> list[dict[str, Any]]:
+    return [{k: v for k, v in group.items() if is_number(v)} for group in settings_of(optimizer)]
 
 
-def obey_memos(
-    optimizer: torch.optim.Optimizer, method: int, memos: list[bytes], parameters: int
-) -> list[bool]:
-    """Gives the optimizer the first worker's rates, so that all take the same step whatever their
-    schedulers say. Returns which parameters had a gradient on any worker."""
-    read = [json.loads(memo) for memo in memos]
-    if read[0][2] != method:
-        raise BadInput("this worker has another optimizer or clip_norm than the job's first one")
-    for group, settings in zip(optimizer.param_groups, read[0][0], strict=True):
-        assign(group, settings)
-    mask = 0
-    for _, used, _ in read:
-        mask |= int(used, 16)
-    return [bool(mask >> i & 1) for i in range(parameters)]
+def rates_of(optimizer: torch.optim.Optimizer) -> list[float]:
+    return [float(group["lr"]) for group in optimizer.param_groups if is_number(group.get("lr"))]
+
+
+def set_rates(optimizer: torch.optim.Optimizer, rates: list[float]) -> None:
+    for group, rate in zip(optimizer.param_groups, rates, strict=False):
+        assign(group, {"lr": rate})

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tandem import _plain
+from tandem import _plain, _shards
 from tandem._errors import BadInput
 from tandem._tensors import Inventory, Place
 from tandem._watch import Watcher, fold
@@ -54,7 +54,7 @@ def _projections(inventory: Inventory) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     numbers = []
     for place in inventory.parameters.values():
-        sums = fold(place.tensor.detach().reshape(-1).float(), torch.float32).cpu()
+        sums = fold(_shards.whole(place.tensor).reshape(-1).float(), torch.float32).cpu()
         numbers.append(sums @ (torch.randint(-1000, 1001, sums.shape, generator=generator) / 577))
     return torch.stack(numbers)
 
@@ -66,6 +66,7 @@ def write(
     *,
     first: bool,
     step_memo: bytes | None,
+    rates: list[list[float]],
 ) -> bytes:
     """`step_memo` is given under BSP, where no hash has compared the workers' parameters."""
     places = inventory.counts | {name: inventory.constants[name] for name in watcher.changed}
@@ -79,6 +80,7 @@ def write(
             "tensors": tensors if first or small else {},
             "ranges": {name: (each.low, each.high) for name, each in constraints.items()},
             "projections": None if step_memo is None else _projections(inventory),
+            "rates": rates,
             "step": (step_memo or b"").decode(),
         }
     )
@@ -88,8 +90,9 @@ def step_memos(memos: list[bytes]) -> list[bytes]:
     return [text.encode() for memo in memos if (text := _plain.loads(memo)["step"])]
 
 
-def amend(inventory: Inventory, memos: list[bytes]) -> None:
-    """Raises BadInput, on every worker, if they cannot end with the same model."""
+def amend(inventory: Inventory, memos: list[bytes]) -> list[list[float]]:
+    """Returns the first worker's rates, by optimizer. Raises BadInput, on every worker, if they
+    cannot end with the same model."""
     read = [_plain.loads(memo) for memo in memos]
     _compare_parameters(inventory, read)
     tensors: dict[str, Tensor] = {}
@@ -107,6 +110,7 @@ def amend(inventory: Inventory, memos: list[bytes]) -> None:
         if ranges := [memo["ranges"][name] for memo in read if name in memo["ranges"]]:
             lows, highs = zip(*ranges, strict=True)
             Constraint(max(lows), min(highs), tensors.get(name)).impose(place.tensor)
+    return list(read[0]["rates"]) if read else []
 
 
 def _compare_parameters(inventory: Inventory, read: list[dict[str, Any]]) -> None:
@@ -117,7 +121,7 @@ def _compare_parameters(inventory: Inventory, read: list[dict[str, Any]]) -> Non
     for (name, place), spread in zip(inventory.parameters.items(), spreads, strict=True):
         # Unlike machines round an optimizer's steps differently.
         tolerance = max(1e-3, 4 * torch.finfo(place.tensor.dtype).eps)
-        if not spread <= tolerance * float(place.tensor.detach().float().norm()) + 1e-6:
+        if not spread <= tolerance * float(_shards.whole(place.tensor).float().norm()) + 1e-6:
             raise BadInput(
                 f"the workers have ended with different values of {name}; under BSP, whatever changes it outside step() must be the same on all"
             )
@@ -125,7 +129,9 @@ def _compare_parameters(inventory: Inventory, read: list[dict[str, Any]]) -> Non
 
 def overwrite(place: Place, values: Tensor) -> None:
     tensor = place.tensor
-    if tensor.shape == values.shape and tensor.layout == torch.strided:
+    if _shards.is_sharded(tensor):
+        _shards.local(tensor).copy_(_shards.local(_shards.sharded_like(tensor, values)))
+    elif tensor.shape == values.shape and tensor.layout == torch.strided:
         tensor.data.copy_(values)
     else:
         tensor.data = values.to(tensor.device)

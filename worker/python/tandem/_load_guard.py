@@ -1,11 +1,14 @@
 """Keeps weights that a program loads in mid-job from being taken for an update."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from tandem import _shards
 from tandem._errors import BadInput
+from tandem._hooks import Hook
 from tandem._tensors import Inventory
 
 
@@ -22,22 +25,24 @@ class LoadGuard:
         for name, place in self._parameters.items():
             owners.setdefault(place.module, []).append(name)
         self._hooks = [
-            module._register_load_state_dict_pre_hook(_Hook(self._keep, names))
+            module._register_load_state_dict_pre_hook(Hook(functools.partial(self._keep, names)))
             for module, names in owners.items()
         ]
 
-    def _keep(self, names: list[str]) -> None:
+    def _keep(self, names: list[str], *_: object) -> None:
         if self._before_load():
             for name in names:
                 if name not in self._kept:
-                    self._kept[name] = self._parameters[name].tensor.detach().to("cpu", copy=True)
+                    self._kept[name] = _shards.local(self._parameters[name].tensor).to(
+                        "cpu", copy=True
+                    )
 
     def undo(self) -> str | None:
         """Puts back the weights from before any load, and names the first that was different."""
         differing = None
         for name, values in self._kept.items():
-            tensor = self._parameters[name].tensor
-            if not torch.equal(tensor.detach().cpu(), values):
+            tensor = _shards.local(self._parameters[name].tensor)
+            if not torch.equal(tensor.cpu(), values):
                 tensor.data.copy_(values)
                 differing = differing or name
         self._kept = {}
@@ -52,19 +57,3 @@ class LoadGuard:
     def close(self) -> None:
         for hook in self._hooks:
             hook.remove()
-
-
-class _Hook:
-    """A copy of the model gets one that does nothing."""
-
-    def __init__(
-        self, keep: Callable[[list[str]], None] | None = None, names: list[str] | None = None
-    ) -> None:
-        self._keep, self._names = keep, names or []
-
-    def __call__(self, *_: object) -> None:
-        if self._keep is not None:
-            self._keep(self._names)
-
-    def __reduce__(self) -> tuple[type["_Hook"], tuple[()]]:
-        return _Hook, ()

@@ -42,17 +42,24 @@ class Counter(enum.IntEnum):
     MEMOS = 7
     FROM_CHECKPOINT = 8
     LEASES = 9
+    PROCESS_TURN = 10
+    PROCESS_TURNS = 11
 
 
 _AGAIN = 1
 _ERRORS = {2: BadInput, 3: ClusterLost, 4: JobFailed, 5: JobFinished}
 _BYTES_OUT = [POINTER(c_void_p), POINTER(c_size_t)]
+ASK_PART = ctypes.CFUNCTYPE(
+    c_int, c_void_p, c_int, c_void_p, c_size_t, POINTER(c_void_p), POINTER(c_size_t)
+)
 # By name: the result, and the arguments after the session.
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "close": (None, []),
     "error": (c_char_p, []),
     "set": (c_int, [c_char_p, c_char_p]),
     "register": (c_int, [c_char_p, POINTER(c_int64), c_size_t, c_int]),
+    "split": (c_int, [c_int, c_int, ASK_PART, c_void_p, POINTER(c_int64), POINTER(c_int64)]),
+    "serve": (c_int, [c_char_p, c_size_t, *_BYTES_OUT]),
     "connect": (c_int, [c_void_p, c_void_p, c_uint64]),
     "step": (c_int, [POINTER(c_int)]),
     "finish": (c_int, []),
@@ -69,6 +76,7 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "pull_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
     "push_rows": (c_int, [c_void_p, c_size_t, c_void_p]),
     "set_share_of_peak_rate": (c_int, [c_double]),
+    "set_step_weight": (c_int, [c_int64]),
     "read_global": (c_int, [c_void_p]),
     "log": (c_int, [c_char_p, c_double]),
     "count": (c_int64, [c_int]),
@@ -142,6 +150,9 @@ class Session:
         batch = c_int64()
         self.call("lease_batch", begin, end, next_end, byref(batch))
         return batch.value if batch.value >= 0 else None
+
+    def read_global(self, address: int) -> None:
+        self.call("read_global", address)
 
     def step(self) -> Action:
         action = c_int()

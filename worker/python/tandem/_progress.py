@@ -50,11 +50,18 @@ class Cursor:
 class Progress:
     """Samplers are known by the order in which they were first used."""
 
-    def __init__(self) -> None:
-        # All workers' steps as far as this one knows them, its own, and its place among them.
+    def __init__(self, process: int = 0, processes: int = 1) -> None:
+        """This is that `process` of its site, each of which takes a batch of its own."""
+        self.process, self.processes = process, processes
+        # All workers' steps as far as this one knows them, and its own.
         self.job_steps = 0
         self.own_steps = 0
-        self.turn, self.turns = 0, 1
+        # What the library has counted as steps, and are other rounds of BSP's.
+        self.uncounted_rounds = 0
+        # The job's steps counted for each process, less job_steps.
+        self.process_surplus = 0.0
+        # The place of this worker's first process among all workers', their number, and the workers'.
+        self.turn, self.turns, self._workers = 0, processes, 1
         # The index of a loop that started at global_step and counts its own steps from there.
         self._loop_step: int | None = None
         self.cursors: list[Cursor] = []
@@ -88,7 +95,7 @@ class Progress:
         """Moves on by one step's batches."""
         for leases, batches in {each.leases: each.accumulation for each in self._current()}.items():
             if leases is not None:
-                leases.on_step(batches, void=void)
+                leases.on_step(batches * self.processes, void=void)
 
     def note_randomness(self, cursor: Cursor | None = None) -> None:
         """The next batch, of that sampler if there is one, has not been touched yet."""
@@ -104,8 +111,12 @@ class Progress:
         """A loader may have read a pass to its end while its last batches are yet to be used."""
         return [each for each in self.cursors if each.open] or [*filter(None, [self._latest])]
 
-    def follow(self, job_steps: int, turn: int, turns: int) -> None:
-        self.job_steps = max(self.job_steps, job_steps)
+    def follow(self, counted_steps: int, turn: int, turns: int, workers: int) -> None:
+        """The arguments are the library's counters."""
+        steps = max(counted_steps - self.uncounted_rounds - self.job_steps, 0)
+        self.job_steps += steps
+        self.process_surplus += steps * (self.turns / self._workers - 1)
+        self._workers = workers
         if (turn, turns) != (self.turn, self.turns):
             self.turn, self.turns = turn, turns
             for cursor in self._current():
@@ -117,7 +128,10 @@ class Progress:
         return position + (self.turn - position) % self.turns
 
     def _job_position(self, cursor: Cursor) -> int:
-        return max(self.job_steps - cursor.other_steps, 0) * cursor.accumulation
+        return (
+            max(self.job_steps + round(self.process_surplus) - cursor.other_steps, 0)
+            * cursor.accumulation
+        )
 
     def add(self, cursor: Cursor) -> list[str]:
         """Returns how that new sampler differs from the one that the job has used."""
@@ -192,7 +206,7 @@ class Progress:
     ) -> None:
         """`samplers` are another worker's, or None for a state that says nothing of any."""
         self.job_steps = job_steps
-        self.own_steps = own["steps"] if own else job_steps // self.turns
+        self.own_steps = own["steps"] if own else job_steps // self._workers
         self._exact = own is not None
         unknown: dict[str, Any] = {"settings": {}, "position": None, "other_steps": 0}
         self._saved = own["samplers"] if own else [unknown] if samplers is None else samplers

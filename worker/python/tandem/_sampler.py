@@ -1,6 +1,8 @@
 """Deals a data set's batches to the workers that the job has."""
 
+import itertools
 import logging
+import threading
 from collections.abc import Iterator, Sized
 from typing import Any
 
@@ -11,10 +13,24 @@ from tandem._errors import BadInput
 from tandem._leases import Leases
 from tandem._optimizer import Optimizer
 from tandem._progress import Cursor, Progress
+from tandem._worker import Worker
 
 _log = logging.getLogger("tandem")
 # Each leased Sampler lengthens the list of counted batches that every round carries.
 _MOST_LEASED_SAMPLERS = 64
+
+
+def worker_of(optimizer: Optimizer | None) -> Worker:
+    optimizer = optimizer or Optimizer.latest
+    if optimizer is None:
+        raise BadInput("a tandem.Sampler or Stream can be used once there is a tandem.Optimizer")
+    return optimizer._worker
+
+
+def _share_of_leases(numbers: Iterator[int], progress: Progress) -> Iterator[int]:
+    """Where too few are left for a site's processes, some take the same batch."""
+    while group := list(itertools.islice(numbers, progress.processes)):
+        yield group[progress.process % len(group)]
 
 
 class Sampler(torch.utils.data.Sampler[int]):
@@ -72,27 +88,24 @@ class Sampler(torch.utils.data.Sampler[int]):
             self._next = min(self._next, epoch * self._batches)
         self._epoch, self._epoch_was_set = epoch, True
 
-    def _owner(self) -> Optimizer:
-        optimizer = self._optimizer or Optimizer.latest
-        if optimizer is None:
-            raise BadInput("a tandem.Sampler can be used once there is a tandem.Optimizer")
-        return optimizer
+    def _owner(self) -> Worker:
+        return worker_of(self._optimizer)
 
     def _join(self) -> tuple[Progress, Cursor]:
-        optimizer = self._owner()
-        progress = optimizer._progress
+        worker = self._owner()
+        progress = worker.progress
         if self._cursor is None or self._cursor[0] is not progress:
             cursor = Cursor(self._settings, self._accumulation)
             self._cursor = progress, cursor
-            optimizer._refuse_changes(progress.add(cursor))
+            worker.resume_guard.refuse_changes(progress.add(cursor))
             if cursor.moved_to:
-                self._catch_up_trainer(optimizer, cursor, cursor.moved_to)
+                self._catch_up_trainer(worker, cursor, cursor.moved_to)
         return self._cursor
 
-    def _catch_up_trainer(self, optimizer: Optimizer, cursor: Cursor, position: int) -> None:
-        progress = optimizer._progress
+    def _catch_up_trainer(self, worker: Worker, cursor: Cursor, position: int) -> None:
+        progress = worker.progress
         steps = progress.own_steps - cursor.other_steps // progress.turns
-        if (epochs := _transformers.catch_up(optimizer, steps)) is not None:
+        if (epochs := _transformers.catch_up(worker.optimizers.main.optimizer, steps)) is not None:
             self._skipped_epochs = max(
                 progress.own_batch(position) // self._batches - self._epoch, 0
             )
@@ -101,7 +114,7 @@ class Sampler(torch.utils.data.Sampler[int]):
 
     def __len__(self) -> int:
         """This worker's share of a whole epoch, as things stand."""
-        return -(-self._batches // self._owner()._progress.turns) * self._batch_size
+        return -(-self._batches // self._owner().progress.turns) * self._batch_size
 
     def _order(self, epoch: int) -> torch.Tensor:
         if not self._shuffle:
@@ -126,28 +139,30 @@ class Sampler(torch.utils.data.Sampler[int]):
             if number >= start + self._batches:
                 return
             self._next = number + 1
-            yield number
+            yield number + progress.process
 
     def _start_leasing(self, progress: Progress, cursor: Cursor) -> None:
         """A pass in eval mode may be a validation, so leases then wait until it has had steps."""
-        optimizer = self._owner()
+        worker = self._owner()
         if cursor.leased is None:
             # A job that was saved with no choice made was in this Sampler's first pass.
-            trains = (
-                cursor.trains if cursor.end else optimizer._model.training and not cursor.trains
-            )
-            if not optimizer._may_lease() or len(progress.cursors) > _MOST_LEASED_SAMPLERS:
+            trains = cursor.trains if cursor.end else worker.model.training and not cursor.trains
+            if (
+                threading.current_thread() is not worker.thread
+                or worker.counts_own_steps()
+                or len(progress.cursors) > _MOST_LEASED_SAMPLERS
+            ):
                 cursor.leased = False
             elif trains:
                 cursor.leased = True
-        if not optimizer._has_leases():
+        if not worker.has_leases():
             cursor.leased = False
         if cursor.leased:
             _log.info("tandem: this Sampler's batches are leased")
             earlier = progress.cursors[: progress.cursors.index(cursor)]
             twins = sum(each.trains and each.order == cursor.order for each in earlier)
             cursor.leases = Leases(
-                optimizer._session,
+                worker.session,
                 f"{cursor.order} {twins}",
                 self._batches,
                 ends_short=self._batches * self._batch_size > self._size,
@@ -156,7 +171,7 @@ class Sampler(torch.utils.data.Sampler[int]):
 
     def _lease_pass(self, progress: Progress, cursor: Cursor) -> Leases | None:
         """Begins the next pass on leases, unless the workers are to take turns at it."""
-        if not torch.is_grad_enabled() or not self._owner()._session.open:
+        if not torch.is_grad_enabled() or not self._owner().session.open:
             return None
         # Samplers of one order that are read side by side, as by zip, must give the same indices.
         for other in progress.cursors[: progress.cursors.index(cursor)]:
@@ -180,13 +195,14 @@ class Sampler(torch.utils.data.Sampler[int]):
         if leases is None and cursor.leased:
             # A pass that cannot train takes no epoch away from the other workers.
             first = epoch * self._batches
-            return epoch, iter(range(first + progress.turn, first + self._batches, progress.turns))
+            turns = range(first + progress.turn, first + self._batches, progress.turns)
+            return epoch, (number + progress.process for number in turns)
         self._epoch = epoch + 1
         if leases is None:
             return epoch, self._deal(progress, cursor, epoch)
         cursor.moved_to = None
         cursor.first = cursor.end = (epoch + 1) * self._batches
-        return epoch, leases.batches()
+        return epoch, _share_of_leases(leases.batches(), progress)
 
     def __iter__(self) -> Iterator[int]:
         progress, cursor = self._join()
@@ -203,7 +219,10 @@ class Sampler(torch.utils.data.Sampler[int]):
                 if its_epoch not in orders:
                     orders = {its_epoch: self._order(its_epoch)}
                 batch = orders[its_epoch][index * self._batch_size :][: self._batch_size].tolist()
-                # The loader would fill a short batch up with the next one's examples.
+                # The loader would fill a short batch up with the next one's examples. A site's
+                # processes need equally many, so there it is filled up here.
+                if its_epoch != epoch and progress.processes > 1:
+                    batch = [*itertools.islice(itertools.cycle(batch), self._batch_size)]
                 if len(batch) == self._batch_size or its_epoch == epoch:
                     yield from batch
                 if len(batch) < self._batch_size and its_epoch == epoch and not cursor.leases:

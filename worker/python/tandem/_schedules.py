@@ -5,6 +5,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Mapping
+from itertools import chain, repeat
 from typing import Any
 
 import torch
@@ -51,13 +52,17 @@ def _with_parts(scheduler: LRScheduler) -> list[LRScheduler]:
 class Schedules:
     """Schedulers point at their optimizer and not the reverse, so they are searched for."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, *, is_scheduled: bool = False) -> None:
+        """With `is_scheduled`, schedulers may have changed the rates already."""
         self._optimizer = optimizer
         # As the program gave them, before any scheduler.
         self._given = [
             {k: float(v) for k, v in group.items() if isinstance(v, float | Tensor)}
             for group in settings_of(optimizer)
         ]
+        for given in self._given if is_scheduled else ():
+            if "initial_lr" in given:
+                given["lr"] = given.pop("initial_lr")
         self._found: list[LRScheduler] | None = None
         self._pending: dict[str, Any] | None = None
         # The schedulers' counts at the last three updates, oldest first.
@@ -84,6 +89,10 @@ class Schedules:
     def are_all_among(self, driven: list[LRScheduler]) -> bool:
         """Whether each scheduler that counts steps is one of those."""
         return all(each in driven for each in _self_driven(self._search()))
+
+    @property
+    def follows_metric(self) -> bool:
+        return any(isinstance(each, ReduceLROnPlateau) for each in self._found or ())
 
     def on_update(self) -> None:
         if self._found is None:
@@ -190,8 +199,13 @@ class Schedules:
         """Settings that the program has changed since, such as a lower rate, stay changed. Returns
         the factor on each group's rate."""
         ratios = []
+        # A group that was added in mid-job has no given settings.
         for group, settings, now, then in zip(
-            self._optimizer.param_groups, saved["groups"], self._given, saved["given"], strict=True
+            self._optimizer.param_groups,
+            saved["groups"],
+            chain(self._given, repeat({})),
+            chain(saved["given"], repeat({})),
+            strict=False,
         ):
             ratios.append(now["lr"] / then["lr"] if "lr" in now and then.get("lr") else 1)
             rates = {
@@ -225,7 +239,8 @@ def _restore_scheduler(scheduler: LRScheduler, fields: dict[str, Any], ratios: l
     vars(scheduler).update(fields)
     if "base_lrs" in fields:
         scheduler.base_lrs = [
-            rate * ratio for rate, ratio in zip(fields["base_lrs"], ratios, strict=True)
+            rate * ratio
+            for rate, ratio in zip(fields["base_lrs"], chain(ratios, repeat(1)), strict=False)
         ]
 
 

@@ -43,4 +43,4 @@ def message_text(setting: Setting) -> str:
 
 
 # The fields whose values are written without quotes.
-_ENUMS = {"format", "ids", "when_full"}
+_ENUMS = {"format", "ids", "type", "when_full"}

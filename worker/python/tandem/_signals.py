@@ -105,8 +105,13 @@ class StopSignals:
             self.forced = True
             raise _exception_for(number)
 
+    @property
+    def patience(self) -> float:
+        """In seconds, for the loop to come to its next step."""
+        return max(_PATIENCE_SECONDS, 3 * self._step_seconds)
+
     def _interrupt_when_overdue(self) -> None:
-        patience = max(_PATIENCE_SECONDS, 3 * self._step_seconds)
+        patience = self.patience
         while not self._closed.wait(0.2):
             left_at = self._left_at
             if (

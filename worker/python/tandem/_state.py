@@ -4,15 +4,15 @@ It is in three parts, as tandem.h has them. The shared one is small, and is stor
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tandem import _first_weights, _plain
 from tandem._errors import BadInput
 from tandem._last_memo import overwrite
 from tandem._native import Counter, ExtraState, Session
+from tandem._optimizer_set import OptimizerSet
 from tandem._progress import Progress
-from tandem._schedules import Schedules
+from tandem._site import Site
 from tandem._tensors import Inventory
 from tandem._watch import Watcher
 
@@ -23,10 +23,11 @@ FORMAT_VERSION = 1
 class State:
     def __init__(
         self,
-        optimizers: list[torch.optim.Optimizer],
+        optimizers: OptimizerSet,
         inventory: Inventory,
         watcher: Watcher,
         progress: Progress,
+        site: Site,
         batch_size: int | None,
     ) -> None:
         self._optimizers = optimizers
@@ -34,7 +35,7 @@ class State:
         self._watcher = watcher
         self._progress = progress
         self._batch_size = batch_size
-        self.schedules = [Schedules(each) for each in optimizers]
+        self._site = site
         # This worker's first weights, and the job's.
         self._own_start = self._job_start = _first_weights.describe(inventory)
         # Under BSP: the counts and the flat statistics as the last update left them. A checkpoint
@@ -43,8 +44,8 @@ class State:
 
     def on_update(self, statistics: Tensor | None) -> None:
         self._progress.on_update()
-        for each in self.schedules:
-            each.on_update()
+        for each in self._optimizers:
+            each.schedules.on_update()
         if statistics is not None and (len(statistics) or self._inventory.counts):
             counts = self._inventory.counts
             self._at_update = (
@@ -53,13 +54,10 @@ class State:
             )
 
     def _moments(self) -> list[dict[int, Any]]:
-        return [
-            {
-                index: _plain.plain_items(fields)
-                for index, fields in each.state_dict()["state"].items()
-            }
-            for each in self._optimizers
-        ]
+        return [each.moments() for each in self._optimizers]
+
+    def _schedules(self, mid_step: bool) -> list[dict[str, Any]]:
+        return [each.schedules.save(mid_step=mid_step) for each in self._optimizers]
 
     def give(self, session: Session, *, mid_step: bool) -> None:
         """With `mid_step`, the program has computed a gradient that has not been applied."""
@@ -77,7 +75,10 @@ class State:
         if not checkpoint:
             return
         own = self._progress.own_state(mid_step=mid_step) | {"start": self._own_start}
-        own["schedules"] = [each.save(mid_step=mid_step) for each in self.schedules]
+        own["schedules"] = self._schedules(mid_step)
+        own["added_groups"] = [each.added_groups() for each in self._optimizers]
+        if self._site.size > 1:
+            own["site_random"] = self._site.gather(own["random"])
         if first:
             moments = _plain.dumps({"all_moments": self._moments()})
             session.write("put_extra_state", moments, ExtraState.OPTIMIZER)
@@ -96,7 +97,7 @@ class State:
         shared: dict[str, Any] = {
             "version": FORMAT_VERSION,
             "tensors": {
-                name: place.tensor.detach()
+                name: self._site.collect(place.tensor)
                 for name, place in (inventory.counts | constants).items()
             },
             "all_constants": all_constants,
@@ -105,39 +106,44 @@ class State:
             "samplers": self._progress.samplers(),
             "start": self._job_start,
             "batch_size": self._batch_size,
+            "added_groups": [each.added_groups() for each in self._optimizers],
+            "uncounted_rounds": self._progress.uncounted_rounds,
+            "process_surplus": self._progress.process_surplus,
         }
         # Before the first step, the program may not have made its schedulers yet.
         if self._progress.job_steps + self._progress.own_steps > 0:
-            shared["all_schedules"] = [each.save(mid_step=mid_step) for each in self.schedules]
+            shared["all_schedules"] = self._schedules(mid_step)
         return shared
 
-    def take(self, session: Session, statistics: Tensor) -> list[str]:
+    def take(self, session: Session) -> list[str]:
         """Returns how the program differs from the one whose checkpoint this is, as far as that shows
         before its loop starts."""
         shared = _plain.loads(session.read("get_state"))
         extra, own = (_plain.loads(session.read("get_extra_state", kind)) for kind in ExtraState)
         if shared.get("version", 0) > FORMAT_VERSION:
             raise BadInput("the job's state is from a newer release of tandem; upgrade this one")
-        job_steps = session.count(Counter.JOB_STEPS)
+        self._progress.uncounted_rounds = shared.get("uncounted_rounds", 0)
+        self._progress.process_surplus = shared.get("process_surplus", 0.0)
+        job_steps = session.count(Counter.JOB_STEPS) - self._progress.uncounted_rounds
         self._at_update = None
+        if self._site.index < len(own.get("site_random", ())):
+            own["random"] = own["site_random"][self._site.index]
         self._progress.load(job_steps, shared.get("samplers") if job_steps else [], own or None)
         if not shared:
             return []
         self._take_tensors(shared)
         if "statistics" in shared:
-            statistics.copy_(shared["statistics"])
+            places = self._inventory.statistics.values()
+            parts = shared["statistics"].split([place.tensor.numel() for place in places])
+            for place, values in zip(places, parts if places else (), strict=True):
+                overwrite(place, values.view(place.tensor.shape))
         # Release 0.2 stored those of one optimizer, with the shared state.
         state = {f"all_{key}": [shared[key]] for key in ("moments", "schedules") if key in shared}
         state |= shared | extra
-        moments = own.get("all_moments") or state.get("all_moments") or ()
-        for optimizer, saved in zip(self._optimizers, moments, strict=False):
-            # Loading makes new groups, and schedulers and wrappers may hold the old ones.
-            groups = optimizer.param_groups
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": saved})
-            optimizer.param_groups = groups
-        schedules = own["schedules"] if own.get("steps") else state.get("all_schedules", ())
-        for each, saved in zip(self.schedules, schedules, strict=False):
-            each.load(saved)
+        moments = own.get("all_moments") or state.get("all_moments") or []
+        added = (own if own.get("all_moments") else state).get("added_groups", [])
+        schedules = own["schedules"] if own.get("steps") else state.get("all_schedules", [])
+        self._optimizers.load(added, moments, schedules)
         return self._changes(shared, own)
 
     def _changes(self, shared: dict[str, Any], own: dict[str, Any]) -> list[str]:

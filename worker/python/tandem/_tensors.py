@@ -5,10 +5,12 @@ import gc
 import hashlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from tandem import _shards
 from tandem._errors import BadInput
 from tandem._groups import parameters_of
 
@@ -18,6 +20,10 @@ _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 _SMALL_STATISTIC = 16384
 # The bound of ops::FlagNonFinite.
 _LARGEST_VALUE = 1e30
+
+# The parameters that are synchronised although nothing trains them yet: by default those that need
+# a gradient; with True all, and with False none; or also these modules' and those of these names.
+Thaws: TypeAlias = bool | Collection[str | nn.Module] | None
 
 
 @dataclass
@@ -37,6 +43,11 @@ class Place:
         if (present := self.look_up()) is not None:
             self._last_seen = present
         return self._last_seen
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The module inside any wrappers of torch.compile or DDP."""
+    return [module for prefix, module in _modules(model, "", set()) if not prefix][-1]
 
 
 def _modules(module: nn.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, nn.Module]]:
@@ -88,10 +99,26 @@ def other_optimizers(
     return [found[first] for first in sorted(found)]
 
 
+def _to_be_thawed(parameters: dict[str, Place], thaws: Thaws) -> set[str]:
+    if isinstance(thaws, bool):
+        return set(parameters) if thaws else set()
+    names = {name for name, place in parameters.items() if place.tensor.requires_grad}
+    for each in [thaws] if isinstance(thaws, str | nn.Module) else thaws or ():
+        if isinstance(each, nn.Module):
+            own = {id(parameter) for parameter in each.parameters()}
+            found = {name for name, place in parameters.items() if id(place.tensor) in own}
+        else:
+            found = {name for name in parameters if f"{name}.".startswith(f"{each}.")}
+        if not found:
+            raise BadInput(f"`thaws` names {each}, which has no parameter of the model")
+        names |= found
+    return names
+
+
 @dataclass
 class Inventory:
     model: nn.Module
-    # What the optimizers train, and the tensors that are averaged whenever they have changed.
+    # What the optimizers train or may come to, and the tensors that are averaged whenever they have changed.
     parameters: dict[str, Place]
     statistics: dict[str, Place]
     # Frozen parameters and the other buffers. They are sent to a worker whose own differ at the
@@ -108,6 +135,7 @@ class Inventory:
         model: nn.Module,
         optimizers: list[torch.optim.Optimizer],
         averaged: Collection[str] | None,
+        thaws: Thaws,
     ) -> "Inventory":
         found = cls(model, {}, {}, {}, {}, {})
         parameters, buffers = places_in(model, averaged or ())
@@ -119,8 +147,15 @@ class Inventory:
             raise BadInput(
                 f"the optimizer has {len(strays)} parameter(s) that the model does not; put all that it trains in one nn.ModuleList"
             )
+        to_be_thawed = _to_be_thawed(parameters, thaws) - set(averaged or ())
         for name, place in parameters.items():
-            found._add_parameter(name, place, id(place.tensor) in held, name in (averaged or ()))
+            found._add_parameter(
+                name,
+                place,
+                held=id(place.tensor) in held,
+                thaws=name in to_be_thawed,
+                averaged=name in (averaged or ()),
+            )
         for name, place in buffers.items():
             buffer = place.tensor
             if name in averaged if averaged is not None else _can_be_averaged(buffer):
@@ -145,11 +180,13 @@ class Inventory:
             )
         return found
 
-    def _add_parameter(self, name: str, place: Place, held: bool, averaged: bool) -> None:
+    def _add_parameter(
+        self, name: str, place: Place, *, held: bool, thaws: bool, averaged: bool
+    ) -> None:
         parameter = place.tensor
         if nn.parameter.is_lazy(parameter) or parameter.is_meta:
             raise BadInput(f"{name} has no values yet; load the model, or run it once, first")
-        trained = held and parameter.requires_grad
+        trained = (held and parameter.requires_grad) or (thaws and parameter.is_floating_point())
         if trained and not parameter.is_floating_point():
             raise BadInput(f"{name} is {parameter.dtype}, and only real floats can be trained")
         if trained and parameter.numel() > 0:
@@ -164,13 +201,14 @@ class Inventory:
         """What lies in the library's buffers, in their order."""
         return self.parameters | self.statistics
 
-    def constants_hash(self) -> int:
-        """Checkpoints hold this hash, in which tensors have the names that wrappers give them."""
+    def constants_hash(self, *, plain_names: bool) -> int:
+        """Checkpoints hold this hash, in which tensors have the names that wrappers give them. A
+        site's are plain, so that they equal those of a worker with no DDP."""
         digest = hashlib.sha256()
         tensors = [*self.model.named_parameters(), *self.model.named_buffers()]
         names = {id(tensor): name for name, tensor in tensors}
-        for place in self.constants.values():
-            name = names[id(place.tensor)]
+        for plain_name, place in self.constants.items():
+            name = plain_name if plain_names else names[id(place.tensor)]
             digest.update(f"{name} {list(place.tensor.shape)} {place.tensor.dtype}".encode())
             digest.update(bytes_of(place.tensor))
         return int.from_bytes(digest.digest()[:8], "little")
@@ -191,5 +229,5 @@ def is_finite(tensor: Tensor) -> bool:
 
 
 def bytes_of(tensor: Tensor) -> bytes:
-    host = tensor.detach().cpu().to_dense().contiguous()
+    host = _shards.whole(tensor).cpu().to_dense().contiguous()
     return bytes((ctypes.c_char * host.nbytes).from_address(host.data_ptr()))

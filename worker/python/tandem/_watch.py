@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from tandem._errors import BadInput
+from tandem._shards import is_sharded
 from tandem._tensors import Inventory, places_in
 
 # What a worker can tell the others at the end of a job, of changed constants and of pruning.
@@ -50,10 +51,15 @@ class _Mark(NamedTuple):
 
 
 class Watcher:
-    """Version counters miss whatever is done through `.data`, so it compares fingerprints."""
+    """Version counters miss whatever is done through `.data`, so it compares fingerprints. It does
+    not look at the values of FSDP2's shards."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
+        self._parameters, self._watched_constants = (
+            {name: place for name, place in places.items() if not is_sharded(place.tensor)}
+            for places in (inventory.parameters, inventory.constants)
+        )
         self._names = self._present_names()
         self._identities = {name: id(place.tensor) for name, place in inventory.parameters.items()}
         # The constants that have changed, and the parameters that the loop changes between steps,
@@ -73,20 +79,18 @@ class Watcher:
         """The model has been given the job's tensors."""
         self._after_step = {}
         self._constants = {
-            name: fingerprint(place.tensor) for name, place in self._inventory.constants.items()
+            name: fingerprint(place.tensor) for name, place in self._watched_constants.items()
         }
         self._count_zeros()
 
     def _count_zeros(self) -> None:
-        self._zeros = {
-            name: _zeros(place.tensor) for name, place in self._inventory.parameters.items()
-        }
+        self._zeros = {name: _zeros(place.tensor) for name, place in self._parameters.items()}
 
     def after_step(self) -> None:
         self._steps += 1
         if self._steps % _STEPS_BETWEEN_LOOKS == 0 or self._steps.bit_count() == 1:
             self._after_step = {
-                name: _Mark.of(place.tensor) for name, place in self._inventory.parameters.items()
+                name: _Mark.of(place.tensor) for name, place in self._parameters.items()
             }
 
     def after_other_optimizer(self, stepped: Iterable[Tensor]) -> None:
@@ -97,6 +101,10 @@ class Watcher:
             if identity in identities and name in self._after_step:
                 self._after_step[name] = _Mark.of(self._inventory.parameters[name].tensor)
 
+    def forget_marks(self) -> None:
+        """The job has changed the weights between two steps."""
+        self._after_step = {}
+
     def before_step(self) -> None:
         self._look_for_removals()
         if self._after_step:
@@ -106,7 +114,7 @@ class Watcher:
         """Raises BadInput for a change that cannot be carried."""
         self._look_at_names()
         self.look_at_constants()
-        parameters = self._inventory.parameters
+        parameters = self._parameters
         marks, self._after_step = self._after_step, {}
         before = self._zeros
         self._count_zeros()
@@ -143,7 +151,7 @@ class Watcher:
                 )
 
     def look_at_constants(self) -> None:
-        for name, place in self._inventory.constants.items():
+        for name, place in self._watched_constants.items():
             if name not in self.changed and fingerprint(place.tensor) != self._constants[name]:
                 self.changed.add(name)
 
@@ -152,7 +160,7 @@ class Watcher:
         for name in sorted(self.changed):
             if isinstance(tensor := constants[name].tensor, nn.Parameter) and tensor.requires_grad:
                 raise BadInput(
-                    f"{name} is being trained, but by no optimizer that the tandem.Optimizer knows, so it is not synchronised; make its optimizer before the tandem.Optimizer"
+                    f"{name} is being trained, but was frozen when the job started, so it is not synchronised; name it or its module in `thaws=`"
                 )
         sizes = {name: constants[name].tensor.nbytes for name in self.changed} | {
             name: parameters[name].tensor.numel() // 8 for name in self.edited if self._zeros[name]
