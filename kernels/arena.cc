@@ -26,7 +26,7 @@ void* Arena::Allocate(Memory memory, size_t bytes) {
 }
 
 absl::Status Arena::status() const {
-  if (failure_.ok()) return failure_;
+  if (!absl::IsResourceExhausted(failure_)) return failure_;
   return absl::Status(
       failure_.code(),
       absl::StrFormat(

@@ -114,16 +114,23 @@ void AddConvolution(const char* name, ops::Convolution shape, std::vector<Case>&
       {absl::StrCat("convolve/", name), kConvolutionTolerance, build, Suite::kConvolutions}, table);
 }
 
-void AddAttention(ops::AttentionShape s, std::vector<Case>& table) {
-  const auto build = [s](Workspace& w) {
-    const ops::Attention forward{s, w.Tensor(s.Tokens() * s.InputWidth(), -1.5, 1.5),
+// With `document` above 0, the sequences are cut from a run of documents of that many tokens.
+void AddAttention(ops::AttentionShape s, int document, std::vector<Case>& table) {
+  const auto build = [s, document](Workspace& w) {
+    std::vector<int32_t> positions(s.Tokens());
+    for (int i = 0; document > 0 && i < s.Tokens(); ++i)
+      positions[i] = std::min(i % s.length, i % document);
+    const ops::Attention forward{s,
+                                 w.Tensor(s.Tokens() * s.InputWidth(), -1.5, 1.5),
                                  w.Tensor(s.Tokens() * s.OutputWidth()),
-                                 w.Floats(s.Tokens() * s.heads)};
+                                 w.Floats(s.Tokens() * s.heads),
+                                 {},
+                                 document > 0 ? w.Integers(positions) : nullptr};
     return Program{{forward, ops::AttentionBackward{forward, w.Tensor(s.Tokens() * s.OutputWidth()),
                                                     w.Tensor(s.Tokens() * s.InputWidth())}}};
   };
   AddAtEachPrecision({absl::StrCat("attend/", s.sequences, "x", s.length, "x", s.heads, "_of_",
-                                   s.kv_heads, "x", s.head_size),
+                                   s.kv_heads, "x", s.head_size, document > 0 ? "_documents" : ""),
                       2e-5, build, Suite::kAttention},
                      table);
 }
@@ -149,9 +156,12 @@ void AddProductCases(std::vector<Case>& table) {
   AddConvolution("3_channels", {{2, 9, 8, 3, 7, 2, 3}, 8}, table);
   AddConvolution("3x3", {{2, 6, 5, 16, 3, 1, 1}, 24}, table);
   AddConvolution("1x1_stride_2", {{2, 6, 6, 8, 1, 2, 0}, 16}, table);
-  AddAttention({2, 64, 2, 2, 64}, table);
-  AddAttention({1, 150, 4, 2, 16}, table);
-  AddAttention({3, 1, 3, 1, 5}, table);
+  AddAttention({2, 64, 2, 2, 64}, 0, table);
+  AddAttention({1, 150, 4, 2, 16}, 0, table);
+  AddAttention({3, 1, 3, 1, 5}, 0, table);
+  // Whole blocks of keys are hidden from the last queries.
+  AddAttention({2, 160, 2, 1, 16}, 137, table);
+  AddAttention({2, 37, 2, 2, 8}, 17, table);
 }
 
 }  // namespace tandem::conformance

@@ -56,6 +56,32 @@ void AddVectorCases(int64_t n, std::vector<Case>& table) {
   });
 }
 
+// Sums that take a GPU several turns of its loops.
+void AddLongSumCases(std::vector<Case>& table) {
+  table.push_back({"long_sums/squares", 0,
+                   [](Workspace& w) {
+                     constexpr int64_t kValues = 300 * ops::kNormLanes + 7;
+                     return Program{
+                         {ops::SumSquares{w.Floats(kValues), kValues, w.Floats(ops::kNormLanes)}}};
+                   },
+                   Suite::kRounds, /*large=*/true});
+  table.push_back({"long_sums/rows", 5e-5,
+                   [](Workspace& w) {
+                     return Program{
+                         {ops::SumRows{w.Tensor(int64_t{9000} * 5), 9000, 5, w.Floats(5)}}};
+                   },
+                   Suite::kLayers, /*large=*/true});
+  for (const int ids : {2, 150}) {
+    table.push_back({absl::StrCat("long_sums/embedding_of_", ids), 0,
+                     [ids](Workspace& w) {
+                       return Program{
+                           {ops::EmbedBackward{w.Integers(100, ids), w.Tensor(int64_t{100} * 37),
+                                               w.Floats(int64_t{ids} * 37), 100, 37}}};
+                     },
+                     Suite::kLayers});
+  }
+}
+
 void AddMuonCases(std::vector<Case>& table) {
   constexpr int kSide = 67;
   constexpr int64_t kValues = int64_t{kSide} * kSide;
@@ -141,6 +167,7 @@ std::vector<Case> Table() {
   std::vector<Case> table;
   for (const int64_t n : {int64_t{1}, int64_t{20011}, kChunk}) AddVectorCases(n, table);
 
+  AddLongSumCases(table);
   AddMuonCases(table);
   AddProductCases(table);
   AddLayerCases(table);

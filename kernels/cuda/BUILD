@@ -12,6 +12,7 @@ cc_library(
     textual_hdrs = [
         "launch.cu",
         "ordered_gemm.h",
+        "ordered_sums.h",
         "spread.h",
         "top_k.h",
         "warp_lanes.h",

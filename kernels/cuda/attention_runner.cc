@@ -32,8 +32,12 @@ ops::AttentionShape FusedPartOf(const ops::AttentionShape& whole) {
 
 // The op on the sequences of that shape which start at token `first`.
 ops::Attention PartOf(const ops::Attention& op, const ops::AttentionShape& s, int64_t first) {
-  return {s, op.qkv + first * s.InputWidth(), op.y + first * s.OutputWidth(),
-          op.log_sums + first * s.heads, op.dropout};
+  return {s,
+          op.qkv + first * s.InputWidth(),
+          op.y + first * s.OutputWidth(),
+          op.log_sums + first * s.heads,
+          op.dropout,
+          op.positions != nullptr ? op.positions + first : nullptr};
 }
 ops::AttentionBackward PartOf(const ops::AttentionBackward& op, const ops::AttentionShape& s,
                               int64_t first) {
@@ -50,10 +54,11 @@ struct SdpaLibrary : FunctionTable {
 Sdpa* AttentionRunner::FusedKernelsFor(const ops::Attention& op) {
   const ops::AttentionShape s = FusedPartOf(op.shape);
   if (op.qkv.type != ops::DType::kBf16 || !ops::AreVectors(s.head_size, op.qkv, op.y) ||
-      s.length == 1 || op.positions != nullptr) {
+      s.length == 1)
     return nullptr;
-  }
-  const std::tuple key(s.sequences, s.length, s.heads, s.kv_heads, s.head_size, op.dropout.rate);
+  const bool documents = op.positions != nullptr;
+  const std::tuple key(s.sequences, s.length, s.heads, s.kv_heads, s.head_size, op.dropout.rate,
+                       documents);
   if (const auto found = fused_.find(key); found != fused_.end()) return found->second.get();
   if (!cudnn_->Start()) return nullptr;
   const absl::StatusOr<SdpaLibrary> library = LoadFunctions<SdpaLibrary>(Library::kSdpa);
@@ -61,11 +66,11 @@ Sdpa* AttentionRunner::FusedKernelsFor(const ops::Attention& op) {
   if (!library.ok()) return nullptr;
   absl::StatusOr<std::unique_ptr<Sdpa>> made = absl::OutOfRangeError("cuDNN would need over 4 GiB");
   if (FusedBytes(s) <= kMostFusedBytes)
-    library->TandemNewSdpa(cudnn_->get(), s, op.dropout.rate, &made);
+    library->TandemNewSdpa(cudnn_->get(), s, op.dropout.rate, documents, &made);
   if (!made.ok()) {
-    context_->WarnOfSlowPath(
-        absl::StrCat("attention over ", s.length, " tokens with heads of ", s.head_size),
-        made.status().message());
+    context_->WarnOfSlowPath(absl::StrCat("attention over ", s.length, documents ? " packed" : "",
+                                          " tokens with heads of ", s.head_size),
+                             made.status().message());
   }
   return (fused_[key] = std::move(made).value_or(nullptr)).get();
 }
@@ -75,22 +80,32 @@ void AttentionRunner::Attend(const Op& op, const ops::Attention& forward) {
   Sdpa* fused = FusedKernelsFor(forward);
   if (fused == nullptr) return AttendInBlocks(op, forward.shape);
   const ops::AttentionShape shape = FusedPartOf(forward.shape);
-  for (int part = 0; part < forward.shape.sequences / shape.sequences; ++part)
-    AttendFused(*fused, PartOf(op, shape, part * shape.Tokens()), forward.dropout, part);
+  for (int part = 0; part < forward.shape.sequences / shape.sequences; ++part) {
+    const int64_t first = part * shape.Tokens();
+    AttendFused(*fused, PartOf(op, shape, first), PartOf(forward, shape, first), part);
+  }
 }
 
 template <typename Op>
-void AttentionRunner::AttendFused(Sdpa& fused, const Op& op, const ops::DropoutMask& dropout,
+void AttentionRunner::AttendFused(Sdpa& fused, const Op& op, const ops::Attention& forward,
                                   int part) {
   void* workspace = context_->Reserve<char>(Space::kWorkspace, fused.workspace_bytes());
   // The seed and the offset, each aligned to 16 bytes.
   auto* generator = context_->Reserve<int64_t>(Space::kAttention, 4);
+  const ops::AttentionShape& s = forward.shape;
+  const bool documents = forward.positions != nullptr;
+  auto* bias =
+      context_->Reserve<ops::Bf16>(Space::kAttentionBias, documents ? s.Tokens() * s.length : 0);
   if (!context_->ok()) return;
-  if (dropout.rate > 0) {
-    context_->Launch(ops::Fill{reinterpret_cast<float*>(generator + 2), 2, 0});
-    context_->LaunchWith(WriteSeed{dropout, part, generator}, context_->stream());
+  if (documents) {
+    context_->LaunchWith(WriteDocumentBias{forward.positions, s.Tokens(), s.length, bias},
+                         context_->stream());
   }
-  if (const absl::Status status = fused.Run(op, {workspace, generator, generator + 2});
+  if (forward.dropout.rate > 0) {
+    context_->Launch(ops::Fill{reinterpret_cast<float*>(generator + 2), 2, 0});
+    context_->LaunchWith(WriteSeed{forward.dropout, part, generator}, context_->stream());
+  }
+  if (const absl::Status status = fused.Run(op, {workspace, generator, generator + 2, bias});
       !status.ok())
     context_->Fail("computing attention", status.message(), /*lasting=*/true);
 }

@@ -29,13 +29,13 @@ class AttentionRunner {
   // Both passes of a shape get the same answer, since the two ways draw different dropout masks.
   Sdpa* FusedKernelsFor(const ops::Attention& op);
   template <typename Op>
-  void AttendFused(Sdpa& fused, const Op& op, const ops::DropoutMask& dropout, int part);
+  void AttendFused(Sdpa& fused, const Op& op, const ops::Attention& forward, int part);
 
   Context* context_;
   CudnnHandle* cudnn_;
   Multiplier* multiplier_;
-  // By shape and dropout. Null where cuDNN has no kernels.
-  std::map<std::tuple<int, int, int, int, int, float>, std::unique_ptr<Sdpa>> fused_;
+  // By shape, dropout and whether there are documents. Null where cuDNN has no kernels.
+  std::map<std::tuple<int, int, int, int, int, float, bool>, std::unique_ptr<Sdpa>> fused_;
 };
 
 }  // namespace tandem::cuda

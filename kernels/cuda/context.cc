@@ -52,8 +52,11 @@ void* Context::ReserveBytes(Space space, size_t bytes) {
   Release(buffer);
   if (const cudaError_t error = buffer.data.Make(cudaMalloc, cudaFree, bytes);
       error != cudaSuccess) {
-    Refuse(absl::ResourceExhaustedError(
-        absl::StrCat(OutOfMemory(error, bytes).message(), "; use a smaller model or batch")));
+    const absl::Status status = AllocationError(error, bytes);
+    if (absl::IsResourceExhausted(status)) {
+      Refuse(absl::ResourceExhaustedError(
+          absl::StrCat(status.message(), "; use a smaller model or batch")));
+    }
     return nullptr;
   }
   buffer.bytes = bytes;
@@ -72,10 +75,15 @@ void Context::Launch(const ops::Op& op, cudaStream_t stream) {
   LaunchWith(op, stream, partial_sums);
 }
 
-absl::Status OutOfMemory(cudaError_t error, size_t bytes) {
+absl::Status Context::AllocationError(cudaError_t error, size_t bytes) {
+  if (error != cudaErrorMemoryAllocation) {
+    Check(error, "allocating memory");
+    return broken_;
+  }
   size_t free = 0;
   size_t total = 0;
   cudaMemGetInfo(&free, &total);
+  // Clears CUDA's record, so that a job that does not fit cannot fail the next one.
   cudaGetLastError();
   return absl::ResourceExhaustedError(
       absl::StrFormat("%s: %s more was needed, and %s of the GPU's %s was free",

@@ -43,6 +43,7 @@ enum class Space : uint8_t {
   kWorkspace,
   kPartialSums,
   kAttention,
+  kAttentionBias,
   kFilter,
   kFirstInput,
   kSecondInput,
@@ -63,6 +64,9 @@ class Context {
 
   // Keeps the first error, and returns whether the call succeeded.
   bool Check(cudaError_t error, std::string_view doing);
+  // The error of an allocation that has failed. Only a lack of memory is ResourceExhausted, with
+  // the sizes, and leaves the GPU sound. Any other cause is an earlier fault, which lasts.
+  absl::Status AllocationError(cudaError_t error, size_t bytes);
   // The error of a library. One that is not `lasting` leaves the GPU sound.
   void Fail(std::string_view doing, std::string_view cause, bool lasting);
   // An op cannot be run, for want of memory or of a library. The GPU is sound.
@@ -114,9 +118,5 @@ class Context {
   absl::Status broken_;
   absl::Status refusal_;
 };
-
-// The error of an allocation that has failed, with the sizes. It clears CUDA's record of it, so
-// that a job that does not fit cannot fail the next one.
-absl::Status OutOfMemory(cudaError_t error, size_t bytes);
 
 }  // namespace tandem::cuda

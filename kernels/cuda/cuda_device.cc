@@ -75,10 +75,10 @@ class CudaDevice final : public Device {
     const cudaError_t error =
         memory == Memory::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
     if (error != cudaSuccess) {
-      const absl::Status status = OutOfMemory(error, bytes);
-      return memory == Memory::kDevice ? status
-                                       : absl::ResourceExhaustedError(absl::StrCat(
-                                             "the host cannot pin ", bytes, " more bytes"));
+      absl::Status status = context_.AllocationError(error, bytes);
+      if (memory == Memory::kDevice || !absl::IsResourceExhausted(status)) return status;
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the host cannot pin ", bytes, " more bytes"));
     }
     if (memory == Memory::kPinned) {
       std::memset(data, 0, bytes);

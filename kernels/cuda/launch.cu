@@ -1,6 +1,7 @@
 #include "kernels/cuda/launch.h"
 
 #include "kernels/cuda/ordered_gemm.h"
+#include "kernels/cuda/ordered_sums.h"
 #include "kernels/cuda/spread.h"
 #include "kernels/cuda/top_k.h"
 #include "kernels/cuda/warp_lanes.h"
@@ -21,6 +22,8 @@ TANDEM_OP void Apply(const WriteSeed& op, int64_t /*item*/) {
   *op.out = static_cast<int64_t>(op.mask.SeedOf(op.part) >> 1);
 }
 
+TANDEM_OP int64_t Items(const WriteDocumentBias& op) { return op.tokens; }
+
 namespace {
 
 constexpr int kThreads = 256;
@@ -29,7 +32,7 @@ constexpr int kWarps = kThreads / ops::kLanes;
 // fit more.
 constexpr int kBlocksAtOnce = 3;
 
-// The sums that load ahead need more registers.
+// Sums of columns, which load ahead, need more registers.
 template <typename Op>
 __global__ void __launch_bounds__(kThreads, kBlocksAtOnce - 1) ApplyInThreads(const Op op) {
   const int64_t item = int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -43,6 +46,32 @@ __device__ inline int64_t WarpIndex() {
 template <typename V, typename Op>
 __global__ void __launch_bounds__(kThreads, kBlocksAtOnce) ApplyInWarps(const Op op) {
   if (WarpIndex() < Items(op)) ops::Apply<WarpLanes<V>>(op, WarpIndex());
+}
+
+template <typename V>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
+    WriteBiasRows(const WriteDocumentBias op) {
+  const int64_t token = WarpIndex();
+  if (token >= op.tokens) return;
+  const int first_seen = static_cast<int>(token % op.length) - op.positions[token];
+  ops::ForRow<WarpLanes<V>>(op.length, [&](int key) {
+    ops::Write(op.bias + token * op.length + key, ops::Generate<V>([&](int j) {
+                 return key + j < first_seen ? WriteDocumentBias::kHidden : 0.0F;
+               }));
+  });
+}
+
+template <typename Op>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce)
+    AddByIds(const EmbedBackwardByIds<Op> by) {
+  if (WarpIndex() < Items(by)) AddGradientsOfIds(by.op, WarpIndex());
+}
+
+template <typename Sums>
+__global__ void __launch_bounds__(kThreads, kBlocksAtOnce - 1) SumInOrder(const Sums sums) {
+  static_assert(kWarps == TermTile::kWarps);
+  __shared__ TermTile tile;
+  SumColumnsOfBlock(sums, tile);
 }
 
 // The codecs' kernels have a warp for each block of their format, and top-k a whole thread block.
@@ -110,14 +139,17 @@ class Launcher {
       SumInGroups(op, {out.rows, out.channels, out.sums, out.sums + out.channels},
                   ops::GroupSums::kRows);
     } else if constexpr (std::is_base_of_v<ops::EmbedBackward, Op>) {
-      Threads(EmbedBackwardByIds{op});
+      Grid(AddByIds<Op>, EmbedBackwardByIds<Op>{op}, kWarps, kThreads);
     } else if constexpr (!ops::UsesLibrary<Op>) {
       Threads(op);
     }
   }
 
   void operator()(const ops::Transpose& op) const { Threads(TransposeByValue{op}); }
-  void operator()(const ops::SumSquares& op) const { Threads(SumSquaresAhead{op}); }
+  void operator()(const ops::SumSquares& op) const { InOrder(SquareSums{op}); }
+  void operator()(const WriteDocumentBias& op) const {
+    WithWidestValue(op, [&]<typename V>(V) { Grid(WriteBiasRows<V>, op, kWarps, kThreads); });
+  }
   void operator()(const ops::OrderedGemm& op) const {
     Grid(MultiplyTiles, OrderedGemmByTiles{op}, 1, kThreads);
   }
@@ -148,6 +180,11 @@ class Launcher {
     Grid(ApplyInThreads<Op>, op, threads, threads);
   }
 
+  template <typename Sums>
+  void InOrder(const Sums& sums) const {
+    Grid(SumInOrder<Sums>, sums, ops::kLanes, kThreads);
+  }
+
   template <typename Op, typename Use>
   static void WithWidestValue(const Op& op, Use&& use) {
     if constexpr (requires { op.Vectorizes(); }) {
@@ -174,7 +211,7 @@ class Launcher {
     const int64_t group_rows = ops::DivideUp(out.rows, most);
     SumInGroups(op, {out.rows, out.columns, partial_sums_, partial_sums_ + out.columns},
                 group_rows);
-    Threads(AddGroups{partial_sums_, ops::DivideUp(out.rows, group_rows), Op::kSums, out});
+    InOrder(AddGroups{partial_sums_, ops::DivideUp(out.rows, group_rows), Op::kSums, out});
   }
 
   cudaStream_t stream_;
@@ -191,5 +228,6 @@ void Launch(const ops::CopyHeads& op, cudaStream_t stream) { Specialize(op, Laun
 void Launch(const ops::BlockSoftmax& op, cudaStream_t stream) { Launcher{stream}(op); }
 void Launch(const ops::BlockSoftmaxBackward& op, cudaStream_t stream) { Launcher{stream}(op); }
 void Launch(const WriteSeed& op, cudaStream_t stream) { Launcher{stream}(op); }
+void Launch(const WriteDocumentBias& op, cudaStream_t stream) { Launcher{stream}(op); }
 
 }  // namespace tandem::cuda

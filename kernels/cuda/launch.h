@@ -29,4 +29,19 @@ struct WriteSeed {
 };
 void Launch(const WriteSeed& op, cudaStream_t stream);
 
+// Writes bias[tokens, length], which a library adds to the scores of attention so that no token
+// sees an earlier document. `positions` is that of ops::Attention.
+struct WriteDocumentBias {
+  // Finite, since a softmax that goes block by block may first meet a block that is all hidden.
+  static constexpr float kHidden = -65536;
+
+  const int32_t* positions;
+  int64_t tokens;
+  int length;
+  ops::Bf16* bias;
+
+  bool Vectorizes() const { return length % ops::kVectorSize == 0; }
+};
+void Launch(const WriteDocumentBias& op, cudaStream_t stream);
+
 }  // namespace tandem::cuda

@@ -11,7 +11,7 @@ namespace {
 namespace fe = cudnn_frontend;
 
 // The names of the graphs' tensors.
-enum Id : uint8_t { kQ = 1, kK, kV, kY, kLogSums, kSeed, kOffset, kDy, kDq, kDk, kDv };
+enum Id : uint8_t { kQ = 1, kK, kV, kY, kLogSums, kSeed, kOffset, kBias, kDy, kDq, kDk, kDv };
 
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 using Pointers = std::unordered_map<int64_t, void*>;
@@ -37,9 +37,10 @@ class Pass {
   void Output(Id id, const Node& node) const { Describe(id, node->set_output(true)); }
 
   template <typename Options>
-  Options Causal(Options options, float dropout) {
+  Options Causal(Options options, float dropout, bool documents) {
     options.set_attn_scale(s_.Scale()).set_causal_mask(true);
     if (dropout > 0) options.set_dropout(dropout, Input(kSeed), Input(kOffset));
+    if (documents) options.set_bias(Input(kBias));
     return options;
   }
 
@@ -59,6 +60,10 @@ class Pass {
       tensor.set_dim({s_.sequences, s_.heads, s_.length, 1})
           .set_stride({int64_t{s_.heads} * s_.length, s_.length, 1, 1})
           .set_data_type(fe::DataType_t::FLOAT);
+    } else if (id == kBias) {
+      const int64_t square = int64_t{s_.length} * s_.length;
+      tensor.set_dim({s_.sequences, 1, s_.length, s_.length})
+          .set_stride({square, square, s_.length, 1});
     } else {
       const int64_t row = id == kY || id == kDy ? s_.OutputWidth() : s_.InputWidth();
       const bool shared = id == kK || id == kV || id == kDk || id == kDv;
@@ -75,18 +80,19 @@ class CudnnSdpa final : public Sdpa {
   CudnnSdpa(cudnnHandle_t handle, const ops::AttentionShape& shape)
       : handle_(handle), forward_(shape), backward_(shape) {}
 
-  absl::Status Build(float dropout) {
+  absl::Status Build(float dropout, bool documents) {
     Pass& f = forward_;
-    const auto [y, log_sums] =
-        f.graph.sdpa(f.Input(kQ), f.Input(kK), f.Input(kV),
-                     f.Causal(fe::graph::SDPA_attributes().set_generate_stats(true), dropout));
+    const auto [y, log_sums] = f.graph.sdpa(
+        f.Input(kQ), f.Input(kK), f.Input(kV),
+        f.Causal(fe::graph::SDPA_attributes().set_generate_stats(true), dropout, documents));
     f.Output(kY, y);
     f.Output(kLogSums, log_sums);
 
     Pass& b = backward_;
     const auto [dq, dk, dv] = b.graph.sdpa_backward(
         b.Input(kQ), b.Input(kK), b.Input(kV), b.Input(kY), b.Input(kDy), b.Input(kLogSums),
-        b.Causal(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(true), dropout));
+        b.Causal(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(true), dropout,
+                 documents));
     b.Output(kDq, dq);
     b.Output(kDk, dk);
     b.Output(kDv, dv);
@@ -120,6 +126,7 @@ class CudnnSdpa final : public Sdpa {
                          {kY, op.y.data},
                          {kLogSums, op.log_sums}};
     if (op.dropout.rate > 0) pointers.insert({{kSeed, scratch.seed}, {kOffset, scratch.offset}});
+    if (op.positions != nullptr) pointers.insert({kBias, scratch.bias});
     return pointers;
   }
 
@@ -133,7 +140,8 @@ class CudnnSdpa final : public Sdpa {
 };
 
 absl::StatusOr<std::unique_ptr<Sdpa>> NewSdpa(cudnnHandle_t handle,
-                                              const ops::AttentionShape& shape, float dropout) {
+                                              const ops::AttentionShape& shape, float dropout,
+                                              bool documents) {
   // For these the front end copies lengths from a temporary of the host's, which a CUDA graph would
   // read again after it is gone.
   if (cudnnGetVersion() <= 91500 && shape.length % 128 != 0)
@@ -141,7 +149,7 @@ absl::StatusOr<std::unique_ptr<Sdpa>> NewSdpa(cudnnHandle_t handle,
         "a context that is no multiple of 128 needs cuDNN 9.15.1 or later");
   auto sdpa = std::make_unique<CudnnSdpa>(handle, shape);
   try {
-    if (absl::Status built = sdpa->Build(dropout); !built.ok()) return built;
+    if (absl::Status built = sdpa->Build(dropout, documents); !built.ok()) return built;
   } catch (const std::exception& error) {
     return absl::InternalError(error.what());
   }
@@ -152,7 +160,7 @@ absl::StatusOr<std::unique_ptr<Sdpa>> NewSdpa(cudnnHandle_t handle,
 }  // namespace tandem::cuda
 
 extern "C" [[gnu::visibility("default")]] void TandemNewSdpa(
-    cudnnHandle_t handle, const tandem::ops::AttentionShape& shape, float dropout,
+    cudnnHandle_t handle, const tandem::ops::AttentionShape& shape, float dropout, bool documents,
     absl::StatusOr<std::unique_ptr<tandem::cuda::Sdpa>>* result) {
-  *result = tandem::cuda::NewSdpa(handle, shape, dropout);
+  *result = tandem::cuda::NewSdpa(handle, shape, dropout, documents);
 }

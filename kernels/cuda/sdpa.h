@@ -20,6 +20,8 @@ class Sdpa {
     // With dropout: the seed of cuDNN's generator, and an offset into its sequence.
     int64_t* seed;
     int64_t* offset;
+    // With documents: what WriteDocumentBias has written.
+    ops::Bf16* bias;
   };
 
   virtual ~Sdpa() = default;
@@ -34,5 +36,5 @@ class Sdpa {
 
 // Gives an error if cuDNN has no repeatable kernels for both passes.
 extern "C" void TandemNewSdpa(cudnnHandle_t handle, const tandem::ops::AttentionShape& shape,
-                              float dropout,
+                              float dropout, bool documents,
                               absl::StatusOr<std::unique_ptr<tandem::cuda::Sdpa>>* result);

@@ -1,24 +1,11 @@
 // Other items for the ops whose own suit a CPU, whose loops run along memory. A GPU wants
-// neighbouring threads on neighbouring values.
+// neighbouring threads on neighbouring values. Device code.
 #pragma once
 
+#include "kernels/cuda/warp_lanes.h"
 #include "kernels/ops/ops.h"
 
 namespace tandem::cuda {
-
-// The sum of term(0) to term(n - 1), in that order. Few threads run this, so each keeps many loads
-// in flight.
-template <typename Term>
-TANDEM_OP float SumAhead(int64_t n, Term&& term) {
-  constexpr int kAhead = 32;
-  float sum = 0;
-  for (int64_t first = 0; first < n; first += kAhead) {
-    float terms[kAhead];
-    for (int j = 0; j < kAhead; ++j) terms[j] = first + j < n ? term(first + j) : 0;
-    for (const float value : terms) sum += value;
-  }
-  return sum;
-}
 
 // An item is a value of the result.
 struct TransposeByValue {
@@ -32,57 +19,54 @@ TANDEM_OP void Apply(const TransposeByValue& by, int64_t i) {
   op.y.Set(i, op.x[(line / op.columns * op.rows + i % op.rows) * op.columns + line % op.columns]);
 }
 
-// An item is one column of the ids with one remainder, so the sums need no atomics and keep their
-// order.
+// An item is a warp's: 32 columns of the ids with one remainder. So the sums need no atomics, and
+// keep their order.
+template <typename Op>
 struct EmbedBackwardByIds {
-  static constexpr int kRemainders = 64;
-  static constexpr int kAhead = 8;
-
-  ops::EmbedBackward op;
+  Op op;
 };
 
-TANDEM_OP int64_t Items(const EmbedBackwardByIds& by) {
-  return int64_t{EmbedBackwardByIds::kRemainders} * by.op.width;
+inline constexpr int kIdRemainders = 64;
+
+template <typename Op>
+TANDEM_OP int64_t Items(const EmbedBackwardByIds<Op>& by) {
+  return int64_t{kIdRemainders} * ops::DivideUp(by.op.width, +ops::kLanes);
 }
-TANDEM_OP void Apply(const EmbedBackwardByIds& by, int64_t i) {
-  const ops::EmbedBackward& op = by.op;
-  const int64_t c = i % op.width;
-  const int64_t remainder = i / op.width;
+
+template <typename T>
+__device__ void AddGradientsOfIds(const ops::Typed<ops::EmbedBackward, T>& op, int64_t item) {
+  constexpr int kAhead = 8;
+  const int64_t c = item / kIdRemainders * ops::kLanes + Warp::Lane();
+  const auto remainder = static_cast<int>(item % kIdRemainders);
+  const auto id_at = [&](int token) { return token < op.tokens ? op.ids[token] : -1; };
   // The row that is being added to stays in a register until another id comes.
   float* row = nullptr;
   float sum = 0;
-  for (int64_t first = 0; first < op.tokens; first += EmbedBackwardByIds::kAhead) {
-    int32_t ids[EmbedBackwardByIds::kAhead];
-    float gradients[EmbedBackwardByIds::kAhead];
-    for (int j = 0; j < EmbedBackwardByIds::kAhead; ++j) {
-      ids[j] = first + j < op.tokens ? op.ids[first + j] : -1;
-      if (ids[j] % EmbedBackwardByIds::kRemainders != remainder) ids[j] = -1;
-      gradients[j] = ids[j] < 0 ? 0 : op.dy[(first + j) * op.width + c];
-    }
-    for (int j = 0; j < EmbedBackwardByIds::kAhead; ++j) {
-      if (ids[j] < 0) continue;
-      if (float* next = op.dtable + int64_t{ids[j]} * op.width + c; next != row) {
-        if (row != nullptr) *row = sum;
-        row = next;
-        sum = *row;
+  int32_t id = id_at(Warp::Lane());
+  for (int first = 0; first < op.tokens; first += ops::kLanes) {
+    // A bit for each of the next 32 tokens that is this warp's.
+    unsigned own = __ballot_sync(kWholeWarp, id % kIdRemainders == remainder ? 1 : 0);
+    id = id_at(first + ops::kLanes + Warp::Lane());
+    while (c < op.width && own != 0) {
+      int32_t ids[kAhead];
+      T gradients[kAhead];
+      for (int j = 0; j < kAhead; ++j, own &= own - 1) {
+        const int64_t token = first + (own != 0 ? ops::LowestSetBit(own) : 0);
+        ids[j] = own != 0 ? op.ids[token] : -1;
+        gradients[j] = own != 0 ? op.Of(op.dy)[token * op.width + c] : T{};
       }
-      sum += gradients[j];
+      for (int j = 0; j < kAhead; ++j) {
+        if (ids[j] < 0) continue;
+        if (float* next = op.dtable + int64_t{ids[j]} * op.width + c; next != row) {
+          if (row != nullptr) *row = sum;
+          row = next;
+          sum = *row;
+        }
+        sum += ops::Widen(gradients[j]);
+      }
     }
   }
   if (row != nullptr) *row = sum;
-}
-
-// The same items. The order of the sums allows no more of them.
-struct SumSquaresAhead {
-  ops::SumSquares op;
-};
-
-TANDEM_OP int64_t Items(const SumSquaresAhead& by) { return ops::Items(by.op); }
-TANDEM_OP void Apply(const SumSquaresAhead& by, int64_t lane) {
-  const float* values = by.op.values + lane;
-  by.op.lanes[lane] = SumAhead(ops::DivideUp(by.op.n - lane, +ops::kNormLanes), [=](int64_t i) {
-    return values[i * ops::kNormLanes] * values[i * ops::kNormLanes];
-  });
 }
 
 // Sums the terms of an op (see kernels/ops/column_sums.h) over each group of `group_rows` rows. An
@@ -115,21 +99,6 @@ TANDEM_OP void Apply(const SumGroups<Op, V>& by, int64_t i) {
     by.out.first[at] = ops::ElementOf(sums.first, j);
     if constexpr (Op::kSums == 2) by.out.second[at] = ops::ElementOf(sums.second, j);
   }
-}
-
-// Adds up parts[groups, sums, columns], the results of SumGroups. An item is one sum of a column.
-struct AddGroups {
-  const float* parts;
-  int64_t groups;
-  int sums;
-  ops::ColumnSums out;
-};
-
-TANDEM_OP int64_t Items(const AddGroups& op) { return op.sums * op.out.columns; }
-TANDEM_OP void Apply(const AddGroups& op, int64_t i) {
-  const float sum =
-      SumAhead(op.groups, [&](int64_t group) { return op.parts[group * Items(op) + i]; });
-  (i < op.out.columns ? op.out.first : op.out.second)[i % op.out.columns] = sum;
 }
 
 }  // namespace tandem::cuda

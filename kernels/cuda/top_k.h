@@ -87,8 +87,8 @@ __device__ inline void SelectTopK(const float* values, int n, int kept, Selectio
   const int before = SumBefore(counts, shared);
   int ties = before >> 16;
   int position = (before & 0xffff) + ops::Min(ties, wanted);
-  // With || and && here, each unrolled copy takes one of the warp's convergence barriers. ptxas 13.0
-  // then spills barriers wrongly, and the lanes of Pack no longer meet.
+  // With || and && here, each unrolled copy takes one of the warp's convergence barriers.
+  // ptxas 13.0 then spills barriers wrongly, and the lanes of Pack no longer meet.
 #pragma unroll
   for (int j = 0; j < kRun; ++j) {
     const int tie = keys[j] == threshold ? 1 : 0;

@@ -92,6 +92,36 @@ TEST_F(Gpu, FusedAttentionTakesLongSequencesAFewAtATime) {
                                     op.log_sums + 2 * 8 * 4096}}));
 }
 
+TEST_F(Gpu, PackedDocumentsTakeFusedAttention) {
+  constexpr ops::AttentionShape kShape{4, 4096, 8, 1, 8};
+  settings().idle = 1;
+  const auto gpu = NewGpu();
+  gpu->SetPrecision(Precision::kBf16);
+  Arena arena(gpu.get());
+  gpu->Run(
+      ops::Attention{kShape,
+                     arena.NewTensor(ops::DType::kBf16, kShape.Tokens() * kShape.InputWidth()),
+                     arena.NewTensor(ops::DType::kBf16, kShape.Tokens() * kShape.OutputWidth()),
+                     arena.New<float>(kShape.Tokens() * kShape.heads),
+                     {},
+                     arena.New<int32_t>(kShape.Tokens())});
+  EXPECT_OK(gpu->Synchronize());
+  // A bias and a fused kernel for each half.
+  EXPECT_EQ(counts().launches, 4);
+  EXPECT_EQ(counts().attended.size(), 2);
+}
+
+TEST_F(Gpu, AnAllocationAfterAFaultBlamesTheFault) {
+  const auto gpu = NewGpu();
+  Arena arena(gpu.get());
+  settings().fail_launch = counts().launches + 1;
+  gpu->Run(ops::Fill{arena.New<float>(1), 1, 0});
+  EXPECT_ERROR(gpu->Synchronize(), "illegal memory access");
+  arena.New<float>(1);
+  EXPECT_ERROR(arena.status(), "illegal memory access");
+  EXPECT_THAT(arena.status().message(), testing::Not(testing::HasSubstr("cannot hold")));
+}
+
 TEST_F(Gpu, EachDeletedBarrierIsCaught) {
   const auto codec = [] { return Conform("codec/top_123_"); };
   ASSERT_OK(codec());

@@ -126,7 +126,7 @@ cudnnStatus_t Describe(Images& images, cudnnTensorFormat_t format, cudnnDataType
 // do.
 class EmulatedSdpa final : public cuda::Sdpa {
  public:
-  explicit EmulatedSdpa(cudaStream_t stream) : stream_(stream) {}
+  EmulatedSdpa(cudaStream_t stream, bool documents) : stream_(stream), documents_(documents) {}
 
   size_t workspace_bytes() const override { return kWorkspace; }
   absl::Status Run(const ops::Attention& op, const Scratch& scratch) override {
@@ -138,21 +138,37 @@ class EmulatedSdpa final : public cuda::Sdpa {
   }
 
  private:
+  // As cuDNN does, this learns of the documents only from the bias.
+  static std::vector<int32_t> PositionsOf(const ops::Bf16* bias, const ops::AttentionShape& s) {
+    std::vector<int32_t> positions;
+    for (int64_t token = 0; token < s.Tokens(); ++token) {
+      const ops::Bf16* row = bias + token * s.length;
+      const auto seen = std::count_if(row, row + token % s.length,
+                                      [](ops::Bf16 value) { return ops::Widen(value) == 0; });
+      positions.push_back(static_cast<int32_t>(seen));
+    }
+    return positions;
+  }
+
   template <typename Op>
   absl::Status Queue(const Op& op, const Scratch& scratch, auto forward_of) {
     Require(IsOnDevice(scratch.workspace, kWorkspace), "attention needs its workspace");
-    QueueLaunch(stream_, [=] {
+    QueueLaunch(stream_, [=, documents = documents_] {
       Op own = op;
       ops::PassState generator{};
       ops::DropoutMask& mask = forward_of(own).dropout;
       if (mask.rate > 0) generator.seed = *scratch.seed + *scratch.offset;
       mask = {mask.rate, 0, &generator};
+      std::vector<int32_t> positions;
+      if (documents) positions = PositionsOf(scratch.bias, forward_of(own).shape);
+      forward_of(own).positions = documents ? positions.data() : nullptr;
       for (int64_t unit = 0; unit < Items(own); ++unit) Apply(own, unit);
     });
     return absl::OkStatus();
   }
 
   cudaStream_t stream_;
+  bool documents_;
 };
 
 }  // namespace
@@ -239,8 +255,8 @@ TANDEM_PASS(BackwardData, BwdData, FilterHandle, TensorHandle, TensorHandle, kIn
 TANDEM_PASS(BackwardFilter, BwdFilter, TensorHandle, TensorHandle, FilterHandle, kFilter, a, c, b)
 
 void TandemNewSdpa(cudnnHandle_t handle, const ops::AttentionShape& /*shape*/, float /*dropout*/,
-                   absl::StatusOr<std::unique_ptr<cuda::Sdpa>>* result) {
-  *result = std::make_unique<EmulatedSdpa>(handle->stream);
+                   bool documents, absl::StatusOr<std::unique_ptr<cuda::Sdpa>>* result) {
+  *result = std::make_unique<EmulatedSdpa>(handle->stream, documents);
   if (absl::StrContains(settings().refuse, "sdpa")) *result = absl::UnimplementedError("refused");
 }
 

@@ -243,7 +243,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   bool granted = false;
-  Call([&](Gpu& gpu) {
+  const cudaError_t fault = Call([&](Gpu& gpu) {
     granted = ++gpu.counts.allocations != gpu.settings.fail_allocation &&
               bytes <= gpu.Capacity() - gpu.used;
     if (!granted) return;
@@ -262,6 +262,7 @@ cudaError_t cudaMalloc(void** data, size_t bytes) {
     gpu.used += bytes;
     *data = first;
   });
+  if (fault != cudaSuccess) return fault;
   return granted ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
