@@ -6,7 +6,8 @@
     python tools/bench/llama_vs_torch.py tokens TEXT...
 
 `steps` times a LoRA step and a full one. transformers gets SDPA, fused AdamW and a batch that is
-already on the device. `text` times greedy generation, and the other two check a loss and ids.
+already on the device. With `--documents N` each sequence is packed from N documents, which do not
+attend to each other. `text` times greedy generation, and the other two check a loss and ids.
 """
 
 import argparse
@@ -74,10 +75,14 @@ def torch_step(flags: argparse.Namespace, lora: bool, compiled: bool) -> tuple[f
     trained = [each for each in model.parameters() if each.requires_grad]
     optimizer = torch.optim.AdamW(trained, 1e-5, fused=True)
     batch = torch.randint(model.config.vocab_size, (flags.batch, flags.context)).to(model.device)
+    positions = None
+    if flags.documents > 1:
+        places = torch.arange(flags.context, device=model.device)
+        positions = (places % (flags.context // flags.documents)).expand_as(batch)
 
     def eager() -> Any:
         with torch.autocast(model.device.type, torch.bfloat16, enabled=bf16):
-            return model(batch, labels=batch, use_cache=False).loss
+            return model(batch, position_ids=positions, labels=batch, use_cache=False).loss
 
     find_loss = torch.compile(eager) if compiled else eager
     times: list[float] = []
@@ -93,10 +98,10 @@ def torch_step(flags: argparse.Namespace, lora: bool, compiled: bool) -> tuple[f
     return 1e3 * statistics.median(times[2:]), peak(), before
 
 
-def tandem_step(flags: argparse.Namespace, lora: bool, ids: Path) -> tuple[float, float]:
+def tandem_step(flags: argparse.Namespace, lora: bool, data: str) -> tuple[float, float]:
     adapters = f"lora{{rank:{RANK}}}" if lora else ""
     sets = [f"init={flags.model}", f"model={{llama{{context:{flags.context} {adapters}}}}}"]
-    sets += [f"data={{train:'{ids}' token_bits:16}}", "optimizer.learning_rate=1e-5"]
+    sets += [f"data={{{data}}}", "optimizer.learning_rate=1e-5"]
     sets += [f"batch_size={flags.batch}", f"precision={flags.precision}"]
     device = [f"--device={flags.device}", f"--threads={flags.threads}"]
     output = tandem(flags, "bench", "step", JOB, *device, *(f"--set={each}" for each in sets))
@@ -104,18 +109,43 @@ def tandem_step(flags: argparse.Namespace, lora: bool, ids: Path) -> tuple[float
     return float(step), float(peak)
 
 
+def write_random_model(folder: Path) -> None:
+    """Its tokenizer has a token for each byte."""
+    config = transformers.LlamaConfig(**SMOLLM2_135M, eos_token_id=256)
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    vocabulary = {byte: index for index, byte in enumerate(alphabet)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>")
+    wrapped.save_pretrained(folder)
+
+
+def write_data(flags: argparse.Namespace, scratch: Path) -> str:
+    """Writes 200 sequences, and returns the fields of a job's `data` that read them."""
+    if flags.documents == 1:
+        ids = scratch / "ids.bin"
+        torch.randint(30000, (200 * flags.context,), dtype=torch.int16).numpy().tofile(ids)
+        return f"train:'{ids}' token_bits:16"
+    # SmolLM2 has a token for each digit, and a document gets one more for its end.
+    digits = torch.randint(10, (200 * flags.documents, flags.context // flags.documents - 1))
+    lines = [json.dumps({"text": "".join(map(str, row))}) + "\n" for row in digits.tolist()]
+    texts = scratch / "texts.jsonl"
+    texts.write_text("".join(lines), encoding="utf-8")
+    return f"train:'{texts}'"
+
+
 def compare_steps(flags: argparse.Namespace, scratch: Path) -> None:
     if flags.random:
-        config = transformers.LlamaConfig(**SMOLLM2_135M)
         flags.model = scratch / "model"
-        transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(flags.model)
-    ids = scratch / "ids.bin"
-    torch.randint(30000, (200 * flags.context,), dtype=torch.int16).numpy().tofile(ids)
+        write_random_model(flags.model)
+    data = write_data(flags, scratch)
     for case in flags.cases:
         ours = []
         peers: dict[bool, list[Any]] = {compiled: [] for compiled in {False, flags.compile}}
         for _ in range(flags.repeats):
-            ours.append(tandem_step(flags, case == "lora", ids))
+            ours.append(tandem_step(flags, case == "lora", data))
             for compiled, trials in peers.items():
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     trials.append(pool.apply(torch_step, (flags, case == "lora", compiled)))
@@ -195,6 +225,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=["lora", "full"], default=["lora", "full"])
     parser.add_argument("--batch", type=int, default=2)
     parser.add_argument("--context", type=int, default=512)
+    parser.add_argument("--documents", type=int, default=1, help="steps: in each sequence")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--precision", choices=["FP32", "BF16"], default="FP32")
