@@ -8,38 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import (
-    AutoModelForCausalLM,
-    AutoTokenizer,
-    Trainer,
-    TrainerCallback,
-    TrainingArguments,
-)
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 
 import tandem
-
-
-class TandemTrainer(Trainer):
-    def _get_train_sampler(self, *_: Any) -> tandem.Sampler:
-        return tandem.Sampler(
-            self.train_dataset,
-            batch_size=self.args.train_batch_size,
-            accumulation=self.args.gradient_accumulation_steps,
-        )
-
-
-class FollowJob(TrainerCallback):
-    """Reports the loss, and stops by the job's steps, which a restarted worker does not count."""
-
-    def __init__(self, optimizer: tandem.Optimizer) -> None:
-        self.optimizer = optimizer
-
-    def on_log(self, *_: Any, logs: dict[str, float], **__: Any) -> None:
-        if "loss" in logs:
-            self.optimizer.log(loss=float(logs["loss"]))
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        control.should_training_stop |= self.optimizer.global_step >= args.max_steps
+from tandem.transformers import Trainer
 
 
 def blocks(path: Path, tokenizer: Any, context: int) -> list[dict[str, torch.Tensor]]:
@@ -63,22 +35,8 @@ def main() -> None:
 
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     train = blocks(args.train, tokenizer, args.context)
-    model = AutoModelForCausalLM.from_pretrained(args.model).to(
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )
-    optimizer = tandem.Optimizer(
-        torch.optim.AdamW(model.parameters(), 5e-5, fused=True),
-        model,
-        job="language-model",
-        batch_size=args.batch,
-        store_model=False,
-        # In a short fine-tuning, frequent and denser rounds are worth their cost.
-        sync="losp { min_steps: 4 }",
-        push="top_k { density: 0.09 }",
-        pull="top_k { density: 0.09 }",
-    )
-    trainer = TandemTrainer(
-        model,
+    trainer = Trainer(
+        AutoModelForCausalLM.from_pretrained(args.model),
         TrainingArguments(
             args.out,
             max_steps=args.steps,
@@ -87,18 +45,20 @@ def main() -> None:
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
-            seed=tandem.rank(),
         ),
         train_dataset=train,
-        optimizers=(optimizer, None),
-        callbacks=[FollowJob(optimizer)],
+        job="language-model",
+        store_model=False,
+        # In a short fine-tuning, frequent and denser rounds are worth their cost.
+        sync="losp { min_steps: 4 }",
+        push="top_k { density: 0.09 }",
+        pull="top_k { density: 0.09 }",
     )
     trainer.train()
-    optimizer.close()
+    trainer.save_model()
     if tandem.rank() == 0:
         valid = blocks(args.valid, tokenizer, args.context)[: args.valid_blocks]
         print(f"validation loss {trainer.evaluate(valid)['eval_loss']:.4f}")
-        trainer.save_model()
 
 
 if __name__ == "__main__":

@@ -13,9 +13,12 @@ dependencies:
   - pip
   - pip:
       - accelerate~=1.16.0
+      - datasets~=5.2.0
       - grpcio-reflection~=1.86.0
       - hatchling~=1.33.0
+      - lightning~=2.6.6
       - peft~=0.22.0
       - safetensors~=0.8.0
       - tensorboard~=2.22.0
       - transformers~=5.27.0
+      - trl~=1.21.0
