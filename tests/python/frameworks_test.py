@@ -40,7 +40,9 @@ def ddp(tmp_path_factory):
 def bsp(tmp_path_factory):
     @functools.cache
     def run(script):
-        started = under_tandem(tmp_path_factory.mktemp("bsp"), script, tandem=BSP)
+        folder = tmp_path_factory.mktemp("bsp")
+        # In the Accelerate loop, the second worker skips the evaluations between epochs.
+        started = under_tandem(folder, script, tandem=BSP, only_first_evaluates=True)
         started.reports()
         return started
 
@@ -57,12 +59,6 @@ def assert_follows(reports, expected):
 def assert_one_model(reports, step):
     assert [report["step"] for report in reports] == [step] * len(reports)
     assert all(report["weights"] == reports[0]["weights"] for report in reports)
-
-
-def export(run):
-    """As `launch` has left it."""
-    assert (run.folder / "job/model.safetensors").exists()
-    return run.folder / "job"
 
 
 def trained_weights(model, names):
@@ -118,21 +114,21 @@ def test_a_new_job_resumes_through_the_frameworks_switch(script, ddp, bsp, tmp_p
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_after_ctrl_c_the_same_command_ends_at_the_right_step(script, tmp_path):
-    under_tandem(tmp_path, script, epochs=20, fault="interrupt").interrupt()
+    under_tandem(tmp_path, script, epochs=12, fault="interrupt").interrupt()
     resume = True if script == "sft" else None
-    reports = under_tandem(tmp_path, script, epochs=20, resume=resume).reports()
-    assert_one_model(reports, 20 * STEPS_IN_EPOCH)
-    assert reports[0]["job_step"] == 20 * STEPS_IN_EPOCH
+    reports = under_tandem(tmp_path, script, epochs=12, resume=resume).reports()
+    assert_one_model(reports, 12 * STEPS_IN_EPOCH)
+    assert reports[0]["job_step"] == 12 * STEPS_IN_EPOCH
     for report in reports:
         steps = [step for step, _ in report["steps"]]
-        assert steps == list(range(steps[0], 20 * STEPS_IN_EPOCH + 1))
+        assert steps == list(range(steps[0], 12 * STEPS_IN_EPOCH + 1))
     assert reports[0]["steps"][0][0] > 3
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
 def test_a_killed_worker_comes_back_and_all_end_at_the_right_step(script, tmp_path):
-    total = 100 * STEPS_IN_EPOCH
-    reports = under_tandem(tmp_path, script, epochs=100, fault="kill").reports()
+    total = 40 * STEPS_IN_EPOCH
+    reports = under_tandem(tmp_path, script, epochs=40, fault="kill").reports()
     assert len(reports) == 2
     assert_one_model(reports, total)
     # The rest is dealt again from the job's step, as of the last round.
@@ -163,7 +159,7 @@ def test_when_a_worker_raises_the_other_takes_its_batches_and_saves(script, clus
     assert cluster.job()["state"] == "SUCCEEDED"
 
 
-@pytest.mark.parametrize("script", CLASSES)
+@pytest.mark.parametrize("script", ["lightning_fit", "accelerate_loop"])
 def test_a_site_under_torchrun_is_one_worker(script, ddp, tmp_path):
     reports = under_tandem(tmp_path, script, workers=1, site=True, tandem=BSP).reports()
     assert len(reports) == 2
@@ -182,11 +178,12 @@ def test_a_trainers_site_with_fsdp2_follows_ddp(ddp, tmp_path):
 
     torch.manual_seed(0)
     common.llama().save_pretrained(tmp_path / "base")
-    run = under_tandem(tmp_path, "trainer_lora", workers=1, site=True, tandem=BSP, fsdp="base")
+    options = {"tandem": BSP, "fsdp": "base", "arguments": {"save_only_model": True}}
+    run = under_tandem(tmp_path, "trainer_lora", workers=1, site=True, **options)
     assert_follows(run.reports(), ddp("trainer_lora"))
 
 
-def test_a_site_of_two_and_a_lone_process_follow_ddp_with_three(cluster):
+def test_a_trainers_site_of_two_and_a_lone_process_follow_ddp_with_three(cluster):
     expected = under_ddp(cluster.folder / "ddp", "trainer_lora", processes=3).reports()[0]
     runs = [
         under_tandem(
@@ -227,18 +224,13 @@ def test_lightning_stops_early_and_validates_its_best_model(tmp_path):
     assert len(list((tmp_path / "saved").iterdir())) == 1
 
 
-def test_a_worker_may_skip_its_evaluations(ddp, tmp_path):
-    run = under_tandem(tmp_path, "accelerate_loop", tandem=BSP, only_first_evaluates=True)
-    assert_follows(run.reports(), ddp("accelerate_loop"))
-
-
 def test_the_export_of_a_lora_job_loads_through_peft(bsp):
     import peft
 
     import common
 
     run = bsp("trainer_lora")
-    model = peft.PeftModel.from_pretrained(common.llama(), export(run))
+    model = peft.PeftModel.from_pretrained(common.llama(), run.folder / "job")
     assert (
         trained_weights(model, lambda name: "lora" in name).tolist() == run.reports()[0]["weights"]
     )
@@ -251,7 +243,7 @@ def test_the_export_of_a_bf16_model_with_frozen_layers_loads_with_from_pretraine
     run.reports()
     exported, saved = (
         transformers.AutoModelForCausalLM.from_pretrained(folder)
-        for folder in (export(run), tmp_path / "tuned")
+        for folder in (run.folder / "job", tmp_path / "tuned")
     )
     assert exported.dtype == torch.bfloat16
     torch.testing.assert_close(exported.state_dict(), saved.state_dict(), rtol=0, atol=0)

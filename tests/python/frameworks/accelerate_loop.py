@@ -62,7 +62,7 @@ for epoch in range(first_epoch, common.EPOCHS):
         if accelerator.sync_gradients:
             step = getattr(accelerator, "global_step", step + 1)
             common.on_step(step, optimizer.param_groups[0]["lr"])
-            if step % 7 == 0:
+            if step % common.SAVE_STEPS == 0:
                 accelerator.save_state(f"saved/step-{step}")
     if common.WORKER == 0 or not OPTIONS.get("only_first_evaluates"):
         accelerator.print(f"epoch {epoch}: {evaluate():.4f}")

@@ -22,6 +22,7 @@ EPOCHS = OPTIONS.get("epochs", 3)
 EXAMPLES = OPTIONS.get("examples", 70)
 BATCH, ACCUMULATION, CLIP = OPTIONS.get("batch", 4), 2, 0.3
 RATE = OPTIONS.get("rate", 0.01)
+SAVE_STEPS = 7 if EXAMPLES * EPOCHS < 300 else 500
 _steps = []
 
 

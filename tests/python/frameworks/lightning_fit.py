@@ -45,7 +45,9 @@ class Module(lightning.LightningModule):
 
 lightning.seed_everything(0)
 module = Module()
-callbacks = [ModelCheckpoint("saved", "{step}", every_n_train_steps=7, save_top_k=-1)]
+callbacks = [
+    ModelCheckpoint("saved", "{step}", every_n_train_steps=common.SAVE_STEPS, save_top_k=-1)
+]
 if OPTIONS.get("stops_early"):
     callbacks = [EarlyStopping("val_loss", 10, 1), ModelCheckpoint("saved", monitor="val_loss")]
 trainer = lightning.Trainer(

@@ -36,7 +36,7 @@ trainer = SFTTrainer(
         learning_rate=common.RATE,
         adam_epsilon=1e-5,
         logging_steps=2,
-        save_steps=7,
+        save_steps=common.SAVE_STEPS,
         report_to="none",
         disable_tqdm=True,
     ),

@@ -42,7 +42,7 @@ arguments = {
     "warmup_steps": 2,
     "logging_steps": 2,
     "eval_strategy": "epoch",
-    "save_steps": 7,
+    "save_steps": common.SAVE_STEPS,
     "report_to": "none",
     "disable_tqdm": True,
     "remove_unused_columns": False,

@@ -43,9 +43,13 @@ class Deal:
         self._worker, cursor = worker, self._cursor
         worker.resume_guard.refuse_changes(worker.progress.add(cursor))
         if cursor.moved_to is None:
-            cursor.moved_to = first_step * self.processes
-            cursor.other_steps = -cursor.moved_to
-        self._move_to(cursor.moved_to)
+            cursor.other_steps = -first_step * self.processes
+        self._move_to(self._job_position() if cursor.moved_to is None else cursor.moved_to)
+
+    def _job_position(self) -> int:
+        assert self._worker is not None
+        progress = self._worker.progress
+        return progress.job_steps + round(progress.process_surplus) - self._cursor.other_steps
 
     @property
     def step(self) -> int:
@@ -75,8 +79,7 @@ class Deal:
         cursor.other_steps += (progress.own_steps - cursor.own_steps - 1) * cursor.stride
         if cursor.moved_to is None:
             return self._move_to(cursor.first + cursor.stride)
-        taken = progress.job_steps + round(progress.process_surplus) - cursor.other_steps
-        self._move_to(max(taken, self.epoch_start * self.processes))
+        self._move_to(max(self._job_position(), self.epoch_start * self.processes))
 
     def pass_over_epochs(self, step: int) -> None:
         """Goes to the epoch that has that step."""

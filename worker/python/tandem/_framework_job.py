@@ -86,7 +86,10 @@ class FrameworkJob:
         return self._processes or self._workers(site_size) * site_size
 
     def reports(self, site_size: int) -> bool:
-        """Whether this is the worker that prints and feeds the loggers. That never changes."""
+        """Whether this is the worker that prints and feeds the loggers. After the job it is the one
+        that saves, since scripts put their last save under that condition."""
+        if self.optimizer is not None and not self.is_open:
+            return self.saves(site_size)
         return not (_environment.rank() if site_size == 1 else _environment.site_rank())
 
     def saves(self, site_size: int) -> bool:

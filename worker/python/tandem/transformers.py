@@ -233,7 +233,7 @@ class Trainer(transformers.Trainer):
         source = deal.source
         in_epoch = (state.global_step - deal.epoch_start) * source.accumulation
         state.epoch = deal.epoch + min(
-            in_epoch / (source.batches or state.max_steps * source.accumulation), 1
+            in_epoch / (source.batches or state.max_steps * source.accumulation), 1.0
         )
         if self._schedule is not None:
             _schedules.advance(self._schedule, state.global_step)
