@@ -168,3 +168,29 @@ def test_an_accelerate_loop_may_look_at_a_batch_and_leave_a_pass(here):
     accelerator.end_training()
     assert torch.equal(torch.cat(seen), torch.cat([ROWS[:8], ROWS]))
     assert here.job()["state"] == "SUCCEEDED"
+
+
+def test_an_accelerate_loop_that_has_raised_resumes_in_its_epoch():
+    seen = []
+
+    def train(accelerator, fails_at):
+        torch.manual_seed(0)
+        model = nn.Linear(1, 1)
+        model, optimizer, loader = accelerator.prepare(
+            model, torch.optim.SGD(model.parameters(), 0.1), DataLoader(ROWS, 4)
+        )
+        for _ in range(3):
+            for batch in loader:
+                if len(seen) == fails_at:
+                    raise RuntimeError("the test's fault")
+                seen.append(batch)
+                accelerator.backward(model(batch).square().mean())
+                optimizer.step()
+        accelerator.finish()
+
+    first = tandem.accelerate.Accelerator(cpu=True, job="raises")
+    with pytest.raises(RuntimeError, match="the test's fault"):
+        train(first, 8)
+    first.tandem_optimizer.close(wait=False)
+    train(tandem.accelerate.Accelerator(cpu=True, job="raises"), None)
+    assert torch.equal(torch.cat(seen), ROWS.repeat(3, 1))

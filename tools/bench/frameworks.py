@@ -16,7 +16,7 @@ def main() -> None:
     runs = importlib.import_module("runs")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="*", default=list(runs.CHANGES))
-    parser.add_argument("--examples", type=int, default=16_000)
+    parser.add_argument("--examples", type=int, default=48_000)
     parser.add_argument("--rate", type=float, default=0.003)
     args = parser.parse_args()
     options = {

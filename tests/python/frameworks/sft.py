@@ -18,7 +18,8 @@ def texts(rows):
     return Dataset.from_list([{"text": " ".join(f"w{i}" for i in r["input_ids"])} for r in rows])
 
 
-words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(common.WORDS)}, "w0"))
+vocabulary = {"<pad>": 0, "<eos>": 1} | {f"w{i}": i for i in range(2, common.WORDS)}
+words = Tokenizer(models.WordLevel(vocabulary, "<pad>"))
 words.pre_tokenizer = pre_tokenizers.Whitespace()
 set_seed(0)
 model = common.llama()
@@ -43,7 +44,7 @@ trainer = SFTTrainer(
     train_dataset=texts(common.training_data()),
     eval_dataset=texts(common.validation_data()),
     processing_class=PreTrainedTokenizerFast(
-        tokenizer_object=words, pad_token="w0", eos_token="w1"
+        tokenizer_object=words, pad_token="<pad>", eos_token="<eos>"
     ),
     callbacks=[Hooks()],
     **common.SETTINGS,

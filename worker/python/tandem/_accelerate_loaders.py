@@ -54,6 +54,9 @@ class TrainingLoader:
         # Whether the last batch is one that ends a step, and the worker's steps before that batch.
         self._ends_share = False
         self._steps_before_batch = 0
+        # Whether the next pass is of another epoch. The Deal moves on only then, since a loop that
+        # has left its pass with an exception is to resume in that epoch.
+        self._has_had_epoch = False
         # GradientState reads these two.
         self.end_of_dataloader = False
         self.remainder = -1
@@ -93,6 +96,8 @@ class TrainingLoader:
             yield from self._for_evaluation()
             return
         deal, steps_before, state = self.deal, self._own_steps(), GradientState()
+        if self._has_had_epoch:
+            deal.next_epoch()
         deal.skip_to(deal.epoch_start + self.skipped_batches // deal.source.accumulation)
         self.is_catching_up, was_only_looked_at = True, False
         state._add_dataloader(self)
@@ -109,10 +114,10 @@ class TrainingLoader:
             was_only_looked_at = self._own_steps() == steps_before
             raise
         finally:
-            self.in_pass = self._ends_share = self.end_of_dataloader = False
+            self.in_pass = self.end_of_dataloader = False
+            self._has_had_epoch = not was_only_looked_at
             state._remove_dataloader(self)
             if was_only_looked_at:
                 deal.drop_share()
             else:
                 self.skipped_batches = 0
-                deal.next_epoch()

@@ -108,6 +108,10 @@ class Accelerator(accelerate.Accelerator):
     def is_main_process(self) -> bool:
         return bool(super().is_main_process) and self._job.saves(self._site_size)
 
+    @property
+    def is_last_process(self) -> bool:
+        return bool(self.state.is_last_process)
+
     def on_main_process(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def on_main(*arguments: Any, **keywords: Any) -> Any:
