@@ -57,6 +57,27 @@ def gan(ranks, wrap):
     return model, step
 
 
+def toggling_gan(ranks, wrap):
+    """The wrapped optimizer steps first, and each net is frozen during the other's step."""
+    model = nn.ModuleDict({"generator": network(), "critic": network(1)})
+    generator, critic = model.values()
+    optimizer = wrap(torch.optim.Adam(generator.parameters(), 0.01, eps=1e-3), model)
+    for_critic = torch.optim.Adam(critic.parameters(), 0.01, eps=1e-3)
+
+    def step(number):
+        noise, real = batch(number, ranks)
+        critic.requires_grad_(False)
+        optimizer.zero_grad()
+        softplus(-critic(generator(noise))).mean().backward()
+        optimizer.step()
+        critic.requires_grad_(True)
+        for_critic.zero_grad()
+        (softplus(critic(generator(noise).detach())) + softplus(-critic(real))).mean().backward()
+        for_critic.step()
+
+    return model, step
+
+
 def lbfgs(ranks, wrap):
     model = network().double()
     optimizer = wrap(
@@ -105,8 +126,6 @@ def thaw(ranks, wrap):
         if number == 4:
             model[0].requires_grad_(True)
             optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.02})
-        # A loop that starts beyond that step has the group from the job.
-        model[0].requires_grad_(number >= 4)
         descend(model, optimizer, *batch(number, ranks))
 
     return model, step
@@ -149,12 +168,6 @@ class MasterWeights(torch.optim.Optimizer):
 def master_weights(ranks, wrap):
     model = network()
     optimizer = wrap(MasterWeights(model.parameters()), model)
-    return model, lambda number: descend(model, optimizer, *batch(number, ranks))
-
-
-def plain(ranks, wrap):
-    model = network()
-    optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)
     return model, lambda number: descend(model, optimizer, *batch(number, ranks))
 
 

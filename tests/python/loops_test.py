@@ -40,7 +40,9 @@ def assert_follows_oracle(result, name, steps):
     assert result["last"] == steps
 
 
-@pytest.mark.parametrize("name", ["gan", "lbfgs", "sparse", "thaw", "weighted", "compiled"])
+@pytest.mark.parametrize(
+    "name", ["gan", "toggling_gan", "lbfgs", "sparse", "thaw", "weighted", "compiled"]
+)
 def test_a_loop_follows_one_process_under_bsp(cluster, name):
     steps = 4 if name == "lbfgs" else 12
     assert_follows_oracle(results(cluster, start(cluster, name, steps, BSP))[0], name, steps)
@@ -74,7 +76,7 @@ def test_a_resumed_loop_is_the_unbroken_one(cluster, name):
     torch.testing.assert_close(resumed["weights"], unbroken["weights"], atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["gan", "lbfgs", "thaw"])
+@pytest.mark.parametrize("name", ["gan", "toggling_gan", "lbfgs", "thaw"])
 def test_under_bsp_a_worker_joins_at_any_round_and_follows_the_others_once_it_has_closed(
     cluster, name
 ):
@@ -122,6 +124,25 @@ def test_it_is_an_optimizer_to_any_check(here):
             with pytest.raises(tandem.BadInput, match="must be a whole number from 0"):
                 optimizer.set_step_weight(weight)
     assert "add_param_group" not in vars(inner)
+
+
+def test_under_bsp_an_update_that_could_not_be_averaged_rightly_is_refused(here):
+    model, step = loops.gan(
+        [0], lambda *both: tandem.Optimizer(*both, job="gan", sync="bsp", push="int8")
+    )
+    with (
+        pytest.raises(tandem.BadInput, match="Adam steps on a gradient of its own"),
+        tandem.Optimizer.latest,
+    ):
+        step(0)
+    model = loops.network()
+    optimizer = tandem.Optimizer(
+        torch.optim.SGD(model[2].parameters()), model, job="by hand", sync="bsp"
+    )
+    with pytest.raises(tandem.BadInput, match="0.bias is being trained by no optimizer"), optimizer:
+        for number in range(2):
+            loops.descend(model, optimizer, *loops.batch(number, [0]))
+            model[0].bias.data -= model[0].bias.grad
 
 
 def test_two_models_can_each_have_a_job(here):

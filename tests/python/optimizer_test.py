@@ -135,6 +135,7 @@ def test_the_share_of_the_peak_rate_is_whole_in_a_warm_up_and_survives_a_checkpo
     assert resumed.share_of_peak_rate() == 0.25
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="PyTorch has Muon from 2.9 on")
 def test_a_job_is_muons_if_most_parameters_take_its_steps():
     class Scaled(torch.optim.Muon):
         pass

@@ -97,8 +97,14 @@ with optimizer:
             if fault("raises", steps):
                 raise ValueError("a fault of the script's")
             loss.backward()
+            if fault("weighs", steps):
+                optimizer.set_step_weight(7)
             optimizer.step()
             steps += 1
+            if fault("raises_later", steps):
+                raise ValueError("a fault of the script's")
+            if fault("breaks", steps):
+                optimizer.close()
             seen += rows.tolist()
         # Under DDP any process may evaluate alone.
         if OPTIONS.wrap == "fsdp" or PROCESS == 1:

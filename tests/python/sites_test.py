@@ -156,6 +156,26 @@ def test_a_fault_in_one_process_loses_that_site_alone_and_it_can_come_back(
     assert results(cluster, [other])[0]["loss"] < 0.05
 
 
+@pytest.mark.parametrize(
+    ("fault", "process", "message"),
+    [
+        ("raises_later", 1, "a fault of the script's"),
+        ("breaks", 1, "asks for another batch, while this one has ended its loop"),
+        ("weighs", 0, "takes the whole site's weight"),
+    ],
+)
+def test_with_leases_a_site_that_comes_apart_ends_and_its_leader_saves_its_steps(
+    cluster, fault, process, message
+):
+    # A fork would not show a process that hangs while Python exits.
+    cluster.fork = lambda script, *words, **env: cluster.start(
+        sys.executable, HERE / script, *words, **env
+    )
+    (site,) = start(cluster, [(2, "ddp")], fault=[fault, 0, process, 5], endless=True)
+    assert message in [each.fails() for each in site][process]
+    assert cluster.job(lambda job: "checkpoint_round" in job)["steps"] == 5
+
+
 def test_launch_starts_each_site_with_torchrun(bare, whole):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     settings = json.dumps({"wrap": "ddp", "tandem": BSP})

@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "kernels/ops/tensor.h"
 
@@ -28,6 +27,18 @@ std::string BytesOf(const std::vector<float>& values, Export::Type type) {
   return {reinterpret_cast<const char*>(narrow.data()), narrow.size() * sizeof(uint16_t)};
 }
 
+std::string ExportedName(const std::string& stored, const Export& settings) {
+  std::string name = stored + ".";
+  for (const std::string& part : settings.omitted_name_parts()) {
+    if (const size_t at = name.rfind(part + "."); at != std::string::npos) {
+      name.erase(at, part.size());
+      break;
+    }
+  }
+  name.pop_back();
+  return name;
+}
+
 absl::Status WriteGuestTensors(const SafetensorsFile& stored, const ModelCard& card,
                                const Path& path) {
   const Export& settings = card.model().guest().export_();
@@ -40,10 +51,7 @@ absl::Status WriteGuestTensors(const SafetensorsFile& stored, const ModelCard& c
   std::ranges::sort(order);
   std::vector<TensorEntry> entries;
   for (const auto& [type, name] : order) {
-    std::string exported = name;
-    for (const std::string& part : settings.omitted_name_parts())
-      absl::StrReplaceAll({{part, ""}}, &exported);
-    entries.push_back({exported, std::string(Export::Type_Name(type)), type == Export::F32 ? 4 : 2,
+    entries.push_back({ExportedName(name, settings), std::string(Export::Type_Name(type)), type == Export::F32 ? 4 : 2,
                        stored.tensors.at(name).shape});
   }
   ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kPrivateFile));

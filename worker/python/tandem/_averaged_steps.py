@@ -15,7 +15,7 @@ from tandem import _groups, _shards
 from tandem._errors import BadInput
 from tandem._gradient_memos import Memo, Round
 from tandem._native import Action
-from tandem._optimizer_set import Member
+from tandem._optimizer_set import OptimizerEntry
 from tandem._updates import Closure
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class _Restart(Exception):
 
 
 @dataclass
-class _StepInHand:
+class _ClosureStep:
     """A step that calls its closure several times, and changes the weights between the calls."""
 
     weights: list[Tensor]
@@ -45,54 +45,62 @@ class AveragedSteps:
         closure = inspect.signature(self._main.optimizer.step).parameters.get("closure")
         # L-BFGS needs its closure, and calls it as often as it likes.
         self._calls_closure = closure is not None and closure.default is inspect.Parameter.empty
-        self._in_hand: _StepInHand | None = None
+        self._closure_step: _ClosureStep | None = None
         self._memo = b""
         # Whether the library waits for another optimizer's update.
         self._awaits_end = False
-        # The other optimizers whose gradient is the last round's mean, those that the loop has
-        # stepped on such a gradient, and those that it steps on gradients of their own.
-        self._averaged: set[Member] = set()
-        self._followers: set[Member] = set()
-        self._independent: set[Member] = set()
-        self._watched: set[Member] = set()
+        # The other optimizers whose gradient is the last round's mean, with the tensors that hold
+        # it; those that the loop has stepped on such a gradient; and those that it steps on
+        # gradients of their own.
+        self._averaged: dict[OptimizerEntry, list[int]] = {}
+        self._companions: set[OptimizerEntry] = set()
+        self._independent: set[OptimizerEntry] = set()
+        self._watched: set[int] = set()
 
-    def _watch_for_gradients(self, other: Member) -> None:
-        if other in self._watched:
+    def _note_averaged(self, other: OptimizerEntry) -> None:
+        """Until the next backward pass that reaches it, that optimizer may step with no round."""
+        parameters = _groups.parameters_of(other.optimizer)
+        if other in self._independent or all(each.grad is None for each in parameters):
             return
-        self._watched.add(other)
-        for parameter in _groups.parameters_of(other.optimizer):
-            if parameter.requires_grad:
-                hook = parameter.register_post_accumulate_grad_hook(
-                    lambda _: self._averaged.discard(other)
+        self._averaged[other] = [id(each.grad) for each in parameters]
+        for parameter in parameters:
+            if parameter.requires_grad and id(parameter) not in self._watched:
+                self._watched.add(id(parameter))
+                self._worker.hooks.append(
+                    parameter.register_post_accumulate_grad_hook(lambda _: self._forget_mean(other))
                 )
-                self._worker.hooks.append(hook)
 
-    def _offer(self, member: Member, evaluation: int, loss: Any) -> None:
+    def _forget_mean(self, other: OptimizerEntry) -> None:
+        self._averaged.pop(other, None)
+
+    def _refuse_compression(self, cause: str) -> None:
+        if self._worker.is_compressed:
+            raise BadInput(
+                f"{cause}, and under BSP a codec would mix what it holds back of one gradient into another; leave out `push` and `pull`, or `sync`"
+            )
+
+    def _offer(self, entry: OptimizerEntry, evaluation: int, loss: Any) -> None:
         worker, optimizers = self._worker, self._worker.optimizers
         companions = [
             each
             for each in optimizers.others
-            if member is self._main and each not in self._independent
+            if entry is self._main and each not in self._independent
         ]
-        own_loss = (
-            float(torch.as_tensor(loss).detach())
-            if self._calls_closure and loss is not None
-            else 0.0
-        )
-        weight, mean_loss = worker.meet_at_step(own_loss)
-        indices = member.indices.union(*(each.indices for each in companions))
+        entries = {str(optimizers.index(each)): each for each in (entry, *companions)}
+        has_loss = self._calls_closure and loss is not None
+        mean_loss = worker.meet_at_step(float(torch.as_tensor(loss).detach()) if has_loss else 0.0)
+        indices = entry.indices.union(*(each.indices for each in companions))
         # The gradient of a mean over no examples is NaN.
-        used, sparse = worker.buffers.put_gradients(indices if weight else ())
+        used, sparse = worker.buffers.put_gradients(indices if worker.step_weight else ())
         self._memo = Memo(
-            optimizers.index(member),
-            [optimizers.index(each) for each in companions],
+            optimizers.index(entry),
             evaluation,
             self._method,
-            _groups.numbers_of(member.optimizer),
-            member.added_groups(),
+            {key: _groups.numbers_of(each.optimizer) for key, each in entries.items()},
+            {key: each.added_groups() for key, each in entries.items()},
             used,
             sparse,
-            max(weight, 1),
+            max(worker.step_weight, 1),
             mean_loss,
         ).encode()
         worker.session.write("put_memo", self._memo)
@@ -107,27 +115,30 @@ class AveragedSteps:
                 return Round([Memo.decode(each) for each in memos])
         return None
 
-    def _take_mean(self, round_: Round) -> list[Member]:
-        """Gives the parameters the round's gradient, and the optimizer the first worker's settings,
-        whatever its own schedulers say. Returns that optimizer and its companions."""
+    def _take_mean(self, round_: Round) -> list[OptimizerEntry]:
+        """Gives the parameters the round's gradient, and the optimizers the first worker's settings,
+        whatever its own schedulers say. Returns the one that steps and its companions."""
         worker, first = self._worker, round_.first
         if first.method != self._method:
             raise BadInput(
                 "this worker has another optimizer or clip_norm than the job's first one"
             )
-        members = [worker.optimizers.at(index) for index in (first.optimizer, *first.companions)]
-        optimizer = members[0].optimizer
-        members[0].adopt_groups(round_.fullest.added_groups)
-        for memo in (round_.fullest, first):
-            for group, settings in zip(optimizer.param_groups, memo.groups, strict=False):
-                _groups.assign(group, settings)
-        _groups.stop_rates_at_zero(optimizer)
-        indices = set().union(*(each.indices for each in members))
+        entries = [worker.optimizers.at(index) for index in round_.optimizers]
+        for index, entry in zip(round_.optimizers, entries, strict=True):
+            most = round_.with_most_groups(index)
+            entry.adopt_groups(most.added_groups[str(index)])
+            for memo in (most, first):
+                for group, settings in zip(
+                    entry.optimizer.param_groups, memo.groups[str(index)], strict=False
+                ):
+                    _groups.assign(group, settings)
+            _groups.stop_rates_at_zero(entry.optimizer)
+        indices = set().union(*(each.indices for each in entries))
         worker.buffers.get_gradients(
             indices, round_.mask("used"), round_.mask("sparse"), round_.scale
         )
-        worker.optimizers.clip(members, worker.clip_norm)
-        return members
+        worker.optimizers.clip(entries, worker.clip_norm)
+        return entries
 
     def _count(self, round_: Round) -> None:
         if round_.first.optimizer == 0 and not self._worker.in_last_round:
@@ -138,43 +149,44 @@ class AveragedSteps:
         worker = self._worker
         if round_.is_void or round_.first.evaluation > 0:
             return
-        member, *companions = self._take_mean(round_)
-        if member is not self._main or not self._calls_closure:
-            worker.run_optimizer(member, None)
+        entry, *companions = self._take_mean(round_)
+        if entry is not self._main or not self._calls_closure:
+            worker.run_optimizer(entry, None)
         elif worker.in_last_round or not self._step_with_closure(round_, None):
             return
         self._count(round_)
         for other in companions:
-            if worker.resuming or other in self._followers:
+            if worker.resuming or other in self._companions:
                 worker.run_optimizer(other, None)
         worker.impose_constraints()
-        for each in (member, *companions):
+        for each in (entry, *companions):
             each.optimizer.zero_grad()
 
-    def run_to_end(self) -> None:
+    def follow_rounds(self) -> None:
         while (round_ := self._next_round()) is not None:
             self._follow(round_)
 
-    def _average(self, member: Member, loss: Any) -> Round | None:
+    def _average(self, entry: OptimizerEntry, loss: Any) -> Round | None:
         """Returns with the mean in the parameters, or with None if the step is void."""
         while True:
-            self._offer(member, 0, loss)
+            self._offer(entry, 0, loss)
             round_ = self._next_round()
             if round_ is None:
                 return None
-            if not round_.is_void and self._worker.optimizers.at(round_.first.optimizer) is member:
-                self._averaged = set(self._take_mean(round_)[1:])
-                for other in self._averaged:
-                    self._watch_for_gradients(other)
+            if not round_.is_void and self._worker.optimizers.at(round_.first.optimizer) is entry:
+                for other in self._take_mean(round_)[1:]:
+                    self._note_averaged(other)
                 return round_
             self._follow(round_)
-            self.run_to_end()
+            self.follow_rounds()
 
     def prepare(self, closure: Closure | None) -> tuple[Closure | None, Any]:
         if closure is None:
             if self._calls_closure:
                 raise BadInput(f"{type(self._main.optimizer).__name__}.step() needs a closure")
             return None, None
+        if self._calls_closure:
+            self._refuse_compression("the optimizer calls its closure several times in a step")
         with torch.enable_grad():
             return closure if self._calls_closure else None, closure()
 
@@ -184,12 +196,12 @@ class AveragedSteps:
                 result = self._worker.run_optimizer(self._main, None)
                 loss = result if loss is None else loss
             elif not self._step_with_closure(round_, closure):
-                self.run_to_end()
+                self.follow_rounds()
                 loss = self.prepare(closure)[1]
                 continue
             self._count(round_)
             self._worker.on_update()
-            self.run_to_end()
+            self.follow_rounds()
             break
         return loss
 
@@ -204,7 +216,7 @@ class AveragedSteps:
         """With no closure, the other workers compute. Returns False if the step has been undone."""
         worker, main = self._worker, self._main
         before = main.state_before_step = copy.deepcopy(main.optimizer.state_dict())
-        self._in_hand = step = _StepInHand(
+        self._closure_step = step = _ClosureStep(
             [each.clone() for each in self._weights()], worker.models_taken
         )
         calls = 0
@@ -224,7 +236,9 @@ class AveragedSteps:
             if calls > 0:
                 if closure is not None:
                     next_round()
-                    self._offer(main, calls, closure())
+                    with worker.between_library_calls():
+                        loss = closure()
+                    self._offer(main, calls, loss)
                 round_ = next_round()
                 if round_ is None or round_.is_void or round_.first.evaluation != calls:
                     raise _Restart
@@ -235,36 +249,41 @@ class AveragedSteps:
 
         try:
             main.optimizer.step(mean_loss)
-        except _Restart:
+        except BaseException as error:
             if worker.models_taken == step.models_taken:
                 self._set_weights(step.weights)
                 main.load_moments(before["state"])
-            return False
+            if isinstance(error, _Restart):
+                return False
+            raise
         finally:
-            self._in_hand = main.state_before_step = None
+            self._closure_step = main.state_before_step = None
         return True
 
     def before_saving(self) -> None:
-        step = self._in_hand
+        step = self._closure_step
         if step is not None and step.set_aside is None:
             step.set_aside = [each.clone() for each in self._weights()]
             self._set_weights(step.weights)
 
-    def needs_round(self, other: Member) -> bool:
-        if other not in self._averaged:
-            return True
-        self._averaged.discard(other)
-        self._followers.add(other)
-        return False
+    def needs_round(self, other: OptimizerEntry) -> bool:
+        gradients = [id(each.grad) for each in _groups.parameters_of(other.optimizer)]
+        if self._averaged.pop(other, None) == gradients:
+            self._companions.add(other)
+            return False
+        self._refuse_compression(
+            f"the {type(other.optimizer).__name__} steps on a gradient of its own"
+        )
+        return True
 
-    def begin_other_step(self, other: Member) -> None:
+    def begin_other_step(self, other: OptimizerEntry) -> None:
         self._independent.add(other)
-        self._followers.discard(other)
+        self._companions.discard(other)
         self._awaits_end = self._average(other, None) is not None
 
     def end_other_step(self) -> None:
         if self._awaits_end:
-            self.run_to_end()
+            self.follow_rounds()
 
     def last_memo(self) -> bytes | None:
         return self._memo

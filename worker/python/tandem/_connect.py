@@ -20,20 +20,20 @@ _SHARE_OF_FREE_MEMORY = 1 / 3
 
 
 @dataclass
-class Standing:
+class WorkerRank:
     """A worker's place among those that were launched together."""
 
     workers: int
     rank: int | None
 
 
-def standing_of(site: Site, workers: int | None) -> Standing:
+def rank_of_worker(site: Site, workers: int | None) -> WorkerRank:
     """In a site, torchrun's and Slurm's variables count its own processes, and not the workers."""
     if site.size == 1:
-        return Standing(
+        return WorkerRank(
             _environment.workers() if workers is None else workers, _environment.given_rank()
         )
-    own = Standing(workers or _environment.site_count() or 0, _environment.site_rank())
+    own = WorkerRank(workers or _environment.site_count() or 0, _environment.site_rank())
     if own.workers == 0 or any(each != own for each in site.gather(own)):
         raise BadInput(
             f"DDP or FSDP2 joins {site.size} processes, which "
@@ -56,13 +56,12 @@ def _is_crowded(device: torch.device, inventory: Inventory) -> bool:
 
 
 def connect(
-    session: Session, inventory: Inventory, site: Site, offload: bool | None
+    session: Session, inventory: Inventory, site: Site, constants_hash: int, offload: bool | None
 ) -> FlatBuffers:
     """Starts to join the job, with the buffers on the model's GPU if it can."""
     for name, place in inventory.shared.items():
         session.register(name, place.tensor.shape, name in inventory.statistics)
     averages = bool(session.count(Counter.AVERAGES_GRADIENTS))
-    constants_hash = inventory.constants_hash(plain_names=site.size > 1)
 
     def connect_at(placement: Placement) -> FlatBuffers:
         buffers = buffers_for(inventory, placement, session, site)
@@ -95,6 +94,8 @@ def connect(
     try:
         return connect_at(Placement(device, averages))
     except BadInput as error:
+        if site.is_sharded and site.size > 1:
+            raise BadInput(f"{error}; with offload=True the CPU encodes") from None
         # An error that is not the GPU's comes again on the CPU, and is raised from there.
         buffers = connect_at(on_host)
         warnings.warn(f"tandem encodes on the CPU: {error}", stacklevel=4)

@@ -1,6 +1,7 @@
 """A model's parameters and statistics, laid into the library's flat buffers."""
 
 import contextlib
+import weakref
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +24,17 @@ class Placement:
     pinned: bool = False
 
     def new_buffer(self, size: int) -> Tensor:
-        return torch.zeros(size, dtype=torch.float32, device=self.device, pin_memory=self.pinned)
+        buffer = torch.zeros(size, dtype=torch.float32, device=self.device)
+        # With pin_memory, PyTorch would round the size up to a power of two.
+        if self.pinned and size > 0:
+            runtime = torch.cuda.cudart()
+            torch.cuda.check_error(runtime.cudaHostRegister(buffer.data_ptr(), buffer.nbytes, 0))
+            weakref.finalize(
+                buffer,
+                lambda storage: runtime.cudaHostUnregister(storage.data_ptr()),
+                buffer.untyped_storage(),
+            )
+        return buffer
 
 
 @dataclass
@@ -68,6 +79,8 @@ class FlatBuffers:
             self._slots.append(_Slot(name, place, place.tensor.shape, weights, gradient))
             start = end
         self._parameters = self._slots[: len(inventory.parameters)]
+        # A joiner gets fp64 weights as fp32, so the other workers round theirs too.
+        self._is_rounding = any(slot.values.element_size() > 4 for slot in self._slots)
         # Whether the buffer, and not the model, has the latest weights.
         self.lent = True
 
@@ -105,9 +118,9 @@ class FlatBuffers:
                     f"{slot.name} was {list(slot.shape)} and is now {list(shape)}; give it its final shape before making the tandem.Optimizer"
                 )
 
-    def _copies(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _copies(self, first_slot: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
         self.check_shapes()
-        for slot in self._slots:
+        for slot in self._slots[first_slot:]:
             values = slot.values
             if values.data_ptr() != slot.weights.data_ptr():
                 yield values.data, slot.weights
@@ -121,14 +134,14 @@ class FlatBuffers:
             else:
                 weights.copy_(values)
 
-    def _copy_out(self) -> None:
-        for values, weights in self._copies():
+    def _copy_out(self, first_slot: int = 0) -> None:
+        for values, weights in self._copies(first_slot):
             values.copy_(weights)
 
     def _before_library(self) -> None:
         """The buffers of a site's processes communicate here and in the next."""
 
-    def _after_library(self) -> None:
+    def _after_library(self, *, only_statistics: bool) -> None:
         pass
 
     def _await_device(self) -> None:
@@ -143,12 +156,14 @@ class FlatBuffers:
         self.lent = True
         self._await_device()
 
-    def take_back(self, *, together: bool = True) -> None:
+    def take_back(self, *, together: bool, only_statistics: bool) -> None:
         """After an error a site's processes are not `together`, and each keeps what it has."""
         if self.lent:
             if together:
-                self._after_library()
-            self._copy_out()
+                self._after_library(only_statistics=only_statistics)
+            self._copy_out(
+                len(self._parameters) if only_statistics and not self._is_rounding else 0
+            )
         self.lent = False
 
     def _read_global(self) -> None:

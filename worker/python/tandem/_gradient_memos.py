@@ -7,15 +7,16 @@ from typing import Any, Self
 
 @dataclass
 class Memo:
-    # The place in the OptimizerSet of the optimizer that is to step, and of any others whose
-    # parameters are in this gradient too. `evaluation` counts the calls of one step's closure.
+    # The place in the OptimizerSet of the optimizer that is to step. `evaluation` counts the calls
+    # of one step's closure.
     optimizer: int
-    companions: list[int]
     evaluation: int
     # Stands for what decides a step, and is not among the groups' numbers.
     method: int
-    groups: list[dict[str, Any]]
-    added_groups: list[dict[str, Any]]
+    # By place, for that optimizer and for its companions, whose parameters are in this gradient
+    # too: the numbers in their groups, and the groups that were added in mid-job.
+    groups: dict[str, list[dict[str, Any]]]
+    added_groups: dict[str, list[dict[str, Any]]]
     # Masks of the parameters that have a gradient, and of those whose gradient is sparse.
     used: int
     sparse: int
@@ -51,9 +52,16 @@ class Round:
         return any(each.evaluation != self.first.evaluation for each in self.memos)
 
     @property
-    def fullest(self) -> Memo:
-        """The first of those that have added the most groups."""
-        return max(self._counted, key=lambda each: len(each.groups))
+    def optimizers(self) -> list[int]:
+        """The one that steps, and then the companions that all workers have."""
+        return [
+            int(key)
+            for key in self.first.groups
+            if all(key in each.groups for each in self._counted)
+        ]
+
+    def with_most_groups(self, optimizer: int) -> Memo:
+        return max(self._counted, key=lambda each: len(each.groups[str(optimizer)]))
 
     def mask(self, name: str) -> int:
         mask = 0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tandem import _groups
 from tandem._native import Action, Counter
-from tandem._optimizer_set import Member
+from tandem._optimizer_set import OptimizerEntry
 from tandem._updates import Closure
 
 if TYPE_CHECKING:
@@ -22,21 +22,23 @@ class LocalSteps:
     def _agree_on_rates(self) -> None:
         """A scheduler that follows a metric sees another one on each worker, so the first decides."""
         worker = self._worker
-        members = {
+        entries = {
             str(i): each
             for i, each in enumerate(worker.optimizers)
             if each.schedules.follows_metric
         }
-        if not members:
+        if not entries:
             return
         if worker.session.count(Counter.TURN) == 0:
-            rates = {key: _groups.rates_of(each.optimizer) for key, each in members.items()}
-            return worker.session.write("put_memo", json.dumps(rates).encode())
-        worker.session.write("put_memo", b"")
-        for memo in filter(None, worker.session.memos()):
-            self._agreed_rates = json.loads(memo)
-        for key, member in members.items():
-            _groups.set_rates(member.optimizer, self._agreed_rates.get(key, []))
+            rates = {key: _groups.rates_of(each.optimizer) for key, each in entries.items()}
+            self._agreed_rates = worker.site.gather(rates)[0]
+            worker.session.write("put_memo", json.dumps(rates).encode())
+        else:
+            worker.session.write("put_memo", b"")
+            for memo in filter(None, worker.session.memos()):
+                self._agreed_rates = json.loads(memo)
+        for key, entry in entries.items():
+            _groups.set_rates(entry.optimizer, self._agreed_rates.get(key, []))
 
     def prepare(self, closure: Closure | None) -> tuple[Closure | None, Any]:
         return closure, None
@@ -55,31 +57,34 @@ class LocalSteps:
         _groups.stop_rates_at_zero(main.optimizer)
         worker.session.call("set_share_of_peak_rate", main.schedules.share_of_peak_rate())
 
-        def clip() -> None:
+        def prepare_gradient() -> None:
+            # The gradient of a mean over no examples is NaN.
+            for each in worker.optimizers if worker.step_weight == 0 else ():
+                each.optimizer.zero_grad()
             worker.optimizers.clip(list(worker.optimizers), worker.clip_norm)
 
-        def clipped_closure() -> Any:
+        def prepared_closure() -> Any:
             assert closure is not None
             loss = closure()
-            clip()
+            prepare_gradient()
             return loss
 
         if closure is None:
-            clip()
-        result = worker.run_optimizer(main, None if closure is None else clipped_closure)
+            prepare_gradient()
+        result = worker.run_optimizer(main, None if closure is None else prepared_closure)
         worker.on_update()
         return result
 
-    def needs_round(self, other: Member) -> bool:
+    def needs_round(self, other: OptimizerEntry) -> bool:
         return False
 
-    def begin_other_step(self, other: Member) -> None:
+    def begin_other_step(self, other: OptimizerEntry) -> None:
         pass
 
     def end_other_step(self) -> None:
         pass
 
-    def run_to_end(self) -> None:
+    def follow_rounds(self) -> None:
         while self._worker.advance() == Action.APPLY:
             pass
 

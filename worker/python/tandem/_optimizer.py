@@ -21,9 +21,9 @@ from tandem._settings import Setting, message_text, quoted
 from tandem._site import Site
 from tandem._step_hooks import StepHooks
 from tandem._tensors import Thaws
-from tandem._worker import Options, RefusedWithUntrained, Worker
+from tandem._worker import Options, RefusedAsNew, Worker
 
-# As tandem_set_step_weight allows, shared among a site's processes.
+# As tandem_set_step_weight allows.
 _LARGEST_STEP_WEIGHT = 2**24
 
 
@@ -80,7 +80,7 @@ class Optimizer(torch.optim.Optimizer):
         self.optimizer = optimizer
         self._refuse_a_second_wrapper(job)
         processes = Site(model, optimizer)
-        standing = _connect.standing_of(processes, workers)
+        launched = _connect.rank_of_worker(processes, workers)
         texts = {
             "job.name": job,
             "coordinator": coordinator or _environment.coordinator(),
@@ -88,12 +88,12 @@ class Optimizer(torch.optim.Optimizer):
             "site": site,
         }
         numbers = {
-            "job.workers": standing.workers,
+            "job.workers": launched.workers,
             "job.min_workers": min_workers,
             "job.max_workers": max_workers,
             "job.batch_size": batch_size,
             "job.model.guest.store": store_model,
-            "rank": standing.rank,
+            "rank": launched.rank,
             "processes": processes.size,
             "restarted": _environment.restarted(),
             "threads": torch.get_num_threads(),
@@ -152,8 +152,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def set_step_weight(self, weight: int | torch.Tensor) -> None:
         """What the next step counts for in the mean over the workers, such as the tokens that its
-        loss is a mean of. Otherwise it counts 1."""
-        most = _LARGEST_STEP_WEIGHT // self._worker.site.size
+        loss is a mean of. Otherwise it counts 1 for each of its processes."""
+        most = _LARGEST_STEP_WEIGHT
         number = weight.item() if isinstance(weight, torch.Tensor) else weight
         if not 0 <= number <= most or number != int(number):
             raise BadInput(
@@ -254,12 +254,10 @@ class Optimizer(torch.optim.Optimizer):
 def _join(
     optimizer: torch.optim.Optimizer, model: nn.Module, site: Site, options: Options
 ) -> Worker:
-    """A checkpoint of release 0.2 lacks the parameters that needed a gradient and had no optimizer.
-    A worker that is refused with those therefore tries again without them."""
+    """A worker that is refused tries again as release 0.2 would have, whose checkpoint it may be."""
     try:
         return Worker(optimizer, model, site, options)
-    except RefusedWithUntrained as error:
-        if options.thaws is None:
-            with contextlib.suppress(BadInput):
-                return Worker(optimizer, model, site, replace(options, thaws=False))
+    except RefusedAsNew as error:
+        with contextlib.suppress(BadInput):
+            return Worker(optimizer, model, site, replace(options, as_released=True))
         raise BadInput(str(error)) from None

@@ -15,7 +15,7 @@ from tandem._tensors import Inventory, other_optimizers
 from tandem._weight_copies import WeightCopies
 
 
-class Member:
+class OptimizerEntry:
     """One optimizer. Its `add_param_group` is replaced while it is in the job."""
 
     def __init__(
@@ -74,11 +74,20 @@ class Member:
             return []
         places = {id(each): i for i, each in enumerate(self._inventory.model.parameters())}
         return [
-            settings | {"params": [places[id(each)] for each in group["params"]]}
+            settings
+            | {
+                "params": [places[id(each)] for each in group["params"]],
+                "thawed": [places[id(each)] for each in group["params"] if each.requires_grad],
+            }
             for group, settings in zip(
                 groups, _groups.settings_of(self.optimizer)[self._first_groups :], strict=True
             )
         ]
+
+    def _thaw(self, added: dict[str, Any]) -> None:
+        parameters = list(self._inventory.model.parameters())
+        for index in added["thawed"]:
+            parameters[index].requires_grad_(True)
 
     def adopt_groups(self, added: list[dict[str, Any]]) -> None:
         """Adds those of another worker's added groups that it lacks."""
@@ -89,8 +98,10 @@ class Member:
                 group["params"] = list(zip(saved["param_names"], group["params"], strict=True))
             self._add_param_group(group)
             _groups.assign(
-                group, {name: value for name, value in saved.items() if name != "params"}
+                group,
+                {name: value for name, value in saved.items() if name not in ("params", "thawed")},
             )
+            self._thaw(saved)
             self._adopted |= {id(each) for each in group["params"]}
 
     def moments(self) -> dict[int, Any]:
@@ -109,6 +120,8 @@ class Member:
     def load(self, added: list[dict[str, Any]], moments: dict[int, Any] | None) -> None:
         """With added groups it takes effect at `settle`, so that the loop can first add them itself."""
         self._pending = added, moments
+        for group in added:
+            self._thaw(group)
         if not added:
             self.settle()
 
@@ -159,56 +172,56 @@ class OptimizerSet:
     ) -> None:
         self._inventory = inventory
         self._site = site
-        self._members = [Member(each, inventory, site, late=False) for each in optimizers]
-        self.main = self._members[0]
-        # By place in the set: the arguments of Member.load and of Schedules.load, for optimizers
+        self._entries = [OptimizerEntry(each, inventory, site, late=False) for each in optimizers]
+        self.main = self._entries[0]
+        # By place in the set: the arguments of OptimizerEntry.load and of Schedules.load, for optimizers
         # that the program has yet to make.
         self._awaited_state: dict[int, tuple[list[dict[str, Any]], dict[int, Any] | None]] = {}
         self._awaited_schedules: dict[int, dict[str, Any]] = {}
         self._has_searched = False
 
-    def __iter__(self) -> Iterator[Member]:
-        return iter(self._members)
+    def __iter__(self) -> Iterator[OptimizerEntry]:
+        return iter(self._entries)
 
     @property
-    def others(self) -> list[Member]:
-        return self._members[1:]
+    def others(self) -> list[OptimizerEntry]:
+        return self._entries[1:]
 
-    def index(self, member: Member) -> int:
-        return self._members.index(member)
+    def index(self, entry: OptimizerEntry) -> int:
+        return self._entries.index(entry)
 
-    def at(self, index: int) -> Member:
-        if index >= len(self._members):
+    def at(self, index: int) -> OptimizerEntry:
+        if index >= len(self._entries):
             raise BadInput(
                 "another worker steps an optimizer that this one lacks; make all optimizers before the first step"
             )
-        return self._members[index]
+        return self._entries[index]
 
-    def member_for(self, optimizer: torch.optim.Optimizer) -> Member | None:
+    def entry_for(self, optimizer: torch.optim.Optimizer) -> OptimizerEntry | None:
         """One that was made after the tandem.Optimizer joins the set, if it trains the model."""
-        for member in self._members:
-            if member.optimizer is optimizer:
-                return member
+        for entry in self._entries:
+            if entry.optimizer is optimizer:
+                return entry
         own = {id(parameter) for parameter in self._inventory.model.parameters()}
         if not any(id(each) in own for each in _groups.parameters_of(optimizer)):
             return None
-        member, index = (
-            Member(optimizer, self._inventory, self._site, late=True),
-            len(self._members),
+        entry, index = (
+            OptimizerEntry(optimizer, self._inventory, self._site, late=True),
+            len(self._entries),
         )
-        self._members.append(member)
+        self._entries.append(entry)
         if index in self._awaited_state:
-            member.load(*self._awaited_state.pop(index))
+            entry.load(*self._awaited_state.pop(index))
         if index in self._awaited_schedules:
-            member.schedules.load(self._awaited_schedules.pop(index))
-        return member
+            entry.schedules.load(self._awaited_schedules.pop(index))
+        return entry
 
     def search_once(self) -> None:
         """At the first step, when the program has made all that it starts with."""
         if not self._has_searched:
             self._has_searched = True
             for each in other_optimizers(self._inventory.model, self.main.optimizer):
-                self.member_for(each)
+                self.entry_for(each)
 
     def load(
         self,
@@ -222,17 +235,44 @@ class OptimizerSet:
                 added[index] if index < len(added) else [],
                 moments[index] if index < len(moments) else None,
             )
-            if index < len(self._members):
-                self._members[index].load(*state)
+            if index < len(self._entries):
+                self._entries[index].load(*state)
             else:
                 self._awaited_state[index] = state
-        for member, saved in zip(self._members, schedules, strict=False):
-            member.schedules.load(saved)
-        self._awaited_schedules = dict(list(enumerate(schedules))[len(self._members) :])
+        for entry, saved in zip(self._entries, schedules, strict=False):
+            entry.schedules.load(saved)
+        self._awaited_schedules = dict(list(enumerate(schedules))[len(self._entries) :])
 
-    def clip(self, members: list[Member], norm: float | None) -> None:
+    def moments(self) -> list[dict[int, Any]]:
+        """This and the next two are what `load` takes."""
+        return [each.moments() for each in self] + [
+            each[1] or {} for each in self._awaited_state.values()
+        ]
+
+    def added_groups(self) -> list[list[dict[str, Any]]]:
+        return [each.added_groups() for each in self] + [
+            each[0] for each in self._awaited_state.values()
+        ]
+
+    def schedules(self, *, mid_step: bool) -> list[dict[str, Any]]:
+        return [each.schedules.save(mid_step=mid_step) for each in self] + [
+            *self._awaited_schedules.values()
+        ]
+
+    def refuse_update_by_hand(self, name: str) -> None:
+        """For a parameter that the loop changes between steps. BSP averages only optimizers' gradients."""
+        parameters = self._inventory.parameters
+        if parameters[name].tensor.grad is None:
+            return
+        index = list(parameters).index(name)
+        if not any(index in each.indices for each in self):
+            raise BadInput(
+                f"{name} is being trained by no optimizer, so under BSP its gradient is not averaged; give it one"
+            )
+
+    def clip(self, entries: list[OptimizerEntry], norm: float | None) -> None:
         if norm is not None:
-            indices = set().union(*(each.indices for each in members))
+            indices = set().union(*(each.indices for each in entries))
             places = self._inventory.parameters.values()
             nn.utils.clip_grad_norm_(
                 [each.tensor for i, each in enumerate(places) if i in indices], norm

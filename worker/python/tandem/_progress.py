@@ -59,7 +59,7 @@ class Progress:
         # What the library has counted as steps, and are other rounds of BSP's.
         self.uncounted_rounds = 0
         # The job's steps counted for each process, less job_steps.
-        self.process_surplus = 0.0
+        self.extra_process_steps = 0.0
         # The place of this worker's first process among all workers', their number, and the workers'.
         self.turn, self.turns, self._workers = 0, processes, 1
         # The index of a loop that started at global_step and counts its own steps from there.
@@ -115,7 +115,7 @@ class Progress:
         """The arguments are the library's counters."""
         steps = max(counted_steps - self.uncounted_rounds - self.job_steps, 0)
         self.job_steps += steps
-        self.process_surplus += steps * (self.turns / self._workers - 1)
+        self.extra_process_steps += steps * (self.turns / self._workers - 1)
         self._workers = workers
         if (turn, turns) != (self.turn, self.turns):
             self.turn, self.turns = turn, turns
@@ -129,7 +129,7 @@ class Progress:
 
     def _job_position(self, cursor: Cursor) -> int:
         return (
-            max(self.job_steps + round(self.process_surplus) - cursor.other_steps, 0)
+            max(self.job_steps + round(self.extra_process_steps) - cursor.other_steps, 0)
             * cursor.accumulation
         )
 

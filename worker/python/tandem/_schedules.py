@@ -68,6 +68,7 @@ class Schedules:
         # The schedulers' counts at the last three updates, oldest first.
         self._counts: list[dict[int, int]] = []
         self._peak_rate = 0.0
+        self._follows_metric = False
 
     def _search(self) -> list[LRScheduler]:
         """In an order that is the same in every copy of the program."""
@@ -92,11 +93,13 @@ class Schedules:
 
     @property
     def follows_metric(self) -> bool:
-        return any(isinstance(each, ReduceLROnPlateau) for each in self._found or ())
+        """As of the last update."""
+        return self._follows_metric
 
     def on_update(self) -> None:
         if self._found is None:
             self._found = self._search()
+            self._follows_metric = any(isinstance(each, ReduceLROnPlateau) for each in self._found)
         self._counts = [*self._counts[-2:], {id(each): each.last_epoch for each in self._found}]
 
     def share_of_peak_rate(self) -> float:

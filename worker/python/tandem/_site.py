@@ -1,8 +1,8 @@
 """The processes that train one model under DDP or FSDP2, and so act as one worker."""
 
 import contextlib
+import ctypes
 import enum
-import gc
 import pickle
 import secrets
 import sys
@@ -13,9 +13,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
-from tandem import _shards
+from tandem import _parallelism, _shards
 from tandem._errors import BadInput, ClusterLost
 from tandem._hooks import Hook
 
@@ -33,51 +32,17 @@ class Point(enum.IntEnum):
     GLOBAL_MODEL = 2
     CLOSE = 3
     LEAVE = 4
+    LEASE = 5
 
 
 _DOINGS = {
     Point.FORWARD: "has begun another batch",
     Point.STEP: "takes a step",
     Point.GLOBAL_MODEL: "enters global_model()",
+    Point.LEASE: "asks for another batch",
     Point.CLOSE: "has ended its loop",
     Point.LEAVE: "is leaving with an error",
 }
-
-
-def wrappers_around(model: nn.Module) -> list[nn.Module]:
-    """The DDP modules over several processes that train any of its parameters."""
-    if not (dist.is_available() and dist.is_initialized()):
-        return []
-    own = {id(parameter) for parameter in model.parameters()}
-    return [
-        each
-        for each in gc.get_objects()
-        if issubclass(type(each), DistributedDataParallel)
-        and getattr(each, "reducer", None) is not None
-        and each.process_group.size() > 1
-        and any(id(parameter) in own for parameter in each.parameters())
-    ]
-
-
-def _refuse_other_parallelism(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    remedy = "within a site use DDP or FSDP2's fully_shard"
-    libraries = {type(each).__module__.split(".")[0] for each in (model, optimizer)}
-    if "deepspeed" in libraries or any(hasattr(each, "ds_id") for each in model.parameters()):
-        raise BadInput(
-            f"Tandem cannot work with DeepSpeed, which keeps the weights itself; {remedy}"
-        )
-    for each in (optimizer, *model.modules()):
-        if (name := type(each).__name__) in ("FullyShardedDataParallel", "ZeroRedundancyOptimizer"):
-            raise BadInput(f"Tandem cannot work with {name}; {remedy}")
-    under_fsdp = any(_shards.is_fsdp(each) for each in model.modules())
-    for name, tensor in model.named_parameters():
-        if _shards.is_sharded(tensor) and not (
-            under_fsdp and len(tensor.placements) == 1 and tensor.placements[0].is_shard(0)
-        ):
-            raise BadInput(
-                f"{name} is placed as {tensor.placements}, as by tensor parallelism or a mesh of several dimensions, "
-                f"which Tandem cannot work with; {remedy}, on a mesh of one dimension"
-            )
 
 
 class Site:
@@ -87,8 +52,8 @@ class Site:
     def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         self._fsdp_modules = [each for each in model.modules() if _shards.is_fsdp(each)]
         self.reshard()
-        _refuse_other_parallelism(model, optimizer)
-        wrappers = wrappers_around(model)
+        _parallelism.refuse_unsupported(model, optimizer)
+        wrappers = _parallelism.wrappers_around(model)
         groups = [each.process_group for each in wrappers]
         groups += [p.device_mesh.get_group() for p in model.parameters() if _shards.is_sharded(p)]
         if len({tuple(dist.get_process_group_ranks(each)) for each in groups}) > 1:
@@ -109,7 +74,7 @@ class Site:
                 )
 
     def _open_group(self, device: torch.device) -> Any:
-        if "gloo" not in dist.get_backend(self._model_group):
+        if dist.get_backend(self._model_group) == "nccl":
             device = torch.device("cuda", torch.cuda.current_device())
         name = torch.tensor([secrets.randbits(62)], device=device)
         self._model_group.broadcast(name, 0).wait()
@@ -136,12 +101,14 @@ class Site:
         for hook in self._hooks:
             hook.remove()
         if self._unread is not None and not self._unread[0].is_completed():
-            # Freeing a group waits for its work.
-            _abandoned.append(self._group)
+            # Freeing a group waits for its work, also when Python exits, so this one is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._group))
         self._group = self._unread = None
 
     @contextlib.contextmanager
     def _communicating(self) -> Iterator[None]:
+        if not self.connected:
+            raise ClusterLost("the processes of this site have lost each other")
         try:
             yield
         except RuntimeError as error:
@@ -150,8 +117,8 @@ class Site:
 
     @torch.compiler.disable
     def _on_forward(self, module: nn.Module, *_: object) -> None:
-        """Says so without waiting. A process that has run out of batches then hears of it, which it
-        could not once this one waits for it in the backward pass."""
+        """Tells the other processes of a forward pass, without waiting. One that has run out of
+        batches could not be told later, when this one waits for it in the backward pass."""
         if module.training and torch.is_grad_enabled():
             self._announce(Point.FORWARD, ())
 
@@ -181,19 +148,20 @@ class Site:
                 )
         return rows[:, 1:]
 
-    def meet(self, point: Point, *numbers: float) -> list[float]:
-        """Waits until all processes are at that point, and returns the sums of their numbers."""
-        if not self.connected:
-            return list(numbers)
+    def meet(self, point: Point, *numbers: float) -> list[list[float]]:
+        """Waits until all processes are at that point. Returns each number, as every process has it."""
+        if self.size == 1:
+            return [[number] for number in numbers]
         self._announce(point, numbers)
-        return list(self._hear().sum(0)[: len(numbers)].tolist())
+        return list(self._hear().T[: len(numbers)].tolist())
 
     def meet_to_leave(self, seconds: float) -> None:
         """Disconnects unless all processes come here within that time."""
         with contextlib.suppress(BadInput, ClusterLost):
             if self._unread is not None:
                 self._hear(timedelta(seconds=seconds))
-            if self.connected:
+            # A process that has given up on the first meeting stays away from the second.
+            for _ in range(2 if self.connected else 0):
                 self._announce(Point.LEAVE, ())
                 self._hear(timedelta(seconds=seconds))
 
@@ -257,6 +225,3 @@ class Site:
             return tensor.detach()
         values = _shards.whole(tensor)
         return values.cpu() if self.leads else torch.empty(0)
-
-
-_abandoned: list[Any] = []

@@ -26,8 +26,9 @@ class _ReplicatedBuffers(FlatBuffers):
         self._site = site
         self._global = None if placement.with_gradient else self.weights.clone()
 
-    def _after_library(self) -> None:
-        self._site.broadcast(self.weights)
+    def _after_library(self, *, only_statistics: bool) -> None:
+        if len(changed := self.statistics if only_statistics else self.weights) > 0:
+            self._site.broadcast(changed)
         if self._global is not None:
             self._session.read_global(self._global.data_ptr())
             self._site.broadcast(self._global)
@@ -101,8 +102,9 @@ class _SplitBuffers(FlatBuffers):
     def _before_library(self) -> None:
         self._to_parts(self.weights, self._part)
 
-    def _after_library(self) -> None:
-        self._from_parts(self.weights, self._part)
+    def _after_library(self, *, only_statistics: bool) -> None:
+        if not only_statistics or len(self.statistics) > 0:
+            self._from_parts(self.weights, self._part)
 
     def put_gradients(self, indices: Collection[int]) -> tuple[int, int]:
         assert self.gradient is not None
@@ -118,7 +120,7 @@ class _SplitBuffers(FlatBuffers):
     def _read_global(self) -> None:
         """The part gets its own values back when the buffers are next lent."""
         self._session.read_global(self._part.data_ptr())
-        self._after_library()
+        self._after_library(only_statistics=False)
 
     @contextlib.contextmanager
     def showing_global(self) -> Iterator[None]:

@@ -9,11 +9,11 @@ from typing import Any
 
 from tandem._errors import Error
 from tandem._native import ASK_PART, Action, Counter, ExtraState, Session
-from tandem._site import Site
+from tandem._site import Point, Site
 
 
 @dataclass
-class _News:
+class _CallResult:
     """The result of one of the leader's calls, and all that the program may then ask about."""
 
     result: Any
@@ -40,6 +40,7 @@ class _SiteSession(Session):
                 len(self._reply),
             )
             return 0
+        self._site.disconnect()
         return 1
 
     def split(self) -> range:
@@ -58,21 +59,22 @@ class LeaderSession(_SiteSession):
             result = work()
         except Error as error:
             with contextlib.suppress(Error):
-                self._site.tell_followers(_News(error))
+                self._site.tell_followers(_CallResult(error))
             raise
-        news = _News(result, [self.count(each) for each in Counter], self.memos())
+        answer = _CallResult(result, [self.count(each) for each in Counter], self.memos())
         if result is Action.TAKE_STATE:
             keys: list[Any] = [("get_state",), *(("get_extra_state", kind) for kind in ExtraState)]
-            news.states = {key: self.read(*key) for key in keys}
+            answer.states = {key: self.read(*key) for key in keys}
         if any(result is each for each in (Action.TAKE_STATE, Action.DONE, Action.STOPPED)):
-            news.texts = {name: self.text(name) for name in ("job_id", "status")}
-        self._site.tell_followers(news)
+            answer.texts = {name: self.text(name) for name in ("job_id", "status")}
+        self._site.tell_followers(answer)
         return result
 
     def step(self) -> Action:
         return Action(self._shared(super().step))
 
     def lease_batch(self, begin: int, end: int, next_end: int) -> int | None:
+        self._site.meet(Point.LEASE)
         batch: int | None = self._shared(lambda: Session.lease_batch(self, begin, end, next_end))
         return batch
 
@@ -89,7 +91,7 @@ class FollowerSession(_SiteSession):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self._news = _News(None)
+        self._latest = _CallResult(None)
         self._texts = {"job_id": "", "status": "{}"}
 
     def _await_leader(self) -> Any:
@@ -97,7 +99,7 @@ class FollowerSession(_SiteSession):
             self._site.send(0, Session.read(self, "serve", message, len(message)))
         if isinstance(message.result, Error):
             raise message.result
-        self._news = message
+        self._latest = message
         self._texts |= message.texts
         return message.result
 
@@ -109,18 +111,19 @@ class FollowerSession(_SiteSession):
         return self._texts[name] if name in self._texts else super().text(name)
 
     def read(self, name: str, *arguments: Any) -> bytes:
-        return self._news.states[(name, *arguments)]
+        return self._latest.states[(name, *arguments)]
 
     def memos(self) -> list[bytes]:
-        return self._news.memos
+        return self._latest.memos
 
     def count(self, counter: Counter) -> int:
-        return self._news.counters[counter] if self._news.counters else super().count(counter)
+        return self._latest.counters[counter] if self._latest.counters else super().count(counter)
 
     def step(self) -> Action:
         return Action(self._await_leader())
 
     def lease_batch(self, begin: int, end: int, next_end: int) -> int | None:
+        self._site.meet(Point.LEASE)
         batch: int | None = self._await_leader()
         return batch
 

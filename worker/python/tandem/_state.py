@@ -53,11 +53,9 @@ class State:
                 statistics.clone(),
             )
 
-    def _moments(self) -> list[dict[int, Any]]:
-        return [each.moments() for each in self._optimizers]
-
-    def _schedules(self, mid_step: bool) -> list[dict[str, Any]]:
-        return [each.schedules.save(mid_step=mid_step) for each in self._optimizers]
+    def _put(self, session: Session, call: str, values: dict[str, Any], *kind: ExtraState) -> None:
+        if self._site.leads:
+            session.write(call, _plain.dumps(values), *kind)
 
     def give(self, session: Session, *, mid_step: bool) -> None:
         """With `mid_step`, the program has computed a gradient that has not been applied."""
@@ -70,21 +68,25 @@ class State:
                 shared["tensors"] |= self._at_update[0]
                 shared["statistics"] = self._at_update[1]
             if averages and not checkpoint:
-                shared["all_moments"] = self._moments()
-            session.write("put_state", _plain.dumps(shared))
+                shared["all_moments"] = self._optimizers.moments()
+            self._put(session, "put_state", shared)
         if not checkpoint:
             return
         own = self._progress.own_state(mid_step=mid_step) | {"start": self._own_start}
-        own["schedules"] = self._schedules(mid_step)
-        own["added_groups"] = [each.added_groups() for each in self._optimizers]
+        own["schedules"] = self._optimizers.schedules(mid_step=mid_step)
+        own["added_groups"] = self._optimizers.added_groups()
         if self._site.size > 1:
             own["site_random"] = self._site.gather(own["random"])
         if first:
-            moments = _plain.dumps({"all_moments": self._moments()})
-            session.write("put_extra_state", moments, ExtraState.OPTIMIZER)
+            self._put(
+                session,
+                "put_extra_state",
+                {"all_moments": self._optimizers.moments()},
+                ExtraState.OPTIMIZER,
+            )
         elif not averages:
-            own["all_moments"] = self._moments()
-        session.write("put_extra_state", _plain.dumps(own), ExtraState.OWN)
+            own["all_moments"] = self._optimizers.moments()
+        self._put(session, "put_extra_state", own, ExtraState.OWN)
 
     def _shared(self, all_constants: bool, mid_step: bool) -> dict[str, Any]:
         inventory, watcher = self._inventory, self._watcher
@@ -106,13 +108,13 @@ class State:
             "samplers": self._progress.samplers(),
             "start": self._job_start,
             "batch_size": self._batch_size,
-            "added_groups": [each.added_groups() for each in self._optimizers],
+            "added_groups": self._optimizers.added_groups(),
             "uncounted_rounds": self._progress.uncounted_rounds,
-            "process_surplus": self._progress.process_surplus,
+            "extra_process_steps": self._progress.extra_process_steps,
         }
         # Before the first step, the program may not have made its schedulers yet.
         if self._progress.job_steps + self._progress.own_steps > 0:
-            shared["all_schedules"] = self._schedules(mid_step)
+            shared["all_schedules"] = self._optimizers.schedules(mid_step=mid_step)
         return shared
 
     def take(self, session: Session) -> list[str]:
@@ -123,7 +125,7 @@ class State:
         if shared.get("version", 0) > FORMAT_VERSION:
             raise BadInput("the job's state is from a newer release of tandem; upgrade this one")
         self._progress.uncounted_rounds = shared.get("uncounted_rounds", 0)
-        self._progress.process_surplus = shared.get("process_surplus", 0.0)
+        self._progress.extra_process_steps = shared.get("extra_process_steps", 0.0)
         job_steps = session.count(Counter.JOB_STEPS) - self._progress.uncounted_rounds
         self._at_update = None
         if self._site.index < len(own.get("site_random", ())):

@@ -9,7 +9,7 @@ from torch.optim.optimizer import (
 )
 
 from tandem._errors import BadInput
-from tandem._optimizer_set import Member
+from tandem._optimizer_set import OptimizerEntry
 from tandem._worker import Worker
 
 
@@ -17,7 +17,7 @@ class StepHooks:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         # The other optimizer whose step is under way, and whether that has a round of its own.
-        self._stepping: Member | None = None
+        self._stepping: OptimizerEntry | None = None
         self._has_round = False
         worker.hooks += [
             register_optimizer_step_pre_hook(self._before),
@@ -37,25 +37,25 @@ class StepHooks:
             or not worker.session.open
         ):
             return None
-        member = worker.optimizers.member_for(optimizer)
-        if member is worker.optimizers.main:
+        entry = worker.optimizers.entry_for(optimizer)
+        if entry is worker.optimizers.main:
             raise BadInput("call step() on the tandem.Optimizer, and not on the one that it wraps")
-        if member is None:
+        if entry is None:
             return None
         closure = keywords.get("closure", arguments[1] if len(arguments) > 1 else None)
         if closure is not None and worker.averages:
             with torch.enable_grad():
                 loss = closure()
             arguments, keywords = arguments[:1], keywords | {"closure": _once(loss, optimizer)}
-        self._has_round = worker.before_other_step(member)
-        self._stepping = member
+        self._has_round = worker.before_other_step(entry)
+        self._stepping = entry
         return arguments, keywords
 
     @torch.compiler.disable
     def _after(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         if self._stepping is not None and self._stepping.optimizer is optimizer:
-            member, self._stepping = self._stepping, None
-            self._worker.after_other_step(member, had_round=self._has_round)
+            entry, self._stepping = self._stepping, None
+            self._worker.after_other_step(entry, had_round=self._has_round)
 
 
 def _once(loss: Any, optimizer: torch.optim.Optimizer) -> Any:

@@ -201,12 +201,18 @@ class Inventory:
         """What lies in the library's buffers, in their order."""
         return self.parameters | self.statistics
 
-    def constants_hash(self, *, plain_names: bool) -> int:
-        """Checkpoints hold this hash, in which tensors have the names that wrappers give them. A
-        site's are plain, so that they equal those of a worker with no DDP."""
-        digest = hashlib.sha256()
+    def _wrapped_names(self) -> dict[int, str]:
         tensors = [*self.model.named_parameters(), *self.model.named_buffers()]
-        names = {id(tensor): name for name, tensor in tensors}
+        return {id(tensor): name for name, tensor in tensors}
+
+    def has_wrapped_constants(self) -> bool:
+        names = self._wrapped_names()
+        return any(names[id(place.tensor)] != name for name, place in self.constants.items())
+
+    def constants_hash(self, *, plain_names: bool) -> int:
+        """Checkpoints hold this hash."""
+        digest = hashlib.sha256()
+        names = self._wrapped_names()
         for plain_name, place in self.constants.items():
             name = plain_name if plain_names else names[id(place.tensor)]
             digest.update(f"{name} {list(place.tensor.shape)} {place.tensor.dtype}".encode())

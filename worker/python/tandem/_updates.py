@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
-from tandem._optimizer_set import Member
+from tandem._optimizer_set import OptimizerEntry
 
 Closure: TypeAlias = Callable[[], Any]
 
@@ -16,15 +16,16 @@ class Updates(Protocol):
     def step(self, closure: Closure | None, loss: Any) -> Any:
         """Steps the wrapped optimizer, and returns when the library asks for the next batch."""
 
-    def needs_round(self, other: Member) -> bool:
+    def needs_round(self, other: OptimizerEntry) -> bool:
         """Whether that optimizer's step must come between the next two calls."""
 
-    def begin_other_step(self, other: Member) -> None: ...
+    def begin_other_step(self, other: OptimizerEntry) -> None: ...
 
     def end_other_step(self) -> None: ...
 
-    def run_to_end(self) -> None:
-        """Keeps the rounds going for the other workers, once this one has no more batches."""
+    def follow_rounds(self) -> None:
+        """Takes part in the rounds with no step of its own, until the library asks for a batch or the
+        worker's part has ended."""
 
     def before_saving(self) -> None:
         """The model is about to be copied for a joiner or a checkpoint."""

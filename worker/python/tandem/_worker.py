@@ -11,14 +11,14 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from tandem import _connect, _export, _groups, _last_memo, _schedules, _site, _transformers
+from tandem import _connect, _export, _groups, _last_memo, _parallelism, _schedules, _transformers
 from tandem._averaged_steps import AveragedSteps
 from tandem._embedding import Table
 from tandem._errors import BadInput, Error, JobFailed, JobFinished
 from tandem._load_guard import LoadGuard
 from tandem._local_steps import LocalSteps
 from tandem._native import Action, Counter
-from tandem._optimizer_set import Member, OptimizerSet
+from tandem._optimizer_set import OptimizerEntry, OptimizerSet
 from tandem._progress import Progress
 from tandem._resume_guard import ResumeGuard
 from tandem._settings import message_text
@@ -33,8 +33,8 @@ from tandem._watch import Watcher
 _log = logging.getLogger("tandem")
 
 
-class RefusedWithUntrained(BadInput):
-    """The job has refused a model with synchronised parameters that no optimizer has."""
+class RefusedAsNew(BadInput):
+    """The job has refused a model that release 0.2 described otherwise."""
 
 
 @dataclass
@@ -48,6 +48,9 @@ class Options:
     thaws: Thaws
     offload: bool | None
     accept_changes: bool
+    # Describes the model as release 0.2 did, for a checkpoint of that release: without the
+    # parameters that have no optimizer, and with wrappers' names in the constants' hash.
+    as_released: bool = False
 
 
 class Worker:
@@ -61,7 +64,7 @@ class Worker:
         self.clip_norm = options.clip_norm
         optimizers = [optimizer, *other_optimizers(model, optimizer)]
         self._inventory = inventory = Inventory.of(
-            model, optimizers, options.buffers, options.thaws
+            model, optimizers, options.buffers, False if options.as_released else options.thaws
         )
         self._watcher = Watcher(inventory)
         self.progress = Progress(site.index, site.size)
@@ -74,14 +77,15 @@ class Worker:
         # They are removed when it leaves.
         self.hooks: list[Any] = []
         self.driven: list[LRScheduler] = []
-        self.step_weight = 1
+        self.step_weight = site.size
         # How often it has been given the job's model.
         self.models_taken = 0
         # Whether it has started from a checkpoint, and has taken no step since.
         self.resuming = self.has_stepped = False
-        # Whether a step is under way, as it stays after an interrupted one; and whether it holds a
-        # gradient that has not been applied.
-        self.in_step = self._mid_step = False
+        # Whether a step is under way, as it stays after an interrupted one.
+        self.in_step = False
+        # Whether the loop has computed a gradient that has not been applied.
+        self._has_gradient = False
         self.showing_global = self.closing = self.in_last_round = False
         # What has gone wrong while the library was in the middle of a step, to be raised after it.
         self._failure: BaseException | None = None
@@ -120,13 +124,21 @@ class Worker:
             )
         self.averages = bool(session.count(Counter.AVERAGES_GRADIENTS))
         self._updates: Updates = AveragedSteps(self) if self.averages else LocalSteps(self)
-        self.buffers = _connect.connect(session, self._inventory, self.site, options.offload)
+        self.is_compressed = any(
+            "raw" not in options.fields.get(f"job.{way}", "raw") for way in ("push", "pull")
+        )
+        inventory = self._inventory
+        constants_hash = inventory.constants_hash(plain_names=not options.as_released)
+        self.buffers = _connect.connect(
+            session, inventory, self.site, constants_hash, options.offload
+        )
         try:
-            self._updates.run_to_end()
+            self._updates.follow_rounds()
         except BadInput as error:
             trained = set().union(*(each.indices for each in self.optimizers))
-            if self.models_taken == 0 and len(trained) < len(self._inventory.parameters):
-                raise RefusedWithUntrained(str(error)) from None
+            differs = len(trained) < len(inventory.parameters) or inventory.has_wrapped_constants()
+            if self.models_taken == 0 and differs and not options.thaws:
+                raise RefusedAsNew(str(error)) from None
             raise
 
     @property
@@ -134,21 +146,27 @@ class Worker:
         return self.progress.job_steps // self._workers
 
     def _lend(self) -> None:
-        for member in () if self.buffers.lent or self.averages else self.optimizers:
-            member.copies.before_round()
+        for entry in () if self.buffers.lent or self.averages else self.optimizers:
+            entry.copies.before_round()
         self.buffers.lend()
 
-    def _take_back(self, *, together: bool = True) -> None:
+    def _take_back(self, action: Action | None) -> None:
+        """With no action there has been an error."""
         if self.buffers.lent:
-            self.buffers.take_back(together=together)
-            for member in self.optimizers:
-                member.copies.after_round()
+            # Under BSP the library changes the parameters only to replace the model.
+            replaces = action in (Action.TAKE_STATE, Action.AMEND, Action.DONE)
+            together = action not in (None, Action.STOPPED)
+            self.buffers.take_back(
+                together=together, only_statistics=self.averages and not replaces
+            )
+            for entry in self.optimizers:
+                entry.copies.after_round()
 
     def advance(self) -> Action:
         """Does what the library asks, until it asks for a batch or an update, or this worker's part
         has ended. The model then has the weights."""
         ends = (Action.COMPUTE, Action.APPLY, Action.DONE, Action.STOPPED)
-        chores = {
+        handlers = {
             Action.GIVE_STATE: self._give_state,
             Action.TAKE_STATE: self._take_state,
             Action.GIVE_LAST_MEMO: self._give_last_memo,
@@ -157,18 +175,18 @@ class Worker:
         try:
             with self.buffers.on_device():
                 while (action := self.session.step()) not in ends:
-                    if action in chores:
-                        self._take_back()
-                        chores[action]()
+                    if action in handlers:
+                        self._take_back(action)
+                        handlers[action]()
                     self._lend()
-                self._take_back(together=action != Action.STOPPED)
+                self._take_back(action)
         except JobFailed as error:
             self._raise_failure()
             if name := self.buffers.first_not_finite():
                 raise JobFailed(f"{error} ({name} is not finite)") from None
             raise
         finally:
-            self._take_back(together=False)
+            self._take_back(None)
         if action == Action.DONE and not self.closing:
             raise JobFinished("the job has finished without this worker's steps")
         if action != Action.APPLY:
@@ -186,7 +204,7 @@ class Worker:
     def _give_state(self) -> None:
         self._follow_job()
         self._updates.before_saving()
-        self._state.give(self.session, mid_step=self._mid_step)
+        self._state.give(self.session, mid_step=self._has_gradient)
 
     def _take_state(self) -> None:
         session = self.session
@@ -201,9 +219,9 @@ class Worker:
             self.resume_guard.refuse_changes(changes)
         self._watcher.restart()
         # The gradient in hand is void, also for the other optimizers.
-        if self._mid_step:
+        if self._has_gradient:
             self.progress.use_leases(void=True)
-        self._mid_step = False
+        self._has_gradient = False
         for other in self.optimizers.others:
             other.optimizer.zero_grad()
 
@@ -225,9 +243,9 @@ class Worker:
         except BadInput as error:
             self._failure = error
             return self.session.call("reject", str(error).encode())
-        for member, first_workers in zip(self.optimizers, rates, strict=False):
-            if member.schedules.follows_metric:
-                _groups.set_rates(member.optimizer, first_workers)
+        for entry, first_workers in zip(self.optimizers, rates, strict=False):
+            if entry.schedules.follows_metric:
+                _groups.set_rates(entry.optimizer, first_workers)
 
     def step_memos(self) -> list[bytes]:
         memos = self.session.memos()
@@ -262,22 +280,36 @@ class Worker:
             if each.has_all_groups:
                 each.schedules.settle()
 
-    def meet_at_step(self, loss: float = 0) -> tuple[int, float]:
-        """Returns the step's weight and its mean loss, over the site's processes."""
-        own = self.step_weight
+    @contextlib.contextmanager
+    def between_library_calls(self) -> Iterator[None]:
+        """The library is waiting for a batch, so after an error here the worker can still stop."""
+        self.in_step = False
+        yield
+        self.in_step = True
+
+    def meet_at_step(self, loss: float = 0) -> float:
+        """Returns the mean loss of the site's processes."""
         told_to_stop = self.signals.received is not None
-        weight, losses, stops = self.site.meet(Point.STEP, own, own and own * loss, told_to_stop)
-        if stops and not told_to_stop and not self._stop_was_passed_on:
+        with self.between_library_calls():
+            weights, losses, stops = self.site.meet(
+                Point.STEP, self.step_weight, loss, told_to_stop
+            )
+            if len(set(weights)) > 1:
+                raise BadInput(
+                    "DDP and FSDP2 weigh their processes equally, so set_step_weight takes the whole site's weight in each; "
+                    "all-reduce the count, and divide each process's summed loss by the mean count"
+                )
+        if any(stops) and not told_to_stop and not self._stop_was_passed_on:
             self._stop_was_passed_on = True
             self.session.call("stop")
-        self.session.call("set_step_weight", max(int(weight), 1))
-        return int(weight), losses / max(weight, 1)
+        self.session.call("set_step_weight", max(self.step_weight, 1))
+        return sum(losses) / len(losses) if self.step_weight else 0
 
-    def run_optimizer(self, member: Member, closure: Closure | None) -> Any:
+    def run_optimizer(self, entry: OptimizerEntry, closure: Closure | None) -> Any:
         """A step whose closure fails counts as skipped, so that the earlier ones can still reach a
         checkpoint."""
         try:
-            return member.optimizer.step(*([] if closure is None else [closure]))
+            return entry.optimizer.step(*([] if closure is None else [closure]))
         except BaseException as error:
             if closure is None or self.signals.forced:
                 raise
@@ -285,7 +317,7 @@ class Worker:
             return None
 
     def on_update(self) -> None:
-        self._mid_step = self.resuming = False
+        self._has_gradient = self.resuming = False
         self.has_stepped = True
         self._state.on_update(self.buffers.statistics if self.averages else None)
         self.progress.note_randomness()
@@ -307,14 +339,21 @@ class Worker:
                 "an earlier step failed or was interrupted; close this optimizer and make a new one"
             )
 
-    def _begin_step(self) -> None:
+    def _check_frozen(self) -> None:
         for name, parameter in self._inventory.frozen.items():
             if parameter.grad is not None:
                 raise BadInput(
                     f"{name} was frozen when the job started, so it is not synchronised; to thaw it in mid-job, name it or its module in `thaws=`"
                 )
-        self._check_model()
-        if not self.has_stepped and self.site.size == 1 and _site.wrappers_around(self.model):
+
+    def _begin_step(self) -> None:
+        for name in self._watcher.edited if self.averages else ():
+            self.optimizers.refuse_update_by_hand(name)
+        if (
+            not self.has_stepped
+            and self.site.size == 1
+            and _parallelism.wrappers_around(self.model)
+        ):
             raise BadInput(
                 "the model was wrapped in DDP after its tandem.Optimizer was made; wrap it before"
             )
@@ -331,31 +370,34 @@ class Worker:
     def step(self, closure: Closure | None) -> Any:
         self._check_may_step()
         closure, loss = self._updates.prepare(closure)
-        self.site.reshard()
+        self._check_frozen()
+        self._check_model()
         self._watcher.before_step()
         self._begin_step()
         self._table.push()
-        self.in_step = self._mid_step = True
+        self.in_step = self._has_gradient = True
         result = self._updates.step(closure, loss)
-        self.step_weight = 1
+        self.step_weight = self.site.size
         for scheduler in self.driven:
             _schedules.advance(scheduler, self.job_step)
         self._watcher.after_step()
         self._end_step()
         return result
 
-    def before_other_step(self, other: Member) -> bool:
+    def before_other_step(self, other: OptimizerEntry) -> bool:
         """Returns whether the step has a round of its own."""
         other.settle()
         if not self._updates.needs_round(other):
             return False
         self._check_may_step()
+        self._check_frozen()
+        self._check_model()
         self._begin_step()
         self.in_step = True
         self._updates.begin_other_step(other)
         return True
 
-    def after_other_step(self, other: Member, *, had_round: bool) -> None:
+    def after_other_step(self, other: OptimizerEntry, *, had_round: bool) -> None:
         if had_round:
             self._updates.end_other_step()
             self._watcher.forget_marks()
@@ -407,7 +449,7 @@ class Worker:
         self.closing = True
         self.optimizers.search_once()
         self.session.call("finish")
-        self._updates.run_to_end()
+        self._updates.follow_rounds()
 
     def _stop(self) -> None:
         """Raises nothing of its own, which would hide what has stopped the program. Of a site that
@@ -422,7 +464,7 @@ class Worker:
         try:
             self.session.call("stop")
             self.session.call("finish")
-            self._updates.run_to_end()
+            self._updates.follow_rounds()
             _log.warning(
                 "tandem: this worker leaves job %s at step %d, before its loop has ended",
                 self.job_id,
@@ -438,7 +480,7 @@ class Worker:
             undo()
         for hook in self.hooks:
             hook.remove()
-        for member in self.optimizers:
-            member.release()
+        for entry in self.optimizers:
+            entry.release()
         self.final_status = self.session.text("status")
         self.session.close()
