@@ -49,7 +49,7 @@ class Deal:
     def _job_position(self) -> int:
         assert self._worker is not None
         progress = self._worker.progress
-        return progress.job_steps + round(progress.process_surplus) - self._cursor.other_steps
+        return progress.job_steps + round(progress.extra_process_steps) - self._cursor.other_steps
 
     @property
     def step(self) -> int:

@@ -278,9 +278,8 @@ class Trainer(transformers.Trainer):
         batches, tokens = super().get_batch_samples(iter(batches), len(batches), device)
         if tokens is not None and self.args.average_tokens_across_devices:
             assert self._job.optimizer is not None
-            # They are the whole site's, whose processes' weights are summed.
-            each, rest = divmod(int(torch.as_tensor(tokens).max()), self.args.world_size)
-            self._job.optimizer.set_step_weight(each + (self.args.process_index < rest))
+            # They are the whole site's.
+            self._job.optimizer.set_step_weight(int(torch.as_tensor(tokens).max()))
         return batches, tokens
 
     def _clip_the_mean(self) -> None:
