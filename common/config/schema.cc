@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/hub_name.h"
+#include "proto/job.pb.h"
 #include "proto/options.pb.h"
 #include "utf8_validity.h"
 
@@ -19,6 +20,7 @@ using google::protobuf::Message;
 using google::protobuf::Reflection;
 
 constexpr size_t kLongestString = 4096;
+constexpr size_t kLargestExport = 2 << 20;
 
 // Empty if the value is allowed.
 std::string CheckNumber(const FieldDescriptor& field, double value) {
@@ -68,6 +70,12 @@ std::string CheckValue(const Message& message, const FieldDescriptor* field, int
       return CheckNumber(*field, index < 0 ? get.GetDouble(message, field)
                                            : get.GetRepeatedDouble(message, field, index));
     case FieldDescriptor::CPPTYPE_STRING:
+      // An export's strings are whole files.
+      if (field->containing_type() == ModelConfig::Export::descriptor()) {
+        return message.ByteSizeLong() > kLargestExport
+                   ? absl::StrCat("makes the export's files over ", kLargestExport, " bytes long")
+                   : "";
+      }
       return CheckString(index < 0 ? get.GetString(message, field)
                                    : get.GetRepeatedString(message, field, index));
     default:

@@ -206,6 +206,18 @@ def test_a_checkpoint_that_lacks_a_parameter_with_no_optimizer_opens(here):
     optimizer.close()
 
 
+def test_a_classifier_with_a_long_config_is_exported_with_it(here):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=4, vocab_size=8, num_labels=1000)
+    model = transformers.GPT2ForSequenceClassification(config)
+    with tandem.Optimizer(torch.optim.SGD(model.parameters()), model, job="labels") as optimizer:
+        model(torch.tensor([[1, 2]])).logits.sum().backward()
+        optimizer.step()
+    here.tandem("export", optimizer.job_id, "--out", "out")
+    loaded = transformers.AutoModelForSequenceClassification.from_pretrained(here.folder / "out")
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_an_export_has_the_models_own_types(here, dtype):
     model = nn.Sequential(nn.Linear(6, 33).to(dtype), nn.Linear(33, 1))

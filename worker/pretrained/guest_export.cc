@@ -51,8 +51,8 @@ absl::Status WriteGuestTensors(const SafetensorsFile& stored, const ModelCard& c
   std::ranges::sort(order);
   std::vector<TensorEntry> entries;
   for (const auto& [type, name] : order) {
-    entries.push_back({ExportedName(name, settings), std::string(Export::Type_Name(type)), type == Export::F32 ? 4 : 2,
-                       stored.tensors.at(name).shape});
+    entries.push_back({ExportedName(name, settings), std::string(Export::Type_Name(type)),
+                       type == Export::F32 ? 4 : 2, stored.tensors.at(name).shape});
   }
   ASSIGN_OR_RETURN(const auto file, AtomicFile::Create(path, kPrivateFile));
   const std::string header = SafetensorsHeader(entries, card);

@@ -19,6 +19,9 @@ std::optional<Assignment> AssignmentFor(const JobRun& run, const MemberKey& memb
   Assignment assignment;
   assignment.set_job_id(run.id());
   *assignment.mutable_job() = run.job();
+  // An export's files may be large, and only the coordinator needs them.
+  if (run.job().model().has_guest())
+    assignment.mutable_job()->mutable_model()->mutable_guest()->clear_export_();
   assignment.set_rank(*rank);
   assignment.set_ticket(state.members.TicketOf(member.first, *rank));
   const Plan::Worker::Standing standing =

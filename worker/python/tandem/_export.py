@@ -19,7 +19,7 @@ def _adapter_files(model: Any) -> dict[str, Any]:
     ((name, config),) = model.peft_config.items()
     fields = config.to_dict() | {"inference_mode": True}
     return {
-        "adapter_config": json.dumps(fields, default=sorted),
+        "adapter_config": json.dumps(fields, indent=2, default=sorted),
         "omitted_name_parts": [f".modules_to_save.{name}", f".{name}"],
     }
 
@@ -31,11 +31,9 @@ def _transformers_files(model: Any, dtype: torch.dtype) -> dict[str, Any]:
     config.architectures = [next(name for name in names if not name.startswith("FSDP"))]
     fields = json.loads(config.to_json_string())
     fields["dtype"] = fields["torch_dtype"] = str(dtype).removeprefix("torch.")
-    files = {"config": json.dumps(fields)}
+    files = {"config": json.dumps(fields, indent=2)}
     if model.can_generate():
-        files["generation_config"] = json.dumps(
-            json.loads(model.generation_config.to_json_string())
-        )
+        files["generation_config"] = model.generation_config.to_json_string()
     return files
 
 
