@@ -194,3 +194,80 @@ def test_an_accelerate_loop_that_has_raised_resumes_in_its_epoch():
     first.tandem_optimizer.close(wait=False)
     train(tandem.accelerate.Accelerator(cpu=True, job="raises"), None)
     assert torch.equal(torch.cat(seen), ROWS.repeat(3, 1))
+
+
+def prepared(job):
+    accelerator = tandem.accelerate.Accelerator(cpu=True, job=job)
+    torch.manual_seed(0)
+    model = nn.Linear(1, 1)
+    return accelerator, *accelerator.prepare(
+        model, torch.optim.SGD(model.parameters(), 0.1), DataLoader(ROWS, 4)
+    )
+
+
+def run_epoch(accelerator, model, optimizer, loader):
+    for batch in loader:
+        accelerator.backward(model(batch).square().mean())
+        optimizer.step()
+
+
+def test_an_accelerate_loop_may_measure_on_its_training_loader():
+    accelerator, *_, loader = parts = prepared("measures")
+    for epoch in range(2):
+        run_epoch(*parts)
+        assert torch.equal(torch.cat(list(loader)), ROWS)
+        assert accelerator.global_step == 6 * (epoch + 1)
+    accelerator.finish()
+
+
+def test_a_resumed_accelerate_loop_keeps_its_earlier_files_and_refuses_a_newer_state(here):
+    accelerator, *_ = parts = prepared("newer")
+    for _ in range(2):
+        run_epoch(*parts)
+    accelerator.save_state("state")
+    accelerator.finish()
+
+    accelerator, *_ = parts = prepared("older")
+    run_epoch(*parts)
+    accelerator.tandem_optimizer.close(wait=False)
+    accelerator, *_ = parts = prepared("older")
+    accelerator.load_state("state")
+    with pytest.raises(
+        tandem.BadInput, match="at step 6, but load_state has moved the loop on to step 12"
+    ):
+        run_epoch(*parts)
+
+    accelerator, model, *_ = parts = prepared("older")
+    for epoch in range(2):
+        run_epoch(*parts)
+        accelerator.save_model(model, f"epoch-{epoch}")
+    accelerator.finish()
+    assert [each.name for each in here.folder.glob("epoch-*")] == ["epoch-1"]
+
+
+def test_a_resumed_lightning_job_keeps_its_best_checkpoint():
+    class Worsening(Line):
+        def training_step(self, batch, batch_idx):
+            if self.global_step == self.fails_at:
+                raise RuntimeError("the test's fault")
+            return super().training_step(batch, batch_idx)
+
+        def validation_step(self, batch):
+            self.log("error", float(self.current_epoch))
+
+    def fit(fails_at):
+        module = Worsening()
+        module.fails_at = fails_at
+        best = lightning.pytorch.callbacks.ModelCheckpoint(
+            "saved", "best", monitor="error", enable_version_counter=False
+        )
+        strategy = tandem.lightning.Strategy(job="best")
+        trainer = lightning.Trainer(
+            accelerator="cpu", max_epochs=3, callbacks=[best], strategy=strategy, logger=False
+        )
+        trainer.fit(module, DataLoader(ROWS, 4), DataLoader(ROWS, 22))
+        return best
+
+    with pytest.raises(RuntimeError, match="the test's fault"):
+        fit(8)
+    assert fit(None).best_model_score == 0 and torch.load("saved/best.ckpt")["epoch"] == 0

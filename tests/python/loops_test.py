@@ -145,6 +145,52 @@ def test_under_bsp_an_update_that_could_not_be_averaged_rightly_is_refused(here)
             model[0].bias.data -= model[0].bias.grad
 
 
+class TwoPoints(torch.optim.SGD):
+    """Its eval() moves the weights by 1, as a schedule-free optimizer's moves them to its average."""
+
+    def __init__(self, parameters):
+        super().__init__(parameters, 0.1)
+        self.param_groups[0]["train_mode"] = True
+
+    def _switch(self, training):
+        group = self.param_groups[0]
+        for parameter in group["params"] if group["train_mode"] != training else ():
+            parameter.data += -1 if training else 1
+        group["train_mode"] = training
+
+    def train(self):
+        self._switch(True)
+
+    def eval(self):
+        self._switch(False)
+
+
+@pytest.mark.parametrize("settings", [BSP, EVERY_STEP], ids=["bsp", "local"])
+def test_a_schedule_free_optimizer_may_evaluate_and_ends_at_the_point_to_be_tested(here, settings):
+    def run(wrap, evaluating):
+        torch.manual_seed(0)
+        model = nn.Linear(6, 1)
+        optimizer = wrap(TwoPoints(model.parameters()), model)
+        for number in range(3):
+            optimizer.train()
+            loops.descend(model, optimizer, *loops.batch(number, [0]))
+            with evaluating(optimizer):
+                optimizer.eval()
+        return model, optimizer
+
+    expected, _ = run(lambda inner, _: inner, lambda _: torch.no_grad())
+    model, optimizer = run(
+        lambda *both: tandem.Optimizer(*both, job="free", **settings), tandem.Optimizer.global_model
+    )
+    optimizer.close()
+    here.tandem("export", optimizer.job_id, "--out", ".")
+    for weights in (
+        model.state_dict(),
+        safetensors.torch.load_file(here.folder / "model.safetensors"),
+    ):
+        torch.testing.assert_close(dict(weights), dict(expected.state_dict()))
+
+
 def test_two_models_can_each_have_a_job(here):
     models = [nn.Linear(6, 1), nn.Linear(6, 1)]
     optimizers = [

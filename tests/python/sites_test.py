@@ -15,7 +15,7 @@ import tandem
 BSP = {"sync": "bsp"}
 needs_fsdp = pytest.mark.skipif(
     torch.__version__ < "2.6",
-    reason="FSDP2 runs on a CPU from PyTorch 2.6 on",
+    reason="FSDP2 is public from PyTorch 2.6 on",
 )
 FSDP = pytest.param("fsdp", marks=needs_fsdp)
 

@@ -311,6 +311,8 @@ def test_launch_keeps_the_model_of_a_resumed_last_phase(bare):
 
 
 def test_a_trainer_takes_exactly_its_remaining_steps(cluster):
+    pytest.importorskip("transformers")
+
     def train(job, *arguments, **env):
         return cluster.start(sys.executable, HERE / "trainer_script.py", *arguments, JOB=job, **env)
 

@@ -51,6 +51,8 @@ class TrainingLoader:
         self.skipped_batches = 0
         # Whether the loop has a batch, and whether the last pass was of an epoch that was done.
         self.in_pass = self.is_catching_up = False
+        # Whether the loop has computed a gradient in the last pass.
+        self.had_backward = False
         # Whether the last batch is one that ends a step, and the worker's steps before that batch.
         self._ends_share = False
         self._steps_before_batch = 0
@@ -100,6 +102,7 @@ class TrainingLoader:
             deal.next_epoch()
         deal.skip_to(deal.epoch_start + self.skipped_batches // deal.source.accumulation)
         self.is_catching_up, was_only_looked_at = True, False
+        mark, self.had_backward = deal.mark(), False
         state._add_dataloader(self)
         try:
             for share in deal.shares():
@@ -110,6 +113,14 @@ class TrainingLoader:
                     self._steps_before_batch = self._own_steps()
                     self.end_of_dataloader = self._ends_share and (is_short or share.ends_epoch)
                     yield self._hand_over(batch)
+            # A whole pass with no step has measured something, as the accuracy on the training data.
+            if (
+                not self.is_catching_up
+                and not self.had_backward
+                and self._own_steps() == steps_before
+            ):
+                was_only_looked_at = True
+                deal.go_back_to(mark)
         except GeneratorExit:
             was_only_looked_at = self._own_steps() == steps_before
             raise

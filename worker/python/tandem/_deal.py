@@ -125,6 +125,15 @@ class Deal:
             else:
                 return
 
+    def mark(self) -> tuple[int, int]:
+        return self._cursor.first, self._cursor.other_steps
+
+    def go_back_to(self, mark: tuple[int, int]) -> None:
+        """The loop has taken no step on the shares since that mark, so they come again."""
+        self._in_hand = False
+        first, self._cursor.other_steps = mark
+        self._move_to(first)
+
     def drop_share(self) -> None:
         """The share in hand was only looked at, and comes again."""
         self._in_hand = False

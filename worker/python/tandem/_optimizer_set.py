@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tandem import _groups, _plain, _shards
+from tandem import _groups, _plain, _schedule_free, _shards
 from tandem._errors import BadInput
 from tandem._schedules import Schedules
 from tandem._site import Site
@@ -153,6 +153,7 @@ class OptimizerEntry:
         groups = optimizer.param_groups
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         optimizer.param_groups = groups
+        _schedule_free.note_saved_weights(optimizer)
         # Loading also rounds fp32 master weights to the parameter's type.
         for index, fields in state.items():
             loaded = optimizer.state[parameters[index]]
@@ -186,6 +187,10 @@ class OptimizerSet:
     @property
     def others(self) -> list[OptimizerEntry]:
         return self._entries[1:]
+
+    @property
+    def plain(self) -> list[torch.optim.Optimizer]:
+        return [each.optimizer for each in self]
 
     def index(self, entry: OptimizerEntry) -> int:
         return self._entries.index(entry)

@@ -11,7 +11,16 @@ import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
-from tandem import _connect, _export, _groups, _last_memo, _parallelism, _schedules, _transformers
+from tandem import (
+    _connect,
+    _export,
+    _groups,
+    _last_memo,
+    _parallelism,
+    _schedule_free,
+    _schedules,
+    _transformers,
+)
 from tandem._averaged_steps import AveragedSteps
 from tandem._embedding import Table
 from tandem._errors import BadInput, Error, JobFailed, JobFinished
@@ -238,6 +247,7 @@ class Worker:
         self.session.write("put_memo", memo)
 
     def _amend(self) -> None:
+        _schedule_free.set_mode(self.optimizers.plain, training=False)
         try:
             rates = _last_memo.amend(self._inventory, self.session.memos())
         except BadInput as error:
@@ -409,7 +419,7 @@ class Worker:
         if self.showing_global or not self.session.open:
             yield
             return
-        with self.buffers.showing_global():
+        with self.buffers.showing_global(), _schedule_free.keeping_modes(self.optimizers.plain):
             self.showing_global = True
             try:
                 yield
@@ -448,6 +458,8 @@ class Worker:
         self._constraints = _last_memo.constraints_of(self._inventory, self._watcher)
         self.closing = True
         self.optimizers.search_once()
+        # The final model is the point to be tested. Under BSP the other workers' steps come first.
+        _schedule_free.set_mode(self.optimizers.plain, training=self.averages)
         self.session.call("finish")
         self._updates.follow_rounds()
 
@@ -460,6 +472,7 @@ class Worker:
         self.closing = True
         site.reshard()
         self._loads.undo()
+        _schedule_free.set_mode(self.optimizers.plain if self.has_stepped else (), training=True)
         self.buffers.ignore_changed_shapes()
         try:
             self.session.call("stop")

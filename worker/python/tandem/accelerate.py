@@ -207,6 +207,13 @@ class Accelerator(accelerate.Accelerator):
             schedulers=[each.scheduler for each in self._schedulers],
             loaded_step=self._loaded_step,
         )
+        job_step = self._training_loader.deal.step
+        if optimizer._worker.resuming and (self._loaded_step or 0) > job_step:
+            optimizer._worker.leave_at_once()
+            raise BadInput(
+                f"job {optimizer.job_id} would go on from its own checkpoint at step {job_step}, but load_state has moved the loop on to step {self._loaded_step}. "
+                "To go on from the loaded state, give the job another name; to go on from the job's, leave out load_state"
+            )
         _accelerate_parts.put_inside(self._optimizers[0], optimizer)
         return optimizer
 
@@ -227,6 +234,7 @@ class Accelerator(accelerate.Accelerator):
             raise BadInput(
                 "this batch has not been dealt among the workers; train on the first DataLoader that is given to prepare(), and join several data sets into that one"
             )
+        self._training_loader.had_backward = True
         self._job.forget_used_clips()
         if self.sync_gradients:
             self._job.log({"loss": loss.detach()})
@@ -279,18 +287,25 @@ class Accelerator(accelerate.Accelerator):
                 for name, each in super().get_state_dict(model, unwrap).items()
             }
 
+    @property
+    def _saves(self) -> bool:
+        """One worker saves. None does in the epochs that a resumed job has done."""
+        loader = self._training_loader
+        repeats = loader is not None and loader.is_catching_up and self._job.is_open
+        return self._job.saves(self._site_size) and not repeats
+
     def save(self, *arguments: Any, **keywords: Any) -> None:
-        if self._job.saves(self._site_size):
+        if self._saves:
             super().save(*arguments, **keywords)
 
     def save_model(self, *arguments: Any, **keywords: Any) -> None:
-        if self._job.saves(self._site_size):
+        if self._saves:
             super().save_model(*arguments, **keywords)
 
     def save_state(self, *arguments: Any, **keywords: Any) -> Any:
-        """One worker saves the global model. None does in the epochs that a resumed job has done."""
+        """Saves the global model."""
         loader, config = self._training_loader, self.project_configuration
-        if not self._job.saves(self._site_size) or (loader and loader.is_catching_up):
+        if not self._saves:
             config.iteration += 1
             return None
         if config.automatic_checkpoint_naming and self._job.goes_on:

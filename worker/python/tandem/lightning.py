@@ -19,7 +19,7 @@ from lightning_utilities.core.rank_zero import rank_zero_only as utilities_rank_
 from torch import Tensor, nn
 from torch.distributed.device_mesh import init_device_mesh
 
-from tandem import _groups, _lightning_loop, _shards
+from tandem import _groups, _lightning_callbacks, _lightning_loop, _shards
 from tandem._errors import BadInput
 from tandem._framework_job import FrameworkJob, take_settings
 from tandem._optimizer import Optimizer
@@ -159,6 +159,8 @@ class Strategy(strategies.DDPStrategy):
         self.optimizers = [optimizer, *optimizers[1:]]
         optimizer._worker.settle_schedules()
         loop.go_to_job()
+        if self._job.goes_on and loaded_step is None:
+            _lightning_callbacks.recall_state(trainer)
         if self._job.averages_gradients:
             self._put_off_clipping(trainer)
 
