@@ -1,7 +1,6 @@
 """A model's parameters and statistics, laid into the library's flat buffers."""
 
 import contextlib
-import weakref
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,17 +23,7 @@ class Placement:
     pinned: bool = False
 
     def new_buffer(self, size: int) -> Tensor:
-        buffer = torch.zeros(size, dtype=torch.float32, device=self.device)
-        # With pin_memory, PyTorch would round the size up to a power of two.
-        if self.pinned and size > 0:
-            runtime = torch.cuda.cudart()
-            torch.cuda.check_error(runtime.cudaHostRegister(buffer.data_ptr(), buffer.nbytes, 0))
-            weakref.finalize(
-                buffer,
-                lambda storage: runtime.cudaHostUnregister(storage.data_ptr()),
-                buffer.untyped_storage(),
-            )
-        return buffer
+        return torch.zeros(size, dtype=torch.float32, device=self.device, pin_memory=self.pinned)
 
 
 @dataclass
