@@ -13,6 +13,8 @@ from forked import Forked
 
 BIN = Path(sys.executable).parent
 HERE = Path(__file__).parent
+# Under Python 3.11 a script finishes its job at sys.exit(0) only if it has called close().
+AFTER_A_CLEAN_EXIT = "SUCCEEDED" if sys.version_info >= (3, 12) else "QUEUED"
 # A shell's background job ignores SIGINT, and the scripts that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

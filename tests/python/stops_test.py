@@ -6,7 +6,7 @@ import sys
 import textwrap
 
 import pytest
-from conftest import BIN, HERE, Cluster, eventually, reports
+from conftest import AFTER_A_CLEAN_EXIT, BIN, HERE, Cluster, eventually, reports
 
 STEPS = 120
 
@@ -142,7 +142,7 @@ def test_a_script_that_sets_no_seed_resumes(cluster):
     ("ending", "state"),
     [
         ("pass", "SUCCEEDED"),
-        ("raise SystemExit(0)", "SUCCEEDED"),
+        ("raise SystemExit(0)", AFTER_A_CLEAN_EXIT),
         ("raise SystemExit('diverged')", "QUEUED"),
         ("sys.exit(3)", "QUEUED"),
         ("try: 1 / 0\nfinally: optimizer.close()", "QUEUED"),

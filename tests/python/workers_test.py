@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from conftest import HERE, reports
+from conftest import AFTER_A_CLEAN_EXIT, HERE, reports
 
 
 def run_all(cluster, scenario, workers, *arguments):
@@ -202,4 +202,4 @@ def test_an_exit_with_an_error_does_not_finish_the_job(cluster):
     cluster.start(sys.executable, "-c", script, 1).fails()
     cluster.job(lambda job: job["state"] == "QUEUED")
     cluster.start(sys.executable, "-c", script, 0).succeeds()
-    assert [job["state"] for job in cluster.status()["jobs"]] == ["CANCELLED", "SUCCEEDED"]
+    assert [job["state"] for job in cluster.status()["jobs"]] == ["CANCELLED", AFTER_A_CLEAN_EXIT]
