@@ -63,7 +63,7 @@ def _seed_sampler(loader: Any, accelerator: Any) -> int:
     if seed is None:
         seed = broadcast_object_list([torch.initial_seed() if is_seeded else 0])[0]
     if isinstance(sampler, RandomSampler) and config.use_seedable_sampler:
-        holder = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        holder = _deal_sources.index_sampler_of(loader)
         if hasattr(holder, "sampler"):
             holder.sampler = SeedableRandomSampler(
                 sampler.data_source, sampler.replacement, sampler._num_samples, data_seed=seed

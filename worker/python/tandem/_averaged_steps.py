@@ -15,7 +15,7 @@ from tandem import _groups, _shards
 from tandem._errors import BadInput
 from tandem._gradient_memos import Memo, Round
 from tandem._native import Action
-from tandem._optimizer_set import OptimizerEntry
+from tandem._optimizer_set import OptimizerEntry, indices_of
 from tandem._updates import Closure
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class AveragedSteps:
         entries = {str(optimizers.index(each)): each for each in (entry, *companions)}
         has_loss = self._calls_closure and loss is not None
         mean_loss = worker.meet_at_step(float(torch.as_tensor(loss).detach()) if has_loss else 0.0)
-        indices = entry.indices.union(*(each.indices for each in companions))
+        indices = indices_of(entries.values())
         # The gradient of a mean over no examples is NaN.
         used, sparse = worker.buffers.put_gradients(indices if worker.step_weight else ())
         self._memo = Memo(
@@ -133,7 +133,7 @@ class AveragedSteps:
                 ):
                     _groups.assign(group, settings)
             _groups.stop_rates_at_zero(entry.optimizer)
-        indices = set().union(*(each.indices for each in entries))
+        indices = indices_of(entries)
         worker.buffers.get_gradients(
             indices, round_.mask("used"), round_.mask("sparse"), round_.scale
         )

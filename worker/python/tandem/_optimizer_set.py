@@ -1,7 +1,7 @@
 """All the optimizers that train a worker's model, with what they gain in mid-job: more parameter
 groups, and the state that a checkpoint or another worker has for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -142,8 +142,6 @@ class OptimizerEntry:
         state = {
             index: {
                 name: _shards.sharded_like(parameters[index], value)
-                if isinstance(value, Tensor) and not _shards.is_sharded(value)
-                else value
                 for name, value in fields.items()
             }
             for index, fields in moments.items()
@@ -163,6 +161,11 @@ class OptimizerEntry:
                     and getattr(loaded.get(name), "dtype", value.dtype) != value.dtype
                 ):
                     loaded[name] = value.to(loaded[name].device)
+
+
+def indices_of(entries: Iterable[OptimizerEntry]) -> set[int]:
+    """Their parameters' places among the inventory's."""
+    return set().union(*(each.indices for each in entries))
 
 
 class OptimizerSet:
@@ -269,15 +272,14 @@ class OptimizerSet:
         parameters = self._inventory.parameters
         if parameters[name].tensor.grad is None:
             return
-        index = list(parameters).index(name)
-        if not any(index in each.indices for each in self):
+        if list(parameters).index(name) not in indices_of(self):
             raise BadInput(
                 f"{name} is being trained by no optimizer, so under BSP its gradient is not averaged; give it one"
             )
 
     def clip(self, entries: list[OptimizerEntry], norm: float | None) -> None:
         if norm is not None:
-            indices = set().union(*(each.indices for each in entries))
+            indices = indices_of(entries)
             places = self._inventory.parameters.values()
             nn.utils.clip_grad_norm_(
                 [each.tensor for i, each in enumerate(places) if i in indices], norm

@@ -32,9 +32,10 @@ def whole(tensor: Any) -> Tensor:
     return values
 
 
-def sharded_like(model: Any, values: Tensor) -> Tensor:
-    """This process's part of whole `values`, if they are of that sharded tensor's shape."""
-    if not is_sharded(model) or values.shape != model.shape:
+def sharded_like(model: Any, values: Any) -> Any:
+    """This process's part of `values`, if that is a whole tensor of the sharded tensor's shape."""
+    is_whole = isinstance(values, Tensor) and not is_sharded(values)
+    if not (is_whole and is_sharded(model) and values.shape == model.shape):
         return values
     mesh = model.device_mesh
     rows = rows_of(len(values), mesh.get_local_rank(), mesh.size())

@@ -27,7 +27,7 @@ from tandem._errors import BadInput, Error, JobFailed, JobFinished
 from tandem._load_guard import LoadGuard
 from tandem._local_steps import LocalSteps
 from tandem._native import Action, Counter
-from tandem._optimizer_set import OptimizerEntry, OptimizerSet
+from tandem._optimizer_set import OptimizerEntry, OptimizerSet, indices_of
 from tandem._progress import Progress
 from tandem._resume_guard import ResumeGuard
 from tandem._settings import message_text
@@ -118,7 +118,7 @@ class Worker:
             _log.warning("tandem: job %s goes on from step %d", self.job_id, self.job_step)
 
     def _join(self, options: Options) -> None:
-        session, optimizers = self.session, [each.optimizer for each in self.optimizers]
+        session, optimizers = self.session, self.optimizers.plain
         for path, text in options.fields.items():
             session.set(path, text)
         session.set("job.optimizer", message_text(_groups.kind_of(optimizers)))
@@ -144,7 +144,7 @@ class Worker:
         try:
             self._updates.follow_rounds()
         except BadInput as error:
-            trained = set().union(*(each.indices for each in self.optimizers))
+            trained = indices_of(self.optimizers)
             differs = len(trained) < len(inventory.parameters) or inventory.has_wrapped_constants()
             if self.models_taken == 0 and differs and not options.thaws:
                 raise RefusedAsNew(str(error)) from None

@@ -50,11 +50,6 @@ def _inner(optimizer: Any) -> torch.optim.Optimizer:
     return inner
 
 
-def _own_part(model: Any, saved: Any) -> Any:
-    is_whole = isinstance(saved, Tensor) and not _shards.is_sharded(saved)
-    return _shards.sharded_like(model, saved) if is_whole else saved
-
-
 class Strategy(strategies.DDPStrategy):
     """Takes the settings of tandem.Optimizer, and the arguments of DDPStrategy. A Trainer with several
     devices is a site, whose processes use DDP, or FSDP2 if configure_model has sharded the model.
@@ -242,14 +237,16 @@ class Strategy(strategies.DDPStrategy):
             self._reshard()
             own = self.lightning_module.state_dict()
             saved = checkpoint["state_dict"].items()
-            checkpoint = {"state_dict": {k: _own_part(own.get(k), v) for k, v in saved}}
+            checkpoint = {"state_dict": {k: _shards.sharded_like(own.get(k), v) for k, v in saved}}
         super().load_model_state_dict(checkpoint, strict)
 
     def load_optimizer_state_dict(self, checkpoint: Mapping[str, Any]) -> None:
         for optimizer, saved in zip(self.optimizers, checkpoint["optimizer_states"], strict=False):
             parameters = _groups.parameters_of(optimizer)
             for index, fields in saved["state"].items() if self._is_sharded else ():
-                fields.update({k: _own_part(parameters[index], v) for k, v in fields.items()})
+                fields.update(
+                    {k: _shards.sharded_like(parameters[index], v) for k, v in fields.items()}
+                )
         super().load_optimizer_state_dict(checkpoint)
 
     def _writes(self) -> bool:
