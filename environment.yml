@@ -29,3 +29,4 @@ dependencies:
   - cpp-httplib=0.43
   - pcre2=10.47
   - libutf8proc=2.11
+  - aws-sdk-cpp=1.11

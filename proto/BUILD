@@ -5,6 +5,7 @@ package(default_visibility = ["//:above_kernels"])
 proto_cc(
     name = "proto",
     services = [
+        "access",
         "control",
         "data",
     ],

@@ -50,7 +50,7 @@ gtest(
 gtest(
     name = "s3_test",
     deps = [
-        "//server/store",
+        "//common/store",
         "//tests/support:cluster",
     ],
 )

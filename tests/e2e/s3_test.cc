@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "common/base/random.h"
-#include "server/store/s3_store.h"
+#include "common/store/s3_store.h"
 #include "tests/support/cluster.h"
 #include "tests/support/toy_data.h"
 

@@ -6,8 +6,8 @@ package(default_visibility = ["//:server_and_above"])
 merged_library(
     name = "storage",
     deps = [
+        "//common/store",
         "//server/coordinator/guests",
-        "//server/store",
     ],
 )
 

@@ -8,8 +8,8 @@
 #include "common/checkpoint/safetensors.h"
 #include "common/layout/layout.h"
 #include "common/placement/plan.h"
-#include "server/store/directory_store.h"
-#include "server/store/s3_store.h"
+#include "common/store/directory_store.h"
+#include "common/store/s3_store.h"
 
 namespace tandem {
 namespace {

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/store/store.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/job/stored_files.h"
-#include "server/store/store.h"
 
 namespace tandem {
 

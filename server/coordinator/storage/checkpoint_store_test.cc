@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/checkpoint/checkpoint.h"
-#include "server/store/directory_store.h"
+#include "common/store/directory_store.h"
 #include "tests/support/expect.h"
 
 namespace tandem {

@@ -11,10 +11,10 @@
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
+#include "common/store/directory_store.h"
+#include "common/store/s3_store.h"
 #include "server/coordinator/guests/guest_workers.h"
 #include "server/coordinator/job/job_run.h"
-#include "server/store/directory_store.h"
-#include "server/store/s3_store.h"
 
 namespace tandem {
 namespace {

@@ -13,9 +13,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/store/store.h"
 #include "proto/daemon.pb.h"
 #include "proto/record.pb.h"
-#include "server/store/store.h"
 
 namespace tandem {
 

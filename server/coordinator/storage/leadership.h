@@ -12,8 +12,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/base/background_task.h"
+#include "common/store/store.h"
 #include "proto/record.pb.h"
-#include "server/store/store.h"
 
 namespace tandem {
 

@@ -1,4 +1,4 @@
-#include "server/store/directory_store.h"
+#include "common/store/directory_store.h"
 
 #include <algorithm>
 #include <system_error>

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/store/store.h"
+#include "common/store/store.h"
 
 namespace tandem {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "server/store/store.h"
+#include "common/store/store.h"
 
 namespace tandem {
 

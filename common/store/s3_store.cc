@@ -1,4 +1,4 @@
-#include "server/store/s3_store.h"
+#include "common/store/s3_store.h"
 
 #include <curl/curl.h>
 

@@ -1,6 +1,6 @@
 load("//tools/bazel:rules.bzl", "merged_library")
 
-package(default_visibility = ["//:server_and_above"])
+package(default_visibility = ["//:above_kernels"])
 
 merged_library(
     name = "store",
