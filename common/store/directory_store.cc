@@ -1,6 +1,9 @@
 #include "common/store/directory_store.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <system_error>
 #include <utility>
 
@@ -20,7 +23,14 @@ class DirectoryStore final : public Store {
 
   absl::Status PutFile(const std::string& key, const Path& file) override {
     if (file == root_ / key) return absl::OkStatus();
-    return absl::UnimplementedError("a folder takes only files that were written in their place");
+    RETURN_IF_ERROR(MakeDirectories((root_ / key).parent_path()));
+    ASSIGN_OR_RETURN(const std::unique_ptr<AtomicFile> copy,
+                     AtomicFile::Create(root_ / key, kPrivateFile));
+    int64_t offset = 0;
+    RETURN_IF_ERROR(ReadPieces(file, [&](std::string_view piece) {
+      return copy->WriteAt(std::exchange(offset, offset + std::ssize(piece)), piece);
+    }));
+    return copy->Commit();
   }
 
   absl::Status Create(const std::string& key, std::string_view bytes) override {
@@ -33,6 +43,17 @@ class DirectoryStore final : public Store {
 
   absl::Status Read(const std::string& key, Take take) override {
     return ReadPieces(root_ / key, take);
+  }
+
+  absl::StatusOr<BlobInfo> Stat(const std::string& key) override {
+    struct stat file{};
+    if (stat((root_ / key).c_str(), &file) != 0) {
+      return absl::ErrnoToStatus(errno == ENOTDIR ? ENOENT : errno, "cannot read " + Describe(key));
+    }
+    if (S_ISDIR(file.st_mode)) return absl::NotFoundError(Describe(key) + " is a folder");
+    // A blob is replaced by a new file, so its inode changes even within one tick of the clock.
+    return BlobInfo{file.st_size, absl::StrCat(file.st_ino, "-", file.st_size, "-",
+                                               file.st_mtim.tv_sec, ".", file.st_mtim.tv_nsec)};
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {

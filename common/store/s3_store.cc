@@ -42,6 +42,8 @@ struct Request {
   int64_t size = 0;
   bool only_if_absent = false;
   std::optional<Store::Take> take;
+  // Set for a HEAD.
+  BlobInfo* info = nullptr;
 };
 
 class S3Store final : public Store {
@@ -70,6 +72,12 @@ class S3Store final : public Store {
 
   absl::Status Read(const std::string& key, Take take) override {
     return Perform(key, {.target = TargetOf(key), .take = take});
+  }
+
+  absl::StatusOr<BlobInfo> Stat(const std::string& key) override {
+    BlobInfo info;
+    RETURN_IF_ERROR(Perform(key, {.method = "HEAD", .target = TargetOf(key), .info = &info}));
+    return info;
   }
 
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) override {
@@ -170,6 +178,7 @@ class S3Store final : public Store {
       curl_easy_setopt(curl, CURLOPT_READDATA, request.body);
       curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, curl_off_t{request.size});
     }
+    if (request.info != nullptr) curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     const CURLcode result = curl_easy_perform(curl);
     RETURN_IF_ERROR(transfer.taken);
     const std::string what =
@@ -177,6 +186,12 @@ class S3Store final : public Store {
     if (result != CURLE_OK) return absl::UnavailableError(what + curl_easy_strerror(result));
     long code = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
+    if (curl_header* tag = nullptr;
+        request.info != nullptr &&
+        curl_easy_header(curl, "ETag", 0, CURLH_HEADER, -1, &tag) == CURLHE_OK) {
+      request.info->version = tag->value;
+      curl_easy_getinfo(curl, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &request.info->size);
+    }
     if (code < 300) return absl::OkStatus();
     const std::vector<std::string> names = Elements(transfer.error, "Code");
     const std::string message =

@@ -2,6 +2,7 @@
 // Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,6 +14,12 @@
 
 namespace tandem {
 
+struct BlobInfo {
+  int64_t size = 0;
+  // Opaque text that changes whenever the blob's bytes do. In S3 it is the ETag.
+  std::string version;
+};
+
 class Store {
  public:
   using Take = absl::FunctionRef<absl::Status(std::string_view)>;
@@ -23,11 +30,14 @@ class Store {
   virtual std::string Describe(const std::string& key) const = 0;
 
   virtual absl::Status Put(const std::string& key, std::string_view bytes) = 0;
+  // The file must not change meanwhile.
   virtual absl::Status PutFile(const std::string& key, const Path& file) = 0;
   // Of several calls with one key, on any hosts, one succeeds. The others are AlreadyExists.
   virtual absl::Status Create(const std::string& key, std::string_view bytes) = 0;
   // Passes the blob to `take` in pieces of at most 1 MiB. A missing one is NotFound.
   virtual absl::Status Read(const std::string& key, Take take) = 0;
+  // A missing blob is NotFound, and so is a folder.
+  virtual absl::StatusOr<BlobInfo> Stat(const std::string& key) = 0;
   // The names of the blobs and folders that lie directly in `folder`, which ends in "/", sorted.
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& folder) = 0;
   // It is no error if there is none.

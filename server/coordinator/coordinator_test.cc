@@ -39,6 +39,10 @@ class StallingStore final : public Store {
     blobs_[key] = bytes;
     return absl::OkStatus();
   }
+  absl::StatusOr<BlobInfo> Stat(const std::string& key) override {
+    ASSIGN_OR_RETURN(const std::string bytes, Get(key));
+    return BlobInfo{std::ssize(bytes), bytes};
+  }
   absl::Status PutFile(const std::string& key, const Path& file) override {
     return Put(key, ReadFile(file).value());
   }
