@@ -14,6 +14,9 @@ COPY lib /opt/tandem/lib
 COPY licenses /opt/tandem/licenses
 COPY LICENSE /opt/tandem/
 RUN install -d -o 10001 -g 10001 /var/lib/tandem
+# The volume holds a server's store, a worker's cache of data, and what `tandem join` writes. A new
+# volume takes its owner from the folder, so this line comes after the one that makes the folder.
+VOLUME /var/lib/tandem
 
 ENV PATH=/opt/tandem/bin:$PATH TANDEM_CACHE=/var/lib/tandem/cache
 USER 10001:10001

@@ -10,6 +10,19 @@ spec:
   publishNotReadyAddresses: true
   ports:
     - {name: grpc, port: 7000}
+    - {name: metrics, port: 7080}
+---
+# A drain evicts one pod at a time, and none while another is not ready. So no worker is evicted
+# while the server is away, when the workers may hold the only copies of a model.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: tandem
+spec:
+  maxUnavailable: 1
+  selector:
+    matchExpressions:
+      - {key: app, operator: In, values: [tandem-server, tandem-worker]}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -31,13 +44,23 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
+        # Otherwise each start waits for the owner of every stored file to be set.
+        fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: server
           image: tandem:0.2.0
           command: [tandem-server, --config, /etc/tandem/server/server.txtpb]
-          args: [--set, state_dir=/var/lib/tandem/state, --set, log_format=JSON]
+          args:
+            - --set=state_dir=/var/lib/tandem/state
+            - --set=log_format=JSON
+            # The page and the metrics are HTTPS, for callers with the right to read.
+            - --set=http=0.0.0.0:7080
+            # Uploaded data shares the claim `state` with the checkpoints, and may take half of it.
+            - --set=upload_gb=10
+            - --set=uploads_gb=10
           ports:
             - {name: grpc, containerPort: 7000}
+            - {name: metrics, containerPort: 7080}
           # The kubelet has no certificate, so the probe that needs an answer runs in the pod.
           startupProbe:
             tcpSocket: {port: grpc}
@@ -99,7 +122,14 @@ spec:
         - name: worker
           image: tandem:0.2.0
           command: [tandem-worker, --config, /etc/tandem/worker/worker.txtpb]
-          args: [--set, name=$(POD), --set, data_root=/data, --set, threads=2, --set, log_format=JSON]
+          args:
+            - --set=name=$(POD)
+            - --set=data_root=/data
+            - --set=threads=2
+            - --set=log_format=JSON
+            # The cache is on the node's disk. A node that runs short of disk first kills the pods
+            # that use more than they requested, with no time for a checkpoint.
+            - --set=data_cache_gb=10
           env:
             - name: POD
               valueFrom:
@@ -112,7 +142,7 @@ spec:
             timeoutSeconds: 8
             periodSeconds: 20
           resources:
-            requests: {cpu: "2", memory: 4Gi}
+            requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 12Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
