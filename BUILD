@@ -40,7 +40,10 @@ package_group(
     packages = ["//kernels/..."],
 )
 
-exports_files([".clang-tidy"])
+exports_files([
+    ".clang-tidy",
+    "docs/security.md",
+])
 
 # What `tandem run` and a cluster need. `tools/tandem` builds no more unless it must.
 tree(

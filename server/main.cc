@@ -25,6 +25,23 @@
 namespace tandem {
 namespace {
 
+std::string MemberName(const ServerConfig& config, const Address& bound) {
+  if (!config.name().empty()) return config.name();
+  return config.advertise().empty() ? bound.ToString() : config.advertise(0);
+}
+
+std::shared_ptr<ShardForwarder> ForwarderToOtherShards(const ServerConfig& config,
+                                                       const Address& bound,
+                                                       JobCoordinator* coordinator) {
+  const std::string own = HasRole(config, ServerConfig::SHARD) ? MemberName(config, bound) : "";
+  return std::make_shared<ShardForwarder>(
+      [=](const std::string& shard) {
+        return shard == own ? std::vector<std::string>()
+                            : coordinator->AddressesOfLocalShard(shard);
+      },
+      Access{.credentials = config.credentials()});
+}
+
 // A shard or a relay joins the coordinator in its own process as it would any other.
 Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bound,
                               ExchangeService* exchange) {
@@ -33,7 +50,7 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
   if (relay) options.identity.set_site(config.site());
   *options.identity.mutable_addresses() = config.advertise();
   if (config.advertise().empty()) options.identity.add_addresses(bound.ToString());
-  options.identity.set_name(config.name().empty() ? options.identity.addresses(0) : config.name());
+  options.identity.set_name(MemberName(config, bound));
   if (bound.IsWildcard()) bound.host = "127.0.0.1";
   options.coordinator = config.has_coordinator() ? config.coordinator() : bound.ToString();
   options.identity.set_memory_limit_bytes(relay ? 0 : int64_t{config.memory_mb()} << 20);
@@ -54,33 +71,37 @@ absl::Status Serve(const DaemonFlags& flags) {
   ASSIGN_OR_RETURN(const auto config, LoadConfig<ServerConfig>(flags.config, flags.overrides));
 
   SetLogFormat(config.log_format());
+  // What keeps the certificate from being renewed shows in the check, or later in the log.
+  RenewOwnCertificate(config.credentials()).IgnoreError();
   RETURN_IF_ERROR(CheckCredentials(config.credentials()));
 
+  Guard guard(config.credentials());
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
   if (HasRole(config, ServerConfig::COORDINATOR)) {
     ASSIGN_OR_RETURN(std::shared_ptr<Store> store, StoreOf(config));
     absl::StatusOr<std::unique_ptr<JobCoordinator>> started =
-        JobCoordinator::Start(config, std::move(store));
+        JobCoordinator::Start(config, std::move(store), &guard);
     if (absl::IsCancelled(started.status())) return absl::OkStatus();
     ASSIGN_OR_RETURN(coordinator, std::move(started));
     services.push_back(NewCoordinatorService(coordinator.get()));
     services.push_back(NewMembershipService(coordinator.get()));
+    services.push_back(NewEnrolmentService(coordinator.get()));
   }
-  ExchangeService exchange;
+  ExchangeService exchange(&guard);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   std::vector<grpc::Service*> served;
   served.reserve(services.size() + 1);
   for (const auto& service : services) served.push_back(service.get());
-  if (HasRole(config, ServerConfig::SHARD) || HasRole(config, ServerConfig::RELAY))
-    served.push_back(&exchange);
+  served.push_back(&exchange);
   ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
-                   Listener::Start({config.listen()}, served, config.credentials()));
+                   Listener::Start({config.listen()}, served, &guard));
   const Address bound = listener->bound()[0];
   std::unique_ptr<Monitor> monitor;
   if (coordinator != nullptr) {
+    exchange.ForwardWith(ForwarderToOtherShards(config, bound, coordinator.get()));
     ASSIGN_OR_RETURN(monitor, Monitor::Start(config, coordinator.get()));
   }
   if (!config.address_file().empty()) {
@@ -89,8 +110,12 @@ absl::Status Serve(const DaemonFlags& flags) {
 
   std::deque<Member> members;
   for (const ServerConfig::Role role : {ServerConfig::SHARD, ServerConfig::RELAY}) {
-    if (HasRole(config, role))
-      members.emplace_back(MemberOptions(config, role == ServerConfig::RELAY, bound, &exchange));
+    if (!HasRole(config, role)) continue;
+    Member::Options options = MemberOptions(config, role == ServerConfig::RELAY, bound, &exchange);
+    // A coordinator's guard has the revocations first hand.
+    if (coordinator == nullptr)
+      options.on_revocations = std::bind_front(&Guard::SetRevocations, &guard);
+    members.emplace_back(std::move(options));
   }
   ServeUntilStopped([&] {
     std::optional<std::string> awaited =

@@ -22,13 +22,13 @@ namespace {
 
 // Opens the ports for other workers, and says in `identity` where they are.
 absl::StatusOr<std::unique_ptr<Listener>> Listen(const WorkerConfig& config,
-                                                 ExchangeService& exchange,
+                                                 ExchangeService& exchange, Guard& guard,
                                                  MemberStatus& identity) {
   if (!config.has_listen()) return nullptr;
   std::vector<std::string> addresses = {config.listen()};
   addresses.insert(addresses.end(), config.links().begin(), config.links().end());
   ASSIGN_OR_RETURN(std::unique_ptr<Listener> listener,
-                   Listener::Start(addresses, {&exchange}, config.credentials()));
+                   Listener::Start(addresses, {&exchange}, &guard));
   *identity.mutable_addresses() = config.advertise();
   if (config.advertise().empty()) identity.add_addresses(listener->bound()[0].ToString());
   *identity.mutable_switches() = config.switches();
@@ -57,9 +57,11 @@ absl::Status Serve(const DaemonFlags& flags) {
   options.identity.set_device(device->Description());
   options.coordinator = config.coordinator();
   options.access = Access::Of(config);
-  ExchangeService exchange;
+  Guard guard(config.credentials());
+  options.on_revocations = std::bind_front(&Guard::SetRevocations, &guard);
+  ExchangeService exchange(&guard);
   ASSIGN_OR_RETURN(const std::unique_ptr<Listener> listener,
-                   Listen(config, exchange, options.identity));
+                   Listen(config, exchange, guard, options.identity));
   options.new_task = std::bind_front(NewWorkerTask, config, device.get(), &exchange);
   spdlog::info("worker {} computes on {}", options.identity.name(), device->Description());
   {

@@ -18,9 +18,4 @@ Path RunCredentialsLink(const std::string& coordinator) {
   return CacheFolder() / "runs" / coordinator;
 }
 
-std::string CredentialsOrRuns(const std::string& credentials, const std::string& coordinator) {
-  const Path link = RunCredentialsLink(coordinator);
-  return credentials.empty() && Exists(link / "key.pem") ? link.string() : credentials;
-}
-
 }  // namespace tandem

@@ -12,7 +12,5 @@ Path CacheFolder();
 
 // Where `run` and `launch` link the credentials of their cluster while it lasts.
 Path RunCredentialsLink(const std::string& coordinator);
-// `credentials`, or if that is empty, those of this user's `run` or `launch` at that address.
-std::string CredentialsOrRuns(const std::string& credentials, const std::string& coordinator);
 
 }  // namespace tandem

@@ -13,6 +13,7 @@
 #include "common/membership/share_pieces.h"
 #include "common/membership/transfers.h"
 #include "common/net/credentials.h"
+#include "common/net/renewal.h"
 #include "common/net/rpc.h"
 #include "common/net/tls.h"
 #include "proto/control.grpc.pb.h"
@@ -33,13 +34,35 @@ constexpr double kTablePatienceSeconds = 30;
 // that is within the time that a daemon has to end.
 constexpr double kEndingPatienceSeconds = 2;
 
+// A shard on the coordinator's machine that cannot be reached at its own addresses is tried at the
+// coordinator's. A member on that very machine needs no such detour.
+void AddForwardedAddresses(const std::string& coordinator, Orders& orders) {
+  if (orders.forwarded().empty() || Address::Parse(coordinator).value_or(Address()).IsLoopback())
+    return;
+  const auto add = [&](auto& shard) {
+    if (std::ranges::count(orders.forwarded(), shard.name()) > 0 &&
+        std::ranges::count(shard.addresses(), coordinator) == 0)
+      shard.add_addresses(coordinator);
+  };
+  for (Assignment& assignment : *orders.mutable_assignments()) {
+    if (assignment.has_plan())
+      std::ranges::for_each(*assignment.mutable_plan()->mutable_owners(), add);
+  }
+  if (!orders.has_probe()) return;
+  for (MemberStatus& peer : *orders.mutable_probe()->mutable_peers()) {
+    if (peer.role() == MemberStatus::SHARD) add(peer);
+  }
+}
+
 }  // namespace
 
 Member::Member(Options options)
     : options_(std::move(options)),
       incarnation_(RandomId()),
       addresses_(SplitAddresses(options_.coordinator)),
-      expiry_(ExpiryOf(options_.access.credentials)) {
+      expiry_(ExpiryOf(options_.access.credentials)),
+      renewal_(KeepRenewed(options_.access.credentials,
+                           AskCoordinator(options_.coordinator, options_.access))) {
   heartbeats_ = std::async(std::launch::async, &Member::HeartbeatLoop, this);
   orders_thread_ = std::thread(&Member::OrdersLoop, this);
 }
@@ -206,6 +229,7 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   report.set_view(view_);
   report.set_cluster(cluster_);
   report.set_epoch(epoch_);
+  report.set_revocations(revocations_version_);
   report.set_leaving(beat == Beat::kLeaving);
   {
     const std::scoped_lock lock(tasks_mutex_);
@@ -244,6 +268,11 @@ absl::StatusOr<Orders> Member::Heartbeat(const std::shared_ptr<grpc::Channel>& c
   // Views are counted within a cluster.
   if (std::exchange(cluster_, orders.cluster()) != orders.cluster()) view_ = 0;
   epoch_ = orders.epoch();
+  if (orders.has_revocations()) {
+    revocations_version_ = orders.revocations().version();
+    options_.on_revocations(orders.revocations());
+  }
+  AddForwardedAddresses(coordinator(), orders);
   return orders;
 }
 
@@ -286,6 +315,8 @@ void Member::HeartbeatLoop() {
   while (!ending_) {
     const bool has_news = std::exchange(report_stale_, false);
     lock.unlock();
+    // The coordinator knows a member by the certificate of its heartbeats.
+    if (has_new_certificate_.exchange(false)) channel = Dial(coordinator(), options_.access);
     absl::StatusOr<Orders> orders = Heartbeat(channel, has_news ? Beat::kNews : Beat::kIdle);
     lock.lock();
     const absl::Status status = orders.status();
@@ -331,7 +362,8 @@ void Member::OrdersLoop() {
     if (orders.has_value()) CarryOut(*orders);
     if (Now() - read_at < 1) continue;
     read_at = Now();
-    expiry_ = ExpiryOf(options_.access.credentials);
+    const double expiry = ExpiryOf(options_.access.credentials);
+    if (expiry_.exchange(expiry) != expiry && expiry > 0) has_new_certificate_ = true;
   }
 }
 

@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "common/base/periodic_task.h"
 #include "common/base/process.h"
 #include "common/membership/task.h"
 #include "common/net/access.h"
@@ -44,6 +45,8 @@ class Member final : public TaskHost {
     TaskFactory new_task;
     // Called once the coordinator has refused this member for good.
     std::function<void()> on_refusal = RequestStop;
+    // Called with each change of the cluster's revocations, for a daemon that listens.
+    std::function<void(const Revocations&)> on_revocations = [](const Revocations&) {};
   };
 
   // How things stand with the coordinator.
@@ -116,6 +119,7 @@ class Member final : public TaskHost {
   std::atomic<size_t> address_ = 0;
   // Of its certificate. Heartbeats must not wait for a disk, so the orders' thread reads it.
   std::atomic<double> expiry_;
+  std::atomic<bool> has_new_certificate_ = false;
 
   // Tasks call back into the member, so they are never called with mutex_ held.
   std::mutex tasks_mutex_;
@@ -143,10 +147,12 @@ class Member final : public TaskHost {
   uint64_t view_ = 0;
   uint64_t cluster_ = 0;
   uint64_t epoch_ = 0;
+  uint64_t revocations_version_ = 0;
   uint64_t probe_number_ = 0;
   std::optional<ProbeOrder> next_probe_;
   BackgroundTask probe_;
 
+  const std::unique_ptr<PeriodicTask> renewal_;
   std::future<void> heartbeats_;
   std::thread orders_thread_;
 };

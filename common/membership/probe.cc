@@ -14,22 +14,29 @@ namespace {
 
 constexpr double kEnoughSeconds = 0.2;
 
+struct Target {
+  std::unique_ptr<Shard::Stub> stub;
+  // As in EchoRequest.
+  std::string shard;
+};
+
 // Returns the time that it took.
-absl::StatusOr<double> Echo(Shard::Stub& peer, size_t out, size_t in) {
+absl::StatusOr<double> Echo(const Target& peer, size_t out, size_t in) {
   grpc::ClientContext context;
   SetTimeout(context, 3);
   EchoRequest request;
   request.mutable_ballast()->resize(out);
   request.set_reply_bytes(static_cast<int>(in));
+  request.set_shard(peer.shard);
   EchoResponse response;
   const double start = Now();
-  RETURN_IF_ERROR(FromRpc(peer.Echo(&context, request, &response)));
+  RETURN_IF_ERROR(FromRpc(peer.stub->Echo(&context, request, &response)));
   return Now() - start;
 }
 
 // Messages grow until one takes long enough to be timed, which also takes TCP out of its slow
 // start.
-absl::StatusOr<double> Rate(Shard::Stub& peer, bool out, double round_trip) {
+absl::StatusOr<double> Rate(const Target& peer, bool out, double round_trip) {
   for (size_t bytes = 16 << 10;; bytes *= 2) {
     ASSIGN_OR_RETURN(const double seconds, Echo(peer, out ? bytes : 0, out ? 0 : bytes));
     if (seconds - round_trip >= kEnoughSeconds || bytes >= kLargestPiece)
@@ -37,7 +44,7 @@ absl::StatusOr<double> Rate(Shard::Stub& peer, bool out, double round_trip) {
   }
 }
 
-absl::Status Measure(Shard::Stub& peer, LinkReport& link) {
+absl::Status Measure(const Target& peer, LinkReport& link) {
   double round_trip = 1e9;
   for (int i = 0; i < 4; ++i) {
     ASSIGN_OR_RETURN(const double seconds, Echo(peer, 0, 0));
@@ -58,7 +65,9 @@ LinkReport ProbeLink(const MemberStatus& peer, const Access& access) {
   link.set_peer(absl::AsciiStrToLower(MemberStatus::Role_Name(peer.role())) + " " + peer.name());
   for (const std::string& address : peer.addresses()) {
     const absl::Status status =
-        Measure(*Shard::NewStub(Dial(address, access, peer.role() == MemberStatus::WORKER)), link);
+        Measure({Shard::NewStub(Dial(address, access, peer.role() == MemberStatus::WORKER)),
+                 peer.role() == MemberStatus::SHARD ? peer.name() : ""},
+                link);
     if (status.ok()) {
       link.set_address(address);
       link.clear_error();

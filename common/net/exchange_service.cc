@@ -37,8 +37,21 @@ void ExchangeService::Add(const std::string& job_id, bool relay,
   jobs_[{job_id, relay}] = std::move(job);
 }
 
-grpc::Status ExchangeService::Echo(grpc::ServerContext* /*context*/, const EchoRequest* request,
+void ExchangeService::ForwardWith(std::shared_ptr<const ShardForwarder> forwarder) {
+  const std::scoped_lock lock(mutex_);
+  forwarder_ = std::move(forwarder);
+}
+
+std::shared_ptr<const ShardForwarder> ExchangeService::forwarder() {
+  const std::scoped_lock lock(mutex_);
+  return forwarder_;
+}
+
+grpc::Status ExchangeService::Echo(grpc::ServerContext* context, const EchoRequest* request,
                                    EchoResponse* response) {
+  if (const auto others = forwarder()) {
+    if (const auto status = others->Echo(context, *request, response)) return *status;
+  }
   if (request->reply_bytes() < 0 || std::cmp_greater(request->reply_bytes(), kLargestPiece))
     return ToRpc(Invalid("an echo has at most ", kLargestPiece, " bytes"));
   response->mutable_ballast()->resize(request->reply_bytes());
@@ -47,9 +60,13 @@ grpc::Status ExchangeService::Echo(grpc::ServerContext* /*context*/, const EchoR
 
 grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
                                        grpc::ServerReaderWriter<OwnerFrame, WorkerFrame>* stream) {
+  const Guard::Call call(guard_, context);
   WorkerFrame first;
   if (!stream->Read(&first) || !first.has_open()) {
     return ToRpc(Invalid("a stream must start with an Open frame"));
+  }
+  if (const auto others = forwarder()) {
+    if (const auto status = others->Exchange(context, first, stream)) return *status;
   }
   std::shared_ptr<StreamEndpoint> job;
   {

@@ -14,7 +14,7 @@ namespace tandem {
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
     const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services,
-    const std::string& credentials) {
+    Guard* guard) {
   std::unique_ptr<Listener> listener(new Listener());
   grpc::ServerBuilder builder;
   ConfigureServer(builder);
@@ -28,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
     if (std::ranges::any_of(listener->bound_, covers)) {
       ports[i] = address.port;
     } else {
-      builder.AddListeningPort(addresses[i], ListenerCredentials(credentials), &ports[i]);
+      builder.AddListeningPort(addresses[i], ListenerCredentials(guard), &ports[i]);
     }
     listener->bound_.push_back(address);
   }
@@ -43,8 +43,9 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Start(
     listener->bound_[i].port = ports[i];
   }
   if (listener->server_ == nullptr) return absl::InternalError("cannot start the gRPC server");
+  const bool tls = guard != nullptr && !guard->credentials().empty();
   for (const Address& address : listener->bound_)
-    spdlog::info("listening on {}{}", address.ToString(), credentials.empty() ? "" : ", with TLS");
+    spdlog::info("listening on {}{}", address.ToString(), tls ? ", with TLS" : "");
   return listener;
 }
 

@@ -7,16 +7,18 @@
 
 #include "absl/status/statusor.h"
 #include "common/config/address.h"
+#include "common/net/guard.h"
 #include "grpcpp/server.h"
 
 namespace tandem {
 
 class Listener {
  public:
-  // The services must outlive it. An address that an earlier one covers is not bound again.
+  // The services and the guard must outlive it. There is TLS if the guard has credentials. An
+  // address that an earlier one covers is not bound again.
   static absl::StatusOr<std::unique_ptr<Listener>> Start(
       const std::vector<std::string>& addresses, const std::vector<grpc::Service*>& services,
-      const std::string& credentials = "");
+      Guard* guard = nullptr);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   // Cancels the calls that are still open after 0.1 s.

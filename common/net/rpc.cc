@@ -30,6 +30,18 @@ constexpr std::pair<const char*, int> kBothEnds[] = {
     {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kLargestWindow},
 };
 
+grpc::ChannelArguments CallerArguments(bool use_proxy) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kBothEnds) arguments.SetInt(name, value);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, use_proxy ? 1 : 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  return arguments;
+}
+
 }  // namespace
 
 void InitRpc() {
@@ -43,18 +55,18 @@ void InitRpc() {
 
 std::shared_ptr<grpc::Channel> Dial(const std::string& address, const Access& access,
                                     bool to_worker) {
-  grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kBothEnds) arguments.SetInt(name, value);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, access.use_proxy ? 1 : 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  grpc::ChannelArguments arguments = CallerArguments(access.use_proxy);
   if (!access.credentials.empty())
     arguments.SetSslTargetNameOverride(to_worker ? kWorkerName : kServerName);
   return grpc::CreateCustomChannel("dns:///" + address, CallerCredentials(access.credentials),
                                    arguments);
+}
+
+std::shared_ptr<grpc::Channel> DialAnonymously(const std::string& address, bool use_proxy,
+                                               const std::string& authority) {
+  grpc::ChannelArguments arguments = CallerArguments(use_proxy);
+  arguments.SetSslTargetNameOverride(kServerName);
+  return grpc::CreateCustomChannel("dns:///" + address, AnonymousCredentials(authority), arguments);
 }
 
 void ConfigureServer(grpc::ServerBuilder& builder) {

@@ -30,6 +30,9 @@ void InitRpc();
 // Under TLS the other end must be a server, or with `to_worker` a worker.
 std::shared_ptr<grpc::Channel> Dial(const std::string& address, const Access& access = {},
                                     bool to_worker = false);
+// With TLS and no certificate; see AnonymousCredentials.
+std::shared_ptr<grpc::Channel> DialAnonymously(const std::string& address, bool use_proxy,
+                                               const std::string& authority);
 void ConfigureServer(grpc::ServerBuilder& builder);
 
 void SetTimeout(grpc::ClientContext& context, double seconds);

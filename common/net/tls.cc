@@ -1,12 +1,11 @@
 #include "common/net/tls.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "common/net/credentials.h"
-#include "grpc/grpc_security_constants.h"
+#include "common/net/guard.h"
+#include "common/net/rpc.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/security/tls_certificate_provider.h"
@@ -17,37 +16,22 @@ namespace {
 
 namespace tls = grpc::experimental;
 
-// By the start of an RPC's path. The first that fits holds, and with none nobody may call.
-constexpr std::pair<std::string_view, std::string_view> kRights[] = {
-    {"/tandem.Coordinator/Status", kReadRight}, {"/tandem.Coordinator/Logs", kReadRight},
-    {"/tandem.Coordinator/Trace", kReadRight},  {"/tandem.Coordinator/Export", kReadRight},
-    {"/tandem.Coordinator/", kSubmitRight},     {"/tandem.Membership/", kMemberRight},
-    {"/tandem.Shard/", kMemberRight},           {"/grpc.health.", kReadRight},
-    {"/grpc.reflection.", kReadRight},
-};
-
-class RightsCheck final : public grpc::AuthMetadataProcessor {
+class GuardCheck final : public grpc::AuthMetadataProcessor {
  public:
+  explicit GuardCheck(Guard* guard) : guard_(guard) {}
+
   bool IsBlocking() const override { return false; }
 
-  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* caller,
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* connection,
                        OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) override {
-    if (caller->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty())
-      return {grpc::UNAUTHENTICATED, "the caller has shown no certificate"};
     const auto found = metadata.find(":path");
     const std::string_view path =
         found == metadata.end() ? "" : std::string_view(found->second.data(), found->second.size());
-    const auto* rule = std::ranges::find_if(
-        kRights, [&](const auto& entry) { return path.starts_with(entry.first); });
-    if (rule == std::end(kRights)) return {grpc::PERMISSION_DENIED, "there is no such call"};
-    const std::string_view right = rule->second;
-    for (const grpc::string_ref& name : caller->FindPropertyValues(GRPC_PEER_URI_PROPERTY_NAME)) {
-      if (right == std::string_view(name.data(), name.size())) return grpc::Status::OK;
-    }
-    return {grpc::PERMISSION_DENIED,
-            absl::StrCat("the caller's certificate lacks the right `",
-                         right.substr(right.rfind('/') + 1), "`; see `tandem issue --role`")};
+    return ToRpc(guard_->Admit(Caller::Of(*connection), path));
   }
+
+ private:
+  Guard* const guard_;
 };
 
 void Watch(std::shared_ptr<tls::CertificateProviderInterface> provider,
@@ -72,19 +56,33 @@ std::shared_ptr<grpc::ChannelCredentials> CallerCredentials(const std::string& f
   return tls::TlsCredentials(options);
 }
 
-std::shared_ptr<grpc::ServerCredentials> ListenerCredentials(const std::string& folder) {
-  if (folder.empty()) return grpc::InsecureServerCredentials();
-  const Path files = folder;
+std::shared_ptr<grpc::ChannelCredentials> AnonymousCredentials(const std::string& authority) {
+  tls::TlsChannelCredentialsOptions options;
+  options.set_check_call_host(false);
+  if (authority.empty()) {
+    options.set_verify_server_certs(false);
+    options.set_certificate_verifier(std::make_shared<tls::NoOpCertificateVerifier>());
+  } else {
+    options.set_certificate_provider(
+        std::make_shared<tls::StaticDataCertificateProvider>(authority));
+    options.watch_root_certs();
+  }
+  return tls::TlsCredentials(options);
+}
+
+std::shared_ptr<grpc::ServerCredentials> ListenerCredentials(Guard* guard) {
+  if (guard == nullptr || guard->credentials().empty()) return grpc::InsecureServerCredentials();
+  const Path files = guard->credentials();
   const auto provider = std::make_shared<tls::FileWatcherCertificateProvider>(
       files / kKeyFile, files / kCertificateFile, files / kAuthorityFile,
       /*refresh_interval_sec=*/1);
   tls::TlsServerCredentialsOptions options(provider);
   Watch(provider, options);
-  // A certificate that is shown must be sound. A caller with none gets as far as the RightsCheck,
-  // so that it learns why it is refused.
+  // A certificate that is shown must be sound. A caller with none gets as far as the guard, so
+  // that it can enrol, or learns why it is refused.
   options.set_cert_request_type(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
   std::shared_ptr<grpc::ServerCredentials> credentials = tls::TlsServerCredentials(options);
-  credentials->SetAuthMetadataProcessor(std::make_shared<RightsCheck>());
+  credentials->SetAuthMetadataProcessor(std::make_shared<GuardCheck>(guard));
   return credentials;
 }
 

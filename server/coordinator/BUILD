@@ -6,6 +6,7 @@ merged_library(
     name = "coordinator",
     deps = [
         "//common/net",
+        "//server/coordinator/access",
         "//server/coordinator/scheduler",
         "//server/coordinator/storage",
     ],

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/coordinator/access/member_holders.h"
 #include "server/coordinator/scheduler/scheduler.h"
 #include "server/coordinator/storage/job_store.h"
 #include "server/coordinator/storage/leadership.h"
@@ -41,6 +42,7 @@ class ClusterState {
   Lock Acquire() { return Lock(mutex_); }
   // Call the rest with the lock held. Those that take it may release it for a while.
   Scheduler& scheduler() { return scheduler_; }
+  MemberHolders& holders() { return holders_; }
   // Signalled whenever a job has changed.
   std::condition_variable& changed() { return changed_; }
   // The job is not forgotten while the pointer lives.
@@ -58,6 +60,7 @@ class ClusterState {
   std::mutex mutex_;
   std::condition_variable changed_;
   Scheduler scheduler_;
+  MemberHolders holders_;
   RecordWriter records_;
 };
 

@@ -6,11 +6,14 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
 #include "common/config/rules.h"
 #include "common/layout/layout.h"
+#include "common/net/subnet.h"
+#include "server/coordinator/access/ownership.h"
 #include "server/coordinator/guests/guest_jobs.h"
 #include "server/coordinator/guests/guest_workers.h"
 
@@ -24,6 +27,8 @@ constexpr int kTicksToRetry = 20;
 // these stay below the silence after which a member is overdue.
 constexpr double kHoldSeconds = 0.4;
 constexpr double kAwaitRecordsSeconds = 0.4;
+// For this long after a member was given up, its name still leads to its certificate's.
+constexpr double kRememberHolderSeconds = 3600;
 
 absl::Status CheckJob(const Job& job) {
   if (job.ByteSizeLong() > kLargestJob)
@@ -38,6 +43,10 @@ Roots RootsOf(const ServerConfig& config) {
   return Roots({config.roots().begin(), config.roots().end()});
 }
 
+bool IsLocalShard(const MemberStatus& member) {
+  return member.role() == MemberStatus::SHARD && member.local();
+}
+
 // The jobs whose changes these orders may tell the member of.
 std::vector<std::string> JobsConcerned(const MemberReport& report, const Orders& orders) {
   std::vector<std::string> ids = {report.member().guest().job_id()};
@@ -49,22 +58,29 @@ std::vector<std::string> JobsConcerned(const MemberReport& report, const Orders&
 }  // namespace
 
 JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
-                               std::unique_ptr<Leadership> leadership, const ServerConfig& config)
+                               std::unique_ptr<Leadership> leadership, const ServerConfig& config,
+                               Guard* guard)
     : roots_(RootsOf(config)),
       most_jobs_(config.max_jobs()),
+      member_timeout_(config.member_timeout_seconds()),
+      guard_(guard),
       state_(std::move(store), std::move(leadership), config.member_timeout_seconds(),
              [this](const JobRun& run, bool durable) { files_.OnChange(run, durable); }),
       files_(&state_),
-      diagnostics_(&state_) {}
+      diagnostics_(&state_),
+      authorizer_(&state_, guard) {}
 
-absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(
-    const ServerConfig& config, std::shared_ptr<Store> store) {
+absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const ServerConfig& config,
+                                                                      std::shared_ptr<Store> store,
+                                                                      Guard* guard) {
   ASSIGN_OR_RETURN(std::unique_ptr<JobStore> jobs,
                    JobStore::Open(config.state_dir(), std::move(store)));
   ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership,
                    Leadership::Acquire(jobs->store().get(), !config.has_store()));
   std::unique_ptr<JobCoordinator> coordinator(
-      new JobCoordinator(std::move(jobs), std::move(leadership), config));
+      new JobCoordinator(std::move(jobs), std::move(leadership), config, guard));
+  ASSIGN_OR_RETURN(coordinator->registration_,
+                   RegistrationAuthority::Start(config, &coordinator->state_, guard));
   RETURN_IF_ERROR(coordinator->state_.LoadJobs());
   coordinator->ticker_ = std::thread(&JobCoordinator::TickLoop, coordinator.get());
   return coordinator;
@@ -89,7 +105,10 @@ void JobCoordinator::TickLoop() {
     state_.scheduler().ForgetEndedJobs(
         [this](const std::string& id) { return state_.records().IsStored(id); });
     files_.StartSearches();
-    if (tick % kTicksToRetry == 0) state_.records().RetryFailed();
+    if (tick % kTicksToRetry == 0) {
+      state_.records().RetryFailed();
+      state_.holders().ForgetSilentSince(Now() - member_timeout_ - kRememberHolderSeconds);
+    }
     if (!state_.records().AnyIsPending()) withheld_since_.clear();
   }
 }
@@ -120,14 +139,14 @@ absl::Status JobCoordinator::TryStore(const std::string& job_id, const Job& job)
   return status.ok() ? status : Invalid("checkpoint.store: ", status.message());
 }
 
-absl::StatusOr<std::string> JobCoordinator::Submit(const Job& job) {
+absl::StatusOr<std::string> JobCoordinator::Submit(const Caller& caller, const Job& job) {
   if (IsFoundByName(job))
     return Invalid("model.guest is for a program that brings its model; see docs/python.md");
   RETURN_IF_ERROR(CheckJob(job));
-  return Enqueue(job, 0);
+  return Enqueue(caller, job, 0);
 }
 
-absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
+absl::StatusOr<std::string> JobCoordinator::Join(const Caller& caller, const JoinRequest& request) {
   const Job& job = request.job();
   RETURN_IF_ERROR(CheckJob(job));
   if (!IsFoundByName(job) || request.parameters() < 0 || request.parameters() > kMostParameters)
@@ -138,12 +157,18 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.FindByName(lock, job.name()));
   JoinAction action = JoinAction::kStartNew;
   if (run != nullptr) {
+    // Once a job has succeeded, its name is free for anyone's next.
+    if (run->record().status().state() != JobStatus::SUCCEEDED) {
+      RETURN_IF_ERROR(WithContext("the job's name is taken",
+                                  authorizer_.Check(caller, AccessRule::SHARES, *run)));
+    }
     ASSIGN_OR_RETURN(action, DecideJoin(*run, request, state_.scheduler().HasWorkersUp(*run)));
   }
   std::string id = run != nullptr ? run->id() : "";
   lock.unlock();
   if (action == JoinAction::kEnter) return id;
-  if (run == nullptr || action == JoinAction::kStartNew) return Enqueue(job, request.parameters());
+  if (run == nullptr || action == JoinAction::kStartNew)
+    return Enqueue(caller, job, request.parameters());
 
   RETURN_IF_ERROR(TryStore(id, job));
   lock.lock();
@@ -153,13 +178,18 @@ absl::StatusOr<std::string> JobCoordinator::Join(const JoinRequest& request) {
   return StatusOnceStored(lock, *run).id();
 }
 
-absl::StatusOr<std::string> JobCoordinator::Enqueue(const Job& job, int64_t parameters) {
+absl::StatusOr<std::string> JobCoordinator::Enqueue(const Caller& owner, const Job& job,
+                                                    int64_t parameters) {
   RETURN_IF_ERROR(state_.leadership().Check());
+  ShareRequest sharing;
+  *sharing.mutable_add() = job.share_with();
   Lock lock = state_.Acquire();
   RETURN_IF_ERROR(CheckRoomInQueue());
   RETURN_IF_ERROR(state_.scheduler().CheckMembers(job, parameters));
   JobRecord record = state_.store().NewRecord(job);
   record.set_parameters(parameters);
+  record.mutable_status()->set_owner(owner.name);
+  RETURN_IF_ERROR(WithContext("share_with", ChangeSharing(sharing, *record.mutable_status())));
   ++submissions_being_stored_;
   lock.unlock();
   const absl::Status stored = StoreNewJob(record);
@@ -236,14 +266,34 @@ absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   const Job job = request.has_job() ? request.job() : run->job();
   const bool found_by_name = IsFoundByName(job) || IsFoundByName(run->job());
+  const bool same_sharing = std::ranges::equal(job.share_with(), run->job().share_with());
   lock.unlock();
   if (found_by_name) return Invalid("that job's workers bring its model; run their program again");
+  if (!same_sharing && !job.share_with().empty())
+    return Invalid("share_with counts only for a new job; use `tandem share`");
   RETURN_IF_ERROR(CheckJob(job));
   RETURN_IF_ERROR(TryStore(request.job_id(), job));
   lock.lock();
   if (HasEnded(run->record().status())) RETURN_IF_ERROR(CheckRoomInQueue());
   RETURN_IF_ERROR(state_.scheduler().Resume(request.job_id(), job));
   state_.scheduler().Tick(Now());
+  return StatusOnceStored(lock, *run);
+}
+
+absl::StatusOr<JobStatus> JobCoordinator::Share(const Caller& caller, const ShareRequest& request) {
+  Lock lock = state_.Acquire();
+  ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
+  RETURN_IF_ERROR(authorizer_.Check(caller, AccessRule::OWNS, *run));
+  JobStatus& status = *run->record().mutable_status();
+  RETURN_IF_ERROR(ChangeSharing(request, status));
+  if (request.add().empty() && request.remove().empty()) return run->Status();
+  const std::string change = status.shared_with().empty()
+                                 ? "shared with nobody"
+                                 : "shared with " + absl::StrJoin(status.shared_with(), ", ");
+  LogSecurityEvent(absl::StrCat(caller.Describe(), " has job ", run->id(), " ", change));
+  run->Note(change);
+  run->OnRecordChanged();
+  run->Announce();
   return StatusOnceStored(lock, *run);
 }
 
@@ -263,12 +313,35 @@ bool JobCoordinator::WithholdsNews(const MemberKey& member, bool stored) {
   return false;
 }
 
-absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
+std::vector<std::string> JobCoordinator::AddressesOfLocalShard(const std::string& name) {
+  const Lock lock = state_.Acquire();
+  for (const MemberRegistry::Entry* entry : state_.scheduler().Members()) {
+    if (IsLocalShard(entry->member) && entry->member.name() == name)
+      return {entry->member.addresses().begin(), entry->member.addresses().end()};
+  }
+  return {};
+}
+
+void JobCoordinator::AddLocalShards(Orders& orders) {
+  if (orders.assignments().empty() && !orders.has_probe()) return;
+  for (const MemberRegistry::Entry* entry :
+       state_.scheduler().Members(MemberRegistry::Fate::kOverdue)) {
+    if (IsLocalShard(entry->member)) orders.add_forwarded(entry->member.name());
+  }
+}
+
+absl::StatusOr<Orders> JobCoordinator::Heartbeat(const Caller& caller, MemberReport report) {
+  MemberStatus& member = *report.mutable_member();
+  member.set_holder(caller.name);
+  const Address origin{caller.host};
+  member.set_local(member.role() == MemberStatus::SHARD &&
+                   (origin.IsLoopback() || SubnetOf(origin).ok()));
   Leadership& leadership = state_.leadership();
   Scheduler& scheduler = state_.scheduler();
   const bool ours = report.cluster() == leadership.cluster();
-  if (ours && report.epoch() > leadership.epoch()) leadership.StepDown();
   Lock lock = state_.Acquire();
+  RETURN_IF_ERROR(authorizer_.AdmitMember(lock, caller, report));
+  if (ours && report.epoch() > leadership.epoch()) leadership.StepDown();
   RETURN_IF_ERROR(leadership.Check());
   RETURN_IF_ERROR(scheduler.OnReport(report, Now()));
   diagnostics_.TakeProbeResult(report);
@@ -282,7 +355,10 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const MemberReport& report) {
   scheduler.AddNewsOfStop(report, orders);
   orders.set_view(scheduler.view());
   diagnostics_.AddProbeOrder(report, orders);
+  AddLocalShards(orders);
   lock.unlock();
+  if (report.revocations() != guard_->revocations_version())
+    *orders.mutable_revocations() = guard_->revocations();
 
   const bool stored = state_.records().Await(JobsConcerned(report, orders), kAwaitRecordsSeconds);
   RETURN_IF_ERROR(leadership.Check());

@@ -96,7 +96,7 @@ class CoordinatorTest : public testing::Test {
     coordinator_.reset();
     auto config = Parse<ServerConfig>(settings);
     config.set_state_dir(TestDir().string());
-    coordinator_ = JobCoordinator::Start(config, store_).value();
+    coordinator_ = JobCoordinator::Start(config, store_, &guard_).value();
   }
 
   // As an earlier release would have left it, with no entry in the index.
@@ -107,7 +107,9 @@ class CoordinatorTest : public testing::Test {
     ASSERT_OK(store_->Put("jobs/" + id + "/record.pb", record.SerializeAsString()));
   }
 
-  std::string Submit() { return coordinator_->Submit(Parse<Job>(kJob)).value(); }
+  std::string Submit() {
+    return coordinator_->Submit(Caller::WithoutTls(), Parse<Job>(kJob)).value();
+  }
   JobStatus Cancel(const std::string& id) {
     return coordinator_->Cancel(Parse<CancelRequest>("job_id: '" + id + "'"), [] { return false; })
         .value();
@@ -120,13 +122,15 @@ class CoordinatorTest : public testing::Test {
   }
   Orders Heartbeat(const std::string& member) {
     return coordinator_
-        ->Heartbeat(Parse<MemberReport>(
-            absl::StrCat("incarnation: 1 member { protocol: ", kProtocol, " ", member, " }")))
+        ->Heartbeat(Caller::WithoutTls(),
+                    Parse<MemberReport>(absl::StrCat(
+                        "incarnation: 1 member { protocol: ", kProtocol, " ", member, " }")))
         .value();
   }
   void ShardHeartbeat() { Heartbeat("name: 's' role: SHARD addresses: '127.0.0.1:1'"); }
 
   const std::shared_ptr<StallingStore> store_ = std::make_shared<StallingStore>();
+  Guard guard_;
   std::unique_ptr<JobCoordinator> coordinator_;
 };
 
@@ -197,8 +201,11 @@ TEST_F(CoordinatorTest, GuestsFindTheirOldJobByItsNameAlsoInAStoreWithNoIndex) {
   EXPECT_EQ(store_->TakeRecordReads(), Scheduler::kListedEndedJobs);
   EXPECT_EQ(Heartbeat("name: 'g' guest { job_id: '1-aaaa' }").dismissal().reason(),
             "job 1-aaaa was cancelled");
-  EXPECT_EQ(coordinator_->Join(Parse<JoinRequest>(absl::StrCat("job { ", kGuestJob, "}"))).value(),
-            "2-aaaa");
+  EXPECT_EQ(
+      coordinator_
+          ->Join(Caller::WithoutTls(), Parse<JoinRequest>(absl::StrCat("job { ", kGuestJob, "}")))
+          .value(),
+      "2-aaaa");
   EXPECT_EQ(StateOf("2-aaaa"), JobStatus::QUEUED);
 }
 
@@ -217,7 +224,7 @@ TEST_F(CoordinatorTest, TheLimitOfJobsCountsResumedOnesAndSubmissionsOnTheirWay)
   store_->Stall("jobs/2-");
   std::future<std::string> slow = std::async(std::launch::async, [this] { return Submit(); });
   store_->AwaitHangingCall();
-  EXPECT_ERROR(coordinator_->Submit(Parse<Job>(kJob)), "limit of 1 jobs");
+  EXPECT_ERROR(coordinator_->Submit(Caller::WithoutTls(), Parse<Job>(kJob)), "limit of 1 jobs");
   store_->Release();
   const std::string queued = slow.get();
   EXPECT_ERROR(Resume(cancelled), "limit of 1 jobs");

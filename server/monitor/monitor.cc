@@ -81,12 +81,12 @@ absl::Status Monitor::Serve(const ServerConfig& config) {
   ASSIGN_OR_RETURN(Address address, Address::Parse(config.http(), /*for_listening=*/true));
   ASSIGN_OR_RETURN(const LocalUsers users,
                    LocalUsers::With({config.page_users().begin(), config.page_users().end()}));
-  const std::string credentials = address.IsLoopback() ? "" : config.credentials();
+  Guard* guard = address.IsLoopback() ? nullptr : &coordinator_->guard();
   absl::StatusOr<std::unique_ptr<WebServer>> web =
-      WebServer::Start(address, credentials, users, resources);
+      WebServer::Start(address, guard, users, resources);
   if (!web.ok() && !config.has_http()) {
     address.port = 0;
-    web = WebServer::Start(address, credentials, users, resources);
+    web = WebServer::Start(address, guard, users, resources);
   }
   // Nobody has asked for the page, and a host with no loopback can still train.
   if (!web.ok() && !config.has_http()) return absl::OkStatus();

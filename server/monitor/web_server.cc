@@ -24,9 +24,23 @@ int LoadCredentials(SSL* connection, void* folder) {
          SSL_use_PrivateKey_file(connection, (files / kKeyFile).c_str(), SSL_FILETYPE_PEM) == 1;
 }
 
+// Each connection carries one request, so a revocation counts at once.
 int VerifyReader(int sound, X509_STORE_CTX* chain) {
-  if (sound == 0 || HasRight(X509_STORE_CTX_get0_cert(chain), kReadRight)) return sound;
-  X509_STORE_CTX_set_error(chain, X509_V_ERR_INVALID_PURPOSE);
+  if (sound == 0 || X509_STORE_CTX_get_error_depth(chain) > 0) return sound;
+  const auto* connection =
+      static_cast<SSL*>(X509_STORE_CTX_get_ex_data(chain, SSL_get_ex_data_X509_STORE_CTX_idx()));
+  auto* guard = static_cast<Guard*>(SSL_CTX_get_app_data(SSL_get_SSL_CTX(connection)));
+  const Caller caller = Caller::Of(X509_STORE_CTX_get0_cert(chain));
+  const absl::Status current = guard->CheckNotRevoked(caller);
+  if (current.ok() && caller.Has(AccessRule::READ)) return sound;
+  guard
+      ->Refuse(caller,
+               WithContext("the page", current.ok() ? absl::PermissionDeniedError(
+                                                          "the certificate lacks the right `read`")
+                                                    : current))
+      .IgnoreError();
+  X509_STORE_CTX_set_error(chain,
+                           current.ok() ? X509_V_ERR_INVALID_PURPOSE : X509_V_ERR_CERT_REVOKED);
   return 0;
 }
 
@@ -38,14 +52,15 @@ bool NamesLoopback(const std::string& host) {
 
 class HttplibServer final : public WebServer {
  public:
-  HttplibServer(Address address, const std::string& credentials)
-      : address_(std::move(address)), credentials_(credentials) {
-    if (credentials.empty()) {
+  HttplibServer(Address address, Guard* guard)
+      : address_(std::move(address)), credentials_(guard == nullptr ? "" : guard->credentials()) {
+    if (credentials_.empty()) {
       server_ = std::make_unique<httplib::Server>();
       return;
     }
-    server_ = std::make_unique<httplib::SSLServer>([this](void* context) {
+    server_ = std::make_unique<httplib::SSLServer>([this, guard](void* context) {
       auto* tls = static_cast<SSL_CTX*>(context);
+      SSL_CTX_set_app_data(tls, guard);
       SSL_CTX_set_cert_cb(tls, LoadCredentials, &credentials_);
       SSL_CTX_set_verify(tls, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, VerifyReader);
       SSL_CTX_set_session_cache_mode(tls, SSL_SESS_CACHE_OFF);
@@ -128,9 +143,9 @@ class HttplibServer final : public WebServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<WebServer>> WebServer::Start(
-    const Address& address, const std::string& credentials, const LocalUsers& users,
+    const Address& address, Guard* guard, const LocalUsers& users,
     const std::map<std::string, Resource>& resources) {
-  auto server = std::make_unique<HttplibServer>(address, credentials);
+  auto server = std::make_unique<HttplibServer>(address, guard);
   server->Serve(users, resources);
   RETURN_IF_ERROR(server->Listen());
   return server;

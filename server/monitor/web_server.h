@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/config/address.h"
+#include "common/net/guard.h"
 #include "server/monitor/local_users.h"
 
 namespace tandem {
@@ -20,10 +21,10 @@ class WebServer {
     std::function<absl::StatusOr<std::string>()> contents;
   };
 
-  // With `credentials` it is HTTPS, for callers whose certificate has the right to read. On
-  // loopback it answers only `users`.
+  // With a guard that has credentials it is HTTPS, for callers whose certificate has the right to
+  // read and is not revoked. On loopback it answers only `users`.
   static absl::StatusOr<std::unique_ptr<WebServer>> Start(
-      const Address& address, const std::string& credentials, const LocalUsers& users,
+      const Address& address, Guard* guard, const LocalUsers& users,
       const std::map<std::string, Resource>& resources);
   virtual ~WebServer() = default;
 

@@ -120,10 +120,19 @@ gtest(
 gtest(
     name = "security_test",
     deps = [
-        "//proto",
-        "//tests/support:cluster",
-        "//tools/ctl:options",
+        "//tests/support:secure_cluster",
     ],
+)
+
+gtest(
+    name = "access_rules_test",
+    data = ["//:docs/security.md"],
+    deps = ["//tests/support:secure_cluster"],
+)
+
+gtest(
+    name = "enrolment_test",
+    deps = ["//tests/support:secure_cluster"],
 )
 
 gtest(

@@ -1,17 +1,11 @@
-// Clusters with TLS: who may call what, what a bad certificate is told, and where jobs may reach.
+// Clusters with TLS: what a bad certificate is told, and where jobs may reach.
 
 #include <map>
 
 #include "absl/strings/match.h"
 #include "common/net/rpc.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/generic/generic_stub.h"
-#include "grpcpp/security/credentials.h"
-#include "proto/control.pb.h"
-#include "proto/data.pb.h"
-#include "tests/support/cluster.h"
+#include "tests/support/secure_cluster.h"
 #include "tests/support/toy_data.h"
-#include "tools/ctl/authority.h"
 
 namespace tandem {
 namespace {
@@ -19,58 +13,8 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-// Calls any method, of any kind, with one empty message.
-grpc::Status CallBlindly(const std::shared_ptr<grpc::Channel>& channel, const std::string& path) {
-  grpc::ClientContext context;
-  SetTimeout(context, 60);
-  grpc::CompletionQueue queue;
-  const auto call = grpc::GenericStub(channel).PrepareCall(&context, path, &queue);
-  const auto await = [&] {
-    void* tag = nullptr;
-    bool ok = false;
-    return queue.Next(&tag, &ok) && ok;
-  };
-  call->StartCall(nullptr);
-  await();
-  const grpc::Slice empty;
-  call->WriteLast(grpc::ByteBuffer(&empty, 1), {}, nullptr);
-  await();
-  grpc::ByteBuffer reply;
-  call->Read(&reply, nullptr);
-  if (await()) context.TryCancel();
-  grpc::Status status;
-  call->Finish(&status, nullptr);
-  await();
-  return status;
-}
-
-class SecurityTest : public ClusterTest {
+class SecurityTest : public SecureClusterTest {
  protected:
-  void SetUp() override {
-    ASSERT_EQ(Tandem({"init", "--hosts", "127.0.0.1"}).status, 0);
-    for (const std::string& role : Authority::Roles()) Issue(role, role);
-  }
-
-  static void Issue(const std::string& role, const std::string& folder, double days = 1,
-                    const std::string& cluster = "cluster") {
-    ASSERT_OK(Authority::Open(TestDir() / cluster / "authority")
-                  ->Issue(role, {}, days, TestDir() / folder));
-  }
-
-  static Access As(const std::string& folder) { return {false, TestDir() / folder}; }
-
-  Finished CtlAs(const std::string& folder, Words words) const {
-    words.insert(words.end(), {"--credentials", folder});
-    return Ctl(words);
-  }
-
-  Program& StartSecureWorker(const std::string& name,
-                             const std::string& config = "credentials: 'worker'") {
-    return Start("tandem-worker",
-                 absl::StrCat("name: '", name, "' coordinator: '", address_,
-                              "' device: CPU threads: 1 data_root: 'data' ", config));
-  }
-
   // Runs the toy job, with its data under the workers' root.
   Finished Train(const Words& settings = {}) const {
     EXPECT_OK(MakeDirectories(TestDir() / "data"));
@@ -80,54 +24,6 @@ class SecurityTest : public ClusterTest {
     return CtlAs("admin", words);
   }
 };
-
-TEST_F(SecurityTest, EveryRpcRefusesACallerWithNoCertificateOrTooFewRights) {
-  StartCoordinator("credentials: 'server'");
-  // A new RPC must be given its place here.
-  const std::map<std::string, std::string> needs = {
-      {"Status", "read"},   {"Logs", "read"},         {"Trace", "read"},    {"Export", "read"},
-      {"Submit", "submit"}, {"Cancel", "submit"},     {"Resume", "submit"}, {"Join", "submit"},
-      {"Probe", "submit"},  {"Membership", "member"}, {"Shard", "member"}};
-  std::map<std::string, std::string> calls = {
-      {"/grpc.health.v1.Health/Check", "read"},
-      {"/grpc.health.v1.Health/Watch", "read"},
-      {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "read"},
-      {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", "read"}};
-  for (const auto* file : {Orders::descriptor()->file(), Push::descriptor()->file()}) {
-    for (int i = 0; i < file->service_count(); ++i) {
-      const auto& service = *file->service(i);
-      for (int j = 0; j < service.method_count(); ++j) {
-        const std::string method(service.method(j)->name());
-        calls[absl::StrCat("/", service.full_name(), "/", method)] =
-            needs.at(service.name() == "Coordinator" ? method : std::string(service.name()));
-      }
-    }
-  }
-  ASSERT_GE(calls.size(), 19);
-
-  grpc::ChannelArguments arguments;
-  arguments.SetSslTargetNameOverride(kServerName);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  const auto anonymous = grpc::CreateCustomChannel(
-      address_, grpc::SslCredentials({ReadFile(TestDir() / "admin/ca.pem").value()}), arguments);
-  const std::map<std::string, std::string> rights = {{"viewer", "read"},
-                                                     {"admin", "read submit"},
-                                                     {"worker", "member"},
-                                                     {"server", "member"},
-                                                     {"guest", "read submit member"}};
-  for (const auto& [path, right] : calls) {
-    EXPECT_EQ(CallBlindly(Dial(address_), path).error_code(), grpc::UNAVAILABLE) << path;
-    EXPECT_EQ(CallBlindly(anonymous, path).error_message(), "the caller has shown no certificate")
-        << path;
-    for (const auto& [role, own] : rights) {
-      const grpc::Status status = CallBlindly(Dial(address_, As(role)), path);
-      EXPECT_NE(status.error_code(), grpc::UNAVAILABLE) << path << status.error_message();
-      EXPECT_EQ(absl::StrContains(status.error_message(), "lacks the right `" + right + "`"),
-                !absl::StrContains(own, right))
-          << role << " " << path << ": " << status.error_message();
-    }
-  }
-}
 
 TEST_F(SecurityTest, ABadCertificateIsToldWhichItIs) {
   StartCoordinator("credentials: 'server'");
@@ -154,7 +50,7 @@ TEST_F(SecurityTest, ABadCertificateIsToldWhichItIs) {
   }
   // The server does not rely on callers to check their own.
   for (const char* folder : {"expired", "mixed"})
-    EXPECT_EQ(CallBlindly(Dial(address_, As(folder)), "/tandem.Coordinator/Status").error_code(),
+    EXPECT_EQ(CallWithBytes(Dial(address_, As(folder)), "/tandem.Coordinator/Status").error_code(),
               grpc::UNAVAILABLE);
   Program& viewer = StartSecureWorker("viewer", "credentials: 'viewer'");
   EXPECT_EQ(viewer.Wait(), 2);

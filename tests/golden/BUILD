@@ -15,6 +15,17 @@ gtest(
 )
 
 gtest(
+    name = "upgrade_test",
+    data = glob([
+        "access_register_*.pb",
+        "certificates_*/*",
+        "checkpoint_v1_rows.csv",
+        "state_checkpoint_v1/**",
+    ]),
+    deps = ["//tests/support:secure_cluster"],
+)
+
+gtest(
     name = "models_test",
     data = glob(["pytorch/*"]),
     deps = [

@@ -62,6 +62,7 @@ class Cluster:
         self.processes = []
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("TANDEM_")}
         self.env |= {"OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+        self.env["TANDEM_HOME"] = str(folder / "home")
 
     def start(self, *command, **env):
         log = self.folder / f"{len(self.processes)}.log"

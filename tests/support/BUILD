@@ -61,6 +61,12 @@ unit(
 )
 
 unit(
+    name = "secure_cluster",
+    copts = UNOPTIMISED,
+    deps = [":cluster"],
+)
+
+unit(
     name = "read_data",
     copts = UNOPTIMISED,
     deps = [

@@ -38,11 +38,13 @@ class ClusterTest : public testing::Test {
   // The output of `tandem logs`.
   std::string Logs(const std::string& id) const { return Ctl({"logs", id}).out; }
 
-  Client client() const { return Client::Connect(address_).value(); }
+  Client client() const { return Client::Connect(address_, {.credentials = credentials_}).value(); }
   // Runs a command of the CLI against the coordinator.
   Finished Ctl(Words words) const;
 
   std::string address_;
+  // Those of client().
+  std::string credentials_;
 
  private:
   std::deque<Program> programs_;

@@ -16,7 +16,6 @@ merged_library(
 merged_library(
     name = "options",
     only = [
-        "authority",
         "completion",
         "flags",
     ],
@@ -26,7 +25,6 @@ merged_library(
 merged_library(
     name = "ctl",
     exclude = [
-        "authority",
         "command_line",
         "completion",
         "flags",

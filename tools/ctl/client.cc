@@ -4,12 +4,14 @@
 
 #include <utility>
 
-#include "common/base/cache.h"
 #include "common/base/status.h"
 #include "common/config/address.h"
 #include "common/net/credentials.h"
+#include "common/net/renewal.h"
 #include "common/net/rpc.h"
 #include "common/net/tls.h"
+#include "common/net/user_credentials.h"
+#include "proto/access.grpc.pb.h"
 #include "proto/control.grpc.pb.h"
 #include "worker/pretrained/export.h"
 
@@ -17,13 +19,13 @@ namespace tandem {
 namespace {
 
 // Returns a function that makes that call on a channel.
-template <typename Request, typename Response>
-auto Rpc(grpc::Status (Coordinator::Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+template <typename Stub, typename Request, typename Response>
+auto Rpc(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
          const Request& request, Response* response, double seconds = 5) {
   return [=](const std::shared_ptr<grpc::Channel>& channel) {
     grpc::ClientContext context;
     SetTimeout(context, seconds);
-    return FromRpc((*Coordinator::NewStub(channel).*method)(&context, request, response));
+    return FromRpc((Stub(channel).*method)(&context, request, response));
   };
 }
 
@@ -37,13 +39,15 @@ Request About(const std::string& job_id) {
 }  // namespace
 
 absl::StatusOr<Client> Client::Connect(const std::string& addresses, const Access& access) {
-  RETURN_IF_ERROR(WithContext("the coordinator's address", CheckAddresses(addresses)));
-  RETURN_IF_ERROR(CheckCredentials(access.credentials));
   Client client;
-  client.access_ = access;
-  client.access_.credentials = CredentialsOrRuns(access.credentials, addresses);
-  client.addresses_ = addresses;
-  for (const std::string& address : SplitAddresses(addresses))
+  client.addresses_ = FindCoordinator(addresses, access.credentials);
+  RETURN_IF_ERROR(WithContext("the coordinator's address", CheckAddresses(client.addresses_)));
+  client.access_ = {access.use_proxy, FindCredentials(access.credentials, client.addresses_)};
+  RETURN_IF_ERROR(CheckCredentials(client.access_.credentials));
+  // The certificate is still good, and the next command tries again.
+  RenewIfDue(client.access_.credentials, AskCoordinator(client.addresses_, client.access_))
+      .IgnoreError();
+  for (const std::string& address : SplitAddresses(client.addresses_))
     client.channels_.push_back(Dial(address, client.access_));
   return client;
 }
@@ -113,6 +117,24 @@ absl::Status Client::Resume(const std::string& job_id, const Job& job) const {
   return Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Resume, request, &status));
 }
 
+absl::StatusOr<JobStatus> Client::Share(const ShareRequest& request) const {
+  JobStatus status;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Coordinator::Stub::Share, request, &status)));
+  return status;
+}
+
+absl::StatusOr<Token> Client::Invite(const InviteRequest& request) const {
+  InviteResponse response;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Enrolment::Stub::Invite, request, &response)));
+  return response.token();
+}
+
+absl::StatusOr<RevokeResponse> Client::Revoke(const RevokeRequest& request) const {
+  RevokeResponse response;
+  RETURN_IF_ERROR(Call(/*repeatable=*/true, Rpc(&Enrolment::Stub::Revoke, request, &response)));
+  return response;
+}
+
 absl::StatusOr<JobLog> Client::Logs(const std::string& job_id) const {
   JobLog log;
   RETURN_IF_ERROR(
@@ -139,10 +161,11 @@ absl::StatusOr<ProbeResult> Client::Probe(const MemberStatus& member) const {
 
 absl::Status Client::Ping() const {
   return Call(/*repeatable=*/true, [](const Channel& channel) {
-    JobLog log;
-    absl::Status status = Rpc(&Coordinator::Stub::Logs, LogsRequest(), &log)(channel);
-    const bool answered = absl::IsNotFound(status) || absl::IsUnimplemented(status) ||
-                          absl::IsPermissionDenied(status);
+    GetAuthorityResponse unused;
+    absl::Status status =
+        Rpc(&Enrolment::Stub::GetAuthority, GetAuthorityRequest(), &unused)(channel);
+    // Only a coordinator has that call, and only one with the authority's key has an answer.
+    const bool answered = absl::IsUnimplemented(status) || absl::IsFailedPrecondition(status);
     return answered ? absl::OkStatus() : status;
   });
 }

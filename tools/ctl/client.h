@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "common/base/file.h"
 #include "common/net/access.h"
+#include "proto/access.pb.h"
 #include "proto/control.pb.h"
 
 namespace grpc {
@@ -21,9 +22,12 @@ namespace tandem {
 // Not thread-safe.
 class Client {
  public:
-  // Of several addresses, separated by commas, each call takes the first that answers. With no
-  // credentials, the address of this user's own `run` or `launch` brings that one's.
+  // Of several addresses, separated by commas, each call takes the first that answers. What is not
+  // given is found as user_credentials.h says. A certificate that is due is renewed.
   static absl::StatusOr<Client> Connect(const std::string& addresses, const Access& access = {});
+
+  const std::string& addresses() const { return addresses_; }
+  const Access& access() const { return access_; }
 
   absl::StatusOr<std::string> Submit(const Job& job) const;
   // Of all jobs if `job_id` is empty.
@@ -33,6 +37,9 @@ class Client {
   // Ends it now, with no checkpoint.
   absl::StatusOr<JobStatus> CancelUnsaved(const std::string& job_id) const;
   absl::Status Resume(const std::string& job_id, const Job& job) const;
+  absl::StatusOr<JobStatus> Share(const ShareRequest& request) const;
+  absl::StatusOr<Token> Invite(const InviteRequest& request) const;
+  absl::StatusOr<RevokeResponse> Revoke(const RevokeRequest& request) const;
   absl::StatusOr<JobLog> Logs(const std::string& job_id) const;
   absl::StatusOr<JobTrace> Trace(const std::string& job_id) const;
   absl::StatusOr<ProbeResult> Probe(const MemberStatus& member) const;

@@ -7,13 +7,23 @@
 
 #include "common/base/clock.h"
 #include "common/config/load.h"
+#include "common/net/user_credentials.h"
 #include "tools/ctl/client.h"
 #include "tools/ctl/commands.h"
+#include "tools/ctl/enrolment.h"
 #include "tools/ctl/follow.h"
 #include "tools/ctl/render.h"
+#include "tools/ctl/token.h"
 
 namespace tandem {
 namespace {
+
+absl::StatusOr<Client> JoinAndConnect(const Flags& flags) {
+  if (flags.credentials.token.empty()) return Client::Connect(flags.coordinator, flags.access);
+  ASSIGN_OR_RETURN(const Token token, ParseToken(flags.credentials.token));
+  ASSIGN_OR_RETURN(const Path folder, EnrolUser(token, HomeFolder(), flags.access.use_proxy));
+  return Client::Connect("", {flags.access.use_proxy, folder});
+}
 
 absl::Status WaitIfAsked(const Client& client, const std::string& id, const Flags& flags) {
   if (!flags.wait && flags.report.empty()) return absl::OkStatus();
@@ -25,7 +35,7 @@ absl::Status WaitIfAsked(const Client& client, const std::string& id, const Flag
 absl::Status SubmitJob(const Flags& flags) {
   ASSIGN_OR_RETURN(const Job job, LoadConfig<Job>(flags.file, flags.overrides, Paths::kKeep));
   RETURN_IF_ERROR(CheckReportPath(flags.report));
-  ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
+  ASSIGN_OR_RETURN(const Client client, JoinAndConnect(flags));
   ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
   std::cout << id << '\n' << std::flush;
   return WaitIfAsked(client, id, flags);

@@ -8,9 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
+#include "common/net/authority.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
-#include "tools/ctl/authority.h"
 #include "tools/ctl/completion.h"
 
 namespace tandem {
@@ -24,6 +24,7 @@ class CommandLine {
     AddTraining();
     AddLaunch();
     AddCluster();
+    AddAccess();
     AddOperation();
     AddData();
     AddModels();
@@ -142,14 +143,18 @@ class CommandLine {
     CLI::App& command = Add(app_, name, description);
     command
         .add_option("--coordinator", flags_.coordinator,
-                    "The coordinator's address; several are separated by commas")
-        ->type_name("HOST:PORT")
-        ->envname("TANDEM_COORDINATOR")
-        ->capture_default_str();
+                    "The coordinator's addresses (default: the cluster that you have joined, or "
+                    "127.0.0.1:7000)")
+        ->type_name("HOST:PORT,...")
+        ->envname("TANDEM_COORDINATOR");
     CredentialsFlag(command);
+    ProxyFlag(command);
+    return command;
+  }
+
+  void ProxyFlag(CLI::App& command) {
     command.add_flag("--use-proxy", flags_.access.use_proxy,
                      "Obey grpc_proxy, https_proxy and http_proxy");
-    return command;
   }
 
   void AddTraining() {
@@ -172,6 +177,8 @@ class CommandLine {
     CLI::App& submit = AddClusterCommand("submit", "Queue a job and print its id");
     FileFlags(submit, "JOB", "The job file");
     WaitFlags(submit);
+    submit.add_option("--join", flags_.credentials.token, "First join the cluster, as `join` does")
+        ->type_name("TOKEN");
 
     CLI::App& resume = AddClusterCommand("resume", "Queue an ended job, from its checkpoint");
     JobIdFlag(resume, "The job")->required();
@@ -253,14 +260,76 @@ class CommandLine {
         ->excludes(coordinator);
   }
 
+  void DaysFlag(CLI::App& command) {
+    command.add_option("--days", flags_.credentials.days, "How long a certificate lasts")
+        ->check(CLI::Range(1e-5, 3650.0))
+        ->capture_default_str();
+  }
+
+  void TokenFlags(CLI::App& command) {
+    command.add_option("--minutes", flags_.credentials.minutes, "How long a token lasts")
+        ->check(CLI::Range(1e-4, 43200.0))
+        ->capture_default_str();
+    DaysFlag(command);
+  }
+
+  void DaemonFlags(CLI::App& command, const char* host, const char* port) {
+    command.add_option("--host", flags_.credentials.hosts, host)
+        ->type_name("HOST")
+        ->expected(1)
+        ->allow_extra_args(false);
+    command.add_option("--port", flags_.credentials.port, port)
+        ->check(CLI::Range(1, 65000))
+        ->capture_default_str();
+    command.add_option("--dir", flags_.dir, "The home folder (default: TANDEM_HOME, or ~/.tandem)")
+        ->type_name("DIR");
+    SetFlag(command, "Replace a field of the daemon's config, for this start");
+  }
+
+  void AddAccess() {
+    CredentialFlags& own = flags_.credentials;
+    CLI::App& serve =
+        Add(app_, "serve", "Run a cluster's coordinator, and at first make the cluster");
+    DaemonFlags(serve, "Where the other machines reach this one", "The one port to open");
+    serve.add_option("--workers", own.workers, "How many workers' tokens a new cluster prints")
+        ->check(CLI::Range(0, 1024))
+        ->capture_default_str();
+    TokenFlags(serve);
+
+    CLI::App& invite = AddClusterCommand("invite", "Print a token with which one machine can join");
+    invite.add_option("--role", own.role, "What it joins as")
+        ->check(CLI::IsMember(Authority::Roles()))
+        ->default_str("worker");
+    invite.add_option("--name", own.name, "Its name; a worker or a server may take its host's");
+    invite
+        .add_option("--address", own.address, "Where it reaches the coordinator, if not as usual")
+        ->type_name("HOST:PORT,...");
+    TokenFlags(invite);
+
+    CLI::App& join = Add(app_, "join", "Join a cluster with a token, and start working");
+    join.add_option("TOKEN", own.token, "From `tandem invite`")->required();
+    DaemonFlags(join, "Where others reach this server, or this worker under a ring or direct plan",
+                "A server's; a worker listens 100 above it");
+    join.add_flag("!--no-start", own.start, "Only write the credentials and the config");
+    ProxyFlag(join);
+
+    CLI::App& revoke = AddClusterCommand("revoke", "Put a machine or a person out of the cluster");
+    revoke.add_option("NAME", own.name, "A certificate's, or a member's in the status")->required();
+    revoke.add_flag("--unseen", own.unseen, "Also if the coordinator does not know the name");
+
+    CLI::App& share =
+        AddClusterCommand("share", "Let others cancel, resume, export and join your job");
+    JobIdFlag(share, "The job")->required();
+    share.add_option("NAME", own.names, "Theirs; with none, show who may");
+    share.add_flag("--remove", own.remove, "Take those names away");
+  }
+
   CLI::Option* AuthorityFlags(CLI::App& command, const char* hosts) {
     CredentialFlags& own = flags_.credentials;
     command.add_option("--cluster", own.cluster, "The folder of the cluster's files")
         ->type_name("DIR")
         ->capture_default_str();
-    command.add_option("--days", own.days, "How long the certificates last")
-        ->check(CLI::Range(1e-5, 3650.0))
-        ->capture_default_str();
+    DaysFlag(command);
     return command.add_option("--hosts", own.hosts, hosts)
         ->type_name("HOST,...")
         ->delimiter(',')
@@ -288,6 +357,9 @@ class CommandLine {
         issue.add_option("--role", own.role, "Whose they are; with none, those in DIR are renewed")
             ->check(CLI::IsMember(Authority::Roles()));
     AuthorityFlags(issue, "A server's addresses, for browsers and Prometheus")->needs(role);
+    issue.add_option("--name", own.name, "The holder's (default: one made from the key)")
+        ->needs(role);
+    issue.add_flag("--renews", own.renews, "Let the certificate renew itself")->needs(role);
 
     AddClusterCommand("doctor", "Check that all members reach each other, and measure their links");
     AddClusterCommand("ping", "Exit with 0 if a server answers");

@@ -11,6 +11,11 @@ absl::Status LaunchScript(const Flags& flags);
 absl::Status CheckFile(const Flags& flags);
 absl::Status ShowDevices(const Flags& flags);
 
+absl::Status ServeCluster(const Flags& flags);
+absl::Status InviteHolder(const Flags& flags);
+absl::Status JoinCluster(const Flags& flags);
+absl::Status RevokeHolder(const Flags& flags);
+absl::Status ShareJob(const Flags& flags);
 absl::Status InitCluster(const Flags& flags);
 absl::Status IssueCredentials(const Flags& flags);
 absl::Status ExamineCluster(const Flags& flags);

@@ -94,7 +94,7 @@ absl::Status ExamineCluster(const Flags& flags) {
   ASSIGN_OR_RETURN(const ClusterStatus cluster, client.Status());
   std::cout << "The coordinator is of release "
             << (cluster.version().empty() ? "0.1" : cluster.version()) << ", and "
-            << (flags.access.credentials.empty() ? "has no TLS" : "has TLS") << ".\n\n"
+            << (client.access().credentials.empty() ? "has no TLS" : "has TLS") << ".\n\n"
             << std::flush;
   return ClusterCheck(client, cluster).Report();
 }

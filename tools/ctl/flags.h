@@ -65,6 +65,19 @@ struct CredentialFlags {
   bool peers = false;
   std::string role;
   double days = 365;
+  bool renews = false;
+  // A holder's; and for `share`, several.
+  std::string name;
+  std::vector<std::string> names;
+  bool remove = false;
+  bool unseen = false;
+  // Of a token that is to be made.
+  double minutes = 30;
+  std::string address;
+  int workers = 1;
+  // Of one that is to be spent.
+  std::string token;
+  bool start = true;
 };
 
 struct Flags {
@@ -75,7 +88,8 @@ struct Flags {
   std::string dir;
   bool json = false;
 
-  std::string coordinator = "127.0.0.1:7000";
+  // If empty, see FindCoordinator.
+  std::string coordinator;
   Access access;
   bool wait = false;
   bool watch = false;

@@ -10,6 +10,7 @@ namespace {
 // Without the settings that say where and for how long it runs.
 Job TrainingOf(Job job) {
   job.clear_name();
+  job.clear_share_with();
   job.clear_stop();
   job.clear_eval();
   job.clear_checkpoint();

@@ -192,7 +192,7 @@ absl::Status LaunchScript(const Flags& flags) {
                         " has finished. Its model stays in ",
                         (dir / "state/jobs" / last->id()).string(), "\n");
   }
-  Copies copies(flags, coordinator, access.credentials);
+  Copies copies(flags, coordinator, client.access().credentials);
   RETURN_IF_ERROR(copies.Start());
   for (bool alive = true; alive;) {
     if (AwaitStop(0.1)) {

@@ -29,7 +29,8 @@ int Main(int argc, char** argv) {
       {"launch", LaunchScript},      {"logs", ShowLogs},         {"ping", PingServer},
       {"predict", PredictWithModel}, {"resume", ResumeJob},      {"run", RunJobHere},
       {"status", ShowStatus},        {"submit", SubmitJob},      {"tokenize", TokenizeFile},
-      {"trace", WriteTrace}};
+      {"trace", WriteTrace},         {"serve", ServeCluster},    {"invite", InviteHolder},
+      {"join", JoinCluster},         {"revoke", RevokeHolder},   {"share", ShareJob}};
   return RunCommandLine(argc, argv, [&](const std::string& name, const Flags& flags) {
     if (name.starts_with("bench ")) return BecomeBenchmarks(argv);
     InitRpc();

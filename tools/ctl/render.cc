@@ -229,6 +229,13 @@ std::string Outcome(const JobStatus& job) {
   return text;
 }
 
+std::string OwnershipText(const JobStatus& job) {
+  return Printable(StrCat(job.owner().empty() ? "It has no owner" : "Its owner is " + job.owner(),
+                          job.shared_with().empty() ? "" : ", and it is shared with ",
+                          absl::StrJoin(job.shared_with(), ", "))) +
+         ".\n";
+}
+
 std::string StatusText(const ClusterStatus& cluster, bool details) {
   Rows jobs = {{"JOB", "NAME", "STATE", "STEPS", "ROUNDS", "LOSS", "TEST", "SPEED", "NOTE"}};
   std::string detail;
@@ -244,10 +251,12 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
     if (details && !job.warning().empty())
       absl::StrAppend(&detail, "Warning: ", job.warning(), "\n");
     if (details && !job.plan().empty()) absl::StrAppend(&detail, "Its plan is ", job.plan(), ".\n");
+    if (details && !job.owner().empty()) absl::StrAppend(&detail, OwnershipText(job));
     if (details) absl::StrAppend(&detail, CheckpointText(job), Details(job));
   }
   Rows members = {{"MEMBER", "ROLE", "JOBS", "PEAK MEMORY", "DEVICE OR ADDRESSES"}};
   for (const MemberStatus& member : cluster.members()) {
+    const bool is_named_apart = !member.holder().empty() && member.holder() != member.name();
     members.push_back(
         {member.name(), MemberStatus::Role_Name(member.role()),
          member.jobs().empty() ? "-" : absl::StrJoin(member.jobs(), ","),
@@ -255,7 +264,7 @@ std::string StatusText(const ClusterStatus& cluster, bool details) {
          StrCat(member.device(), member.device().empty() || member.addresses().empty() ? "" : ", ",
                 absl::StrJoin(member.addresses(), ", "), member.links().empty() ? "" : ", links ",
                 absl::StrJoin(member.links(), ", "), member.site().empty() ? "" : ", at site ",
-                member.site())});
+                member.site(), is_named_apart ? ", as " + member.holder() : "")});
   }
   return StrCat(
       jobs.size() > 1 ? FormatTable(jobs) : "No jobs.\n", detail, "\n",

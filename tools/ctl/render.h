@@ -36,4 +36,7 @@ std::string EventLine(const JobEvent& event);
 std::string CheckpointText(const JobStatus& job);
 std::string ResumptionText(const JobStatus& job);
 
+// A line on who owns the job, and whom it is shared with.
+std::string OwnershipText(const JobStatus& job);
+
 }  // namespace tandem

@@ -4,7 +4,7 @@
 
 #include "common/base/cache.h"
 #include "common/base/status.h"
-#include "tools/ctl/authority.h"
+#include "common/net/authority.h"
 
 namespace tandem {
 namespace {
@@ -22,8 +22,11 @@ absl::StatusOr<std::unique_ptr<RunCredentials>> RunCredentials::Create(const Pat
   RETURN_IF_ERROR(MakePrivateDirectory(folder));
   std::unique_ptr<RunCredentials> credentials(new RunCredentials(fs::absolute(folder)));
   ASSIGN_OR_RETURN(const Authority authority, Authority::Create(folder / "authority"));
-  for (const char* role : {"server", "worker", "guest"})
-    RETURN_IF_ERROR(authority.Issue(role, {}, kDays, credentials->ForRole(role)));
+  for (const std::string name : {"server", "worker", "guest"}) {
+    // The user's commands and programs may act on every job, whichever run it is from.
+    const std::string role = name == "guest" ? "admin" : name;
+    RETURN_IF_ERROR(authority.Issue({role, name, {}, kDays}, credentials->ForRole(name)));
+  }
   fs::remove_all(folder / "authority", ignored);
   return credentials;
 }

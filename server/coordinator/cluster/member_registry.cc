@@ -87,6 +87,12 @@ void MemberRegistry::ForgetTheLongSilent() {
   });
 }
 
+bool MemberRegistry::MarkStopped(const MemberKey& member, uint64_t incarnation) {
+  const auto found = entries_.find(member);
+  return found != entries_.end() && found->second.incarnation == incarnation &&
+         !std::exchange(found->second.stopped, true);
+}
+
 MemberRegistry::Fate MemberRegistry::FateOf(const Entry& entry) const {
   const double silence = term_->now - entry.heard;
   if (entry.stopped) return Fate::kStopped;

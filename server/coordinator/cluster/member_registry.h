@@ -60,6 +60,8 @@ class MemberRegistry {
   // Takes `seconds` in which the coordinator itself stood still off every member's silence.
   void Forgive(double seconds);
   void ForgetTheLongSilent();
+  // Takes that process to have made its last report. Returns false if it had, or is not known.
+  bool MarkStopped(const MemberKey& member, uint64_t incarnation);
 
   // False for a moment after Forgive, when a dead member looks alive.
   bool IsSettled() const;

@@ -4,24 +4,27 @@
 
 #include "common/net/rpc.h"
 #include "proto/control.grpc.pb.h"
+#include "server/coordinator/rpc/answer.h"
 
 namespace tandem {
 namespace {
 
-template <typename T>
-grpc::Status Answer(absl::StatusOr<T> result, T* response) {
-  if (!result.ok()) return ToRpc(result.status());
-  *response = *std::move(result);
-  return grpc::Status::OK;
+// Calls `handle` if the caller is what `relation` says to the job.
+grpc::Status IfAllowed(const JobCoordinator& coordinator, const grpc::ServerContext& context,
+                       AccessRule::Relation relation, const std::string& job_id,
+                       absl::FunctionRef<grpc::Status()> handle) {
+  const absl::Status allowed = coordinator.Authorize(Caller::Of(context), relation, job_id);
+  return allowed.ok() ? handle() : ToRpc(allowed);
 }
 
 class CoordinatorService final : public Coordinator::Service {
  public:
   explicit CoordinatorService(JobCoordinator* coordinator) : coordinator_(coordinator) {}
 
-  grpc::Status Submit(grpc::ServerContext* /*context*/, const SubmitRequest* request,
+  grpc::Status Submit(grpc::ServerContext* context, const SubmitRequest* request,
                       SubmitResponse* response) override {
-    return Answer(coordinator_->Submit(request->job()), response->mutable_job_id());
+    return Answer(coordinator_->Submit(Caller::Of(*context), request->job()),
+                  response->mutable_job_id());
   }
 
   grpc::Status Status(grpc::ServerContext* /*context*/, const StatusRequest* request,
@@ -31,12 +34,21 @@ class CoordinatorService final : public Coordinator::Service {
 
   grpc::Status Cancel(grpc::ServerContext* context, const CancelRequest* request,
                       JobStatus* response) override {
-    return Answer(coordinator_->Cancel(*request, [=] { return context->IsCancelled(); }), response);
+    return IfAllowed(*coordinator_, *context, AccessRule::SHARES, request->job_id(), [&] {
+      return Answer(coordinator_->Cancel(*request, [=] { return context->IsCancelled(); }),
+                    response);
+    });
   }
 
-  grpc::Status Resume(grpc::ServerContext* /*context*/, const ResumeRequest* request,
+  grpc::Status Resume(grpc::ServerContext* context, const ResumeRequest* request,
                       JobStatus* response) override {
-    return Answer(coordinator_->Resume(*request), response);
+    return IfAllowed(*coordinator_, *context, AccessRule::SHARES, request->job_id(),
+                     [&] { return Answer(coordinator_->Resume(*request), response); });
+  }
+
+  grpc::Status Share(grpc::ServerContext* context, const ShareRequest* request,
+                     JobStatus* response) override {
+    return Answer(coordinator_->Share(Caller::Of(*context), *request), response);
   }
 
   grpc::Status Logs(grpc::ServerContext* /*context*/, const LogsRequest* request,
@@ -44,9 +56,9 @@ class CoordinatorService final : public Coordinator::Service {
     return Answer(coordinator_->Logs(request->job_id()), response);
   }
 
-  grpc::Status Join(grpc::ServerContext* /*context*/, const JoinRequest* request,
+  grpc::Status Join(grpc::ServerContext* context, const JoinRequest* request,
                     SubmitResponse* response) override {
-    return Answer(coordinator_->Join(*request), response->mutable_job_id());
+    return Answer(coordinator_->Join(Caller::Of(*context), *request), response->mutable_job_id());
   }
 
   grpc::Status Trace(grpc::ServerContext* context, const TraceRequest* request,
@@ -65,12 +77,16 @@ class CoordinatorService final : public Coordinator::Service {
 
   grpc::Status Export(grpc::ServerContext* context, const ExportRequest* request,
                       grpc::ServerWriter<FilePiece>* writer) override {
+    const Guard::Call call = coordinator_->guard().Watch(context);
     const auto gone = [=] { return context->IsCancelled(); };
-    return ToRpc(coordinator_->files().Export(request->job_id(), gone, [=](std::string_view data) {
+    const auto send = [=](std::string_view data) {
       FilePiece piece;
       piece.set_data(data);
       return writer->Write(piece) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
-    }));
+    };
+    return IfAllowed(*coordinator_, *context, AccessRule::SHARES, request->job_id(), [&] {
+      return ToRpc(coordinator_->files().Export(request->job_id(), gone, send));
+    });
   }
 
  private:
@@ -81,29 +97,35 @@ class MembershipService final : public Membership::Service {
  public:
   explicit MembershipService(JobCoordinator* coordinator) : coordinator_(coordinator) {}
 
-  grpc::Status Heartbeat(grpc::ServerContext* /*context*/, const MemberReport* report,
+  grpc::Status Heartbeat(grpc::ServerContext* context, const MemberReport* report,
                          Orders* orders) override {
-    return Answer(coordinator_->Heartbeat(*report), orders);
+    return Answer(coordinator_->Heartbeat(Caller::Of(*context), *report), orders);
   }
 
-  grpc::Status StoreModel(grpc::ServerContext* /*context*/, grpc::ServerReader<ModelPiece>* reader,
+  grpc::Status StoreModel(grpc::ServerContext* context, grpc::ServerReader<ModelPiece>* reader,
                           StoreModelResponse* /*response*/) override {
+    const Guard::Call call = coordinator_->guard().Watch(context);
+    const Caller caller = Caller::Of(*context);
     absl::Status status;
     for (ModelPiece piece; status.ok() && reader->Read(&piece);) {
-      status = coordinator_->files().StorePiece(piece);
+      status = coordinator_->Authorize(caller, AccessRule::SERVES, piece.job_id());
+      if (status.ok()) status = coordinator_->files().StorePiece(piece);
     }
     return ToRpc(status);
   }
 
   grpc::Status StoreCheckpoint(grpc::ServerContext* context, const CheckpointPiece* piece,
                                StoreCheckpointResponse* /*response*/) override {
-    return ToRpc(
-        coordinator_->files().StoreCheckpoint(*piece, [=] { return context->IsCancelled(); }));
+    return IfAllowed(*coordinator_, *context, AccessRule::SERVES, piece->job_id(), [&] {
+      return ToRpc(
+          coordinator_->files().StoreCheckpoint(*piece, [=] { return context->IsCancelled(); }));
+    });
   }
 
-  grpc::Status ReadCheckpoint(grpc::ServerContext* /*context*/,
-                              const ReadCheckpointRequest* request, FilePiece* piece) override {
-    return Answer(coordinator_->files().ReadCheckpoint(*request), piece);
+  grpc::Status ReadCheckpoint(grpc::ServerContext* context, const ReadCheckpointRequest* request,
+                              FilePiece* piece) override {
+    return IfAllowed(*coordinator_, *context, AccessRule::SERVES, request->job_id(),
+                     [&] { return Answer(coordinator_->files().ReadCheckpoint(*request), piece); });
   }
 
  private:

@@ -1,4 +1,4 @@
-// The coordinator's two gRPC services. They only translate; `coordinator` must outlive them.
+// The coordinator's gRPC services. They only translate; `coordinator` must outlive them.
 #pragma once
 
 #include <memory>
@@ -10,5 +10,6 @@ namespace tandem {
 
 std::unique_ptr<grpc::Service> NewCoordinatorService(JobCoordinator* coordinator);
 std::unique_ptr<grpc::Service> NewMembershipService(JobCoordinator* coordinator);
+std::unique_ptr<grpc::Service> NewEnrolmentService(JobCoordinator* coordinator);
 
 }  // namespace tandem

@@ -198,6 +198,14 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
   return absl::OkStatus();
 }
 
+bool Scheduler::Expel(const MemberKey& member, uint64_t incarnation) {
+  if (!registry_.MarkStopped(member, incarnation)) return false;
+  for (JobRun* run : open_) {
+    if (run->Needs(member)) run->NoteFault(Describe(member) + " was revoked");
+  }
+  return true;
+}
+
 void Scheduler::Tick(double now) {
   SetTime(now);
   registry_.ForgetTheLongSilent();

@@ -35,7 +35,10 @@ class Scheduler {
   // Of the jobs that it holds, the latest that its workers find by this name, or null.
   std::shared_ptr<JobRun> FindByName(const std::string& name);
   bool HasWorkersUp(const JobRun& run) const;
-  std::vector<const MemberRegistry::Entry*> Members() const { return registry_.Members(); }
+  std::vector<const MemberRegistry::Entry*> Members(
+      MemberRegistry::Fate worst = MemberRegistry::Fate::kAlive) const {
+    return registry_.Members(worst);
+  }
   // Takes a new job, or one from the store.
   void Add(JobRecord record);
   absl::StatusOr<std::shared_ptr<JobRun>> Find(const std::string& id);
@@ -47,6 +50,8 @@ class Scheduler {
   const std::list<JobRun*>& open_jobs() const { return open_; }
 
   absl::Status OnReport(const MemberReport& report, double now);
+  // Gives up a process whose certificate has been revoked. Returns false if it had left already.
+  bool Expel(const MemberKey& member, uint64_t incarnation);
   // Lets jobs go on without lost members, and starts the jobs that can start. It is due several
   // times a second; a longer gap is the coordinator's own pause, and is not held against the
   // members.

@@ -152,7 +152,7 @@ struct Timing {
 
 absl::StatusOr<Timing> MeasureLoad(const Load& load, int repeats) {
   ExchangeService service;
-  ASSIGN_OR_RETURN(const auto listener, Listener::Start({"127.0.0.1:0"}, {&service}, ""));
+  ASSIGN_OR_RETURN(const auto listener, Listener::Start({"127.0.0.1:0"}, {&service}));
   const Assignment assignment = AssignmentFor(load, listener->bound()[0].ToString());
   NoCoordinator host;
   const auto shard = std::make_shared<ShardJob>(assignment, &host);

@@ -99,7 +99,8 @@ class Client:
         use_proxy: bool = False,
     ) -> None:
         self._addresses = [
-            each.strip() for each in (coordinator or _environment.coordinator()).split(",")
+            each.strip()
+            for each in (coordinator or _environment.coordinator(credentials)).split(",")
         ]
         self._timeout = timeout
         self._options = [
@@ -111,7 +112,7 @@ class Client:
         if (
             folder := credentials
             or _environment.credentials()
-            or _environment.credentials_of_run(self._addresses[0])
+            or _environment.credentials_for(self._addresses)
         ):
             try:
                 files = [
@@ -234,6 +235,12 @@ class Client:
         self.status(job_id)
         request = self._request("Cancel", job_id=job_id, save_seconds=save_within)
         return _job(self._call("Cancel", request, longer=save_within))
+
+    def share(self, job_id: str, *names: str, remove: bool = False) -> Job:
+        """Lets those people cancel, resume, export and join the job, or takes that away."""
+        self.status(job_id)
+        request = self._request("Share", job_id=job_id, **{"remove" if remove else "add": names})
+        return _job(self._call("Share", request))
 
     def export(self, job_id: str, out: str | os.PathLike[str]) -> Path:
         """Downloads the latest model into that folder, and returns the file's path."""

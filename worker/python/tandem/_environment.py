@@ -1,6 +1,8 @@
-"""What a launcher has told this process: `tandem launch`, torchrun or Slurm's srun."""
+"""What a launcher has told this process: `tandem launch`, torchrun or Slurm's srun; and which
+cluster its user has joined."""
 
 import os
+from pathlib import Path
 
 from tandem._errors import BadInput
 
@@ -40,18 +42,37 @@ def restarted() -> bool:
     return bool(_number("TANDEM_RESTARTS"))
 
 
-def coordinator() -> str:
-    return os.environ.get("TANDEM_COORDINATOR") or "127.0.0.1:7000"
+def _user_folder() -> Path:
+    return Path(os.environ.get("TANDEM_HOME") or os.path.expanduser("~/.tandem"), "user")
+
+
+def _coordinator_of(credentials: str | os.PathLike[str]) -> str:
+    try:
+        return Path(credentials, "coordinator.address").read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def coordinator(given_credentials: str | os.PathLike[str] | None = None) -> str:
+    """The launcher's, or else that of the credentials, or of the cluster that the user has joined."""
+    return (
+        os.environ.get("TANDEM_COORDINATOR")
+        or _coordinator_of(given_credentials or credentials() or _user_folder())
+        or "127.0.0.1:7000"
+    )
 
 
 def credentials() -> str:
     return os.environ.get("TANDEM_CREDENTIALS", "")
 
 
-def credentials_of_run(address: str) -> str:
-    """Those of this user's `run` or `launch` at that address, if there is one."""
+def credentials_for(addresses: list[str]) -> str:
+    """Those of this user's `run` or `launch`, or from `tandem join`, if they are for an address."""
     cache = os.environ.get("TANDEM_CACHE") or os.path.join(
         os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tandem"
     )
-    link = os.path.join(cache, "runs", address)
-    return link if os.path.isdir(link) else ""
+    link = os.path.join(cache, "runs", addresses[0])
+    if os.path.isdir(link):
+        return link
+    joined = {each.strip() for each in _coordinator_of(_user_folder()).split(",")}
+    return str(_user_folder()) if joined.intersection(addresses) else ""

@@ -17,7 +17,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from tandem import _connect, _environment, _groups
 from tandem._errors import BadInput
 from tandem._exit import ExitWatch, is_clean_end
-from tandem._settings import Setting, message_text, quoted
+from tandem._settings import Setting, message_text, quoted, value_text
 from tandem._site import Site
 from tandem._step_hooks import StepHooks
 from tandem._tensors import Thaws
@@ -71,6 +71,7 @@ class Optimizer(torch.optim.Optimizer):
         store_model: bool = True,
         accept_changes: bool = False,
         site: str | None = None,
+        share_with: Collection[str] = (),
         timeout: float = 120,
         peer_timeout: float = 1800,
     ) -> None:
@@ -83,7 +84,7 @@ class Optimizer(torch.optim.Optimizer):
         launched = _connect.rank_of_worker(processes, workers)
         texts = {
             "job.name": job,
-            "coordinator": coordinator or _environment.coordinator(),
+            "coordinator": coordinator or _environment.coordinator(credentials),
             "credentials": credentials or _environment.credentials(),
             "site": site,
         }
@@ -117,6 +118,9 @@ class Optimizer(torch.optim.Optimizer):
                 if each is not None
             }
         )
+        if share_with:
+            names = [share_with] if isinstance(share_with, str) else sorted(share_with)
+            fields["job.share_with"] = value_text(names)
         options = Options(fields, batch_size, clip_norm, buffers, thaws, offload, accept_changes)
         try:
             self._worker = _join(optimizer, model, processes, options)

@@ -1,61 +1,46 @@
-#include "tools/ctl/authority.h"
+#include "common/net/authority.h"
 
 #include <arpa/inet.h>
-#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
+#include <cmath>
+#include <ctime>
 #include <map>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
 #include "common/config/address.h"
+#include "common/net/caller.h"
 
 namespace tandem {
 namespace {
 
 using absl::StrCat;
 
-constexpr char kAuthorityKeyFile[] = "ca-key.pem";
-constexpr double kDay = 86400;
+std::string Rights(std::initializer_list<AccessRule::Right> rights) {
+  return absl::StrJoin(rights, ",", [](std::string* out, AccessRule::Right right) {
+    absl::StrAppend(out, "URI:", kRightPrefix, RightName(right));
+  });
+}
 
 // By role: its certificate's alternative names.
-std::map<std::string, std::string> Grants() {
-  const auto right = [](const char* uri) { return StrCat("URI:", uri); };
+std::map<std::string, std::string> NamesOfRoles() {
+  const std::string user = Rights({AccessRule::READ, AccessRule::SUBMIT, AccessRule::MEMBER});
   return {
-      {"server", StrCat(right(kMemberRight), ",DNS:", kServerName)},
-      {"worker", StrCat(right(kMemberRight), ",DNS:", kWorkerName)},
-      {"viewer", right(kReadRight)},
-      {"admin", StrCat(right(kReadRight), ",", right(kSubmitRight))},
-      {"guest", StrCat(right(kReadRight), ",", right(kSubmitRight), ",", right(kMemberRight))},
+      {"server", StrCat(Rights({AccessRule::MEMBER}), ",DNS:", kServerName)},
+      {"worker", StrCat(Rights({AccessRule::MEMBER}), ",DNS:", kWorkerName)},
+      {"viewer", Rights({AccessRule::READ})},
+      {"user", user},
+      {"guest", user},
+      {"admin", StrCat(user, ",", Rights({AccessRule::ADMIN}))},
   };
 }
 
 absl::Status Ok(bool succeeded, std::string_view doing) {
   return succeeded ? absl::OkStatus() : absl::InternalError(StrCat("OpenSSL cannot ", doing));
-}
-
-absl::Status WritePem(const Path& file, int mode, absl::FunctionRef<int(BIO*)> print) {
-  const OpenSsl<BIO> bio(BIO_new(BIO_s_mem()));
-  RETURN_IF_ERROR(Ok(print(bio.get()) == 1, "print " + file.string()));
-  char* text = nullptr;
-  const size_t size = BIO_get_mem_data(bio.get(), &text);
-  return WriteFile(file, {text, size}, mode);
-}
-
-absl::Status WriteCertificate(const Path& file, X509* certificate) {
-  return WritePem(file, 0644, [=](BIO* out) { return PEM_write_bio_X509(out, certificate); });
-}
-
-absl::StatusOr<OpenSsl<EVP_PKEY>> KeyAt(const Path& file) {
-  if (Exists(file)) return ReadKey(file);
-  OpenSsl<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
-  RETURN_IF_ERROR(MakeDirectories(file.parent_path()));
-  RETURN_IF_ERROR(WritePem(file, 0600, [&](BIO* out) {
-    return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-  }));
-  return key;
 }
 
 OpenSsl<X509> Draft(const std::string& name) {
@@ -78,10 +63,10 @@ absl::Status Sign(X509* draft, EVP_PKEY* key, double days, X509* issuer, EVP_PKE
   X509_set_version(draft, X509_VERSION_3);
   ASN1_INTEGER_set_uint64(X509_get_serialNumber(draft), RandomId() >> 1 | 1);
   X509_set_issuer_name(draft, X509_get_subject_name(issuer));
-  // Another machine's clock may be behind.
-  X509_gmtime_adj(X509_getm_notBefore(draft),
-                  static_cast<int64_t>((std::min(days, 0.0) - 1) * kDay));
-  X509_gmtime_adj(X509_getm_notAfter(draft), static_cast<int64_t>(days * kDay));
+  // See LifetimeInDays.
+  const time_t now = std::time(nullptr);
+  ASN1_TIME_set(X509_getm_notBefore(draft), now + std::llround((std::min(days, 0.0) - 1) * kDay));
+  ASN1_TIME_set(X509_getm_notAfter(draft), now + std::llround(days * kDay));
   X509_set_pubkey(draft, key);
   RETURN_IF_ERROR(Extend(draft, issuer, NID_subject_key_identifier, "hash"));
   RETURN_IF_ERROR(Extend(draft, issuer, NID_authority_key_identifier, "keyid"));
@@ -100,18 +85,18 @@ std::string NameOfHost(std::string_view bracketed) {
 
 std::vector<std::string> Authority::Roles() {
   std::vector<std::string> roles;
-  for (const auto& [role, names] : Grants()) roles.push_back(role);
+  for (const auto& [role, names] : NamesOfRoles()) roles.push_back(role);
   return roles;
 }
 
 absl::StatusOr<Authority> Authority::Create(const Path& folder) {
-  ASSIGN_OR_RETURN(const OpenSsl<EVP_PKEY> key, KeyAt(folder / kAuthorityKeyFile));
+  ASSIGN_OR_RETURN(const OpenSsl<EVP_PKEY> key, ReadOrMakeKey(folder / kAuthorityKeyFile));
   const OpenSsl<X509> own = Draft(StrCat("Tandem authority ", absl::Hex(RandomId())));
   RETURN_IF_ERROR(
       Extend(own.get(), own.get(), NID_basic_constraints, "critical,CA:TRUE,pathlen:0"));
   RETURN_IF_ERROR(Extend(own.get(), own.get(), NID_key_usage, "critical,keyCertSign"));
   RETURN_IF_ERROR(Sign(own.get(), key.get(), 3653, own.get(), key.get()));
-  RETURN_IF_ERROR(WriteCertificate(folder / kAuthorityFile, own.get()));
+  RETURN_IF_ERROR(WriteFile(folder / kAuthorityFile, CertificatePem(own.get()), kPublicFile));
   return Open(folder);
 }
 
@@ -123,43 +108,68 @@ absl::StatusOr<Authority> Authority::Open(const Path& folder) {
   Authority authority;
   ASSIGN_OR_RETURN(authority.certificate_, ReadCertificate(folder / kAuthorityFile));
   ASSIGN_OR_RETURN(authority.key_, ReadKey(folder / kAuthorityKeyFile));
+  if (EVP_PKEY_eq(X509_get0_pubkey(authority.certificate()), authority.key_.get()) != 1) {
+    return Invalid((folder / kAuthorityKeyFile).string(), " is not the key of the ", kAuthorityFile,
+                   " beside it");
+  }
   return authority;
 }
 
-absl::Status Authority::Issue(const std::string& role, const std::vector<std::string>& hosts,
-                              double days, const Path& folder) const {
-  std::string names = Grants().at(role);
-  for (const std::string& host : hosts) {
+absl::StatusOr<std::string> Authority::Certify(const Grant& grant, EVP_PKEY* key) const {
+  std::string names = NamesOfRoles().at(grant.role);
+  if (grant.renews) absl::StrAppend(&names, ",", Rights({AccessRule::RENEW}));
+  if (!grant.name.empty()) {
+    RETURN_IF_ERROR(CheckNewHolderName(grant.name));
+    absl::StrAppend(&names, ",URI:", kNamePrefix, grant.name);
+  }
+  for (const std::string& host : grant.hosts) {
     if (host.ends_with(".invalid")) return Invalid(host, " is no host's name");
     absl::StrAppend(&names, ",", NameOfHost(host));
   }
-  const OpenSsl<X509> draft = Draft("Tandem " + role);
+  const OpenSsl<X509> draft = Draft("Tandem " + grant.role);
   RETURN_IF_ERROR(Extend(draft.get(), certificate_.get(), NID_subject_alt_name, names));
-  return Write(draft.get(), days, folder);
+  return Complete(draft.get(), key, grant.days);
 }
 
-absl::Status Authority::Renew(double days, const Path& folder) const {
-  ASSIGN_OR_RETURN(const OpenSsl<X509> old, ReadCertificate(folder / kCertificateFile));
+absl::StatusOr<std::string> Authority::Recertify(X509* old, double days) const {
   // Its rights are copied, so they must be ones that this authority gave.
-  if (X509_verify(old.get(), key_.get()) != 1)
-    return Invalid((folder / kCertificateFile).string(), " is from another authority; give --role");
+  if (X509_verify(old, key_.get()) != 1) return Invalid("it is from another authority");
   const OpenSsl<X509> draft(X509_new());
-  X509_set_subject_name(draft.get(), X509_get_subject_name(old.get()));
-  X509_add_ext(draft.get(),
-               X509_get_ext(old.get(), X509_get_ext_by_NID(old.get(), NID_subject_alt_name, -1)),
+  X509_set_subject_name(draft.get(), X509_get_subject_name(old));
+  X509_add_ext(draft.get(), X509_get_ext(old, X509_get_ext_by_NID(old, NID_subject_alt_name, -1)),
                -1);
-  return Write(draft.get(), days, folder);
+  return Complete(draft.get(), X509_get0_pubkey(old), days);
 }
 
-absl::Status Authority::Write(X509* draft, double days, const Path& folder) const {
-  ASSIGN_OR_RETURN(const OpenSsl<EVP_PKEY> key, KeyAt(folder / kKeyFile));
+absl::StatusOr<std::string> Authority::Complete(X509* draft, EVP_PKEY* key, double days) const {
   X509* issuer = certificate_.get();
   RETURN_IF_ERROR(Extend(draft, issuer, NID_basic_constraints, "critical,CA:FALSE"));
   RETURN_IF_ERROR(Extend(draft, issuer, NID_key_usage, "critical,digitalSignature"));
   RETURN_IF_ERROR(Extend(draft, issuer, NID_ext_key_usage, "serverAuth,clientAuth"));
-  RETURN_IF_ERROR(Sign(draft, key.get(), days, issuer, key_.get()));
-  RETURN_IF_ERROR(WriteCertificate(folder / kAuthorityFile, issuer));
-  return WriteCertificate(folder / kCertificateFile, draft);
+  RETURN_IF_ERROR(Sign(draft, key, days, issuer, key_.get()));
+  return CertificatePem(draft);
+}
+
+absl::Status Authority::Issue(const Grant& grant, const Path& folder) const {
+  if (!grant.name.empty()) RETURN_IF_ERROR(CheckNewHolderName(grant.name));
+  ASSIGN_OR_RETURN(const OpenSsl<EVP_PKEY> key, ReadOrMakeKey(folder / kKeyFile));
+  ASSIGN_OR_RETURN(const std::string certificate, Certify(grant, key.get()));
+  return Write(certificate, folder);
+}
+
+absl::Status Authority::Renew(double days, const Path& folder) const {
+  const Path file = folder / kCertificateFile;
+  ASSIGN_OR_RETURN(const OpenSsl<X509> old, ReadCertificate(file));
+  const absl::StatusOr<std::string> certificate = Recertify(old.get(), days);
+  if (!certificate.ok())
+    return Invalid(file.string(), ": ", certificate.status().message(), "; give --role");
+  return Write(*certificate, folder);
+}
+
+absl::Status Authority::Write(const std::string& certificate, const Path& folder) const {
+  RETURN_IF_ERROR(
+      WriteFile(folder / kAuthorityFile, CertificatePem(certificate_.get()), kPublicFile));
+  return WriteFile(folder / kCertificateFile, certificate, kPublicFile);
 }
 
 }  // namespace tandem

@@ -1,0 +1,53 @@
+// A cluster's invitations, the names that have enrolled, and its revocations. Each change is in the
+// store before it counts, so the next coordinator knows it. It is told the time, in Unix seconds.
+// Thread-safe.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/net/authority.h"
+#include "common/store/store.h"
+#include "proto/access.pb.h"
+
+namespace tandem {
+
+class HolderRegister {
+ public:
+  // Says whether this process may write to the store.
+  using MayWrite = std::function<absl::Status()>;
+
+  static absl::StatusOr<std::unique_ptr<HolderRegister>> Open(std::shared_ptr<Store> store,
+                                                              MayWrite may_write);
+
+  // Returns the token's secret. Only its hash is kept.
+  absl::StatusOr<std::string> Invite(const InviteRequest& request, const std::string& inviter,
+                                     double now);
+  // Spends the secret on the key with that hash. The same key may ask again, as it must if the
+  // answer is lost. A name that the holder chooses gets a number if it is known or among `taken`.
+  absl::StatusOr<Grant> Redeem(const EnrolRequest& request, const std::string& key,
+                               const std::set<std::string>& taken, double now);
+  // Also withdraws the unused invitations for that name, and those that it has made.
+  absl::Status Revoke(const std::string& name);
+
+  // Whether the name has been invited, has enrolled or has been revoked.
+  bool Knows(const std::string& name) const;
+  Revocations revocations() const;
+
+ private:
+  HolderRegister(std::shared_ptr<Store> store, MayWrite may_write, AccessRegister stored);
+  // Applies `change` to a copy, stores that, and then keeps it.
+  absl::Status Change(absl::FunctionRef<absl::Status(AccessRegister&)> change);
+
+  const std::shared_ptr<Store> store_;
+  const MayWrite may_write_;
+  mutable std::mutex mutex_;
+  AccessRegister register_;
+};
+
+}  // namespace tandem
