@@ -1,3 +1,4 @@
+load("@env//:defs.bzl", "ARCH")
 load("//tools/bazel:rules.bzl", "unit")
 
 package(default_visibility = ["//:kernels_and_above"])
@@ -11,7 +12,11 @@ unit(
 unit(name = "host_memory")
 
 # Baseline x86-64, AVX2 and AVX-512 are enough; the other targets would triple the build.
-TARGETS = ["HWY_DISABLED_TARGETS=~(HWY_SSE2|HWY_AVX2|HWY_AVX3|HWY_EMU128|HWY_SCALAR)"]
+# Every aarch64 processor has NEON. The kernels keep vectors in arrays, which SVE's cannot be.
+TARGETS = ["HWY_DISABLED_TARGETS=~(%s|HWY_EMU128|HWY_SCALAR)" % {
+    "aarch64": "HWY_NEON_WITHOUT_AES",
+    "x86_64": "HWY_SSE2|HWY_AVX2|HWY_AVX3",
+}[ARCH]]
 
 cc_library(
     name = "matrix",
@@ -80,11 +85,23 @@ unit(
 )
 
 unit(
+    name = "panel_products",
+    copts = ["-O3"],
+    test_deps = [],
+    deps = [
+        ":parallel",
+        ":vector_kernels",
+        ":widening_product",
+        "//kernels/ops",
+    ],
+)
+
+unit(
     name = "cpu_device",
     deps = [
         ":attention",
         ":host_memory",
-        ":onednn",
+        ":panel_products" if ARCH == "aarch64" else ":onednn",
         ":ordered_gemm",
         ":sparse_product",
         ":vector_kernels",

@@ -5,13 +5,14 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/host_memory.h"
-#include "kernels/cpu/onednn.h"
 #include "kernels/cpu/ordered_gemm.h"
 #include "kernels/cpu/sparse_product.h"
 #include "kernels/cpu/vector_kernels.h"
@@ -19,21 +20,35 @@
 #include "kernels/ops/ops.h"
 #include "kernels/passed_event.h"
 
+#ifdef __aarch64__
+#include "kernels/cpu/panel_products.h"
+#else
+#include "kernels/cpu/onednn.h"
+#endif
+
 namespace tandem {
 namespace {
 
+#ifdef __aarch64__
+using DenseProducts = cpu::PanelProducts;
+#else
+using DenseProducts = cpu::OneDnn;
+#endif
+
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) : threads_(threads), onednn_(threads) {}
+  explicit CpuDevice(int threads) : threads_(threads), dense_(threads) {}
 
   std::string Description() const override {
-    return absl::StrCat("CPU (", cpu::InstructionSet(), ", ", threads_,
+    // Highway's name for plain NEON would read as if the processor lacked something.
+    const std::string_view instructions = absl::StripSuffix(cpu::InstructionSet(), "_WITHOUT_AES");
+    return absl::StrCat("CPU (", instructions, ", ", threads_,
                         threads_ == 1 ? " thread" : " threads", bf16_ ? ", bf16)" : ")");
   }
   bool SharesHostMemory() const override { return true; }
 
   Precision SetPrecision(Precision wanted) override {
-    bf16_ = wanted == Precision::kBf16 && cpu::OneDnn::HasBf16();
+    bf16_ = wanted == Precision::kBf16 && DenseProducts::HasBf16();
     return bf16_ ? Precision::kBf16 : Precision::kFp32;
   }
 
@@ -55,7 +70,7 @@ class CpuDevice final : public Device {
           } else if constexpr (ops::IsAttention<Op>) {
             attention_.Run(own, threads_);
           } else if constexpr (ops::IsConvolution<Op>) {
-            status_.Update(onednn_.Run(op));
+            status_.Update(dense_.Run(op));
           } else {
             cpu::RunVectorized(op, threads_);
           }
@@ -81,14 +96,14 @@ class CpuDevice final : public Device {
     } else if (cpu::SparseProduct::Suits(product, threads_)) {
       sparse_.Run(product, threads_);
     } else {
-      status_.Update(onednn_.Run(product));
+      status_.Update(dense_.Run(product));
     }
     ops::FinishGemm(op, product, [this](const ops::Op& rest) { Run(rest); });
   }
 
   int threads_;
   bool bf16_ = false;
-  cpu::OneDnn onednn_;
+  DenseProducts dense_;
   cpu::SparseProduct sparse_;
   cpu::WideningProduct widening_;
   cpu::AttentionRunner attention_;

@@ -20,7 +20,7 @@ std::vector<float> Draw(int64_t n, double density, std::mt19937& random) {
 
 TEST(SparseProduct, EqualsTheDefinitionOnAnyShapeAndInstructionSet) {
   const int64_t supported = hwy::SupportedTargets();
-  for (const int64_t target : {HWY_SSE2, HWY_AVX2, HWY_AVX3}) {
+  for (const int64_t target : {HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_NEON_WITHOUT_AES}) {
     if ((supported & target) == 0) continue;
     hwy::SetSupportedTargetsForTest(target);
     std::mt19937 random(1);

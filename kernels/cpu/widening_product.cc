@@ -18,7 +18,7 @@ namespace {
 
 // A tile of results fills three quarters of the vector registers.
 constexpr int kTileRows = 6;
-constexpr int kVectors = kLanes >= 16 ? 4 : 2;
+constexpr int kVectors = kLanes >= 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int kTileColumns = kVectors * kLanes;
 // A block of widened weights stays in the second-level cache, while a tile's rows of activations
 // stay in the first and pass over all of its panels.
@@ -31,6 +31,10 @@ constexpr int kBlockFloats = kMostDepth * kBlockColumns;
 HWY_NOINLINE void WidenPanel(const ops::Gemm& op, int first, int depth, int column, float* panel) {
   const int columns = std::min(kTileColumns, op.n - column);
   if (columns < kTileColumns) std::fill_n(panel, depth * kTileColumns, 0.0F);
+  if (op.b.type == ops::DType::kFp32) {
+    const Matrix b{op.b.As<float>(), op.transpose_b ? op.k : op.n, op.transpose_b};
+    return CopyTile(b, first, column, depth, columns, panel, kTileColumns);
+  }
   const auto widen = [&](int64_t from, int count, float* HWY_RESTRICT to) HWY_ATTR {
     const ops::Bf16* HWY_RESTRICT weights = op.b.As<ops::Bf16>() + from;
     for (int i = 0; i < count; ++i) to[i] = ops::Widen(weights[i]);

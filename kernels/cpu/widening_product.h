@@ -1,5 +1,5 @@
-// A product of fp32 activations and bf16 weights, in fp32. The weights are widened a panel at a
-// time, so no fp32 copy of them is ever in memory.
+// A product of fp32 activations and weights of either type, in fp32. The weights are packed a panel
+// at a time, and bf16 ones widened, so no fp32 copy of them is ever in memory.
 #pragma once
 
 #include <vector>

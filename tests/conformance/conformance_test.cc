@@ -42,10 +42,11 @@ TEST(Conformance, TheCpuAgreesWithTheReferenceOnEveryInstructionSet) {
   const auto reference = NewStrictDevice();
   const auto device = NewCpuDevice(1);
   const int64_t supported = hwy::SupportedTargets();
-  for (const int64_t target : {HWY_SSE2, HWY_AVX2, HWY_AVX3}) {
+  for (const int64_t target : {HWY_SSE2, HWY_AVX2, HWY_AVX3, HWY_NEON_WITHOUT_AES}) {
     if ((supported & target) == 0) continue;
     hwy::SetSupportedTargetsForTest(target);
-    EXPECT_NE(device->Description().find(hwy::TargetName(target)), std::string::npos);
+    const char* name = target == HWY_NEON_WITHOUT_AES ? "NEON" : hwy::TargetName(target);
+    EXPECT_NE(device->Description().find(name), std::string::npos);
     for (const Case& test : Table()) {
       if (test.large) continue;
       EXPECT_EQ(Compare(test, *device, *reference), absl::OkStatus());

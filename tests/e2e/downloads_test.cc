@@ -85,9 +85,13 @@ TEST(Download, AMirrorWithTheWrongFilesLeavesNothingInTheCache) {
 
 TEST(Download, TheInstallerIsKeptOnlyIfItMatchesItsPublishedHash) {
   if (!RunCommand({"curl", "--version"}, 30).ok()) GTEST_SKIP() << "curl is not installed";
+#ifdef __aarch64__
+  const std::string path = "/micromamba-linux-aarch64";
+#else
+  const std::string path = "/micromamba-linux-64";
+#endif
   for (const std::string program : {"abd", "abc"}) {
-    const WebServer web({{"/micromamba-linux-64", program},
-                         {"/micromamba-linux-64.sha256", absl::StrCat(kSha256OfAbc, "\n")}});
+    const WebServer web({{path, program}, {path + ".sha256", absl::StrCat(kSha256OfAbc, "\n")}});
     const auto fetched =
         RunCommand({"env", "TANDEM_CACHE=" + TestDir().string(), "TANDEM_MICROMAMBA_URL=" + web.url,
                     "bash", "-c", "source tools/toolchain.sh && fetch_micromamba"},

@@ -16,7 +16,7 @@ LIBRARY = TREE / "lib/libtandem.so"
 
 
 def tool(name):
-    return f"{os.environ['TANDEM_TOOLCHAIN']}/bin/x86_64-conda-linux-gnu-{name}"
+    return f"{os.environ['TANDEM_TOOLCHAIN']}/bin/{os.uname().machine}-conda-linux-gnu-{name}"
 
 
 def exported(library):

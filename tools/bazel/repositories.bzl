@@ -63,17 +63,23 @@ def _environment_repository(ctx):
     prefix = ctx.getenv("TANDEM_TOOLCHAIN")
     if not prefix:
         fail("TANDEM_TOOLCHAIN is not set: run Bazel through tools/bzl")
-    build = [_library(name, flags) for name, flags in _PLAIN.items()]
+    libraries = ctx.getenv("TANDEM_LIBRARIES")
+
+    # A cross-build has no library of xxHash, whose header holds all of its code.
+    plain = _PLAIN if libraries == prefix else _PLAIN | {"xxhash": ["-DXXH_INLINE_ALL"]}
+    build = [_library(name, flags) for name, flags in plain.items()]
     for name, packages in _PACKAGES.items():
+        if name in plain:
+            continue
         result = ctx.execute(
             [prefix + "/bin/pkg-config", "--cflags", "--libs"] + packages,
-            environment = {"PKG_CONFIG_PATH": prefix + "/lib/pkgconfig"},
+            environment = {"PKG_CONFIG_PATH": "%s/lib/pkgconfig:%s/lib/pkgconfig" % (libraries, prefix)},
         )
         if result.return_code:
             fail(result.stderr)
         build.append(_library(name, result.stdout.strip().split(" ")))
     ctx.file("BUILD", "".join(build))
-    ctx.file("defs.bzl", "PREFIX = %r\n" % prefix)
+    ctx.file("defs.bzl", "PREFIX = %r\nARCH = %r\nCXX = %r\n" % (prefix, ctx.getenv("TANDEM_ARCH"), ctx.getenv("TANDEM_CXX")))
 
 environment_repository = repository_rule(implementation = _environment_repository)
 
@@ -88,7 +94,7 @@ cc_library(
 
 cc_library(
     name = "runtime",
-    linkopts = ["-L{packages}/nvidia/cu13/lib", "-lcudart_static", "-ldl", "-lrt"],
+    linkopts = ["-L{libraries}/nvidia/cu13/lib", "-lcudart_static", "-ldl", "-lrt"],
     deps = [":headers"],
 )
 
@@ -96,7 +102,7 @@ cc_library(
     name = "cudnn",
     includes = ["frontend"],
     hdrs = glob(["frontend/**"], allow_empty = True),
-    linkopts = ["-L{packages}/nvidia/cudnn/lib", "-l:libcudnn.so.9"],
+    linkopts = ["-L{libraries}/nvidia/cudnn/lib", "-l:libcudnn.so.9"],
     deps = [":runtime"],
 )
 """
@@ -107,7 +113,7 @@ def _cuda_repository(ctx):
         ctx.symlink(packages + "/nvidia/cu13/include", "cuda")
         ctx.symlink(packages + "/nvidia/cudnn/include", "cudnn")
         ctx.symlink(packages + "/include", "frontend")
-    ctx.file("BUILD", _CUDA_BUILD.format(packages = packages))
+    ctx.file("BUILD", _CUDA_BUILD.format(libraries = ctx.getenv("TANDEM_CUDA_LIBRARIES", "")))
     ctx.file("defs.bzl", "CUDA_HOME = %r\n" % (packages and packages + "/nvidia/cu13"))
 
 cuda_repository = repository_rule(implementation = _cuda_repository)

@@ -1,7 +1,7 @@
 """Build rules for libraries, protocol buffers, CUDA sources, tests and the installed tree."""
 
 load("@cuda//:defs.bzl", "CUDA_HOME")
-load("@env//:defs.bzl", "PREFIX")
+load("@env//:defs.bzl", "CXX", "PREFIX")
 load(":merged.bzl", "merged_sources")
 
 # For `target_compatible_with`. tools/toolchain.sh decides whether a build has CUDA.
@@ -145,7 +145,7 @@ def _cuda_object(ctx):
         arguments = [
             ctx.outputs.report.path,
             CUDA_HOME + "/bin/nvcc",
-            "-ccbin=%s/bin/g++" % PREFIX,
+            "-ccbin=" + CXX,
             "-std=c++20",
             "-O3",
             "-DNDEBUG",

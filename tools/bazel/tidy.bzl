@@ -1,6 +1,6 @@
 """Runs clang-tidy as build actions, so that only what has changed is checked again."""
 
-load("@env//:defs.bzl", "PREFIX")
+load("@env//:defs.bzl", "ARCH", "PREFIX")
 load(":merged.bzl", "MergedInfo")
 
 def _tidy(target, ctx):
@@ -25,8 +25,8 @@ def _tidy(target, ctx):
         arguments.add_all(["-fopenmp", "-Wno-unknown-pragmas"])
 
         # The environment's own standard library and system headers.
-        arguments.add_all(["--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + PREFIX])
-        arguments.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % PREFIX)
+        arguments.add_all(["--target=%s-conda-linux-gnu" % ARCH, "--gcc-toolchain=" + PREFIX])
+        arguments.add("--sysroot=%s/%s-conda-linux-gnu/sysroot" % (PREFIX, ARCH))
         arguments.add_all(["-isystem", PREFIX + "/include"])
         arguments.add_all(context.system_includes, before_each = "-isystem")
         arguments.add_all(context.defines, format_each = "-D%s")

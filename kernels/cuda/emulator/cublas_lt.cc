@@ -75,7 +75,7 @@ double GeluSlope(double x) { return (Gelu(x + 1e-5) - Gelu(x - 1e-5)) / 2e-5; }
 
 // d[m, n] += a[m, k] * b[k, n], all dense and column-major. A clone is chosen before
 // ThreadSanitizer has started, which that does not survive.
-#ifndef __SANITIZE_THREAD__
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 [[gnu::target_clones("avx2", "default")]]
 #endif
 void AddProduct(const float* __restrict a, const float* b, float* __restrict d, int64_t m,

@@ -87,7 +87,9 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
 
 def installed(path: str) -> Path:
     if not (TREE / path).exists():
-        raise Error("this install of tandem is the client alone; training needs Linux on x86-64")
+        raise Error(
+            "this install of tandem is the client alone; training needs Linux on x86-64 or aarch64"
+        )
     return TREE / path
 
 
