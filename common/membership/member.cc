@@ -35,10 +35,8 @@ constexpr double kTablePatienceSeconds = 30;
 constexpr double kEndingPatienceSeconds = 2;
 
 // A shard on the coordinator's machine that cannot be reached at its own addresses is tried at the
-// coordinator's. A member on that very machine needs no such detour.
+// coordinator's.
 void AddForwardedAddresses(const std::string& coordinator, Orders& orders) {
-  if (orders.forwarded().empty() || Address::Parse(coordinator).value_or(Address()).IsLoopback())
-    return;
   const auto add = [&](auto& shard) {
     if (std::ranges::count(orders.forwarded(), shard.name()) > 0 &&
         std::ranges::count(shard.addresses(), coordinator) == 0)

@@ -102,8 +102,9 @@ absl::StatusOr<Authority> Authority::Create(const Path& folder) {
 
 absl::StatusOr<Authority> Authority::Open(const Path& folder) {
   if (!Exists(folder / kAuthorityKeyFile)) {
-    return Invalid(folder.string(),
-                   " holds no authority; give --cluster the folder that `tandem init` wrote");
+    return Invalid(
+        folder.string(),
+        " holds no authority; give --cluster the folder that `tandem init` or `serve` wrote");
   }
   Authority authority;
   ASSIGN_OR_RETURN(authority.certificate_, ReadCertificate(folder / kAuthorityFile));

@@ -35,6 +35,8 @@ struct Caller {
   std::string name;
   // See KeyHash.
   std::string key;
+  // A hash of the key and all the names. A renewal keeps it.
+  std::string fingerprint;
   // In PEM.
   std::string certificate;
   std::set<std::string> names;

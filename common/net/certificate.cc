@@ -89,9 +89,7 @@ std::string KeyHash(const EVP_PKEY* key) {
       Sha256Bytes(Printed([=](BIO* out) { return i2d_PUBKEY_bio(out, key); })));
 }
 
-std::string SecretHash(std::string_view secret) {
-  return absl::BytesToHexString(Sha256Bytes(secret));
-}
+std::string TextHash(std::string_view bytes) { return absl::BytesToHexString(Sha256Bytes(bytes)); }
 
 std::string AuthorityHash(const X509* certificate) {
   return Sha256Bytes(Printed([=](BIO* out) { return i2d_X509_bio(out, certificate); }))

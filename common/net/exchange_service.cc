@@ -65,6 +65,11 @@ grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
   if (!stream->Read(&first) || !first.has_open()) {
     return ToRpc(Invalid("a stream must start with an Open frame"));
   }
+  // A relay has one incarnation for all its jobs, so that is no secret from other jobs' workers.
+  if (const Caller caller = Caller::Of(*context);
+      first.open().from_relay() && !caller.Is(kServerName))
+    return ToRpc(
+        guard_->Refuse(caller, absl::PermissionDeniedError("only a server may be a relay")));
   if (const auto others = forwarder()) {
     if (const auto status = others->Exchange(context, first, stream)) return *status;
   }

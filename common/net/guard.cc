@@ -25,6 +25,15 @@ std::optional<AccessRule> RuleOf(std::string_view path) {
   return method->options().GetExtension(allow);
 }
 
+absl::Status CheckAgainst(const Revocations& revocations, const Caller& caller) {
+  const auto found = revocations.names().find(caller.name);
+  if (found == revocations.names().end() ||
+      std::ranges::count(found->second.later_keys(), caller.fingerprint) > 0)
+    return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the certificate of ", caller.name, " has been revoked; ask an administrator for a token"));
+}
+
 void LogSecurityEvent(std::string_view text) {
   spdlog::warn("security: {}",
                absl::StrReplaceAll(absl::Utf8SafeCEscape(text), {{"\\'", "'"}, {"\\\"", "\""}}));
@@ -34,7 +43,7 @@ Guard::Call::Call(Guard* guard, grpc::ServerContext* context) : guard_(guard), c
   if (guard_ == nullptr) return;
   Caller caller = Caller::Of(*context);
   const std::scoped_lock lock(guard_->mutex_);
-  if (guard_->IsRevoked(caller)) context->TryCancel();
+  if (!CheckAgainst(guard_->revocations_, caller).ok()) context->TryCancel();
   guard_->calls_.emplace(context, std::move(caller));
 }
 
@@ -58,17 +67,9 @@ absl::Status Guard::Admit(const Caller& caller, std::string_view path) {
   return status;
 }
 
-bool Guard::IsRevoked(const Caller& caller) const {
-  const auto found = revocations_.names().find(caller.name);
-  return found != revocations_.names().end() &&
-         std::ranges::count(found->second.later_keys(), caller.key) == 0;
-}
-
 absl::Status Guard::CheckNotRevoked(const Caller& caller) const {
   const std::scoped_lock lock(mutex_);
-  if (!IsRevoked(caller)) return absl::OkStatus();
-  return absl::PermissionDeniedError(absl::StrCat(
-      "the certificate of ", caller.name, " has been revoked; ask an administrator for a token"));
+  return CheckAgainst(revocations_, caller);
 }
 
 absl::Status Guard::Refuse(const Caller& caller, absl::Status refusal) {
@@ -91,7 +92,7 @@ void Guard::SetRevocations(Revocations revocations) {
   const std::scoped_lock lock(mutex_);
   revocations_ = std::move(revocations);
   for (const auto& [context, caller] : calls_) {
-    if (!IsRevoked(caller)) continue;
+    if (CheckAgainst(revocations_, caller).ok()) continue;
     LogSecurityEvent("ended a stream of the revoked " + caller.Describe());
     context->TryCancel();
   }

@@ -20,6 +20,9 @@ namespace tandem {
 // The rule of the RPC with that path, as in "/tandem.Coordinator/Status", if it has one.
 std::optional<AccessRule> RuleOf(std::string_view path);
 
+// Refuses a caller who is revoked.
+absl::Status CheckAgainst(const Revocations& revocations, const Caller& caller);
+
 // Writes a line that starts with "security: ". Control characters in `text` are escaped.
 void LogSecurityEvent(std::string_view text);
 
@@ -58,9 +61,6 @@ class Guard {
   void SetRevocations(Revocations revocations);
 
  private:
-  // Needs mutex_ held.
-  bool IsRevoked(const Caller& caller) const;
-
   const std::string credentials_;
   AttemptLimit logged_refusals_{20};
 

@@ -8,6 +8,7 @@
 #include "common/base/clock.h"
 #include "common/base/status.h"
 #include "common/config/address.h"
+#include "common/net/authority.h"
 #include "common/net/caller.h"
 #include "common/net/rpc.h"
 #include "common/net/tls.h"
@@ -28,6 +29,13 @@ Renewer AskCoordinator(const std::string& coordinators, const Access& access) {
     }
     if (!absl::IsUnavailable(status)) return status;
     return absl::UnavailableError(ExplainOutage(status.message(), access));
+  };
+}
+
+Renewer SignWith(const Path& authority) {
+  return [=](X509* old) -> absl::StatusOr<std::string> {
+    ASSIGN_OR_RETURN(const Authority signer, Authority::Open(authority));
+    return signer.Recertify(old, LifetimeInDays(old));
   };
 }
 

@@ -18,6 +18,9 @@ using Renewer = std::function<absl::StatusOr<std::string>(X509* old)>;
 // Asks each of the coordinators, which are separated by commas, for up to 2 s.
 Renewer AskCoordinator(const std::string& coordinators, const Access& access);
 
+// Signs with the authority whose key is in that folder. That works also after the expiry.
+Renewer SignWith(const Path& authority);
+
 // Does nothing if `folder` is empty, or its certificate is not due or may not be renewed.
 absl::Status RenewIfDue(const Path& folder, const Renewer& renewer);
 

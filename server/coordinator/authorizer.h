@@ -20,9 +20,10 @@ class Authorizer {
 
   // Call these two with the state's lock held. The second may release it for a while.
   absl::Status Check(const Caller& caller, AccessRule::Relation relation, const JobRun& run) const;
-  // Says whether the caller may be that member, and if so remembers that it is.
-  absl::Status AdmitMember(ClusterState::Lock& lock, const Caller& caller,
-                           const MemberReport& report) const;
+  // Refuses a caller who may not be that member, and otherwise remembers that it is. Returns false
+  // for the guest of a job that is not there, which is only to be told so.
+  absl::StatusOr<bool> AdmitMember(ClusterState::Lock& lock, const Caller& caller,
+                                   const MemberReport& report) const;
 
  private:
   ClusterState* const state_;

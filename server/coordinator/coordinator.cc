@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -157,8 +158,10 @@ absl::StatusOr<std::string> JobCoordinator::Join(const Caller& caller, const Joi
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.FindByName(lock, job.name()));
   JoinAction action = JoinAction::kStartNew;
   if (run != nullptr) {
-    // Once a job has succeeded, its name is free for anyone's next.
-    if (run->record().status().state() != JobStatus::SUCCEEDED) {
+    // The name of a job that cannot go on is free for anyone's next.
+    const JobStatus& status = run->record().status();
+    if (!HasEnded(status) ||
+        (status.state() != JobStatus::SUCCEEDED && status.has_checkpoint_round())) {
       RETURN_IF_ERROR(WithContext("the job's name is taken",
                                   authorizer_.Check(caller, AccessRule::SHARES, *run)));
     }
@@ -291,6 +294,10 @@ absl::StatusOr<JobStatus> JobCoordinator::Share(const Caller& caller, const Shar
                                  ? "shared with nobody"
                                  : "shared with " + absl::StrJoin(status.shared_with(), ", ");
   LogSecurityEvent(absl::StrCat(caller.Describe(), " has job ", run->id(), " ", change));
+  for (const auto& [id, process] : state_.holders().processes()) {
+    if (process.guest_of == run->id() && std::ranges::count(request.remove(), process.holder) > 0)
+      state_.scheduler().Expel(id.member, id.incarnation, "may no longer join the job");
+  }
   run->Note(change);
   run->OnRecordChanged();
   run->Announce();
@@ -324,10 +331,20 @@ std::vector<std::string> JobCoordinator::AddressesOfLocalShard(const std::string
 
 void JobCoordinator::AddLocalShards(Orders& orders) {
   if (orders.assignments().empty() && !orders.has_probe()) return;
-  for (const MemberRegistry::Entry* entry :
-       state_.scheduler().Members(MemberRegistry::Fate::kOverdue)) {
-    if (IsLocalShard(entry->member)) orders.add_forwarded(entry->member.name());
+  // A shard that has yet to report to this coordinator may be local too.
+  std::set<std::string> names;
+  for (const Assignment& assignment : orders.assignments()) {
+    for (const Plan::Owner& shard : assignment.plan().owners()) names.insert(shard.name());
   }
+  for (const MemberRegistry::Entry* entry :
+       state_.scheduler().Members(MemberRegistry::Fate::kStopped)) {
+    if (IsLocalShard(entry->member)) {
+      names.insert(entry->member.name());
+    } else if (entry->member.role() == MemberStatus::SHARD) {
+      names.erase(entry->member.name());
+    }
+  }
+  orders.mutable_forwarded()->Assign(names.begin(), names.end());
 }
 
 absl::StatusOr<Orders> JobCoordinator::Heartbeat(const Caller& caller, MemberReport report) {
@@ -340,27 +357,34 @@ absl::StatusOr<Orders> JobCoordinator::Heartbeat(const Caller& caller, MemberRep
   Scheduler& scheduler = state_.scheduler();
   const bool ours = report.cluster() == leadership.cluster();
   Lock lock = state_.Acquire();
-  RETURN_IF_ERROR(authorizer_.AdmitMember(lock, caller, report));
-  if (ours && report.epoch() > leadership.epoch()) leadership.StepDown();
+  ASSIGN_OR_RETURN(const bool is_member, authorizer_.AdmitMember(lock, caller, report));
+  // A user's word is not enough to stop the coordinator.
+  if (ours && report.epoch() > leadership.epoch() &&
+      (caller.Is(kServerName) || caller.Is(kWorkerName)))
+    leadership.StepDown();
   RETURN_IF_ERROR(leadership.Check());
-  RETURN_IF_ERROR(scheduler.OnReport(report, Now()));
-  diagnostics_.TakeProbeResult(report);
+  if (is_member) {
+    RETURN_IF_ERROR(scheduler.OnReport(report, Now()));
+    diagnostics_.TakeProbeResult(report);
+  }
   const auto has_news = [&] { return !ours || scheduler.view() != report.view(); };
   if (report.hold()) state_.changed().wait_for(lock, Seconds(kHoldSeconds), has_news);
   Orders orders;
   RETURN_IF_ERROR(
       AddGuestNews(report, [&](const std::string& id) { return state_.Find(lock, id); }, orders));
   RETURN_IF_ERROR(leadership.Check());
-  if (has_news()) orders.MergeFrom(scheduler.OrdersFor(report));
+  if (is_member && has_news()) orders.MergeFrom(scheduler.OrdersFor(report));
   scheduler.AddNewsOfStop(report, orders);
   orders.set_view(scheduler.view());
-  diagnostics_.AddProbeOrder(report, orders);
+  if (is_member) diagnostics_.AddProbeOrder(report, orders);
+  const std::vector<std::string> jobs = JobsConcerned(report, orders);
+  state_.holders().NoteJobs(report, jobs);
   AddLocalShards(orders);
   lock.unlock();
   if (report.revocations() != guard_->revocations_version())
     *orders.mutable_revocations() = guard_->revocations();
 
-  const bool stored = state_.records().Await(JobsConcerned(report, orders), kAwaitRecordsSeconds);
+  const bool stored = state_.records().Await(jobs, kAwaitRecordsSeconds);
   RETURN_IF_ERROR(leadership.Check());
   // Until the change is stored, the member is answered as if there were none, and asks again.
   if (WithholdsNews({report.member().role(), report.member().name()}, stored)) {

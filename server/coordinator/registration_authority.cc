@@ -16,13 +16,6 @@ namespace {
 
 constexpr size_t kLongestEnrolment = 4096;
 
-Renewer SignWith(const Path& credentials) {
-  return [=](X509* old) -> absl::StatusOr<std::string> {
-    ASSIGN_OR_RETURN(const Authority authority, Authority::Open(credentials));
-    return authority.Recertify(old, LifetimeInDays(old));
-  };
-}
-
 bool HasAuthorityKey(const Path& credentials) {
   return !credentials.empty() && Exists(credentials / kAuthorityKeyFile);
 }
@@ -47,8 +40,14 @@ RegistrationAuthority::RegistrationAuthority(const ServerConfig& config, Cluster
 
 absl::StatusOr<std::unique_ptr<RegistrationAuthority>> RegistrationAuthority::Start(
     const ServerConfig& config, ClusterState* state, Guard* guard) {
+  std::string authority = "none";
+  if (!guard->credentials().empty()) {
+    ASSIGN_OR_RETURN(const OpenSsl<X509> certificate,
+                     ReadCertificate(Path(guard->credentials()) / kAuthorityFile));
+    authority = Caller::Of(certificate.get()).key;
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<HolderRegister> holders,
-                   HolderRegister::Open(state->store().store(),
+                   HolderRegister::Open(state->store().store(), authority,
                                         [state] { return state->leadership().Check(); }));
   return std::unique_ptr<RegistrationAuthority>(
       new RegistrationAuthority(config, state, guard, std::move(holders)));
@@ -73,7 +72,7 @@ absl::StatusOr<InviteResponse> RegistrationAuthority::Invite(const Caller& calle
   ASSIGN_OR_RETURN(const Authority authority, OpenAuthority());
   InviteResponse response;
   Token& token = *response.mutable_token();
-  ASSIGN_OR_RETURN(*token.mutable_secret(), holders_->Invite(request, caller.name, UnixNow()));
+  ASSIGN_OR_RETURN(*token.mutable_secret(), holders_->Invite(caller, request, UnixNow()));
   token.set_coordinator(advertised_);
   token.set_authority_hash(AuthorityHash(authority.certificate()));
   token.set_role(request.role());
@@ -108,18 +107,26 @@ absl::StatusOr<std::string> RegistrationAuthority::Redeem(const Caller& caller,
   if (!key.ok() || EVP_PKEY_is_a(key->get(), "EC") != 1 || EVP_PKEY_get_bits(key->get()) < 256)
     return Invalid("the public key must be an elliptic curve's of 256 bits or more, in PEM format");
   ASSIGN_OR_RETURN(const Authority authority, OpenAuthority());
-  std::set<std::string> taken;
+  ASSIGN_OR_RETURN(const std::string own_name, OwnName());
+  std::set<std::string> taken = {own_name};
   {
     const ClusterState::Lock lock = state_->Acquire();
-    for (const auto& [incarnation, process] : state_->holders().processes())
-      taken.insert({process.holder, process.member.second});
+    for (const auto& [id, process] : state_->holders().processes())
+      taken.insert({process.holder, id.member.second});
   }
-  ASSIGN_OR_RETURN(const Grant grant,
-                   holders_->Redeem(request, KeyHash(key->get()), taken, UnixNow()));
+  ASSIGN_OR_RETURN(const Caller holder,
+                   holders_->Redeem(authority, request, key->get(), taken, UnixNow()));
   PublishRevocations();
-  LogSecurityEvent(absl::StrCat(grant.name, " at ", caller.host, " enrolled as ", grant.role,
-                                ", with the key ", KeyHash(key->get())));
-  return authority.Certify(grant, key->get());
+  LogSecurityEvent(
+      absl::StrCat(holder.name, " at ", caller.host, " enrolled, with the key ", holder.key));
+  return holder.certificate;
+}
+
+absl::StatusOr<std::string> RegistrationAuthority::OwnName() const {
+  RETURN_IF_ERROR(CheckTls());
+  ASSIGN_OR_RETURN(const OpenSsl<X509> own,
+                   ReadCertificate(Path(guard_->credentials()) / kCertificateFile));
+  return Caller::Of(own.get()).name;
 }
 
 absl::StatusOr<std::string> RegistrationAuthority::Renew(const Caller& caller) {
@@ -137,15 +144,21 @@ absl::StatusOr<std::string> RegistrationAuthority::HolderMeantBy(const RevokeReq
   if (holders_->Knows(name)) return name;
   const ClusterState::Lock lock = state_->Acquire();
   std::set<std::string> holders;
-  for (const auto& [incarnation, process] : state_->holders().processes()) {
+  for (const auto& [id, process] : state_->holders().processes()) {
     if (process.holder == name) return name;
-    if (process.member.second == name) holders.insert(process.holder);
+    if (id.member.second == name) holders.insert(process.holder);
   }
-  if (holders.size() == 1) return *holders.begin();
-  if (!holders.empty()) {
+  if (holders.size() > 1) {
     return Invalid("members of that name have the certificates of ",
                    absl::StrJoin(holders, " and "), "; name one of those");
   }
+  for (const MemberRegistry::Entry* other : state_->scheduler().Members()) {
+    if (holders.contains(other->member.holder()) && other->member.name() != name) {
+      return Invalid("the certificate of ", name, " is also that of ", other->member.name(),
+                     "; to put out all who have it, revoke ", other->member.holder());
+    }
+  }
+  if (!holders.empty()) return *holders.begin();
   RETURN_IF_ERROR(CheckHolderName(name));
   if (request.unseen()) return name;
   return absl::NotFoundError(
@@ -155,25 +168,23 @@ absl::StatusOr<std::string> RegistrationAuthority::HolderMeantBy(const RevokeReq
 
 absl::StatusOr<RevokeResponse> RegistrationAuthority::Revoke(const Caller& caller,
                                                              const RevokeRequest& request) {
-  RETURN_IF_ERROR(CheckTls());
-  ASSIGN_OR_RETURN(const OpenSsl<X509> own,
-                   ReadCertificate(Path(guard_->credentials()) / kCertificateFile));
-  const std::string own_name = Caller::Of(own.get()).name;
+  ASSIGN_OR_RETURN(const std::string own_name, OwnName());
   ASSIGN_OR_RETURN(const std::string name,
                    request.name() == caller.name ? caller.name : HolderMeantBy(request));
   if (name == caller.name)
     return Invalid(name, " is your own name; invite another administrator, who can revoke it");
   if (name == own_name) return Invalid(name, " is the name in the coordinator's own certificate");
-  RETURN_IF_ERROR(holders_->Revoke(name));
+  RETURN_IF_ERROR(holders_->Revoke(caller, name));
   LogSecurityEvent(absl::StrCat(caller.Describe(), " revoked ", name));
   PublishRevocations();
 
   RevokeResponse response;
   response.set_name(name);
   const ClusterState::Lock lock = state_->Acquire();
-  for (const auto& [incarnation, process] : state_->holders().processes()) {
-    if (process.holder == name && state_->scheduler().Expel(process.member, incarnation))
-      response.add_members(Describe(process.member));
+  for (const auto& [id, process] : state_->holders().processes()) {
+    if (process.holder == name &&
+        state_->scheduler().Expel(id.member, id.incarnation, "was revoked"))
+      response.add_members(Describe(id.member));
   }
   state_->scheduler().Tick(Now());
   return response;

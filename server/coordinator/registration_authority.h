@@ -17,7 +17,6 @@
 namespace tandem {
 
 // Renews the certificate in a server's folder if it is due and the authority's key is there too.
-// That works also once it has expired.
 absl::Status RenewOwnCertificate(const Path& credentials);
 
 class RegistrationAuthority {
@@ -38,6 +37,8 @@ class RegistrationAuthority {
   RegistrationAuthority(const ServerConfig& config, ClusterState* state, Guard* guard,
                         std::unique_ptr<HolderRegister> holders);
   absl::Status CheckTls() const;
+  // The one in the coordinator's own certificate.
+  absl::StatusOr<std::string> OwnName() const;
   // The key is read for each use, so that it can be added to a running coordinator.
   absl::StatusOr<Authority> OpenAuthority() const;
   absl::StatusOr<std::string> Redeem(const Caller& caller, const EnrolRequest& request);

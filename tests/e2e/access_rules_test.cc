@@ -107,7 +107,7 @@ class AccessRules : public SecureClusterTest {
             ->Heartbeat(&context,
                         Parse<MemberReport>(absl::StrCat(
                             "incarnation: ", incarnation,
-                            " member { name: 'm' protocol: ", kProtocol, " ", member, " }")),
+                            " member { name: 'ours/0' protocol: ", kProtocol, " ", member, " }")),
                         &orders));
   }
 
@@ -209,7 +209,14 @@ TEST_F(AccessRules, GrpcsOwnServicesAreForReadersAndAnUnknownCallForNobody) {
 TEST_F(AccessRules, AMemberCannotTakeAnotherRoleOrAnothersProcess) {
   const std::string shard = "role: SHARD addresses: '127.0.0.1:1'";
   EXPECT_ERROR(Heartbeat("worker", shard), "another role than `server`");
-  EXPECT_ERROR(Heartbeat("owner", shard + " guest {}"), "another role than `server`");
+  const std::string guest = " guest { job_id: '" + Join("owner").value() + "' }";
+  EXPECT_ERROR(Heartbeat("owner", shard + guest), "another role than `server`");
+  EXPECT_ERROR(Heartbeat("owner", guest + " name: 'theirs/0'"), "under that job's name");
+  EXPECT_ERROR(Heartbeat("owner", guest + " } tasks { job_id: '9-aaaa'"), "only on its own job");
+  EXPECT_THAT(CallWithBytes(ChannelOf("owner"), "/tandem.Shard/Exchange",
+                            Parse<WorkerFrame>("open { from_relay: true }").SerializeAsString())
+                  .error_message(),
+              HasSubstr("only a server may be a relay"));
   EXPECT_ERROR(Heartbeat("owner", ""), "another role than `worker`");
   EXPECT_ERROR(Heartbeat("worker", "guest {}"), "another role than `user`");
   EXPECT_OK(Heartbeat("worker", "holder: 'admin'"));
@@ -228,6 +235,12 @@ TEST_F(AccessRules, OnlyTheOwnerAndThoseNamedMayJoinAJobOfGuests) {
   EXPECT_EQ(client().Status(id).value().jobs(0).state(), JobStatus::QUEUED);
   ASSERT_EQ(CtlAs("owner", {"share", id, "named", "--remove"}).status, 0);
   EXPECT_ERROR(Heartbeat("named", guest), "belongs to owner");
+  // A guest that names no job is answered, and is no member.
+  EXPECT_OK(Heartbeat("named", "guest { job_id: '9-aaaa' }"));
+  EXPECT_THAT(CtlAs("viewer", {"status"}).out, testing::Not(HasSubstr("ours/0")));
+  // The name of a job that cannot go on is free.
+  ASSERT_EQ(CtlAs("owner", {"cancel", id}).status, 0);
+  EXPECT_NE(Join("guest").value(), id);
 }
 
 TEST_F(AccessRules, SharingIsTheOwnersToChangeAndOutlastsTheCoordinator) {

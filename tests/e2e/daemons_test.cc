@@ -113,20 +113,23 @@ TEST_F(Daemons, DataIsLookedForAtEachWorkersRoot) {
   EXPECT_THAT(good.out, testing::MatchesRegex("3-[0-9a-f]{4}\n"));
 }
 
-TEST_F(Daemons, AWorkerTriesEachAdvertisedAddressAndSaysWhenNoneWorks) {
+TEST_F(Daemons, AWorkerTriesEachAdvertisedAddressThenTheCoordinatorsAndSaysWhenNoneWorks) {
   // Nothing listens on this loopback address, at the port that the server itself holds elsewhere.
   Program& probe = StartCoordinator();
   const std::string port = address_.substr(address_.find(':'));
   probe.Signal(SIGTERM);
   ASSERT_EQ(probe.Wait(), 0);
-  Program& wrong = StartCoordinator("advertise: '127.0.0.2" + port + "'");
+  Program& own = StartCoordinator("advertise: '127.0.0.2" + port + "'");
   StartWorker("a");
-  EXPECT_THAT(AwaitEnd(Submit("workers: 1")).error(),
-              HasSubstr("cannot reach shard first at 127.0.0.2"));
-  wrong.Signal(SIGTERM);
-  ASSERT_EQ(wrong.Wait(), 0);
-  StartCoordinator("advertise: ['127.0.0.2" + port + "', 'localhost" + port + "']");
   EXPECT_EQ(AwaitEnd(Submit("workers: 1")).state(), JobStatus::SUCCEEDED);
+  own.Signal(SIGTERM);
+  ASSERT_EQ(own.Wait(), 0);
+  StartCoordinator("roles: COORDINATOR");
+  // The second address leads back to the coordinator, which must not go round in a circle.
+  StartShard("advertise: ['127.0.0.2" + port + "', 'localhost" + port + "']");
+  const std::string error = AwaitEnd(Submit("workers: 1")).error();
+  EXPECT_THAT(error, HasSubstr("cannot reach shard second at 127.0.0.2"));
+  EXPECT_THAT(error, HasSubstr(" or localhost"));
 }
 
 TEST_F(Daemons, WorkOverIpv6AndIgnoreProxyVariables) {

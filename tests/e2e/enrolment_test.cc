@@ -18,10 +18,6 @@ namespace {
 using testing::HasSubstr;
 using testing::Not;
 
-Caller HolderOf(const Path& folder) {
-  return Caller::Of(ReadCertificate(TestDir() / folder / kCertificateFile).value().get());
-}
-
 class Enrolments : public SecureClusterTest {
  protected:
   std::string Invite(Words flags = {}) const {
@@ -75,12 +71,12 @@ TEST_F(Enrolments, ABadTokenIsToldWhichItIsAndTooManyAreRefused) {
   EXPECT_EQ(HolderOf("home/user").name, "box");
   EXPECT_FALSE(HolderOf("home/user").Has(AccessRule::READ));
   expect_refused(token, "has been used already");
-  EXPECT_THAT(server.err(), HasSubstr("security: box at 127.0.0.1 enrolled as worker"));
+  EXPECT_THAT(server.err(), HasSubstr("security: box at 127.0.0.1 enrolled"));
   EXPECT_THAT(
       server.err(),
       HasSubstr(
           "security: refused a caller with no certificate at 127.0.0.1: the token has been used"));
-  EXPECT_THAT(ReadFile(TestDir() / "state/access/register.pb").value() + server.err(),
+  EXPECT_THAT(ReadFile(RegisterFile()).value() + server.err(),
               Not(HasSubstr(ParseToken(token).value().secret())));
   EXPECT_TRUE(Eventually(
       [&] { return absl::StrContains(JoinOnly(token, "other").err, "too many bad tokens"); }));
@@ -148,6 +144,24 @@ TEST_F(Enrolments, ARevokedWorkerIsPutOutForGoodAndItsJobGoesOn) {
   EXPECT_EQ(thief.Wait(), 2);
   EXPECT_THAT(thief.err(), HasSubstr("has been revoked"));
   AwaitProgress(id, 2);
+}
+
+TEST_F(Enrolments, ARevokedShardLeavesThePlanEvenIfItIsTheLastAndAnotherTakesOver) {
+  StartCoordinator(absl::StrCat(kIssuingServer, "roles: COORDINATOR"));
+  Program& shard = StartShard("credentials: 'server'");
+  StartSecureWorker("a");
+  const std::string id = SubmitAs("user", "workers: 1");
+  AwaitProgress(id, 1);
+  ASSERT_EQ(CtlAs("admin", {"revoke", "second"}).status, 0);
+  JobRecord record;
+  EXPECT_TRUE(Eventually([&] {
+    return record.ParseFromString(ReadFile(TestDir() / "state/jobs" / id / "record.pb").value()) &&
+           record.attempt().plan().owners(0).addresses().empty();
+  }));
+  EXPECT_EQ(shard.Wait(), 2);
+  Issue("server", "spare");
+  StartShard("credentials: 'spare'");
+  EXPECT_FALSE(AwaitProgress(id, 1).has_resumed_from_round());
 }
 
 TEST_F(Enrolments, ARevocationEndsOpenStreamsAtEveryKindOfListener) {

@@ -2,7 +2,6 @@
 
 #include <openssl/x509v3.h>
 
-#include "common/net/caller.h"
 #include "tests/support/secure_cluster.h"
 
 namespace tandem {
@@ -47,8 +46,7 @@ TEST_F(Upgrade, OldCredentialsWorkAndTwoStepsBringBackOldJobsAndBringInvitations
   EXPECT_THAT(CtlAs("admin", {"resume", old_job}).err, HasSubstr("has no owner; an administrator"));
 
   ASSERT_EQ(Tandem({"issue", "admin", "--role", "admin", "--name", "admin", "--renews"}).status, 0);
-  const std::string guest =
-      Caller::Of(ReadCertificate(TestDir() / "guest/certificate.pem")->get()).name;
+  const std::string guest = HolderOf("guest").name;
   ASSERT_EQ(CtlAs("admin", {"share", old_job, guest}).status, 0);
   ASSERT_EQ(
       CtlAs("guest", {"resume", old_job, "--wait", "--set", "checkpoint.at_end=false"}).status, 0);
@@ -59,13 +57,15 @@ TEST_F(Upgrade, OldCredentialsWorkAndTwoStepsBringBackOldJobsAndBringInvitations
   EXPECT_EQ(Tandem({"join", CtlAs("admin", {"invite"}).out, "--dir", "new", "--no-start"}).status,
             0);
   // The old workers share a key, and so go together.
-  EXPECT_THAT(CtlAs("admin", {"revoke", "b"}).out, HasSubstr("Put out: worker a"));
+  const std::string shared = HolderOf("worker").name;
+  EXPECT_THAT(CtlAs("admin", {"revoke", "b"}).err, HasSubstr("all who have it, revoke " + shared));
+  EXPECT_THAT(CtlAs("admin", {"revoke", shared}).out, HasSubstr("Put out: worker a"));
   EXPECT_EQ(worker.Wait(), 2);
 }
 
 // In it, `box` has enrolled, and `lost` was revoked and has come back with another key.
 TEST_F(Upgrade, ARegisterOfFormat1OpensWhole) {
-  CopyGolden("access_register_v1.pb", "state/access/register.pb");
+  CopyGolden("access_register_v1.pb", RegisterFile());
   Issue("viewer", "lost");
   StartCoordinator(kIssuingServer);
   EXPECT_THAT(CtlAs("lost", {"status"}).err, HasSubstr("the certificate of lost has been revoked"));

@@ -45,6 +45,15 @@ void SecureClusterTest::Issue(const std::string& role, const std::string& folder
                 ->Issue({role, folder, {}, days, /*renews=*/days > 0}, TestDir() / folder));
 }
 
+Path SecureClusterTest::RegisterFile() {
+  const OpenSsl<X509> authority = ReadCertificate(TestDir() / "admin" / kAuthorityFile).value();
+  return TestDir() / "state/access" / (Caller::Of(authority.get()).key.substr(0, 16) + ".pb");
+}
+
+Caller SecureClusterTest::HolderOf(const Path& folder) {
+  return Caller::Of(ReadCertificate(TestDir() / folder / kCertificateFile).value().get());
+}
+
 Client SecureClusterTest::ClientAs(const std::string& folder) const {
   return Client::Connect(address_, As(folder)).value();
 }

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/net/authority.h"
+#include "common/net/caller.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/support/status.h"
 #include "tests/support/cluster.h"
@@ -27,6 +28,9 @@ class SecureClusterTest : public ClusterTest {
   // The holder is named as the folder is.
   static void Issue(const std::string& role, const std::string& folder, double days = 1,
                     const std::string& cluster = "cluster");
+  // The file of the cluster's AccessRegister.
+  static Path RegisterFile();
+  static Caller HolderOf(const Path& folder);
   static Access As(const std::string& folder) { return {false, TestDir() / folder}; }
   Client ClientAs(const std::string& folder) const;
   Finished CtlAs(const std::string& folder, Words words) const;

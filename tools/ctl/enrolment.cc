@@ -106,7 +106,7 @@ absl::Status Enrol(const Token& token, const Path& folder, bool use_proxy,
   RETURN_IF_ERROR(MakePrivateDirectory(folder));
   ASSIGN_OR_RETURN(const auto lock, FileLock::Acquire(folder / "join.lock", /*wait=*/true));
   const bool from_this_token =
-      ReadFile(folder / kTokenFile).value_or("") == SecretHash(token.secret());
+      ReadFile(folder / kTokenFile).value_or("") == TextHash(token.secret());
   if (from_this_token && !Exists(folder / kNewKeyFile) && Exists(folder / kKeyFile))
     return CheckCredentials(folder);
   RETURN_IF_ERROR(CheckReplaceable(token, folder, use_proxy));
@@ -126,7 +126,7 @@ absl::Status Enrol(const Token& token, const Path& folder, bool use_proxy,
   const std::string name = Caller::Of(certificate->get()).name;
 
   RETURN_IF_ERROR(prepare(name));
-  RETURN_IF_ERROR(WriteFile(folder / kTokenFile, SecretHash(token.secret())));
+  RETURN_IF_ERROR(WriteFile(folder / kTokenFile, TextHash(token.secret())));
   RETURN_IF_ERROR(WriteFile(folder / kAuthorityFile, authority, kPublicFile));
   RETURN_IF_ERROR(WriteFile(folder / kCertificateFile, response.certificate(), kPublicFile));
   std::error_code error;

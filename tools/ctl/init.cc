@@ -58,7 +58,9 @@ absl::Status InitCluster(const Flags& flags) {
 
 absl::Status IssueCredentials(const Flags& flags) {
   const CredentialFlags& own = flags.credentials;
-  const Path home = Path(own.cluster) / "authority";
+  // `tandem serve` keeps the authority with its server's credentials.
+  const bool served = Exists(Path(own.cluster) / "server" / kAuthorityKeyFile);
+  const Path home = Path(own.cluster) / (served ? "server" : "authority");
   const Path folder = flags.dir;
   ASSIGN_OR_RETURN(const Authority authority, Authority::Open(home));
   ASSIGN_OR_RETURN(const std::vector<std::string> hosts, CheckHosts("--hosts", own.hosts));
@@ -67,7 +69,7 @@ absl::Status IssueCredentials(const Flags& flags) {
   RETURN_IF_ERROR(own.role.empty()
                       ? authority.Renew(own.days, folder)
                       : authority.Issue({own.role, own.name, hosts, own.days, own.renews}, folder));
-  if (own.role == "worker" && !Exists(folder / kWorkerFile)) {
+  if (own.role == "worker" && !served && !Exists(folder / kWorkerFile)) {
     ASSIGN_OR_RETURN(const std::string config, ReadFile(home / kWorkerFile));
     RETURN_IF_ERROR(WriteWorker(folder, config));
   }

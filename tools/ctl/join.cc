@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "common/base/process.h"
+#include "common/config/address.h"
 #include "common/config/load.h"
 #include "common/net/authority.h"
 #include "common/net/user_credentials.h"
@@ -43,7 +44,7 @@ absl::Status WriteConfig(const Path& file, const std::string& text) {
   return WriteFile(file, merged);
 }
 
-absl::Status EnrolDaemon(const Token& token, const Path& file, const Flags& flags) {
+absl::Status EnrolDaemon(Token token, const Path& file, const Flags& flags) {
   const CredentialFlags& own = flags.credentials;
   const bool is_server = token.role() == "server";
   ASSIGN_OR_RETURN(const std::vector<std::string> hosts, CheckHosts("--host", own.hosts));
@@ -51,6 +52,12 @@ absl::Status EnrolDaemon(const Token& token, const Path& file, const Flags& flag
     return Invalid(
         "that token is for a server; give --host, the address at which workers reach it");
   const std::string proxy = flags.access.use_proxy ? "use_proxy: true\n" : "";
+  // The coordinator passes streams on only to a shard that calls it from its own machine.
+  if (is_server && !hosts.empty() && Address{hosts[0]}.IsLoopback()) {
+    ASSIGN_OR_RETURN(const Address first, Address::Parse(SplitAddresses(token.coordinator())[0]));
+    if (!first.IsLoopback())
+      token.set_coordinator(absl::StrCat(hosts[0], ":", first.port, ",", token.coordinator()));
+  }
   return Enrol(token, file.parent_path(), flags.access.use_proxy, [&](const std::string& name) {
     const std::string host = hosts.empty() ? "" : hosts[0];
     if (is_server) {

@@ -9,6 +9,7 @@
 #include "common/config/load.h"
 #include "common/net/authority.h"
 #include "common/net/caller.h"
+#include "common/net/renewal.h"
 #include "common/net/user_credentials.h"
 #include "tools/ctl/access_commands.h"
 #include "tools/ctl/commands.h"
@@ -88,6 +89,10 @@ absl::Status ServeCluster(const Flags& flags) {
                          : CheckSameAddress(file, hosts, own.port));
 
   CatchStopSignals();
+  // The administrator's certificate must not expire for want of use.
+  const Path admin = FolderOfRole(home, "admin");
+  RenewIfDue(admin, SignWith(file.parent_path())).IgnoreError();
+  const auto renewal = KeepRenewed(admin, SignWith(file.parent_path()));
   std::vector<std::string> command = {SiblingExecutable("tandem-server"), "--config", file};
   for (const std::string& setting : flags.overrides) command.push_back("--set=" + setting);
   ASSIGN_OR_RETURN(const std::unique_ptr<Child> server, Child::Start(command, {}));
@@ -95,8 +100,7 @@ absl::Status ServeCluster(const Flags& flags) {
   while (!(exit_status = server->Wait(0)).has_value()) {
     if (AwaitStop(0.1)) server->Signal(SIGTERM);
     if (!is_new) continue;
-    ASSIGN_OR_RETURN(const Client client,
-                     Client::Connect("", {.credentials = FolderOfRole(home, "admin")}));
+    ASSIGN_OR_RETURN(const Client client, Client::Connect("", {.credentials = admin}));
     if (!client.Status().ok()) continue;
     is_new = false;
     RETURN_IF_ERROR(PrintFirstTokens(client, own));

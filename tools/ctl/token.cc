@@ -31,7 +31,7 @@ absl::StatusOr<Token> ParseToken(std::string text) {
     return Invalid("that is no token; those from `tandem invite` start with ", kTokenPrefix);
   std::string bytes;
   const bool decoded = absl::WebSafeBase64Unescape(text.substr(kTokenPrefix.size()), &bytes);
-  bytes.resize(bytes.size() - std::min(bytes.size(), kChecksumBytes));
+  bytes.erase(bytes.size() - std::min(bytes.size(), kChecksumBytes));
   Token token;
   const std::vector<std::string> roles = Authority::Roles();
   if (!decoded || TextOfBytes(bytes) != text || !token.ParseFromString(bytes) ||

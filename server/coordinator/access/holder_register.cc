@@ -8,14 +8,14 @@
 #include "absl/strings/str_join.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
-#include "common/net/caller.h"
+#include "common/net/guard.h"
 
 namespace tandem {
 namespace {
 
 using Invitation = AccessRegister::Invitation;
 
-constexpr char kRegisterKey[] = "access/register.pb";
+constexpr size_t kAuthorityDigits = 16;
 constexpr int kRegisterVersion = 1;
 constexpr int kSecretBytes = 16;
 constexpr int kMostInvitations = 10'000;
@@ -43,13 +43,24 @@ bool IsKnown(const AccessRegister& known, const std::string& name) {
   return known.roles().contains(name) || known.revocations().names().contains(name);
 }
 
+// A person may have several machines, and change roles. Two daemons could not be told apart.
+absl::Status CheckNameIsFree(const AccessRegister& known, const std::string& name,
+                             const std::string& role) {
+  const auto holder = known.roles().find(name);
+  if (holder == known.roles().end() ||
+      !(Authority::IsDaemon(holder->second) || Authority::IsDaemon(role)))
+    return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat("there is already a ", holder->second, " named ",
+                                               name, "; choose another name, or revoke that one"));
+}
+
 std::string FreeName(const AccessRegister& known, const std::string& wish,
-                     const std::set<std::string>& taken) {
+                     std::set<std::string> taken) {
+  for (const Invitation& invitation : known.invitations())
+    taken.insert({invitation.name(), invitation.inviter()});
   const std::string stem = HolderNameFrom(wish);
   std::string name = stem;
-  for (int number = 2; IsKnown(known, name) || taken.contains(name) ||
-                       std::ranges::count(known.invitations(), name, &Invitation::name) > 0;
-       ++number)
+  for (int number = 2; IsKnown(known, name) || taken.contains(name); ++number)
     name = absl::StrCat(stem, "-", number);
   return name;
 }
@@ -67,26 +78,31 @@ absl::Status CheckUsable(const Invitation& invitation, const std::string& key, d
 
 }  // namespace
 
-HolderRegister::HolderRegister(std::shared_ptr<Store> store, MayWrite may_write,
+HolderRegister::HolderRegister(std::shared_ptr<Store> store, std::string key, MayWrite may_write,
                                AccessRegister stored)
-    : store_(std::move(store)), may_write_(std::move(may_write)), register_(std::move(stored)) {}
+    : store_(std::move(store)),
+      store_key_(std::move(key)),
+      may_write_(std::move(may_write)),
+      register_(std::move(stored)) {}
 
 absl::StatusOr<std::unique_ptr<HolderRegister>> HolderRegister::Open(std::shared_ptr<Store> store,
+                                                                     const std::string& authority,
                                                                      MayWrite may_write) {
+  const std::string key = absl::StrCat("access/", authority.substr(0, kAuthorityDigits), ".pb");
   AccessRegister stored;
-  const absl::StatusOr<std::string> bytes = store->Get(kRegisterKey);
+  const absl::StatusOr<std::string> bytes = store->Get(key);
   if (absl::IsNotFound(bytes.status())) {
     stored.set_format_version(kRegisterVersion);
   } else if (!bytes.ok()) {
     return bytes.status();
   } else if (!stored.ParseFromString(*bytes) || stored.format_version() < 1) {
-    return Invalid(store->Describe(kRegisterKey),
+    return Invalid(store->Describe(key),
                    " is damaged; restore it, or remove it and repeat every `tandem revoke`");
   } else if (stored.format_version() > kRegisterVersion) {
-    return Invalid(store->Describe(kRegisterKey), " was written by a newer release");
+    return Invalid(store->Describe(key), " was written by a newer release");
   }
   return std::unique_ptr<HolderRegister>(
-      new HolderRegister(std::move(store), std::move(may_write), std::move(stored)));
+      new HolderRegister(std::move(store), key, std::move(may_write), std::move(stored)));
 }
 
 absl::Status HolderRegister::Change(absl::FunctionRef<absl::Status(AccessRegister&)> change) {
@@ -94,7 +110,7 @@ absl::Status HolderRegister::Change(absl::FunctionRef<absl::Status(AccessRegiste
   RETURN_IF_ERROR(may_write_());
   AccessRegister changed = register_;
   RETURN_IF_ERROR(change(changed));
-  if (const absl::Status stored = store_->Put(kRegisterKey, changed.SerializeAsString());
+  if (const absl::Status stored = store_->Put(store_key_, changed.SerializeAsString());
       !stored.ok())
     return absl::InternalError(stored.message());
   register_ = std::move(changed);
@@ -102,13 +118,15 @@ absl::Status HolderRegister::Change(absl::FunctionRef<absl::Status(AccessRegiste
   return may_write_();
 }
 
-absl::StatusOr<std::string> HolderRegister::Invite(const InviteRequest& request,
-                                                   const std::string& inviter, double now) {
+absl::StatusOr<std::string> HolderRegister::Invite(const Caller& inviter,
+                                                   const InviteRequest& request, double now) {
   RETURN_IF_ERROR(CheckInvitation(request));
   std::string secret(kSecretBytes, 0);
   if (RAND_bytes(reinterpret_cast<unsigned char*>(secret.data()), kSecretBytes) != 1)
     return absl::InternalError("OpenSSL has no random bytes");
   RETURN_IF_ERROR(Change([&](AccessRegister& known) {
+    // The guard learns of a revocation only once that is stored.
+    RETURN_IF_ERROR(CheckAgainst(known.revocations(), inviter));
     const auto forgotten = std::ranges::remove_if(
         *known.mutable_invitations(),
         [=](const Invitation& old) { return now > old.expiry() + kRememberedSeconds; });
@@ -117,58 +135,57 @@ absl::StatusOr<std::string> HolderRegister::Invite(const InviteRequest& request,
       return absl::ResourceExhaustedError(
           absl::StrCat("there are ", kMostInvitations, " recent tokens, which is the limit"));
     }
-    // A person may have several machines, and change roles. Two daemons would share their jobs.
-    const auto holder = known.roles().find(request.name());
-    if (holder != known.roles().end() &&
-        (Authority::IsDaemon(holder->second) || Authority::IsDaemon(request.role()))) {
-      return absl::AlreadyExistsError(absl::StrCat("there is already a ", holder->second, " named ",
-                                                   request.name(),
-                                                   "; choose another name, or revoke that one"));
-    }
+    RETURN_IF_ERROR(CheckNameIsFree(known, request.name(), request.role()));
     Invitation& invitation = *known.add_invitations();
-    invitation.set_secret_hash(SecretHash(secret));
+    invitation.set_secret_hash(TextHash(secret));
     invitation.set_role(request.role());
     invitation.set_name(request.name());
     invitation.set_days(request.days());
     invitation.set_expiry(now + request.seconds());
-    invitation.set_inviter(inviter);
+    invitation.set_inviter(inviter.name);
     return absl::OkStatus();
   }));
   return secret;
 }
 
-absl::StatusOr<Grant> HolderRegister::Redeem(const EnrolRequest& request, const std::string& key,
-                                             const std::set<std::string>& taken, double now) {
-  Grant grant;
-  RETURN_IF_ERROR(Change([&](AccessRegister& known) {
-    const auto invitation = std::ranges::find(
-        *known.mutable_invitations(), SecretHash(request.secret()), &Invitation::secret_hash);
+absl::StatusOr<Caller> HolderRegister::Redeem(const Authority& authority,
+                                              const EnrolRequest& request, EVP_PKEY* key,
+                                              const std::set<std::string>& taken, double now) {
+  Caller holder;
+  RETURN_IF_ERROR(Change([&](AccessRegister& known) -> absl::Status {
+    const auto invitation = std::ranges::find(*known.mutable_invitations(),
+                                              TextHash(request.secret()), &Invitation::secret_hash);
     if (invitation == known.mutable_invitations()->end()) {
       return absl::PermissionDeniedError(
           "this cluster knows no such token: it has been altered, or expired over a week ago");
     }
-    RETURN_IF_ERROR(CheckUsable(*invitation, key, now));
-    if (invitation->key().empty()) {
-      if (invitation->name().empty()) invitation->set_name(FreeName(known, request.name(), taken));
-      invitation->set_key(key);
-      (*known.mutable_roles())[invitation->name()] = invitation->role();
-      auto& revoked = *known.mutable_revocations()->mutable_names();
-      if (const auto found = revoked.find(invitation->name()); found != revoked.end()) {
-        found->second.add_later_keys(key);
-        known.mutable_revocations()->set_version(RandomId());
-      }
+    RETURN_IF_ERROR(CheckUsable(*invitation, KeyHash(key), now));
+    if (invitation->name().empty()) invitation->set_name(FreeName(known, request.name(), taken));
+    ASSIGN_OR_RETURN(
+        const std::string pem,
+        authority.Certify(
+            {invitation->role(), invitation->name(), {}, invitation->days(), /*renews=*/true},
+            key));
+    ASSIGN_OR_RETURN(const OpenSsl<X509> certificate, ParseCertificate(pem));
+    holder = Caller::Of(certificate.get());
+    if (!invitation->key().empty()) return CheckAgainst(known.revocations(), holder);
+
+    RETURN_IF_ERROR(CheckNameIsFree(known, holder.name, invitation->role()));
+    invitation->set_key(holder.key);
+    (*known.mutable_roles())[holder.name] = invitation->role();
+    auto& revoked = *known.mutable_revocations()->mutable_names();
+    if (const auto found = revoked.find(holder.name); found != revoked.end()) {
+      found->second.add_later_keys(holder.fingerprint);
+      known.mutable_revocations()->set_version(RandomId());
     }
-    grant = {.role = invitation->role(),
-             .name = invitation->name(),
-             .days = invitation->days(),
-             .renews = true};
     return absl::OkStatus();
   }));
-  return grant;
+  return holder;
 }
 
-absl::Status HolderRegister::Revoke(const std::string& name) {
+absl::Status HolderRegister::Revoke(const Caller& revoker, const std::string& name) {
   return Change([&](AccessRegister& known) {
+    RETURN_IF_ERROR(CheckAgainst(known.revocations(), revoker));
     (*known.mutable_revocations()->mutable_names())[name].clear_later_keys();
     known.mutable_revocations()->set_version(RandomId());
     known.mutable_roles()->erase(name);

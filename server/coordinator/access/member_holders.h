@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "common/net/caller.h"
@@ -15,28 +16,38 @@ namespace tandem {
 
 class MemberHolders {
  public:
-  struct Process {
+  struct ProcessId {
     MemberKey member;
+    uint64_t incarnation;
+    auto operator<=>(const ProcessId&) const = default;
+  };
+
+  struct Process {
     // As in Caller.
     std::string holder;
     std::string key;
+    // A guest's one job.
+    std::string guest_of;
     double heard = 0;
+    // The latest jobs that it has had a part in, oldest first.
+    std::deque<std::string> recent_jobs;
   };
 
   // Refuses a report if the certificate is not for the member's role, or if the process is known
-  // to have another key.
+  // to have another key or to be the guest of another job.
   absl::Status Bind(const MemberReport& report, const Caller& caller, double now);
+  void NoteJobs(const MemberReport& report, const std::vector<std::string>& job_ids);
   void ForgetSilentSince(double time);
 
-  // Refuses a caller who runs none of the plan's members. While one of those has not reported to
-  // this coordinator, the caller may be that one, and the error is Unavailable.
+  // Refuses a caller who runs none of the plan's members. The error is Unavailable, so that the
+  // caller tries again, if the caller may be a member that has yet to report to this coordinator,
+  // or one that has yet to hear that it has left the job.
   absl::Status CheckServes(const Caller& caller, const Plan& plan, const std::string& job_id) const;
 
-  // By incarnation.
-  const std::map<uint64_t, Process>& processes() const { return processes_; }
+  const std::map<ProcessId, Process>& processes() const { return processes_; }
 
  private:
-  std::map<uint64_t, Process> processes_;
+  std::map<ProcessId, Process> processes_;
 };
 
 }  // namespace tandem

@@ -198,10 +198,16 @@ absl::Status Scheduler::OnReport(const MemberReport& report, double now) {
   return absl::OkStatus();
 }
 
-bool Scheduler::Expel(const MemberKey& member, uint64_t incarnation) {
+bool Scheduler::Expel(const MemberKey& member, uint64_t incarnation, const std::string& why) {
   if (!registry_.MarkStopped(member, incarnation)) return false;
   for (JobRun* run : open_) {
-    if (run->Needs(member)) run->NoteFault(Describe(member) + " was revoked");
+    const std::optional<int> rank = run->state().members.RankOf(member);
+    if (!rank.has_value()) continue;
+    run->NoteFault(absl::StrCat(Describe(member), " ", why));
+    if (member.first != MemberStatus::SHARD) continue;
+    // A job's last shard stays in the plan until another comes, and must get no more updates.
+    run->state().attempt.mutable_plan()->mutable_owners(*rank)->clear_addresses();
+    if (run->state().stage >= Stage::kShardsPrepare) run->NextGeneration();
   }
   return true;
 }

@@ -50,8 +50,9 @@ class Scheduler {
   const std::list<JobRun*>& open_jobs() const { return open_; }
 
   absl::Status OnReport(const MemberReport& report, double now);
-  // Gives up a process whose certificate has been revoked. Returns false if it had left already.
-  bool Expel(const MemberKey& member, uint64_t incarnation);
+  // Gives up a process that has lost its right to serve. `why` follows its name in its jobs' logs.
+  // Returns false if it had left already.
+  bool Expel(const MemberKey& member, uint64_t incarnation, const std::string& why);
   // Lets jobs go on without lost members, and starts the jobs that can start. It is due several
   // times a second; a longer gap is the coordinator's own pause, and is not held against the
   // members.
