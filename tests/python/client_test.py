@@ -1,10 +1,13 @@
 """The pure-Python client."""
 
+import socket
 import subprocess
 import sys
 
 import pytest
 import safetensors.numpy
+import torch
+from conftest import BIN, eventually
 
 import tandem
 
@@ -56,3 +59,31 @@ def test_bad_input_is_named(cluster):
 def test_it_loads_neither_torch_nor_the_library():
     script = "import sys, tandem; tandem.Client; print('torch' in sys.modules, 'tandem._native' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False False\n"
+
+
+def test_a_joined_user_needs_no_settings_and_may_share_a_job(bare, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    serve = bare.start(
+        BIN / "tandem", "serve", "--host", "127.0.0.1", "--port", port, "--set", "http="
+    )
+    eventually(lambda: "--join" in serve.output)
+    for name in ("ann", "bob"):
+        token = bare.tandem("invite", "--role", "user", "--name", name).split()[-1]
+        bare.tandem("join", token, "--dir", name)
+    for name in ("TANDEM_COORDINATOR", "TANDEM_CREDENTIALS", "RANK", "WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TANDEM_HOME", str(bare.folder / "ann"))
+
+    model = torch.nn.Linear(2, 2)
+    inner = torch.optim.SGD(model.parameters())
+    with tandem.Optimizer(inner, model, job="ours", share_with=["bob", "carol"]) as optimizer:
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+    with tandem.Client() as ann, tandem.Client(credentials=bare.folder / "bob/user") as bob:
+        (job,) = bob.jobs()
+        assert (job.fields["owner"], job.fields["shared_with"]) == ("ann", ["bob", "carol"])
+        assert bob.export(job.id, bare.folder / "model").exists()
+        assert ann.share(job.id, "bob", remove=True).fields["shared_with"] == ["carol"]
+        with pytest.raises(tandem.BadInput, match="belongs to ann"):
+            bob.export(job.id, bare.folder / "model")

@@ -139,6 +139,37 @@ def test_an_earlier_phases_optimizer_is_not_stepped(here):
     assert torch.equal(model[0].weight, backbone) and not earlier.state
 
 
+class FailsOnce(torch.optim.SGD):
+    failed = False
+
+    def step(self):
+        if not self.failed:
+            self.failed = True
+            raise MemoryError
+
+
+def fail_a_second_optimizers_step(sync):
+    model = nn.Linear(2, 2)
+    inner = torch.optim.SGD([model.weight])
+    with tandem.Optimizer(inner, model, job="x", sync=sync) as optimizer:
+        second = FailsOnce([model.bias])
+        step(model, optimizer)
+        with pytest.raises(MemoryError):
+            step(model, second)
+        step(model, second)
+        step(model, inner)
+
+
+def test_steps_are_still_seen_after_a_second_optimizers_step_has_raised(here):
+    with pytest.raises(tandem.BadInput, match="not on the one that it wraps"):
+        fail_a_second_optimizers_step("losp")
+
+
+def test_a_bsp_job_does_not_go_on_after_a_second_optimizers_step_has_raised(here):
+    with pytest.raises(tandem.BadInput, match="a step of the FailsOnce raised"):
+        fail_a_second_optimizers_step("bsp")
+
+
 def test_export_refuses_a_checkpoint_from_before_a_finished_jobs_end(here):
     model = nn.Linear(2, 1)
     settings = {"store_model": False, "checkpoint": {"every_rounds": 1, "at_end": False}}

@@ -163,10 +163,13 @@ def test_beyond_loopback_the_page_needs_a_reader_s_certificate(bare):
         ip link set lo up
         tandem-server --config {server}/server.txtpb --set http=0.0.0.0:7080 & trap "kill $!" EXIT
         until tandem ping --credentials {server}; do kill -0 $! || exit; done
-        for who in cluster/admin {server} ""; do python {HERE}/https_get.py cluster/admin/ca.pem $who; done"""
+        for name in kept lost; do tandem issue $name --role viewer --name $name; done
+        tandem revoke lost --unseen --credentials cluster/admin
+        for who in kept lost {server} ""; do python {HERE}/https_get.py cluster/admin/ca.pem $who; done"""
     output = bare.start("unshare", "--net", "sh", "-c", script).succeeds()
     assert [line for line in output.splitlines() if line.startswith("got")] == [
         "got metrics",
+        "got refused",
         "got refused",
         "got refused",
     ]
@@ -177,6 +180,6 @@ def test_completion_offers_commands_and_flags(bare):
         script = f'{bare.tandem("completion", "bash")}\nCOMP_WORDS=(tandem "$@"); COMP_CWORD=$#; _tandem; echo "${{COMPREPLY[@]}}"'
         return subprocess.check_output(["bash", "-c", script, "bash", *words], text=True).split()
 
-    assert complete("s") == ["submit", "status"]
+    assert complete("s") == ["submit", "status", "serve", "share"]
     assert complete("bench", "train", "job.txtpb", "--ra") == ["--rate"]
     assert complete("run", "") == []
