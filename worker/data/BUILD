@@ -22,9 +22,9 @@ merged_library(
         "utf8",
     ],
     deps = [
+        "//common/base:file_checks",
         "//common/checkpoint",
         "//worker/data/formats",
-        "@env//:crypto",
     ],
 )
 

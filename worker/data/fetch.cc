@@ -1,7 +1,6 @@
 #include "worker/data/fetch.h"
 
 #include <curl/curl.h>
-#include <openssl/evp.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -9,8 +8,8 @@
 #include <memory>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "common/base/process.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 #include "common/base/trust.h"
 #include "worker/data/formats/byte_reader.h"
@@ -59,16 +58,13 @@ absl::Status UnpackDebianPackage(const std::string& package, const Path& folder)
 
 absl::Status CheckSha256(const Path& path, std::string_view expected) {
   ASSIGN_OR_RETURN(ByteReader reader, ByteReader::Open(path));
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit(hash.get(), EVP_sha256());
+  Sha256 hash;
   std::vector<char> buffer(1 << 20);
   for (size_t read = buffer.size(); read == buffer.size();) {
     ASSIGN_OR_RETURN(read, reader.Read(buffer.data(), buffer.size()));
-    EVP_DigestUpdate(hash.get(), buffer.data(), read);
+    hash.Add({buffer.data(), read});
   }
-  std::string digest(32, '\0');
-  EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
-  if (absl::BytesToHexString(digest) == expected) return absl::OkStatus();
+  if (hash.Finish() == expected) return absl::OkStatus();
   return absl::DataLossError(path.filename().string() + " does not match its SHA-256");
 }
 

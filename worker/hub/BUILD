@@ -5,8 +5,7 @@ package(default_visibility = ["//:worker_and_above"])
 merged_library(
     name = "hub",
     deps = [
-        "//common/base",
-        "@env//:crypto",
+        "//common/base:file_checks",
         "@env//:curl",
         "@env//:json",
     ],

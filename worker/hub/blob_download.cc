@@ -1,22 +1,19 @@
 #include "worker/hub/blob_download.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <memory>
 #include <system_error>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/escaping.h"
 #include "common/base/clock.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 #include "worker/hub/model_cache.h"
-#include "worker/hub/safe_names.h"
 
 namespace tandem::hf {
 namespace {
@@ -25,18 +22,6 @@ constexpr int64_t kMegabyte = 1'000'000;
 // A download of this size is reported from its start, and a smaller one after a second.
 constexpr int64_t kLargeDownload = 10 * kMegabyte;
 constexpr int kMaxAttemptsWithoutProgress = 6;
-
-absl::StatusOr<std::string> FileSha256(const Path& path, const CancelCheck& cancelled) {
-  const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  EVP_DigestInit(hash.get(), EVP_sha256());
-  RETURN_IF_ERROR(ReadPieces(path, [&](std::string_view piece) {
-    EVP_DigestUpdate(hash.get(), piece.data(), piece.size());
-    return CheckNotCancelled(cancelled);
-  }));
-  std::string digest(32, '\0');
-  EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
-  return absl::BytesToHexString(digest);
-}
 
 absl::Status CorruptDownload(std::string_view fault) {
   return absl::DataLossError(absl::StrCat(
@@ -92,7 +77,7 @@ class BlobDownload {
   absl::Status ReceiveAndVerify() {
     RETURN_IF_ERROR(ReceiveWithRetries());
     if (info_.size.has_value() && size_ != *info_.size) return CorruptDownload("is too long");
-    if (!IsLowerHex(info_.etag, 64)) return absl::OkStatus();
+    if (!IsSha256(info_.etag)) return absl::OkStatus();
     ASSIGN_OR_RETURN(const std::string digest, FileSha256(partial_, cancelled_));
     return digest == info_.etag ? absl::OkStatus() : CorruptDownload("does not match its SHA-256");
   }

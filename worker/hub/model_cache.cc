@@ -1,19 +1,16 @@
 #include "worker/hub/model_cache.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/random.h"
 #include "common/base/status.h"
+#include "worker/hub/cache_lock.h"
 #include "worker/hub/safe_names.h"
 
 namespace tandem::hf {
@@ -27,34 +24,13 @@ absl::Status MakeParentFolder(const Path& path) {
   return error ? CacheWriteError(path.parent_path(), error.value()) : absl::OkStatus();
 }
 
-bool IsOpenAt(int descriptor, const Path& path) {
-  struct stat opened = {};
-  struct stat named = {};
-  return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
-}
-
 absl::Status RunLocked(const Path& path, const CancelCheck& cancelled,
                        absl::FunctionRef<absl::Status()> work) {
   RETURN_IF_ERROR(MakeParentFolder(path));
-  while (true) {
-    int descriptor = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    const int open_error = errno;
-    // Another user's lock file may be read-only, which flock() accepts.
-    if (descriptor < 0) descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) return CacheWriteError(path, open_error);
-    const absl::Cleanup unlock = [descriptor] { close(descriptor); };
-    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) {
-      // Python's filelock may delete the file on release, and a deleted file locks out nobody.
-      if (IsOpenAt(descriptor, path)) return work();
-    } else if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) {
-      // Some cluster file systems have no locks. Concurrent downloads then write the same bytes.
-      return work();
-    } else if (errno != EWOULDBLOCK && errno != EINTR) {
-      return CacheWriteError(path, errno);
-    }
-    RETURN_IF_ERROR(SleepUnlessCancelled(0.05, cancelled));
-  }
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<CacheLock> lock,
+      CacheLock::Acquire(path, CacheLock::Mode::kExclusive, cancelled, CacheWriteError));
+  return work();
 }
 
 // Atomically makes `link` lead to `blob`, replacing a dangling link.

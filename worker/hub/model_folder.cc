@@ -7,11 +7,11 @@
 
 #include "absl/strings/escaping.h"
 #include "common/base/hub_name.h"
+#include "common/base/safe_file_name.h"
 #include "common/base/status.h"
 #include "nlohmann/json.hpp"
 #include "worker/hub/model_cache.h"
 #include "worker/hub/remote_model.h"
-#include "worker/hub/safe_names.h"
 #include "worker/hub/settings.h"
 
 namespace tandem {
@@ -21,7 +21,7 @@ constexpr char kWeightsFile[] = "model.safetensors";
 constexpr char kWeightsIndex[] = "model.safetensors.index.json";
 
 absl::Status CheckFileName(std::string_view context, std::string_view file) {
-  if (hf::IsSafeFileName(file)) return absl::OkStatus();
+  if (IsSafeFileName(file)) return absl::OkStatus();
   return Invalid(context, ": \"", absl::CHexEscape(file.substr(0, 200)),
                  "\" is not the name of a file within the model's folder");
 }
