@@ -4,9 +4,11 @@ package(default_visibility = ["//:above_kernels"])
 
 proto_cc(
     name = "proto",
+    apart = ["uploads"],
     services = [
         "access",
         "control",
         "data",
+        "uploads",
     ],
 )

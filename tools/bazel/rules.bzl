@@ -73,24 +73,26 @@ def unit_tests(name, deps):
         gtest(source.removesuffix(".cc"), deps = deps)
     native.test_suite(name = name)
 
-def proto_cc(name, services):
+def proto_cc(name, services, apart):
     """Compiles this folder's .proto files into the library NAME, and their services into `services`.
 
     Args:
       name: the library's name.
       services: the stems of the files that declare services.
+      apart: the stems of files that few targets use. Each is a library of its own, since a change
+        to NAME rebuilds everything.
     """
     stems = [file.removesuffix(".proto") for file in native.glob(["*.proto"])]
     protoc = "{0}/bin/protoc -I. -I{0}/include".format(PREFIX)
     for library_name, files, flags, deps in [
-        (name, [stem + ".pb" for stem in stems], "--cpp_out", ["@env//:protobuf"]),
+        (name, [stem + ".pb" for stem in stems if stem not in apart], "--cpp_out", ["@env//:protobuf"]),
         (
             "services",
             [stem + ".grpc.pb" for stem in services],
             "--plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin --grpc_out" % PREFIX,
-            [name, "@env//:grpc"],
+            [name, "@env//:grpc"] + apart,
         ),
-    ]:
+    ] + [(stem, [stem + ".pb"], "--cpp_out", [name]) for stem in apart]:
         native.genrule(
             name = library_name + "_generated",
             srcs = native.glob(["*.proto"]),
