@@ -87,6 +87,7 @@ absl::Status Serve(const DaemonFlags& flags) {
     services.push_back(NewCoordinatorService(coordinator.get()));
     services.push_back(NewMembershipService(coordinator.get()));
     services.push_back(NewEnrolmentService(coordinator.get()));
+    services.push_back(NewUploadsService(coordinator.get()));
   }
   ExchangeService exchange(&guard);
 

@@ -9,6 +9,7 @@ merged_library(
         "//server/coordinator/access",
         "//server/coordinator/scheduler",
         "//server/coordinator/storage",
+        "//server/coordinator/uploads",
     ],
 )
 

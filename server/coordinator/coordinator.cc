@@ -68,6 +68,7 @@ JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
       state_(std::move(store), std::move(leadership), config.member_timeout_seconds(),
              [this](const JobRun& run, bool durable) { files_.OnChange(run, durable); }),
       files_(&state_),
+      uploads_(config, &state_),
       diagnostics_(&state_),
       authorizer_(&state_, guard) {}
 
@@ -144,6 +145,8 @@ absl::StatusOr<std::string> JobCoordinator::Submit(const Caller& caller, const J
   if (IsFoundByName(job))
     return Invalid("model.guest is for a program that brings its model; see docs/python.md");
   RETURN_IF_ERROR(CheckJob(job));
+  RETURN_IF_ERROR(state_.leadership().Check());
+  ASSIGN_OR_RETURN(const UploadManager::Pins pins, uploads_.manager().PinFor(caller.name, job));
   return Enqueue(caller, job, 0);
 }
 
@@ -264,7 +267,8 @@ absl::StatusOr<JobStatus> JobCoordinator::Cancel(const CancelRequest& request,
   return StatusOnceStored(lock, *run);
 }
 
-absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
+absl::StatusOr<JobStatus> JobCoordinator::Resume(const Caller& caller,
+                                                 const ResumeRequest& request) {
   Lock lock = state_.Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   const Job job = request.has_job() ? request.job() : run->job();
@@ -276,6 +280,8 @@ absl::StatusOr<JobStatus> JobCoordinator::Resume(const ResumeRequest& request) {
     return Invalid("share_with counts only for a new job; use `tandem share`");
   RETURN_IF_ERROR(CheckJob(job));
   RETURN_IF_ERROR(TryStore(request.job_id(), job));
+  ASSIGN_OR_RETURN(const UploadManager::Pins pins,
+                   uploads_.PinForResume(caller, request.job_id(), job));
   lock.lock();
   if (HasEnded(run->record().status())) RETURN_IF_ERROR(CheckRoomInQueue());
   RETURN_IF_ERROR(state_.scheduler().Resume(request.job_id(), job));

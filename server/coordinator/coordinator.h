@@ -19,6 +19,7 @@
 #include "server/coordinator/cluster_state.h"
 #include "server/coordinator/diagnostics.h"
 #include "server/coordinator/job_files.h"
+#include "server/coordinator/job_uploads.h"
 #include "server/coordinator/registration_authority.h"
 
 namespace tandem {
@@ -34,6 +35,7 @@ class JobCoordinator {
   ~JobCoordinator();
 
   JobFiles& files() { return files_; }
+  JobUploads& uploads() { return uploads_; }
   Diagnostics& diagnostics() { return diagnostics_; }
   RegistrationAuthority& registration() { return *registration_; }
   Guard& guard() { return *guard_; }
@@ -58,7 +60,7 @@ class JobCoordinator {
   absl::StatusOr<std::string> Join(const Caller& caller, const JoinRequest& request);
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
   absl::StatusOr<JobStatus> Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone);
-  absl::StatusOr<JobStatus> Resume(const ResumeRequest& request);
+  absl::StatusOr<JobStatus> Resume(const Caller& caller, const ResumeRequest& request);
   absl::StatusOr<JobStatus> Share(const Caller& caller, const ShareRequest& request);
   absl::StatusOr<JobLog> Logs(const std::string& job_id);
   absl::StatusOr<Orders> Heartbeat(const Caller& caller, MemberReport report);
@@ -89,6 +91,7 @@ class JobCoordinator {
 
   ClusterState state_;
   JobFiles files_;
+  JobUploads uploads_;
   Diagnostics diagnostics_;
   const Authorizer authorizer_;
   std::unique_ptr<RegistrationAuthority> registration_;

@@ -115,7 +115,7 @@ class CoordinatorTest : public testing::Test {
         .value();
   }
   absl::StatusOr<JobStatus> Resume(const std::string& id) {
-    return coordinator_->Resume(Parse<ResumeRequest>("job_id: '" + id + "'"));
+    return coordinator_->Resume(Caller::WithoutTls(), Parse<ResumeRequest>("job_id: '" + id + "'"));
   }
   JobStatus::State StateOf(const std::string& id) {
     return coordinator_->Status(id).value().jobs(0).state();
@@ -213,6 +213,7 @@ TEST_F(CoordinatorTest, AJobOfGuestsCannotBeResumedAsOneOfDaemons) {
   PutRecord("1-aaaa", "state: CANCELLED checkpoint_round: 3", kGuestJob);
   Start();
   EXPECT_ERROR(coordinator_->Resume(
+                   Caller::WithoutTls(),
                    Parse<ResumeRequest>(absl::StrCat("job_id: '1-aaaa' job { ", kJob, " }"))),
                "run their program again");
 }

@@ -42,8 +42,9 @@ class CoordinatorService final : public Coordinator::Service {
 
   grpc::Status Resume(grpc::ServerContext* context, const ResumeRequest* request,
                       JobStatus* response) override {
-    return IfAllowed(*coordinator_, *context, AccessRule::SHARES, request->job_id(),
-                     [&] { return Answer(coordinator_->Resume(*request), response); });
+    return IfAllowed(*coordinator_, *context, AccessRule::SHARES, request->job_id(), [&] {
+      return Answer(coordinator_->Resume(Caller::Of(*context), *request), response);
+    });
   }
 
   grpc::Status Share(grpc::ServerContext* context, const ShareRequest* request,

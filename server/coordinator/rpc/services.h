@@ -11,5 +11,6 @@ namespace tandem {
 std::unique_ptr<grpc::Service> NewCoordinatorService(JobCoordinator* coordinator);
 std::unique_ptr<grpc::Service> NewMembershipService(JobCoordinator* coordinator);
 std::unique_ptr<grpc::Service> NewEnrolmentService(JobCoordinator* coordinator);
+std::unique_ptr<grpc::Service> NewUploadsService(JobCoordinator* coordinator);
 
 }  // namespace tandem
