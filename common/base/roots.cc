@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/cache.h"
 
 namespace tandem {
 namespace {
@@ -35,9 +36,12 @@ absl::Status Roots::Check(const std::string& place) const {
   std::string real = Resolve(place);
   // A daemon's credentials may well lie in a root.
   if (real.ends_with("/key.pem/") || real.ends_with("/ca-key.pem/")) real.clear();
+  // So may the copies of other jobs' data, which only a root within that cache opens.
+  const std::string cache = Resolve(CacheFolder() / "remote-files");
+  const bool cached = !cache.empty() && real.starts_with(cache);
   if (std::ranges::any_of(*roots_, [&](const std::string& root) {
         const std::string start = Resolve(root);
-        return !start.empty() && real.starts_with(start);
+        return !start.empty() && real.starts_with(start) && (!cached || start.starts_with(cache));
       })) {
     return absl::OkStatus();
   }

@@ -131,7 +131,9 @@ void ResolvePaths(Message& message, const Path& base, bool defaults) {
       const std::string value = access.GetString(message, field);
       const bool on_hub =
           field->options().GetExtension(hub) && IsHubName(value) && !Exists(base / value);
-      if (!value.empty() && !on_hub) access.SetString(&message, field, base / value);
+      const bool remote = field->file() == Job::descriptor()->file() &&
+                          (value.starts_with("s3://") || value.starts_with("upload://"));
+      if (!value.empty() && !on_hub && !remote) access.SetString(&message, field, base / value);
     }
   }
 }

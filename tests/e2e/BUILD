@@ -136,6 +136,11 @@ gtest(
 )
 
 gtest(
+    name = "uploads_test",
+    deps = ["//tests/support:secure_cluster"],
+)
+
+gtest(
     name = "limits_test",
     deps = [
         "//common/base",

@@ -4,12 +4,11 @@
 #include <array>
 #include <iostream>
 
-#include "absl/strings/str_replace.h"
-#include "common/base/hub_name.h"
 #include "common/config/load.h"
 #include "tools/ctl/commands.h"
+#include "tools/ctl/job_roots.h"
 #include "worker/daemon/gpu_workers.h"
-#include "worker/data/scan_files.h"
+#include "worker/remote/bucket_input.h"
 
 namespace tandem {
 namespace {
@@ -34,17 +33,21 @@ absl::Status CheckGpus(const WorkerConfig& config) {
   return PlanGpuWorkers(config, visible).status();
 }
 
-// Not an error: under `submit` the paths start at each worker's data_root.
-void WarnOfMissingData(const Job& job) {
-  const DataConfig& data = job.data();
-  for (const std::string& path : {data.train(), data.test(), data.train_labels(),
-                                  data.test_labels(), data.tokenizer(), job.init()}) {
-    if (job.model().has_llama() && IsHubName(path)) continue;
-    const auto files = Expand(absl::StrReplaceAll(path, {{"{rank}", "0"}}));
-    if (!path.empty() && !(files.ok() && Exists(files->front()))) {
-      std::cerr << "warning: " << path << " is missing here, which `tandem run` would refuse\n";
+// A missing file is no error: under `submit` the paths start at each worker's data_root, and a
+// worker may have other rights on S3.
+absl::Status CheckInputs(const Job& job) {
+  for (const JobInput& input : InputsOf(job)) {
+    if (input.path.starts_with(kUploadScheme)) {
+      RETURN_IF_ERROR(WithContext(input.field, UploadUrl::Parse(input.path).status()));
+    } else if (input.path.starts_with(kS3Scheme)) {
+      const absl::Status found = BucketInput::Find(input, RankRange::Of(job), Roots()).status();
+      if (!found.ok()) std::cerr << "warning: " << input.field << ": " << found.message() << "\n";
+    } else if (!input.MayBeOnHub() && !ExistsHere(input)) {
+      std::cerr << "warning: " << input.path
+                << " is missing here, which `tandem run` would refuse\n";
     }
   }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -72,7 +75,7 @@ absl::Status CheckFile(const Flags& flags) {
   RETURN_IF_ERROR(WithContext(
       flags.file,
       CheckGpus(LoadConfig<WorkerConfig>(flags.file, flags.overrides).value_or(WorkerConfig()))));
-  WarnOfMissingData(LoadConfig<Job>(flags.file, flags.overrides).value_or(Job()));
+  RETURN_IF_ERROR(CheckInputs(LoadConfig<Job>(flags.file, flags.overrides).value_or(Job())));
   std::cout << flags.file << " is a valid " << best.kind << " file\n";
   return absl::OkStatus();
 }

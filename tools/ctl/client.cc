@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <functional>
 #include <utility>
 
 #include "common/base/status.h"
@@ -14,6 +15,7 @@
 #include "proto/access.grpc.pb.h"
 #include "proto/control.grpc.pb.h"
 #include "worker/pretrained/export.h"
+#include "worker/remote/remote_inputs.h"
 
 namespace tandem {
 namespace {
@@ -191,7 +193,9 @@ absl::StatusOr<Path> Client::Export(const std::string& job_id, const Path& folde
   RETURN_IF_ERROR(Explain(FromRpc(reader->Finish())));
   if (file == nullptr) return absl::DataLossError("the coordinator's copy of the model is empty");
   RETURN_IF_ERROR(file->Commit());
-  return PublishModel(path, folder, base);
+  RemoteInputs remote({.uploads = UploadSource{addresses_, access_, job_id, /*for_export=*/true}});
+  return remote.WithOwnNames(
+      PublishModel(path, folder, base, std::bind_front(&RemoteInputs::FetchModel, &remote)));
 }
 
 }  // namespace tandem

@@ -50,12 +50,12 @@ class Client {
   absl::StatusOr<Path> Export(const std::string& job_id, const Path& folder,
                               const std::string& base = "") const;
 
- private:
   using Channel = std::shared_ptr<grpc::Channel>;
-
-  Client() = default;
-  // A `repeatable` call that gets no answer goes on to the next address.
+  // For any other RPC. A `repeatable` call that gets no answer goes on to the next address.
   absl::Status Call(bool repeatable, absl::FunctionRef<absl::Status(const Channel&)> call) const;
+
+ private:
+  Client() = default;
   absl::Status Explain(const absl::Status& status) const;
 
   std::string addresses_;

@@ -14,6 +14,7 @@
 #include "tools/ctl/follow.h"
 #include "tools/ctl/render.h"
 #include "tools/ctl/token.h"
+#include "tools/ctl/upload.h"
 
 namespace tandem {
 namespace {
@@ -33,19 +34,28 @@ absl::Status WaitIfAsked(const Client& client, const std::string& id, const Flag
 }  // namespace
 
 absl::Status SubmitJob(const Flags& flags) {
-  ASSIGN_OR_RETURN(const Job job, LoadConfig<Job>(flags.file, flags.overrides, Paths::kKeep));
+  ASSIGN_OR_RETURN(Job job, LoadConfig<Job>(flags.file, flags.overrides,
+                                            flags.upload ? Paths::kResolve : Paths::kKeep));
   RETURN_IF_ERROR(CheckReportPath(flags.report));
   ASSIGN_OR_RETURN(const Client client, JoinAndConnect(flags));
+  if (flags.upload) {
+    ASSIGN_OR_RETURN(job, UploadInputs(client, job, flags));
+  }
   ASSIGN_OR_RETURN(const std::string id, client.Submit(job));
   std::cout << id << '\n' << std::flush;
-  return WaitIfAsked(client, id, flags);
+  if (flags.upload) return WaitIfAsked(client, id, flags);
+  if (!flags.wait && flags.report.empty()) NoteFilesLeftHere(flags);
+  return SuggestUpload(WaitIfAsked(client, id, flags), flags);
 }
 
 absl::Status ResumeJob(const Flags& flags) {
   RETURN_IF_ERROR(CheckReportPath(flags.report));
   ASSIGN_OR_RETURN(const Client client, Client::Connect(flags.coordinator, flags.access));
   ASSIGN_OR_RETURN(const JobLog log, client.Logs(flags.job_id));
-  ASSIGN_OR_RETURN(const Job job, WithOverrides(log.job(), flags.overrides));
+  ASSIGN_OR_RETURN(Job job, WithOverrides(log.job(), flags.overrides));
+  if (flags.upload) {
+    ASSIGN_OR_RETURN(job, UploadOverriddenInputs(client, job, flags));
+  }
   RETURN_IF_ERROR(client.Resume(flags.job_id, job));
   ASSIGN_OR_RETURN(const ClusterStatus status, client.Status(flags.job_id));
   std::cerr << ResumptionText(status.jobs(0));

@@ -176,6 +176,7 @@ class CommandLine {
   void AddCluster() {
     CLI::App& submit = AddClusterCommand("submit", "Queue a job and print its id");
     FileFlags(submit, "JOB", "The job file");
+    submit.add_flag("--upload", flags_.upload, "Bring the job's files from this machine");
     WaitFlags(submit);
     submit.add_option("--join", flags_.credentials.token, "First join the cluster, as `join` does")
         ->type_name("TOKEN");
@@ -183,6 +184,8 @@ class CommandLine {
     CLI::App& resume = AddClusterCommand("resume", "Queue an ended job, from its checkpoint");
     JobIdFlag(resume, "The job")->required();
     SetFlag(resume, "Replace a field of the job");
+    resume.add_flag("--upload", flags_.upload,
+                    "Bring the files that --set names from this machine");
     WaitFlags(resume);
 
     CLI::App& logs = AddClusterCommand("logs", "Show a job's events and errors");

@@ -91,6 +91,7 @@ struct Flags {
   // If empty, see FindCoordinator.
   std::string coordinator;
   Access access;
+  bool upload = false;
   bool wait = false;
   bool watch = false;
   double patience = 600;

@@ -15,6 +15,7 @@
 #include "worker/data/examples.h"
 #include "worker/data/job_model_files.h"
 #include "worker/data/scan_files.h"
+#include "worker/remote/remote_inputs.h"
 
 namespace tandem {
 namespace {
@@ -92,24 +93,24 @@ void PrintText(const Summary& summary, const Schema& schema) {
   std::cout << "\n" << FormatTable(columns);
 }
 
-}  // namespace
-
-absl::Status InspectData(const Flags& flags) {
+absl::Status Inspect(const Flags& flags, RemoteInputs& remote) {
   Job job;
   // Any model will do for the rules of a job, and this one allows data.tokenizer.
   job.mutable_model()->mutable_llama();
   job.mutable_data()->set_train(flags.file);
   ASSIGN_OR_RETURN(job, WithOverrides(job, flags.overrides));
+  job.mutable_data()->set_train(flags.file);
+  ASSIGN_OR_RETURN(job, remote.Fetch(job));
   ASSIGN_OR_RETURN(const JobModelFiles model, JobModelFiles::Open(job, FolderOptions()));
   ASSIGN_OR_RETURN(
       const auto scan,
-      ScanFiles(flags.file, job.data().train_labels(),
+      ScanFiles(job.data().train(), job.data().train_labels(),
                 {.config = job.data(),
                  .wanted = model.encoder != nullptr ? Wanted::kTokens : Wanted::kAnything,
                  .labels_may_be_empty = !job.data().has_label(),
                  .encoder = model.encoder.get(),
                  .context = ContextOf(job.model())}));
-  for (const std::string& note : scan->notes) std::cerr << note << "\n";
+  for (const std::string& note : scan->notes) std::cerr << remote.WithOwnNames(note) << "\n";
   Schema schema = scan->schema;
   if (schema.label().missing() > 0) {
     std::cerr << "warning: " << schema.label().missing()
@@ -126,6 +127,13 @@ absl::Status InspectData(const Flags& flags) {
   for (const Column& column : schema.columns()) summary["columns"].push_back(Describe(column));
   std::cout << summary.dump(1) << "\n";
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status InspectData(const Flags& flags) {
+  RemoteInputs remote;
+  return remote.WithOwnNames(Inspect(flags, remote));
 }
 
 }  // namespace tandem

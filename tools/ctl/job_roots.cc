@@ -10,6 +10,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
+#include "worker/data/scan_files.h"
+#include "worker/remote/file_selection.h"
 
 namespace tandem {
 namespace {
@@ -37,12 +39,21 @@ void AddFoldersOf(const fs::path& path, std::set<fs::path>& folders) {
 
 }  // namespace
 
+bool ExistsHere(const JobInput& input) {
+  const auto files = Expand(absl::StrReplaceAll(input.path, {{"{rank}", "0"}}));
+  return files.ok() && Exists(files->front());
+}
+
 std::vector<std::string> RootsFor(const Job& job) {
   std::set<fs::path> folders;
-  const DataConfig& data = job.data();
-  for (const std::string& path : {data.train(), data.test(), data.train_labels(),
-                                  data.test_labels(), data.tokenizer(), job.init()}) {
-    if (path.empty()) continue;
+  std::vector<std::string> roots;
+  for (const JobInput& input : InputsOf(job)) {
+    const std::string& path = input.path;
+    if (path.starts_with(kS3Scheme)) {
+      const std::string_view folder = FolderAboveWildcards(path);
+      roots.emplace_back(folder == kS3Scheme ? path : folder);
+      continue;
+    }
     AddFoldersOf(path, folders);
     glob_t found{};
     const absl::Cleanup release = [&found] { globfree(&found); };
@@ -56,7 +67,7 @@ std::vector<std::string> RootsFor(const Job& job) {
     for (const fs::path& folder : folders) parents.insert(folder.parent_path());
     folders = parents;
   }
-  std::vector<std::string> roots(folders.begin(), folders.end());
+  roots.insert(roots.begin(), folders.begin(), folders.end());
   if (!job.checkpoint().store().empty()) roots.push_back(job.checkpoint().store());
   return roots;
 }

@@ -4,6 +4,7 @@
 #include "common/placement/plan.h"
 #include "worker/data/load_data.h"
 #include "worker/models/zoo.h"
+#include "worker/remote/remote_inputs.h"
 
 namespace tandem {
 
@@ -22,7 +23,10 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   } else if (!peers) {
     plan.mutable_servers()->set_shards(shards);
   }
-  ASSIGN_OR_RETURN(local.data, LoadData(local.job, std::filesystem::current_path()));
+  local.remote = std::make_shared<RemoteInputs>();
+  ASSIGN_OR_RETURN(const Job fetched, local.remote->Fetch(local.job));
+  ASSIGN_OR_RETURN(local.data,
+                   local.remote->WithOwnNames(LoadData(fetched, std::filesystem::current_path())));
   RETURN_IF_ERROR(CheckFit(local.data.model.value_or(local.job.model()), local.data.shape,
                            RowsAtOnce(local.job)));
   local.cluster = {.servers = peers ? 1 : flags.servers,

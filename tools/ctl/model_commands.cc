@@ -28,7 +28,8 @@ absl::Status WritePredictions(const StoredModel& model, bool all_classes, Write 
   text += '\n';
   size_t row = 0;
   RETURN_IF_ERROR(model.predictor->Predict(model.examples, [&](absl::Span<const double> answer) {
-    if (!files.empty()) absl::StrAppend(&text, CsvCell(files[row++]), ",");
+    if (!files.empty())
+      absl::StrAppend(&text, CsvCell(model.remote.WithOwnNames(files[row++])), ",");
     const auto* best = std::ranges::max_element(answer);
     if (!classes.empty())
       absl::StrAppend(&text, CsvCell(classes[static_cast<int>(best - answer.begin())]), ",");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "common/base/hub_name.h"
@@ -111,10 +112,10 @@ int CacheLength(const Flags& flags, const PretrainedModel& model) {
                         std::max(model.longest_context(), model.llama.context())));
 }
 
-}  // namespace
-
-absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_labels) {
-  ASSIGN_OR_RETURN(const Job job, SettingsFor(flags));
+absl::StatusOr<StoredModel> OpenStoredModel(Flags flags, bool needs_labels, RemoteInputs& remote) {
+  ASSIGN_OR_RETURN(flags.model, remote.FetchModel(flags.model, /*with_weights=*/true));
+  ASSIGN_OR_RETURN(Job job, SettingsFor(flags));
+  ASSIGN_OR_RETURN(job, remote.Fetch(job));
   const bool tokens = IsLanguageModel(job.model());
   if (!needs_labels && tokens != flags.file.empty()) {
     return Invalid(tokens ? "a language model goes on from --prompt, and takes no file"
@@ -157,6 +158,16 @@ absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_lab
                    Predictor::Create(file, model, stored.schema, rows,
                                      flags.file.empty() ? Purpose::kGeneration : Purpose::kTest,
                                      stored.device.get()));
+  return stored;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredModel> StoredModel::Open(const Flags& flags, bool needs_labels) {
+  RemoteInputs remote;
+  ASSIGN_OR_RETURN(StoredModel stored,
+                   remote.WithOwnNames(OpenStoredModel(flags, needs_labels, remote)));
+  stored.remote = std::move(remote);
   return stored;
 }
 

@@ -7,6 +7,7 @@
 #include "tools/ctl/flags.h"
 #include "worker/data/scan.h"
 #include "worker/predict/predictor.h"
+#include "worker/remote/remote_inputs.h"
 
 namespace tandem {
 
@@ -16,6 +17,8 @@ struct StoredModel {
   // its tokenizer or that data.
   static absl::StatusOr<StoredModel> Open(const Flags& flags, bool needs_labels);
 
+  // Keeps any files from S3 in the cache.
+  RemoteInputs remote;
   Schema schema;
   // Null without a tokenizer.
   std::shared_ptr<const TextEncoder> encoder;

@@ -8,6 +8,7 @@ merged_library(
     deps = [
         "//common/net:daemon",
         "//worker/learner",
+        "//worker/remote",
         "//worker/session",
         "//worker/transport/peers",
         "//worker/transport/shards",

@@ -8,6 +8,7 @@
 #include "spdlog/spdlog.h"
 #include "worker/data/load_data.h"
 #include "worker/learner/learner.h"
+#include "worker/remote/remote_inputs.h"
 #include "worker/session/worker_session.h"
 #include "worker/transport/peers/peer_streams.h"
 #include "worker/transport/shards/shard_streams.h"
@@ -15,10 +16,12 @@
 namespace tandem {
 namespace {
 
-Roots RootsOf(const WorkerConfig& config) {
+// `copies` are the folders in the cache that hold the job's own remote inputs.
+Roots RootsOf(const WorkerConfig& config, const std::vector<std::string>& copies = {}) {
   if (config.roots().empty() && config.credentials().empty()) return {};
   std::vector<std::string> roots = {config.data_root()};
   roots.insert(roots.end(), config.roots().begin(), config.roots().end());
+  roots.insert(roots.end(), copies.begin(), copies.end());
   return Roots(roots);
 }
 
@@ -41,10 +44,11 @@ class WorkerJob {
 
  private:
   // Reads the data, and builds the model once the workers' schemas have been joined.
-  absl::StatusOr<std::unique_ptr<Learner>> Prepare(const Assignment& first) {
-    ASSIGN_OR_RETURN(
-        const Source source,
-        ReadSource(first.job(), {config_.data_root(), first.rank(), ended(), RootsOf(config_)}));
+  absl::StatusOr<std::unique_ptr<Learner>> Prepare(const Assignment& first, RemoteInputs& remote) {
+    ASSIGN_OR_RETURN(const Job local, remote.Fetch(first.job()));
+    ASSIGN_OR_RETURN(const Source source,
+                     ReadSource(local, {config_.data_root(), first.rank(), ended(),
+                                        RootsOf(config_, remote.folders())}));
     const uint64_t init_digest = source.init != nullptr ? source.init->Digest() : 0;
     const bool frozen = first.job().model().llama().has_lora();
     session_.ChangeReport([&](TaskReport& report) {
@@ -65,7 +69,7 @@ class WorkerJob {
       return Invalid(first.job().init(), " has other weights on this worker than the job has; ",
                      pinned.empty() ? "give every worker the same files" : "set init to " + pinned);
     }
-    ASSIGN_OR_RETURN(const JobData data, BindSource(first.job(), source, joined.schema()));
+    ASSIGN_OR_RETURN(const JobData data, BindSource(local, source, joined.schema()));
     ASSIGN_OR_RETURN(auto learner, Learner::Create(first.job(), first.rank(), data, device_));
     session_.ChangeReport([&](TaskReport& report) {
       report.set_phase(TaskReport::READY);
@@ -82,7 +86,13 @@ class WorkerJob {
   }
 
   absl::Status Work(const Assignment& first) {
-    ASSIGN_OR_RETURN(const auto learner, Prepare(first));
+    RemoteInputs remote(
+        {.uploads = UploadSource{config_.coordinator(), Access::Of(config_), first.job_id()},
+         .roots = RootsOf(config_),
+         .rank = first.rank(),
+         .cache_gb = config_.data_cache_gb(),
+         .cancelled = ended()});
+    ASSIGN_OR_RETURN(const auto learner, remote.WithOwnNames(Prepare(first, remote)));
     const Assignment planned =
         session_.AwaitOrders([](const Assignment& orders) { return orders.has_plan(); });
     if (session_.ended()) return absl::OkStatus();

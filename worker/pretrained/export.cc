@@ -167,9 +167,10 @@ absl::Status AddTokenizer(const std::string& name, const ModelCard& card, const 
 
 // All that an export takes from the job's `init` and tokenizer.
 absl::Status AddUntrainedParts(const SafetensorsFile& file, const ModelConfig::Llama& llama,
-                               const Path& folder, const std::string& base) {
+                               const Path& folder, const std::string& base, FetchModelFiles fetch) {
   const ModelCard& card = *file.card;
-  const std::string& init = base.empty() ? card.init() : base;
+  ASSIGN_OR_RETURN(const std::string init,
+                   fetch(base.empty() ? card.init() : base, /*with_weights=*/true));
   OrderedJson config = ConfigOf(llama);
   if (!card.init().empty()) {
     ASSIGN_OR_RETURN(const PretrainedModel model,
@@ -182,8 +183,9 @@ absl::Status AddUntrainedParts(const SafetensorsFile& file, const ModelConfig::L
   }
   const std::string& tokenizer = card.tokenizer().empty() ? init : card.tokenizer();
   if (!tokenizer.empty()) {
-    absl::Status added = AddTokenizer(tokenizer, card, folder, config);
-    if (!added.ok() && !base.empty()) added = AddTokenizer(base, card, folder, config);
+    const absl::StatusOr<std::string> here = fetch(tokenizer, /*with_weights=*/false);
+    absl::Status added = here.ok() ? AddTokenizer(*here, card, folder, config) : here.status();
+    if (!added.ok() && !base.empty()) added = AddTokenizer(init, card, folder, config);
     RETURN_IF_ERROR(added);
   }
   config["dtype"] = config["torch_dtype"] = "float32";
@@ -192,7 +194,8 @@ absl::Status AddUntrainedParts(const SafetensorsFile& file, const ModelConfig::L
 
 }  // namespace
 
-absl::StatusOr<Path> PublishModel(const Path& stored, const Path& folder, const std::string& base) {
+absl::StatusOr<Path> PublishModel(const Path& stored, const Path& folder, const std::string& base,
+                                  FetchModelFiles fetch) {
   const absl::Cleanup remove = [&] { std::remove(stored.c_str()); };
   Path path = folder / kModelFile;
   // A file that this release cannot read is passed on as it is.
@@ -208,7 +211,7 @@ absl::StatusOr<Path> PublishModel(const Path& stored, const Path& folder, const 
   }
   if (!card.model().has_llama()) return path;
   if (!llama.has_lora()) RemoveAdapter(folder / kAdapterFolder);
-  const absl::Status added = AddUntrainedParts(file, llama, folder, base);
+  const absl::Status added = AddUntrainedParts(file, llama, folder, base, fetch);
   if (added.ok()) return path;
   return absl::Status(
       added.code(), absl::StrCat("what the job trained is in ",

@@ -23,10 +23,8 @@ absl::StatusOr<Path> LabelFile(const ScanRequest& request, size_t index) {
                    " of labels");
   }
   const Path& examples = request.files[index];
-  const std::string own = examples.filename();
-  std::string name = absl::StrReplaceAll(own, {{"images", "labels"}, {"idx3", "idx1"}});
-  if (name == own) name = std::regex_replace(own, std::regex("(^|[-_.])[xX](?=[-_.])"), "$1y");
-  if (name != own) return examples.parent_path() / name;
+  if (const std::optional<std::string> name = LabelsNameFor(examples.filename()))
+    return examples.parent_path() / *name;
   return Invalid("cannot tell from its name where the labels of ", examples.string(),
                  " are; set data.train_labels and data.test_labels, or for token ids "
                  "data.format=TOKENS");
@@ -150,6 +148,14 @@ class ArrayReader {
 };
 
 }  // namespace
+
+std::optional<std::string> LabelsNameFor(const std::string& examples) {
+  static const std::regex* const kWordX = new std::regex("(^|[-_.])[xX](?=[-_.])");
+  std::string name = absl::StrReplaceAll(examples, {{"images", "labels"}, {"idx3", "idx1"}});
+  if (name == examples) name = std::regex_replace(examples, *kWordX, "$1y");
+  if (name == examples) return std::nullopt;
+  return name;
+}
 
 absl::Status ReadArrays(const ScanRequest& request, Scan& scan) {
   return ArrayReader(request, scan).Read();

@@ -37,14 +37,13 @@ absl::Status List(const Path& root, const Roots& allowed, std::vector<Item>& ite
            root, std::filesystem::directory_options::follow_directory_symlink, error);
        !error && entry != decltype(entry)(); entry.increment(error)) {
     const Path& path = entry->path();
-    const std::string extension = absl::AsciiStrToLower(path.extension().string());
-    if (path.filename().string().starts_with('.') || path.filename() == "__MACOSX") {
+    if (IsHiddenFromImages(path.filename())) {
       entry.disable_recursion_pending();
       continue;
     }
     if (entry->is_symlink()) RETURN_IF_ERROR(allowed.Check(path));
     if (std::filesystem::is_directory(path)) continue;
-    if (extension == ".png" || extension == ".jpg" || extension == ".jpeg") {
+    if (IsPictureName(path)) {
       found.push_back(
           {path, entry.depth() > 0 ? path.lexically_relative(root).begin()->string() : ""});
     } else {
@@ -81,6 +80,15 @@ std::vector<int64_t> ShapeFor(const ScanRequest& request, const Picture& first) 
 }
 
 }  // namespace
+
+bool IsPictureName(const Path& file) {
+  const std::string extension = absl::AsciiStrToLower(file.extension().string());
+  return extension == ".png" || extension == ".jpg" || extension == ".jpeg";
+}
+
+bool IsHiddenFromImages(const std::string& name) {
+  return name.starts_with('.') || name == "__MACOSX";
+}
 
 absl::Status ReadImages(const ScanRequest& request, Scan& scan) {
   std::vector<Item> items;

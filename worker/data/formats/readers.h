@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -23,6 +24,13 @@ absl::Status ReadCriteo(const ScanRequest& request, Scan& scan);
 // Plain text or JSON Lines, as scan.format says.
 absl::Status ReadText(const ScanRequest& request, Scan& scan);
 absl::Status ReadTokenIds(const ScanRequest& request, Scan& scan);
+
+// The name of the file beside an array that holds its labels, if the array's name tells it.
+std::optional<std::string> LabelsNameFor(const std::string& examples);
+// Whether a folder of images takes a file with this name, and whether it passes over a file or a
+// folder with that one.
+bool IsPictureName(const Path& file);
+bool IsHiddenFromImages(const std::string& name);
 
 // The label bytes before each image of a file that starts with `head`: 1 for CIFAR-10 and 2 for
 // CIFAR-100. Nothing if it is neither.
