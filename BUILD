@@ -49,6 +49,7 @@ exports_files([
 tree(
     name = "programs",
     files = {
+        "//common/store/s3:libtandem_s3.so": "dist/lib/libtandem_s3.so",
         "//server:tandem-server": "dist/bin/tandem-server",
         "//tools/ctl:tandem": "dist/bin/tandem",
         "//worker:tandem-worker": "dist/bin/tandem-worker",

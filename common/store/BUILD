@@ -1,8 +1,17 @@
-load("//tools/bazel:rules.bzl", "merged_library")
+load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
 merged_library(
     name = "store",
+    linkopts = ["-ldl"],
     deps = ["//common/base"],
+)
+
+unit_tests(
+    name = "tests",
+    deps = [
+        ":store",
+        "//tests/support:expect",
+    ],
 )

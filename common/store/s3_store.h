@@ -1,4 +1,5 @@
-// A Store in an S3-compatible service, through libcurl, which signs the requests.
+// A Store in S3 or a compatible service. The client and the AWS SDK are in libtandem_s3.so, which
+// is loaded when the first such store is opened.
 #pragma once
 
 #include <memory>
@@ -8,9 +9,18 @@
 
 namespace tandem {
 
-// `url` is s3://BUCKET/PREFIX. The rest comes from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, if
-// set, AWS_SESSION_TOKEN, AWS_REGION and AWS_ENDPOINT_URL. A service that cannot be reached, or
-// asks for patience, gives Unavailable errors.
-absl::StatusOr<std::unique_ptr<Store>> OpenS3Store(const std::string& url);
+struct S3Options {
+  // How often a request is sent before a passing error becomes an Unavailable status. The pauses
+  // between 7 tries add up to 1.6 s at most, and those between 11 to 14 s.
+  int tries = 11;
+  // A request is broken off when no byte has moved for this long.
+  double silence_seconds = 10;
+};
+
+// `url` is s3://BUCKET/PREFIX. Credentials, the region and the endpoint are found as AWS's own
+// tools find them, at the store's first request. Opening touches no network. A store keeps its
+// connections and credentials, so keep it for further requests.
+absl::StatusOr<std::unique_ptr<Store>> OpenS3Store(const std::string& url,
+                                                   const S3Options& options = {});
 
 }  // namespace tandem

@@ -1,14 +1,10 @@
 // The coordinator's store in a real S3-compatible server, SeaweedFS, on loopback.
 
-#include <netinet/in.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <cstdlib>
 
-#include "common/base/random.h"
 #include "common/store/s3_store.h"
-#include "tests/support/cluster.h"
+#include "tests/support/s3_cluster.h"
 #include "tests/support/toy_data.h"
 
 namespace tandem {
@@ -16,64 +12,7 @@ namespace {
 
 using testing::HasSubstr;
 
-// Below the range that the system hands out, so that nothing takes it meanwhile.
-std::string FreePort() {
-  static uint16_t next = 10000 + RandomId() % 20000;
-  while (true) {
-    const int probe = socket(AF_INET, SOCK_STREAM, 0);
-    sockaddr_in address{AF_INET, htons(++next), {htonl(INADDR_LOOPBACK)}};
-    const bool free = bind(probe, reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0;
-    close(probe);
-    if (free) return absl::StrCat(next);
-  }
-}
-
-class S3 : public ClusterTest {
- protected:
-  void SetUp() override {
-    const char* weed = std::getenv("TANDEM_WEED");
-    if (weed == nullptr)
-      GTEST_SKIP() << "tools/test installs SeaweedFS and names it in TANDEM_WEED";
-    WriteTestFile("s3.json", R"({"identities": [{"name": "test", "actions": ["Admin"],
-                                 "credentials": [{"accessKey": "key", "secretKey": "secret"}]}]})");
-    Words command = {weed,
-                     "server",
-                     "-dir=.",
-                     "-ip=127.0.0.1",
-                     "-s3",
-                     "-s3.config=s3.json",
-                     "-s3.port.iceberg=0",
-                     "-master.telemetry=false",
-                     "-master.peers=none",
-                     "-master.volumeSizeLimitMB=64",
-                     "-volume.max=32",
-                     "-volume.minFreeSpace=0.01",
-                     "-filer.localSocket=filer.sock",
-                     "-s3.localSocket=s3.sock"};
-    std::string port;
-    for (const char* part : {"master", "volume", "filer", "s3"}) {
-      command.push_back(absl::StrCat("-", part, ".port.grpc=", FreePort()));
-      command.push_back(absl::StrCat("-", part, ".port=", port = FreePort()));
-    }
-    setenv("AWS_ENDPOINT_URL", ("http://127.0.0.1:" + port).c_str(), 1);
-    setenv("AWS_ACCESS_KEY_ID", "key", 1);
-    setenv("AWS_SECRET_ACCESS_KEY", "secret", 1);
-    // The server takes an identity from these variables too, so it starts after they are set.
-    server_ = Child::Start(command, TestDir() / "weed.log", TestDir()).value();
-    // A PUT of the bucket itself makes it.
-    const std::unique_ptr<Store> store = OpenS3Store("s3://bucket").value();
-    ASSERT_TRUE(Eventually([&] {
-      store->Put("", "").IgnoreError();
-      return store->Put("ready", "yes").ok();
-    })) << store->Put("ready", "yes")
-        << LastLine(TestDir() / "weed.log");
-  }
-  void TearDown() override {
-    if (server_ != nullptr) server_->Signal(SIGKILL);
-  }
-
-  std::unique_ptr<Child> server_;
-};
+using S3 = S3ClusterTest;
 
 TEST_F(S3, TheStoreKeepsListsAndRefusesAsAFolderWould) {
   const std::unique_ptr<Store> store = OpenS3Store("s3://bucket/a/b").value();
@@ -82,6 +21,19 @@ TEST_F(S3, TheStoreKeepsListsAndRefusesAsAFolderWould) {
   EXPECT_EQ(store->Get("x/1").value().size(), 3 << 20);
   EXPECT_TRUE(absl::IsNotFound(store->Get("x/2").status()));
   ASSERT_OK(store->Remove("x/2"));
+  const std::string odd = "y/a b+c&d=%41?\u00e9<.csv";
+  ASSERT_OK(store->PutFile(odd, WriteTestFile("small", "one")));
+  EXPECT_THAT(store->List("y/").value(), testing::ElementsAre(odd.substr(2)));
+  const BlobInfo info = store->Stat(odd).value();
+  EXPECT_EQ(info.size, 3);
+  ASSERT_OK(store->Put(odd, "two"));
+  EXPECT_NE(store->Stat(odd).value().version, info.version);
+  EXPECT_TRUE(absl::IsNotFound(store->Stat("y/none").status()));
+  ASSERT_OK(store->PutFile(odd, WriteTestFile("empty", "")));
+  EXPECT_EQ(store->Get(odd).value(), "");
+  EXPECT_EQ(store->Read("x/1", [](std::string_view) { return absl::UnavailableError("mine"); }),
+            absl::UnavailableError("mine"));
+  EXPECT_ERROR(store->Get("../../ready"), "has a part that is empty");
   // More than one page of a listing.
   for (int i = 0; i < 1005; ++i) ASSERT_OK(store->Put(absl::StrCat("x/many/", i), ""));
   EXPECT_THAT(store->List("x/").value(), testing::ElementsAre("1", "many"));

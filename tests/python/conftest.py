@@ -17,6 +17,15 @@ HERE = Path(__file__).parent
 AFTER_A_CLEAN_EXIT = "SUCCEEDED" if sys.version_info >= (3, 12) else "QUEUED"
 # A shell's background job ignores SIGINT, and the scripts that the tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# No test may reach AWS or a cloud's metadata service, or use the developer's credentials.
+for variable in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[variable]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ENDPOINT_URL="http://127.0.0.1:1",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
 
 
 def eventually(condition, seconds=120):

@@ -46,6 +46,7 @@ unit(
         ":expect",
         ":sanitizer_reports",
         "//common/base",
+        "//common/store/s3:in_runfiles",
         "@env//:json",
     ],
 )
@@ -64,6 +65,21 @@ unit(
     name = "secure_cluster",
     copts = UNOPTIMISED,
     deps = [":cluster"],
+)
+
+unit(
+    name = "s3_cluster",
+    copts = UNOPTIMISED,
+    deps = [
+        ":cluster",
+        "//common/store",
+    ],
+)
+
+unit(
+    name = "faulty_proxy",
+    copts = UNOPTIMISED,
+    deps = [":expect"],
 )
 
 unit(

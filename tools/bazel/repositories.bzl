@@ -32,6 +32,8 @@ _PACKAGES = {
 # Target name -> link options, for libraries with no pkg-config file. The environment's compiler
 # finds the environment's headers by itself.
 _PLAIN = {
+    # The SDK's pkg-config files leave out the libraries that its headers call.
+    "aws_s3": ["-laws-cpp-sdk-s3", "-laws-cpp-sdk-core", "-laws-crt-cpp", "-laws-c-common"],
     "cli11": [],
     "grpc_reflection": ["-lgrpc++_reflection"],
     "iconv": ["-liconv"],

@@ -1,0 +1,4 @@
+{
+  global: tandem_s3_plugin;
+  local: *;
+};
