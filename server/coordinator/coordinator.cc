@@ -14,6 +14,7 @@
 #include "common/config/rules.h"
 #include "common/layout/layout.h"
 #include "common/net/subnet.h"
+#include "common/store/s3_store.h"
 #include "server/coordinator/access/ownership.h"
 #include "server/coordinator/guests/guest_jobs.h"
 #include "server/coordinator/guests/guest_workers.h"
@@ -77,8 +78,14 @@ absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const Serv
                                                                       Guard* guard) {
   ASSIGN_OR_RETURN(std::unique_ptr<JobStore> jobs,
                    JobStore::Open(config.state_dir(), std::move(store)));
+  std::unique_ptr<Store> renewals;
+  if (config.has_store()) {
+    ASSIGN_OR_RETURN(
+        renewals,
+        OpenS3Store(config.store(), {.tries = 1, .silence_seconds = Leadership::kGoodSeconds}));
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership,
-                   Leadership::Acquire(jobs->store().get(), !config.has_store()));
+                   Leadership::Acquire(*jobs->store(), std::move(renewals)));
   std::unique_ptr<JobCoordinator> coordinator(
       new JobCoordinator(std::move(jobs), std::move(leadership), config, guard));
   ASSIGN_OR_RETURN(coordinator->registration_,

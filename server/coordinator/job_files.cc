@@ -4,6 +4,7 @@
 #include <functional>
 #include <future>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "common/base/clock.h"
@@ -12,9 +13,17 @@
 #include "spdlog/spdlog.h"
 
 namespace tandem {
+namespace {
+
+constexpr double kRetryManifestSeconds = 0.5;
+
+}  // namespace
 
 void JobFiles::OnChange(const JobRun& run, bool durable) {
-  if (!run.running()) DropUpload(run.id());
+  if (!run.running()) {
+    DropUpload(run.id());
+    open_stores_.erase(run.id());
+  }
   // Any such change may have abandoned a checkpoint.
   if (durable && run.record().has_trained()) Prune(run, /*finished_too=*/false);
 }
@@ -102,8 +111,13 @@ absl::Status JobFiles::StorePiece(const ModelPiece& piece) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<CheckpointStore> JobFiles::CheckpointsOf(const JobRun& run) const {
-  return CheckpointStore::Open(run.id(), run.job(), state_->store().store());
+absl::StatusOr<CheckpointStore> JobFiles::CheckpointsOf(const JobRun& run) {
+  if (const auto open = open_stores_.find(run.id()); open != open_stores_.end())
+    return open->second;
+  ASSIGN_OR_RETURN(CheckpointStore store,
+                   CheckpointStore::Open(run.id(), run.job(), state_->store().store()));
+  if (run.running()) open_stores_.emplace(run.id(), store);
+  return store;
 }
 
 absl::Status JobFiles::StoreCheckpoint(const CheckpointPiece& piece,
@@ -118,6 +132,7 @@ absl::Status JobFiles::StoreCheckpoint(const CheckpointPiece& piece,
     lock.unlock();
     status = store->PutPart(piece);
     lock.lock();
+    if (RetriesCheckpointFile(*run, piece.number(), status)) return status;
   } else if (status.ok()) {
     if (std::optional<Manifest> manifest =
             OnShare(*run, piece.number(), piece.ticket(), piece.share())) {
@@ -143,8 +158,15 @@ void JobFiles::Complete(std::shared_ptr<JobRun> run, CheckpointStore store, uint
   const std::string id = run->id();
   checkpoint_queues_.Push(id, [this, run = std::move(run), number, store = std::move(store),
                                manifest = std::move(manifest)] {
-    const absl::Status stored = store.PutManifest(number, manifest);
-    const ClusterState::Lock lock = state_->Acquire();
+    absl::Status stored = store.PutManifest(number, manifest);
+    ClusterState::Lock lock = state_->Acquire();
+    while (!closing_ && RetriesCheckpointFile(*run, number, stored)) {
+      lock.unlock();
+      std::this_thread::sleep_for(Seconds(kRetryManifestSeconds));
+      stored = state_->leadership().Check();
+      if (stored.ok()) stored = store.PutManifest(number, manifest);
+      lock.lock();
+    }
     OnCheckpointStored(*run, number, stored.ok() ? absl::StatusOr<Manifest>(manifest) : stored);
     Prune(*run, /*finished_too=*/stored.ok() && !manifest.model_only());
   });

@@ -2,6 +2,7 @@
 // a queue of its own, so no job waits for another's. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -20,13 +21,15 @@ namespace tandem {
 
 class JobFiles {
  public:
-  // The destructor finishes the queued work, so that no unfinished checkpoint is left behind.
   explicit JobFiles(ClusterState* state) : state_(state) {}
+  // Finishes the queued work, so that no unfinished checkpoint is left behind.
+  ~JobFiles() { closing_ = true; }
 
   // Reads the file of the job's latest model. For a running job it waits for a fresh one, unless
   // the caller has `gone`.
   absl::Status Export(const std::string& job_id, absl::FunctionRef<bool()> gone, Store::Take take);
   absl::Status StorePiece(const ModelPiece& piece);
+  // Unavailable asks the member to send the piece again.
   absl::Status StoreCheckpoint(const CheckpointPiece& piece, absl::FunctionRef<bool()> gone);
   absl::StatusOr<FilePiece> ReadCheckpoint(const ReadCheckpointRequest& request);
 
@@ -43,7 +46,7 @@ class JobFiles {
 
   absl::Status KeepModel(const std::string& job_id, ModelAssembly::Commit commit);
   // Call these with the state's lock held.
-  absl::StatusOr<CheckpointStore> CheckpointsOf(const JobRun& run) const;
+  absl::StatusOr<CheckpointStore> CheckpointsOf(const JobRun& run);
   void DropUpload(const std::string& job_id);
   void Complete(std::shared_ptr<JobRun> run, CheckpointStore store, uint64_t number,
                 Manifest manifest);
@@ -53,6 +56,9 @@ class JobFiles {
   // Under the state's lock, by job: models on their way, and whether the store is being searched.
   std::map<std::string, Upload> uploads_;
   std::set<std::string> searching_;
+  // Under the state's lock. A running job's store stays open, with its connections and credentials.
+  std::map<std::string, CheckpointStore> open_stores_;
+  std::atomic<bool> closing_ = false;
   // By job. A model's work has a queue apart from that of the checkpoints.
   SerialQueues model_queues_;
   SerialQueues checkpoint_queues_;

@@ -11,6 +11,7 @@ namespace tandem {
 namespace {
 
 constexpr double kRetrySeconds = 10;
+constexpr double kPassingErrorSeconds = 120;
 
 }  // namespace
 
@@ -53,15 +54,22 @@ bool Checkpointer::Review(const Plan& plan) {
   for (const Plan::Owner& owner : plan.owners()) whole_.missing.insert(owner.ticket());
   model_ = whole_;
   model_is_stored_ = false;
+  failing_since_.reset();
   stored_bytes_ = 0;
   share_bytes_.clear();
   return true;
 }
 
 void Checkpointer::Count(const CheckpointPiece& piece) {
+  failing_since_.reset();
   stored_bytes_ += std::ssize(piece.data());
   int64_t& share = share_bytes_[piece.ticket()];
   share = std::max(share, piece.share_bytes());
+}
+
+bool Checkpointer::RetryAfterPassingError() {
+  if (!failing_since_.has_value()) failing_since_ = term_->now;
+  return term_->now - *failing_since_ < kPassingErrorSeconds;
 }
 
 std::string Checkpointer::DescribeProgress() const {

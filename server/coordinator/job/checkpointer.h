@@ -34,6 +34,9 @@ class Checkpointer {
 
   // Counts a piece of the open one towards its progress.
   void Count(const CheckpointPiece& piece);
+  // A file of the open one has met a passing error. Returns whether to try that file again, which
+  // is so until the store has taken none for two minutes.
+  bool RetryAfterPassingError();
   // As in "120 of 480 MB are stored".
   std::string DescribeProgress() const;
   bool model_is_stored() const { return model_is_stored_; }
@@ -64,6 +67,8 @@ class Checkpointer {
   double due_at_;
   // After a failure, none is due by rounds before this.
   double rest_until_ = 0;
+  // The first passing error since a file of the open one was stored.
+  std::optional<double> failing_since_;
   Draft model_;
   Draft whole_;
   bool model_is_stored_ = false;

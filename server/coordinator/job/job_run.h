@@ -81,7 +81,9 @@ struct AttemptState {
   uint64_t model_request = 0;
   uint64_t trace_request = 0;
   bool model_stored = false;
-  double retry_model_at = 0;
+  // The failures to store the final model, and the time of the last.
+  int model_failures = 0;
+  double model_failed_at = 0;
 
   std::optional<Halt> halt;
   // The tickets of stopping workers that the job goes on without.

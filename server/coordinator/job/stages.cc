@@ -87,7 +87,7 @@ absl::Status AdvanceStage(JobRun& run) {
     WarnOfDoubtfulResult(run);
     state.stage = Stage::kStoring;
     state.model_request = 0;
-    state.retry_model_at = 0;
+    state.model_failures = 0;
     if (run.job().checkpoint().at_end()) {
       state.checkpointer->Request(/*at_once=*/true);
     } else {

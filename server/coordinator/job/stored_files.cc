@@ -1,5 +1,7 @@
 #include "server/coordinator/job/stored_files.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,7 +13,35 @@
 namespace tandem {
 namespace {
 
-constexpr double kRetryModelSeconds = 3;
+// The pause before the final model is asked for again doubles from the first to the longest.
+constexpr double kFirstModelPauseSeconds = 3;
+constexpr double kLongestModelPauseSeconds = 300;
+constexpr int kMostModelFailures = 10;
+// A refusal, unlike an outage or a full disk, seldom passes.
+constexpr int kMostModelRefusals = 3;
+
+bool HasGivenUpModel(JobRun& run) {
+  return run.state().model_failures >=
+         (IsBadInput(run.last_store_status()) ? kMostModelRefusals : kMostModelFailures);
+}
+
+bool IsModelDue(JobRun& run) {
+  const AttemptState& state = run.state();
+  if (state.model_failures == 0) return true;
+  const double waited = run.term().now - state.model_failed_at;
+  // A planned stop is the model's last chance, and has its own limit of failures.
+  if (run.halting()) return waited >= kFirstModelPauseSeconds;
+  return !HasGivenUpModel(run) &&
+         waited >= std::min(std::ldexp(kFirstModelPauseSeconds, state.model_failures - 1),
+                            kLongestModelPauseSeconds);
+}
+
+bool HasFinalCheckpoint(const JobRun& run) {
+  const std::optional<Checkpointer>& checkpointer = run.state().checkpointer;
+  if (!checkpointer.has_value() || checkpointer->requested()) return false;
+  const JobStatus status = run.Status();
+  return status.has_checkpoint_round() && status.checkpoint_round() == status.rounds();
+}
 
 }  // namespace
 
@@ -74,7 +104,13 @@ void OnSearched(JobRun& run, uint64_t search, absl::StatusOr<std::optional<Found
 void StoreResultsOrEnd(JobRun& run) {
   AttemptState& state = run.state();
   if (!state.model_stored && run.rules().stores_model) {
-    if (run.term().now >= state.retry_model_at) RequestModel(run);
+    if (IsModelDue(run)) return RequestModel(run);
+    if (state.model_request == 0 && HasGivenUpModel(run) && HasFinalCheckpoint(run)) {
+      run.WithdrawWarning(JobRecord::MODEL_NOT_STORED);
+      run.Fail(absl::StrCat("cannot store the model: ", run.last_store_status().message(),
+                            "; the last checkpoint has it, so export that, or mend the store and "
+                            "resume the job"));
+    }
   } else if (!state.checkpointer.has_value() || !state.checkpointer->requested()) {
     // A cancel that has come too late leaves the job's outcome alone.
     run.record().ending().state() == JobStatus::FAILED ? run.EndAsRecorded()
@@ -110,9 +146,12 @@ void OnModelStored(JobRun& run, uint64_t request, const absl::StatusOr<StoredFil
       state.members.WorkerReport(state.members.FirstHolder().value_or(0)).worker().replica_hash();
   if (!file.ok()) {
     // The workers keep the model until there is room for it.
-    run.Warn(absl::StrCat("cannot store the model: ", file.status().message()),
+    ++state.model_failures;
+    state.model_failed_at = run.term().now;
+    run.Warn(absl::StrCat(
+                 "cannot store the model: ", file.status().message(),
+                 HasGivenUpModel(run) ? "; mend the store, and `tandem export` tries again" : ""),
              JobRecord::MODEL_NOT_STORED);
-    state.retry_model_at = run.term().now + kRetryModelSeconds;
     if (state.halt.has_value()) ++state.halt->failures;
   } else if (HashText(file->hash) != expected && run.rules().checks_model_hash) {
     status.clear_model_hash();
@@ -163,6 +202,16 @@ std::optional<Manifest> OnShare(JobRun& run, uint64_t number, uint64_t ticket,
   return manifest;
 }
 
+bool RetriesCheckpointFile(JobRun& run, uint64_t number, const absl::Status& status) {
+  if (!absl::IsUnavailable(status) || !WantsCheckpoint(run, number) ||
+      !run.state().checkpointer->RetryAfterPassingError())
+    return false;
+  run.Warn(absl::StrCat("cannot store a checkpoint yet: ", status.message()),
+           JobRecord::CHECKPOINT_NOT_STORED);
+  run.Announce();
+  return true;
+}
+
 void OnCheckpointStored(JobRun& run, uint64_t number, const absl::StatusOr<Manifest>& manifest) {
   AttemptState& state = run.state();
   if (!state.checkpointer.has_value() || !WantsCheckpoint(run, number)) return;
@@ -190,6 +239,9 @@ void OnCheckpointStored(JobRun& run, uint64_t number, const absl::StatusOr<Manif
     if (halted && state.stage == Stage::kTraining) return OnHalted(run);
   } else {
     state.checkpointer->Close(std::nullopt);
+    // The log must show the loss, also after a warning of a delay.
+    if (absl::IsUnavailable(manifest.status()))
+      run.WithdrawWarning(JobRecord::CHECKPOINT_NOT_STORED);
     run.Warn(absl::StrCat("cannot store a checkpoint: ", manifest.status().message()),
              JobRecord::CHECKPOINT_NOT_STORED);
     if (state.halt.has_value()) ++state.halt->failures;

@@ -33,7 +33,9 @@ void OnSearched(JobRun& run, uint64_t search, absl::StatusOr<std::optional<Found
 void RequestModel(JobRun& run);
 // The outcome of a request: what was stored, or why it could not be.
 void OnModelStored(JobRun& run, uint64_t request, const absl::StatusOr<StoredFile>& file);
-// For a job whose rounds are over: asks for what is not stored yet, or else ends the job.
+// For a job whose rounds are over: asks for what is not stored yet, or else ends the job. A
+// model that keeps failing is given up: the job fails if its last checkpoint holds the model, and
+// otherwise waits for an export to ask again.
 void StoreResultsOrEnd(JobRun& run);
 
 bool WantsCheckpoint(const JobRun& run, uint64_t number);
@@ -43,6 +45,9 @@ void OnPieceStored(JobRun& run, const CheckpointPiece& piece);
 // Returns the manifest to store, when that was the last member's share.
 std::optional<Manifest> OnShare(JobRun& run, uint64_t number, uint64_t ticket,
                                 const Manifest& share);
+// Whether a file of that checkpoint, which the store has answered with `status`, is to be written
+// again. If so, the job's status gets a warning.
+bool RetriesCheckpointFile(JobRun& run, uint64_t number, const absl::Status& status);
 // One of the checkpoint's manifests has been stored, or it or one of its files could not be.
 void OnCheckpointStored(JobRun& run, uint64_t number, const absl::StatusOr<Manifest>& manifest);
 

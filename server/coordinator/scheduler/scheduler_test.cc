@@ -157,6 +157,42 @@ TEST_F(SchedulerTest, TheFinalModelComesFromTheShardsAndMustHaveTheWorkersHash) 
   EXPECT_THAT(Job("1").error(), testing::HasSubstr("the stored model has the hash"));
 }
 
+TEST_F(SchedulerTest, AModelThatKeepsFailingIsAskedForTenTimesAndThenOnlyByAnExport) {
+  TrainOnOneWorker("checkpoint { at_end: false }");
+  JobRun& run = *scheduler_.Find("1").value();
+  const std::string finished = "phase: FINISHED worker { replica_hash: '0000000000000007' }";
+  int uploads = 0;
+  for (const double end = now_ + 3600; now_ < end;) {
+    Task("w1", finished);
+    Task("s1", "phase: READY");
+    scheduler_.Tick(now_ += 1);
+    if (run.state().model_request == 0) continue;
+    ++uploads;
+    OnModelStored(run, run.state().model_request, absl::UnavailableError("away"));
+  }
+  EXPECT_EQ(uploads, 10);
+  EXPECT_EQ(Job("1").state(), JobStatus::RUNNING);
+  EXPECT_THAT(Job("1").warning(), testing::HasSubstr("`tandem export` tries again"));
+  RequestModel(run);
+  OnModelStored(run, run.state().model_request, StoredFile{7});
+  EXPECT_EQ(Job("1").state(), JobStatus::SUCCEEDED);
+}
+
+TEST_F(SchedulerTest, ACheckpointsFileIsRetriedAfterPassingErrorsForTwoMinutes) {
+  TrainOnOneWorker("checkpoint { every_rounds: 1 }");
+  JobRun& run = *scheduler_.Find("1").value();
+  const uint64_t number = run.state().checkpointer->order().number();
+  EXPECT_FALSE(RetriesCheckpointFile(run, number, absl::PermissionDeniedError("no")));
+  const double start = now_;
+  while (now_ < start + 200 && RetriesCheckpointFile(run, number, absl::UnavailableError("503"))) {
+    Task("w1", kReady);
+    Task("s1", "phase: READY");
+    scheduler_.Tick(now_ += 1);
+  }
+  EXPECT_NEAR(now_ - start, 120, 1);
+  EXPECT_TRUE(WantsCheckpoint(run, number));
+}
+
 TEST_F(SchedulerTest, BelowItsMinimumAJobWaitsAndSaysSo) {
   TrainOnTwoWorkers("");
   Pass(9, {"s1", "w1"});

@@ -57,7 +57,8 @@ absl::StatusOr<CheckpointStore> CheckpointStore::Open(const std::string& job_id,
   const std::string& place = job.checkpoint().store();
   if (place.empty()) return CheckpointStore(std::move(own), job_id);
   if (place.starts_with("/")) return CheckpointStore(NewDirectoryStore(place), job_id);
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, OpenS3Store(place));
+  // Few tries, since a submission waits for Claim, and the other calls' callers try again.
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, OpenS3Store(place, {.tries = 7}));
   return CheckpointStore(std::move(store), job_id);
 }
 

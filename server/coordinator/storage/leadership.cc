@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
+#include <future>
 #include <string>
 #include <thread>
 #include <utility>
@@ -18,7 +20,9 @@ namespace tandem {
 namespace {
 
 constexpr double kBeatSeconds = 1;
-constexpr double kGoodSeconds = 4;
+// While a renewal is due, another starts this often.
+constexpr double kRenewAgainSeconds = 0.2;
+constexpr size_t kMostRenewals = 32;
 constexpr double kLapseSeconds = 5;
 constexpr const char* kReserve = "epochs/reserve";
 
@@ -66,42 +70,52 @@ absl::Status AwaitLapse(Store& store, Latest& latest) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Leadership>> Leadership::Acquire(Store* store, bool locked) {
+absl::StatusOr<std::unique_ptr<Leadership>> Leadership::Acquire(Store& store,
+                                                                std::unique_ptr<Store> renewals) {
+  const bool locked = renewals == nullptr;
   while (true) {
-    ASSIGN_OR_RETURN(Latest latest, ReadLatest(*store));
-    if (!locked && latest.epoch > 0) RETURN_IF_ERROR(AwaitLapse(*store, latest));
+    ASSIGN_OR_RETURN(Latest latest, ReadLatest(store));
+    if (!locked && latest.epoch > 0) RETURN_IF_ERROR(AwaitLapse(store, latest));
     Lease lease;
     if (!lease.ParseFromString(latest.bytes) || lease.cluster() == 0) lease.set_cluster(RandomId());
     // This makes room for the claim on a full disk.
-    if (locked) store->Remove(kReserve).IgnoreError();
-    const absl::Status created = store->Create(KeyOf(latest.epoch + 1), lease.SerializeAsString());
+    if (locked) store.Remove(kReserve).IgnoreError();
+    const absl::Status created = store.Create(KeyOf(latest.epoch + 1), lease.SerializeAsString());
     if (absl::IsAlreadyExists(created)) continue;
     RETURN_IF_ERROR(created);
 
-    std::unique_ptr<Leadership> self(new Leadership(store, lease.cluster(), latest.epoch + 1));
+    std::unique_ptr<Leadership> self(
+        new Leadership(std::move(renewals), lease.cluster(), latest.epoch + 1));
     if (locked) {
-      store->Put(kReserve, std::string(16384, ' ')).IgnoreError();
+      store.Put(kReserve, std::string(16384, ' ')).IgnoreError();
       self->good_until_ = INFINITY;
       return self;
     }
-    if (store->Create(KeyOf(self->epoch_), lease.SerializeAsString()).ok()) {
-      return Invalid(store->Describe(""),
+    if (store.Create(KeyOf(self->epoch_), lease.SerializeAsString()).ok()) {
+      return Invalid(store.Describe(""),
                      " ignores If-None-Match, so it cannot keep a second coordinator out");
     }
-    self->Renew();
-    self->renewal_.Start([leadership = self.get()](const Cancelled& cancelled) {
-      for (double last = Now(); !cancelled() && !leadership->replaced();
-           std::this_thread::sleep_for(Seconds(0.1))) {
-        if (Now() - last < kBeatSeconds) continue;
-        last = Now();
-        leadership->Renew();
-      }
-    });
+    self->renewal_.Start(std::bind_front(&Leadership::KeepRenewing, self.get()));
+    for (const double end = Now() + kGoodSeconds;
+         !self->Check().ok() && !self->replaced() && Now() < end;)
+      std::this_thread::sleep_for(Seconds(0.01));
     // The last leader may have renewed its right between the last look and the claim.
-    if (latest.epoch > 0 && store->Get(KeyOf(latest.epoch)).value_or("") != latest.bytes) {
+    if (latest.epoch > 0 && store.Get(KeyOf(latest.epoch)).value_or("") != latest.bytes) {
       RETURN_IF_ERROR(Pause(kLapseSeconds));
     }
     return self;
+  }
+}
+
+void Leadership::KeepRenewing(const Cancelled& cancelled) {
+  std::vector<std::future<void>> running;
+  for (; !cancelled() && !replaced_; std::this_thread::sleep_for(Seconds(kRenewAgainSeconds))) {
+    std::erase_if(running, [](const std::future<void>& renewal) {
+      return renewal.wait_for(Seconds(0)) == std::future_status::ready;
+    });
+    const double renewed_at = good_until_ - kGoodSeconds;
+    if (Now() + kRenewAgainSeconds >= renewed_at + kBeatSeconds && running.size() < kMostRenewals)
+      running.push_back(std::async(std::launch::async, &Leadership::Renew, this));
   }
 }
 
@@ -110,10 +124,15 @@ void Leadership::Renew() {
   Lease lease;
   lease.set_cluster(cluster_);
   lease.set_beat(++beat_);
-  if (!store_->Put(KeyOf(epoch_), lease.SerializeAsString()).ok()) return;
-  const absl::Status next = store_->Get(KeyOf(epoch_ + 1)).status();
+  if (!renewals_->Put(KeyOf(epoch_), lease.SerializeAsString()).ok()) return;
+  const absl::Status next = renewals_->Get(KeyOf(epoch_ + 1)).status();
   if (next.ok()) StepDown();
-  if (absl::IsNotFound(next)) good_until_ = start + kGoodSeconds;
+  if (!absl::IsNotFound(next)) return;
+  // A renewal that started later may have ended sooner.
+  const double until = start + kGoodSeconds;
+  for (double seen = good_until_;
+       seen < until && !good_until_.compare_exchange_weak(seen, until);) {
+  }
 }
 
 void Leadership::StepDown() {
