@@ -49,9 +49,23 @@ gtest(
 
 gtest(
     name = "s3_test",
+    deps = ["//tests/support:s3_cluster"],
+)
+
+gtest(
+    name = "s3_faults_test",
+    size = "large",
     deps = [
-        "//common/store",
-        "//tests/support:cluster",
+        "//tests/support:faulty_proxy",
+        "//tests/support:s3_cluster",
+    ],
+)
+
+gtest(
+    name = "s3_settings_test",
+    deps = [
+        "//tests/support:faulty_proxy",
+        "//tests/support:s3_cluster",
     ],
 )
 
