@@ -53,6 +53,11 @@ gtest(
 )
 
 gtest(
+    name = "s3_inputs_test",
+    deps = ["//tests/support:s3_cluster"],
+)
+
+gtest(
     name = "s3_faults_test",
     size = "large",
     deps = [
