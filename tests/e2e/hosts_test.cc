@@ -1,7 +1,9 @@
 // A cluster on separate hosts: network namespaces in which each daemon sees only its own folder.
 
+#include <map>
 #include <ranges>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/layout/layout.h"
@@ -20,46 +22,119 @@ class Hosts : public ClusterTest {
     network_ = *std::move(network);
   }
 
-  // Runs the daemon in its namespace, where `own` is a mount of the folder `name` and the other
-  // hosts' folders are hidden.
-  void StartOn(Words launcher, const std::string& name, const std::string& executable,
-               const std::string& config) {
-    ASSERT_OK(MakeDirectories(TestDir() / "hosts" / name));
-    ASSERT_OK(MakeDirectories(TestDir() / "own"));
+  // Extends a host's launcher, so that `own` is a mount of the folder `name`, and the other hosts'
+  // folders are hidden.
+  static Words Isolated(Words launcher, const std::string& name) {
+    EXPECT_OK(MakeDirectories(TestDir() / "hosts" / name));
+    EXPECT_OK(MakeDirectories(TestDir() / "own"));
     launcher.insert(
         launcher.end(),
         {"sh", "-c", R"(mount --bind "hosts/$0" own && mount -t tmpfs none hosts && exec "$@")",
-         name});
-    Start(executable, absl::StrCat("name: '", name, "' ", config), launcher);
+         name, "env", "TANDEM_HOME=own/home", "TANDEM_CACHE=own/cache"});
+    return launcher;
+  }
+
+  void StartOn(const Words& launcher, const std::string& name, const std::string& executable,
+               const std::string& config) {
+    Start(executable, absl::StrCat("name: '", name, "' ", config), Isolated(launcher, name));
+  }
+
+  static absl::Status AddRules(const Host& host, const std::string& rules) {
+    Words command = host.launcher;
+    command.insert(command.end(),
+                   {"sh", "-c", R"(echo 1 >/proc/sys/net/ipv4/ip_forward && nft -f "$0")",
+                    WriteTestFile("rules.nft", rules)});
+    return RunCommand(command, 30).status();
+  }
+
+  // Makes that host a router, with a private network behind it that no other host has a route to.
+  // Returns the launcher of the one machine there.
+  Words BehindNat(int host) {
+    const std::string router = network_->hosts()[host].launcher.back();
+    const std::string inside = network_->AddNamespace().value();
+    EXPECT_OK(RunLines({
+        absl::StrFormat("ip -n %s link add lan type veth peer name eth0 netns %s", router, inside),
+        absl::StrFormat("ip -n %s address add 10.78.0.1/24 dev lan", router),
+        absl::StrFormat("ip -n %s link set lan up", router),
+        absl::StrFormat("ip -n %s address add 10.78.0.2/24 dev eth0", inside),
+        absl::StrFormat("ip -n %s link set eth0 up", inside),
+        absl::StrFormat("ip -n %s route add default via 10.78.0.1", inside),
+    }));
+    EXPECT_OK(AddRules(network_->hosts()[host], R"(table ip nat { chain out {
+        type nat hook postrouting priority 100; oifname "eth0" masquerade; }; })"));
+    return {"ip", "netns", "exec", inside};
   }
 
   std::unique_ptr<Network> network_;
 };
 
+TEST_F(Hosts, OneCommandOnEachMachineTrainsOnAThirdsFilesThroughOnePort) {
+  if (!RunCommand({"nft", "--version"}, 30).ok()) GTEST_SKIP() << "nftables is not installed";
+  const std::vector<Host>& hosts = network_->hosts();
+  ASSERT_OK(AddRules(hosts[0], R"(table ip filter { chain in {
+      type filter hook input priority 0; iifname "eth0" tcp dport != 7000 drop; }; })"));
+  const Words first = Isolated(hosts[0].launcher, "first");
+  const Words laptop = Isolated(BehindNat(1), "laptop");
+  WriteToyData(TestDir() / "hosts/laptop", "x", 500);
+  WriteTestFile("job.txtpb", ToyJobText(TestDir()));
+
+  const Program serve({"tandem", "serve", "--host", "10.77.0.1", "--workers", "2"}, first);
+  Words tokens;
+  ASSERT_TRUE(Eventually([&] {
+    tokens = absl::StrSplit(serve.out(), absl::ByAnyChar(" \n"));
+    std::erase_if(tokens, [](const std::string& word) { return !word.starts_with("tandem-"); });
+    return tokens.size() == 3;
+  })) << serve.err();
+  const auto join = [](const std::string& token) {
+    return Words{"tandem", "join", token, "--set", "device=CPU", "--set", "threads=1"};
+  };
+  const Program one(join(tokens[0]), Isolated(BehindNat(2), "one"));
+  const Program two(join(tokens[1]), Isolated(BehindNat(3), "two"));
+  const Words submit = {"submit",   "job.txtpb",     "--upload",
+                        "--report", "report.json",   "--join",
+                        tokens[2],  "--set",         "data={train:'own/x-images-idx3'}",
+                        "--set",    "stop.steps=400"};
+  const Finished trained = Tandem(submit, laptop);
+  ASSERT_EQ(trained.status, 0) << trained.err << one.err();
+  const nlohmann::json report = ReadJson(TestDir() / "report.json");
+  EXPECT_GT(report["metrics"]["accuracy"], 0.9);
+  EXPECT_EQ(report["workers"].size(), 2);
+  EXPECT_EQ(Tandem({"export", report["id"], "--out", "m"}, laptop).status, 0);
+
+  // Each key is in one file, on the machine that made it.
+  std::map<Path, std::string> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(TestDir() / "hosts"))
+    files[entry] = ReadFile(entry).value_or("");
+  int keys = 0;
+  for (const auto& [path, key] : files) {
+    if (!absl::StrContains(key, "PRIVATE KEY")) continue;
+    ++keys;
+    EXPECT_EQ(std::ranges::count(files | std::views::values, key), 1) << path;
+  }
+  EXPECT_EQ(keys, 6)
+      << "an authority's, a server's and an administrator's, and one for each other machine";
+
+  // A second shard on the coordinator's machine listens on loopback alone.
+  const Program shard({"tandem", "join", Tandem({"invite", "--role", "server"}, first).out,
+                       "--host", "127.0.0.1", "--port", "7001", "--dir", "own/second"},
+                      first);
+  Words again = submit;
+  again.insert(again.end(), {"--set", "plan={servers{shards:2}}"});
+  const Finished forwarded = Tandem(again, laptop);
+  ASSERT_EQ(forwarded.status, 0) << forwarded.err << shard.err();
+  EXPECT_EQ(ReadJson(TestDir() / "report.json")["shards"].size(), 2);
+  EXPECT_GT(ReadJson(TestDir() / "report.json")["metrics"]["accuracy"], 0.9);
+  const Finished doctor = Tandem({"doctor"}, laptop);
+  EXPECT_EQ(doctor.status, 0) << doctor.out;
+}
+
 TEST_F(Hosts, TrainWithNoSharedFolderAndAWorkerBehindNat) {
   if (!RunCommand({"nft", "--version"}, 30).ok()) GTEST_SKIP() << "nftables is not installed";
   const std::vector<Host>& hosts = network_->hosts();
-  // Host 3 is a router, with a private network behind it that no other host has a route to.
-  const std::string router = hosts[3].launcher.back();
-  const std::string inside = network_->AddNamespace().value();
-  const Path rules = WriteTestFile("nat.nft", R"(table ip nat { chain out {
-      type nat hook postrouting priority 100; oifname "eth0" masquerade; }; })");
-  ASSERT_OK(RunLines({
-      absl::StrFormat("ip -n %s link add lan type veth peer name eth0 netns %s", router, inside),
-      absl::StrFormat("ip -n %s address add 10.78.0.1/24 dev lan", router),
-      absl::StrFormat("ip -n %s link set lan up", router),
-      absl::StrFormat("ip -n %s address add 10.78.0.2/24 dev eth0", inside),
-      absl::StrFormat("ip -n %s link set eth0 up", inside),
-      absl::StrFormat("ip -n %s route add default via 10.78.0.1", inside),
-  }));
-  ASSERT_OK(RunCommand({"ip", "netns", "exec", router, "sh", "-c",
-                        R"(echo 1 >/proc/sys/net/ipv4/ip_forward && nft -f "$0")", rules},
-                       30));
-
   const std::string worker =
       "coordinator: '10.77.0.1:7000' device: CPU threads: 1 data_root: 'own'";
   for (const char* name : {"near", "hidden"}) WriteToyData(TestDir() / "hosts" / name, "x", 500);
-  StartOn({"ip", "netns", "exec", inside}, "hidden", "tandem-worker", worker);
+  StartOn(BehindNat(3), "hidden", "tandem-worker", worker);
   StartOn(hosts[2].launcher, "near", "tandem-worker", worker);
   StartOn(hosts[1].launcher, "second", "tandem-server",
           "insecure: true listen: '10.77.0.2:7000' coordinator: '10.77.0.1:7000'");
