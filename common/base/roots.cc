@@ -37,7 +37,7 @@ absl::Status Roots::Check(const std::string& place) const {
   // A daemon's credentials may well lie in a root.
   if (real.ends_with("/key.pem/") || real.ends_with("/ca-key.pem/")) real.clear();
   // So may the copies of other jobs' data, which only a root within that cache opens.
-  const std::string cache = Resolve(CacheFolder() / "remote-files");
+  const std::string cache = Resolve(RemoteFilesFolder());
   const bool cached = !cache.empty() && real.starts_with(cache);
   if (std::ranges::any_of(*roots_, [&](const std::string& root) {
         const std::string start = Resolve(root);

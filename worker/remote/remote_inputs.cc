@@ -15,7 +15,7 @@ absl::StatusOr<Job> RemoteInputs::Fetch(const Job& job) {
 
 absl::StatusOr<std::string> RemoteInputs::Fetch(const JobInput& input, RankRange ranks) {
   if (!IsRemote(input.path)) return input.path;
-  const CacheOptions cache{std::filesystem::absolute(CacheFolder() / "remote-files"),
+  const CacheOptions cache{std::filesystem::absolute(RemoteFilesFolder()),
                            GibToBytes(options_.cache_gb), options_.cancelled};
   Copy copy;
   std::string name;
