@@ -79,9 +79,7 @@ absl::Status Serve(const DaemonFlags& flags) {
   std::unique_ptr<JobCoordinator> coordinator;
   std::vector<std::unique_ptr<grpc::Service>> services;
   if (HasRole(config, ServerConfig::COORDINATOR)) {
-    ASSIGN_OR_RETURN(std::shared_ptr<Store> store, StoreOf(config));
-    absl::StatusOr<std::unique_ptr<JobCoordinator>> started =
-        JobCoordinator::Start(config, std::move(store), &guard);
+    absl::StatusOr<std::unique_ptr<JobCoordinator>> started = JobCoordinator::Start(config, &guard);
     if (absl::IsCancelled(started.status())) return absl::OkStatus();
     ASSIGN_OR_RETURN(coordinator, std::move(started));
     services.push_back(NewCoordinatorService(coordinator.get()));

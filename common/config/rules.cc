@@ -108,6 +108,9 @@ Finding CheckData(const DataConfig& data) {
       If(named && data.partitioned(), "data.partitioned", "is for files, and not for a dataset"),
       If(!data.partitioned() && absl::StrContains(data.train(), "{rank}"), "data.train",
          "has {rank}, which needs data.partitioned: true"),
+      If(data.partitioned() && !absl::StrContains(data.train(), "{rank}") &&
+             absl::StrContains(data.train(), "://"),
+         "data.train", "needs {rank} in its path, or every worker would get the same part"),
       If(data.has_delimiter() && (data.delimiter().size() != 1 || data.delimiter() == "\""),
          "data.delimiter",
          "must be one ASCII character other than a quote, as in \";\" or \"\\t\""),

@@ -48,7 +48,10 @@ class DirectoryStore final : public Store {
   absl::StatusOr<BlobInfo> Stat(const std::string& key) override {
     struct stat file{};
     if (stat((root_ / key).c_str(), &file) != 0) {
-      return absl::ErrnoToStatus(errno == ENOTDIR ? ENOENT : errno, "cannot read " + Describe(key));
+      const int error = errno == ENOTDIR ? ENOENT : errno;
+      if (error == ENOENT && lstat((root_ / key).c_str(), &file) == 0)
+        return absl::FailedPreconditionError(Describe(key) + " is a link to nothing");
+      return absl::ErrnoToStatus(error, "cannot read " + Describe(key));
     }
     if (S_ISDIR(file.st_mode)) return absl::NotFoundError(Describe(key) + " is a folder");
     // A blob is replaced by a new file, so its inode changes even within one tick of the clock.
@@ -63,7 +66,8 @@ class DirectoryStore final : public Store {
          entry.increment(error)) {
       names.push_back(entry->path().filename());
     }
-    if (error && error != std::errc::no_such_file_or_directory) {
+    if (error && error != std::errc::no_such_file_or_directory &&
+        error != std::errc::not_a_directory) {
       return absl::ErrnoToStatus(error.value(), "cannot read " + Describe(folder));
     }
     std::ranges::sort(names);

@@ -2,6 +2,7 @@
 // is loaded when the first such store is opened.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -15,6 +16,8 @@ struct S3Options {
   int tries = 11;
   // A request is broken off when no byte has moved for this long.
   double silence_seconds = 10;
+  // If given, it is asked before every try, and an error stands for that try's result.
+  std::function<absl::Status()> may_send;
 };
 
 // `url` is s3://BUCKET/PREFIX. Credentials, the region and the endpoint are found as AWS's own

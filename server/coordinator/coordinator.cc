@@ -1,6 +1,7 @@
 #include "server/coordinator/coordinator.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <optional>
 #include <set>
@@ -59,7 +60,7 @@ std::vector<std::string> JobsConcerned(const MemberReport& report, const Orders&
 
 }  // namespace
 
-JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
+JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store, std::shared_ptr<Store> uploads,
                                std::unique_ptr<Leadership> leadership, const ServerConfig& config,
                                Guard* guard)
     : roots_(RootsOf(config)),
@@ -69,13 +70,26 @@ JobCoordinator::JobCoordinator(std::unique_ptr<JobStore> store,
       state_(std::move(store), std::move(leadership), config.member_timeout_seconds(),
              [this](const JobRun& run, bool durable) { files_.OnChange(run, durable); }),
       files_(&state_),
-      uploads_(config, &state_),
+      uploads_(config, &state_, std::move(uploads)),
       diagnostics_(&state_),
       authorizer_(&state_, guard) {}
 
-absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const ServerConfig& config,
-                                                                      std::shared_ptr<Store> store,
-                                                                      Guard* guard) {
+absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(
+    const ServerConfig& config, Guard* guard, std::shared_ptr<Store> store) {
+  // A request's retries outlast the lease, and must not overwrite what the next leader has stored.
+  const auto lease = std::make_shared<std::atomic<const Leadership*>>();
+  const S3Options while_leading = {.may_send = [lease] {
+    const Leadership* leadership = *lease;
+    if (leadership == nullptr) return absl::OkStatus();
+    const absl::Status leads = leadership->Check();
+    return leadership->replaced() ? absl::AbortedError(leads.message()) : leads;
+  }};
+  // Slow readers of uploads hold connections, which the records and checkpoints must not wait for.
+  std::shared_ptr<Store> uploads = store;
+  if (store == nullptr) {
+    ASSIGN_OR_RETURN(store, StoreOf(config, while_leading));
+    ASSIGN_OR_RETURN(uploads, StoreOf(config, while_leading));
+  }
   ASSIGN_OR_RETURN(std::unique_ptr<JobStore> jobs,
                    JobStore::Open(config.state_dir(), std::move(store)));
   std::unique_ptr<Store> renewals;
@@ -86,8 +100,9 @@ absl::StatusOr<std::unique_ptr<JobCoordinator>> JobCoordinator::Start(const Serv
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Leadership> leadership,
                    Leadership::Acquire(*jobs->store(), std::move(renewals)));
-  std::unique_ptr<JobCoordinator> coordinator(
-      new JobCoordinator(std::move(jobs), std::move(leadership), config, guard));
+  *lease = leadership.get();
+  std::unique_ptr<JobCoordinator> coordinator(new JobCoordinator(
+      std::move(jobs), std::move(uploads), std::move(leadership), config, guard));
   ASSIGN_OR_RETURN(coordinator->registration_,
                    RegistrationAuthority::Start(config, &coordinator->state_, guard));
   RETURN_IF_ERROR(coordinator->state_.LoadJobs());

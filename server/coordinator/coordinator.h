@@ -26,10 +26,10 @@ namespace tandem {
 
 class JobCoordinator {
  public:
-  // Returns once it leads the cluster of `store`; see Leadership. `guard` must outlive it.
-  static absl::StatusOr<std::unique_ptr<JobCoordinator>> Start(const ServerConfig& config,
-                                                               std::shared_ptr<Store> store,
-                                                               Guard* guard);
+  // Returns once it leads the cluster of the config's store, or of `store` if that is given; see
+  // Leadership. `guard` must outlive it.
+  static absl::StatusOr<std::unique_ptr<JobCoordinator>> Start(
+      const ServerConfig& config, Guard* guard, std::shared_ptr<Store> store = nullptr);
   JobCoordinator(const JobCoordinator&) = delete;
   JobCoordinator& operator=(const JobCoordinator&) = delete;
   ~JobCoordinator();
@@ -68,8 +68,8 @@ class JobCoordinator {
  private:
   using Lock = ClusterState::Lock;
 
-  JobCoordinator(std::unique_ptr<JobStore> store, std::unique_ptr<Leadership> leadership,
-                 const ServerConfig& config, Guard* guard);
+  JobCoordinator(std::unique_ptr<JobStore> store, std::shared_ptr<Store> uploads,
+                 std::unique_ptr<Leadership> leadership, const ServerConfig& config, Guard* guard);
   void TickLoop();
   absl::StatusOr<std::string> Enqueue(const Caller& owner, const Job& job, int64_t parameters);
   absl::Status TryStore(const std::string& job_id, const Job& job) const;

@@ -96,7 +96,7 @@ class CoordinatorTest : public testing::Test {
     coordinator_.reset();
     auto config = Parse<ServerConfig>(settings);
     config.set_state_dir(TestDir().string());
-    coordinator_ = JobCoordinator::Start(config, store_, &guard_).value();
+    coordinator_ = JobCoordinator::Start(config, &guard_, store_).value();
   }
 
   // As an earlier release would have left it, with no entry in the index.

@@ -1,11 +1,24 @@
 #include "server/coordinator/job_uploads.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tandem {
+namespace {
 
-JobUploads::JobUploads(const ServerConfig& config, ClusterState* state)
-    : state_(state), manager_(config, state->store().store().get(), [this] { return InUse(); }) {}
+constexpr double kMarkUploadsSeconds = 600;
+
+}  // namespace
+
+JobUploads::JobUploads(const ServerConfig& config, ClusterState* state,
+                       std::shared_ptr<Store> store)
+    : state_(state),
+      store_(std::move(store)),
+      manager_(config, store_.get(), [this] { return InUse(); }),
+      marking_(kMarkUploadsSeconds, [this] {
+        for (const UploadId& id : InUse().value_or(std::set<UploadId>()))
+          manager_.Use(id).IgnoreError();
+      }) {}
 
 absl::StatusOr<std::set<UploadId>> JobUploads::InUse() const {
   RETURN_IF_ERROR(state_->leadership().Check());
@@ -28,9 +41,12 @@ absl::StatusOr<UploadManager::Pins> JobUploads::PinForResume(const Caller& calle
                                                              const std::string& job_id,
                                                              const Job& job) {
   ASSIGN_OR_RETURN(const OwnedJob before, FindJob(job_id));
-  if (caller.name != before.owner &&
-      !std::ranges::includes(UploadsOf(before.owner, before.job), UploadsOf(before.owner, job)))
-    return absl::PermissionDeniedError("only the job's owner may give it other uploads");
+  for (const bool only_model : {false, true}) {
+    if (caller.name != before.owner &&
+        !std::ranges::includes(UploadsOf(before.owner, before.job, only_model),
+                               UploadsOf(before.owner, job, only_model)))
+      return absl::PermissionDeniedError("only the job's owner may give it other uploads");
+  }
   return manager_.PinFor(before.owner, job);
 }
 

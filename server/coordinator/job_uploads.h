@@ -2,10 +2,12 @@
 // Thread-safe. Call it without the state's lock.
 #pragma once
 
+#include <memory>
 #include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/base/periodic_task.h"
 #include "common/net/caller.h"
 #include "server/coordinator/cluster_state.h"
 #include "server/coordinator/uploads/upload_manager.h"
@@ -15,12 +17,12 @@ namespace tandem {
 class JobUploads {
  public:
   // `state` must outlive this object.
-  JobUploads(const ServerConfig& config, ClusterState* state);
+  JobUploads(const ServerConfig& config, ClusterState* state, std::shared_ptr<Store> store);
 
   UploadManager& manager() { return manager_; }
 
   // As UploadManager::PinFor, for the new settings of a job that is resumed. Only its owner may add
-  // an upload, since anyone else would be naming another's files.
+  // an upload, or make a model of one, which `export` then hands out.
   absl::StatusOr<UploadManager::Pins> PinForResume(const Caller& caller, const std::string& job_id,
                                                    const Job& job);
   // The upload that a request is for, if its job names it. `only_model` is as for UploadsOf.
@@ -36,7 +38,10 @@ class JobUploads {
   absl::StatusOr<std::set<UploadId>> InUse() const;
 
   ClusterState* const state_;
+  const std::shared_ptr<Store> store_;
   UploadManager manager_;
+  // Keeps the uploads of a long job from counting as old when it ends.
+  const PeriodicTask marking_;
 };
 
 }  // namespace tandem

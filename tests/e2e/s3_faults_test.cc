@@ -106,6 +106,16 @@ TEST_F(S3Faults, PassingErrorsAreRetriedAFewTimesAndRefusalsAreNot) {
       store_->Get("k").status(),
       absl::PermissionDeniedError("cannot read s3://bucket/k: AccessDenied, HTTP status 403"));
   EXPECT_EQ(proxy_->requests() - before, 1);
+
+  // A coordinator that loses its lease during a write does not send that write again.
+  before = proxy_->requests();
+  proxy_->SetRule(First(1, "PUT ", Refuse(503, "SlowDown")));
+  const auto leads = [&] {
+    return proxy_->requests() == before ? absl::OkStatus() : absl::AbortedError("replaced");
+  };
+  EXPECT_ERROR(OpenS3Store("s3://bucket", {.may_send = leads}).value()->Put("stale", ""),
+               "replaced");
+  EXPECT_TRUE(absl::IsNotFound(direct_->Stat("stale").status()));
 }
 
 TEST_F(S3Faults, ACreateWhoseAnswerIsLostKnowsWhetherItWon) {

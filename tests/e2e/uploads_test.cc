@@ -250,6 +250,10 @@ TEST_F(UploadsTest, UnderTlsNobodyReachesAnothersUpload) {
               HasSubstr("lies outside"));
   EXPECT_THAT(Ctl({"resume", anns, "--credentials", "bob", "--set", "data.test=" + bobs_url}).err,
               HasSubstr("only the job's owner may give it other uploads"));
+  EXPECT_THAT(Ctl({"resume", anns, "--credentials", "bob", "--set", "init=" + url}).err,
+              HasSubstr("only the job's owner may give it other uploads"));
+  EXPECT_THAT(Train({"--credentials", "ann"}, {"data={partitioned:true train:'" + url + "'}"}).err,
+              HasSubstr("every worker would get the same part"));
 
   // A worker gets only what its present job names, and an export only a model's files.
   bobs_job.mutable_stop()->set_steps(1'000'000'000);

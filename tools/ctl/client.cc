@@ -2,11 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <functional>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/config/address.h"
+#include "common/inputs/job_inputs.h"
 #include "common/net/credentials.h"
 #include "common/net/renewal.h"
 #include "common/net/rpc.h"
@@ -36,6 +38,14 @@ Request About(const std::string& job_id) {
   Request request;
   request.set_job_id(job_id);
   return request;
+}
+
+// A job that names an upload waits while the coordinator makes room for another's.
+double PatienceFor(const Job& job) {
+  const auto is_upload = [](const JobInput& input) {
+    return input.path.starts_with(kUploadScheme);
+  };
+  return std::ranges::any_of(InputsOf(job), is_upload) ? 3600 : 5;
 }
 
 }  // namespace
@@ -84,7 +94,8 @@ absl::StatusOr<std::string> Client::Submit(const Job& job) const {
   SubmitRequest request;
   *request.mutable_job() = job;
   SubmitResponse response;
-  RETURN_IF_ERROR(Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Submit, request, &response)));
+  RETURN_IF_ERROR(Call(/*repeatable=*/false,
+                       Rpc(&Coordinator::Stub::Submit, request, &response, PatienceFor(job))));
   return response.job_id();
 }
 
@@ -116,7 +127,8 @@ absl::Status Client::Resume(const std::string& job_id, const Job& job) const {
   auto request = About<ResumeRequest>(job_id);
   *request.mutable_job() = job;
   JobStatus status;
-  return Call(/*repeatable=*/false, Rpc(&Coordinator::Stub::Resume, request, &status));
+  return Call(/*repeatable=*/false,
+              Rpc(&Coordinator::Stub::Resume, request, &status, PatienceFor(job)));
 }
 
 absl::StatusOr<JobStatus> Client::Share(const ShareRequest& request) const {

@@ -37,6 +37,7 @@ absl::StatusOr<std::unique_ptr<CacheLock>> CacheLock::Acquire(const Path& path, 
       if (IsOpenAt(descriptor, path)) return lock;
     } else if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) {
       // Some cluster file systems have no locks. Concurrent downloads then write the same bytes.
+      lock->excludes_others_ = false;
       return lock;
     } else if (errno != EWOULDBLOCK && errno != EINTR) {
       return explain(path, errno);

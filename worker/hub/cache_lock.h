@@ -27,10 +27,14 @@ class CacheLock {
   CacheLock& operator=(const CacheLock&) = delete;
   ~CacheLock();
 
+  // False on a file system without locks.
+  bool excludes_others() const { return excludes_others_; }
+
  private:
   explicit CacheLock(int descriptor) : descriptor_(descriptor) {}
 
   const int descriptor_;
+  bool excludes_others_ = true;
 };
 
 }  // namespace tandem

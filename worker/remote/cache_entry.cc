@@ -38,7 +38,7 @@ void TrimCache(const CacheOptions& options) {
   for (const auto& [time, entry] : newest_first) {
     const auto lock = CacheLock::Acquire(
         UseLockOf(entry), CacheLock::Mode::kExclusive, [] { return true; }, DataCacheError);
-    if (!lock.ok()) continue;
+    if (!lock.ok() || !(*lock)->excludes_others()) continue;
     int64_t bytes = 0;
     if (absl::SimpleAtoi(ReadFile(entry / "bytes").value_or(""), &bytes) &&
         bytes <= options.most_unused - unused) {
@@ -75,6 +75,11 @@ absl::StatusOr<std::unique_ptr<CacheEntry>> CacheEntry::Open(const CacheOptions&
   ASSIGN_OR_RETURN(entry->use_,
                    CacheLock::Acquire(UseLockOf(entry->folder_), CacheLock::Mode::kShared,
                                       options.cancelled, DataCacheError));
+  if (!entry->use_->excludes_others()) {
+    return absl::FailedPreconditionError(
+        options.folder.string() +
+        " is on a file system without locks; set TANDEM_CACHE to a folder on a local disk");
+  }
   TrimCache(options);
   RETURN_IF_ERROR(MakeDirectories(entry->files()));
   RETURN_IF_ERROR(WriteFile(entry->folder_ / "bytes", absl::StrCat(bytes)));

@@ -13,6 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/inputs/manifest.h"
+#include "spdlog/spdlog.h"
 #include "worker/data/formats/readers.h"
 #include "worker/hub/cancellation.h"
 #include "worker/pretrained/text_encoder.h"
@@ -54,6 +55,8 @@ class Selector {
 
   // By their whole keys.
   const std::map<std::string, BlobInfo>& files() const { return files_; }
+  // What lies among pictures, and is none.
+  const Keys& left_out() const { return left_out_; }
   bool matched_a_picture() const { return matched_a_picture_; }
 
   absl::StatusOr<bool> Exists(const std::string& key) {
@@ -147,10 +150,7 @@ class Selector {
 
   absl::StatusOr<Keys> List(const std::string& folder) {
     RETURN_IF_ERROR(hf::CheckNotCancelled(cancelled_));
-    absl::StatusOr<Keys> names = store_.List(folder);
-    // That is what a disk says of a file that is taken for a folder.
-    if (absl::IsFailedPrecondition(names.status())) return Keys();
-    return names;
+    return store_.List(folder);
   }
 
   absl::Status AddThoseThatExist(const std::string& folder, Keys keys) {
@@ -191,18 +191,21 @@ class Selector {
       return Invalid(store_.Describe(folder), " is nested too deeply; do its links form a loop?");
     ASSIGN_OR_RETURN(Keys keys, List(AsFolder(folder)));
     if (keys.empty() && IsPictureName(folder))
-      return absl::NotFoundError(store_.Describe(folder) + " is a link to nothing, or has gone");
+      return absl::NotFoundError(store_.Describe(folder) + " has gone");
     std::erase_if(keys, IsHiddenFromImages);
     for (std::string& key : keys) key.insert(0, AsFolder(folder));
     ASSIGN_OR_RETURN(const auto found, StatAll(keys));
     int pictures = 0;
     for (size_t i = 0; i < keys.size(); ++i) {
-      if (!found[i].has_value()) {
-        ASSIGN_OR_RETURN(const int below, AddPictures(keys[i], depth + 1));
-        pictures += below;
-      } else if (IsPictureName(keys[i])) {
+      if (found[i].has_value() && IsPictureName(keys[i])) {
         files_[keys[i]] = *found[i];
         ++pictures;
+      } else if (found[i].has_value() && found[i]->size > 0) {
+        left_out_.push_back(keys[i]);
+      } else {
+        // Some tools mark a bucket's folder with an empty object of its name.
+        ASSIGN_OR_RETURN(const int below, AddPictures(keys[i], depth + 1));
+        pictures += below;
       }
     }
     return pictures;
@@ -211,6 +214,7 @@ class Selector {
   Store& store_;
   const std::function<bool()>& cancelled_;
   std::map<std::string, BlobInfo> files_;
+  Keys left_out_;
   bool matched_a_picture_ = false;
 };
 
@@ -256,6 +260,10 @@ absl::StatusOr<FileSelection> SelectFiles(Store& store, const JobInput& input, R
                                       /*only_folders=*/path != input.path));
     if (!any && rank < ranks.optional_from)
       return absl::NotFoundError("no file matches " + store.Describe(base + pattern));
+  }
+  if (!selector.left_out().empty()) {
+    spdlog::warn("{} files that are not PNG or JPEG are left out, such as {}",
+                 selector.left_out().size(), store.Describe(selector.left_out()[0]));
   }
   // A picture that is named by itself has the name of its folder for its class.
   if (selector.matched_a_picture() && path.find('/', base.size()) == std::string::npos &&

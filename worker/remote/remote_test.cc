@@ -41,6 +41,8 @@ TEST(SelectFiles, TakesAGlobsFilesAndAnArraysLabels) {
   EXPECT_THAT(NamesOf(Select("d/x_a.csv")), ElementsAre("x_a.csv", "x_a.csv"));
   EXPECT_ERROR(Select("d/*.txt"), "no file matches");
   EXPECT_ERROR(Select("d/*/../note"), "is not a relative path");
+  std::filesystem::create_symlink("unmounted", TestDir() / "d/b/4.csv");
+  EXPECT_ERROR(Select("d/*/*.csv"), "4.csv is a link to nothing");
 }
 
 TEST(SelectFiles, TakesOnlyAFoldersPicturesAndKeepsTheirClasses) {

@@ -36,6 +36,7 @@ class ViewStream final : public Aws::IOStream {
 Client::Client(std::string bucket, const S3Options& options)
     : bucket_(std::move(bucket)),
       tries_(options.tries),
+      may_send_(options.may_send),
       credentials_(std::make_shared<ReloadingCredentials>()),
       sdk_(credentials_, nullptr, ClientSettings(options)) {}
 
@@ -51,6 +52,7 @@ absl::Status Client::TryOnce(Attempt attempt, bool& has_new_credentials) {
         "process a profile or a role");
   } else {
     has_had_credentials_ = true;
+    if (may_send_) RETURN_IF_ERROR(may_send_());
     const std::optional<Aws::S3::S3Error> error = attempt(sdk_);
     if (!error.has_value()) return absl::OkStatus();
     status = ToStatus(*error);

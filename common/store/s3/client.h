@@ -57,6 +57,7 @@ class Client {
 
   const std::string bucket_;
   const int tries_;
+  const std::function<absl::Status()> may_send_;
   const std::shared_ptr<ReloadingCredentials> credentials_;
   const Aws::S3::S3Client sdk_;
   std::atomic<bool> has_had_credentials_ = false;

@@ -56,6 +56,9 @@ class UploadsService final : public Uploads::Service {
     const Guard::Call call = coordinator_->guard().Watch(context);
     RETURN_IF_ERROR(coordinator_->Authorize(Caller::Of(*context), relation, request.job_id()));
     ASSIGN_OR_RETURN(const UploadId id, coordinator_->uploads().Find(request, only_model));
+    // The job of an export may have ended, and so no longer keeps its uploads.
+    ASSIGN_OR_RETURN(const UploadManager::Pins pins,
+                     only_model ? manager().Use(id) : UploadManager::Pins());
     return manager().Fetch(id, request, [&](const FileSlice& slice) {
       return writer.Write(slice) ? absl::OkStatus() : absl::CancelledError("the caller has gone");
     });

@@ -12,7 +12,6 @@
 #include "common/base/status.h"
 #include "common/layout/layout.h"
 #include "common/store/directory_store.h"
-#include "common/store/s3_store.h"
 #include "server/coordinator/guests/guest_workers.h"
 #include "server/coordinator/job/job_run.h"
 
@@ -49,8 +48,9 @@ absl::StatusOr<std::vector<std::string>> ListNewestFirst(Store& store, const std
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Store>> StoreOf(const ServerConfig& config) {
-  if (config.has_store()) return OpenS3Store(config.store());
+absl::StatusOr<std::shared_ptr<Store>> StoreOf(const ServerConfig& config,
+                                               const S3Options& options) {
+  if (config.has_store()) return OpenS3Store(config.store(), options);
   return NewDirectoryStore(config.state_dir());
 }
 

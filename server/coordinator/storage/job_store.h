@@ -13,14 +13,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/store/store.h"
+#include "common/store/s3_store.h"
 #include "proto/daemon.pb.h"
 #include "proto/record.pb.h"
 
 namespace tandem {
 
 // The store that a server's config names. It is not yet touched.
-absl::StatusOr<std::shared_ptr<Store>> StoreOf(const ServerConfig& config);
+absl::StatusOr<std::shared_ptr<Store>> StoreOf(const ServerConfig& config,
+                                               const S3Options& options);
 
 class JobStore {
  public:

@@ -218,6 +218,16 @@ absl::Status UploadManager::Fetch(const UploadId& id, const FetchRequest& reques
   return absl::OkStatus();
 }
 
+absl::StatusOr<UploadManager::Pins> UploadManager::Use(const UploadId& id) {
+  const std::scoped_lock lock(mutex_);
+  RETURN_IF_ERROR(Load());
+  const auto found = entries_.find(id);
+  if (found == entries_.end()) return Pins();
+  // A full disk must not keep an export from its model.
+  Update(id, found->second.record.complete()).IgnoreError();
+  return Pins{found->second.pin};
+}
+
 absl::StatusOr<UploadManager::Pins> UploadManager::PinFor(const std::string& owner,
                                                           const Job& job) {
   Pins pins;

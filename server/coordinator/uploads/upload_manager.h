@@ -48,6 +48,8 @@ class UploadManager {
   // An error unless the owner has all the uploads that the job names. Keep the pins until the job
   // is open.
   absl::StatusOr<Pins> PinFor(const std::string& owner, const Job& job);
+  // Marks the upload as used now, if it is there, and pins it.
+  absl::StatusOr<Pins> Use(const UploadId& id);
 
  private:
   struct Entry {

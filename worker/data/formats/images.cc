@@ -41,7 +41,7 @@ absl::Status List(const Path& root, const Roots& allowed, std::vector<Item>& ite
       entry.disable_recursion_pending();
       continue;
     }
-    if (entry->is_symlink()) RETURN_IF_ERROR(allowed.Check(path));
+    if (entry->is_symlink() || entry->is_directory()) RETURN_IF_ERROR(allowed.Check(path));
     if (std::filesystem::is_directory(path)) continue;
     if (IsPictureName(path)) {
       found.push_back(
