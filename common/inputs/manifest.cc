@@ -76,9 +76,11 @@ int64_t CountedBytes(const UploadManifest& manifest) {
 
 absl::Status CheckUploadSize(int64_t bytes, const UploadLimits& limits) {
   if (bytes <= limits.most_bytes()) return absl::OkStatus();
-  return Invalid("the upload has ", BinarySizeText(bytes), ", and the coordinator takes at most ",
+  return Invalid("the upload has ", BinarySizeText(bytes),
+                 " with each file counted as at least 4 KiB, and the coordinator takes at most ",
                  BinarySizeText(limits.most_bytes()),
-                 "; raise upload_gb and uploads_gb in its config, or put the files on S3 or under "
+                 "; raise upload_gb, and if need be uploads_gb, in its config, or put the files on "
+                 "S3 or under "
                  "each worker's data_root");
 }
 

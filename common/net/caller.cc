@@ -95,8 +95,8 @@ absl::Status CheckHolderName(std::string_view name) {
   if (!name.empty() && name.size() <= kLongestHolderName && absl::ascii_isalnum(name[0]) &&
       std::ranges::all_of(name, MayBeInName))
     return absl::OkStatus();
-  return Invalid("\"", absl::CEscape(name.substr(0, 100)), "\" cannot be a name, which has 1 to ",
-                 kLongestHolderName,
+  return Invalid("\"", absl::Utf8SafeCEscape(name.substr(0, 100)),
+                 "\" cannot be a name, which has 1 to ", kLongestHolderName,
                  " of a-z, A-Z, 0-9 and ._@-, and starts with a letter or a digit");
 }
 

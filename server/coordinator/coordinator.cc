@@ -312,6 +312,8 @@ absl::StatusOr<JobStatus> JobCoordinator::Resume(const Caller& caller,
 }
 
 absl::StatusOr<JobStatus> JobCoordinator::Share(const Caller& caller, const ShareRequest& request) {
+  std::vector<std::string> unknown(request.add().begin(), request.add().end());
+  std::erase_if(unknown, [this](const std::string& name) { return registration_->Knows(name); });
   Lock lock = state_.Acquire();
   ASSIGN_OR_RETURN(const std::shared_ptr<JobRun> run, state_.Find(lock, request.job_id()));
   RETURN_IF_ERROR(authorizer_.Check(caller, AccessRule::OWNS, *run));
@@ -329,7 +331,13 @@ absl::StatusOr<JobStatus> JobCoordinator::Share(const Caller& caller, const Shar
   run->Note(change);
   run->OnRecordChanged();
   run->Announce();
-  return StatusOnceStored(lock, *run);
+  JobStatus answer = StatusOnceStored(lock, *run);
+  answer.set_warning(
+      unknown.empty()
+          ? ""
+          : absl::StrCat("nobody was invited as ", absl::StrJoin(unknown, " or "),
+                         "; check the spelling, unless the name is from `tandem issue`"));
+  return answer;
 }
 
 absl::StatusOr<JobLog> JobCoordinator::Logs(const std::string& job_id) {

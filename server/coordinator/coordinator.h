@@ -61,6 +61,7 @@ class JobCoordinator {
   absl::StatusOr<ClusterStatus> Status(const std::string& job_id);
   absl::StatusOr<JobStatus> Cancel(const CancelRequest& request, absl::FunctionRef<bool()> gone);
   absl::StatusOr<JobStatus> Resume(const Caller& caller, const ResumeRequest& request);
+  // After a change, the warning in the answer is about the names that were added.
   absl::StatusOr<JobStatus> Share(const Caller& caller, const ShareRequest& request);
   absl::StatusOr<JobLog> Logs(const std::string& job_id);
   absl::StatusOr<Orders> Heartbeat(const Caller& caller, MemberReport report);

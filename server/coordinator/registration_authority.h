@@ -32,6 +32,7 @@ class RegistrationAuthority {
   absl::StatusOr<std::string> Enrol(const Caller& caller, const EnrolRequest& request);
   absl::StatusOr<std::string> Renew(const Caller& caller);
   absl::StatusOr<RevokeResponse> Revoke(const Caller& caller, const RevokeRequest& request);
+  bool Knows(const std::string& name) const { return holders_->Knows(name); }
 
  private:
   RegistrationAuthority(const ServerConfig& config, ClusterState* state, Guard* guard,

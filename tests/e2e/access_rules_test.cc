@@ -257,6 +257,8 @@ TEST_F(AccessRules, SharingIsTheOwnersToChangeAndOutlastsTheCoordinator) {
   EXPECT_EQ(CtlAs("owner", {"share", id, "named"}).out,
             "Its owner is owner, and it is shared with named.\n");
 
+  EXPECT_THAT(CtlAs("owner", {"share", id, "named"}).err, HasSubstr("nobody was invited as named"));
+
   server_->Signal(SIGKILL);
   server_->Wait();
   StartCoordinator(kIssuingServer);

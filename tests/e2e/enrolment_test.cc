@@ -89,7 +89,15 @@ TEST_F(Enrolments, JoiningAgainKeepsWorkingCredentialsAndTheUsersSettings) {
   const std::string key = HolderOf("home/worker").key;
   const Path config = TestDir() / "home/worker/worker.txtpb";
   WriteTestFile("home/worker/worker.txtpb", ReadFile(config).value() + "site: 'mine'\n");
-  EXPECT_EQ(JoinOnly(token, "home").status, 0);
+  // A terminal has wrapped the token, and a port has turned out to be taken.
+  for (const char* port : {"7001", "7002"}) {
+    EXPECT_EQ(Tandem({"join", token.substr(0, 50), token.substr(50), "--dir", "home", "--no-start",
+                      "--host", "127.0.0.1", "--port", port})
+                  .status,
+              0);
+  }
+  EXPECT_THAT(ReadFile(config).value(),
+              testing::AllOf(HasSubstr(":7102"), Not(HasSubstr(":7101"))));
   EXPECT_THAT(CtlAs("admin", {"invite", "--name", "box"}).err,
               HasSubstr("already a worker named box"));
   const std::string second = Invite();

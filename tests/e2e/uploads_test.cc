@@ -191,7 +191,7 @@ TEST_F(UploadsTest, BadInputIsRefusedWithTheUsersOwnNames) {
   };
   fs::resize_file(WriteTestFile("huge.csv", ""), int64_t{1} << 36);
   EXPECT_THAT(refusal("train:'huge.csv'"),
-              HasSubstr("the upload has 64.0 GiB, and the coordinator takes at most 1.0 MiB"));
+              testing::ContainsRegex("the upload has 64.0 GiB .* takes at most 1.0 MiB"));
   fs::remove(TestDir() / "huge.csv");
   EXPECT_THAT(refusal("train:'none.csv'"), HasSubstr("data.train: no file matches"));
   WriteTestFile("key.pem", "secret");

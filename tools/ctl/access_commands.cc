@@ -70,6 +70,8 @@ absl::Status ShareJob(const Flags& flags) {
   (own.remove ? request.mutable_remove() : request.mutable_add())
       ->Assign(own.names.begin(), own.names.end());
   ASSIGN_OR_RETURN(const JobStatus job, client.Share(request));
+  if (!own.names.empty() && !job.warning().empty())
+    std::cerr << "warning: " << job.warning() << "\n";
   std::cout << OwnershipText(job);
   return absl::OkStatus();
 }

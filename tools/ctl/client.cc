@@ -85,7 +85,8 @@ absl::Status Client::Explain(const absl::Status& status) const {
   if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) return status;
   return absl::FailedPreconditionError(absl::StrCat(
       "cannot reach a coordinator at ", addresses_, " (", ExplainOutage(status.message(), access_),
-      "); check that tandem-server runs there, or set --coordinator or TANDEM_COORDINATOR"));
+      "); check that `tandem serve` or tandem-server runs there, or set --coordinator or "
+      "TANDEM_COORDINATOR"));
 }
 
 absl::StatusOr<std::string> Client::Submit(const Job& job) const {

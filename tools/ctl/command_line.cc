@@ -310,7 +310,10 @@ class CommandLine {
     TokenFlags(invite);
 
     CLI::App& join = Add(app_, "join", "Join a cluster with a token, and start working");
-    join.add_option("TOKEN", own.token, "From `tandem invite`")->required();
+    join.add_option("TOKEN", own.token, "From `tandem invite`")
+        ->required()
+        ->expected(1, 100)
+        ->join(' ');
     DaemonFlags(join, "Where others reach this server, or this worker under a ring or direct plan",
                 "A server's; a worker listens 100 above it");
     join.add_flag("!--no-start", own.start, "Only write the credentials and the config");

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <iostream>
 
@@ -19,28 +20,27 @@
 namespace tandem {
 namespace {
 
-// A file that is there keeps its user's other settings.
+// Gives the file the fields that `text` has. Its user's other settings stay.
 template <typename Config>
-absl::Status WriteConfig(const Path& file, const std::string& text) {
+absl::Status UpdateConfig(const Path& file, const std::string& text) {
+  if (!Exists(file)) return WriteFile(file, text);
   Config config;
   Config fresh;
-  std::string merged = text;
-  if (Exists(file)) {
-    RETURN_IF_ERROR(ConfigFile(&config, Paths::kKeep).Read(file));
-    if (!google::protobuf::TextFormat::ParseFromString(text, &fresh))
-      return absl::InternalError("cannot parse the new config");
-    const std::string before = config.SerializeAsString();
-    config.set_name(fresh.name());
-    config.set_coordinator(fresh.coordinator());
-    if (fresh.has_use_proxy()) config.set_use_proxy(true);
-    if (fresh.has_listen()) {
-      config.set_listen(fresh.listen());
-      *config.mutable_advertise() = fresh.advertise();
-    }
-    if (config.SerializeAsString() == before) return absl::OkStatus();
-    if (!google::protobuf::TextFormat::PrintToString(config, &merged))
-      return absl::InternalError("cannot print the config");
+  RETURN_IF_ERROR(ConfigFile(&config, Paths::kKeep).Read(file));
+  if (!google::protobuf::TextFormat::ParseFromString(text, &fresh))
+    return absl::InternalError("cannot parse the new config");
+  const std::string before = config.SerializeAsString();
+  if (fresh.has_name()) config.set_name(fresh.name());
+  if (fresh.has_coordinator()) config.set_coordinator(fresh.coordinator());
+  if (fresh.has_use_proxy()) config.set_use_proxy(true);
+  if (fresh.has_listen() && std::ranges::count(config.advertise(), fresh.advertise(0)) == 0) {
+    config.set_listen(fresh.listen());
+    *config.mutable_advertise() = fresh.advertise();
   }
+  if (config.SerializeAsString() == before) return absl::OkStatus();
+  std::string merged;
+  if (!google::protobuf::TextFormat::PrintToString(config, &merged))
+    return absl::InternalError("cannot print the config");
   return WriteFile(file, merged);
 }
 
@@ -58,16 +58,17 @@ absl::Status EnrolDaemon(Token token, const Path& file, const Flags& flags) {
     if (!first.IsLoopback())
       token.set_coordinator(absl::StrCat(hosts[0], ":", first.port, ",", token.coordinator()));
   }
-  return Enrol(token, file.parent_path(), flags.access.use_proxy, [&](const std::string& name) {
-    const std::string host = hosts.empty() ? "" : hosts[0];
-    if (is_server) {
-      return WriteConfig<ServerConfig>(
-          file, ServerText(name, host, own.port, token.coordinator()) + proxy);
-    }
-    RETURN_IF_ERROR(MakeDirectories(file.parent_path() / "data"));
-    return WriteConfig<WorkerConfig>(file, WorkerText(name, token.coordinator()) +
-                                               Listening(host, own.port + kPeerPortOffset) + proxy);
-  });
+  const std::string host = hosts.empty() ? "" : hosts[0];
+  const auto update = is_server ? UpdateConfig<ServerConfig> : UpdateConfig<WorkerConfig>;
+  const std::string listening = Listening(host, own.port + (is_server ? 0 : kPeerPortOffset));
+  RETURN_IF_ERROR(
+      Enrol(token, file.parent_path(), flags.access.use_proxy, [&](const std::string& name) {
+        if (is_server) return update(file, ServerText(name, host, own.port, token.coordinator()));
+        RETURN_IF_ERROR(MakeDirectories(file.parent_path() / "data"));
+        return update(file, WorkerText(name, token.coordinator()) + listening);
+      }));
+  // These flags count also when the line is repeated, as after a port that was taken.
+  return update(file, listening + proxy);
 }
 
 absl::Status Become(const std::vector<std::string>& command) {

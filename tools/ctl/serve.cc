@@ -53,7 +53,8 @@ absl::Status CheckSameAddress(const Path& file, const std::vector<std::string>& 
   }
   if (hosts.empty() || std::ranges::count(config.advertise(), StrCat(hosts[0], ":", port)) > 0)
     return absl::OkStatus();
-  return Invalid(file.string(), " has another address; edit it there, or leave out --host");
+  return Invalid(file.string(),
+                 " has another host or port; edit it there, or leave out --host and --port");
 }
 
 absl::Status PrintFirstTokens(const Client& client, const CredentialFlags& own) {

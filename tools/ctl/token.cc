@@ -27,8 +27,13 @@ std::string TokenText(const Token& token) { return TextOfBytes(token.SerializeAs
 
 absl::StatusOr<Token> ParseToken(std::string text) {
   std::erase_if(text, absl::ascii_isspace);
-  if (!text.starts_with(kTokenPrefix))
+  const size_t start = text.find(kTokenPrefix);
+  if (start == std::string::npos)
     return Invalid("that is no token; those from `tandem invite` start with ", kTokenPrefix);
+  text.erase(0, start);
+  while (!absl::ascii_isalnum(text.back()) && text.back() != '-' && text.back() != '_')
+    text.pop_back();
+  if (const std::string half = text.substr(0, text.size() / 2); half + half == text) text = half;
   std::string bytes;
   const bool decoded = absl::WebSafeBase64Unescape(text.substr(kTokenPrefix.size()), &bytes);
   bytes.erase(bytes.size() - std::min(bytes.size(), kChecksumBytes));

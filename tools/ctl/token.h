@@ -11,7 +11,7 @@ namespace tandem {
 
 // It has only letters, digits, "-" and "_".
 std::string TokenText(const Token& token);
-// White space anywhere in the text, as where a terminal has wrapped it, is ignored.
+// It may be wrapped, quoted, followed by punctuation, or pasted twice.
 absl::StatusOr<Token> ParseToken(std::string text);
 
 }  // namespace tandem

@@ -19,6 +19,13 @@ TEST(TokenTest, SurvivesWrappingAndIsOneWordInAShell) {
             Example().SerializeAsString());
 }
 
+TEST(TokenTest, SurvivesTheSlipsOfPasting) {
+  const std::string text = TokenText(Example());
+  for (const std::string& pasted : {"\"" + text + "\".", "“" + text + "”",
+                                    "`tandem join " + text + "`", text + text, text + " " + text})
+    EXPECT_EQ(ParseToken(pasted).value().secret(), Example().secret()) << pasted;
+}
+
 TEST(TokenTest, EveryChangedCharacterAndEveryCutIsFound) {
   const std::string text = TokenText(Example());
   for (size_t i = text.find('-') + 1; i < text.size(); ++i) {

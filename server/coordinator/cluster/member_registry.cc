@@ -41,7 +41,8 @@ absl::StatusOr<bool> MemberRegistry::Hear(const MemberReport& report) {
       if (report.sequence() < entry.sequence) return false;
     } else if (!entry.presumed && FateOf(entry) == Fate::kAlive) {
       return absl::AlreadyExistsError(
-          absl::StrCat("there is already a ", Describe(key), "; give this one another name"));
+          absl::StrCat("there is already a ", Describe(key),
+                       "; unless that is this one, started twice, give this one another name"));
     }
   }
   entries_[key] = {member,

@@ -163,7 +163,7 @@ void Scheduler::ForgetEndedJobs(absl::FunctionRef<bool(const std::string& id)> i
 absl::StatusOr<std::shared_ptr<JobRun>> Scheduler::Find(const std::string& id) {
   if (const auto found = jobs_.find(id); found != jobs_.end()) return found->second;
   return absl::NotFoundError(absl::StrCat("there is no job \"", absl::CEscape(id.substr(0, 100)),
-                                          "\"; `tandem status` lists the jobs"));
+                                          "\"; `tandem status` lists the jobs' ids"));
 }
 
 absl::Status Scheduler::Resume(const std::string& id, const Job& job) {
