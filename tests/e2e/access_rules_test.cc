@@ -9,6 +9,7 @@
 #include "common/net/rpc.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "proto/control.grpc.pb.h"
+#include "proto/data.pb.h"
 #include "tests/support/secure_cluster.h"
 
 namespace tandem {

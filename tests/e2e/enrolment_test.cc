@@ -9,6 +9,7 @@
 #include "common/net/caller.h"
 #include "common/net/rpc.h"
 #include "proto/data.grpc.pb.h"
+#include "proto/record.pb.h"
 #include "tests/support/secure_cluster.h"
 #include "tools/ctl/token.h"
 

@@ -19,9 +19,8 @@ gtest(
     data = glob([
         "access_register_*.pb",
         "certificates_*/*",
-        "checkpoint_v1_rows.csv",
         "state_checkpoint_v1/**",
-    ]),
+    ]) + ["checkpoint_v1_rows.csv"],
     deps = ["//tests/support:secure_cluster"],
 )
 
