@@ -54,7 +54,11 @@ Guard::Call::~Call() {
 }
 
 absl::Status Guard::Admit(const Caller& caller, std::string_view path) {
+  // Protocol Buffers builds a descriptor at its first use, under a lock that ThreadSanitizer cannot
+  // see.
+  std::unique_lock lock(mutex_);
   const std::optional<AccessRule> rule = RuleOf(path);
+  lock.unlock();
   absl::Status status = CheckNotRevoked(caller);
   if (rule.has_value() && caller.Has(rule->right()) && status.ok()) return status;
   if (caller.certificate.empty())
