@@ -2,7 +2,7 @@ load("//tools/bazel:rules.bzl", "merged_library", "unit_tests")
 
 package(default_visibility = ["//:above_kernels"])
 
-# For files that come from elsewhere. They need libcrypto, which the rest does not.
+# For files and keys that come from elsewhere. They need libcrypto, which the rest does not.
 FILE_CHECKS = [
     "safe_file_name",
     "sha256",

@@ -18,6 +18,7 @@ merged_library(
     exclude = ["daemon"],
     deps = [
         "//common/aggregate",
+        "//common/base:file_checks",
         "//common/membership:task",
         "//proto:services",
         "@env//:crypto",

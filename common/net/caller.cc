@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 #include "grpc/grpc_security_constants.h"
 #include "grpcpp/security/auth_context.h"
@@ -68,7 +69,7 @@ Caller Caller::Of(const X509* certificate) {
   Caller caller{.key = KeyHash(X509_get0_pubkey(certificate)),
                 .certificate = CertificatePem(certificate),
                 .names = AlternativeNames(certificate)};
-  caller.fingerprint = TextHash(absl::StrCat(caller.key, " ", absl::StrJoin(caller.names, " ")));
+  caller.fingerprint = Sha256Of(absl::StrCat(caller.key, " ", absl::StrJoin(caller.names, " ")));
   for (const std::string& uri : caller.names) {
     if (uri.starts_with(kNamePrefix)) caller.name = uri.substr(kNamePrefix.size());
   }

@@ -4,11 +4,11 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include <array>
 #include <ctime>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/escaping.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 
 namespace tandem {
@@ -40,12 +40,6 @@ double UnixTime(const ASN1_TIME* time) {
   std::tm parts{};
   ASN1_TIME_to_tm(time, &parts);
   return static_cast<double>(timegm(&parts));
-}
-
-std::string Sha256Bytes(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, EVP_sha256(), nullptr);
-  return {digest.begin(), digest.end()};
 }
 
 }  // namespace
@@ -85,15 +79,14 @@ std::string PublicKeyPem(const EVP_PKEY* key) {
 }
 
 std::string KeyHash(const EVP_PKEY* key) {
-  return absl::BytesToHexString(
-      Sha256Bytes(Printed([=](BIO* out) { return i2d_PUBKEY_bio(out, key); })));
+  return Sha256Of(Printed([=](BIO* out) { return i2d_PUBKEY_bio(out, key); }));
 }
 
-std::string TextHash(std::string_view bytes) { return absl::BytesToHexString(Sha256Bytes(bytes)); }
-
 std::string AuthorityHash(const X509* certificate) {
-  return Sha256Bytes(Printed([=](BIO* out) { return i2d_X509_bio(out, certificate); }))
-      .substr(0, kAuthorityHashBytes);
+  const std::string hash =
+      Sha256Of(Printed([=](BIO* out) { return i2d_X509_bio(out, certificate); }));
+  std::string bytes;
+  return absl::HexStringToBytes(hash.substr(0, 2 * kAuthorityHashBytes), &bytes) ? bytes : "";
 }
 
 std::set<std::string> AlternativeNames(const X509* certificate) {

@@ -43,8 +43,6 @@ std::string PublicKeyPem(const EVP_PKEY* key);
 
 // The SHA-256 of the public key's DER, in hexadecimal.
 std::string KeyHash(const EVP_PKEY* key);
-// Likewise, of any bytes.
-std::string TextHash(std::string_view bytes);
 // As in Token.authority_hash.
 std::string AuthorityHash(const X509* certificate);
 

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "common/base/clock.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 #include "common/config/address.h"
 #include "common/net/authority.h"
@@ -106,7 +107,7 @@ absl::Status Enrol(const Token& token, const Path& folder, bool use_proxy,
   RETURN_IF_ERROR(MakePrivateDirectory(folder));
   ASSIGN_OR_RETURN(const auto lock, FileLock::Acquire(folder / "join.lock", /*wait=*/true));
   const bool from_this_token =
-      ReadFile(folder / kTokenFile).value_or("") == TextHash(token.secret());
+      ReadFile(folder / kTokenFile).value_or("") == Sha256Of(token.secret());
   if (from_this_token && !Exists(folder / kNewKeyFile) && Exists(folder / kKeyFile))
     return CheckCredentials(folder);
   RETURN_IF_ERROR(CheckReplaceable(token, folder, use_proxy));
@@ -126,7 +127,7 @@ absl::Status Enrol(const Token& token, const Path& folder, bool use_proxy,
   const std::string name = Caller::Of(certificate->get()).name;
 
   RETURN_IF_ERROR(prepare(name));
-  RETURN_IF_ERROR(WriteFile(folder / kTokenFile, TextHash(token.secret())));
+  RETURN_IF_ERROR(WriteFile(folder / kTokenFile, Sha256Of(token.secret())));
   RETURN_IF_ERROR(WriteFile(folder / kAuthorityFile, authority, kPublicFile));
   RETURN_IF_ERROR(WriteFile(folder / kCertificateFile, response.certificate(), kPublicFile));
   std::error_code error;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/base/random.h"
+#include "common/base/sha256.h"
 #include "common/base/status.h"
 #include "common/net/guard.h"
 
@@ -137,7 +138,7 @@ absl::StatusOr<std::string> HolderRegister::Invite(const Caller& inviter,
     }
     RETURN_IF_ERROR(CheckNameIsFree(known, request.name(), request.role()));
     Invitation& invitation = *known.add_invitations();
-    invitation.set_secret_hash(TextHash(secret));
+    invitation.set_secret_hash(Sha256Of(secret));
     invitation.set_role(request.role());
     invitation.set_name(request.name());
     invitation.set_days(request.days());
@@ -154,7 +155,7 @@ absl::StatusOr<Caller> HolderRegister::Redeem(const Authority& authority,
   Caller holder;
   RETURN_IF_ERROR(Change([&](AccessRegister& known) -> absl::Status {
     const auto invitation = std::ranges::find(*known.mutable_invitations(),
-                                              TextHash(request.secret()), &Invitation::secret_hash);
+                                              Sha256Of(request.secret()), &Invitation::secret_hash);
     if (invitation == known.mutable_invitations()->end()) {
       return absl::PermissionDeniedError(
           "this cluster knows no such token: it has been altered, or expired over a week ago");
