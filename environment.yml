@@ -22,6 +22,9 @@ dependencies:
   - libiconv=1.18
   - libpng=1.6
   - libjpeg-turbo=3
+  - libtiff=4.7
+  - libwebp-base=1.6
+  - libexif=0.6
   - libcurl=8
   - openssl=3
   - zfp=1.0.1
@@ -30,3 +33,5 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11
   - aws-sdk-cpp=1.11
+  - libboost-headers=1.91
+  - libparquet=24

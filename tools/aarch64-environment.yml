@@ -12,6 +12,9 @@ dependencies:
   - libiconv=1.18
   - libpng=1.6
   - libjpeg-turbo=3
+  - libtiff=4.7
+  - libwebp-base=1.6
+  - libexif=0.6
   - libcurl=8
   - openssl=3
   - zfp=1.0.1
@@ -19,3 +22,4 @@ dependencies:
   - pcre2=10.47
   - libutf8proc=2.11
   - aws-sdk-cpp=1.11
+  - libparquet=23

@@ -14,10 +14,13 @@ dependencies:
   - pip:
       - accelerate~=1.16.0
       - datasets~=5.2.0
+      - duckdb~=2.0.1
       - grpcio-reflection~=1.86.0
       - hatchling~=1.33.0
       - lightning~=2.6.6
       - peft~=0.22.0
+      - pillow~=13.0.0
+      - polars~=2.2.0
       - safetensors~=0.8.0
       - tensorboard~=2.22.0
       - transformers~=5.27.0

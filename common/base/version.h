@@ -6,6 +6,6 @@ namespace tandem {
 inline constexpr char kVersion[] = "0.2.0";
 
 // Rises when members must understand something new. All members of a cluster speak the same one.
-inline constexpr int kProtocol = 8;
+inline constexpr int kProtocol = 9;
 
 }  // namespace tandem

@@ -71,7 +71,7 @@ std::string FileOf(const Manifest::Part& part) {
 }
 
 std::string FileOf(const Manifest::TablePart& part) {
-  return absl::StrCat("table-of-", part.owner(), "-part-", part.index(), ".rows");
+  return absl::StrCat("table-of-", part.range(), "-part-", part.index(), ".rows");
 }
 
 bool IsOfModel(const Manifest::Part& part) {
@@ -137,8 +137,8 @@ absl::StatusOr<std::string> CheckpointShare::NextRows() {
   const RowBlock block = rows.has_value() ? rows->next() : RowBlock();
   if (block.keys.empty()) return "";
   Manifest::TablePart& part = *manifest.add_table_parts();
-  part.set_owner(rows->owner);
-  part.set_owners(rows->owners);
+  part.set_range(rows->owner);
+  part.set_ranges(rows->owners);
   part.set_index(manifest.table_parts_size() - 1);
   part.set_rows(static_cast<int>(block.keys.size()));
   part.set_floats(static_cast<int>(block.values.size() / block.keys.size()));

@@ -15,6 +15,7 @@ _PACKAGES = {
     ],
     "crypto": ["libcrypto"],
     "curl": ["libcurl"],
+    "exif": ["libexif"],
     "grpc": ["grpc++", "protobuf"],
     "gtest": ["gmock_main", "gmock", "gtest"],
     "highway": ["libhwy"],
@@ -25,6 +26,7 @@ _PACKAGES = {
     "spdlog": ["spdlog"],
     "ssl": ["libssl", "libcrypto"],
     "utf8proc": ["libutf8proc"],
+    "webp": ["libwebp", "libwebpdemux"],
     "xxhash": ["libxxhash"],
     "zlib": ["zlib"],
 }
@@ -34,13 +36,16 @@ _PACKAGES = {
 _PLAIN = {
     # The SDK's pkg-config files leave out the libraries that its headers call.
     "aws_s3": ["-laws-cpp-sdk-s3", "-laws-cpp-sdk-core", "-laws-crt-cpp", "-laws-c-common"],
+    "boost": [],
     "cli11": [],
     "grpc_reflection": ["-lgrpc++_reflection"],
     "iconv": ["-liconv"],
     "httplib": [],
     "json": [],
     "onednn": ["-ldnnl", "-fopenmp"],
+    "parquet": ["-lparquet", "-larrow"],
     "prometheus": ["-lprometheus-cpp-core"],
+    "tiff": ["-ltiff"],
     "zfp": ["-lzfp"],
 }
 

@@ -37,7 +37,7 @@ absl::Status TableServer::Restore(const CheckpointReader& checkpoint) {
   const RowOptimizer saved(checkpoint.manifest().job().table(), rules_.width);
   const bool with_state = saved.SharesStateWith(table_.optimizer());
   for (const Manifest::TablePart& part : checkpoint.manifest().table_parts()) {
-    if (!RangesOverlap(part.owner(), part.owners(), index_, plan_.owners_size())) continue;
+    if (!RangesOverlap(part.range(), part.ranges(), index_, plan_.owners_size())) continue;
     if (part.floats() != saved.floats())
       return absl::DataLossError("the checkpoint's rows are of another width");
     ASSIGN_OR_RETURN(const RowBlock block, checkpoint.ReadRows(part));
