@@ -82,7 +82,7 @@ inline int ShardsWanted(const Job& job) {
 }
 inline bool HasTable(const ModelConfig& model) {
   return model.has_sparse_linear() || model.has_factorization_machine() || model.has_deepfm() ||
-         model.has_matrix_factorization() || model.guest().table_width() > 0;
+         model.has_matrix_factorization() || model.has_ranking() || model.guest().table_width() > 0;
 }
 inline int Staleness(const Job& job) {
   return job.sync().has_bsp() && !job.table().has_staleness() ? 0 : job.table().staleness();

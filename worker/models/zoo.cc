@@ -39,6 +39,7 @@ std::unique_ptr<Model> Build(const ModelConfig& config, DataShape data,
     case ModelConfig::kFactorizationMachine:
     case ModelConfig::kDeepfm:
     case ModelConfig::kMatrixFactorization:
+    case ModelConfig::kRanking:
       return NewFactorization(config, data, activations);
     case ModelConfig::kGuest:
     case ModelConfig::KIND_NOT_SET:
