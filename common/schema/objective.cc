@@ -35,6 +35,9 @@ void AddEvalPartial(const EvalPartial& part, EvalPartial& sum) {
   sum.set_examples(sum.examples() + part.examples());
   sum.set_correct(sum.correct() + part.correct());
   sum.set_loss_sum(sum.loss_sum() + part.loss_sum());
+  sum.set_recall_sum(sum.recall_sum() + part.recall_sum());
+  sum.set_ndcg_sum(sum.ndcg_sum() + part.ndcg_sum());
+  sum.set_top(std::max(sum.top(), part.top()));
   for (const auto& [bin, count] : part.negatives()) (*sum.mutable_negatives())[bin] += count;
   for (const auto& [bin, count] : part.positives()) (*sum.mutable_positives())[bin] += count;
 }
@@ -43,7 +46,11 @@ Metrics Objective::Measure(const EvalPartial& eval_partial) const {
   const auto examples = static_cast<double>(eval_partial.examples());
   Metrics metrics;
   metrics.set_loss(eval_partial.loss_sum() / examples);
-  if (regression_) {
+  if (eval_partial.top() > 0) {
+    metrics.set_recall(eval_partial.recall_sum() / examples);
+    metrics.set_ndcg(eval_partial.ndcg_sum() / examples);
+    metrics.set_top(eval_partial.top());
+  } else if (regression_) {
     metrics.set_rmse(std::sqrt(metrics.loss()));
   } else {
     metrics.set_accuracy(static_cast<double>(eval_partial.correct()) / examples);

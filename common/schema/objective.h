@@ -1,5 +1,5 @@
 // What "better" means for a job: more accurate for classes, or a higher AUC where that is measured;
-// a lower RMSE for numbers; and a lower loss for tokens.
+// a higher recall for a ranking; a lower RMSE for numbers; and a lower loss for tokens.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ class Objective {
  public:
   explicit Objective(const Schema& schema)
       : tokens_(schema.kind() == Schema::TOKENS),
-        regression_(!tokens_ && schema.label().kind() == Column::NUMBER) {}
+        regression_(!tokens_ && !schema.has_clicks() && schema.label().kind() == Column::NUMBER) {}
 
   Metrics Measure(const EvalPartial& eval_partial) const;
 
@@ -31,14 +31,16 @@ class Objective {
 
   absl::Status Check(const StopConfig& stop) const {
     if (tokens_ || regression_ || stop.target() <= 1) return absl::OkStatus();
-    return Invalid("stop.target is an accuracy or an AUC here, and must be at most 1, not ",
-                   stop.target());
+    return Invalid(
+        "stop.target is an accuracy, an AUC or a recall here, and must be at most 1, not ",
+        stop.target());
   }
 
  private:
   double Score(const Metrics& metrics) const {
     if (tokens_) return -metrics.loss();
     if (regression_) return -metrics.rmse();
+    if (metrics.has_recall()) return metrics.recall();
     return metrics.has_auc() ? metrics.auc() : metrics.accuracy();
   }
 

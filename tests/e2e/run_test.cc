@@ -126,7 +126,7 @@ TEST(Run, BadInputGivesOneMessageBeforeAnythingStarts) {
   const std::pair<Words, const char*> cases[] = {
       {{"--set", "batch_size=0"}, "batch_size must be at least 1"},
       {{"--set", "data.train=absent"}, "absent: No such file"},
-      {{"--set", "stop.target=87"}, "stop.target is an accuracy or an AUC here"},
+      {{"--set", "stop.target=87"}, "stop.target is an accuracy, an AUC or a recall here"},
       {{"--set", "model={cnn{}}"}, "images of 8 x 8 pixels are too small"},
       {{"--set", "plan.servers.shards=3"}, "add --servers 3"}};
   for (const auto& [words, message] : cases) {

@@ -107,6 +107,11 @@ struct Flags {
   std::string model;
   std::string out;
   bool probabilities = false;
+  // How many of the best classes or items; 0 if it was not given.
+  int top = 0;
+  std::vector<std::string> keep;
+  // The clicks to leave out of a ranking. If absent, the model's training data; if empty, none.
+  std::optional<std::string> seen;
   std::string base;
   std::string prompt;
   bool chat = false;

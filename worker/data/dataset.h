@@ -13,6 +13,7 @@
 namespace tandem {
 
 struct SafetensorsFile;
+struct RankingTest;
 
 // What a model must know of its data.
 struct DataShape {
@@ -27,6 +28,9 @@ struct DataShape {
   int width = 0;
   // The classes or the vocabulary; 0 for regression.
   int classes = 0;
+  // An example's keys are this many runs of equal length, and the model scores each run by itself.
+  // For a ranking, a run is a user and an item.
+  int candidates = 1;
 
   bool sparse() const { return input == Input::kSparse || input == Input::kKeys; }
   int outputs() const { return classes > 0 ? classes : 1; }
@@ -76,6 +80,8 @@ struct JobData {
   std::shared_ptr<const SafetensorsFile> init;
   // The job's model, if the config.json of its `init` completes it.
   std::optional<ModelConfig> model;
+  // For a ranking, what it is tested on. `test` is then the rows that this needs.
+  std::shared_ptr<const RankingTest> ranking_test;
 };
 
 }  // namespace tandem

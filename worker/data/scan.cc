@@ -17,8 +17,27 @@ struct RowEnd {
 
 }  // namespace
 
+absl::Status TextStore::Add(std::string_view text) {
+  if (!text.empty()) RETURN_IF_ERROR(text_.Append(text.data(), text.size()));
+  const int64_t end = text_.size();
+  return ends_.Append(&end, sizeof(end));
+}
+
+absl::StatusOr<std::string> TextStore::Read(int64_t index) const {
+  std::array<int64_t, 2> ends{};
+  const size_t count = index == 0 ? 1 : 2;
+  RETURN_IF_ERROR(ends_.Read(static_cast<int64_t>((index + 1 - count) * sizeof(int64_t)),
+                             count * sizeof(int64_t), &ends[2 - count]));
+  std::string text(ends[1] - ends[0], '\0');
+  if (!text.empty()) RETURN_IF_ERROR(text_.Read(ends[0], text.size(), text.data()));
+  return text;
+}
+
 Scan::Scan(size_t memory_budget, std::function<bool()> cancelled)
-    : cancelled_(std::move(cancelled)), data_(memory_budget), index_(memory_budget / 4) {}
+    : kept(memory_budget / 4),
+      cancelled_(std::move(cancelled)),
+      data_(memory_budget),
+      index_(memory_budget / 4) {}
 
 absl::Status Scan::AddBytes(double label, const void* bytes, size_t size) {
   if (rows_++ % 64 == 0 && cancelled_ != nullptr && cancelled_()) return absl::CancelledError();

@@ -51,11 +51,34 @@ struct ScanRequest {
   // If it is not null, text goes through it, for a model that reads `context` tokens at once.
   const TextEncoder* encoder = nullptr;
   int context = 0;
+  // The files are a table of users and the items that they chose, with no label. The schema gets
+  // `clicks`, and no cell of those columns may be empty. Without `known` the item's column gets its
+  // `values`, and with it the time is not read.
+  bool clicks = false;
+  // Columns of a table, by name or by number from 1, whose text goes to Scan::kept. They need not
+  // be among those that the model reads.
+  std::vector<std::string> keep;
+  // For `clicks`: the user's column is kept too, after those, wherever the file has it.
+  bool keep_user = false;
 };
 
 struct Entry {
   uint32_t index;
   float value;
+};
+
+// Strings that are appended once and then read by their index.
+class TextStore {
+ public:
+  explicit TextStore(size_t memory_budget) : text_(memory_budget), ends_(memory_budget) {}
+
+  absl::Status Add(std::string_view text);
+  int64_t size() const { return ends_.size() / int64_t{sizeof(int64_t)}; }
+  absl::StatusOr<std::string> Read(int64_t index) const;
+
+ private:
+  ByteStore text_;
+  ByteStore ends_;
 };
 
 class Scan {
@@ -87,6 +110,9 @@ class Scan {
   std::vector<double> origins;
   // The files that the rows of a folder of images came from.
   std::vector<std::string> row_names;
+  // The names of the columns of ScanRequest::keep, and their cells, row after row.
+  std::vector<std::string> kept_names;
+  TextStore kept;
   // What was decided or left out on the way, for the user to see.
   std::vector<std::string> notes;
 

@@ -120,11 +120,14 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                                                       const ScanOptions& options) {
   ScanRequest request{.config = options.config,
                       .known = options.known,
-                      .needs_labels = options.needs_labels,
+                      .needs_labels = options.needs_labels && options.wanted != Wanted::kClicks,
                       .labels_may_be_empty = options.labels_may_be_empty,
                       .roots = options.roots,
                       .encoder = options.encoder,
-                      .context = options.context};
+                      .context = options.context,
+                      .clicks = options.wanted == Wanted::kClicks,
+                      .keep = options.keep,
+                      .keep_user = options.keep_user};
   ASSIGN_OR_RETURN(request.files, ExpandWithin(examples, options.roots));
   for (const Path& file : request.files) {
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {
@@ -147,13 +150,21 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
     request.config.set_format(DataConfig::CRITEO);
   ASSIGN_OR_RETURN(scan->format, DetectFormat(request.files[0], request.config, options.wanted));
   request.hashed = options.wanted == Wanted::kKeys || options.wanted == Wanted::kRatings ||
-                   scan->format == DataConfig::RATINGS;
+                   request.clicks || scan->format == DataConfig::RATINGS;
   if (scan->format == DataConfig::RATINGS && request.config.task() == DataConfig::AUTO)
     request.config.set_task(DataConfig::REGRESSION);
   RETURN_IF_ERROR(CheckFormatSuits(examples, scan->format, options));
   RETURN_IF_ERROR(CheckOneFormat(request, scan->format, options.wanted));
   RETURN_IF_ERROR(Read(request, *scan));
   if (scan->rows() == 0 && scan->tokens() == 0) return Invalid(examples.string(), " has no rows");
+  if (request.clicks && !scan->schema.has_clicks()) {
+    return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),
+                   ", and model.ranking needs a table with a user and an item in each row");
+  }
+  if (scan->kept_names.size() < request.keep.size()) {
+    return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),
+                   ", which has no columns for --keep to copy");
+  }
   return scan;
 }
 

@@ -26,6 +26,8 @@ struct ScanOptions {
   Roots roots;
   const TextEncoder* encoder = nullptr;
   int context = 0;
+  std::vector<std::string> keep;
+  bool keep_user = false;
 };
 
 // `labels` may be empty. Data with no rows is an error.

@@ -27,12 +27,16 @@ std::string ClassName(double number) {
   return {text.data(), std::to_chars(text.begin(), text.end(), number).ptr};
 }
 
-double ColumnBuilder::AddHashed(std::string_view word) {
-  ++count_;
+uint64_t HashOfCategory(std::string_view word) {
   // pandas writes whole numbers so, in a column that has an empty cell.
   if (word.ends_with(".0") && word.find_first_not_of("0123456789") == word.size() - 2)
     word.remove_suffix(2);
-  return static_cast<double>(XXH3_64bits(word.data(), word.size()) >> 12);
+  return XXH3_64bits(word.data(), word.size()) >> 12;
+}
+
+double ColumnBuilder::AddHashed(std::string_view word) {
+  ++count_;
+  return static_cast<double>(HashOfCategory(word));
 }
 
 void ColumnBuilder::Finish(Column& column) const {

@@ -27,6 +27,9 @@ inline std::optional<double> ParseNumber(std::string_view text) {
 // The one spelling of a number that names a class.
 std::string ClassName(double number);
 
+// 52 bits of a hash of a category, for a model with a table.
+uint64_t HashOfCategory(std::string_view word);
+
 class ColumnBuilder {
  public:
   // A float must be able to hold a category's place.
@@ -50,6 +53,11 @@ class ColumnBuilder {
 
   // Returns 52 bits of the word's hash, which a double holds exactly.
   double AddHashed(std::string_view word);
+  // Likewise, and keeps the word for the column's `values`. Nothing if there are too many.
+  std::optional<double> AddHashedAndKeep(std::string_view word) {
+    if (!AddWord(word).has_value()) return std::nullopt;
+    return static_cast<double>(HashOfCategory(word));
+  }
 
   int64_t count() const { return count_; }
   double origin() const { return origin_; }

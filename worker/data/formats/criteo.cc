@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
-#include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/csv_records.h"
 #include "worker/data/formats/readers.h"
 
@@ -40,8 +40,10 @@ class CriteoReader {
     for (size_t width = 0; records.Next();) {
       const absl::Span<const std::string_view> cells = records.cells();
       if (width == 0 && IsCriteoHeader(cells)) continue;
-      if (width == 0)
+      if (width == 0) {
         width = !request_.needs_labels && cells.size() == kColumns ? kColumns : kColumns + 1;
+        RETURN_IF_ERROR(WithContext(file.string(), FindKeptColumns(width > kColumns)));
+      }
       if (cells.size() < width ||
           !std::ranges::all_of(cells.subspan(width), &std::string_view::empty)) {
         return records.Error("this row has ", cells.size(), " cells, and Criteo's have ", width,
@@ -52,6 +54,7 @@ class CriteoReader {
         return records.Error("the label is ", Quoted(cells[0]), ", and must be 0 or 1");
       if (request_.needs_labels) labels_.AddNumber(label);
       RETURN_IF_ERROR(ParseRow(records, cells.subspan(width - kColumns, kColumns)));
+      for (const int place : kept_) RETURN_IF_ERROR(scan_.kept.Add(cells[place]));
       RETURN_IF_ERROR(scan_.AddRow(label, absl::MakeSpan(row_)));
     }
     return records.status();
@@ -73,6 +76,20 @@ class CriteoReader {
   }
 
  private:
+  absl::Status FindKeptColumns(bool labelled) {
+    CsvLayout layout{.header = true};
+    if (labelled) layout.names.emplace_back("label");
+    for (size_t i = 0; i < kColumns; ++i) layout.names.push_back(NameOf(i));
+    kept_.clear();
+    scan_.kept_names.clear();
+    for (const std::string& name : request_.keep) {
+      ASSIGN_OR_RETURN(const int place, FindColumn(layout, "--keep", name));
+      kept_.push_back(place);
+      scan_.kept_names.push_back(layout.names[place]);
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ParseRow(const CsvRecords& records, absl::Span<const std::string_view> cells) {
     for (size_t i = 0; i < kColumns; ++i) {
       if (syntax_.IsMissing(cells[i])) {
@@ -97,6 +114,7 @@ class CriteoReader {
   std::array<ColumnBuilder, kColumns> builders_;
   LabelBuilder labels_;
   std::array<double, kColumns> row_{};
+  std::vector<int> kept_;
 };
 
 }  // namespace

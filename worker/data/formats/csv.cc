@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/schema/schema.h"
+#include "worker/data/formats/click_columns.h"
 #include "worker/data/formats/column_builder.h"
 #include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/csv_records.h"
@@ -27,6 +28,7 @@ class TableReader {
                        SniffCsv(file, request_.config, first ? request_.known : &schema_));
       if (first) RETURN_IF_ERROR(WithContext(file.string(), DeclareColumns(layout)));
       RETURN_IF_ERROR(WithContext(file.string(), MatchColumns(layout)));
+      RETURN_IF_ERROR(WithContext(file.string(), FindKeptColumns(layout)));
       // Hashed columns keep no values by which to tell names from data.
       if (request_.known != nullptr && schema_.hashed() && !layout.header &&
           !request_.config.has_header() && std::ranges::count(layout.numeric, true) == 0) {
@@ -41,12 +43,14 @@ class TableReader {
       builders_[i].Finish(column);
       scan_.origins.push_back(builders_[i].origin());
       if (column.kind() == Column::CATEGORY) categorical.push_back(column.name());
+      if (request_.clicks) continue;
       if (request_.known != nullptr) {
         NoteUnseenValues(column, request_.known->columns(i), scan_.notes);
       } else if (!choices_.kinds.contains(i + (i >= choices_.label ? 1 : 0))) {
         ReviewColumn(column, scan_.notes);
       }
     }
+    if (request_.clicks) return absl::OkStatus();
     if (request_.known == nullptr) {
       scan_.notes.push_back(absl::StrCat(
           "the first row is taken for ", schema_.named() ? "names" : "data",
@@ -68,6 +72,12 @@ class TableReader {
   absl::Status DeclareColumns(const CsvLayout& layout) {
     schema_.set_kind(Schema::TABLE);
     schema_.set_hashed(request_.hashed);
+    if (request_.clicks) {
+      RETURN_IF_ERROR(DeclareClickColumns(layout, request_, scan_));
+      builders_.resize(schema_.columns_size());
+      settled_.assign(schema_.columns_size(), true);
+      return absl::OkStatus();
+    }
     if (const Schema* known = request_.known) {
       RETURN_IF_ERROR(CheckChoices(*known, request_.config));
       for (const Column& column : known->columns()) {
@@ -165,6 +175,22 @@ class TableReader {
     return absl::OkStatus();
   }
 
+  absl::Status FindKeptColumns(const CsvLayout& layout) {
+    kept_.clear();
+    scan_.kept_names.clear();
+    for (const std::string& name : request_.keep) {
+      ASSIGN_OR_RETURN(const int place, FindColumn(layout, "--keep", name));
+      kept_.push_back(place);
+      scan_.kept_names.push_back(layout.names[place]);
+    }
+    if (request_.keep_user) {
+      const auto user = std::ranges::find(roles_, schema_.clicks().user());
+      kept_.push_back(static_cast<int>(user - roles_.begin()));
+      scan_.kept_names.push_back(layout.header ? layout.names[kept_.back()] : "user");
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ReadRows(const Path& file, const CsvLayout& layout) {
     ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file, request_.config.encoding()));
     CsvRecords records(std::move(lines), layout.delimiter);
@@ -195,6 +221,7 @@ class TableReader {
           row[roles_[i]] = *value;
         }
       }
+      for (const int place : kept_) RETURN_IF_ERROR(scan_.kept.Add(cells[place]));
       if (!request_.hashed)
         std::ranges::transform(row, narrow.begin(),
                                [](double cell) { return static_cast<float>(cell); });
@@ -226,7 +253,7 @@ class TableReader {
     if (column.kind() == Column::IGNORED) return 0;
     if (syntax.IsMissing(cell)) {
       builder.AddMissing();
-      return NAN;
+      return request_.clicks ? std::nullopt : std::optional<double>(NAN);
     }
     if (column.kind() == Column::NUMBER) {
       const std::optional<double> number = syntax.Number(cell);
@@ -235,6 +262,8 @@ class TableReader {
       // The column has been empty so far, so its first value decides.
       column.set_kind(Column::CATEGORY);
     }
+    if (request_.clicks && request_.known == nullptr && index == schema_.clicks().item())
+      return builder.AddHashedAndKeep(cell);
     if (request_.hashed) return builder.AddHashed(cell);
     return builder.AddWord(cell);
   }
@@ -242,6 +271,12 @@ class TableReader {
   absl::Status Complain(const CsvRecords& records, const CsvLayout& layout, size_t i) const {
     const std::string_view cell = records.cells()[i];
     const std::string column = "column " + Quoted(layout.names[i]);
+    if (request_.clicks && layout.syntax.IsMissing(cell))
+      return records.Error(column, " is empty, and each click needs it; remove the row");
+    if (request_.clicks && roles_[i] == schema_.clicks().item()) {
+      return records.Error(column, " is over the limit of ", ColumnBuilder::kMostCategories,
+                           " items; leave out the rarest");
+    }
     if (layout.syntax.IsMissing(cell)) {
       return records.Error("the label, in ", column,
                            ", is empty; remove the row, or set data.label");
@@ -270,6 +305,8 @@ class TableReader {
   bool literal_label_ = false;
   // By the current file's column.
   std::vector<int> roles_;
+  // The places in the current file of the columns whose text is kept.
+  std::vector<int> kept_;
 };
 
 }  // namespace

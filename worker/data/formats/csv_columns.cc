@@ -17,18 +17,6 @@ namespace {
 // Fewer values say little of a column.
 constexpr int kEnoughValues = 20;
 
-absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
-                               const std::string& name) {
-  const auto found = std::ranges::find(layout.names, name);
-  if (found != layout.names.end()) return found - layout.names.begin();
-  if (int n = 0; absl::SimpleAtoi(name, &n) && n >= 1 && n <= std::ssize(layout.names))
-    return n - 1;
-  return Invalid(setting, " is ", Quoted(name), ", but ",
-                 layout.header ? "the columns are " + Listed(layout.names)
-                               : absl::StrCat("no header was found, so columns go by number, 1 to ",
-                                              layout.names.size()));
-}
-
 using Kinds = std::map<int, Column::Kind>;
 
 absl::StatusOr<Kinds> StatedKinds(const CsvLayout& layout, const DataConfig& config) {
@@ -76,6 +64,18 @@ absl::StatusOr<int> FindLabel(const CsvLayout& layout, const DataConfig& config,
 }
 
 }  // namespace
+
+absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
+                               const std::string& name) {
+  const auto found = std::ranges::find(layout.names, name);
+  if (found != layout.names.end()) return found - layout.names.begin();
+  if (int n = 0; absl::SimpleAtoi(name, &n) && n >= 1 && n <= std::ssize(layout.names))
+    return n - 1;
+  return Invalid(setting, " is ", Quoted(name), ", but ",
+                 layout.header ? "the columns are " + Listed(layout.names)
+                               : absl::StrCat("no header was found, so columns go by number, 1 to ",
+                                              layout.names.size()));
+}
 
 std::string Listed(const std::vector<std::string>& names) {
   const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };

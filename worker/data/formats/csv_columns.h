@@ -16,6 +16,10 @@ struct ColumnChoices {
   std::map<int, Column::Kind> kinds;
 };
 
+// The place of the column that `setting` gives by its name, or by its number from 1.
+absl::StatusOr<int> FindColumn(const CsvLayout& layout, const char* setting,
+                               const std::string& name);
+
 // The label is the job's, or the only column named "label" or "target", or in `ratings` "rating".
 // A column's place never makes it the label.
 absl::StatusOr<ColumnChoices> ChooseColumns(const CsvLayout& layout, const DataConfig& config,

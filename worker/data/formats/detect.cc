@@ -26,7 +26,7 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
   const bool criteo =
       (wanted == Wanted::kKeys || wanted == Wanted::kAnything) && !config.has_label();
   if (wanted == Wanted::kRatings) return DataConfig::RATINGS;
-  if (table && !criteo) return DataConfig::CSV;
+  if (wanted == Wanted::kClicks || (table && !criteo)) return DataConfig::CSV;
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(path, config.encoding()));
   // Comments and rows with no features may come first.
   for (std::string_view line; lines.number() < 100 && lines.Next(line);) {
@@ -48,6 +48,7 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
 Wanted WantedBy(const ModelConfig& model) {
   if (IsLanguageModel(model)) return Wanted::kTokens;
   if (model.has_matrix_factorization()) return Wanted::kRatings;
+  if (model.has_ranking()) return Wanted::kClicks;
   return HasTable(model) ? Wanted::kKeys : Wanted::kRows;
 }
 

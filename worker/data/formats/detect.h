@@ -9,7 +9,7 @@
 namespace tandem {
 
 // What the model needs, which settles a file that could be read two ways.
-enum class Wanted : uint8_t { kAnything, kRows, kTokens, kKeys, kRatings };
+enum class Wanted : uint8_t { kAnything, kRows, kTokens, kKeys, kRatings, kClicks };
 Wanted WantedBy(const ModelConfig& model);
 
 absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
