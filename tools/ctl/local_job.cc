@@ -2,11 +2,26 @@
 
 #include "common/config/load.h"
 #include "common/placement/plan.h"
+#include "tools/ctl/stored_run.h"
 #include "worker/data/load_data.h"
 #include "worker/models/zoo.h"
 #include "worker/remote/remote_inputs.h"
 
 namespace tandem {
+namespace {
+
+// A job that goes on reads by its own rules. Only the coordinator will know whether it does, so
+// the data is refused here only if neither those rules nor the newest can read it.
+absl::StatusOr<JobData> LoadDataFor(const Job& job, const std::string& dir) {
+  const Path root = std::filesystem::current_path();
+  const std::optional<StoredRun> stored = dir.empty() ? std::nullopt : StoredRun::Find(dir);
+  if (!stored.has_value()) return LoadData(job, root);
+  const Schema* likely = stored->succeeded ? nullptr : &stored->reading_rules;
+  if (absl::StatusOr<JobData> data = LoadData(job, root, likely); data.ok()) return data;
+  return LoadData(job, root, stored->succeeded ? &stored->reading_rules : nullptr);
+}
+
+}  // namespace
 
 absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   LocalJob local;
@@ -25,8 +40,7 @@ absl::StatusOr<LocalJob> LocalJob::Load(const Flags& flags) {
   }
   local.remote = std::make_shared<RemoteInputs>();
   ASSIGN_OR_RETURN(const Job fetched, local.remote->Fetch(local.job));
-  ASSIGN_OR_RETURN(local.data,
-                   local.remote->WithOwnNames(LoadData(fetched, std::filesystem::current_path())));
+  ASSIGN_OR_RETURN(local.data, local.remote->WithOwnNames(LoadDataFor(fetched, flags.dir)));
   RETURN_IF_ERROR(CheckFit(local.data.model.value_or(local.job.model()), local.data.shape,
                            RowsAtOnce(local.job)));
   local.cluster = {.servers = peers ? 1 : flags.servers,

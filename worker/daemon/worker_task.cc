@@ -46,9 +46,11 @@ class WorkerJob {
   // Reads the data, and builds the model once the workers' schemas have been joined.
   absl::StatusOr<std::unique_ptr<Learner>> Prepare(const Assignment& first, RemoteInputs& remote) {
     ASSIGN_OR_RETURN(const Job local, remote.Fetch(first.job()));
-    ASSIGN_OR_RETURN(const Source source,
-                     ReadSource(local, {config_.data_root(), first.rank(), ended(),
-                                        RootsOf(config_, remote.folders())}));
+    ASSIGN_OR_RETURN(
+        const Source source,
+        ReadSource(local,
+                   {config_.data_root(), first.rank(), ended(), RootsOf(config_, remote.folders()),
+                    first.has_reading_rules() ? &first.reading_rules() : nullptr}));
     const uint64_t init_digest = source.init != nullptr ? source.init->Digest() : 0;
     const bool frozen = first.job().model().llama().has_lora();
     session_.ChangeReport([&](TaskReport& report) {

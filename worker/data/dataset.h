@@ -31,6 +31,9 @@ struct DataShape {
   // An example's keys are this many runs of equal length, and the model scores each run by itself.
   // For a ranking, a run is a user and an item.
   int candidates = 1;
+  // Some of an example's `features` are bags of keys. The keys of one feature follow each other,
+  // and have the same column and the same value.
+  bool bags = false;
 
   bool sparse() const { return input == Input::kSparse || input == Input::kKeys; }
   int outputs() const { return classes > 0 ? classes : 1; }

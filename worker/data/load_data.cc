@@ -137,6 +137,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
   }
   ScanOptions reading{job.data(), WantedBy(job.model()), known};
   reading.cancelled = options.cancelled;
+  reading.reading_rules = options.reading_rules;
   reading.encoder = model_files.encoder.get();
   reading.context = ContextOf(job.model());
   if (job.data().dataset().empty()) reading.roots = options.roots;
@@ -220,11 +221,13 @@ absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const S
   return data;
 }
 
-absl::StatusOr<JobData> LoadData(const Job& job, const Path& root) {
-  ASSIGN_OR_RETURN(const Source source, ReadSource(job, {root}));
+absl::StatusOr<JobData> LoadData(const Job& job, const Path& root, const Schema* reading_rules) {
+  ASSIGN_OR_RETURN(const Source source,
+                   ReadSource(job, {.root = root, .reading_rules = reading_rules}));
   Schema schema = source.schema;
   for (int rank = 1; job.data().partitioned() && rank < job.workers(); ++rank) {
-    ASSIGN_OR_RETURN(const Source part, ReadSource(job, {root, rank}));
+    ASSIGN_OR_RETURN(const Source part,
+                     ReadSource(job, {.root = root, .rank = rank, .reading_rules = reading_rules}));
     RETURN_IF_ERROR(WithContext(absl::StrCat("part ", rank, " of the data does not go with part 0"),
                                 Merge(part.schema, schema)));
   }

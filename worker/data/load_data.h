@@ -34,6 +34,8 @@ struct SourceOptions {
   std::function<bool()> cancelled;
   // A named data set is public, and may lie anywhere.
   Roots roots;
+  // Those of the stored job that goes on, or null for the newest.
+  const Schema* reading_rules = nullptr;
 };
 
 // A named data set is fetched if it is not on the machine. What the readers decided is logged.
@@ -42,6 +44,7 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options);
 absl::StatusOr<JobData> BindSource(const Job& job, const Source& source, const Schema& schema);
 
 // Both steps, in one process. Of partitioned data it reads every part, and returns the first.
-absl::StatusOr<JobData> LoadData(const Job& job, const Path& root);
+absl::StatusOr<JobData> LoadData(const Job& job, const Path& root,
+                                 const Schema* reading_rules = nullptr);
 
 }  // namespace tandem

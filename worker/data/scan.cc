@@ -47,6 +47,19 @@ absl::Status Scan::AddBytes(double label, const void* bytes, size_t size) {
   return index_.Append(&end, sizeof(end));
 }
 
+absl::Status Scan::AddEqualRows(absl::Span<const double> labels, const void* bytes, size_t size) {
+  if (cancelled_ != nullptr && cancelled_()) return absl::CancelledError();
+  if (labels.empty()) return absl::OkStatus();
+  const auto row_size = static_cast<int64_t>(size / labels.size());
+  longest_row_ = std::max<size_t>(longest_row_, row_size);
+  std::vector<RowEnd> ends(labels.size());
+  int64_t end = data_.size();
+  for (size_t i = 0; i < labels.size(); ++i) ends[i] = {end += row_size, labels[i]};
+  rows_ += std::ssize(labels);
+  RETURN_IF_ERROR(data_.Append(bytes, size));
+  return index_.Append(ends.data(), ends.size() * sizeof(RowEnd));
+}
+
 absl::Status Scan::AddTokens(absl::Span<const uint16_t> tokens) {
   if (cancelled_ != nullptr && cancelled_()) return absl::CancelledError();
   return data_.Append(tokens.data(), 2 * tokens.size());

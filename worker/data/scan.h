@@ -7,7 +7,8 @@
 //   SPARSE   Entry structs, by ascending index
 //   TABLE    a float for each column: the number less the column's origin, or the category's place
 //            in `values`, which here are in the order of first sight; NaN for an empty cell. If the
-//            schema is `hashed`, a double for each, and for a category its hash of 52 bits
+//            schema is `hashed`, a double for each, and for a category its hash of 52 bits. A list
+//            has its length there, and its categories follow the last column, list after list
 //   TOKENS   no rows, but 16-bit ids; for characters, their places in the unsorted `alphabet`. With
 //            a tokenizer, the pieces that formats/documents.h describes
 #pragma once
@@ -60,6 +61,14 @@ struct ScanRequest {
   std::vector<std::string> keep;
   // For `clicks`: the user's column is kept too, after those, wherever the file has it.
   bool keep_user = false;
+  // Only the fields that ReadingRulesOf gives: of `known`, of a stored job, or the newest.
+  Schema rules;
+  // If `parts` is not 0, the row groups of Parquet files are dealt into that many parts, and only
+  // the one numbered `part` is read.
+  int part = 0;
+  int parts = 0;
+  // The folder that was named, or that lies above a glob's first wildcard.
+  Path base;
 };
 
 struct Entry {
@@ -91,6 +100,11 @@ class Scan {
   absl::Status AddRow(double label, absl::Span<T> values) {
     return AddBytes(label, values.data(), values.size() * sizeof(T));
   }
+  // Adds a row for each label. `values` holds the rows, which are of one length, end to end.
+  template <typename T>
+  absl::Status AddRows(absl::Span<const double> labels, absl::Span<T> values) {
+    return AddEqualRows(labels, values.data(), values.size() * sizeof(T));
+  }
   absl::Status AddTokens(absl::Span<const uint16_t> tokens);
 
   int64_t rows() const { return rows_; }
@@ -118,6 +132,7 @@ class Scan {
 
  private:
   absl::Status AddBytes(double label, const void* bytes, size_t size);
+  absl::Status AddEqualRows(absl::Span<const double> labels, const void* bytes, size_t size);
 
   std::function<bool()> cancelled_;
   ByteStore data_;

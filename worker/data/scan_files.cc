@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
+#include "common/schema/reading_rules.h"
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
 #include "worker/data/formats/documents.h"
@@ -97,6 +98,11 @@ absl::Status CheckFormatSuits(const Path& examples, DataConfig::Format format,
                  ", whose label cannot be chosen; remove data.label, or give a CSV file");
 }
 
+Schema RulesFor(const ScanOptions& options) {
+  const Schema* stored = options.known != nullptr ? options.known : options.reading_rules;
+  return stored != nullptr ? ReadingRulesOf(*stored) : NewestReadingRules();
+}
+
 template <typename Values>
 uint64_t Hash(const Values& values, uint64_t seed) {
   return XXH3_64bits_withSeed(values.data(), values.size() * sizeof(values[0]), seed);
@@ -127,7 +133,10 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                       .context = options.context,
                       .clicks = options.wanted == Wanted::kClicks,
                       .keep = options.keep,
-                      .keep_user = options.keep_user};
+                      .keep_user = options.keep_user,
+                      .rules = RulesFor(options),
+                      .part = options.part,
+                      .parts = options.parts};
   ASSIGN_OR_RETURN(request.files, ExpandWithin(examples, options.roots));
   for (const Path& file : request.files) {
     if (std::error_code ignored; std::filesystem::is_other(file, ignored)) {

@@ -28,6 +28,11 @@ struct ScanOptions {
   int context = 0;
   std::vector<std::string> keep;
   bool keep_user = false;
+  // Without `known`: those of the stored job that goes on, or null for the newest.
+  const Schema* reading_rules = nullptr;
+  // See ScanRequest.
+  int part = 0;
+  int parts = 0;
 };
 
 // `labels` may be empty. Data with no rows is an error.

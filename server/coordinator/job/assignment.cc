@@ -1,6 +1,7 @@
 #include "server/coordinator/job/assignment.h"
 
 #include "common/placement/plan.h"
+#include "common/schema/reading_rules.h"
 
 namespace tandem {
 
@@ -28,6 +29,10 @@ std::optional<Assignment> AssignmentFor(const JobRun& run, const MemberKey& memb
       worker ? run.plan().workers(*rank).standing() : Plan::Worker::HOLDER;
   if (state.stage == Stage::kWorkersBuild || standing == Plan::Worker::CANDIDATE)
     *assignment.mutable_schema() = run.schema();
+  if (assignment.has_schema() ||
+      (state.stage == Stage::kWorkersRead && !state.attempt.checkpoint().empty())) {
+    *assignment.mutable_reading_rules() = ReadingRulesOf(run.schema());
+  }
   if (worker && (state.stage < Stage::kTraining || standing == Plan::Worker::CANDIDATE))
     return assignment;
 
