@@ -18,7 +18,11 @@ bool IsPossible(const EvalPartial& eval_partial, int workers) {
   const auto possible = [&](const auto& bin) {
     return bin.second >= 0 && bin.second <= eval_partial.examples();
   };
-  return eval_partial.correct() >= 0 && eval_partial.correct() <= eval_partial.examples() &&
+  const auto is_sum_of_shares = [&](double sum) {
+    return sum >= 0 && sum <= static_cast<double>(eval_partial.examples());
+  };
+  return is_sum_of_shares(eval_partial.recall_sum()) && is_sum_of_shares(eval_partial.ndcg_sum()) &&
+         eval_partial.correct() >= 0 && eval_partial.correct() <= eval_partial.examples() &&
          eval_partial.examples() <= kMostSamples &&
          std::ranges::all_of(eval_partial.negatives(), possible) &&
          std::ranges::all_of(eval_partial.positives(), possible) &&

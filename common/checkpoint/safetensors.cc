@@ -94,6 +94,7 @@ ModelCard CardFor(const Job& job, const Schema& schema) {
   *card.mutable_model() = job.model();
   *card.mutable_schema() = schema;
   *card.mutable_missing() = job.data().missing();
+  if (job.model().has_ranking()) *card.mutable_data() = job.data();
   if (job.model().has_llama()) {
     card.set_init(schema.has_init_on_hub() ? schema.init_on_hub() : job.init());
     card.set_tokenizer(job.data().tokenizer());

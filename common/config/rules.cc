@@ -227,11 +227,42 @@ Finding CheckPlan(const Job& job) {
   });
 }
 
+Finding CheckRanking(const Job& job) {
+  const DataConfig& data = job.data();
+  if (!job.model().has_ranking()) {
+    const auto only = [](bool given, const char* field) {
+      return If(given, field, "is only for model.ranking");
+    };
+    return First({only(data.has_user(), "data.user"), only(data.has_item(), "data.item"),
+                  only(data.has_time(), "data.time"), only(data.has_split(), "data.split"),
+                  only(data.has_holdout_items(), "data.holdout_items"),
+                  only(job.eval().has_top(), "eval.top"),
+                  only(job.eval().has_users(), "eval.users")});
+  }
+  constexpr int64_t kMostCandidates = 1 << 22;
+  return First({
+      If(data.has_label(), "data.label",
+         "is not for model.ranking, which takes every row for a click; remove the rows that are "
+         "none, or predict the label with deepfm or matrix_factorization"),
+      If(!data.categorical().empty() || !data.numeric().empty() || !data.ignore().empty(), "data",
+         "chooses the columns of model.ranking with user, item and time, and not with categorical, "
+         "numeric or ignore"),
+      If(data.partitioned(), "data.partitioned",
+         "is not for model.ranking, whose workers each need all of a user's clicks"),
+      If(data.has_holdout_items() && (data.has_holdout() || data.split() != DataConfig::PER_USER),
+         "data.holdout_items", "is for split: PER_USER, in place of holdout"),
+      If(int64_t{job.batch_size()} * (1 + job.model().ranking().negatives()) > kMostCandidates,
+         "model.ranking.negatives",
+         absl::StrCat("gives a batch over ", kMostCandidates, " items; lower it, or batch_size")),
+  });
+}
+
 Finding CheckTable(const Job& job) {
   const TableConfig& table = job.table();
   if (!HasTable(job.model())) {
-    return If(job.has_table(), "table",
-              "is for sparse_linear, factorization_machine, deepfm and matrix_factorization");
+    return If(
+        job.has_table(), "table",
+        "is for sparse_linear, factorization_machine, deepfm, matrix_factorization and ranking");
   }
   return First({
       If(WorkersOwn(job), "plan",
@@ -258,6 +289,7 @@ std::optional<Problem> Check(const Job& job) {
       CheckLlama(job),
       job.model().has_guest() ? CheckGuests(job) : CheckData(job.data()),
       CheckTable(job),
+      CheckRanking(job),
       CheckPlan(job),
       If(job.batch_size() % job.accumulation() != 0, "accumulation",
          absl::StrCat("is ", job.accumulation(), ", which does not divide batch_size, ",

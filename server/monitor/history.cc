@@ -13,6 +13,8 @@ void AddTest(const Metrics& metrics, std::map<std::string, double>& values) {
   if (metrics.has_accuracy()) values["test/accuracy"] = metrics.accuracy();
   if (metrics.has_rmse()) values["test/rmse"] = metrics.rmse();
   if (metrics.has_auc()) values["test/auc"] = metrics.auc();
+  if (metrics.has_recall()) values["test/recall"] = metrics.recall();
+  if (metrics.has_ndcg()) values["test/ndcg"] = metrics.ndcg();
 }
 
 // Each is the mean over the guests that have logged it.

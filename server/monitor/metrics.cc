@@ -74,6 +74,8 @@ void AddJob(const JobStatus& job, const Labels& of, MetricSet& metrics) {
   if (test.has_accuracy())
     metrics.Add("job_test_accuracy", "Of the global model.", of, test.accuracy());
   if (test.has_auc()) metrics.Add("job_test_auc", "Of the global model.", of, test.auc());
+  if (test.has_recall()) metrics.Add("job_test_recall", "Of the global model.", of, test.recall());
+  if (test.has_ndcg()) metrics.Add("job_test_ndcg", "Of the global model.", of, test.ndcg());
   if (job.state() != JobStatus::RUNNING) return;
   for (const WorkerStatus& worker : job.workers())
     AddWorker(worker, With(of, "worker", worker.name()), metrics);

@@ -30,6 +30,7 @@ function bytes(count) {
 
 function testFigure({ metrics = {} }) {
   if ("rmse" in metrics) return `RMSE ${short(metrics.rmse)}`;
+  if ("recall" in metrics) return `recall@${metrics.top} ${metrics.recall.toFixed(4)}`;
   if ("auc" in metrics) return `AUC ${metrics.auc.toFixed(4)}`;
   return "accuracy" in metrics ? percent(metrics.accuracy) : "–";
 }

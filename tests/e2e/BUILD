@@ -118,6 +118,15 @@ gtest(
 )
 
 gtest(
+    name = "ranking_test",
+    data = ["//configs"],
+    deps = [
+        "//tests/support:programs",
+        "//worker/data",
+    ],
+)
+
+gtest(
     name = "tables_test",
     deps = [
         "//kernels/cpu:cpu_device",

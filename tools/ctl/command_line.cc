@@ -398,10 +398,22 @@ class CommandLine {
     return command;
   }
 
+  void RankingFlags(CLI::App& command, const char* top_description) {
+    command.add_option("--top", flags_.top, top_description)
+        ->type_name("K")
+        ->check(CLI::Range(1, 1 << 20));
+    command
+        .add_option_function<std::string>(
+            "--seen", [this](const std::string& file) { flags_.seen = file; },
+            "Clicks whose items a ranking leaves out, in place of the training data; \"\" for none")
+        ->type_name("FILE");
+  }
+
   void AddModels() {
     CLI::App& eval = AddModelCommand("eval", "Test a stored model on labelled data");
     eval.add_option("FILE", flags_.file, "The data")->required();
     eval.add_flag("--json", flags_.json, "Print JSON");
+    RankingFlags(eval, "Measure a ranking's recall and NDCG at this many items");
 
     CLI::App& predict = AddModelCommand(
         "predict", "Write a model's predictions as CSV, or a language model's text");
@@ -409,6 +421,10 @@ class CommandLine {
         predict.add_option("FILE", flags_.file, "The data, with or without its labels");
     predict.add_option("--out", flags_.out, "Write here and not to stdout")->type_name("FILE");
     predict.add_flag("--probabilities", flags_.probabilities, "Add a column for each class");
+    RankingFlags(predict, "Give this many of the best classes, or of the items for each user");
+    predict.add_option("--keep", flags_.keep, "Copy this column of FILE; it may be repeated")
+        ->type_name("COLUMN")
+        ->allow_extra_args(false);
     predict.add_option("--prompt", flags_.prompt, "The text to go on from")->excludes(file);
     predict.add_flag("--chat", flags_.chat, "Take the prompt as a user's message, and answer it");
     predict.add_option("--length", flags_.length, "The most tokens to add")

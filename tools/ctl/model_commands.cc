@@ -1,13 +1,14 @@
 // The commands that use a stored model: eval, predict and tokenize.
 
-#include <algorithm>
 #include <iostream>
+#include <utility>
 
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/schema/objective.h"
 #include "tools/ctl/commands.h"
 #include "tools/ctl/generate.h"
+#include "tools/ctl/prediction_table.h"
 #include "tools/ctl/render.h"
 #include "tools/ctl/stored_model.h"
 #include "worker/pretrained/pretrained_model.h"
@@ -16,41 +17,31 @@
 namespace tandem {
 namespace {
 
-using Write = absl::FunctionRef<absl::Status(std::string_view)>;
+absl::Status PrintMetrics(const Flags& flags, int64_t count, const char* unit,
+                          const Metrics& metrics) {
+  std::cout << (flags.json
+                    ? Json(metrics)
+                    : absl::StrCat("On ", count, " ", unit, ": ", MetricsText(metrics), ".\n"));
+  return absl::OkStatus();
+}
 
-absl::Status WritePredictions(const StoredModel& model, bool all_classes, Write write) {
-  const auto& classes = model.schema.label().values();
-  const std::vector<std::string>& files = model.scan->row_names;
-  std::string text = absl::StrCat(files.empty() ? "" : "file,", "prediction",
-                                  classes.empty() ? "" : ",probability");
-  for (int i = 0; all_classes && i < classes.size(); ++i)
-    absl::StrAppend(&text, ",", CsvCell("probability_" + classes[i]));
-  text += '\n';
-  size_t row = 0;
-  RETURN_IF_ERROR(model.predictor->Predict(model.examples, [&](absl::Span<const double> answer) {
-    if (!files.empty())
-      absl::StrAppend(&text, CsvCell(model.remote.WithOwnNames(files[row++])), ",");
-    const auto* best = std::ranges::max_element(answer);
-    if (!classes.empty())
-      absl::StrAppend(&text, CsvCell(classes[static_cast<int>(best - answer.begin())]), ",");
-    absl::StrAppendFormat(&text, "%.*g", classes.empty() ? 9 : 6, *best);
-    for (int i = 0; all_classes && i < classes.size(); ++i)
-      absl::StrAppendFormat(&text, ",%.6g", answer[i]);
-    text += '\n';
-    return text.size() < 1 << 16 ? absl::OkStatus() : write(std::exchange(text, ""));
-  }));
-  return write(text);
+absl::Status EvaluateRanking(const StoredModel& model, const Flags& flags) {
+  ASSIGN_OR_RETURN(const EvalPartial sums, model.recommender->Evaluate(*model.scan, model.top));
+  if (sums.examples() == 0) {
+    return Invalid("every click in ", flags.file,
+                   " is among those already seen, so there is nothing to test; name the earlier "
+                   "clicks with --seen FILE");
+  }
+  return PrintMetrics(flags, sums.examples(), "users", Objective(model.schema).Measure(sums));
 }
 
 }  // namespace
 
 absl::Status EvaluateModel(const Flags& flags) {
   ASSIGN_OR_RETURN(const StoredModel model, StoredModel::Open(flags, /*needs_labels=*/true));
+  if (model.recommender != nullptr) return EvaluateRanking(model, flags);
   ASSIGN_OR_RETURN(const Metrics metrics, model.predictor->Evaluate(model.examples));
-  std::cout << (flags.json ? Json(metrics)
-                           : absl::StrCat("On ", model.examples->size(),
-                                          " examples: ", MetricsText(metrics), ".\n"));
-  return absl::OkStatus();
+  return PrintMetrics(flags, model.examples->size(), "examples", metrics);
 }
 
 absl::Status PredictWithModel(const Flags& flags) {
@@ -66,8 +57,8 @@ absl::Status PredictWithModel(const Flags& flags) {
     return std::cout << text << std::flush ? absl::OkStatus()
                                            : absl::DataLossError("cannot write to stdout");
   };
-  RETURN_IF_ERROR(model.examples == nullptr ? Generate(model, flags, write)
-                                            : WritePredictions(model, flags.probabilities, write));
+  RETURN_IF_ERROR(model.scan == nullptr ? Generate(model, flags, write)
+                                        : WritePredictionTable(model, flags, write));
   return file != nullptr ? file->Commit() : absl::OkStatus();
 }
 

@@ -145,12 +145,17 @@ std::string TrainLoss(const JobStatus& job) {
 
 std::string TestMetric(const Metrics& metrics) {
   if (metrics.has_rmse()) return StrFormat("RMSE %.4g", metrics.rmse());
+  if (metrics.has_recall()) return StrFormat("recall@%d %.4f", metrics.top(), metrics.recall());
   if (metrics.has_auc()) return StrFormat("AUC %.4f", metrics.auc());
   return metrics.has_accuracy() ? Percent(metrics.accuracy(), 2) : "-";
 }
 
 std::string MetricsText(const Metrics& metrics) {
   if (metrics.has_rmse()) return TestMetric(metrics);
+  if (metrics.has_recall()) {
+    return StrFormat("%s, NDCG@%d %.4f, loss %.4f", TestMetric(metrics), metrics.top(),
+                     metrics.ndcg(), metrics.loss());
+  }
   return StrFormat(
       "%saccuracy %s, loss %.4f%s", metrics.has_auc() ? TestMetric(metrics) + ", " : "",
       Percent(metrics.accuracy(), 2), metrics.loss(),

@@ -16,6 +16,7 @@
 #include "tools/ctl/job_roots.h"
 #include "tools/ctl/local_job.h"
 #include "tools/ctl/render.h"
+#include "worker/data/clicks.h"
 
 namespace tandem {
 namespace {
@@ -101,14 +102,19 @@ std::string Describe(const JobData& data) {
       shape.classes > 0 ? absl::StrCat(shape.classes, " classes") : "regression");
 }
 
+std::string DescribeTest(const JobData& data) {
+  if (data.ranking_test != nullptr)
+    return absl::StrCat(data.ranking_test->users.size(), " users to test");
+  return absl::StrCat(data.test->size(), " to test", Describe(data));
+}
+
 }  // namespace
 
 absl::Status RunJobHere(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
-  const std::string data =
-      absl::StrCat("Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
-                   local.data.train->size(), " examples to train on and ", local.data.test->size(),
-                   " to test", Describe(local.data), "\n");
+  const std::string data = absl::StrCat(
+      "Data", local.job.data().partitioned() ? " of the first worker: " : ": ",
+      local.data.train->size(), " examples to train on and ", DescribeTest(local.data), "\n");
   local.data = {};
   local.cluster.tls = true;
   local.cluster.roots = RootsFor(local.job);

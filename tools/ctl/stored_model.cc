@@ -4,6 +4,7 @@
 #include <iostream>
 #include <utility>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "common/base/hub_name.h"
 #include "common/config/language_model.h"
@@ -68,7 +69,8 @@ absl::StatusOr<Job> SettingsFor(const Flags& flags) {
   return job;
 }
 
-absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, StoredModel& stored) {
+absl::Status ReadData(const Job& job, const Flags& flags, const Schema* known, bool needs_labels,
+                      StoredModel& stored) {
   const DataConfig& files = job.data();
   const int context = ContextOf(job.model());
   ASSIGN_OR_RETURN(stored.scan, ScanFiles(files.train(), files.train_labels(),
@@ -77,7 +79,8 @@ absl::Status ReadData(const Job& job, const Schema* known, bool needs_labels, St
                                            .known = known,
                                            .needs_labels = needs_labels || known == nullptr,
                                            .encoder = stored.encoder.get(),
-                                           .context = context}));
+                                           .context = context,
+                                           .keep = flags.keep}));
   for (const std::string& note : stored.scan->notes) std::cerr << note << "\n";
   if (known == nullptr) {
     stored.schema = stored.scan->schema;
@@ -112,6 +115,71 @@ int CacheLength(const Flags& flags, const PretrainedModel& model) {
                         std::max(model.longest_context(), model.llama.context())));
 }
 
+absl::StatusOr<std::unique_ptr<Device>> OpenQuietly(const Flags& flags) {
+  // That the machine has no GPU is of no interest here.
+  spdlog::set_level(spdlog::level::warn);
+  return OpenDevice(DeviceOf(flags), flags.threads);
+}
+
+absl::StatusOr<std::shared_ptr<const Scan>> ScanClicks(ScanOptions options, RemoteInputs& remote) {
+  ASSIGN_OR_RETURN(const std::string path,
+                   remote.Fetch(JobInput{"", JobInput::Kind::kData, options.config.train()}));
+  options.wanted = Wanted::kClicks;
+  ASSIGN_OR_RETURN(auto scan, ScanFiles(path, "", options));
+  for (const std::string& note : scan->notes) std::cerr << remote.WithOwnNames(note) << "\n";
+  return scan;
+}
+
+// Null if nothing is to be left out.
+absl::StatusOr<std::shared_ptr<const Scan>> ScanSeenClicks(const Flags& flags, const Job& job,
+                                                           const ModelCard& card,
+                                                           RemoteInputs& remote) {
+  ScanOptions options{.config = job.data(), .known = &card.schema()};
+  if (flags.seen.has_value()) {
+    if (flags.seen->empty()) return nullptr;
+    options.config.set_train(*flags.seen);
+    return ScanClicks(options, remote);
+  }
+  // The card's settings must pass the rules for a job's.
+  Job trained;
+  *trained.mutable_model() = card.model();
+  *trained.mutable_data() = options.config = card.data();
+  const absl::Status valid = WithOverrides(trained, {}).status();
+  absl::StatusOr<std::shared_ptr<const Scan>> scan =
+      valid.ok() ? ScanClicks(options, remote) : valid;
+  if (!scan.ok()) {
+    return Invalid(
+        "the items that users have seen are taken from the model's training data, but ",
+        scan.status().message(),
+        "; name those clicks with --seen FILE, or give --seen \"\" to leave nothing out");
+  }
+  std::cerr << "each user's items in " << absl::Utf8SafeCEscape(card.data().train())
+            << " are left out (see --seen)\n";
+  return scan;
+}
+
+// Only a test needs the items of its file.
+absl::StatusOr<StoredModel> OpenRanking(const Flags& flags, const Job& job, bool needs_items,
+                                        RemoteInputs& remote) {
+  ASSIGN_OR_RETURN(const SafetensorsFile file, SafetensorsFile::Open(job.init()));
+  if (!file.card.has_value() || !file.card->model().has_ranking())
+    return Invalid(flags.model, " is not a ranking model that Tandem wrote");
+  StoredModel stored{.schema = file.card->schema(),
+                     .top = flags.top > 0 ? flags.top : job.eval().top()};
+  RETURN_IF_ERROR(WithContext(flags.model, ClickHistory::ForSchema(stored.schema).status()));
+  Schema read = stored.schema;
+  if (!needs_items) read.mutable_columns(read.clicks().item())->set_kind(Column::IGNORED);
+  ASSIGN_OR_RETURN(
+      stored.scan,
+      ScanClicks(
+          {.config = job.data(), .known = &read, .keep = flags.keep, .keep_user = !needs_items},
+          remote));
+  ASSIGN_OR_RETURN(const auto seen, ScanSeenClicks(flags, job, *file.card, remote));
+  ASSIGN_OR_RETURN(stored.device, OpenQuietly(flags));
+  ASSIGN_OR_RETURN(stored.recommender, Recommender::Create(file, seen.get(), stored.device.get()));
+  return stored;
+}
+
 absl::StatusOr<StoredModel> OpenStoredModel(Flags flags, bool needs_labels, RemoteInputs& remote) {
   ASSIGN_OR_RETURN(flags.model, remote.FetchModel(flags.model, /*with_weights=*/true));
   ASSIGN_OR_RETURN(Job job, SettingsFor(flags));
@@ -121,6 +189,11 @@ absl::StatusOr<StoredModel> OpenStoredModel(Flags flags, bool needs_labels, Remo
     return Invalid(tokens ? "a language model goes on from --prompt, and takes no file"
                           : "name the file of rows to predict for");
   }
+  if (job.model().has_ranking()) return OpenRanking(flags, job, needs_labels, remote);
+  if (flags.seen.has_value()) return Invalid("--seen is only for a ranking model");
+  if (needs_labels && flags.top > 0) return Invalid("eval takes --top only for a ranking model");
+  if (tokens && (flags.top > 0 || !flags.keep.empty()))
+    return Invalid("--top and --keep are for a file of rows, and a language model writes text");
   ASSIGN_OR_RETURN(JobModelFiles files, JobModelFiles::Open(job, FolderOptions()));
   ModelConfig model = job.model();
   if (files.pretrained.has_value()) {
@@ -138,7 +211,8 @@ absl::StatusOr<StoredModel> OpenStoredModel(Flags flags, bool needs_labels, Remo
     stored.schema = SchemaForPrompts(model, stored.encoder.get());
   }
   if (!flags.file.empty())
-    RETURN_IF_ERROR(ReadData(job, has_schema ? &stored.schema : nullptr, needs_labels, stored));
+    RETURN_IF_ERROR(
+        ReadData(job, flags, has_schema ? &stored.schema : nullptr, needs_labels, stored));
   RETURN_IF_ERROR(files.CheckTokens(stored.schema));
   if (flags.chat && stored.encoder != nullptr) {
     // A chat template that will not do is refused before the download.
@@ -148,9 +222,7 @@ absl::StatusOr<StoredModel> OpenStoredModel(Flags flags, bool needs_labels, Remo
   const SafetensorsFile& file = *files.weights;
   RETURN_IF_ERROR(CheckModelFile(file, job, stored.schema, Roots()));
   if (!file.card.has_value()) RETURN_IF_ERROR(CheckForeignInputs(file, stored.schema));
-  // That the machine has no GPU is of no interest here.
-  spdlog::set_level(spdlog::level::warn);
-  ASSIGN_OR_RETURN(stored.device, OpenDevice(DeviceOf(flags), flags.threads));
+  ASSIGN_OR_RETURN(stored.device, OpenQuietly(flags));
   const int rows = !tokens              ? job.batch_size()
                    : flags.file.empty() ? 1
                                         : std::clamp(1024 / ContextOf(model), 1, job.batch_size());

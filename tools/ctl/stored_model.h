@@ -7,6 +7,7 @@
 #include "tools/ctl/flags.h"
 #include "worker/data/scan.h"
 #include "worker/predict/predictor.h"
+#include "worker/predict/recommender.h"
 #include "worker/remote/remote_inputs.h"
 
 namespace tandem {
@@ -27,6 +28,9 @@ struct StoredModel {
   std::shared_ptr<const Dataset> examples;
   std::unique_ptr<Device> device;
   std::unique_ptr<Predictor> predictor;
+  // A ranking model has these in place of `examples` and `predictor`.
+  std::unique_ptr<Recommender> recommender;
+  int top = 0;
 };
 
 }  // namespace tandem

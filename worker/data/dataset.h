@@ -83,7 +83,7 @@ struct JobData {
   std::shared_ptr<const SafetensorsFile> init;
   // The job's model, if the config.json of its `init` completes it.
   std::optional<ModelConfig> model;
-  // For a ranking, what it is tested on. `test` is then the rows that this needs.
+  // For a ranking, this takes the place of `test`.
   std::shared_ptr<const RankingTest> ranking_test;
 };
 

@@ -13,6 +13,7 @@
 #include "common/schema/schema.h"
 #include "kernels/ops/portable.h"
 #include "spdlog/spdlog.h"
+#include "worker/data/click_examples.h"
 #include "worker/data/examples.h"
 #include "worker/data/fashion_mnist.h"
 #include "worker/data/job_model_files.h"
@@ -76,6 +77,7 @@ absl::Status BindDocuments(const Job& job, const Source& source, JobData& data) 
 }
 
 absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
+  if (data.schema.has_clicks()) return BindClicks(job, *source.train, source.test.get(), data);
   const Examples all = RowExamples(source.train, data.schema, job.data());
   RETURN_IF_ERROR(WithContext("the training data", all.status()));
   if (source.test != nullptr) {

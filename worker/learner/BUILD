@@ -19,6 +19,7 @@ unit_tests(
     name = "tests",
     deps = [
         ":learner",
+        "//kernels/reference:strict_device",
         "//tests/support:expect",
     ],
 )

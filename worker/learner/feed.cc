@@ -18,7 +18,7 @@ Feed::Feed(std::shared_ptr<const Dataset> dataset, DataShape shape, Sequence seq
       entries_(sequence.rows * (shape.sparse() ? dataset_->most_entries() : shape.features)),
       values_at_(ops::DivideUp<int64_t>(sequence.rows, 16) * 16),
       offsets_at_(int64_t{sequence.rows} * shape.labels()),
-      indices_at_(offsets_at_ + sequence.rows + 1),
+      indices_at_(offsets_at_ + int64_t{sequence.rows} * shape.candidates + 1),
       uses_at_(indices_at_ + (shape.input == DataShape::Input::kDense ? 0 : entries_)),
       buffers_(NewBuffers(arena, ahead + 2)),
       thread_(&Feed::Serve, this) {}
@@ -156,7 +156,10 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
     }
     if (!std::in_range<int32_t>(indices - all_indices))
       return Invalid("a batch has over 2^31 entries; lower batch_size");
-    offsets[row + 1] = static_cast<int32_t>(indices - all_indices);
+    const int32_t start = *offsets;
+    const auto run = static_cast<int32_t>(indices - all_indices - start) / shape_.candidates;
+    for (int candidate = 1; candidate <= shape_.candidates; ++candidate)
+      *++offsets = start + candidate * run;
   }
   buffers.labelled = labels - buffers.integers.host();
   if (shape_.input == DataShape::Input::kTokens)
@@ -173,10 +176,12 @@ void Feed::Transpose(Buffers& buffers) const {
   int32_t* entries = buffers.integers.host() + uses_at_;
   int32_t* examples = entries + entries_;
   const absl::Span<int32_t> starts(examples + entries_, buffers.keys.size() + 2);
+  // Each candidate is an example to the model.
+  const int32_t runs = buffers.rows * shape_.candidates;
   std::ranges::fill(starts, 0);
-  for (int32_t entry = 0; entry < offsets[buffers.rows]; ++entry) ++starts[indices[entry] + 2];
+  for (int32_t entry = 0; entry < offsets[runs]; ++entry) ++starts[indices[entry] + 2];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
-  for (int32_t example = 0; example < buffers.rows; ++example) {
+  for (int32_t example = 0; example < runs; ++example) {
     for (int32_t entry = offsets[example]; entry < offsets[example + 1]; ++entry) {
       const int32_t use = starts[indices[entry] + 1]++;
       entries[use] = entry;

@@ -31,11 +31,6 @@ Sequence TrainingSequence(const Job& job, int rank, Turn turn, int64_t position)
           .gap = int64_t{turn.of - 1} * job.batch_size()};
 }
 
-Sequence TestSequence(const Job& job, Turn turn, int64_t size) {
-  if (job.data().partitioned()) return {RowsAtOnce(job), 0, size};
-  return {RowsAtOnce(job), size * turn.index / turn.of, size * (turn.index + 1) / turn.of};
-}
-
 absl::Status NotFinite(const char* what, int64_t step) {
   return absl::OutOfRangeError(
       absl::StrCat(what, " is NaN or infinite at step ", step, "; try a lower learning rate"));
@@ -47,7 +42,6 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
                  std::unique_ptr<Model> model)
     : job_(job),
       rank_(rank),
-      test_size_(data.test->size()),
       mean_labels_(data.train->mean_labels()),
       arena_(std::move(arena)),
       model_(std::move(model)),
@@ -56,11 +50,8 @@ Learner::Learner(const Job& job, int rank, const JobData& data, std::unique_ptr<
       pass_state_(arena_->New<ops::PassState>(1)),
       train_(data.train, data.shape, {RowsAtOnce(job)},
              {RowSource::Use::kTraining, layout().table().width(), Staleness(job)}, *arena_),
-      test_(data.test, data.shape, {RowsAtOnce(job)},
-            {RowSource::Use::kTest, layout().table().width(), std::max(Staleness(job), 4)},
-            *arena_),
       train_scores_(data.schema, data.shape, RowsAtOnce(job), *arena_),
-      test_scores_(data.schema, data.shape, RowsAtOnce(job), *arena_) {
+      test_(NewEvaluation(job, data, model_.get(), *arena_)) {
   Deal({rank % job.workers(), job.workers()}, 0);
 }
 
@@ -81,13 +72,12 @@ void Learner::Restart(Turn turn, int64_t position) {
 
 void Learner::RestartTest(Turn share) {
   test_share_ = share;
-  test_.Restart(TestSequence(job_, share, test_size_));
-  test_is_stale_ = true;
+  test_->Restart(share);
 }
 
 void Learner::UseRows(RowSource* source) {
   train_.SetSource(source);
-  test_.SetSource(source);
+  test_->SetSource(source);
 }
 
 absl::StatusOr<std::unique_ptr<Learner>> Learner::Create(const Job& job, int rank,
@@ -223,15 +213,11 @@ absl::StatusOr<std::optional<double>> Learner::TakeLoss() {
 }
 
 absl::StatusOr<std::optional<EvalPartial>> Learner::Evaluate(const float* weights) {
-  if (std::exchange(test_is_stale_, false))
-    RETURN_IF_ERROR(test_scores_.TakeEvalPartial().status());
   std::optional<EvalPartial> eval_partial;
-  RETURN_IF_ERROR(state_->Test(
-      weights, test_.feed().sequence().BatchesInPass(), [&](ParameterView& view) -> absl::Status {
-        ASSIGN_OR_RETURN(eval_partial,
-                         Test(*model_, view, test_, test_scores_, /*with_auc=*/test_.has_rows()));
-        return absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(state_->Test(weights, test_->passes(), [&](ParameterView& view) -> absl::Status {
+    ASSIGN_OR_RETURN(eval_partial, test_->Run(view));
+    return absl::OkStatus();
+  }));
   if (eval_partial.has_value() && !std::isfinite(eval_partial->loss_sum()))
     return NotFinite("the test loss", steps_);
   return eval_partial;

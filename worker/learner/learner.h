@@ -12,6 +12,7 @@
 #include "proto/data.pb.h"
 #include "proto/job.pb.h"
 #include "worker/data/dataset.h"
+#include "worker/learner/evaluation.h"
 #include "worker/learner/loss_tracker.h"
 #include "worker/learner/row_feed.h"
 #include "worker/learner/whole_state.h"
@@ -67,7 +68,6 @@ class Learner final : public TrainStep {
 
   const Job job_;
   int rank_;
-  int64_t test_size_;
   // See Dataset::mean_labels.
   std::optional<double> mean_labels_;
   std::unique_ptr<Arena> arena_;
@@ -79,11 +79,8 @@ class Learner final : public TrainStep {
   uint64_t dropout_seed_;
   ops::PassState* pass_state_;
   RowFeed train_;
-  RowFeed test_;
   LossTracker train_scores_;
-  LossTracker test_scores_;
-  // The scores may be of a test that was cut short while it waited for rows.
-  bool test_is_stale_ = false;
+  std::unique_ptr<Evaluation> test_;
   Turn test_share_;
   // Null while it trains alone.
   const RoundClient* rounds_ = nullptr;

@@ -10,6 +10,7 @@ namespace {
 
 const ModelConfig::Factors& FactorsOf(const ModelConfig& config) {
   if (config.has_deepfm()) return config.deepfm().machine();
+  if (config.has_ranking()) return config.ranking().machine();
   return config.has_matrix_factorization() ? config.matrix_factorization()
                                            : config.factorization_machine();
 }
@@ -17,12 +18,12 @@ const ModelConfig::Factors& FactorsOf(const ModelConfig& config) {
 class Factorization final : public Model {
  public:
   Factorization(const ModelConfig& config, DataShape data, const Activations& activations)
-      : Model(1, activations),
+      : Model(data.candidates, activations),
         factors_(config.has_sparse_linear() ? 0 : FactorsOf(config).factors()),
         fields_(data.features),
         l2_(static_cast<float>(FactorsOf(config).l2())),
-        sums_(activations.arena.New<float>(int64_t{activations.rows} * factors_ + 1)),
-        output_(activations.arena.New<float>(activations.rows)) {
+        sums_(activations.arena.New<float>(int64_t{activations.rows} * outputs() * factors_ + 1)),
+        output_(activations.arena.New<float>(int64_t{activations.rows} * outputs())) {
     const Builder builder = BuilderFor(activations);
     Layout::Table& table = *builder.layout.mutable_table();
     table.set_width(1 + factors_);
@@ -46,7 +47,7 @@ class Factorization final : public Model {
       extra = deep_output_ = deep_->Forward(pass, {input.rows, vectors_}).As<float>();
     }
     pass.device.Run(ops::Interact{lookups(), pass.parameters.Values(bias_), extra, sums_, output_});
-    take({output_, 0, input.rows, 1});
+    take({output_, 0, input.rows, outputs()});
   }
 
   void Backward(Pass& pass) override {
@@ -55,18 +56,22 @@ class Factorization final : public Model {
       pass.device.Run(ops::Cast{gradient, deep_output_, input_.rows});
       deep_->Backward(pass, vector_gradient_);
     }
-    pass.device.Run(ops::SumRows{gradient, input_.rows, 1, pass.parameters.Gradient(bias_)});
+    float* bias_gradient = pass.parameters.Gradient(bias_);
+    // The bias cancels in a softmax over candidates, where a sum would give only rounding errors.
+    pass.device.Run(outputs() == 1 ? ops::Op(ops::SumRows{gradient, input_.rows, 1, bias_gradient})
+                                   : ops::Op(ops::Fill{bias_gradient, 1, 0}));
     pass.parameters.GradientDone(bias_);
     pass.device.Run(ops::InteractBackward{lookups(), input_.uses, sums_, gradient, vector_gradient_,
-                                          l2_ / static_cast<float>(input_.rows),
+                                          l2_ / static_cast<float>(input_.rows * outputs()),
                                           input_.table_gradient});
   }
 
  private:
   ops::Lookups lookups() const {
-    return {{input_.rows, input_.table_rows, input_.offsets, input_.indices, input_.values},
-            input_.table,
-            factors_};
+    return {
+        {input_.rows * outputs(), input_.table_rows, input_.offsets, input_.indices, input_.values},
+        input_.table,
+        factors_};
   }
 
   int factors_;

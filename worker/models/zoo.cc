@@ -52,7 +52,7 @@ absl::Status CheckKeys(const ModelConfig& config, DataShape data) {
   if (data.input != DataShape::Input::kKeys)
     return Invalid(
         "a model with a table needs CSV, LIBSVM or Criteo's format, and the data is in another");
-  if (data.classes > 2) {
+  if (data.classes > 2 && !config.has_ranking()) {
     return Invalid(
         "a model with a table predicts a number or one of two classes, and the data has ",
         data.classes, "; if the labels are numbers, set data.task: REGRESSION");

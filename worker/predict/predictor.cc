@@ -17,6 +17,7 @@
 #include "worker/models/llama.h"
 #include "worker/models/weights.h"
 #include "worker/models/zoo.h"
+#include "worker/predict/stored_rows.h"
 
 namespace tandem {
 
@@ -56,18 +57,8 @@ absl::Status Predictor::LoadRows(const Dataset& examples) {
     RETURN_IF_ERROR(examples.Read(i, std::nullopt, example));
     wanted.insert(example.keys.begin(), example.keys.end());
   }
-  Job stateless;
-  stateless.mutable_table()->mutable_sgd();
-  ASSIGN_OR_RETURN(Table empty, Table::Create(stateless, model_->layout().table(), 0));
-  Table& table = table_.emplace(std::move(empty)).table();
-  RETURN_IF_ERROR(file_.ReadTable(table.width(), [&](const RowBlock& block) {
-    for (size_t i = 0; i < block.keys.size(); ++i) {
-      if (!wanted.contains(block.keys[i])) continue;
-      RETURN_IF_ERROR(WithContext(
-          file_.path.string(), table.Load(block.keys[i], &block.values[i * table.width()], false)));
-    }
-    return absl::OkStatus();
-  }));
+  ASSIGN_OR_RETURN(Table loaded, LoadStoredRows(file_, model_->layout().table(), wanted));
+  Table& table = table_.emplace(std::move(loaded)).table();
   if (const int64_t unknown = std::ssize(wanted) - table.store().size(); unknown > 0)
     spdlog::warn("{} of the data's {} distinct keys have no row in the model, and read as zeros",
                  unknown, wanted.size());

@@ -11,9 +11,15 @@
 namespace tandem {
 namespace {
 
-// The constant is the labels' mean, or an equal probability for each class or token.
+// The constant is the labels' mean, or an equal probability for each class, token or item.
 bool IsWorseThanAConstant(const Metrics& metrics, const Schema& schema) {
   if (metrics.has_rmse()) return metrics.rmse() > schema.label().deviation();
+  if (metrics.has_recall()) {
+    const int item = schema.clicks().item();
+    const int items =
+        item >= 0 && item < schema.columns_size() ? schema.columns(item).values_size() : 0;
+    return metrics.top() < items && metrics.recall() * items < metrics.top();
+  }
   const int classes =
       std::max({2, schema.label().values_size(), schema.alphabet_size(), schema.vocabulary()});
   return metrics.loss() > std::log(classes);
