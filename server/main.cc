@@ -62,7 +62,7 @@ Member::Options MemberOptions(const ServerConfig& config, bool relay, Address bo
       return std::make_unique<Task>(job, [&session = *job] { session.Run(); });
     };
     return relay ? start(std::make_shared<RelayJob>(assignment, host, access))
-                 : start(std::make_shared<ShardJob>(assignment, host));
+                 : start(std::make_shared<ShardJob>(assignment, host, access));
   };
   return options;
 }

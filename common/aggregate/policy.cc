@@ -38,9 +38,9 @@ Policy AsWritten(const SyncConfig& config) {
 Policy Policy::From(const Job& job) {
   const SyncConfig& sync = job.sync();
   Policy policy = AsWritten(sync);
-  // A hop, a table's clock and a part of partitioned data each need every worker.
+  // A hop and a part of partitioned data each need every worker.
   policy.has_quorum = policy.quorum < 1 && !policy.merge_after.has_value() && !WorkersOwn(job) &&
-                      !HasTable(job.model()) && !job.data().partitioned();
+                      !job.data().partitioned();
   policy.screens_updates = sync.screen_updates() && !policy.pushes_gradients;
   return policy;
 }

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <set>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -20,7 +22,8 @@ namespace {
 
 using google::protobuf::util::MessageDifferencer;
 
-constexpr int kFormatVersion = 1;
+// The newest, which only a checkpoint that refers to an earlier one's files needs.
+constexpr int kFormatVersion = 2;
 constexpr size_t kBytesInPart = 1 << 20;
 
 size_t ValuesFor(size_t bytes) { return (bytes + sizeof(float) - 1) / sizeof(float); }
@@ -71,15 +74,28 @@ std::string FileOf(const Manifest::Part& part) {
 }
 
 std::string FileOf(const Manifest::TablePart& part) {
-  return absl::StrCat("table-of-", part.range(), "-part-", part.index(), ".rows");
+  return absl::StrCat(part.checkpoint() == 0 ? "" : "../" + CheckpointName(part.checkpoint()) + "/",
+                      "table-of-", part.range(), "-part-", part.index(), ".rows");
 }
 
 bool IsOfModel(const Manifest::Part& part) {
   return part.array() == "model" || part.array() == "best" || part.array() == kGuestState;
 }
 
+void InheritTableParts(const Manifest& base, uint64_t number, Manifest& manifest) {
+  const std::set<int> ranges(manifest.incremental_ranges().begin(),
+                             manifest.incremental_ranges().end());
+  manifest.clear_incremental_ranges();
+  for (const Manifest::TablePart& part : base.table_parts()) {
+    if (!ranges.contains(part.range())) continue;
+    Manifest::TablePart& inherited = *manifest.add_table_parts() = part;
+    if (part.checkpoint() == 0) inherited.set_checkpoint(number);
+  }
+}
+
 std::string EncodeManifest(Manifest manifest) {
-  manifest.set_format_version(kFormatVersion);
+  const bool refers = std::ranges::any_of(manifest.table_parts(), &Manifest::TablePart::checkpoint);
+  manifest.set_format_version(refers ? kFormatVersion : 1);
   const std::string bytes = manifest.SerializeAsString();
   return bytes + Trailer(bytes);
 }
@@ -121,6 +137,7 @@ Manifest CheckpointShare::ModelOnly() const {
     if (IsOfModel(part)) *model.add_parts() = part;
   }
   *model.mutable_table_parts() = manifest.table_parts();
+  *model.mutable_incremental_ranges() = manifest.incremental_ranges();
   return model;
 }
 
@@ -137,8 +154,8 @@ absl::StatusOr<std::string> CheckpointShare::NextRows() {
   const RowBlock block = rows.has_value() ? rows->next() : RowBlock();
   if (block.keys.empty()) return "";
   Manifest::TablePart& part = *manifest.add_table_parts();
-  part.set_range(rows->owner);
-  part.set_ranges(rows->owners);
+  part.set_range(block.range);
+  part.set_ranges(rows->ranges);
   part.set_index(manifest.table_parts_size() - 1);
   part.set_rows(static_cast<int>(block.keys.size()));
   part.set_floats(static_cast<int>(block.values.size() / block.keys.size()));
@@ -193,6 +210,38 @@ absl::StatusOr<RowBlock> CheckpointReader::ReadRows(const Manifest::TablePart& p
   std::memcpy(block.keys.data(), bytes.data(), key_bytes);
   std::memcpy(block.values.data(), &bytes[key_bytes], value_bytes);
   return block;
+}
+
+absl::Status CheckpointReader::ReadTable(
+    absl::FunctionRef<bool(const Manifest::TablePart&)> wanted,
+    absl::FunctionRef<absl::Status(const RowBlock&)> take) const {
+  std::map<int, std::vector<const Manifest::TablePart*>> ranges;
+  for (const Manifest::TablePart& part : manifest_.table_parts()) {
+    if (wanted(part)) ranges[part.range()].push_back(&part);
+  }
+  for (auto& [range, parts] : ranges) {
+    // The newest first. The checkpoint's own parts have the number 0, which wraps to the largest.
+    std::ranges::stable_sort(parts, std::greater(), [](const Manifest::TablePart* part) {
+      return part->checkpoint() - 1;
+    });
+    absl::flat_hash_set<uint64_t> taken;
+    for (const Manifest::TablePart* part : parts) {
+      ASSIGN_OR_RETURN(RowBlock block, ReadRows(*part));
+      const bool oldest = part->checkpoint() == parts.back()->checkpoint();
+      const size_t floats = part->floats();
+      size_t kept = 0;
+      for (size_t i = 0; i < block.keys.size(); ++i) {
+        if (oldest ? taken.contains(block.keys[i]) : !taken.insert(block.keys[i]).second) continue;
+        block.keys[kept] = block.keys[i];
+        std::memmove(&block.values[kept++ * floats], &block.values[i * floats],
+                     floats * sizeof(float));
+      }
+      block.keys.resize(kept);
+      block.values.resize(kept * floats);
+      if (kept > 0) RETURN_IF_ERROR(take(block));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointReader::Verify() const {

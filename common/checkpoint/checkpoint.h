@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "common/table/row_block.h"
@@ -27,9 +28,13 @@ inline constexpr const char* kGuestOwnState = "guest_own_state";
 // Names sort as their numbers do.
 std::string CheckpointName(uint64_t number);
 std::string FileOf(const Manifest::Part& part);
+// The path from the checkpoint's folder, which for an earlier checkpoint's file is ../NAME/FILE.
 std::string FileOf(const Manifest::TablePart& part);
 // Whether a checkpoint that is `model_only` holds that part.
 bool IsOfModel(const Manifest::Part& part);
+// Completes a manifest that has `incremental_ranges` with those ranges' parts in `base`, which is
+// the manifest of the checkpoint with that number.
+void InheritTableParts(const Manifest& base, uint64_t number, Manifest& manifest);
 // The bytes of the manifest's file.
 std::string EncodeManifest(Manifest manifest);
 
@@ -78,7 +83,10 @@ class CheckpointReader {
 
   absl::StatusOr<std::string> ReadBytes(std::string_view array, std::optional<int> rank,
                                         int64_t size) const;
-  absl::StatusOr<RowBlock> ReadRows(const Manifest::TablePart& part) const;
+  // Passes each row of the table to `take` once, in blocks and always in the same order, but only
+  // from the parts that are `wanted`. That must be the same for all the parts of a range.
+  absl::Status ReadTable(absl::FunctionRef<bool(const Manifest::TablePart&)> wanted,
+                         absl::FunctionRef<absl::Status(const RowBlock&)> take) const;
 
   // Whether more than the model carries over: the checkpoint is not `model_only`, and `job` steps
   // and synchronises as the saved one did.
@@ -90,6 +98,7 @@ class CheckpointReader {
 
   CheckpointReader(Files files, Manifest manifest);
   absl::StatusOr<std::string> ReadPart(const Manifest::Part& part) const;
+  absl::StatusOr<RowBlock> ReadRows(const Manifest::TablePart& part) const;
   absl::StatusOr<std::string> ReadFile(const std::string& name, size_t size,
                                        uint64_t checksum) const;
 

@@ -65,11 +65,12 @@ grpc::Status ExchangeService::Exchange(grpc::ServerContext* context,
   if (!stream->Read(&first) || !first.has_open()) {
     return ToRpc(Invalid("a stream must start with an Open frame"));
   }
-  // A relay has one incarnation for all its jobs, so that is no secret from other jobs' workers.
+  // A relay or a shard has one incarnation for all its jobs, so that is no secret from other jobs'
+  // workers.
   if (const Caller caller = Caller::Of(*context);
-      first.open().from_relay() && !caller.Is(kServerName))
-    return ToRpc(
-        guard_->Refuse(caller, absl::PermissionDeniedError("only a server may be a relay")));
+      (first.open().from_relay() || first.open().from_shard()) && !caller.Is(kServerName))
+    return ToRpc(guard_->Refuse(
+        caller, absl::PermissionDeniedError("only a server may be a relay or a shard")));
   if (const auto others = forwarder()) {
     if (const auto status = others->Exchange(context, first, stream)) return *status;
   }

@@ -1,4 +1,4 @@
-// Counts how many of the last few ticks have touched each key. Those are the updates that a stale
+// Counts how many of the last few updates have touched each key. Those are the updates that a stale
 // gradient has not seen. Keys share counters, so a count may be a little high.
 #pragma once
 
@@ -14,26 +14,27 @@ namespace tandem {
 
 class RecentUpdates {
  public:
-  explicit RecentUpdates(int ticks) : ticks_(ticks), counts_(ticks > 0 ? kCounters : 1) {}
+  // It looks back over `window` updates, and counts up to `most`. `counters` is a power of two.
+  RecentUpdates(int most, int window, size_t counters)
+      : most_(most), length_(window), counts_(most > 0 ? counters : 1) {}
 
-  int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], ticks_); }
+  int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], most_); }
 
-  void AddTick(absl::Span<const uint64_t> keys) {
-    if (ticks_ == 0) return;
+  void Add(absl::Span<const uint64_t> keys) {
+    if (most_ == 0) return;
     std::vector<uint32_t>& places = window_.emplace_back();
     places.reserve(keys.size());
     for (const uint64_t key : keys) ++counts_[places.emplace_back(PlaceOf(key))];
-    if (std::ssize(window_) <= ticks_) return;
+    if (std::ssize(window_) <= length_) return;
     for (const uint32_t place : window_.front()) --counts_[place];
     window_.pop_front();
   }
 
  private:
-  static constexpr size_t kCounters = 1 << 20;
-
   uint32_t PlaceOf(uint64_t key) const { return ops::Mix64(key) & (counts_.size() - 1); }
 
-  int ticks_;
+  int most_;
+  int length_;
   std::vector<uint16_t> counts_;
   std::deque<std::vector<uint32_t>> window_;
 };

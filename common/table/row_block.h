@@ -19,12 +19,15 @@ struct RowBlock {
   std::vector<uint64_t> keys;
   // As many for each key.
   std::vector<float> values;
+  // From a shard: the range of the plan in which all the keys lie.
+  int range = 0;
 };
 
 // One shard's rows as they were at one moment.
 struct RowStream {
+  // The shard's index in the plan, and how many ranges that has.
   int owner = 0;
-  int owners = 1;
+  int ranges = 1;
   int64_t rows = 0;
   // Returns the next few megabytes, and in the end nothing.
   std::function<RowBlock()> next;

@@ -1,6 +1,7 @@
-// What all who handle a job's rows agree on: who owns a key, and how rows travel.
+// What all who handle a job's rows agree on: who serves a key, and how rows travel.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -15,14 +16,20 @@
 
 namespace tandem {
 
-// Each owner has one range of the keys' hashes, so on another number of shards it needs the stored
-// rows of only a few.
-inline int OwnerOfKey(uint64_t key, int owners) {
-  return static_cast<int>(absl::Uint128High64(absl::uint128(ops::Mix64(key)) * owners));
+// The keys' hashes are cut into equal ranges. So where a stored table has another number of them, a
+// range needs the rows of only a few.
+inline int RangeOfKey(uint64_t key, int ranges) {
+  return static_cast<int>(absl::Uint128High64(absl::uint128(ops::Mix64(key)) * ranges));
+}
+inline bool AreInRange(absl::Span<const uint64_t> keys, int range, int ranges) {
+  return std::ranges::all_of(keys, [=](uint64_t key) { return RangeOfKey(key, ranges) == range; });
 }
 inline bool RangesOverlap(int64_t a, int64_t of_a, int64_t b, int64_t of_b) {
   return a * of_b < (b + 1) * of_a && b * of_a < (a + 1) * of_b;
 }
+
+// By range: the index of its primary among the plan's owners.
+std::vector<int> PrimaryOwners(const Plan& plan);
 
 inline int RowsIn(const RowList& list) { return list.keys_size() + list.ranks_size(); }
 
@@ -46,7 +53,13 @@ class RowCodec {
 struct RowRules {
   RowRules(const Job& job, const Plan& plan);
 
+  // Turns the checked gradients that went by way of a relay into one list for each range that has
+  // any of these `keys`.
+  std::vector<RowList> SplitRelayed(absl::Span<const uint64_t> keys, absl::Cord gradients,
+                                    uint64_t seed) const;
+
   int width;
+  int ranges;
   int staleness;
   RowCodec push;
   RowCodec pull;

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "common/table/row_block.h"
+#include "common/table/row_budget.h"
 #include "kernels/cpu/host_memory.h"
 #include "kernels/ops/portable.h"
 
@@ -20,16 +21,16 @@ namespace tandem {
 
 class RowStore {
  public:
-  // It stays within `most_bytes`, and leaves the machine some memory whatever that is.
-  static absl::StatusOr<std::unique_ptr<RowStore>> Create(int floats, size_t most_bytes);
+  // `budget` must outlive it.
+  static absl::StatusOr<std::unique_ptr<RowStore>> Create(RowBudget* budget);
   RowStore(const RowStore&) = delete;
   RowStore& operator=(const RowStore&) = delete;
   ~RowStore();
 
   int64_t size() const { return size_; }
   int64_t bytes() const;
-  // Whether the last call of Add found no room.
-  bool full() const { return full_; }
+  // How many rows have given their place to another key.
+  int64_t replaced() const { return replaced_; }
 
   // The slot of the key's row.
   std::optional<uint32_t> Find(uint64_t key) const { return Search(key, key); }
@@ -46,26 +47,36 @@ class RowStore {
     return !guess.has_value() || KeyOf(*guess) == key ? guess : Find(key);
   }
 
+  uint64_t KeyOf(size_t slot) const { return ops::Load<uint64_t>(At(slot)); }
   const float* Row(uint32_t slot) const { return Floats(slot); }
   float* Change(uint32_t slot) {
     if (!snapshots_.empty()) Preserve(slot);
     used_[slot] = true;
+    changed_[slot] = true;
     return Floats(slot);
   }
 
   // Both are for a key that has no row, and return its floats, which the caller fills. Add returns
-  // null if there is no room. Replace drops a row that has not been changed lately, and returns
-  // null if there is none at all.
+  // null if there is no room. Replace drops the row in that slot.
   float* Add(uint64_t key);
-  float* Replace(uint64_t key);
+  float* Replace(uint32_t slot, uint64_t key);
+  // The slot of a row that has not been changed lately, unless there is no row at all.
+  std::optional<uint32_t> ChooseUnused();
+
+  // By slot: whether its row was made or changed since the last call.
+  std::vector<bool> TakeChanged();
 
   // A snapshot yields the first `floats` of each row as they are now, while the rows go on
   // changing: a row is copied just before that, unless it has been read already.
   int BeginSnapshot(int floats);
+  // Leaves out the rows that are not `wanted`, by slot, unless they have been copied already.
+  void NarrowSnapshot(int id, const std::vector<bool>& wanted);
+  int64_t RowsLeftIn(int id) const;
   RowBlock ReadSnapshot(int id);
   void EndSnapshot(int id) { snapshots_.erase(id); }
-  // While those copies take this much memory, the caller is to change no row.
-  bool Backlogged() const;
+  // The memory of the copies that one snapshot, or all of them, have yet to yield.
+  size_t BacklogBytes(int id) const;
+  size_t BacklogBytes() const;
 
  private:
   struct Slot {
@@ -92,7 +103,7 @@ class RowStore {
   };
   using Index = absl::flat_hash_set<Slot, Hash, Equal, cpu::HugePages<Slot>>;
   // With many, growing one is quick and takes little memory.
-  static constexpr size_t kIndexes = 32;
+  static constexpr size_t kIndexes = 8;
 
   struct Snapshot {
     int floats;
@@ -101,7 +112,7 @@ class RowStore {
     RowBlock copied;
   };
 
-  RowStore(int floats, int64_t capacity, char* memory);
+  RowStore(RowBudget* budget, char* memory);
 
   // The set itself goes by the hash's highest and lowest bits. The last part gets twice the keys of
   // the first, so that they do not all grow at once.
@@ -116,27 +127,22 @@ class RowStore {
     return found == index.end() ? std::nullopt : std::optional(found->number);
   }
   char* At(size_t slot) const { return memory_ + slot * stride_; }
-  uint64_t KeyOf(size_t slot) const { return ops::Load<uint64_t>(At(slot)); }
   float* Floats(size_t slot) const { return reinterpret_cast<float*>(At(slot) + sizeof(uint64_t)); }
   float* Fill(uint32_t slot, uint64_t key);
-  bool HasRoom();
   void Preserve(uint32_t slot);
   void Copy(size_t slot, Snapshot& snapshot) const;
 
+  RowBudget* const budget_;
   const size_t stride_;
-  const int64_t capacity_;
   // Address space for all the rows. Pages are taken as rows reach them.
   char* const memory_;
   int64_t size_ = 0;
-  // The size up to which the machine was last seen to have memory, and how many more rows are to be
-  // turned away before it is asked again.
-  int64_t granted_ = 0;
-  int64_t denials_left_ = 0;
-  bool full_ = false;
+  int64_t replaced_ = 0;
   std::vector<Index> indexes_;
   // The clock algorithm: a row that was changed since the hand last passed it is spared once.
   std::vector<bool> used_;
   uint32_t hand_ = 0;
+  std::vector<bool> changed_;
   std::map<int, Snapshot> snapshots_;
   int last_snapshot_ = 0;
 };

@@ -2,29 +2,47 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "common/base/status.h"
 #include "common/layout/layout.h"
 #include "common/optim/optimizer.h"
 #include "common/placement/plan.h"
 
 namespace tandem {
+namespace {
 
-absl::StatusOr<Table> Table::Create(const Job& job, const Layout::Table& layout,
-                                    int64_t total_steps) {
-  const TableConfig& config = job.table();
-  const size_t limit = config.memory_mb() > 0 ? size_t{1} * config.memory_mb() << 20 : SIZE_MAX;
-  Admission admission(config.admit_after(), std::min<size_t>(limit / 16, 64 << 20));
-  ASSIGN_OR_RETURN(
-      std::unique_ptr<RowStore> store,
-      RowStore::Create(RowOptimizer(config, layout.width()).floats(), limit - admission.bytes()));
-  return Table(job, layout, total_steps, std::move(admission), std::move(store));
+size_t MemoryLimit(const TableConfig& config) {
+  return config.memory_mb() > 0 ? size_t{1} * config.memory_mb() << 20 : SIZE_MAX;
 }
 
-Table::Table(const Job& job, const Layout::Table& layout, int64_t total_steps, Admission admission,
+RecentUpdates RecentUpdatesFor(const Job& job, const Table::Part& part) {
+  constexpr size_t kCountersOfTable = 1 << 21;
+  const int most = job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job);
+  return {most, most * part.updates_per_tick,
+          std::bit_floor(std::max<size_t>(kCountersOfTable / part.ranges, 1 << 16))};
+}
+
+}  // namespace
+
+TableMemory::TableMemory(const Job& job, int width)
+    : admission(job.table().admit_after(),
+                std::min<size_t>(MemoryLimit(job.table()) / 16, 64 << 20)),
+      budget(RowOptimizer(job.table(), width).floats(),
+             MemoryLimit(job.table()) - admission.bytes()) {}
+
+absl::StatusOr<Table> Table::Create(const Job& job, const Layout::Table& layout,
+                                    int64_t total_steps, Part part) {
+  ASSIGN_OR_RETURN(std::unique_ptr<RowStore> store, RowStore::Create(&part.memory->budget));
+  return Table(job, layout, total_steps, std::move(part), std::move(store));
+}
+
+Table::Table(const Job& job, const Layout::Table& layout, int64_t total_steps, Part part,
              std::unique_ptr<RowStore> store)
     : layout_(layout),
       schedule_(job.table().has_ftrl() ? OptimizerConfig() : job.optimizer()),
@@ -32,8 +50,8 @@ Table::Table(const Job& job, const Layout::Table& layout, int64_t total_steps, A
       seed_(SeedFor(job, Draw::kRows)),
       evicts_(job.table().when_full() == TableConfig::EVICT),
       optimizer_(job.table(), layout.width()),
-      admission_(std::move(admission)),
-      recent_(job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job)),
+      memory_(std::move(part.memory)),
+      recent_(RecentUpdatesFor(job, part)),
       store_(std::move(store)) {
   const TableConfig& config = job.table();
   schedule_.set_learning_rate(
@@ -43,8 +61,8 @@ Table::Table(const Job& job, const Layout::Table& layout, int64_t total_steps, A
 TableStatus Table::Status() const {
   TableStatus status;
   status.set_rows(store_->size());
-  status.set_bytes(store_->bytes() + static_cast<int64_t>(admission_.bytes()));
-  status.set_evicted(evicted_);
+  status.set_bytes(store_->bytes());
+  status.set_evicted(store_->replaced());
   status.set_refused(refused_);
   return status;
 }
@@ -68,7 +86,8 @@ void Table::DrawRow(uint64_t key, float* row) const {
 }
 
 void Table::Read(absl::Span<const uint64_t> keys, bool training, float* rows) const {
-  const bool draws = training && admission_.admits_all() && (evicts_ || !store_->full());
+  const bool draws =
+      training && memory_->admission.admits_all() && (evicts_ || !memory_->budget.full());
   ForEach(keys, [&](size_t i, std::optional<uint32_t> slot) {
     float* out = rows + i * width();
     if (slot.has_value()) {
@@ -81,21 +100,49 @@ void Table::Read(absl::Span<const uint64_t> keys, bool training, float* rows) co
   });
 }
 
-float* Table::NewRow(uint64_t key) {
-  if (!admission_.Admit(key)) return nullptr;
-  float* row = store_->Add(key);
-  if (row == nullptr) {
-    if (evicts_) row = store_->Replace(key);
-    ++(row == nullptr ? refused_ : evicted_);
+float* Table::ChoosePlace(uint64_t key, RowChoices& choices) {
+  if (memory_->admission.Admit(key)) {
+    if (float* row = store_->Add(key)) return row;
+    if (const std::optional<uint32_t> slot = evicts_ ? store_->ChooseUnused() : std::nullopt) {
+      choices.add_evicted(store_->KeyOf(*slot));
+      choices.add_successors(key);
+      return store_->Replace(*slot, key);
+    }
+    ++refused_;
   }
-  if (row == nullptr) return nullptr;
-  DrawRow(key, row);
-  optimizer_.ResetState(row);
-  return row;
+  choices.add_skipped(key);
+  return nullptr;
+}
+
+RowChoices Table::Update(absl::Span<const uint64_t> keys, const float* gradients, double job_step) {
+  RowChoices choices;
+  Step(keys, gradients, job_step, [&](uint64_t key) { return ChoosePlace(key, choices); });
+  return choices;
+}
+
+bool Table::Repeat(absl::Span<const uint64_t> keys, const float* gradients, double job_step,
+                   const RowChoices& choices) {
+  const absl::flat_hash_set<uint64_t> skipped(choices.skipped().begin(), choices.skipped().end());
+  absl::flat_hash_map<uint64_t, uint64_t> predecessors;
+  for (int i = 0; i < std::min(choices.evicted_size(), choices.successors_size()); ++i)
+    predecessors[choices.successors(i)] = choices.evicted(i);
+  bool has_room = true;
+  Step(keys, gradients, job_step, [&](uint64_t key) -> float* {
+    if (skipped.contains(key)) return nullptr;
+    if (const auto evicted = predecessors.find(key); evicted != predecessors.end()) {
+      if (const std::optional<uint32_t> slot = store_->Find(evicted->second))
+        return store_->Replace(*slot, key);
+    }
+    float* row = store_->Add(key);
+    has_room = has_room && row != nullptr;
+    return row;
+  });
+  return has_room;
 }
 
 // New rows come last, so that none takes the slot of a row that has been found.
-void Table::Update(absl::Span<const uint64_t> keys, const float* gradients, double job_step) {
+void Table::Step(absl::Span<const uint64_t> keys, const float* gradients, double job_step,
+                 absl::FunctionRef<float*(uint64_t)> place_for) {
   const auto rate = static_cast<float>(LearningRate(schedule_, job_step, total_steps_));
   absent_.clear();
 
@@ -107,9 +154,24 @@ void Table::Update(absl::Span<const uint64_t> keys, const float* gradients, doub
   });
   for (const size_t i : absent_) {
     if (store_->Find(keys[i]).has_value()) continue;
-    if (float* row = NewRow(keys[i])) optimizer_.Step(row, gradients + i * width(), rate);
+    float* row = place_for(keys[i]);
+    if (row == nullptr) continue;
+    DrawRow(keys[i], row);
+    optimizer_.ResetState(row);
+    optimizer_.Step(row, gradients + i * width(), rate);
   }
-  recent_.AddTick(keys);
+  recent_.Add(keys);
+}
+
+bool Table::Overwrite(absl::Span<const uint64_t> keys, const float* rows) {
+  const size_t floats = optimizer_.floats();
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const std::optional<uint32_t> slot = store_->Find(keys[i]);
+    float* row = slot.has_value() ? store_->Change(*slot) : store_->Add(keys[i]);
+    if (row == nullptr) return false;
+    std::copy_n(rows + i * floats, floats, row);
+  }
+  return true;
 }
 
 absl::Status Table::Load(uint64_t key, const float* row, bool with_state) {
@@ -117,7 +179,7 @@ absl::Status Table::Load(uint64_t key, const float* row, bool with_state) {
   float* place = store_->Add(key);
   if (place == nullptr) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("there is memory for only ", store_->size(),
+        absl::StrCat("there is memory for only ", memory_->budget.rows(),
                      " of its rows; raise table.memory_mb, or use more shards"));
   }
   optimizer_.ResetState(place);

@@ -167,8 +167,10 @@ void JobFiles::Complete(std::shared_ptr<JobRun> run, CheckpointStore store, uint
       if (stored.ok()) stored = store.PutManifest(number, manifest);
       lock.lock();
     }
+    // The checkpoint after one that was abandoned may build on the one before.
+    const bool wanted = WantsCheckpoint(*run, number);
     OnCheckpointStored(*run, number, stored.ok() ? absl::StatusOr<Manifest>(manifest) : stored);
-    Prune(*run, /*finished_too=*/stored.ok() && !manifest.model_only());
+    Prune(*run, /*finished_too=*/wanted && stored.ok() && !manifest.model_only());
   });
 }
 

@@ -6,6 +6,8 @@
 #include <set>
 #include <string>
 
+#include "common/aggregate/policy.h"
+#include "common/aggregate/reducer.h"
 #include "common/base/status.h"
 #include "server/rows/hot_keys.h"
 
@@ -23,7 +25,9 @@ RowRelay::RowRelay(const Job& job, Context context)
       unit_(std::ldexp(1.0F, job.plan().libra().fraction_bits())),
       words_(Registers::WordsFor(rules_.most_hot, rules_.width)),
       registers_(words_, rules_.width),
-      queue_(context_.ranks(), 0),
+      queue_(context_.ranks()),
+      asynchronous_(Policy::From(job).has_quorum),
+      workers_(context_.ranks().size()),
       fixed_(rules_.width) {}
 
 absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Connect(const Open& open) {
@@ -35,7 +39,8 @@ absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Connect(const Open& open)
 }
 
 FrameHandler::OutgoingFrames RowRelay::Disconnect(int rank) {
-  std::erase_if(waiting_, [=](const auto& entry) { return entry.first == rank; });
+  for (auto* pulls : {&waiting_, &held_})
+    std::erase_if(*pulls, [=](const auto& entry) { return entry.first == rank; });
   return {};
 }
 
@@ -57,21 +62,43 @@ absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Receive(int rank, WorkerF
   if (frame.has_row_push()) {
     RETURN_IF_ERROR(TakePush(rank, std::move(*frame.mutable_row_push())));
   } else if (frame.has_worker_clock()) {
-    queue_.Pass(rank, frame.worker_clock().ticks());
+    asynchronous_ ? CloseOpenSum() : queue_.Pass(rank, frame.worker_clock().ticks());
   } else {
     return Invalid("it is not a frame for this relay");
   }
-  while (const std::optional<int64_t> tick = queue_.FirstComplete()) Sum(*tick);
-  return OutgoingFrames();
+  while (const std::optional<int64_t> tick = queue_.FirstComplete()) Sum(*tick, queue_.Take(*tick));
+  // A pull that was held back may need no row that the cache lacks.
+  return asynchronous_ ? Answer() : OutgoingFrames();
 }
 
 absl::Status RowRelay::TakePush(int rank, RowPush push) {
-  if (push.lists_size() != 1) return Invalid("it must have one list of rows");
+  if (push.lists_size() != 1 || !std::isfinite(push.step()))
+    return Invalid("it must have one list of rows, and a step");
   RowList& list = *push.mutable_lists(0);
   RETURN_IF_ERROR(CheckList(list));
   ASSIGN_OR_RETURN(const absl::Cord flat, rules_.push.Check(list.values(), RowsIn(list)));
   list.set_values(flat);
-  return queue_.Add(rank, std::move(push));
+  if (!asynchronous_) return queue_.Add(rank, std::move(push));
+  if (push.tick() < queue_.passed(rank)) return absl::OkStatus();
+  if (push.tick() > kMostCount) return Invalid("it is too far ahead");
+  queue_.Pass(rank, push.tick() + 1);
+  AddToOpenSum(rank, std::move(push));
+  return absl::OkStatus();
+}
+
+// With no staleness, a worker's next step waits for this push.
+void RowRelay::AddToOpenSum(int rank, RowPush push) {
+  const bool alone = push.resent();
+  if (alone || open_sum_.contains(rank)) CloseOpenSum();
+  open_sum_[rank] = std::move(push);
+  if (alone || open_sum_.size() == workers_ || rules_.staleness == 0) CloseOpenSum();
+}
+
+void RowRelay::CloseOpenSum() {
+  if (open_sum_.empty()) return;
+  Sum(closed_sums_++, open_sum_);
+  for (const auto& [rank, push] : std::exchange(open_sum_, {})) sums_with_[rank] = closed_sums_;
+  for (auto& [rank, pull] : std::exchange(held_, {})) Fetch(rank, std::move(pull));
 }
 
 // What the registers cannot take is summed as floats, and goes on beside their sums.
@@ -97,12 +124,12 @@ void RowRelay::AddToRegisters(const RowList& list, RowList& out) {
 }
 
 // While a new hot set spreads, a tick may have pushes by two.
-void RowRelay::Sum(int64_t tick) {
-  const TickQueue::Pushes pushes = queue_.Take(tick);
+void RowRelay::Sum(int64_t tick, const TickQueue::Pushes& pushes) {
   std::set<uint32_t> sets;
   for (const auto& [rank, push] : pushes) sets.insert(push.lists(0).hot_set());
   WorkerFrame frame;
   frame.mutable_row_push()->set_tick(tick);
+  frame.mutable_row_push()->set_step(pushes.begin()->second.step());
   for (const uint32_t set : sets) {
     RowList& out = *frame.mutable_row_push()->add_lists();
     out.set_hot_set(set);
@@ -113,6 +140,9 @@ void RowRelay::Sum(int64_t tick) {
       if (push.lists(0).hot_set() != set) continue;
       AddToRegisters(push.lists(0), out);
       taken += RowsIn(push.lists(0));
+      RowList::Source& source = *out.add_sources();
+      source.set_rank(rank);
+      source.set_tick(push.tick());
     }
     std::string counts(out.ranks_size(), 1);
     registers_.Drain([&](size_t rank, int32_t count, const int32_t* sums) {
@@ -128,11 +158,23 @@ void RowRelay::Sum(int64_t tick) {
 }
 
 absl::Status RowRelay::TakePull(int rank, RowPull pull) {
+  RETURN_IF_ERROR(CheckList(pull.list()));
+  if (waiting_.size() + held_.size() >= kMostWaitingPulls)
+    return Invalid("too many pulls are waiting");
+  if (const auto open = open_sum_.find(rank);
+      open != open_sum_.end() && open->second.tick() < pull.after()) {
+    held_.emplace_back(rank, std::move(pull));
+  } else {
+    Fetch(rank, std::move(pull));
+  }
+  return absl::OkStatus();
+}
+
+void RowRelay::Fetch(int rank, RowPull pull) {
+  if (asynchronous_) pull.set_after(sums_with_[rank]);
   const RowList& list = pull.list();
-  RETURN_IF_ERROR(CheckList(list));
-  if (waiting_.size() >= kMostWaitingPulls) return Invalid("too many pulls are waiting");
   Cache& cache = caches_[list.hot_set() % 2];
-  if (list.hot_set() < cache.hot_set) return absl::OkStatus();
+  if (list.hot_set() < cache.hot_set) return;
   if (std::exchange(cache.hot_set, list.hot_set()) != list.hot_set()) {
     cache.held.assign(rules_.most_hot, kNever);
     cache.asked.clear();
@@ -157,7 +199,6 @@ absl::Status RowRelay::TakePull(int rank, RowPull pull) {
     context_.send(std::move(frame));
   }
   waiting_.emplace_back(rank, std::move(pull));
-  return absl::OkStatus();
 }
 
 absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::ReceiveFromOwner(const OwnerFrame& frame) {

@@ -1,6 +1,9 @@
 // A relay's work on the hot rows of one shard. It sums its workers' gradients for each tick in
 // fixed point, and answers their pulls from rows that it fetches once for all of them. Not
 // thread-safe.
+//
+// Under a quorum workers share no ticks. A sum then holds the pushes that have come until each
+// worker has one in it, or one has its next push or rests. The relay's ticks count those sums.
 #pragma once
 
 #include <array>
@@ -25,7 +28,7 @@ class RowRelay final : public RelayHandler {
   OutgoingFrames Disconnect(int rank) override;
   absl::StatusOr<OutgoingFrames> Receive(int rank, WorkerFrame frame, double now) override;
   absl::StatusOr<OutgoingFrames> ReceiveFromOwner(const OwnerFrame& frame) override;
-  // A table's sums wait for every worker.
+  // No sum of a table's waits for a time.
   absl::Status Tick(double /*now*/) override { return absl::OkStatus(); }
 
  private:
@@ -41,9 +44,12 @@ class RowRelay final : public RelayHandler {
 
   absl::Status CheckList(const RowList& list) const;
   absl::Status TakePush(int rank, RowPush push);
-  void Sum(int64_t tick);
+  void AddToOpenSum(int rank, RowPush push);
+  void CloseOpenSum();
+  void Sum(int64_t tick, const TickQueue::Pushes& pushes);
   void AddToRegisters(const RowList& list, RowList& out);
   absl::Status TakePull(int rank, RowPull pull);
+  void Fetch(int rank, RowPull pull);
   absl::Status TakeReply(const RowReply& reply);
   OutgoingFrames Answer();
 
@@ -54,6 +60,15 @@ class RowRelay final : public RelayHandler {
   std::vector<int32_t> words_;
   Registers registers_;
   TickQueue queue_;
+
+  // Under a quorum: the pushes of the next sum, and the pulls that must see them; how many sums
+  // there have been, and by rank as of its last push.
+  const bool asynchronous_;
+  const size_t workers_;
+  TickQueue::Pushes open_sum_;
+  std::vector<std::pair<int, RowPull>> held_;
+  int64_t closed_sums_ = 0;
+  std::map<int, int64_t> sums_with_;
 
   std::optional<HotSet> hot_set_;
   // For the last two sets, by the parity of their numbers.

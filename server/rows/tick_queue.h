@@ -1,10 +1,10 @@
 // The pushes of several senders, until all have passed their tick. Not thread-safe.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -19,18 +19,22 @@ class TickQueue {
   // By sender.
   using Pushes = std::map<int, RowPush>;
 
-  // Pushes for the ticks before `first` are no longer wanted.
-  TickQueue(const std::vector<int>& senders, int64_t first) {
-    for (const int sender : senders) passed_[sender] = first;
+  explicit TickQueue(const std::vector<int>& senders) {
+    for (const int sender : senders) {
+      passed_[sender] = 0;
+      all_passed_.insert(0);
+    }
   }
 
   // The sender has no further part in the ticks before this one.
   int64_t passed(int sender) const { return passed_.at(sender); }
-  int64_t passed_by_all() const {
-    return std::ranges::min_element(passed_, {}, [](const auto& entry) { return entry.second; })
-        ->second;
+  int64_t passed_by_all() const { return all_passed_.empty() ? 0 : *all_passed_.begin(); }
+  void Pass(int sender, int64_t ticks) {
+    if (ticks <= passed(sender)) return;
+    auto node = all_passed_.extract(std::exchange(passed_.at(sender), ticks));
+    node.value() = ticks;
+    all_passed_.insert(std::move(node));
   }
-  void Pass(int sender, int64_t ticks) { passed_.at(sender) = std::max(passed(sender), ticks); }
 
   // A repeat changes nothing.
   absl::Status Add(int sender, RowPush push) {
@@ -58,10 +62,11 @@ class TickQueue {
   }
 
  private:
-  // Several times the largest staleness.
-  static constexpr size_t kMostOpenTicks = 512;
+  // More than a worker may have to send again: the staleness, and the ticks that backups may lag.
+  static constexpr size_t kMostOpenTicks = 1024;
 
   std::map<int, int64_t> passed_;
+  std::multiset<int64_t> all_passed_;
   std::map<int64_t, Pushes> open_;
 };
 

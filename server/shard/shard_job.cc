@@ -18,9 +18,9 @@ constexpr int kMostSumThreads = 8;
 
 }  // namespace
 
-ShardJob::ShardJob(Assignment assignment, TaskHost* host)
+ShardJob::ShardJob(Assignment assignment, TaskHost* host, Access access)
     : JobSession(std::move(assignment), host),
-      table_(host),
+      table_(host, std::move(access)),
       streams_(
           &mutex_, [this] { CollectShare(); }, [host] { host->ReportSoon(); }),
       sum_threads_(std::min<int>(static_cast<int>(std::thread::hardware_concurrency()) - 1,
@@ -34,9 +34,9 @@ void ShardJob::Run() {
   }
   AwaitEnd();
   ticker_.reset();
+  table_.End();
   const std::scoped_lock lock(mutex_);
   streams_.Close();
-  table_.End();
 }
 
 absl::Status ShardJob::Prepare(const Assignment& first) {
@@ -97,10 +97,10 @@ absl::Status ShardJob::FollowOrders(const Assignment& first) {
 }
 
 absl::StatusOr<std::optional<CheckpointShare>> ShardJob::Follow(const Assignment& orders) {
+  table_.Follow(orders);
   const std::scoped_lock lock(mutex_);
   if (orders.plan().generation() > owner_->plan().generation()) {
     streams_.Attach(nullptr, 0);
-    table_.Follow(orders.plan());
     RETURN_IF_ERROR(owner_->Regroup(orders.plan(), orders.rank()));
     Attach(orders.rank());
   }

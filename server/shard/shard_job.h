@@ -18,7 +18,7 @@ namespace tandem {
 
 class ShardJob final : public JobSession, public StreamEndpoint {
  public:
-  ShardJob(Assignment assignment, TaskHost* host);
+  ShardJob(Assignment assignment, TaskHost* host, Access access);
 
   // The task's thread.
   void Run();

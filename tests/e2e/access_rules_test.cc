@@ -214,10 +214,12 @@ TEST_F(AccessRules, AMemberCannotTakeAnotherRoleOrAnothersProcess) {
   EXPECT_ERROR(Heartbeat("owner", shard + guest), "another role than `server`");
   EXPECT_ERROR(Heartbeat("owner", guest + " name: 'theirs/0'"), "under that job's name");
   EXPECT_ERROR(Heartbeat("owner", guest + " } tasks { job_id: '9-aaaa'"), "only on its own job");
-  EXPECT_THAT(CallWithBytes(ChannelOf("owner"), "/tandem.Shard/Exchange",
-                            Parse<WorkerFrame>("open { from_relay: true }").SerializeAsString())
-                  .error_message(),
-              HasSubstr("only a server may be a relay"));
+  for (const char* open : {"open { from_relay: true }", "open { from_shard: true }"}) {
+    EXPECT_THAT(CallWithBytes(ChannelOf("owner"), "/tandem.Shard/Exchange",
+                              Parse<WorkerFrame>(open).SerializeAsString())
+                    .error_message(),
+                HasSubstr("only a server may be a relay or a shard"));
+  }
   EXPECT_ERROR(Heartbeat("owner", ""), "another role than `worker`");
   EXPECT_ERROR(Heartbeat("worker", "guest {}"), "another role than `user`");
   EXPECT_OK(Heartbeat("worker", "holder: 'admin'"));

@@ -1,5 +1,7 @@
 // Embedding tables and relays, with real processes.
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "common/checkpoint/safetensors.h"
@@ -80,6 +82,22 @@ class Tables : public ClusterTest {
     StartWorker("a");
     worker_ = &StartWorker("b");
     return StartShard();
+  }
+  // Each has a name of its own.
+  Program& AddShard() {
+    return Start("tandem-server", "listen: '127.0.0.1:0' coordinator: '" + address_ + "'");
+  }
+  // Returns once that many shards have equal shares of the ranges and of their backups, and the
+  // job has trained on.
+  void AwaitEvenLoad(const std::string& id, int shards) {
+    Await(id, [&](const JobStatus& job) {
+      return job.shards_size() == shards &&
+             std::ranges::all_of(job.shards(), [&](const ShardStatus& shard) {
+               return shard.table().ranges() == 12 / shards &&
+                      shard.table().backup_ranges() == 12 / shards;
+             });
+    });
+    AwaitProgress(id, 2);
   }
   Exported Export(const std::string& id) {
     return Exported(client().Export(id, TestDir() / id).value());
@@ -173,11 +191,108 @@ TEST_F(Tables, ARunGoesOnOnOtherShardsAsIfUnbroken) {
   EXPECT_EQ(resumed["model_hash"], Run("unbroken", exact + "stop { steps: 60 }", 1)["model_hash"]);
 }
 
-TEST_F(Tables, LosingAShardGoesBackToTheCheckpointAndLosesNothingElse) {
+TEST_F(Tables, ShardsThatAreKilledOrAddedChangeNothing) {
+  Program* shard = &StartAll();
+  Program* other = &AddShard();
+  ASSERT_TRUE(AwaitMembers(5));
+  const std::string changes = "sync { bsp {} } table { adam {} } checkpoint { every_rounds: 50 }";
+  const JobStatus broken = RunThrough(changes, [&](const std::string& id) {
+    for (int fault = 0; fault < 3; ++fault) {
+      AwaitEvenLoad(id, 3);
+      shard->Signal(SIGKILL);
+      AwaitEvenLoad(id, 2);
+      shard = std::exchange(other, &AddShard());
+    }
+    AwaitEvenLoad(id, 3);
+    EXPECT_THAT(Logs(id), testing::AllOf(HasSubstr("backups take over"),
+                                         testing::Not(HasSubstr("starts again"))));
+  });
+  EXPECT_EQ(broken.model_hash(), RunUnbroken(changes, broken).model_hash());
+}
+
+TEST_F(Tables, LosingBothCopiesGoesBackToTheCheckpointAndSaysSo) {
+  StartCoordinator("roles: COORDINATOR");
+  StartWorker("a");
+  StartWorker("b");
+  const std::array shards = {&AddShard(), &AddShard()};
+  const std::string id = client()
+                             .Submit(JobWith("plan { servers { shards: 2 } } checkpoint { "
+                                             "every_rounds: 5 } stop { steps: 1000000000 }"))
+                             .value();
+  AwaitEvenLoad(id, 2);
+  Await(id, [](const JobStatus& job) { return job.has_checkpoint_round(); });
+  for (Program* shard : shards) shard->Signal(SIGKILL);
+  Await(id, [](const JobStatus& job) { return job.state() == JobStatus::QUEUED; });
+  EXPECT_THAT(Logs(id), HasSubstr("of which no other copy is left; the job starts again"));
+  AddShard();
+  AddShard();
+  EXPECT_GT(AwaitProgress(id, 2).resumed_from_round(), 0);
+}
+
+TEST_F(Tables, ACheckpointOfChangedRowsResumesAndExportsAsAWholeOne) {
+  StartAll();
+  const std::string changes =
+      "sync { bsp {} } batch_size: 2 checkpoint { every_rounds: 2 keep: 1 }";
+  const std::string id = client().Submit(JobWith(changes + " stop { steps: 1000000000 }")).value();
+  Await(id, [](const JobStatus& job) { return job.checkpoint_round() > 1000; });
+  // Now and then a checkpoint is whole, and the first after a start always is.
+  const Path folder = TestDir() / "state/jobs" / id / "checkpoints";
+  const auto folders = [&] {
+    return std::distance(std::filesystem::directory_iterator(folder), {});
+  };
+  Await(id, [&](const JobStatus& /*job*/) { return folders() > 3; });
+  const int64_t rounds = Cancel(id).checkpoint_round();
+  const auto until = [&](int64_t steps) {
+    return JobWith(absl::StrCat(changes, " stop { steps: ", steps, " }"));
+  };
+  const std::string whole = AwaitEnd(client().Submit(until(rounds)).value()).id();
+  EXPECT_EQ(Export(id).DistanceTo(Export(whole)), 0);
+  ASSERT_OK(client().Resume(id, until(rounds + 20)));
+  const JobStatus resumed = AwaitEnd(id);
+  EXPECT_EQ(resumed.model_hash(), RunUnbroken(changes, resumed).model_hash());
+}
+
+TEST_F(Tables, OthersTrainAndEvaluateBesideAFrozenWorker) {
+  StartCoordinator("member_timeout_seconds: 600");
+  StartShard();
+  StartRelay();
+  StartWorker("a");
+  StartWorker("b");
+  Program& frozen = StartWorker("c");
+  ASSERT_TRUE(AwaitMembers(6));
+  // On a busy machine, any worker may happen to have over 40% of the recent examples.
+  const std::string id =
+      client()
+          .Submit(JobWith("workers: 3 sync { losp { min_steps: 4 quorum: 0.1 } } "
+                          "plan { libra {} } stop { steps: 1000000000 }"))
+          .value();
+  const JobStatus before = Await(id, [](const JobStatus& job) {
+    return job.relays_size() == 1 && job.relays(0).updates().taken() > 2000;
+  });
+  frozen.Signal(SIGSTOP);
+  const JobStatus without = Await(id, [&](const JobStatus& job) {
+    return job.workers(2).lag_rounds() > 100 &&
+           job.workers(0).replica_round() > before.rounds() + 100;
+  });
+  EXPECT_GT(without.metrics().auc(), 0.9);
+  frozen.Signal(SIGCONT);
+  Await(id,
+        [&](const JobStatus& job) { return job.workers(2).replica_round() > without.rounds(); });
+  EXPECT_THAT(Logs(id), testing::Not(HasSubstr("worker c")));
+}
+
+TEST_F(Tables, BackupsGiveWayToRows) {
+  const nlohmann::json report =
+      Run("out", "model { deepfm { machine { factors: 511 } } } table { memory_mb: 1 }");
+  EXPECT_THAT(report["warning"].get<std::string>(), HasSubstr("no room for its backups"));
+  EXPECT_GT(report["table_rows"], 300);
+}
+
+TEST_F(Tables, WithOneCopyLosingAShardGoesBackToTheCheckpointAndLosesNothingElse) {
   Program& shard = StartAll();
   ASSERT_TRUE(AwaitMembers(4));
   const std::string changes =
-      "sync { losp { min_steps: 3 merge_after: 1 } } table { staleness: 0 } "
+      "sync { losp { min_steps: 3 merge_after: 1 } } table { staleness: 0 copies: 1 } "
       "checkpoint { every_rounds: 50 }";
   const JobStatus broken = RunThrough(changes, [&](const std::string& id) {
     Await(id, [](const JobStatus& job) { return job.has_checkpoint_round(); });

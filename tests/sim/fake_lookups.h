@@ -2,13 +2,16 @@
 // to itself. So it can count its own updates in each row that it pulls.
 #pragma once
 
+#include <climits>
 #include <cmath>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/aggregate/policy.h"
 #include "common/base/status.h"
 #include "common/placement/plan.h"
 #include "worker/sync/table/table_client.h"
@@ -23,6 +26,9 @@ class FakeLookups {
   FakeLookups(const Job& job, int serial, RowSource* source)
       : source_(source),
         staleness_(Staleness(job)),
+        // Under a quorum, a relay's cache knows nothing of the pushes that went straight to a
+        // shard.
+        may_lack_(job.plan().has_libra() && Policy::From(job).has_quorum ? INT_MAX : staleness_),
         gradient_(kStep * static_cast<float>(job.workers())),
         serial_(serial) {}
 
@@ -35,7 +41,7 @@ class FakeLookups {
 
   absl::Status Step() {
     const std::vector<uint64_t> keys = KeysOf(steps_++);
-    RETURN_IF_ERROR(Check(Use::kTraining, keys, staleness_));
+    RETURN_IF_ERROR(Check(Use::kTraining, keys, may_lack_));
     std::vector<float> gradient(keys.size() * kWidth);
     for (size_t i = 0; i < keys.size(); ++i) {
       gradient[i * kWidth + serial_ % kWidth] = gradient_;
@@ -44,12 +50,15 @@ class FakeLookups {
     return source_->Push(gradient.data(), 0);
   }
 
-  absl::StatusOr<bool> Test() {
+  absl::StatusOr<bool> Test(int64_t round) {
     std::vector<uint64_t> keys;
     for (const auto& [key, count] : updates_) keys.push_back(key);
-    if (!std::exchange(testing_, true)) RETURN_IF_ERROR(source_->Pull(Use::kTest, keys));
+    if (std::exchange(testing_, round) != round) {
+      source_->Forget(Use::kTest);
+      RETURN_IF_ERROR(source_->Pull(Use::kTest, keys));
+    }
     if (!source_->Ready(Use::kTest)) return false;
-    testing_ = false;
+    testing_.reset();
     RETURN_IF_ERROR(Check(Use::kTest, keys, 0));
     return true;
   }
@@ -81,11 +90,13 @@ class FakeLookups {
 
   RowSource* source_;
   int staleness_;
+  int may_lack_;
   float gradient_;
   int serial_;
   int steps_ = 0;
   int asked_ = 0;
-  bool testing_ = false;
+  // The round of the test whose rows are awaited.
+  std::optional<int64_t> testing_;
   std::map<uint64_t, int> updates_;
 };
 

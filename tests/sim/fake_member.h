@@ -37,6 +37,7 @@ struct World {
   int workers_started = 0;
   int64_t log_bytes = ReplyLog::kLeastCapacity;
   int64_t late_updates = 0;
+  int incremental_checkpoints = 0;
   // Of all relays together: hot rows that they have summed, and the latest hot set.
   int64_t rows_summed = 0;
   uint32_t hot_set = 0;
@@ -109,7 +110,7 @@ class FakeTask {
 };
 
 std::unique_ptr<FakeTask> NewFakeWorker(std::string name, World* world);
-std::unique_ptr<FakeTask> NewFakeShard(World* world);
+std::unique_ptr<FakeTask> NewFakeShard(std::string name, World* world);
 std::unique_ptr<FakeTask> NewFakeRelay(std::string name, World* world);
 
 }  // namespace tandem

@@ -91,7 +91,8 @@ class KnownGradients final : public FakeStep {
   }
 
   absl::StatusOr<std::optional<EvalPartial>> Evaluate(const float* /*weights*/) override {
-    ASSIGN_OR_RETURN(const bool ready, lookups_.has_value() ? lookups_->Test() : true);
+    ASSIGN_OR_RETURN(const bool ready,
+                     lookups_.has_value() ? lookups_->Test(rounds_->progress().rounds()) : true);
     if (!ready) return std::nullopt;
     EvalPartial eval_partial;
     eval_partial.set_examples(1);

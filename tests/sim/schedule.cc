@@ -5,6 +5,7 @@
 #include <random>
 
 #include "absl/strings/str_format.h"
+#include "common/base/file.h"
 #include "common/base/status.h"
 #include "common/base/version.h"
 #include "common/layout/layout.h"
@@ -21,8 +22,10 @@ namespace tandem {
 absl::StatusOr<CheckpointReader> World::OpenCheckpoint(const std::string& name) {
   return CheckpointReader::Open(
       [this, name](const std::string& file) -> absl::StatusOr<std::string> {
-        const auto found = checkpoints[name].find(file);
-        if (found == checkpoints[name].end()) return absl::NotFoundError(file);
+        const Path path = (Path(name) / file).lexically_normal();
+        const auto& files = checkpoints[path.parent_path()];
+        const auto found = files.find(path.filename());
+        if (found == files.end()) return absl::NotFoundError(file);
         return found->second;
       });
 }
@@ -52,8 +55,10 @@ class Schedule {
         workers_own_(cluster == Cluster::kPeers),
         stragglers_(cluster == Cluster::kStragglers),
         sharded_(workers_own_ && seed % 4 == 3),
-        spare_first_(seed % 2 == 0),
-        table_(cluster == Cluster::kShards && seed / 2 % 3 == 2) {
+        spare_first_(seed % 2 == 0 && cluster != Cluster::kTables),
+        table_(cluster == Cluster::kTables || (cluster == Cluster::kShards && seed / 2 % 3 == 2) ||
+               (stragglers_ && seed % 7 == 3)),
+        faults_on_shards_(cluster == Cluster::kTables) {
     static const std::unique_ptr<Device> device = NewCpuDevice(1);
     world_.device = device.get();
     const int levels = workers_own_ && seed % 3 == 0 ? 2 + Below(4) / 3 : 0;
@@ -80,9 +85,9 @@ class Schedule {
         "keep_best: %v } "
         "checkpoint { every_rounds: 6 at_end: %v } %s }",
         workers, least, most,
-        stragglers_               ? (workers > 8 ? 30 : 120)
-        : table_ && Below(3) == 0 ? 180
-                                  : 50,
+        stragglers_                                      ? (workers > 8 ? 30 : 120)
+        : faults_on_shards_ || (table_ && Below(3) == 0) ? 180
+                                                         : 50,
         sync, raw ? "push { raw {} } pull { raw {} }" : "", keep_best, at_end, more);
     faults_left_ = 1 + Below(12);
     for (int i = 0, count = stragglers_ ? Below(2 + workers / 3) : 0; i < count; ++i)
@@ -102,6 +107,8 @@ class Schedule {
       JobLog log = run().Log();
       if (world_.rows_summed > 0) log.add_events()->set_text("hot rows were summed");
       if (world_.hot_set > 1) log.add_events()->set_text("the hot keys were chosen again");
+      if (world_.incremental_checkpoints > 0)
+        log.add_events()->set_text("a checkpoint had only changed rows");
       if (world_.late_updates > 0) log.add_events()->set_text("an update was late");
       return log;
     }
@@ -152,15 +159,17 @@ class Schedule {
 
   // These two return the job's plan.
   std::string AddServers(bool relays) {
-    for (int i = 0, count = 1 + Below(3); i < count; ++i) Add(StrCat("s", i), MemberStatus::SHARD);
+    for (int i = 0, count = (faults_on_shards_ ? 2 : 1) + Below(3); i < count; ++i)
+      Add(StrCat("s", i), MemberStatus::SHARD);
     const bool libra = table_ ? Below(4) > 0 : relays;
     for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
       Add(StrCat("r", i), MemberStatus::RELAY);
     return StrCat(libra ? "plan { libra {} } " : "",
-                  table_ ? StrCat("model { sparse_linear {} } table { sgd {} damping: false "
-                                  "learning_rate: 1 push { raw {} } pull { raw {} } staleness: ",
-                                  Below(4), " }")
-                         : "");
+                  table_
+                      ? StrCat("model { sparse_linear {} } table { sgd {} damping: false "
+                               "learning_rate: 1 push { raw {} } pull { raw {} } staleness: ",
+                               Below(4), faults_on_shards_ && Below(4) == 0 ? " copies: 3 }" : " }")
+                      : "");
   }
 
   std::string WirePeers(bool ring, int levels) {
@@ -237,7 +246,10 @@ class Schedule {
     const auto pick = [&] {
       return std::next(members_.begin(), Below(static_cast<int>(members_.size())));
     };
-    auto& [name, process] = *pick();
+    auto struck = pick();
+    for (int tries = faults_on_shards_ ? 3 : 0; tries > 0 && struck->first[0] != 's'; --tries)
+      struck = pick();
+    auto& [name, process] = *struck;
     const std::string other = pick()->first;
     const double until = world_.now + (Below(3) == 0 ? Below(40) : Below(30) / 10.0);
     const int kind = Below(12);
@@ -345,7 +357,7 @@ class Schedule {
       const MemberStatus& member = report.member();
       process.task = member.role() == MemberStatus::WORKER  ? NewFakeWorker(member.name(), &world_)
                      : member.role() == MemberStatus::RELAY ? NewFakeRelay(member.name(), &world_)
-                                                            : NewFakeShard(&world_);
+                                                            : NewFakeShard(member.name(), &world_);
     }
     process.task->assignment = orders.assignments(0);
     return absl::OkStatus();
@@ -392,6 +404,8 @@ class Schedule {
         OnShare(run(), piece.number(), piece.ticket(), piece.share());
     if (!manifest.has_value()) return absl::OkStatus();
     files[kManifestFile] = EncodeManifest(*manifest);
+    world_.incremental_checkpoints +=
+        std::ranges::any_of(manifest->table_parts(), &Manifest::TablePart::checkpoint) ? 1 : 0;
     const Plan plan = run().plan();
     OnCheckpointStored(run(), piece.number(), *manifest);
     // The grace period ends before the rest is stored, and every member is killed.
@@ -431,6 +445,8 @@ class Schedule {
   // worker has the model, no round may ever be lost.
   bool spare_first_;
   bool table_;
+  // Most faults strike a table's shards, of which there are several.
+  bool faults_on_shards_;
   bool anchored_ = false;
   std::string text_;
   std::string faults_;

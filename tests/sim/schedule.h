@@ -17,6 +17,8 @@ enum class Cluster : uint8_t {
   // Shards whose rounds close at a quorum, and workers with slow processors or links. One seed in
   // 50 has 32 workers, and one in 1000 has 256.
   kStragglers,
+  // A model with a table, on several shards.
+  kTables,
 };
 
 // An error is a broken promise or a job that did not end, and tells the schedule's story.

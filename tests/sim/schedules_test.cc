@@ -56,6 +56,14 @@ TEST(Schedules, LikewiseWhereRoundsDoNotWaitForStragglers) {
        "has joined, at round", "it is bypassed", "starting from checkpoint", "waits to go on"});
 }
 
+// Each worker counts its own updates in every row that it pulls, before and after a shard is lost.
+TEST(Schedules, LikewiseWhereATablesShardsAreLost) {
+  RunSeeds(Cluster::kTables, "1-200", {},
+           {"backups take over", "of which no other copy is left", "is on 2 shards",
+            "is on 3 shards", "shard s1 has joined", "keeps no backups", "hot rows were summed",
+            "an update was late", "a checkpoint had only changed rows"});
+}
+
 TEST(Schedules, LikewiseWhereWorkersOwnTheChunks) {
   RunSeeds(Cluster::kPeers, "1-300", {492, 1146, 1148, 1150, 1461},
            {"plan ring", "plan BCube(2,2)", "plan BCube(2,3)", "goes on with the direct plan",

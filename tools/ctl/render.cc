@@ -86,13 +86,18 @@ std::string Logged(const JobStatus& job) {
 }
 
 std::string Tables(const JobStatus& job) {
-  Rows rows = {{"TABLE ON", "ROWS", "MEMORY", "EVICTED", "REFUSED", "TICKS", "HOT KEYS"}};
+  Rows rows = {{"TABLE ON", "ROWS", "RANGES", "BACKUPS", "MEMORY", "EVICTED", "REFUSED", "TICKS",
+                "HOT KEYS"}};
   for (const ShardStatus& shard : job.shards()) {
     if (!shard.has_table()) continue;
     const TableStatus& table = shard.table();
-    rows.push_back({shard.name(), StrCat(table.rows()), Bytes(table.bytes()),
-                    StrCat(table.evicted()), StrCat(table.refused()), StrCat(table.ticks()),
-                    StrCat(table.hot_keys())});
+    rows.push_back(
+        {shard.name(), StrCat(table.rows()), StrCat(table.ranges()),
+         StrCat(table.backup_ranges(), table.incoming_ranges() > 0
+                                           ? StrCat(", and ", table.incoming_ranges(), " coming")
+                                           : ""),
+         Bytes(table.bytes()), StrCat(table.evicted()), StrCat(table.refused()),
+         StrCat(table.ticks()), StrCat(table.hot_keys())});
   }
   return rows.size() > 1 ? "\n" + FormatTable(rows) : "";
 }

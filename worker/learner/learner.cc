@@ -151,10 +151,17 @@ absl::StatusOr<Syncs> Learner::AttachSharded(const SyncContext& context) {
 }
 
 absl::StatusOr<TrainStep::Readiness> Learner::Prepare(const RoundClient& rounds) {
-  if (const Turn share = rounds.eval_share().value_or(test_share_);
-      rounds.Next() == Action::kEvaluate && share != test_share_)
-    RestartTest(share);
+  if (rounds.Next() == Action::kEvaluate) {
+    // A test that waits for rows is left unfinished when the job goes on without its result.
+    const int64_t round = rounds.progress().rounds();
+    const bool is_new = std::exchange(tested_round_, round) != round && train_.has_rows();
+    if (const Turn share = rounds.eval_share().value_or(test_share_);
+        share != test_share_ || is_new)
+      RestartTest(share);
+  }
   if (rounds.Next() != Action::kComputeGradient) return Readiness::kReady;
+  // A table's rows are asked for ahead of the step, so the feed must be at its batch by now.
+  if (train_.has_rows()) SeekBatch(rounds.NextBatch());
   ASSIGN_OR_RETURN(const bool ready, Ready());
   return ready ? Readiness::kReady : Readiness::kAwaitsFrames;
 }
@@ -175,10 +182,13 @@ absl::Status Learner::LoadInit(const WeightSink& sink) const {
   return LoadWeights(layout(), *init_, skip, sink);
 }
 
+void Learner::SeekBatch(std::optional<int64_t> leased) {
+  if (leased.has_value() && *leased * job_.batch_size() != train_.feed().position())
+    train_.Restart(TrainingSequence(job_, rank_, Turn(), *leased * job_.batch_size()));
+}
+
 absl::Status Learner::ComputeGradient(double job_step) {
-  if (const std::optional<int64_t> batch = rounds_ != nullptr ? rounds_->batch() : std::nullopt;
-      batch.has_value() && *batch * job_.batch_size() != train_.feed().position())
-    train_.Restart(TrainingSequence(job_, rank_, Turn(), *batch * job_.batch_size()));
+  if (rounds_ != nullptr) SeekBatch(rounds_->batch());
   uint64_t passes = ++steps_ * job_.accumulation();
   RETURN_IF_ERROR(state_->Step([&](ParameterView& view) -> absl::Status {
     ASSIGN_OR_RETURN(const Batch batch, train_.Next());

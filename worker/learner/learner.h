@@ -64,6 +64,7 @@ class Learner final : public TrainStep {
   absl::StatusOr<Syncs> AttachSharded(const SyncContext& context);
   absl::Status LoadInit(const WeightSink& sink) const;
   void Restart(Turn turn, int64_t position);
+  void SeekBatch(std::optional<int64_t> leased);
   void RestartTest(Turn share);
 
   const Job job_;
@@ -84,6 +85,8 @@ class Learner final : public TrainStep {
   Turn test_share_;
   // Null while it trains alone.
   const RoundClient* rounds_ = nullptr;
+  // Of the latest test that it has begun.
+  int64_t tested_round_ = 0;
   int64_t steps_ = 0;
 };
 

@@ -23,6 +23,11 @@ void LeaseClient::SetPass(Pass pass) {
   Refill();
 }
 
+std::optional<int64_t> LeaseClient::Peek() const {
+  const BatchSet in_hand = unspent_ & Range();
+  return in_hand.empty() ? std::nullopt : std::optional(in_hand.front());
+}
+
 std::optional<int64_t> LeaseClient::Take() {
   const BatchSet batch = (unspent_ & Range()).First(1);
   if (batch.empty()) return std::nullopt;

@@ -30,6 +30,8 @@ class LeaseClient {
   // Whether a batch of the pass is in hand. If not, whether none is free either.
   bool HasBatch() const { return !(unspent_ & Range()).empty(); }
   bool IsExhausted() const { return !HasBatch() && IsKnownToBeTaken(Range()); }
+  // The batch that Take would return.
+  std::optional<int64_t> Peek() const;
   // The lowest in hand. It stays this worker's until it is used, or until Finish.
   std::optional<int64_t> Take();
   // Those batches are in this worker's steps, or are to be skipped. They need not be leased.

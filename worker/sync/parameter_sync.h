@@ -43,7 +43,8 @@ class ParameterSync {
   virtual void Observe(Action next) = 0;
   // Does its part, if it has one, in kPush, kReleasePush, kPass, kMerge, kEvaluate or kDonate.
   virtual absl::Status Perform(Action action) = 0;
-  // What it waits for before that action, as in "rows from shard a", or else nothing.
+  // What it waits for before that action, as in "rows from shard a", or else nothing. The
+  // worker has not finished while it waits before kDone.
   virtual std::string WaitingFor(Action next) const = 0;
 };
 

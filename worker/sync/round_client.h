@@ -143,7 +143,8 @@ class RoundClient {
   bool has_quorum() const { return has_quorum_; }
   const StepScheduler& step_scheduler() const { return step_scheduler_; }
   LeaseClient& leases() { return leases_; }
-  // The number of the leased batch for the step in hand, if it has one.
+  // The number of the leased batch for the next step, and for the step in hand, if it has one.
+  std::optional<int64_t> NextBatch() const { return leases_.Peek(); }
   std::optional<int64_t> batch() const { return batch_; }
   const RoundPush& push() const { return push_; }
   // Whether it has passed the round that it is to merge next.

@@ -1,5 +1,6 @@
 #include "worker/train/trainer.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
@@ -329,7 +330,9 @@ void Trainer::AddTo(TaskReport& report) const {
   report.set_handed_in(rounds_.handed_in());
   report.set_ending(rounds_.ending());
   report.set_out_of_batches(rounds_.finished());
-  if (rounds_.done() && report.phase() < TaskReport::FINISHED) {
+  const auto is_busy = [](const auto& sync) { return !sync->WaitingFor(Action::kDone).empty(); };
+  if (rounds_.done() && std::ranges::none_of(syncs_, is_busy) &&
+      report.phase() < TaskReport::FINISHED) {
     report.set_phase(TaskReport::FINISHED);
     *report.mutable_trace() = Trace();
   }

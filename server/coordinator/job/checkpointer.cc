@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/checkpoint/checkpoint.h"
 #include "common/placement/plan.h"
 
 namespace tandem {
@@ -49,6 +50,7 @@ bool Checkpointer::Review(const Plan& plan) {
   order_.set_rounds(now ? 0 : (last_rounds_ / every + 1) * every);
   order_.set_at_once(at_once_);
   order_.set_halt(halting_ || at_once_);
+  order_.set_base(base_number_);
   whole_ = {};
   for (const int rank : RanksTakingPart(plan)) whole_.missing.insert(plan.workers(rank).ticket());
   for (const Plan::Owner& owner : plan.owners()) whole_.missing.insert(owner.ticket());
@@ -89,15 +91,22 @@ std::optional<Manifest> Checkpointer::Add(uint64_t ticket, const Manifest& share
   std::sort(
       workers.pointer_begin(), workers.pointer_end(),
       [](const Manifest::Worker* a, const Manifest::Worker* b) { return a->rank() < b->rank(); });
+  InheritTableParts(base_, base_number_, draft.manifest);
   return std::exchange(draft.manifest, {});
 }
 
-void Checkpointer::Close(std::optional<int64_t> rounds) {
+void Checkpointer::Close(const absl::StatusOr<Manifest>& stored) {
+  const uint64_t number = order_.number();
   order_.Clear();
   requested_ = false;
-  last_rounds_ = rounds.value_or(last_rounds_);
   due_at_ = IntervalEnd();
-  if (rounds.has_value()) return;
+  if (stored.ok()) {
+    last_rounds_ = stored->progress().rounds();
+    base_number_ = number;
+    *base_.mutable_table_parts() = stored->table_parts();
+    return;
+  }
+  if (absl::IsDataLoss(stored.status())) base_number_ = 0;
   rest_until_ = term_->now + kRetrySeconds;
   if (std::isfinite(due_at_)) due_at_ = std::min(due_at_, term_->now + 6 * kRetrySeconds);
 }

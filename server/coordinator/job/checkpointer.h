@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/cluster/term.h"
 
@@ -45,8 +46,8 @@ class Checkpointer {
   // Returns the shares together, once, when the last is in. Those that are `model_only` make a
   // manifest of their own.
   std::optional<Manifest> Add(uint64_t ticket, const Manifest& share);
-  // Closes the open one, with the rounds in it if it was stored.
-  void Close(std::optional<int64_t> rounds);
+  // Closes the open one, with its manifest if it was stored, and otherwise with the error.
+  void Close(const absl::StatusOr<Manifest>& stored);
 
  private:
   // A manifest that is being collected, and the tickets of those whose shares it lacks.
@@ -69,6 +70,9 @@ class Checkpointer {
   double rest_until_ = 0;
   // The first passing error since a file of the open one was stored.
   std::optional<double> failing_since_;
+  // The last one that was stored, whose rows of a table the next may refer to; or 0.
+  uint64_t base_number_ = 0;
+  Manifest base_;
   Draft model_;
   Draft whole_;
   bool model_is_stored_ = false;

@@ -10,6 +10,7 @@
 #include "common/placement/topology.h"
 #include "server/coordinator/cluster/budget.h"
 #include "server/coordinator/job/bottleneck.h"
+#include "server/coordinator/job/range_placement.h"
 #include "server/coordinator/job/summary.h"
 
 namespace tandem {
@@ -216,7 +217,8 @@ void JobRun::OnAbsent(const MemberKey& member, uint64_t incarnation) {
     return;
   if (member.first == MemberStatus::WORKER
           ? plan().workers(*rank).standing() == Plan::Worker::HOLDER
-          : !recovery().CanReplace(member.first)) {
+          : member.first == MemberStatus::SHARD &&
+                HoldsRows(plan(), plan().owners(*rank).ticket())) {
     Requeue(Describe(member) + " has left the plan that was stored");
   }
 }

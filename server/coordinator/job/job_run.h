@@ -14,6 +14,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "proto/record.pb.h"
@@ -53,6 +54,24 @@ struct Halt {
   bool given_up = false;
 };
 
+// What decides where the backups of a table may go. Shards are named by their tickets.
+struct BackupState {
+  // No backup is placed across it before that time. Each failure doubles the wait.
+  struct CutLink {
+    double until = 0;
+    double seconds = 0;
+  };
+
+  std::set<uint64_t> without_room;
+  // By sender and receiver.
+  std::map<std::pair<uint64_t, uint64_t>, CutLink> cut_links;
+  // The plan's, and since when the job has trained under it.
+  uint64_t generation = 0;
+  double generation_began = 0;
+  // The fewest that any range had at the last review.
+  int copies = 1;
+};
+
 // What lasts from a job's start until it ends or is queued again.
 struct AttemptState {
   // The part that is stored while the job trains.
@@ -89,6 +108,7 @@ struct AttemptState {
   // The tickets of stopping workers that the job goes on without.
   std::set<uint64_t> handing_in;
   bool table_was_full = false;
+  BackupState backups;
 };
 
 // What a job keeps out of its later attempts.

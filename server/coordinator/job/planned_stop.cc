@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/codec/codec.h"
 #include "common/placement/plan.h"
+#include "server/coordinator/job/range_placement.h"
 
 namespace tandem {
 namespace {
@@ -35,15 +36,20 @@ bool GoesOnWithoutStoppingWorkers(const JobRun& run) {
          std::ranges::any_of(staying, has_batches);
 }
 
+Tickets StoppingShards(const JobRun& run) {
+  Tickets stopping;
+  for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
+    if (run.IsStopping(MemberStatus::SHARD, rank))
+      stopping.insert(run.plan().owners(rank).ticket());
+  }
+  return stopping;
+}
+
 // Chunks can move at no loss only if their owner keeps nothing between rounds.
 bool GoesOnWithoutStoppingShards(const JobRun& run) {
-  if (!run.recovery().CanReplace(MemberStatus::SHARD) || HasResiduals(run.job()) ||
-      run.job().sync().outer().momentum() > 0)
-    return false;
-  for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
-    if (!run.IsStopping(MemberStatus::SHARD, rank)) return true;
-  }
-  return false;
+  const Tickets stopping = StoppingShards(run);
+  return !HasResiduals(run.job()) && run.job().sync().outer().momentum() == 0 &&
+         std::ssize(stopping) < run.plan().owners_size() && RangesSurvive(run.plan(), stopping);
 }
 
 // Empty unless the job must stop at a checkpoint.
@@ -110,7 +116,10 @@ void OnHalted(JobRun& run) {
   if (run.record().has_ending()) return run.EndAsRecorded();
   run.record().set_stopped_workers(static_cast<int>(RanksTakingPart(run.plan()).size()));
   run.record().set_stopped_shards(run.plan().owners_size());
-  run.record().set_table_shards(TableShards(run.plan()));
+  // Shards that hold a copy of every range between them have room for the table.
+  const Tickets stopping = StoppingShards(run);
+  const int spared = RangesSurvive(run.plan(), stopping) ? static_cast<int>(stopping.size()) : 0;
+  run.record().set_table_shards(std::max(TableShards(run.plan()) - spared, 0));
   run.Note(absl::StrCat(state.halt.value_or(Halt()).reason,
                         "; the job waits to go on from that checkpoint"));
   run.ReturnToQueue();

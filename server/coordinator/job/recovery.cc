@@ -5,12 +5,14 @@
 #include <map>
 #include <ranges>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "common/placement/plan.h"
 #include "common/placement/topology.h"
+#include "server/coordinator/job/table_backups.h"
 
 namespace tandem {
 namespace {
@@ -200,13 +202,18 @@ void ReviewShards(JobRun& run, const std::vector<MemberFailure>& failures, const
     state.held_up_by = "a shard: " + lost[0]->reason;
     return;
   }
+  Tickets lost_tickets;
   for (const MemberFailure* failure : lost) {
-    run.NoteFault(failure->reason + "; its chunks move");
+    lost_tickets.insert(run.plan().owners(failure->rank).ticket());
+    run.NoteFault(absl::StrCat(
+        failure->reason, "; its chunks move",
+        run.plan().ranges().empty() ? "" : ", and backups take over its part of the table"));
     if (run.IsStopping(MemberStatus::SHARD, failure->rank) && state.checkpointer.has_value())
       state.checkpointer->Request();
   }
   for (const std::string& name : newcomers) run.Note(absl::StrCat("shard ", name, " has joined"));
   run.NextGeneration();
+  PlacementOf(run).RemoveShards(lost_tickets);
   state.members.ReplaceOwners(owners);
 }
 
@@ -242,10 +249,26 @@ void ReviewRelays(JobRun& run, const std::vector<MemberFailure>& failures, const
   if (changed && state.stage >= Stage::kShardsPrepare) run.NextGeneration();
 }
 
-// For members that hold state which no other has.
-void ReviewIrreplaceableMembers(JobRun& run, const std::vector<MemberFailure>& failures) {
-  for (const MemberFailure& failure : failures) {
-    const auto [action, reason] = run.recovery().Decide(failure);
+using Decisions = std::vector<std::pair<MemberFailure, RecoveryPolicy::Decision>>;
+
+// Takes the failures of members that hold state which no other has.
+Decisions ExtractIrreplaceable(const JobRun& run, std::vector<MemberFailure>& failures) {
+  Decisions decisions;
+  const std::vector<MemberFailure> all = std::exchange(failures, {});
+  for (const MemberFailure& failure : all) {
+    RecoveryPolicy::Decision decision = run.recovery().Decide(failure, all, run.plan());
+    if (decision.action == RecoveryPolicy::Action::kGoOn) {
+      failures.push_back(failure);
+    } else {
+      decisions.emplace_back(failure, std::move(decision));
+    }
+  }
+  return decisions;
+}
+
+void ReviewIrreplaceableMembers(JobRun& run, const Decisions& decisions) {
+  for (const auto& [failure, decision] : decisions) {
+    const auto& [action, reason] = decision;
     if (action == RecoveryPolicy::Action::kFail) return run.Fail(reason, failure.bad_input);
     if (action == RecoveryPolicy::Action::kWait) {
       run.state().held_up_by = reason;
@@ -288,11 +311,8 @@ void ReviewMembers(JobRun& run, const Idle& idle) {
     }
   }
   state.held_up_by.clear();
-  const RecoveryPolicy policy = run.recovery();
-  const std::vector<MemberFailure> irreplaceable =
-      ExtractIf(failures, [&](const MemberFailure& failure) {
-        return policy.Decide(failure).action != RecoveryPolicy::Action::kGoOn;
-      });
+  TakeBackupReports(run, failures);
+  const Decisions irreplaceable = ExtractIrreplaceable(run, failures);
   ReviewLinks(run, failures);
   AddLaggardsAtEnd(run, failures);
   const std::vector<int> before = RanksTakingPart(run.plan());
@@ -314,8 +334,10 @@ void ReviewMembers(JobRun& run, const Idle& idle) {
     run.NextGeneration();
   }
   ReviewRelays(run, relays, idle);
-  if (policy.CanReplace(MemberStatus::SHARD)) ReviewShards(run, failures, idle);
   ReviewIrreplaceableMembers(run, irreplaceable);
+  if (!run.running()) return;
+  ReviewShards(run, failures, idle);
+  ReviewBackups(run);
 }
 
 }  // namespace tandem

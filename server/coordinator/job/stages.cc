@@ -16,6 +16,7 @@
 #include "server/coordinator/job/recovery.h"
 #include "server/coordinator/job/result_warnings.h"
 #include "server/coordinator/job/stored_files.h"
+#include "server/coordinator/job/table_backups.h"
 
 namespace tandem {
 namespace {
@@ -45,8 +46,14 @@ absl::Status MakePlan(JobRun& run) {
   run.record().set_parameters(ParameterCount(plan.layout()));
   DealChunks(plan);
   CutFragments(run.job(), plan);
+  PlaceTable(run);
   plan.set_generation(run.term().NextNumber());
-  state.attempt.set_shards(std::max(plan.owners_size(), run.record().stopped_shards()));
+  // A table takes on further shards, as far as it has ranges for them.
+  const int for_table = ShardsWanted(run.job()) > 0
+                            ? std::min(ShardsWanted(run.job()), plan.ranges_size())
+                            : plan.ranges_size();
+  state.attempt.set_shards(
+      std::max({plan.owners_size(), run.record().stopped_shards(), for_table}));
   // Its first order goes out with the plan.
   state.checkpointer.emplace(run.job().checkpoint(), &run.term(), run.record().status().rounds());
   state.stage = Stage::kShardsPrepare;

@@ -233,12 +233,12 @@ void OnCheckpointStored(JobRun& run, uint64_t number, const absl::StatusOr<Manif
       state.checkpointer->OnModelStored();
       return run.Announce();
     }
-    state.checkpointer->Close(rounds);
+    state.checkpointer->Close(manifest);
     run.WithdrawWarning(JobRecord::CHECKPOINT_NOT_STORED);
     run.Note(absl::StrCat("stored checkpoint ", CheckpointName(number), ", of round ", rounds));
     if (halted && state.stage == Stage::kTraining) return OnHalted(run);
   } else {
-    state.checkpointer->Close(std::nullopt);
+    state.checkpointer->Close(manifest);
     // The log must show the loss, also after a warning of a delay.
     if (absl::IsUnavailable(manifest.status()))
       run.WithdrawWarning(JobRecord::CHECKPOINT_NOT_STORED);

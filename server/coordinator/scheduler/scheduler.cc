@@ -243,13 +243,23 @@ Idle Scheduler::FindIdle() const {
   return idle;
 }
 
+// A table that is running takes on any further shard, and its limit holds on each.
+Idle Scheduler::WithRoomFor(const JobRun& run, Idle idle) const {
+  if (run.plan().ranges().empty()) return idle;
+  const std::map<std::string, int64_t> reserved = Reserved(&run);
+  std::erase_if(idle.shards, [&](const MemberRegistry::Entry* shard) {
+    return !CheckShards(run.job(), run.parameters(), {shard}, reserved).ok();
+  });
+  return idle;
+}
+
 // A free worker first fills a gap in a running job, then starts a queued one, then enlarges one.
 void Scheduler::Review() {
   Idle idle = FindIdle();
   for (JobRun* run : open_) {
     const Stage before = run->state().stage;
     ReviewFullTable(*run);
-    ReviewJob(*run, idle);
+    ReviewJob(*run, WithRoomFor(*run, idle));
     if (before != Stage::kShardsPrepare && run->state().stage == Stage::kShardsPrepare)
       ReviewRoom(*run, idle);
   }

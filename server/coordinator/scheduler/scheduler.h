@@ -79,6 +79,7 @@ class Scheduler {
   void KeepAsRecent(const std::string& id);
   void Review();
   Idle FindIdle() const;
+  Idle WithRoomFor(const JobRun& run, Idle idle) const;
   // Whether a job that could start with that many is to wait a moment for more.
   bool IsGathering(const JobRun& run, int64_t workers, int64_t shards);
   void StartJobs(Idle& idle);

@@ -1,5 +1,5 @@
 // One job's checkpoints in a store: jobs/ID/checkpoints/NAME/ holds the parts and, once it is
-// complete, the manifest. Thread-safe.
+// complete, the manifest. That may name files of a table's rows in earlier folders. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/checkpoint/checkpoint.h"
 #include "common/store/store.h"
 #include "proto/control.pb.h"
 #include "server/coordinator/job/stored_files.h"
@@ -35,12 +36,15 @@ class CheckpointStore {
   // The global model in that one, as a safetensors file.
   absl::Status ReadModel(Store::Take take) const;
   // Of those up to that number, removes the unfinished ones, and all that are older than the
-  // newest `keep` sound ones.
+  // newest `keep` sound ones, apart from the files that those name.
   absl::Status Prune(uint64_t number, int keep) const;
 
  private:
   CheckpointStore(std::shared_ptr<Store> store, const std::string& job_id)
       : store_(std::move(store)), job_("jobs/" + job_id + "/"), folder_(job_ + "checkpoints/") {}
+
+  // The reader must not outlive this object.
+  absl::StatusOr<CheckpointReader> OpenReader(const std::string& name) const;
 
   std::shared_ptr<Store> store_;
   std::string job_;

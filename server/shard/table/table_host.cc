@@ -3,65 +3,122 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/aggregate/quorum.h"
 #include "common/base/clock.h"
+#include "common/base/status.h"
 #include "common/placement/plan.h"
 
 namespace tandem {
 
-TableHost::TableHost(TaskHost* host)
+TableHost::TableHost(TaskHost* host, Access access)
     : host_(host),
-      stream_server_(&mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }) {}
+      access_(std::move(access)),
+      from_workers_(
+          &mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }),
+      from_shards_(&mutex_, [] {}, [this] { host_->ReportSoon(); }) {}
 
 absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* checkpoint) {
   if (!first.plan().layout().has_table()) return absl::OkStatus();
+  const auto send = [this](int owner, WorkerFrame frame) {
+    if (const auto outbox = outboxes_.find(owner); outbox != outboxes_.end())
+      outbox->second->Push(std::move(frame));
+  };
   ASSIGN_OR_RETURN(std::unique_ptr<TableServer> owner,
-                   TableServer::Create(first.job(), first.plan(), first.rank()));
-  if (checkpoint != nullptr) RETURN_IF_ERROR(owner->Restore(*checkpoint));
+                   TableServer::Create(first.job(), first.plan(), first.rank(), checkpoint, send));
   const std::scoped_lock lock(mutex_);
   owner_ = std::move(owner);
-  index_ = first.rank();
-  stream_server_.Attach(owner_.get(), first.plan().generation());
+  OpenStreams(first.job_id());
+  ticker_.emplace(kTickSeconds, [this] { Tick(); });
   return absl::OkStatus();
 }
 
-void TableHost::Follow(const Plan& plan) {
-  const std::scoped_lock lock(mutex_);
-  if (owner_ == nullptr) return;
-  stream_server_.Attach(owner_.get(), plan.generation());
-  owner_->Regroup(plan);
+void TableHost::Follow(const Assignment& orders) {
+  std::unique_lock lock(mutex_);
+  checkpoint_order_ = orders.checkpoint();
+  if (owner_ == nullptr || orders.plan().generation() <= owner_->plan().generation()) return;
+  lock.unlock();
+  CloseStreamsToBackups();
+  lock.lock();
+  owner_->Regroup(orders.plan(), orders.rank());
+  OpenStreams(orders.job_id());
 }
 
 void TableHost::End() {
+  ticker_.reset();
+  CloseStreamsToBackups();
   const std::scoped_lock lock(mutex_);
-  stream_server_.Close();
+  from_workers_.Close();
+  from_shards_.Close();
+}
+
+void TableHost::OpenStreams(const std::string& job_id) {
+  const Plan& plan = owner_->plan();
+  from_workers_.Attach(owner_.get(), plan.generation());
+  from_shards_.Attach(&owner_->backup_receiver(), plan.generation());
+  for (auto& [owner, open] : owner_->StreamsToBackups()) {
+    open.set_job_id(job_id);
+    to_backups_.emplace_back(plan.owners(owner), std::move(open), access_,
+                             std::bind_front(&TableHost::TakeFromBackup, this, owner));
+  }
+}
+
+// A stream's thread takes the lock, so the streams end without it.
+void TableHost::CloseStreamsToBackups() {
+  std::unique_lock lock(mutex_);
+  std::deque<DialedStream> streams;
+  streams.swap(to_backups_);
+  lock.unlock();
+  for (DialedStream& stream : streams) stream.Close();
+  streams.clear();
+  lock.lock();
+  outboxes_.clear();
+}
+
+void TableHost::TakeFromBackup(int owner, DialedStream::Arrival arrival) {
+  const std::scoped_lock lock(mutex_);
+  if (!from_workers_.serving()) return;
+  if (arrival.outbox != nullptr) outboxes_[owner] = std::move(arrival.outbox);
+  from_workers_.Follow(arrival.frame.ok() ? owner_->ReceiveFromBackup(owner, *arrival.frame)
+                                          : arrival.frame.status());
+}
+
+void TableHost::Tick() {
+  const std::scoped_lock lock(mutex_);
+  if (from_workers_.serving()) from_workers_.Post(owner_->Tick(Now()));
 }
 
 void TableHost::OnFrame() {
   moved_.notify_all();
-  if (owner_->store().full() && !std::exchange(was_full_, true)) host_->ReportSoon();
+  if (owner_->full() && !std::exchange(was_full_, true)) host_->ReportSoon();
 }
 
 void TableHost::AddTo(TaskReport& report) const {
   const std::scoped_lock lock(mutex_);
   if (owner_ == nullptr) return;
   const Plan& plan = owner_->plan();
-  *report.mutable_shard()->mutable_table() = owner_->Status();
-  ReportTrouble(stream_server_, plan, report);
+  owner_->AddTo(report);
+  ReportTrouble(from_workers_, plan, report);
+  if (!from_shards_.failure().ok()) MarkFailed(report, from_shards_.failure());
   for (const int rank : RanksTakingPart(plan)) {
-    if (!stream_server_.Has(rank)) report.add_unconnected(plan.workers(rank).ticket());
+    if (!from_workers_.Has(rank)) report.add_unconnected(plan.workers(rank).ticket());
+  }
+  for (const DialedStream& stream : to_backups_) {
+    if (std::optional<TaskReport::Outage> outage = stream.outage())
+      *report.mutable_backups()->add_outages() = *std::move(outage);
   }
 }
 
-RowStream TableHost::StreamOf(TableServer::Snapshot snapshot) {
-  const std::shared_ptr<void> lifetime(nullptr, [=, this](void* /*nothing*/) {
+RowStream TableHost::StreamOf(std::unique_ptr<TableSnapshot> snapshot) {
+  const int64_t rows = snapshot->RowsLeft();
+  const std::shared_ptr<TableSnapshot> shared(snapshot.release(), [this](TableSnapshot* ended) {
     const std::scoped_lock lock(mutex_);
-    owner_->store().EndSnapshot(snapshot.id);
-    stream_server_.Post(owner_->Proceed());
+    delete ended;
+    from_workers_.Post(owner_->Proceed());
   });
-  return {index_, owner_->plan().owners_size(), snapshot.rows, [this, snapshot, lifetime] {
+  return {owner_->index(), owner_->plan().ranges_size(), rows, [this, shared] {
             const std::scoped_lock lock(mutex_);
-            RowBlock block = owner_->store().ReadSnapshot(snapshot.id);
-            stream_server_.Post(owner_->Proceed());
+            RowBlock block = shared->Next();
+            from_workers_.Post(owner_->Proceed());
             return block;
           }};
 }
@@ -75,10 +132,14 @@ bool TableHost::AddRows(CheckpointShare& share, const Cancelled& cancelled) {
   std::unique_lock lock(mutex_);
   if (owner_ == nullptr) return true;
   for (; !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
-    if (const std::optional<TableServer::Snapshot> cut = owner_->TakeCut(share.number)) {
-      share.rows = StreamOf(*cut);
-      return true;
-    }
+    // Workers may save before this shard has the order, which says what the rows may build on.
+    if (checkpoint_order_.number() != share.number) continue;
+    std::unique_ptr<TableSnapshot> cut = owner_->TakeCut(share.number);
+    if (cut == nullptr) continue;
+    for (const int range : cut->KeepChangedRows(checkpoint_order_))
+      share.manifest.add_incremental_ranges(range);
+    share.rows = StreamOf(std::move(cut));
+    return true;
   }
   return false;
 }

@@ -47,6 +47,7 @@ class Load {
   explicit Load(const Assignment& planned)
       : rules_(planned.job(), planned.plan()),
         owners_(planned.plan().owners_size()),
+        primaries_(PrimaryOwners(planned.plan())),
         transport_(NewShardStreams(planned.job_id(), 0, Access())),
         awaited_(2 * owners_) {
     transport_->Connect(planned.plan(), {Channel::kChunks, Channel::kRows}, /*joining=*/false)
@@ -57,11 +58,10 @@ class Load {
   absl::Status Send(bool update, int64_t count, absl::FunctionRef<uint64_t(int64_t)> key) {
     RETURN_IF_ERROR(Await(0));
     for (int64_t first = 0; first < count; first += kBatch) {
-      std::vector<RowList> lists(owners_);
+      std::vector<RowList> lists(rules_.ranges);
       for (int64_t i = first; i < std::min(first + kBatch, count); ++i)
-        lists[OwnerOfKey(key(i), owners_)].add_keys(key(i));
-      for (int owner = 0; owner < owners_; ++owner)
-        SendList(update, owner, std::move(lists[owner]));
+        lists[RangeOfKey(key(i), rules_.ranges)].add_keys(key(i));
+      for (int owner = 0; owner < owners_; ++owner) SendLists(update, owner, lists);
       ticks_ += update ? 1 : 0;
       RETURN_IF_ERROR(Await(4 * owners_));
     }
@@ -70,29 +70,35 @@ class Load {
 
  private:
   // An empty pull after an update tells when that has been applied.
-  void SendList(bool update, int owner, RowList list) {
+  void SendLists(bool update, int owner, std::vector<RowList>& lists) {
     const StreamId stream{Channel::kRows, owner};
+    WorkerFrame push;
     WorkerFrame pull;
+    push.mutable_row_push()->set_tick(ticks_);
     pull.mutable_row_pull()->set_after(ticks_ + (update ? 1 : 0));
-    if (update) {
+    for (int range = 0; range < rules_.ranges; ++range) {
+      if (primaries_[range] != owner) continue;
+      RowList& list = lists[range];
+      if (!update) {
+        pull.mutable_row_pull()->mutable_list()->MergeFrom(list);
+        continue;
+      }
       gradient_.assign(static_cast<size_t>(list.keys_size()) * rules_.width, 1e-3);
+      list.set_range(range);
       list.set_values(rules_.push.Encode(absl::MakeSpan(gradient_)));
-      WorkerFrame push;
-      push.mutable_row_push()->set_tick(ticks_);
       *push.mutable_row_push()->add_lists() = std::move(list);
-      transport_->Send(stream, std::move(push));
-    } else {
-      *pull.mutable_row_pull()->mutable_list() = std::move(list);
     }
+    if (update) transport_->Send(stream, std::move(push));
     transport_->Send(stream, std::move(pull));
     ++awaited_;
   }
 
   absl::Status Await(int most) {
-    for (; awaited_ > most; --awaited_) {
+    while (awaited_ > most) {
       ASSIGN_OR_RETURN(const std::optional<Transport::Delivery> frame, transport_->Receive(30));
       if (!frame.has_value())
         return absl::DeadlineExceededError("the shards have been silent for 30 s");
+      if (!frame->frame.has_safe_ticks()) --awaited_;
       if (AwaitStop(0)) return absl::CancelledError("interrupted");
     }
     return absl::OkStatus();
@@ -100,6 +106,7 @@ class Load {
 
   const RowRules rules_;
   const int owners_;
+  const std::vector<int> primaries_;
   const std::unique_ptr<Transport> transport_;
   int awaited_;
   int64_t ticks_ = 0;
@@ -125,6 +132,7 @@ absl::StatusOr<Job> JobFor(const Flags& flags) {
   job.mutable_data()->set_train("-");
   job.mutable_plan()->mutable_servers()->set_shards(flags.servers);
   job.mutable_checkpoint()->set_every_seconds(0);
+  job.mutable_table()->set_copies(1);
   return WithOverrides(job, flags.overrides);
 }
 

@@ -155,7 +155,7 @@ absl::StatusOr<Timing> MeasureLoad(const Load& load, int repeats) {
   ASSIGN_OR_RETURN(const auto listener, Listener::Start({"127.0.0.1:0"}, {&service}));
   const Assignment assignment = AssignmentFor(load, listener->bound()[0].ToString());
   NoCoordinator host;
-  const auto shard = std::make_shared<ShardJob>(assignment, &host);
+  const auto shard = std::make_shared<ShardJob>(assignment, &host, Access());
   const auto bare =
       std::make_shared<BareStreams>(assignment.plan().chunks_size() - 1, load.raw_replies);
   service.Add("shard", /*relay=*/false, shard);

@@ -1,7 +1,9 @@
 #include "worker/sync/table/table_client.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "common/base/status.h"
@@ -19,26 +21,59 @@ TableClient* TableClient::AddTo(Syncs& syncs, const SyncContext& context) {
 TableClient::TableClient(const SyncContext& context)
     : rounds_(context.rounds),
       rules_(rounds_->job(), rounds_->plan()),
-      lockstep_(rounds_->job().sync().has_bsp()),
+      ticks_are_rounds_(rounds_->job().sync().has_bsp()),
+      asynchronous_(rounds_->has_quorum()),
       seed_(ops::SubSeed(SeedFor(rounds_->job(), Draw::kRowPush), rounds_->rank())),
-      send_(context.send),
-      shards_(rounds_->plan().owners_size()) {}
+      send_(context.send) {
+  FollowPlan();
+}
 
-// What was on its way through a relay goes straight to the shard, which drops it if that tick has
-// been applied.
+void TableClient::FollowPlan() {
+  shards_.assign(rounds_->plan().owners_size(), {});
+  const std::vector<int> primaries = PrimaryOwners(rounds_->plan());
+  for (int range = 0; range < rules_.ranges; ++range)
+    shards_[primaries[range]].ranges.push_back(range);
+}
+
+// Each list with no receipt goes to its range's present primary, which drops it if it has it. What
+// was on its way through a relay goes straight there.
 absl::Status TableClient::Regroup() {
   save_.Clear();
+  std::multimap<int64_t, Sent> by_tick;
   for (Shard& shard : shards_) {
-    shard.hot = nullptr;
-    for (Sent& sent : shard.unapplied) {
-      const std::shared_ptr<const Hot> hot = std::exchange(sent.hot, nullptr);
-      if (hot == nullptr) continue;
-      sent.pushes[kDirect].clear_hot_set();
+    for (Sent& sent : shard.unconfirmed)
+      by_tick.emplace(sent.pushes[kDirect].tick(), std::move(sent));
+  }
+  FollowPlan();
+  const std::vector<int> primaries = PrimaryOwners(rounds_->plan());
+  for (auto& [tick, sent] : by_tick) {
+    RowPush& push = sent.pushes[kDirect];
+    std::vector<RowList> lists;
+    if (sent.hot != nullptr) {
       const RowList& by_rank = sent.pushes[kRelayed].lists(0);
-      RowList& by_key = *sent.pushes[kDirect].add_lists();
+      std::vector<uint64_t> keys;
       for (const uint32_t rank : by_rank.ranks())
-        by_key.add_keys(hot->set.keys(static_cast<int>(rank)));
-      by_key.set_values(by_rank.values());
+        keys.push_back(sent.hot->set.keys(static_cast<int>(rank)));
+      lists = rules_.SplitRelayed(keys, by_rank.values(), ops::SubSeed(seed_, ~tick));
+    }
+    std::ranges::move(*push.mutable_lists(), std::back_inserter(lists));
+    push.clear_lists();
+    push.clear_hot_set();
+    for (RowList& list : lists) {
+      std::deque<Sent>& unconfirmed = shards_[primaries[list.range()]].unconfirmed;
+      if (unconfirmed.empty() || unconfirmed.back().pushes[kDirect].tick() != tick)
+        unconfirmed.emplace_back().pushes[kDirect] = push;
+      *unconfirmed.back().pushes[kDirect].add_lists() = std::move(list);
+    }
+  }
+  for (std::deque<Fetch>& queue : fetches_) {
+    for (Fetch& fetch : queue) {
+      const auto is_awaited = [](const std::array<Request, 2>& ways) {
+        return ways[kDirect].id != 0 || ways[kRelayed].id != 0;
+      };
+      const bool awaited = std::ranges::any_of(fetch.requests, is_awaited);
+      fetch.requests.assign(shards_.size(), {Request{awaited ? ++last_id_ : 0}});
+      RETURN_IF_ERROR(CheckSizes(fetch));
     }
   }
   return absl::OkStatus();
@@ -51,13 +86,14 @@ void TableClient::Observe(Action next) {
     for (int owner = 0; owner < std::ssize(shards_); ++owner) SendSave(owner);
   }
   // Under BSP a tick is a round, so the clock follows the rounds.
-  if (lockstep_) {
+  if (ticks_are_rounds_) {
     PassTo(rounds_->step_scheduler().rounds() +
            (next == Action::kAwaitReply || next == Action::kMerge ? 1 : 0));
   }
   const bool waits = next == Action::kAwaitReply || next == Action::kAwaitModel;
   const bool resting = next == Action::kEvaluate || next == Action::kAwaitEvalResult ||
-                       next == Action::kHalted || next == Action::kDone || (waits && !lockstep_);
+                       next == Action::kHalted || next == Action::kDone ||
+                       (waits && !ticks_are_rounds_);
   if (!resting && !waits && next != Action::kComputeGradient) return;
   const int64_t version =
       rounds_->has_model() ? rounds_->version() : std::numeric_limits<int64_t>::max();
@@ -66,7 +102,11 @@ void TableClient::Observe(Action next) {
                     (next != Action::kComputeGradient && version != worker_clock_.version());
   worker_clock_.set_resting(resting);
   worker_clock_.set_version(version);
-  for (int owner = 0; news && owner < std::ssize(shards_); ++owner) SendClock(owner, kDirect);
+  for (int owner = 0; news && owner < std::ssize(shards_); ++owner) {
+    SendClock(owner, kDirect);
+    // The relay then sends on the sum that has this worker's last push.
+    if (asynchronous_ && resting) SendClock(owner, kRelayed);
+  }
 }
 
 void TableClient::Send(int owner, int way, WorkerFrame frame) const {
@@ -86,11 +126,15 @@ void TableClient::SendClock(int owner, int way) const {
   Send(owner, way, std::move(frame));
 }
 
-// A relay waits for each of its workers, also for one that has nothing for it.
-void TableClient::SendPush(int owner, int way, const Sent& sent) const {
+// Where ticks are shared, a relay waits for each of its workers, also for one that has nothing for
+// it.
+void TableClient::SendPush(int owner, int way, const Sent& sent, bool resent) const {
   WorkerFrame frame;
   if (way == kDirect || sent.hot != nullptr) {
     *frame.mutable_row_push() = sent.pushes[way];
+    frame.mutable_row_push()->set_resent(resent);
+  } else if (asynchronous_) {
+    return;
   } else {
     frame.mutable_worker_clock()->set_ticks(sent.pushes[kDirect].tick() + 1);
   }
@@ -107,7 +151,7 @@ void TableClient::PassTo(int64_t ticks) {
 
 void TableClient::Resend(int owner, int way) {
   if (way == kDirect) SendSave(owner);
-  for (const Sent& sent : shards_[owner].unapplied) SendPush(owner, way, sent);
+  for (const Sent& sent : shards_[owner].unconfirmed) SendPush(owner, way, sent, /*resent=*/true);
   SendClock(owner, way);
   for (std::deque<Fetch>& queue : fetches_) {
     for (Fetch& fetch : queue) {
@@ -120,13 +164,15 @@ absl::Status TableClient::Receive(StreamId stream, const OwnerFrame& frame) {
   const int owner = stream.owner;
   const int way = stream.channel == Channel::kRows ? kDirect : kRelayed;
   if (frame.has_row_reply()) return TakeReply(owner, way, frame.row_reply());
-  if (frame.has_opened()) {
+  if (frame.has_safe_ticks() && way == kDirect) {
+    TakeReceipt(owner, frame.safe_ticks());
+  } else if (frame.has_opened()) {
     Resend(owner, way);
     PassTo(frame.opened().ticks());
   } else if (frame.has_advance_clock()) {
     // Under BSP the clock follows the rounds alone. A worker whose clock ran ahead would wait for
     // rows of a tick that the others cannot pass until it has pushed.
-    if (!lockstep_ && worker_clock_.resting() &&
+    if (!ticks_are_rounds_ && worker_clock_.resting() &&
         frame.advance_clock().version() == worker_clock_.version())
       PassTo(frame.advance_clock().ticks());
   } else if (frame.has_hot_set() && way == kRelayed && frame.hot_set().number() != 0) {
@@ -139,7 +185,14 @@ absl::Status TableClient::Receive(StreamId stream, const OwnerFrame& frame) {
   return absl::OkStatus();
 }
 
+void TableClient::TakeReceipt(int owner, int64_t safe_ticks) {
+  std::deque<Sent>& unconfirmed = shards_[owner].unconfirmed;
+  while (!unconfirmed.empty() && unconfirmed.front().pushes[kDirect].tick() < safe_ticks)
+    unconfirmed.pop_front();
+}
+
 absl::Status TableClient::TakeReply(int owner, int way, const RowReply& reply) {
+  if (way == kDirect) TakeReceipt(owner, reply.safe_ticks());
   for (std::deque<Fetch>& queue : fetches_) {
     for (Fetch& fetch : queue) {
       Request& request = fetch.requests[owner][way];
@@ -151,63 +204,71 @@ absl::Status TableClient::TakeReply(int owner, int way, const RowReply& reply) {
       for (int64_t i = 0; i < rows; ++i)
         std::copy_n(&values_[i * width], width, &fetch.rows[request.places[i] * width]);
       request.id = 0;
-      std::deque<Sent>& unapplied = shards_[owner].unapplied;
-      while (!unapplied.empty() && unapplied[0].pushes[kDirect].tick() < fetch.after)
-        unapplied.pop_front();
     }
   }
   return absl::OkStatus();
 }
 
-TableClient::Split TableClient::SplitFor(const Fetch& fetch, int owner, bool may_relay) const {
-  const Hot* hot = may_relay ? shards_[owner].hot.get() : nullptr;
-  Split split;
-  if (hot != nullptr) split.lists[kRelayed].set_hot_set(hot->set.number());
-  for (const int32_t place : fetch.places[owner]) {
+void TableClient::Split(const Fetch& fetch, int range, const Hot* hot, Rows& direct,
+                        Rows& relayed) {
+  for (const int32_t place : fetch.places[range]) {
     const uint64_t key = fetch.keys[place];
     if (hot != nullptr) {
       if (const auto found = hot->ranks.find(key); found != hot->ranks.end()) {
-        split.places[kRelayed].push_back(place);
-        split.lists[kRelayed].add_ranks(found->second);
+        relayed.places.push_back(place);
+        relayed.list.add_ranks(found->second);
         continue;
       }
     }
-    split.places[kDirect].push_back(place);
-    split.lists[kDirect].add_keys(key);
+    direct.places.push_back(place);
+    direct.list.add_keys(key);
   }
-  return split;
 }
 
 // The shard is asked even for no rows: its answer is what bounds the staleness.
 void TableClient::Ask(Fetch& fetch, int owner) {
-  Split split = SplitFor(fetch, owner, /*may_relay=*/!fetch.settled.has_value());
+  const Hot* hot = fetch.settled.has_value() ? nullptr : shards_[owner].hot.get();
+  std::array<Rows, 2> rows;
+  if (hot != nullptr) rows[kRelayed].list.set_hot_set(hot->set.number());
+  for (const int range : shards_[owner].ranges)
+    Split(fetch, range, hot, rows[kDirect], rows[kRelayed]);
   for (const int way : {kDirect, kRelayed}) {
-    const bool needed = way == kDirect || !split.places[way].empty();
-    fetch.requests[owner][way] = {needed ? ++last_id_ : 0, std::move(split.places[way])};
+    const bool needed = way == kDirect || !rows[way].places.empty();
+    fetch.requests[owner][way] = {needed ? ++last_id_ : 0, std::move(rows[way].places)};
     if (!needed) continue;
     WorkerFrame frame;
     RowPull& pull = *frame.mutable_row_pull();
     pull.set_id(last_id_);
-    *pull.mutable_list() = std::move(split.lists[way]);
+    *pull.mutable_list() = std::move(rows[way].list);
     pull.set_after(fetch.after);
-    if (fetch.settled.has_value()) pull.set_settled(*fetch.settled);
+    if (fetch.settled.has_value()) {
+      pull.set_settled(*fetch.settled);
+      pull.set_skips_laggards(asynchronous_ && !rounds_->progress().last());
+    }
     Send(owner, way, std::move(frame));
   }
 }
 
-absl::StatusOr<TableClient::Fetch> TableClient::NewFetch(absl::Span<const uint64_t> keys) const {
-  const auto owners = static_cast<int>(shards_.size());
-  Fetch fetch{{keys.begin(), keys.end()},
-              std::vector<Places>(owners),
-              std::vector<std::array<Request, 2>>(owners)};
-  for (int32_t place = 0; place < std::ssize(keys); ++place)
-    fetch.places[OwnerOfKey(keys[place], owners)].push_back(place);
-  for (const Places& places : fetch.places) {
-    if (std::ssize(places) <= rules_.most_rows) continue;
-    return Invalid("a batch has ", places.size(),
-                   " keys on one shard, and the limit at this width is ", rules_.most_rows,
-                   "; lower batch_size, or use more shards");
+absl::Status TableClient::CheckSizes(const Fetch& fetch) const {
+  for (const Shard& shard : shards_) {
+    int64_t keys = 0;
+    for (const int range : shard.ranges) keys += std::ssize(fetch.places[range]);
+    if (keys <= rules_.most_rows) continue;
+    return Invalid("a batch has ", keys, " keys on one shard, and the limit at this width is ",
+                   rules_.most_rows, "; lower batch_size, or use more shards");
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TableClient::Fetch> TableClient::NewFetch(absl::Span<const uint64_t> keys) const {
+  Fetch fetch{{keys.begin(), keys.end()},
+              std::vector<Places>(rules_.ranges),
+              std::vector<std::array<Request, 2>>(shards_.size())};
+  // Ranges get about equal shares of the keys.
+  for (Places& places : fetch.places) places.reserve(keys.size() / rules_.ranges * 5 / 4);
+  for (int32_t place = 0; place < std::ssize(keys); ++place)
+    fetch.places[RangeOfKey(keys[place], rules_.ranges)].push_back(place);
+  RETURN_IF_ERROR(CheckSizes(fetch));
   fetch.rows.resize(keys.size() * rules_.width);
   return fetch;
 }
@@ -221,6 +282,7 @@ absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
   ASSIGN_OR_RETURN(Fetch fetch, NewFetch(keys));
   if (use == Use::kTest) {
     fetch.settled = worker_clock_.version();
+    if (asynchronous_) fetch.after = worker_clock_.ticks();
   } else {
     fetch.after = worker_clock_.ticks() + std::ssize(Queue(use)) - rules_.staleness;
   }
@@ -238,6 +300,10 @@ std::optional<int> TableClient::AwaitedOwner(Use use) const {
 }
 
 std::string TableClient::WaitingFor(Action next) const {
+  for (int owner = 0; next == Action::kDone && owner < std::ssize(shards_); ++owner) {
+    if (!shards_[owner].unconfirmed.empty())
+      return "a receipt for its last rows from " + DescribeOwner(rounds_->plan(), owner);
+  }
   if (next != Action::kComputeGradient && next != Action::kEvaluate) return "";
   const std::optional<int> shard =
       AwaitedOwner(next == Action::kEvaluate ? Use::kTest : Use::kTraining);
@@ -262,8 +328,38 @@ void TableClient::Take(Use use, float* rows) {
   Queue(use).pop_front();
 }
 
-absl::Status TableClient::Push(const float* gradient, double job_step) {
+TableClient::Sent TableClient::NewPush(int owner, const float* gradient, double job_step) {
+  Sent sent{.hot = shards_[owner].hot};
+  for (RowPush& push : sent.pushes) {
+    push.set_tick(worker_clock_.ticks());
+    push.set_hot_set(sent.hot == nullptr ? 0 : sent.hot->set.number());
+    push.set_step(job_step);
+    push.set_version(worker_clock_.version());
+  }
+  const uint64_t seed = ops::SubSeed(seed_, worker_clock_.ticks());
   const size_t width = rules_.width;
+  const auto add = [&](int way, Rows& rows, int64_t draw) {
+    values_.resize(rows.places.size() * width);
+    for (size_t i = 0; i < rows.places.size(); ++i)
+      std::copy_n(gradient + rows.places[i] * width, width, &values_[i * width]);
+    rows.list.set_values(rules_.push.Encode(absl::MakeSpan(values_), ops::SubSeed(seed, draw)));
+    *sent.pushes[way].add_lists() = std::move(rows.list);
+  };
+  Rows relayed;
+  for (const int range : shards_[owner].ranges) {
+    Rows direct;
+    direct.list.set_range(range);
+    Split(taken_, range, sent.hot.get(), direct, relayed);
+    if (!direct.places.empty()) add(kDirect, direct, range);
+  }
+  if (sent.hot != nullptr) {
+    relayed.list.set_hot_set(sent.hot->set.number());
+    add(kRelayed, relayed, ~owner);
+  }
+  return sent;
+}
+
+absl::Status TableClient::Push(const float* gradient, double job_step) {
   int32_t bad = 0;
   cpu::RunVectorized(ops::FlagNonFinite{gradient, std::ssize(taken_.rows), &bad});
   if (bad != 0) {
@@ -272,24 +368,8 @@ absl::Status TableClient::Push(const float* gradient, double job_step) {
                      static_cast<int64_t>(job_step) + 1, "; try a lower learning rate"));
   }
   for (int owner = 0; owner < std::ssize(shards_); ++owner) {
-    Split split = SplitFor(taken_, owner, /*may_relay=*/true);
-    Sent& sent = shards_[owner].unapplied.emplace_back();
-    sent.hot = shards_[owner].hot;
-    for (const int way : {kDirect, kRelayed}) {
-      values_.clear();
-      for (const int32_t place : split.places[way])
-        values_.insert(values_.end(), gradient + place * width, gradient + (place + 1) * width);
-      RowPush& push = sent.pushes[way];
-      push.set_tick(worker_clock_.ticks());
-      push.set_hot_set(sent.hot == nullptr ? 0 : sent.hot->set.number());
-      push.set_step(job_step);
-      push.set_version(worker_clock_.version());
-      RowList& list = *push.add_lists() = std::move(split.lists[way]);
-      list.set_values(rules_.push.Encode(
-          absl::MakeSpan(values_),
-          ops::SubSeed(ops::SubSeed(seed_, worker_clock_.ticks()), 2 * owner + way)));
-      SendPush(owner, way, sent);
-    }
+    const Sent& sent = shards_[owner].unconfirmed.emplace_back(NewPush(owner, gradient, job_step));
+    for (const int way : {kDirect, kRelayed}) SendPush(owner, way, sent, /*resent=*/false);
   }
   worker_clock_.set_ticks(worker_clock_.ticks() + 1);
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 // The ParameterSync of an embedding table: pulls and pushes of rows in, frames out. Each step is a
-// tick of the table's clock. It keeps what it has sent until the shard has applied or answered it.
+// tick of the table's clock. It keeps a pull until it is answered, and a push until it has a
+// receipt.
 #pragma once
 
 #include <array>
@@ -49,11 +50,12 @@ class TableClient final : public ParameterSync, public RowSource {
     HotSet set;
     absl::flat_hash_map<uint64_t, uint32_t> ranks;
   };
-  // A batch's rows of one owner, by the way that they take.
-  struct Split {
-    std::array<Places, 2> places;
-    std::array<RowList, 2> lists;
+  // Some rows of a batch.
+  struct Rows {
+    RowList list;
+    Places places;
   };
+  // The ways that rows take.
   static constexpr int kDirect = 0;
   static constexpr int kRelayed = 1;
 
@@ -68,8 +70,9 @@ class TableClient final : public ParameterSync, public RowSource {
     }
 
     std::vector<uint64_t> keys;
-    // By owner.
+    // By range.
     std::vector<Places> places;
+    // By owner and way.
     std::vector<std::array<Request, 2>> requests;
     int64_t after = 0;
     std::optional<int64_t> settled;
@@ -80,9 +83,12 @@ class TableClient final : public ParameterSync, public RowSource {
     std::shared_ptr<const Hot> hot;
   };
   struct Shard {
+    // Those that it serves.
+    std::vector<int> ranges;
     // Null until the relay has passed one on.
     std::shared_ptr<const Hot> hot;
-    std::deque<Sent> unapplied;
+    // Its pushes that have no receipt, in the order of their ticks.
+    std::deque<Sent> unconfirmed;
   };
 
   std::deque<Fetch>& Queue(Use use) { return fetches_[static_cast<int>(use)]; }
@@ -90,19 +96,27 @@ class TableClient final : public ParameterSync, public RowSource {
   std::optional<int> AwaitedOwner(Use use) const;
   absl::StatusOr<Fetch> NewFetch(absl::Span<const uint64_t> keys) const;
   void Send(int owner, int way, WorkerFrame frame) const;
-  Split SplitFor(const Fetch& fetch, int owner, bool may_relay) const;
+  void FollowPlan();
+  // Adds a range's rows to `relayed` if they are `hot`, which may be null, and otherwise to
+  // `direct`.
+  static void Split(const Fetch& fetch, int range, const Hot* hot, Rows& direct, Rows& relayed);
+  absl::Status CheckSizes(const Fetch& fetch) const;
   void Ask(Fetch& fetch, int owner);
-  void SendPush(int owner, int way, const Sent& sent) const;
+  Sent NewPush(int owner, const float* gradient, double job_step);
+  void SendPush(int owner, int way, const Sent& sent, bool resent) const;
   void SendSave(int owner) const;
   void SendClock(int owner, int way) const;
 
   void PassTo(int64_t ticks);
   void Resend(int owner, int way);
+  void TakeReceipt(int owner, int64_t safe_ticks);
   absl::Status TakeReply(int owner, int way, const RowReply& reply);
 
   const RoundClient* rounds_;
   const RowRules rules_;
-  const bool lockstep_;
+  // Whether a tick is a round, as under BSP; and whether workers share no ticks at all.
+  const bool ticks_are_rounds_;
+  const bool asynchronous_;
   const uint64_t seed_;
   const SendFrame send_;
   std::vector<Shard> shards_;
