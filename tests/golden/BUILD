@@ -5,6 +5,7 @@ gtest(
     data = glob([
         "*.csv",
         "model_*.safetensors",
+        "pictures_*/**",
         "state_*/**",
     ]),
     deps = [

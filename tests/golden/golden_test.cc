@@ -87,6 +87,22 @@ TEST_F(Golden, ATableOfFormat1PredictsAndResumes) {
   EXPECT_EQ(resumed.model_hash(), "3b69195233652466");
 }
 
+// Its pictures have transparency, a gamma and an EXIF rotation, the first is the smallest, and one
+// is WebP. A resumed job checks that its data has the digest that it had.
+TEST_F(Golden, AJobWithNoImageRulesReadsItsPicturesAsItDid) {
+  const Path job = CopyState("state_pictures_v1");
+  ASSERT_OK(MakeDirectories(TestDir() / "a"));
+  std::filesystem::copy("tests/golden/pictures_v1", TestDir() / "a/pictures",
+                        std::filesystem::copy_options::recursive);
+  EXPECT_THAT(Tandem({"predict", job / "model.safetensors", "a/pictures"}).out,
+              testing::ContainsRegex("alpha.png,a,0.5769.*gamma.png,a,0.5982.*turned.jpg,a,0.6092"
+                                     ".*grey.png,a,0.6066[0-9]*\n$"));
+  StartCoordinator();
+  StartWorker("a");
+  ASSERT_EQ(Ctl({"resume", job.filename(), "--wait"}).status, 0);
+  EXPECT_EQ(AwaitEnd(job.filename()).model_hash(), "da12eaa3b44f2926");
+}
+
 TEST_F(Golden, AModelOfFormat1Predicts) {
   WriteTestFile("rows.csv", "town,area\nRye,9\nEly,\n");
   const Path model = std::filesystem::absolute("tests/golden/model_v1.safetensors");

@@ -19,7 +19,7 @@ _PACKAGES = {
     "grpc": ["grpc++", "protobuf"],
     "gtest": ["gmock_main", "gmock", "gtest"],
     "highway": ["libhwy"],
-    "jpeg": ["libturbojpeg"],
+    "jpeg": ["libjpeg"],
     "pcre2": ["libpcre2-8"],
     "png": ["libpng"],
     "protobuf": ["protobuf"],

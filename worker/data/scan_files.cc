@@ -165,6 +165,7 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
   RETURN_IF_ERROR(CheckFormatSuits(examples, scan->format, options));
   RETURN_IF_ERROR(CheckOneFormat(request, scan->format, options.wanted));
   RETURN_IF_ERROR(Read(request, *scan));
+  if (scan->schema.pixels()) scan->schema.set_image_rules(request.rules.image_rules());
   if (scan->rows() == 0 && scan->tokens() == 0) return Invalid(examples.string(), " has no rows");
   if (request.clicks && !scan->schema.has_clicks()) {
     return Invalid(examples.string(), " is ", DataConfig::Format_Name(scan->format),

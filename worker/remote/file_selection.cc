@@ -15,6 +15,7 @@
 #include "common/inputs/manifest.h"
 #include "spdlog/spdlog.h"
 #include "worker/data/formats/readers.h"
+#include "worker/data/images/read_picture.h"
 #include "worker/hub/cancellation.h"
 #include "worker/pretrained/text_encoder.h"
 #include "worker/remote/in_parallel.h"
@@ -182,8 +183,8 @@ class Selector {
     if (!exists) return false;
     ASSIGN_OR_RETURN(const int pictures, AddPictures(key, 1));
     if (pictures > 0) return true;
-    return Invalid(store_.Describe(key),
-                   " is a folder with no PNG or JPEG files; for other files, give a glob");
+    return Invalid(store_.Describe(key), " is a folder with no ", kPictureFormats,
+                   " files; for other files, give a glob");
   }
 
   absl::StatusOr<int> AddPictures(const std::string& folder, int depth) {
@@ -262,8 +263,8 @@ absl::StatusOr<FileSelection> SelectFiles(Store& store, const JobInput& input, R
       return absl::NotFoundError("no file matches " + store.Describe(base + pattern));
   }
   if (!selector.left_out().empty()) {
-    spdlog::warn("{} files that are not PNG or JPEG are left out, such as {}",
-                 selector.left_out().size(), store.Describe(selector.left_out()[0]));
+    spdlog::warn("{} files that are not {} are left out, such as {}", selector.left_out().size(),
+                 kPictureFormats, store.Describe(selector.left_out()[0]));
   }
   // A picture that is named by itself has the name of its folder for its class.
   if (selector.matched_a_picture() && path.find('/', base.size()) == std::string::npos &&

@@ -46,11 +46,13 @@ TEST(SelectFiles, TakesAGlobsFilesAndAnArraysLabels) {
 }
 
 TEST(SelectFiles, TakesOnlyAFoldersPicturesAndKeepsTheirClasses) {
-  Touch({"pets/cat/1.png", "pets/cat/secrets.txt", "pets/.git/2.png", "far/dog/3.JPG", "text/a"});
+  Touch({"pets/cat/1.png", "pets/cat/secrets.txt", "pets/.git/2.png", "far/dog/3.JPG",
+         "far/dog/5.webp", "text/a"});
   std::filesystem::create_directory_symlink("../far/dog", TestDir() / "pets/dog");
-  EXPECT_THAT(NamesOf(Select("pets/")), ElementsAre("pets", "pets/cat/1.png", "pets/dog/3.JPG"));
+  EXPECT_THAT(NamesOf(Select("pets/")),
+              ElementsAre("pets", "pets/cat/1.png", "pets/dog/3.JPG", "pets/dog/5.webp"));
   EXPECT_THAT(NamesOf(Select("pets/cat/*.png")), ElementsAre("cat/*.png", "cat/1.png"));
-  EXPECT_ERROR(Select("text"), "is a folder with no PNG or JPEG files");
+  EXPECT_ERROR(Select("text"), "is a folder with no PNG, JPEG, WebP, BMP or TIFF files");
   std::filesystem::create_symlink("nothing", TestDir() / "far/dog/4.png");
   EXPECT_ERROR(Select("far"), "4.png is a link to nothing");
   std::filesystem::create_directory_symlink(".", TestDir() / "pets/cat/loop");

@@ -9,11 +9,10 @@ merged_library(
         "//common/placement",
         "//common/schema",
         "//worker/data:scan",
+        "//worker/data/images",
         "//worker/pretrained",
         "@env//:iconv",
-        "@env//:jpeg",
         "@env//:json",
-        "@env//:png",
         "@env//:zlib",
     ],
 )

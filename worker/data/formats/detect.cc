@@ -8,8 +8,8 @@
 #include "worker/data/formats/csv_layout.h"
 #include "worker/data/formats/json_lines.h"
 #include "worker/data/formats/line_reader.h"
-#include "worker/data/formats/picture.h"
 #include "worker/data/formats/readers.h"
+#include "worker/data/images/read_picture.h"
 
 namespace tandem {
 namespace {
