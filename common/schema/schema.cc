@@ -84,8 +84,9 @@ absl::Status Normalize(Schema& schema) {
     if (column.values_size() > largest->values_size()) largest = &column;
   }
   return Invalid("the categories take over ", kLargestSchema >> 20, " MiB, and column ",
-                 largest->name(), " has ", largest->values_size(),
-                 " of them; leave it out with data.ignore");
+                 largest->name(), " has ", largest->values_size(), " of them; ",
+                 schema.has_clicks() ? "number the items, or leave out the rarest"
+                                     : "leave it out with data.ignore");
 }
 
 absl::Status Merge(const Schema& part, Schema& whole) {
