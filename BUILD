@@ -53,6 +53,7 @@ tree(
         "//server:tandem-server": "dist/bin/tandem-server",
         "//tools/ctl:tandem": "dist/bin/tandem",
         "//worker:tandem-worker": "dist/bin/tandem-worker",
+        "//worker/data/parquet/arrow:libtandem_parquet.so": "dist/lib/libtandem_parquet.so",
     } | ({
         "//kernels/cuda:libtandem_cuda.so": "dist/lib/libtandem_cuda.so",
         "//kernels/cuda:libtandem_sdpa.so": "dist/lib/libtandem_sdpa.so",

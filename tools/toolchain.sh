@@ -157,3 +157,18 @@ build_quietly() {
   bazel build --ui_event_filters=-info --show_result=0 --noshow_progress --check_up_to_date "$1" \
     >/dev/null 2>&1 || bazel build --show_result=0 --show_progress_rate_limit=5 "$1" >&2
 }
+
+# FOLDER FILE...: the names of the libraries in FOLDER that the files load, directly or not. ldd
+# would not do, since it reads only this machine's architecture.
+libraries_of() {
+  local files=("${@:2}") i name
+  local -A found=()
+  for ((i = 0; i < ${#files[@]}; i++)); do
+    for name in $("$toolchain/bin/patchelf" --print-needed "${files[i]}"); do
+      [[ -e $1/$name && -z ${found[$name]:-} ]] || continue
+      found[$name]=1
+      files+=("$1/$name")
+    done
+  done
+  printf '%s\n' "${!found[@]}" | sort
+}

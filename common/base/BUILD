@@ -10,7 +10,7 @@ FILE_CHECKS = [
 
 merged_library(
     name = "base",
-    exclude = FILE_CHECKS,
+    exclude = FILE_CHECKS + ["plugin"],
     deps = ["@env//:curl"],
 )
 
@@ -21,6 +21,13 @@ merged_library(
         ":base",
         "@env//:crypto",
     ],
+)
+
+merged_library(
+    name = "plugin",
+    linkopts = ["-ldl"],
+    only = ["plugin"],
+    deps = [":base"],
 )
 
 unit_tests(

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -95,6 +96,13 @@ Finding CheckLlama(const Job& job) {
   });
 }
 
+// A folder or a glob may turn out not to be Parquet, which the workers then say.
+bool MayDealRowGroups(const DataConfig& data) {
+  const std::string name = absl::AsciiStrToLower(data.train().substr(data.train().rfind('/') + 1));
+  return data.deal_row_groups() && (!absl::StrContains(name, '.') ||
+                                    absl::StrContains(name, ".parq") || name.ends_with(".pq"));
+}
+
 Finding CheckData(const DataConfig& data) {
   const bool named = !data.dataset().empty();
   return First({
@@ -109,7 +117,7 @@ Finding CheckData(const DataConfig& data) {
       If(!data.partitioned() && absl::StrContains(data.train(), "{rank}"), "data.train",
          "has {rank}, which needs data.partitioned: true"),
       If(data.partitioned() && !absl::StrContains(data.train(), "{rank}") &&
-             absl::StrContains(data.train(), "://"),
+             absl::StrContains(data.train(), "://") && !MayDealRowGroups(data),
          "data.train", "needs {rank} in its path, or every worker would get the same part"),
       If(data.has_delimiter() && (data.delimiter().size() != 1 || data.delimiter() == "\""),
          "data.delimiter",

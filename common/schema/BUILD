@@ -4,6 +4,7 @@ package(default_visibility = ["//:above_kernels"])
 
 merged_library(
     name = "schema",
+    implementation_deps = ["@env//:utf8proc"],
     deps = ["//common/base"],
 )
 

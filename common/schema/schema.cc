@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,31 +11,44 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/schema/categories.h"
 
 namespace tandem {
 namespace {
 
+// Of the spellings of one category, the first stays.
 void SortValues(Column& column) {
   if (column.identifier()) column.clear_values();
-  std::vector<std::pair<double, std::string>> values;
+  std::map<std::pair<double, std::string>, std::string> values;
   for (const std::string& value : column.values()) {
     double number = 0;
-    values.emplace_back(column.numeric() && absl::SimpleAtod(value, &number) ? number : 0, value);
+    if (!column.numeric() || !absl::SimpleAtod(value, &number)) number = 0;
+    values.emplace(std::pair(number, CategoryKey(column, value)), value);
   }
-  std::ranges::sort(values);
-  values.erase(std::ranges::unique(values).begin(), values.end());
   column.clear_values();
-  for (auto& [number, value] : values) column.add_values(std::move(value));
+  for (auto& [key, value] : values) column.add_values(std::move(value));
 }
 
 absl::Status MergeColumn(const Column& part, Column& whole) {
   // A column with no values at all has no kind of its own.
-  if (whole.count() == 0 && whole.kind() != Column::IGNORED) whole.set_kind(part.kind());
+  if (whole.count() == 0 && whole.kind() != Column::IGNORED) {
+    whole.set_kind(part.kind());
+    whole.set_folded(part.folded());
+    whole.set_date(part.date());
+  }
   if (part.count() > 0 && (part.kind() != whole.kind() || part.numeric() != whole.numeric())) {
     return Invalid("column ", whole.name(),
                    " holds numbers in one part and categories in another; "
                    "say which with data.categorical, data.numeric or data.task");
   }
+  if (part.count() > 0 &&
+      (part.date() != whole.date() || (part.longest_list() > 0) != (whole.longest_list() > 0))) {
+    return Invalid("column ", whole.name(), " holds ",
+                   part.date() != whole.date() ? "dates" : "lists",
+                   " in only one of the parts; write all the parts alike");
+  }
+  if (whole.date_order() == Column::UNKNOWN_ORDER) whole.set_date_order(part.date_order());
+  whole.set_longest_list(std::max(whole.longest_list(), part.longest_list()));
   whole.set_identifier(whole.identifier() && part.identifier());
   whole.mutable_values()->MergeFrom(part.values());
   whole.set_missing(whole.missing() + part.missing());
@@ -90,6 +105,12 @@ absl::Status Normalize(Schema& schema) {
 }
 
 absl::Status Merge(const Schema& part, Schema& whole) {
+  if (part.dealt_digest() != whole.dealt_digest()) {
+    return Invalid(
+        "their Parquet files differ, and row groups are dealt only if all workers have the same "
+        "files; if each worker has files of its own, set data.deal_row_groups: false");
+  }
+  if (whole.decimal().empty()) whole.set_decimal(part.decimal());
   if (part.kind() != whole.kind() || part.tokens() != whole.tokens() ||
       part.pixels() != whole.pixels() || part.hashed() != whole.hashed() ||
       !std::ranges::equal(part.shape(), whole.shape()) ||
@@ -124,13 +145,14 @@ absl::Status CheckLabels(const Schema& test, const Schema& training) {
   if (training.label().kind() != Column::CATEGORY) return absl::OkStatus();
   const auto& known = training.label().values();
   const auto& tested = test.label().values();
-  std::vector<std::string> sorted(known.begin(), known.end());
-  std::ranges::sort(sorted);
-  const auto stray = std::ranges::find_if(
-      tested, [&](const std::string& value) { return !std::ranges::binary_search(sorted, value); });
+  std::set<std::string> keys;
+  for (const std::string& value : known) keys.insert(CategoryKey(training.label(), value));
+  const auto is_known = [&](const std::string& value) {
+    return keys.contains(CategoryKey(training.label(), value));
+  };
+  const auto stray = std::ranges::find_if_not(tested, is_known);
   // A rare class may be missing from training, but one of two cannot.
-  if (stray != tested.end() &&
-      (known.size() == 2 || std::ranges::find_first_of(tested, known) == tested.end())) {
+  if (stray != tested.end() && (known.size() == 2 || std::ranges::none_of(tested, is_known))) {
     return Invalid("its labels are not the training data's: it has \"",
                    absl::Utf8SafeCEscape(*stray), "\" where training has \"",
                    absl::Utf8SafeCEscape(known[0]), "\" and the like");

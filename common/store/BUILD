@@ -4,7 +4,7 @@ package(default_visibility = ["//:above_kernels"])
 
 merged_library(
     name = "store",
-    linkopts = ["-ldl"],
+    implementation_deps = ["//common/base:plugin"],
     deps = ["//common/base"],
 )
 

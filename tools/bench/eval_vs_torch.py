@@ -3,7 +3,7 @@
 python tools/bench/eval_vs_torch.py MODEL FILE
 
 MODEL is one of Tandem's files, with FILE gzipped IDX images, text, LIBSVM, or a plain CSV with the
-training file's columns. Or it is a GPT-2 on Hugging Face, such as distilbert/distilgpt2, with FILE
+training file's columns and no dates. Or it is a GPT-2 on Hugging Face, such as distilbert/distilgpt2, with FILE
 a text of which the first 8192 tokens are used.
 """
 
@@ -14,6 +14,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -40,19 +41,30 @@ def images(path: Path, shape: list[int]) -> tuple[Any, Any]:
     )
 
 
+def place_of(column: dict[str, Any], cell: str) -> int:
+    """The category's place in the column's values, or -1."""
+
+    def key(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).casefold() if column.get("folded") else text
+
+    keys = [key(value) for value in column["values"]]
+    return keys.index(key(cell)) if key(cell) in keys else -1
+
+
 def cell_features(column: dict[str, Any], cell: str) -> list[float]:
     empty = cell in ("", "?")
     if column["kind"] == "NUMBER":
         features = [0.0 if empty else (float(cell) - column["mean"]) / (column["deviation"] or 1)]
     else:
-        features = [float(cell == value) for value in column["values"]]
+        place = place_of(column, cell)
+        features = [float(i == place) for i in range(len(column["values"]))]
     return features + ([float(empty)] if column["missing"] else [])
 
 
 def table(path: Path, schema: dict[str, Any]) -> tuple[Any, Any]:
     rows = list(csv.reader(path.read_text().splitlines(), skipinitialspace=True))
     rows = rows[1:] if schema["named"] else rows
-    labels = [schema["label"]["values"].index(row.pop(schema["label_position"])) for row in rows]
+    labels = [place_of(schema["label"], row.pop(schema["label_position"])) for row in rows]
     features = [
         [x for pair in zip(schema["columns"], row, strict=True) for x in cell_features(*pair)]
         for row in rows

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/time.h"
 #include "common/config/language_model.h"
 #include "common/config/load.h"
 #include "common/layout/layout.h"
@@ -24,6 +25,8 @@ using Summary = nlohmann::ordered_json;
 
 std::string KindName(const Column& column) {
   if (column.identifier()) return "identifier";
+  if (column.kind() == Column::NUMBER && column.date()) return "date";
+  if (column.kind() == Column::CATEGORY && column.longest_list() > 0) return "list";
   if (column.kind() == Column::CATEGORY && column.values().empty() && column.count() > 0)
     return "hashed";
   return absl::AsciiStrToLower(Column::Kind_Name(column.kind()));
@@ -34,7 +37,8 @@ Summary Describe(const Column& column) {
       {"name", column.name()}, {"kind", KindName(column)}, {"missing", column.missing()}};
   if (column.kind() == Column::NUMBER)
     json.update({{"mean", column.mean()}, {"deviation", column.deviation()}});
-  if (column.kind() == Column::CATEGORY && KindName(column) != "hashed")
+  if (column.kind() == Column::CATEGORY &&
+      (!column.values().empty() || column.count() == 0 || column.identifier()))
     json["categories"] = column.values_size();
   return json;
 }
@@ -45,7 +49,13 @@ std::vector<std::string> TableRow(const Column& column, const std::string& role)
     values.push_back(Quoted(column.values(i)));
   if (column.values_size() > 4) values.push_back(absl::StrCat("... (", column.values_size(), ")"));
   return {column.name().empty() ? "-" : Quoted(column.name()), role, absl::StrCat(column.missing()),
-          column.kind() == Column::NUMBER
+          column.date()
+              ? absl::StrFormat("mean %s, deviation %.3g days",
+                                absl::FormatTime("%Y-%m-%d %H:%M",
+                                                 absl::UnixEpoch() + absl::Seconds(column.mean()),
+                                                 absl::UTCTimeZone()),
+                                column.deviation() / 86400)
+          : column.kind() == Column::NUMBER
               ? absl::StrFormat("mean %g, deviation %g", column.mean(), column.deviation())
               : absl::StrJoin(values, ", ")};
 }

@@ -14,9 +14,17 @@
 #include "tools/ctl/job_roots.h"
 #include "tools/ctl/local_upload.h"
 #include "tools/ctl/upload_sender.h"
+#include "worker/data/parquet/parquet_folder.h"
 
 namespace tandem {
 namespace {
+
+bool DealsRowGroups(const Job& job, const UploadManifest& manifest) {
+  return job.data().deal_row_groups() &&
+         std::ranges::any_of(manifest.files(), [](const UploadManifest::File& file) {
+           return IsNamedAsParquet(file.name());
+         });
+}
 
 absl::StatusOr<Job> UploadThese(const Client& client, const Job& job,
                                 const std::vector<JobInput>& inputs, const Flags& flags) {
@@ -25,13 +33,13 @@ absl::StatusOr<Job> UploadThese(const Client& client, const Job& job,
   std::map<std::string_view, LocalUpload> uploads;
   for (const JobInput& input : inputs) {
     if (IsRemote(input.path) || input.MayBeOnHub()) continue;
+    absl::StatusOr<LocalUpload> upload = LocalUpload::Find(input, RankRange::Of(job));
+    RETURN_IF_ERROR(WithContext(input.field, upload.status()));
     if (job.data().partitioned() && input.field == "data.train" &&
-        !absl::StrContains(input.path, "{rank}")) {
+        !absl::StrContains(input.path, "{rank}") && !DealsRowGroups(job, upload->manifest())) {
       return Invalid(
           "data.train needs {rank} in its path, or every worker would get the same part");
     }
-    absl::StatusOr<LocalUpload> upload = LocalUpload::Find(input, RankRange::Of(job));
-    RETURN_IF_ERROR(WithContext(input.field, upload.status()));
     RETURN_IF_ERROR(
         WithContext(input.field, CheckUploadSize(CountedBytes(upload->manifest()), limits)));
     uploads.emplace(input.field, *std::move(upload));

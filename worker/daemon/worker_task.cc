@@ -3,8 +3,10 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
 #include "common/base/process.h"
 #include "common/checkpoint/safetensors.h"
+#include "common/inputs/job_inputs.h"
 #include "spdlog/spdlog.h"
 #include "worker/data/load_data.h"
 #include "worker/learner/learner.h"
@@ -51,6 +53,13 @@ class WorkerJob {
         ReadSource(local,
                    {config_.data_root(), first.rank(), ended(), RootsOf(config_, remote.folders()),
                     first.has_reading_rules() ? &first.reading_rules() : nullptr}));
+    if (const DataConfig& files = first.job().data();
+        files.partitioned() && IsRemote(files.train()) &&
+        !absl::StrContains(files.train(), "{rank}") && !source.schema.has_dealt_digest()) {
+      return Invalid(
+          "data.train is not Parquet, so it needs {rank} in its path, or every worker would get "
+          "the same part");
+    }
     const uint64_t init_digest = source.init != nullptr ? source.init->Digest() : 0;
     const bool frozen = first.job().model().llama().has_lora();
     session_.ChangeReport([&](TaskReport& report) {

@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/schema/categories.h"
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
 #include "worker/data/order.h"
@@ -26,11 +27,14 @@ int64_t FeaturesOf(const Column& column) {
 
 // For each of `own`'s values, its place among `shared`'s, or -1.
 std::vector<int> Places(const Column& own, const Column& shared) {
-  absl::flat_hash_map<std::string_view, int> known;
-  for (const std::string& value : shared.values()) known.emplace(value, known.size());
+  absl::flat_hash_map<std::string, int> known;
+  for (int i = 0; i < shared.values_size(); ++i)
+    known.emplace(CategoryKey(shared, shared.values(i)), i);
   std::vector<int> places;
-  for (const std::string& value : own.values())
-    places.push_back(known.contains(value) ? known[value] : -1);
+  for (const std::string& value : own.values()) {
+    const auto found = known.find(CategoryKey(shared, value));
+    places.push_back(found != known.end() ? found->second : -1);
+  }
   return places;
 }
 
@@ -61,8 +65,11 @@ class Rows final : public Dataset {
 
   int64_t size() const override { return scan_->rows(); }
   int64_t most_entries() const override {
+    const size_t cell = schema_.kind() != Schema::TABLE ? sizeof(Entry)
+                        : schema_.hashed()              ? sizeof(double)
+                                                        : sizeof(float);
     return std::max<int64_t>(schema_.columns_size(),
-                             static_cast<int64_t>(scan_->longest_row() / sizeof(Entry)));
+                             static_cast<int64_t>(scan_->longest_row() / cell));
   }
 
   absl::Status Read(int64_t index, std::optional<uint64_t> noise, Example& example) const override {
@@ -103,20 +110,28 @@ class Rows final : public Dataset {
   }
 
   void ReadTable(Example& example) const {
+    const uint8_t* lists = example.scratch.data() + sizeof(float) * categories_.size();
     int64_t first = 0;
     for (size_t i = 0; i < categories_.size(); ++i) {
       const Column& column = schema_.columns(static_cast<int>(i));
       const auto cell = ops::Load<float>(&example.scratch[4 * i]);
       const int64_t end = first + FeaturesOf(column);
-      if (first == end || (column.count() == 0 && !std::isnan(cell))) {
+      const auto set_category = [&](float place) {
+        if (const auto own = static_cast<size_t>(place);
+            own < categories_[i].size() && categories_[i][own] >= 0)
+          Set(example, first + categories_[i][own], 1);
+      };
+      if (column.longest_list() > 0 && !std::isnan(cell)) {
+        for (auto left = static_cast<int>(cell); left > 0; --left, lists += sizeof(float))
+          set_category(ops::Load<float>(lists));
+      } else if (first == end || (column.count() == 0 && !std::isnan(cell))) {
         // Ignored, or never seen in training.
       } else if (std::isnan(cell)) {
         if (column.missing() > 0) Set(example, end - 1, 1);
       } else if (column.kind() == Column::NUMBER) {
         Set(example, first, (cell + (scan_->origins[i] - column.mean())) / SpreadOf(column));
-      } else if (const auto own = static_cast<size_t>(cell);
-                 own < categories_[i].size() && categories_[i][own] >= 0) {
-        Set(example, first + categories_[i][own], 1);
+      } else {
+        set_category(cell);
       }
       first = end;
     }
@@ -126,10 +141,20 @@ class Rows final : public Dataset {
   // ones for an empty cell.
   void ReadHashed(Example& example) const {
     constexpr uint64_t kEmpty = (uint64_t{1} << 52) - 1;
+    const uint8_t* lists = example.scratch.data() + sizeof(double) * schema_.columns_size();
     for (int i = 0; i < schema_.columns_size(); ++i) {
       const Column& column = schema_.columns(i);
       if (column.kind() == Column::IGNORED) continue;
       const auto cell = ops::Load<double>(&example.scratch[sizeof(double) * i]);
+      // A list's keys weigh 1 together.
+      if (column.longest_list() > 0 && cell > 0) {
+        for (auto left = static_cast<int>(cell); left > 0; --left, lists += sizeof(double)) {
+          example.keys.push_back(static_cast<uint64_t>(i) << 52 |
+                                 static_cast<uint64_t>(ops::Load<double>(lists)));
+          example.values.push_back(static_cast<float>(1 / cell));
+        }
+        continue;
+      }
       const bool empty = std::isnan(cell) || column.count() == 0;
       const bool number = !empty && column.kind() == Column::NUMBER;
       example.keys.push_back(static_cast<uint64_t>(i) << 52 |
@@ -230,6 +255,8 @@ absl::StatusOr<DataShape> ShapeOf(const Schema& schema, int context) {
     shape.features = schema.columns_size() - static_cast<int>(std::ranges::count(
                                                  schema.columns(), Column::IGNORED, &Column::kind));
     shape.classes = schema.label().values_size();
+    shape.bags = std::ranges::any_of(
+        schema.columns(), [](const Column& column) { return column.longest_list() > 0; });
     if (shape.features == 0 && schema.kind() == Schema::TABLE)
       return Invalid("the data has no features");
     return shape;
@@ -284,6 +311,10 @@ absl::StatusOr<std::shared_ptr<const Dataset>> RowExamples(std::shared_ptr<const
                      " holds numbers in one file and categories in another; ",
                      "say which with data.numeric or data.categorical");
     }
+    if (own.columns(i).count() > 0 &&
+        (own.columns(i).longest_list() > 0) != (schema.columns(i).longest_list() > 0))
+      return Invalid("column ", Quoted(own.columns(i).name()),
+                     " holds lists in only one of the files");
   }
   ASSIGN_OR_RETURN(const DataShape shape, ShapeOf(schema, 0));
   if (shape.channels == 0 && (config.flip() || config.crop() > 0)) {

@@ -4,11 +4,13 @@
 #include <cmath>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/checkpoint/safetensors.h"
 #include "common/config/language_model.h"
 #include "common/placement/plan.h"
+#include "common/schema/categories.h"
 #include "common/schema/objective.h"
 #include "common/schema/schema.h"
 #include "kernels/ops/portable.h"
@@ -102,11 +104,23 @@ absl::Status BindRows(const Job& job, const Source& source, JobData& data) {
   return absl::OkStatus();
 }
 
+// Only the training data is dealt: each worker tests on all of its own test data.
+ScanOptions ForTraining(const Job& job, int rank, ScanOptions reading) {
+  const DataConfig& data = job.data();
+  if (data.partitioned() && data.deal_row_groups() && !absl::StrContains(data.train(), "{rank}")) {
+    reading.part = rank % job.workers();
+    reading.parts = job.workers();
+  }
+  return reading;
+}
+
 absl::Status AddTestLabels(const Job& job, const Schema& test, Schema& schema) {
   // One part of partitioned data may hold any few of the test data's classes.
   const bool few_of_many =
       job.data().partitioned() && absl::c_all_of(schema.label().values(), [&](const auto& value) {
-        return absl::c_linear_search(test.label().values(), value);
+        return absl::c_any_of(test.label().values(), [&](const auto& tested) {
+          return CategoryKey(schema.label(), tested) == CategoryKey(schema.label(), value);
+        });
       });
   if (!few_of_many) RETURN_IF_ERROR(CheckLabels(test, schema));
   const int classes = schema.label().values_size();
@@ -155,12 +169,20 @@ absl::StatusOr<Source> ReadSource(const Job& job, const SourceOptions& options) 
                : options.root / absl::StrReplaceAll(path, {{"{rank}", absl::StrCat(options.rank)}});
   };
 
-  ASSIGN_OR_RETURN(source.train,
-                   ScanFiles(locate(files.train()), locate(files.train_labels()), reading));
+  ASSIGN_OR_RETURN(source.train, ScanFiles(locate(files.train()), locate(files.train_labels()),
+                                           ForTraining(job, options.rank, reading)));
+  if (source.train->schema.has_dealt_digest() && MaxWorkers(job) > job.workers()) {
+    return Invalid("the row groups of ", files.train(), " are dealt among the job's ",
+                   job.workers(),
+                   " workers, which leaves none for a further one; remove max_workers");
+  }
   ASSIGN_OR_RETURN(source.digest, Digest(*source.train));
   // The same rows under another first index would be other features.
   source.digest += source.train->schema.index_base();
   source.schema = known != nullptr ? *known : source.train->schema;
+  source.schema.clear_dealt_digest();
+  if (source.train->schema.has_dealt_digest())
+    source.schema.set_dealt_digest(source.train->schema.dealt_digest());
   RETURN_IF_ERROR(WithContext(files.train(), Normalize(source.schema)));
   if (!files.test().empty()) {
     const DataConfig::Format format = source.train->format;

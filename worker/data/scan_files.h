@@ -8,12 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "worker/data/formats/detect.h"
+#include "worker/data/list_files.h"
 #include "worker/data/scan.h"
 
 namespace tandem {
-
-// The files of a glob, in the order of their names. A name that exists is not taken for a glob.
-absl::StatusOr<std::vector<Path>> Expand(const Path& pattern);
 
 struct ScanOptions {
   DataConfig config;
@@ -40,7 +38,8 @@ absl::StatusOr<std::shared_ptr<const Scan>> ScanFiles(const Path& examples, cons
                                                       const ScanOptions& options);
 
 // A hash of the parsed values. It does not depend on how the files were saved, on the names of the
-// columns, on the spelling of numeric classes, or on the first LIBSVM index.
+// columns, on those that are left out, on the spelling of numeric classes, or on the first LIBSVM
+// index.
 absl::StatusOr<uint64_t> Digest(const Scan& scan);
 
 }  // namespace tandem

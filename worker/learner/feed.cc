@@ -33,13 +33,13 @@ Feed::~Feed() {
 }
 
 std::vector<Feed::Buffers> Feed::NewBuffers(Arena& arena, int count) const {
-  const int64_t last_part = shape_.input == DataShape::Input::kKeys     ? 3 * entries_ + 2
+  const int64_t last_part = shape_.input == DataShape::Input::kKeys     ? 3 * entries_ + 3 + bags()
                             : shape_.input == DataShape::Input::kTokens ? entries_
                                                                         : 0;
   std::vector<Buffers> buffers;
   for (int i = 0; i < count; ++i) {
     buffers.push_back(
-        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_),
+        {{arena, values_at_ + (shape_.input == DataShape::Input::kTokens ? 0 : entries_ + bags()),
           Stream::kInput},
          {arena, uses_at_ + last_part, Stream::kInput}});
   }
@@ -96,6 +96,10 @@ absl::StatusOr<Batch> Feed::Next() {
     input.table_rows = static_cast<int>(buffers.keys.size());
     input.uses = {integers + uses_at_ + 2 * entries_, integers + uses_at_,
                   integers + uses_at_ + entries_};
+  }
+  if (shape_.bags) {
+    input.bag_offsets = integers + bags_at();
+    input.bag_values = input.values + entries_;
   }
   if (buffers.packed) input.positions = integers + uses_at_;
   return Batch{
@@ -165,7 +169,32 @@ absl::Status Feed::Fill(int64_t batch, Buffers& buffers) {
   if (shape_.input == DataShape::Input::kTokens)
     buffers.labelled -= std::count(buffers.integers.host(), labels, ops::kNoLabel);
   if (shape_.input == DataShape::Input::kKeys) Transpose(buffers);
+  if (shape_.bags) MarkBags(buffers);
   return absl::OkStatus();
+}
+
+// Each of a row's features has at least one key, whose top 12 bits are its column.
+void Feed::MarkBags(Buffers& buffers) {
+  int32_t* integers = buffers.integers.host();
+  const int32_t* offsets = integers + offsets_at_;
+  const auto column = [&](int32_t entry) {
+    return buffers.keys[integers[indices_at_ + entry]] >> 52;
+  };
+  float* values = buffers.floats.host() + values_at_;
+  bag_of_entry_.resize(offsets[buffers.rows]);
+  int32_t bag = -1;
+  for (int row = 0; row < buffers.rows; ++row) {
+    for (int32_t entry = offsets[row]; entry < offsets[row + 1]; ++entry) {
+      if (entry == offsets[row] || column(entry) != column(entry - 1)) {
+        integers[bags_at() + ++bag] = entry;
+        values[entries_ + bag] = values[entry];
+      }
+      bag_of_entry_[entry] = bag;
+    }
+  }
+  integers[bags_at() + bag + 1] = offsets[buffers.rows];
+  for (int32_t& used : absl::MakeSpan(integers + uses_at_, bag_of_entry_.size()))
+    used = bag_of_entry_[used];
 }
 
 // A counting sort. The count of row r goes to starts[r + 2], so that starts[r + 1] is where its

@@ -92,6 +92,10 @@ class Feed {
   void Serve();
   absl::Status Fill(int64_t batch, Buffers& buffers);
   void Transpose(Buffers& buffers) const;
+  // How many bags a batch has, and where their offsets start. Their values follow the entries'.
+  int64_t bags() const { return shape_.bags ? int64_t{sequence_.rows} * shape_.features : 0; }
+  int64_t bags_at() const { return uses_at_ + 3 * entries_ + 2; }
+  void MarkBags(Buffers& buffers);
 
   const std::shared_ptr<const Dataset> dataset_;
   const DataShape shape_;
@@ -109,6 +113,7 @@ class Feed {
   // The thread's own.
   Example example_;
   absl::flat_hash_map<uint64_t, int32_t> places_;
+  std::vector<int32_t> bag_of_entry_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

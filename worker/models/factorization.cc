@@ -37,13 +37,14 @@ class Factorization final : public Model {
                   builder);
     vectors_ = builder.arena.New<float>(int64_t{builder.rows} * fields_ * factors_);
     vector_gradient_ = builder.arena.New<float>(int64_t{builder.rows} * fields_ * factors_);
+    if (data.bags) bag_scores_ = builder.arena.New<float>(int64_t{builder.rows} * fields_);
   }
 
   void Forward(Pass& pass, const Input& input, OutputSink take) override {
     input_ = input;
     const float* extra = nullptr;
     if (deep_.has_value()) {
-      pass.device.Run(ops::GatherFactors{lookups(), int64_t{input.rows} * fields_, vectors_});
+      GatherVectors(pass);
       extra = deep_output_ = deep_->Forward(pass, {input.rows, vectors_}).As<float>();
     }
     pass.device.Run(ops::Interact{lookups(), pass.parameters.Values(bias_), extra, sums_, output_});
@@ -51,6 +52,8 @@ class Factorization final : public Model {
   }
 
   void Backward(Pass& pass) override {
+    // The gradient reaches the table by `uses`, which count in bags if there are any.
+    if (input_.bag_values != nullptr) input_.values = input_.bag_values;
     const float* gradient = output_;
     if (deep_.has_value()) {
       pass.device.Run(ops::Cast{gradient, deep_output_, input_.rows});
@@ -74,6 +77,17 @@ class Factorization final : public Model {
         factors_};
   }
 
+  // A bag's vector is the sum that Interact gives for an example of just its entries.
+  void GatherVectors(Pass& pass) {
+    ops::Lookups in = lookups();
+    if (input_.bag_offsets == nullptr)
+      return pass.device.Run(ops::GatherFactors{in, int64_t{input_.rows} * fields_, vectors_});
+    in.x.rows *= fields_;
+    in.x.offsets = input_.bag_offsets;
+    pass.device.Run(
+        ops::Interact{in, pass.parameters.Values(bias_), nullptr, vectors_, bag_scores_});
+  }
+
   int factors_;
   int fields_;
   float l2_;
@@ -85,6 +99,8 @@ class Factorization final : public Model {
   float* vectors_ = nullptr;
   float* deep_output_ = nullptr;
   float* vector_gradient_ = nullptr;
+  // Interact's other result, for bags. Nothing reads it.
+  float* bag_scores_ = nullptr;
   Input input_;
 };
 

@@ -31,6 +31,10 @@ struct Input {
   ops::Uses uses{};
   const float* table = nullptr;
   float* table_gradient = nullptr;
+  // Where features are bags of keys: the first entry of each row's each feature, and the value that
+  // its entries share. `uses` then names these features in place of entries.
+  const int32_t* bag_offsets = nullptr;
+  const float* bag_values = nullptr;
 
   // For rows that hold several documents: each token's place in its own.
   const int32_t* positions = nullptr;

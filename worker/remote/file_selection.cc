@@ -16,6 +16,7 @@
 #include "spdlog/spdlog.h"
 #include "worker/data/formats/readers.h"
 #include "worker/data/images/read_picture.h"
+#include "worker/data/parquet/parquet_folder.h"
 #include "worker/hub/cancellation.h"
 #include "worker/pretrained/text_encoder.h"
 #include "worker/remote/in_parallel.h"
@@ -95,7 +96,7 @@ class Selector {
     Keys labels;
     for (size_t i = 0; i < keys.size(); ++i) {
       if (!found[i].has_value()) {
-        ASSIGN_OR_RETURN(const bool is_folder, AddImageFolder(keys[i]));
+        ASSIGN_OR_RETURN(const bool is_folder, AddFolder(keys[i]));
         any |= is_folder;
       } else if (!only_folders) {
         any = true;
@@ -177,14 +178,29 @@ class Selector {
     return Invalid(store_.Describe(folder), " has no weights in safetensors files");
   }
 
+  // Of a folder with no pictures, whose files are in `left_out_` from `first` on. Returns whether
+  // it holds a table, or lies beside one for its writer's own use.
+  absl::StatusOr<bool> AddParquetFiles(const std::string& folder, size_t first) {
+    Keys names(left_out_.begin() + static_cast<ptrdiff_t>(first), left_out_.end());
+    left_out_.resize(first);
+    for (std::string& name : names) name.erase(0, AsFolder(folder).size());
+    const absl::StatusOr<Keys> chosen = ChooseParquetFiles(names);
+    RETURN_IF_ERROR(WithContext(store_.Describe(folder), chosen.status()));
+    RETURN_IF_ERROR(AddThoseThatExist(AsFolder(folder), *chosen));
+    return !chosen->empty() || IsBookkeeping(Path(folder).filename().native());
+  }
+
   // Returns whether there is such a folder.
-  absl::StatusOr<bool> AddImageFolder(const std::string& key) {
+  absl::StatusOr<bool> AddFolder(const std::string& key) {
     ASSIGN_OR_RETURN(const bool exists, Exists(key));
     if (!exists) return false;
+    const size_t first_other = left_out_.size();
     ASSIGN_OR_RETURN(const int pictures, AddPictures(key, 1));
     if (pictures > 0) return true;
+    ASSIGN_OR_RETURN(const bool is_table, AddParquetFiles(key, first_other));
+    if (is_table) return true;
     return Invalid(store_.Describe(key), " is a folder with no ", kPictureFormats,
-                   " files; for other files, give a glob");
+                   " files, nor Parquet; for other files, give a glob");
   }
 
   absl::StatusOr<int> AddPictures(const std::string& folder, int depth) {
@@ -193,6 +209,8 @@ class Selector {
     ASSIGN_OR_RETURN(Keys keys, List(AsFolder(folder)));
     if (keys.empty() && IsPictureName(folder))
       return absl::NotFoundError(store_.Describe(folder) + " has gone");
+    // An empty file is an error for the reader to report.
+    if (keys.empty() && depth > 1 && HasParquetExtension(folder)) left_out_.push_back(folder);
     std::erase_if(keys, IsHiddenFromImages);
     for (std::string& key : keys) key.insert(0, AsFolder(folder));
     ASSIGN_OR_RETURN(const auto found, StatAll(keys));

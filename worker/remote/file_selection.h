@@ -37,9 +37,9 @@ struct RankRange {
   int end = 1;
 };
 
-// `input.path` is a key of `store`. The selection has the files of a glob, a folder's pictures, an
-// array's labels, and a model's settings and tokenizer, but nothing else that lies beside them.
-// `cancelled` may be null.
+// `input.path` is a key of `store`. The selection has the files of a glob, a folder's pictures or
+// Parquet files, an array's labels, and a model's settings and tokenizer, but nothing else that
+// lies beside them. `cancelled` may be null.
 absl::StatusOr<FileSelection> SelectFiles(Store& store, const JobInput& input, RankRange ranks,
                                           const std::function<bool()>& cancelled = nullptr);
 

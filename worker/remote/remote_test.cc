@@ -45,6 +45,14 @@ TEST(SelectFiles, TakesAGlobsFilesAndAnArraysLabels) {
   EXPECT_ERROR(Select("d/*/*.csv"), "4.csv is a link to nothing");
 }
 
+TEST(SelectFiles, TakesOnlyAFoldersParquetFiles) {
+  Touch({"t/y=1/a.parquet", "t/y=2/b.parquet", "t/_SUCCESS", "t/_temporary/c.parquet",
+         "t/notes.txt"});
+  EXPECT_THAT(NamesOf(Select("t")), ElementsAre("t", "t/y=1/a.parquet", "t/y=2/b.parquet"));
+  Touch({"t/_delta_log/0.json"});
+  EXPECT_ERROR(Select("t"), "Delta Lake");
+}
+
 TEST(SelectFiles, TakesOnlyAFoldersPicturesAndKeepsTheirClasses) {
   Touch({"pets/cat/1.png", "pets/cat/secrets.txt", "pets/.git/2.png", "far/dog/3.JPG",
          "far/dog/5.webp", "text/a"});

@@ -30,6 +30,12 @@ absl::StatusOr<Path> LabelFile(const ScanRequest& request, size_t index) {
                  "data.format=TOKENS");
 }
 
+// Of at least 8 x 8.
+bool IsSquareImage(int64_t pixels) {
+  const int64_t side = std::llround(std::sqrt(pixels));
+  return side >= 8 && side * side == pixels;
+}
+
 class ArrayReader {
  public:
   ArrayReader(const ScanRequest& request, Scan& scan)
@@ -83,15 +89,30 @@ class ArrayReader {
     return absl::OkStatus();
   }
 
+  // For unsigned bytes.
+  bool HoldsPixels(int64_t row_size) {
+    if (row_shape_.size() > 1) return true;
+    if (request_.config.has_pixels()) return request_.config.pixels();
+    if (!request_.rules.table_rules().byte_tables()) return true;
+    const bool pixels =
+        IsSquareImage(row_size) || (row_size % 3 == 0 && IsSquareImage(row_size / 3));
+    scan_.notes.push_back(absl::StrCat("each row of ", row_size, " bytes is taken for ",
+                                       pixels ? "the pixels of an image" : "the numbers of a table",
+                                       " (see data.pixels)"));
+    return pixels;
+  }
+
   // A NumPy matrix is a table, whose columns are scaled and may have NaN for an empty cell.
   void Declare(const ArrayFile& examples) {
     row_shape_ = examples.row_shape();
     unsigned_bytes_ = examples.unsigned_bytes();
     const bool table = request_.known != nullptr
                            ? request_.known->kind() == Schema::TABLE
-                           : npy_ && !unsigned_bytes_ && examples.row_size() <= kWidestTable;
+                           : npy_ && examples.row_size() <= kWidestTable &&
+                                 !(unsigned_bytes_ && HoldsPixels(examples.row_size()));
     if (table && row_shape_.size() <= 1) {
       scan_.schema.set_kind(Schema::TABLE);
+      *scan_.schema.mutable_table_rules() = request_.rules.table_rules();
       columns_.resize(examples.row_size());
       scan_.schema.set_label_position(static_cast<int>(columns_.size()));
       return;

@@ -68,6 +68,20 @@ TEST(Npy, ImagesMayHaveTheirChannelsLast) {
             Pair(Npy("|u1", "2, 3, 5, 1", first), labels).value());
 }
 
+TEST(Npy, AMatrixOfBytesIsATableUnlessItsRowsAreImages) {
+  const auto first_value = [](int width, const std::string& data = "") {
+    WriteTestFile("y", Npy("|u1", "2,", "\0\1"s));
+    const std::string rows = std::string(width, '\x33') + std::string(width, '\xff');
+    return RowsOfFile("x", Npy("|u1", absl::StrCat("2, ", width), rows),
+                      "train_labels: 'y' test_labels: 'y' " + data)
+        .value()[0][0];
+  };
+  for (const int width : {4, 50, 785}) EXPECT_EQ(first_value(width), -1) << width;
+  for (const int width : {64, 784, 3072}) EXPECT_EQ(first_value(width), 0.2F) << width;
+  EXPECT_EQ(first_value(50, "pixels: true"), 0.2F);
+  EXPECT_EQ(first_value(64, "pixels: false"), -1);
+}
+
 TEST(Cifar, ReadsBothKindsAndNamesACutRecord) {
   const std::string image = "\xff" + std::string(3071, '\x33');
   const Matrix ten = RowsOfFile("a.bin", "\7" + image + "\1" + image).value();

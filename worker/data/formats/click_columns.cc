@@ -10,7 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
-#include "worker/data/formats/csv_columns.h"
+#include "worker/data/formats/table_columns.h"
 
 namespace tandem {
 namespace {
@@ -24,27 +24,28 @@ std::string Stem(std::string name) {
 }
 
 // The column that `setting` states, or else the one whose name has one of `stems`, if any does.
-absl::StatusOr<Place> Find(const CsvLayout& layout, const char* setting, const std::string& stated,
+absl::StatusOr<Place> Find(const TableLayout& layout, const char* setting,
+                           const std::string& stated,
                            std::initializer_list<std::string_view> stems) {
   if (!stated.empty()) {
     ASSIGN_OR_RETURN(const int place, FindColumn(layout, setting, stated));
     return Place(place);
   }
   Place found;
-  for (int i = 0; i < std::ssize(layout.names); ++i) {
-    if (std::ranges::find(stems, Stem(layout.names[i])) == stems.end()) continue;
+  for (int i = 0; i < layout.width(); ++i) {
+    if (std::ranges::find(stems, Stem(layout.columns[i].name)) == stems.end()) continue;
     if (found.has_value()) {
-      return Invalid(setting, " may be column ", Quoted(layout.names[*found]), " or ",
-                     Quoted(layout.names[i]), "; add --set ", setting, "=COLUMN");
+      return Invalid(setting, " may be column ", Quoted(layout.columns[*found].name), " or ",
+                     Quoted(layout.columns[i].name), "; add --set ", setting, "=COLUMN");
     }
     found = i;
   }
   return found;
 }
 
-absl::StatusOr<Schema::Clicks> ChooseClickColumns(const CsvLayout& layout,
+absl::StatusOr<Schema::Clicks> ChooseClickColumns(const TableLayout& layout,
                                                   const DataConfig& config) {
-  if (layout.names.size() < 2) {
+  if (layout.width() < 2) {
     return Invalid(
         "clicks need a user and an item, and this has one column; if it has more, set "
         "data.delimiter");
@@ -59,7 +60,7 @@ absl::StatusOr<Schema::Clicks> ChooseClickColumns(const CsvLayout& layout,
                                 {"time", "timestamp", "ts", "date", "datetime", "eventtime"}));
   }
   std::vector<int> others;
-  for (int i = 0; i < std::ssize(layout.names); ++i) {
+  for (int i = 0; i < layout.width(); ++i) {
     if (i != user && i != item && i != time) others.push_back(i);
   }
   if (others.size() == 1 && user.has_value() != item.has_value()) {
@@ -71,7 +72,7 @@ absl::StatusOr<Schema::Clicks> ChooseClickColumns(const CsvLayout& layout,
   if (!user.has_value() || !item.has_value()) {
     return Invalid("say which columns are the user and the item, and any time: add ",
                    "--set data.user=COLUMN --set data.item=COLUMN --set data.time=COLUMN; ",
-                   "the columns are ", Listed(layout.names));
+                   "the columns are ", Listed(layout.Names()));
   }
   if (user == item || time == user || time == item)
     return Invalid("data.user, data.item and data.time must be different columns");
@@ -84,7 +85,8 @@ absl::StatusOr<Schema::Clicks> ChooseClickColumns(const CsvLayout& layout,
 
 }  // namespace
 
-absl::Status DeclareClickColumns(const CsvLayout& layout, const ScanRequest& request, Scan& scan) {
+absl::Status DeclareClickColumns(const TableLayout& layout, const ScanRequest& request,
+                                 Scan& scan) {
   Schema& schema = scan.schema;
   if (const Schema* known = request.known) {
     for (const Column& column : known->columns()) {
@@ -102,9 +104,9 @@ absl::Status DeclareClickColumns(const CsvLayout& layout, const ScanRequest& req
   ASSIGN_OR_RETURN(const Schema::Clicks clicks, ChooseClickColumns(layout, request.config));
   *schema.mutable_clicks() = clicks;
   std::vector<std::string> unused;
-  for (int i = 0; i < std::ssize(layout.names); ++i) {
+  for (int i = 0; i < layout.width(); ++i) {
     Column& column = *schema.add_columns();
-    column.set_name(layout.names[i]);
+    column.set_name(layout.columns[i].name);
     column.set_kind(i == clicks.user() || i == clicks.item()  ? Column::CATEGORY
                     : clicks.has_time() && i == clicks.time() ? Column::NUMBER
                                                               : Column::IGNORED);
@@ -113,9 +115,9 @@ absl::Status DeclareClickColumns(const CsvLayout& layout, const ScanRequest& req
   schema.set_named(layout.header);
   schema.set_label_position(schema.columns_size());
   scan.notes.push_back(absl::StrCat(
-      "the user is column ", Quoted(layout.names[clicks.user()]), ", the item is ",
-      Quoted(layout.names[clicks.item()]), ", and ",
-      clicks.has_time() ? "the time is " + Quoted(layout.names[clicks.time()])
+      "the user is column ", Quoted(layout.columns[clicks.user()].name), ", the item is ",
+      Quoted(layout.columns[clicks.item()].name), ", and ",
+      clicks.has_time() ? "the time is " + Quoted(layout.columns[clicks.time()].name)
                         : "there is no time (see data.time)",
       unused.empty() ? "" : "; every row is a click, whatever it has in ", Listed(unused)));
   return absl::OkStatus();

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "worker/data/formats/csv_layout.h"
+#include "worker/data/formats/table_layout.h"
 #include "worker/data/scan.h"
 
 namespace tandem {
 
 // Gives the scan's schema its `clicks` and its columns, of which all others are IGNORED. Of
-// `layout` it reads only `names` and `header`, so that it serves tables of any format.
-absl::Status DeclareClickColumns(const CsvLayout& layout, const ScanRequest& request, Scan& scan);
+// `layout` it reads only the names and `header`.
+absl::Status DeclareClickColumns(const TableLayout& layout, const ScanRequest& request, Scan& scan);
 
 }  // namespace tandem

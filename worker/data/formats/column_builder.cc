@@ -9,6 +9,11 @@
 #include "xxhash.h"
 
 namespace tandem {
+namespace {
+
+constexpr int kMostDetectedClasses = 1000;
+
+}  // namespace
 
 double ParseOrNan(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -39,6 +44,46 @@ double ColumnBuilder::AddHashed(std::string_view word) {
   return static_cast<double>(HashOfCategory(word));
 }
 
+void ColumnBuilder::AddNumbers(absl::Span<double> values) {
+  while (!values.empty() && count_ == 0) {
+    if (std::isnan(values[0])) {
+      AddMissing();
+    } else {
+      values[0] = AddNumber(values[0]);
+    }
+    values.remove_prefix(1);
+  }
+  // The values could be the members, as far as the compiler knows.
+  const double origin = origin_;
+  double sum = sum_;
+  double squares = squares_;
+  int64_t present = 0;
+  for (double& value : values) {
+    value -= origin;
+    const int64_t is_present = std::isnan(value) ? 0 : 1;
+    const auto term = std::bit_cast<double>(std::bit_cast<int64_t>(value) & -is_present);
+    sum += term;
+    squares += term * term;
+    present += is_present;
+  }
+  sum_ = sum;
+  squares_ = squares;
+  count_ += present;
+  missing_ += std::ssize(values) - present;
+}
+
+void ColumnBuilder::AddCategories(absl::Span<const double> values) {
+  const int64_t empty =
+      std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+  missing_ += empty;
+  count_ += std::ssize(values) - empty;
+}
+
+ColumnBuilder::Sums ColumnBuilder::sums() const {
+  const double origins = origin_ * static_cast<double>(count_);
+  return {sum_ + origins, squares_ + origin_ * (2 * sum_ + origins)};
+}
+
 void ColumnBuilder::Finish(Column& column) const {
   column.set_count(count_);
   column.set_missing(missing_);
@@ -51,6 +96,13 @@ void ColumnBuilder::Finish(Column& column) const {
       std::sqrt(std::max(squares_ / static_cast<double>(count_) - shift * shift, 0.0)));
 }
 
+void LabelBuilder::ExpectLabelsOf(const ScanRequest& request) {
+  const bool classes = request.known != nullptr
+                           ? request.known->label().kind() != Column::NUMBER
+                           : request.config.task() == DataConfig::CLASSIFICATION;
+  if (!classes) most_distinct_ = kMostDetectedClasses;
+}
+
 bool LabelBuilder::LooksLikeClasses() const {
   const auto count = static_cast<double>(distinct_.size());
   if (count <= 2) return true;
@@ -59,7 +111,7 @@ bool LabelBuilder::LooksLikeClasses() const {
   }
   const auto [least, most] = std::ranges::minmax(distinct_);
   return (count <= 20 && 2 * count <= static_cast<double>(column_.count())) ||
-         (count <= 1000 && (least == 0 || least == 1) && most - least + 1 == count);
+         (count <= kMostDetectedClasses && (least == 0 || least == 1) && most - least + 1 == count);
 }
 
 absl::Status LabelBuilder::Finish(const ScanRequest& request, Column& label, bool indices) const {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -35,6 +37,12 @@ class ColumnBuilder {
   // A float must be able to hold a category's place.
   static constexpr size_t kMostCategories = 1 << 20;
 
+  // Of the numbers so far, and of their squares.
+  struct Sums {
+    double values = 0;
+    double squares = 0;
+  };
+
   void AddMissing() { ++missing_; }
   // Returns the value less the origin, which is the first value. Sums about it do not cancel,
   // however far the values are from zero.
@@ -44,6 +52,11 @@ class ColumnBuilder {
     squares_ += (value - origin_) * (value - origin_);
     return value - origin_;
   }
+  // Likewise, in place, where NaN is an empty cell.
+  void AddNumbers(absl::Span<double> values);
+  // For categories that are kept elsewhere.
+  void AddCategory() { ++count_; }
+  void AddCategories(absl::Span<const double> values);
   // Returns the word's place in the order of first sight, or nothing if there are too many.
   std::optional<int> AddWord(std::string_view word) {
     ++count_;
@@ -53,14 +66,10 @@ class ColumnBuilder {
 
   // Returns 52 bits of the word's hash, which a double holds exactly.
   double AddHashed(std::string_view word);
-  // Likewise, and keeps the word for the column's `values`. Nothing if there are too many.
-  std::optional<double> AddHashedAndKeep(std::string_view word) {
-    if (!AddWord(word).has_value()) return std::nullopt;
-    return static_cast<double>(HashOfCategory(word));
-  }
 
   int64_t count() const { return count_; }
   double origin() const { return origin_; }
+  Sums sums() const;
   // Writes all but the column's name and kind.
   void Finish(Column& column) const;
 
@@ -76,12 +85,16 @@ class ColumnBuilder {
 // A column of labels, which also decides whether numbers are classes.
 class LabelBuilder {
  public:
+  // Lets it stop telling numbers apart once they are too many to be detected as classes.
+  void ExpectLabelsOf(const ScanRequest& request);
+
   void AddNumber(double value) {
     column_.AddNumber(value);
-    if (distinct_.size() <= ColumnBuilder::kMostCategories && value != last_) {
-      distinct_.insert(last_ = value);
-    }
+    double& recent = recent_[std::bit_cast<uint64_t>(value) >> 48 & 0xff];
+    if (distinct_.size() <= most_distinct_ && value != recent) distinct_.insert(recent = value);
   }
+  void AddCategory() { column_.AddCategory(); }
+  ColumnBuilder::Sums sums() const { return column_.sums(); }
   void AddMissing() { column_.AddMissing(); }
   std::optional<int> AddWord(std::string_view word) { return column_.AddWord(word); }
 
@@ -94,7 +107,9 @@ class LabelBuilder {
 
   ColumnBuilder column_;
   absl::flat_hash_set<double> distinct_;
-  double last_ = NAN;
+  size_t most_distinct_ = ColumnBuilder::kMostCategories;
+  // Some of `distinct_`, by their leading bits.
+  std::vector<double> recent_ = std::vector<double>(256, NAN);
 };
 
 }  // namespace tandem

@@ -9,9 +9,9 @@
 #include "absl/strings/str_split.h"
 #include "kernels/ops/portable.h"
 #include "worker/data/formats/column_builder.h"
-#include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/csv_records.h"
 #include "worker/data/formats/readers.h"
+#include "worker/data/formats/table_columns.h"
 
 namespace tandem {
 namespace {
@@ -31,7 +31,7 @@ bool IsCriteoHeader(absl::Span<const std::string_view> cells) {
 class CriteoReader {
  public:
   CriteoReader(const ScanRequest& request, Scan& scan)
-      : request_(request), scan_(scan), syntax_(request.config, '.') {}
+      : request_(request), scan_(scan), syntax_(request.config, DecimalMark(), TableRules()) {}
 
   absl::Status ReadFile(const Path& file) {
     ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file, request_.config.encoding()));
@@ -77,15 +77,15 @@ class CriteoReader {
 
  private:
   absl::Status FindKeptColumns(bool labelled) {
-    CsvLayout layout{.header = true};
-    if (labelled) layout.names.emplace_back("label");
-    for (size_t i = 0; i < kColumns; ++i) layout.names.push_back(NameOf(i));
+    TableLayout layout{.header = true};
+    if (labelled) layout.columns.push_back({"label"});
+    for (size_t i = 0; i < kColumns; ++i) layout.columns.push_back({NameOf(i)});
     kept_.clear();
     scan_.kept_names.clear();
     for (const std::string& name : request_.keep) {
       ASSIGN_OR_RETURN(const int place, FindColumn(layout, "--keep", name));
       kept_.push_back(place);
-      scan_.kept_names.push_back(layout.names[place]);
+      scan_.kept_names.push_back(layout.columns[place].name);
     }
     return absl::OkStatus();
   }

@@ -6,25 +6,17 @@
 #include <ranges>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
+#include "worker/data/cells/dates.h"
 #include "worker/data/formats/csv_records.h"
 
 namespace tandem {
 namespace {
 
-using Record = std::vector<std::string>;
-using Records = absl::Span<const Record>;
-
-constexpr size_t kHeadRecords = 1000;
-constexpr size_t kHeadBytes = 4 << 20;
-constexpr size_t kMostColumns = 1 << 17;
-
 struct Head {
   char delimiter;
-  std::vector<Record> records;
+  std::vector<TextRecord> records;
   // The usual number of cells, and the share of the records that have it.
   size_t width = 0;
   double regularity = 0;
@@ -63,7 +55,7 @@ absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config,
     if (!best.has_value() || fit(head) > fit(*best) || fit(*best) == 0) best = std::move(head);
     // Under the name of a model's one column, every line is one cell.
     if (known != nullptr && known->named() && known->columns_size() == 1 &&
-        !best->records.empty() && best->records[0] == Record{known->columns(0).name()}) {
+        !best->records.empty() && best->records[0] == TextRecord{known->columns(0).name()}) {
       break;
     }
   }
@@ -72,95 +64,27 @@ absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config,
   return *std::move(best);
 }
 
-// As in "1,234", which is a thousand times larger in some countries than in others.
-bool MayBeThousands(std::string_view cell, char mark) {
-  if (cell.starts_with('-')) cell.remove_prefix(1);
-  const size_t at = cell.find(mark);
-  return at >= 1 && at <= 3 && cell.size() == at + 4 && cell[0] != '0';
-}
-
-absl::StatusOr<char> ChooseDecimal(const Path& path, const DataConfig& config, const Head& head) {
-  if (config.has_decimal()) return config.decimal()[0];
-  struct Use {
-    int count = 0;
-    bool certain = false;
-    std::string example;
-  };
-  std::map<char, Use> uses;
-  for (const char mark : {'.', ','}) {
-    const CellSyntax syntax(config, mark);
-    for (const std::string& cell : std::views::join(head.records)) {
-      if (!absl::StrContains(cell, mark) || !syntax.Number(cell).has_value()) continue;
-      Use& use = uses[mark];
-      ++use.count;
-      use.certain = use.certain || !MayBeThousands(cell, mark);
-      use.example = cell;
-    }
-  }
-  const auto strength = [&](char mark) { return std::pair(uses[mark].certain, uses[mark].count); };
-  const char mark = strength(',') > strength('.') ? ',' : '.';
-  // Files with semicolons come from countries with decimal commas, and the others from those
-  // without.
-  if (uses[mark].count == 0 || uses[mark].certain || (mark == ',') == (head.delimiter == ';')) {
-    return mark;
-  }
-  return Invalid(
-      path.string(), ": the mark in ", Quoted(uses[mark].example),
-      " may be decimal or may group thousands; set data.decimal, or remove the grouping");
-}
-
-// True also for "$1,200.50" and "12 %", so that they are refused and not taken for categories.
-bool LooksLikeNumber(const CellSyntax& syntax, const std::string& cell) {
-  if (syntax.Number(cell).has_value()) return true;
-  // As in 31.12.2020 or 1.2.3.
-  if (std::ranges::count(cell, '.') > 1 && !absl::StrContains(cell, ',') &&
-      cell.rfind('.') + 4 != cell.size())
-    return false;
-  const std::string bare = absl::StrReplaceAll(cell, {{",", ""},
-                                                      {".", ""},
-                                                      {" ", ""},
-                                                      {"'", ""},
-                                                      {"$", ""},
-                                                      {"%", ""},
-                                                      {"(", ""},
-                                                      {")", ""},
-                                                      {"€", ""},
-                                                      {"£", ""},
-                                                      {"−", ""},
-                                                      {"\xC2\xA0", ""},
-                                                      {"\xE2\x80\xAF", ""}});
-  return ParseNumber(bare).has_value();
-}
-
-// Numbers with a stray word among them are numbers, and the word is an error. Nothing if all are
-// empty.
-std::optional<bool> IsNumeric(const CellSyntax& syntax, Records body, size_t column) {
-  size_t numbers = 0;
-  size_t words = 0;
-  std::set<std::string_view> distinct;
-  for (const Record& record : body) {
-    if (column >= record.size() || syntax.IsMissing(record[column])) continue;
-    if (LooksLikeNumber(syntax, record[column])) {
-      ++numbers;
-    } else {
-      ++words;
-      distinct.insert(record[column]);
-    }
-  }
-  if (numbers + words == 0) return std::nullopt;
-  return numbers >= 9 * words || (distinct.size() == 1 && numbers >= words);
-}
-
 bool IsKnownValue(const Schema* known, const std::string& cell) {
   return known != nullptr && std::ranges::any_of(known->columns(), [&](const Column& column) {
-           return std::ranges::find(column.values(), cell) != column.values().end();
+           return std::ranges::any_of(column.values(), [&](const std::string& value) {
+             return column.folded() ? absl::EqualsIgnoreCase(value, cell) : value == cell;
+           });
          });
 }
 
-bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& config,
-              const Schema* known) {
+struct HeaderHints {
+  const CellSyntax& syntax;
+  const DataConfig& config;
+  const TableRules& rules;
+  const Schema* known;
+};
+
+bool IsHeader(TextRecords records, const HeaderHints& hints) {
+  const CellSyntax& syntax = hints.syntax;
+  const DataConfig& config = hints.config;
+  const Schema* known = hints.known;
   if (config.has_header()) return config.header();
-  const Record& first = records[0];
+  const TextRecord& first = records[0];
   const std::set<std::string_view> cells(first.begin(), first.end());
   if (!ParseNumber(config.label()).has_value() && config.has_label() &&
       cells.contains(config.label())) {
@@ -181,15 +105,18 @@ bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& confi
   // A word above numbers is a name. One that comes again in its column is not.
   int votes = 0;
   bool has_numbers = false;
-  const Records body = records.subspan(1);
+  const TextRecords body = records.subspan(1);
   for (size_t column = 0; column < first.size(); ++column) {
     const std::string& cell = first[column];
     if (syntax.IsMissing(cell)) continue;
     if (IsNumeric(syntax, body, column).value_or(false)) {
       has_numbers = true;
       votes += LooksLikeNumber(syntax, cell) ? -1 : 2;
+    } else if (hints.rules.dates() && HoldsDates(syntax, body, column)) {
+      has_numbers = true;
+      votes += ReadDate(cell).is_date() ? -1 : 2;
     } else if (LooksLikeNumber(syntax, cell) || IsKnownValue(known, cell) ||
-               std::ranges::any_of(body, [&](const Record& row) {
+               std::ranges::any_of(body, [&](const TextRecord& row) {
                  return column < row.size() && row[column] == cell;
                })) {
       --votes;
@@ -203,7 +130,7 @@ bool IsHeader(Records records, const CellSyntax& syntax, const DataConfig& confi
 }
 
 // Whether its numbers rise in equal whole steps, as years and wavelengths in a header do.
-bool IsScale(const Record& record) {
+bool IsScale(const TextRecord& record) {
   std::vector<double> numbers;
   for (const std::string& cell : record) {
     if (const std::optional<double> number = ParseNumber(cell)) numbers.push_back(*number);
@@ -217,21 +144,20 @@ bool IsScale(const Record& record) {
 
 // A row of the wrong width, or a mostly empty one, is a title only above a header. Otherwise it may
 // be data, and only a lone word is passed over.
-size_t CountTitles(const Head& head, const CellSyntax& syntax, const DataConfig& config,
-                   const Schema* known) {
-  const auto is_caption = [&](const Record& record) {
+size_t CountTitles(const Head& head, const HeaderHints& hints) {
+  const auto is_caption = [&](const TextRecord& record) {
     const auto filled = std::ssize(record) - std::ranges::count(record, "");
     return 2 * filled <= static_cast<int64_t>(head.width) &&
            std::ranges::any_of(record, [&](const std::string& cell) {
-             return !cell.empty() && !syntax.Number(cell).has_value();
+             return !cell.empty() && !hints.syntax.Number(cell).has_value();
            });
   };
-  const Records records = head.records;
+  const TextRecords records = head.records;
   size_t titles = 0;
   while (titles + 1 < records.size() &&
          (records[titles].size() != head.width || is_caption(records[titles])))
     ++titles;
-  if (IsHeader(records.subspan(titles), syntax, config, known)) return titles;
+  if (IsHeader(records.subspan(titles), hints)) return titles;
   // Excel may name its delimiter on the first line.
   titles = records.size() > 1 && records[0][0].starts_with("sep=") ? 1 : 0;
   while (titles + 1 < records.size() && records[titles].size() == 1 && is_caption(records[titles]))
@@ -241,59 +167,37 @@ size_t CountTitles(const Head& head, const CellSyntax& syntax, const DataConfig&
 
 }  // namespace
 
-bool CellSyntax::IsMissing(std::string_view cell) const {
-  if (cell.empty() || cell == "?") return true;
-  if (cell.size() <= 4 && (cell[0] == 'n' || cell[0] == 'N' || cell[0] == '#')) {
-    for (const char* word : {"na", "n/a", "#n/a", "nan", "null"}) {
-      if (absl::EqualsIgnoreCase(cell, word)) return true;
-    }
-  }
-  return std::ranges::find(missing_, cell) != missing_.end();
-}
-
-std::optional<double> CellSyntax::NumberWithComma(std::string_view cell) {
-  if (absl::StrContains(cell, '.')) return std::nullopt;
-  std::string dotted(cell);
-  std::ranges::replace(dotted, ',', '.');
-  return ParseNumber(dotted);
-}
-
 absl::StatusOr<CsvLayout> SniffCsv(const Path& path, const DataConfig& config,
-                                   const Schema* known) {
+                                   const TableRules& rules, const Schema* known) {
   ASSIGN_OR_RETURN(const Head head, ChooseDelimiter(path, config, known));
-  ASSIGN_OR_RETURN(const char decimal, ChooseDecimal(path, config, head));
-  CsvLayout layout{head.delimiter, CellSyntax(config, decimal)};
-  layout.regularity = head.regularity;
-  layout.titles = static_cast<int>(CountTitles(head, layout.syntax, config, known));
-  const Records table = Records(head.records).subspan(layout.titles);
-  layout.header = IsHeader(table, layout.syntax, config, known);
+  const absl::StatusOr<CellSyntax> syntax =
+      ChooseSyntax(head.records, {config, rules, head.delimiter == ';', known});
+  RETURN_IF_ERROR(WithContext(path.string(), syntax.status()));
+  const HeaderHints hints{*syntax, config, rules, known};
+  CsvLayout csv{head.delimiter, static_cast<int>(CountTitles(head, hints)), head.regularity};
+  const TextRecords table = TextRecords(head.records).subspan(csv.titles);
+  TableLayout& layout = csv.table = {IsHeader(table, hints), *syntax};
   if (!layout.header && !config.has_header() && known == nullptr && table.size() > 1 &&
       IsScale(table[0]) && std::ranges::none_of(table.subspan(1), IsScale)) {
     return Invalid(path.string(),
                    ": its first row may be names or data; set data.header to true or false");
   }
 
-  layout.indexed = layout.header && table[0][0].empty();
-
   // A delimiter at the end of every row makes no column. A short file may just have an empty one.
   size_t width = layout.header ? table[0].size() : head.width;
   const size_t least = known != nullptr && !layout.header ? known->columns_size() : 1;
-  while (width > least && std::ranges::all_of(table, [&](const Record& record) {
+  while (width > least && std::ranges::all_of(table, [&](const TextRecord& record) {
            return record.size() < width || record[width - 1].empty();
          })) {
     --width;
   }
-  std::set<std::string> taken;
-  for (size_t column = 0; column < width; ++column) {
-    std::string name = layout.header ? table[0][column] : "";
-    if (name.empty() || taken.contains(name))
-      absl::StrAppend(&name, name.empty() ? "" : ".", column + 1);
-    taken.insert(name);
-    layout.names.push_back(name);
-    layout.numeric.push_back(
-        IsNumeric(layout.syntax, table.subspan(layout.header ? 1 : 0), column));
-  }
-  return layout;
+  TextRecord names = layout.header ? table[0] : TextRecord();
+  names.resize(width);
+  layout.AddColumns(names);
+  ExamineColumns(table.subspan(layout.header ? 1 : 0), rules, layout);
+  for (FileColumn& column : layout.columns)
+    column.gap = head.delimiter == ':' && !column.numeric.has_value();
+  return csv;
 }
 
 }  // namespace tandem

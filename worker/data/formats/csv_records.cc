@@ -4,31 +4,12 @@
 #include <array>
 
 #include "absl/strings/strip.h"
+#include "worker/data/formats/cell_syntax.h"
 
 namespace tandem {
 namespace {
 
 constexpr size_t kLongestCell = 16 << 20;
-
-// Spreadsheets pad with no-break spaces too.
-std::string_view TrimAll(std::string_view cell) {
-  constexpr std::string_view kNoBreak = "\xC2\xA0";
-  while (!cell.empty() &&
-         (cell.front() == ' ' || cell.front() == '\t' || cell.starts_with(kNoBreak))) {
-    cell.remove_prefix(cell.front() == kNoBreak[0] ? 2 : 1);
-  }
-  while (!cell.empty() && (cell.back() == ' ' || cell.back() == '\t' || cell.ends_with(kNoBreak))) {
-    cell.remove_suffix(cell.back() == kNoBreak[1] ? 2 : 1);
-  }
-  return cell;
-}
-
-// Most cells have one space before them, or none.
-inline std::string_view Trim(std::string_view cell) {
-  if (cell.starts_with(' ')) cell.remove_prefix(1);
-  const auto is_plain = [](char c) { return static_cast<signed char>(c) > ' '; };
-  return cell.empty() || (is_plain(cell.front()) && is_plain(cell.back())) ? cell : TrimAll(cell);
-}
 
 }  // namespace
 
@@ -48,6 +29,12 @@ bool CsvRecords::Next() {
   return false;
 }
 
+bool CsvRecords::SurelyHasMore() const {
+  return std::ranges::any_of(lines_.buffered(), [&](char c) {
+    return static_cast<signed char>(c) > '"' && c != delimiter_;
+  });
+}
+
 // The delimiters are listed first, by a loop with no branch to mispredict.
 void CsvRecords::SplitPlain(std::string_view line) {
   constexpr size_t kPiece = 256;
@@ -61,11 +48,11 @@ void CsvRecords::SplitPlain(std::string_view line) {
       count += line[first + i] == delimiter ? 1 : 0;
     }
     for (size_t i = 0; i < count; ++i) {
-      cells_.push_back(Trim({&line[start], first + places[i] - start}));
+      cells_.push_back(TrimCell({&line[start], first + places[i] - start}));
       start = first + places[i] + 1;
     }
   }
-  cells_.push_back(Trim(line.substr(start)));
+  cells_.push_back(TrimCell(line.substr(start)));
 }
 
 // A quote opens a cell only at its start; elsewhere it is text, as in 5" nail.
@@ -73,7 +60,7 @@ size_t CsvRecords::FindOpeningQuote(std::string_view line) const {
   size_t quote = line.find('"');
   for (size_t from = 0; quote != std::string_view::npos; quote = line.find('"', from)) {
     const std::string_view before = line.substr(from, quote - from);
-    if (Trim(before.substr(before.rfind(delimiter_) + 1)).empty()) break;
+    if (TrimCell(before.substr(before.rfind(delimiter_) + 1)).empty()) break;
     from = line.find(delimiter_, quote);
   }
   return quote;
@@ -88,13 +75,13 @@ bool CsvRecords::SplitQuoted(std::string_view line) {
     line.remove_prefix(quote + 1);
     if (const size_t end = line.find('"');
         end != std::string_view::npos && !line.substr(end + 1).starts_with('"')) {
-      cells_.back() = Trim(line.substr(0, end));
+      cells_.back() = TrimCell(line.substr(0, end));
       line.remove_prefix(end + 1);
     } else if (!ReadQuotedCell(line)) {
       return false;
     }
     const size_t end = line.find(delimiter_);
-    if (!Trim(line.substr(0, end)).empty()) {
+    if (!TrimCell(line.substr(0, end)).empty()) {
       status_ = Error("cell ", cells_.size(), " goes on after its closing quote, on line ",
                       lines_.number(), "; a quote inside a quoted cell must be doubled");
       return false;
@@ -127,7 +114,7 @@ bool CsvRecords::ReadQuotedCell(std::string_view& line) {
       return false;
     }
   }
-  cells_.back() = Trim(cell);
+  cells_.back() = TrimCell(cell);
   return true;
 }
 

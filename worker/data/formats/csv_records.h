@@ -20,6 +20,8 @@ class CsvRecords {
   // an error, which status() then has.
   bool Next();
   const absl::Status& status() const { return status_.ok() ? lines_.status() : status_; }
+  // Whether what has been read ahead shows that this record is not the last.
+  bool SurelyHasMore() const;
 
   // Without quotes and outer spaces. They stay valid until the next call of Next.
   const std::vector<std::string_view>& cells() const { return cells_; }

@@ -72,9 +72,10 @@ TEST(Csv, IndexesAndIdentifiersGiveNoInputsAndTimestampsKeepTheirSeconds) {
   EXPECT_EQ(Csv(text, "categorical: 'id'").value()[1].size(), 22);
 }
 
-TEST(Csv, DatesAreCategoriesAndNaCanBeAClass) {
-  EXPECT_EQ(Csv("day,y\n01.01.2020,NA\n02.01.2020,EU\n", "label: 'y' categorical: 'y'").value(),
-            (Matrix{{1, 0, 1}, {0, 1, 0}}));
+TEST(Csv, DatesCanBeCategoriesAndNaCanBeAClass) {
+  EXPECT_EQ(
+      Csv("day,y\n01.01.2020,NA\n02.01.2020,EU\n", "label: 'y' categorical: ['y', 'day']").value(),
+      (Matrix{{1, 0, 1}, {0, 1, 0}}));
 }
 
 TEST(Csv, QuotedCellsKeepTheirTextAcrossReads) {

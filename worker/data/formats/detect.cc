@@ -10,6 +10,7 @@
 #include "worker/data/formats/line_reader.h"
 #include "worker/data/formats/readers.h"
 #include "worker/data/images/read_picture.h"
+#include "worker/data/parquet/parquet_folder.h"
 
 namespace tandem {
 namespace {
@@ -38,9 +39,9 @@ absl::StatusOr<DataConfig::Format> DetectText(const Path& path, const std::strin
   DataConfig plain = config;
   plain.set_header(false);
   plain.set_decimal(".");
-  const absl::StatusOr<CsvLayout> layout = SniffCsv(path, plain, nullptr);
-  return layout.ok() && layout->names.size() > 1 && layout->regularity >= 0.7 ? DataConfig::CSV
-                                                                              : DataConfig::TEXT;
+  const absl::StatusOr<CsvLayout> layout = SniffCsv(path, plain, TableRules(), nullptr);
+  return layout.ok() && layout->table.width() > 1 && layout->regularity >= 0.7 ? DataConfig::CSV
+                                                                               : DataConfig::TEXT;
 }
 
 }  // namespace
@@ -52,16 +53,23 @@ Wanted WantedBy(const ModelConfig& model) {
   return HasTable(model) ? Wanted::kKeys : Wanted::kRows;
 }
 
+// A CSV file may start with the same four letters, but has no null bytes.
+bool IsParquet(const Path& path) {
+  if (HasParquetExtension(path)) return !std::filesystem::is_directory(path);
+  const std::string head = ReadHead(path).value_or("");
+  return (head.starts_with("PAR1") || head.starts_with("PARE")) && absl::StrContains(head, '\0');
+}
+
 absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
                                                 Wanted wanted) {
   if (config.format() != DataConfig::DETECT) return config.format();
   if (std::filesystem::is_directory(path)) return DataConfig::IMAGES;
   ASSIGN_OR_RETURN(const std::string head, ReadHead(path));
   if (head.empty()) return Invalid(path.string(), " is empty");
-  if (head.starts_with("PK\x03\x04") || head.starts_with("PAR1")) {
-    return Invalid(path.string(),
-                   " is a zip, .xlsx, .npz or Parquet file; unpack it, or save it as CSV");
-  }
+  if (IsParquet(path))
+    return wanted == Wanted::kRatings ? DataConfig::RATINGS : DataConfig::PARQUET;
+  if (head.starts_with("PK\x03\x04"))
+    return Invalid(path.string(), " is a zip, .xlsx or .npz file; unpack it, or save it as CSV");
   const std::string extension =
       absl::AsciiStrToLower((path.extension() == ".gz" ? path.stem() : path).extension().string());
   const bool ids =

@@ -12,6 +12,9 @@ namespace tandem {
 enum class Wanted : uint8_t { kAnything, kRows, kTokens, kKeys, kRatings, kClicks };
 Wanted WantedBy(const ModelConfig& model);
 
+// By its name or its first bytes.
+bool IsParquet(const Path& path);
+
 absl::StatusOr<DataConfig::Format> DetectFormat(const Path& path, const DataConfig& config,
                                                 Wanted wanted);
 

@@ -8,9 +8,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "common/schema/schema.h"
-#include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/json_lines.h"
 #include "worker/data/formats/line_reader.h"
+#include "worker/data/formats/objects.h"
+#include "worker/data/formats/table_columns.h"
 #include "worker/pretrained/text_encoder.h"
 
 namespace tandem {
@@ -54,7 +55,10 @@ bool IsAnswer(const OrderedJson& message) {
 class PieceWriter {
  public:
   PieceWriter(const ScanRequest& request, Scan& scan)
-      : encoder_(*request.encoder), most_(request.context + 1), scan_(scan) {}
+      : encoder_(*request.encoder),
+        config_(request.config),
+        most_(request.context + 1),
+        scan_(scan) {}
 
   // Text that goes on from the last call's, all of which is to be predicted.
   absl::Status AddText(const std::string& text) {
@@ -68,6 +72,7 @@ class PieceWriter {
   }
 
   absl::Status AddObject(const OrderedJson& object) {
+    if (config_.has_text_column()) return AddNamed(object, config_.text_column());
     const bool chat = object.contains("messages");
     const bool pair = object.contains("prompt") && object.contains("completion");
     if (chat && pair) return Invalid("it has both \"messages\" and a \"completion\"; keep one");
@@ -87,6 +92,13 @@ class PieceWriter {
     Ids asked;
     Ids answered;
   };
+
+  absl::Status AddNamed(const OrderedJson& object, const std::string& key) {
+    if (!object.contains(key))
+      return Invalid("this object has no ", Quoted(key), "; see data.text_column");
+    if (!object[key].is_array()) return AddDocument(object[key]);
+    return AddChat(object[key], object.value("tools", OrderedJson()), 0);
+  }
 
   // A token that reaches over the end of `prefix` is not counted.
   static size_t Shared(const Ids& prefix, const Ids& ids) {
@@ -191,23 +203,12 @@ class PieceWriter {
   }
 
   const TextEncoder& encoder_;
+  const DataConfig& config_;
   const size_t most_;
   Scan& scan_;
   // The piece of running text that is not yet full.
   std::vector<uint32_t> open_;
 };
-
-absl::Status ReadObjects(LineReader& lines, PieceWriter& pieces) {
-  for (std::string_view line; lines.Next(line);) {
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty()) continue;
-    const OrderedJson object = ParseJson(line);
-    const absl::Status added = object.is_object() ? pieces.AddObject(object) : NotAnObject(line);
-    if (absl::IsInvalidArgument(added)) return lines.ErrorAt(lines.number(), added.message());
-    RETURN_IF_ERROR(added);
-  }
-  return lines.status();
-}
 
 absl::Status ReadRunningText(LineReader& lines, PieceWriter& pieces) {
   std::string text;
@@ -224,10 +225,16 @@ absl::Status ReadRunningText(LineReader& lines, PieceWriter& pieces) {
 
 absl::Status ReadDocuments(const ScanRequest& request, Scan& scan) {
   PieceWriter pieces(request, scan);
-  for (const Path& file : request.files) {
-    ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file, request.config.encoding()));
-    RETURN_IF_ERROR(scan.format == DataConfig::JSON_LINES ? ReadObjects(lines, pieces)
-                                                          : ReadRunningText(lines, pieces));
+  if (scan.format == DataConfig::TEXT) {
+    for (const Path& file : request.files) {
+      ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file, request.config.encoding()));
+      RETURN_IF_ERROR(ReadRunningText(lines, pieces));
+    }
+  } else {
+    RETURN_IF_ERROR(ForEachObject(request, scan, [&](std::string_view text) {
+      const OrderedJson object = ParseJson(text);
+      return object.is_object() ? pieces.AddObject(object) : NotAnObject(text);
+    }));
   }
   Schema& schema = scan.schema;
   schema.set_kind(Schema::TOKENS);

@@ -12,7 +12,7 @@ namespace tandem {
 // A piece's ids are 32 bits. This bit marks one that the model is to predict, as an answer's are.
 inline constexpr uint32_t kTargetBit = 1U << 31;
 
-// Plain text or JSON Lines, as scan.format says. The request has an `encoder`.
+// Plain text, JSON Lines or Parquet, as scan.format says. The request has an `encoder`.
 absl::Status ReadDocuments(const ScanRequest& request, Scan& scan);
 
 }  // namespace tandem

@@ -6,8 +6,8 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "nlohmann/json.hpp"
-#include "worker/data/formats/csv_columns.h"
 #include "worker/data/formats/line_reader.h"
+#include "worker/data/formats/table_columns.h"
 
 namespace tandem {
 namespace {
@@ -27,7 +27,7 @@ bool IsJsonPrefix(const std::string& text) {
   }
 }
 
-absl::Status NoText(const Json& object) {
+absl::Status NoText(const Json& object, const std::string& key) {
   if (object.contains("messages") || object.contains("prompt") || object.contains("completion")) {
     return Invalid(
         "prompts, completions and messages need model.llama with a tokenizer, as in "
@@ -36,8 +36,9 @@ absl::Status NoText(const Json& object) {
   }
   std::vector<std::string> keys;
   for (const auto& item : object.items()) keys.push_back(item.key());
-  return Invalid("this object has no \"text\"", keys.empty() ? "" : ", only ", Listed(keys),
-                 "; put each document under the key \"text\", with one object on each line");
+  return Invalid("this object has no ", Quoted(key), keys.empty() ? "" : ", only ", Listed(keys),
+                 "; put each document under the key \"text\", with one object on each line, or "
+                 "name its key with data.text_column");
 }
 
 }  // namespace
@@ -75,15 +76,15 @@ bool LooksLikeJson(const Path& path, const std::string& encoding) {
          ((head.starts_with('{') || head.starts_with('[')) && IsJsonPrefix(head));
 }
 
-absl::StatusOr<std::string> ParseDocument(std::string_view line) {
+absl::StatusOr<std::string> ParseDocument(std::string_view line, const std::string& key) {
   line = absl::StripAsciiWhitespace(line);
   if (line.empty()) return "";
   const Json object = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!object.is_object()) return NotAnObject(line);
-  const auto text = object.find("text");
-  if (text == object.end()) return NoText(object);
+  const auto text = object.find(key);
+  if (text == object.end()) return NoText(object, key);
   if (!text->is_string()) {
-    return Invalid("\"text\" is a JSON ", text->type_name(),
+    return Invalid(Quoted(key), " is a JSON ", text->type_name(),
                    " and must be a string; correct or remove the line");
   }
   std::string document =

@@ -15,8 +15,8 @@ bool LooksLikeJson(const Path& path, const std::string& encoding);
 // The error for a line that is not one whole JSON object.
 absl::Status NotAnObject(std::string_view line);
 
-// The document on one line of a file. Its own lines, the last one included, end in LF. A blank line
-// gives an empty document.
-absl::StatusOr<std::string> ParseDocument(std::string_view line);
+// The document under `key` on one line of a file. Its own lines, the last one included, end in LF.
+// A blank line gives an empty document.
+absl::StatusOr<std::string> ParseDocument(std::string_view line, const std::string& key);
 
 }  // namespace tandem

@@ -22,6 +22,8 @@ class LineReader {
   // LF, CRLF or CR, and stays valid until the next call.
   bool Next(std::string_view& line);
   const absl::Status& status() const { return status_; }
+  // The text after the last line returned, as far as it has been read ahead.
+  std::string_view buffered() const { return std::string_view(buffer_).substr(position_); }
 
   // Of the last line returned, from 1.
   int64_t number() const { return number_; }

@@ -18,10 +18,11 @@ absl::Status ReadArrays(const ScanRequest& request, Scan& scan);
 absl::Status ReadCifar(const ScanRequest& request, Scan& scan);
 absl::Status ReadImages(const ScanRequest& request, Scan& scan);
 absl::Status ReadLibsvm(const ScanRequest& request, Scan& scan);
-// Or ratings, as scan.format says.
+// These two read a table, or ratings if scan.format says so.
 absl::Status ReadCsv(const ScanRequest& request, Scan& scan);
+absl::Status ReadParquet(const ScanRequest& request, Scan& scan);
 absl::Status ReadCriteo(const ScanRequest& request, Scan& scan);
-// Plain text or JSON Lines, as scan.format says.
+// Plain text, JSON Lines or Parquet, as scan.format says.
 absl::Status ReadText(const ScanRequest& request, Scan& scan);
 absl::Status ReadTokenIds(const ScanRequest& request, Scan& scan);
 

@@ -1,0 +1,4 @@
+{
+  global: tandem_parquet_plugin;
+  local: *;
+};
