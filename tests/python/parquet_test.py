@@ -187,7 +187,7 @@ def test_bad_files_give_the_file_the_column_and_the_cause(bare):
         (b"x,label\n1,0\n", "t.parquet is not Parquet"),
         (gzip.compress(good), "run gunzip"),
         (good[:-300] + b"\xff" * 292 + good[-8:], "t.parquet: its footer is damaged"),
-        (good[: page - 2] + b"?" + good[page - 1 :], 'column "word" of row group 1 is damaged'),
+        (good[: page - 2] + b"!!" + good[page:], 'column "word" of row group 1 is damaged'),
     ]:
         path.write_bytes(contents)
         assert message in refusal(bare, path)
