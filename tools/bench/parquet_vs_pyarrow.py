@@ -94,10 +94,10 @@ def main() -> None:
         compare("10 doubles", floats("f8"), file)
         compare("10 floats", floats("f4"), file)
         compare("ratings, hashed", ratings(), file, "data.format=RATINGS")
-        for copies in (1, 4):
+        for copies, group in [(1, 1 << 20), (4, 1 << 20), (4, 4 * ROWS)]:
             longer = pyarrow.concat_tables([census] * copies)
-            pyarrow.parquet.write_table(longer, file, row_group_size=len(longer))
-            print(f"{len(longer)} rows of Adult in one row group: {peak_mib(file):.0f} MiB")
+            pyarrow.parquet.write_table(longer, file, row_group_size=group)
+            print(f"{len(longer)} rows of Adult in groups of {group}: {peak_mib(file):.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -91,11 +91,11 @@ TEST(LoadData, PartsMayHoldDifferentClasses) {
   WriteTestFile("0.csv", "a,label\n1,cat\n2,dog\n");
   WriteTestFile("1.csv", "a,label\n3,fox\n4,fox\n");
   WriteTestFile("all.csv", "a,label\n1,cat\n2,dog\n3,fox\n");
-  WriteTestFile("misspelt.csv", "a,label\n1,cat\n2,Dog\n3,fox\n");
+  WriteTestFile("misspelt.csv", "a,label\n1,cat\n2,dgo\n3,fox\n");
   const std::string parts = "train: '{rank}.csv' partitioned: true ";
   EXPECT_THAT(Load(parts + "test: 'all.csv'", "workers: 2").value().schema.label().values(),
               testing::ElementsAre("cat", "dog", "fox"));
-  EXPECT_ERROR(Load(parts + "test: 'misspelt.csv'", "workers: 2"), "it has \"Dog\"");
+  EXPECT_ERROR(Load(parts + "test: 'misspelt.csv'", "workers: 2"), "it has \"dgo\"");
   EXPECT_ERROR(Load("train: '0.csv' test: 'all.csv'"), "it has \"fox\"");
 }
 
