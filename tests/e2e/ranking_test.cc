@@ -114,6 +114,10 @@ TEST_F(Ranking, ItLearnsAndItsMetricsAreThoseOfItsPredictions) {
                                     "(\"a,b\",001,[^\n]*\n){50}('=c,new,[^\n]*\n){60}"));
   EXPECT_THAT(all.err, HasSubstr("1 of the 2 users have no row"));
 
+  WriteTestFile("ids.csv", "customer\nauth0|1\nauth0|2\n");
+  EXPECT_THAT(Tandem({"predict", "out", "ids.csv", "--top", "1"}).out,
+              MatchesRegex("customer,rank,product,score\n(auth0[|][12],1,G[^\n]*\n){2}"));
+
   std::filesystem::remove(TestDir() / "all.csv");
   const Finished lost = Tandem({"predict", "out", "users.csv"});
   EXPECT_EQ(lost.status, 2);

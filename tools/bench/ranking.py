@@ -26,8 +26,8 @@ JOB = Path(__file__).parents[2] / "configs/jobs/ranking.txtpb"
 TOP = 10
 # The job's tests see its rows as fp16, which may swap two items of nearly equal scores.
 TOLERANCE = 1e-3
-BPR_GRID = {
-    "factors": [64, 128, 256],
+BPR_GRID: dict[str, list[float]] = {
+    "factors": [32, 64, 128],
     "learning_rate": [0.003, 0.01, 0.03],
     "regularization": [0.001, 0.01, 0.03],
     "iterations": [100, 300],

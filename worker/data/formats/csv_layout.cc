@@ -53,9 +53,10 @@ absl::StatusOr<Head> ChooseDelimiter(const Path& path, const DataConfig& config,
   for (const char delimiter : config.has_delimiter() ? config.delimiter() : std::string("\t;|,")) {
     ASSIGN_OR_RETURN(Head head, ReadRecords(path, config, delimiter));
     if (!best.has_value() || fit(head) > fit(*best) || fit(*best) == 0) best = std::move(head);
-    // Under the name of a model's one column, every line is one cell.
-    if (known != nullptr && known->named() && known->columns_size() == 1 &&
-        !best->records.empty() && best->records[0] == TextRecord{known->columns(0).name()}) {
+    // Under the lone name of a model's column, every line is one cell, as for ids like "auth0|7".
+    if (known != nullptr && known->named() && !best->records.empty() &&
+        best->records[0].size() == 1 &&
+        std::ranges::count(known->columns(), best->records[0][0], &Column::name) > 0) {
       break;
     }
   }

@@ -206,7 +206,8 @@ absl::StatusOr<std::vector<int>> MatchByPosition(int width, const Schema& schema
   std::vector<int> used = UsedRoles(schema, needs_labels);
   if (schema.hashed() && width == std::ssize(used)) return used;
   return Invalid(
-      "it has ", width, " columns where ", features + 1, " are expected",
+      "it has ", width, " columns where ", features + (schema.has_clicks() ? 0 : 1),
+      " are expected",
       schema.hashed() ? absl::StrCat(", or just the ", used.size(), " that are used") : "");
 }
 
