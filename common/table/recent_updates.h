@@ -18,6 +18,7 @@ class RecentUpdates {
   RecentUpdates(int most, int window, size_t counters)
       : most_(most), length_(window), counts_(most > 0 ? counters : 1) {}
 
+  void Prefetch(uint64_t key) const { __builtin_prefetch(&counts_[PlaceOf(key)]); }
   int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], most_); }
 
   void Add(absl::Span<const uint64_t> keys) {

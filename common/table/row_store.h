@@ -35,12 +35,13 @@ class RowStore {
   // The slot of the key's row.
   std::optional<uint32_t> Find(uint64_t key) const { return Search(key, key); }
   // The same in three stages, so that the cache misses of many keys can overlap. Guess does not
-  // look at the row, and so may name another key's.
+  // look at the row, and so may name another key's; it starts to fetch the first `floats`.
   void Prefetch(uint64_t key) const { indexes_[PartOf(key)].prefetch(key); }
-  std::optional<uint32_t> Guess(uint64_t key) const {
+  std::optional<uint32_t> Guess(uint64_t key, size_t floats) const {
     const std::optional<uint32_t> slot = Search(key, Near{key});
-    for (size_t line = 0; slot.has_value() && line < stride_ + 63; line += 64)
-      __builtin_prefetch(At(*slot) + std::min(line, stride_ - 1));
+    const size_t bytes = sizeof(key) + floats * sizeof(float);
+    for (size_t line = 0; slot.has_value() && line < bytes + 63; line += 64)
+      __builtin_prefetch(At(*slot) + std::min(line, bytes - 1), /*write=*/0, /*locality=*/2);
     return slot;
   }
   std::optional<uint32_t> Confirm(uint64_t key, std::optional<uint32_t> guess) const {

@@ -13,6 +13,7 @@
 #include "common/layout/layout.h"
 #include "common/optim/optimizer.h"
 #include "common/placement/plan.h"
+#include "common/table/copy_row.h"
 
 namespace tandem {
 namespace {
@@ -22,7 +23,7 @@ size_t MemoryLimit(const TableConfig& config) {
 }
 
 RecentUpdates RecentUpdatesFor(const Job& job, const Table::Part& part) {
-  constexpr size_t kCountersOfTable = 1 << 21;
+  constexpr size_t kCountersOfTable = 1 << 20;
   const int most = job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job);
   return {most, most * part.updates_per_tick,
           std::bit_floor(std::max<size_t>(kCountersOfTable / part.ranges, 1 << 16))};
@@ -68,14 +69,20 @@ TableStatus Table::Status() const {
 }
 
 template <typename Visit>
-void Table::ForEach(absl::Span<const uint64_t> keys, Visit visit) const {
-  constexpr size_t kGroup = 32;
-  std::array<std::optional<uint32_t>, kGroup> slots;
-  for (size_t first = 0; first < keys.size(); first += kGroup) {
-    const absl::Span<const uint64_t> group = keys.subspan(first, kGroup);
-    for (const uint64_t key : keys.subspan(first + group.size(), kGroup)) store_->Prefetch(key);
-    for (size_t i = 0; i < group.size(); ++i) slots[i] = store_->Guess(group[i]);
-    for (size_t i = 0; i < group.size(); ++i) visit(first + i, store_->Confirm(group[i], slots[i]));
+void Table::ForEach(absl::Span<const uint64_t> keys, bool updates, Visit visit) const {
+  // The index is fetched this many keys before the row, and the row as many before its use.
+  constexpr size_t kAhead = 16;
+  const size_t floats = updates ? optimizer_.floats() : width();
+  std::array<std::optional<uint32_t>, kAhead> guesses;
+  for (size_t next = 0; next < keys.size() + 2 * kAhead; ++next) {
+    std::optional<uint32_t>& guess = guesses[next % kAhead];
+    if (const size_t i = next - 2 * kAhead; next >= 2 * kAhead)
+      visit(i, store_->Confirm(keys[i], guess));
+    if (const size_t i = next - kAhead; next >= kAhead && i < keys.size()) {
+      guess = store_->Guess(keys[i], floats);
+      if (updates) recent_.Prefetch(keys[i]);
+    }
+    if (next < keys.size()) store_->Prefetch(keys[next]);
   }
 }
 
@@ -88,10 +95,10 @@ void Table::DrawRow(uint64_t key, float* row) const {
 void Table::Read(absl::Span<const uint64_t> keys, bool training, float* rows) const {
   const bool draws =
       training && memory_->admission.admits_all() && (evicts_ || !memory_->budget.full());
-  ForEach(keys, [&](size_t i, std::optional<uint32_t> slot) {
+  ForEach(keys, /*updates=*/false, [&](size_t i, std::optional<uint32_t> slot) {
     float* out = rows + i * width();
     if (slot.has_value()) {
-      std::copy_n(store_->Row(*slot), width(), out);
+      CopyRow(store_->Row(*slot), width(), out);
     } else if (draws) {
       DrawRow(keys[i], out);
     } else {
@@ -146,7 +153,7 @@ void Table::Step(absl::Span<const uint64_t> keys, const float* gradients, double
   const auto rate = static_cast<float>(LearningRate(schedule_, job_step, total_steps_));
   absent_.clear();
 
-  ForEach(keys, [&](size_t i, std::optional<uint32_t> slot) {
+  ForEach(keys, /*updates=*/true, [&](size_t i, std::optional<uint32_t> slot) {
     if (!slot.has_value()) return absent_.push_back(i);
     // In trials, dividing by the count itself left the frequent rows undertrained.
     const float damping = std::sqrt(static_cast<float>(1 + recent_.CountOf(keys[i])));

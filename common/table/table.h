@@ -70,7 +70,7 @@ class Table {
 
   // Calls visit(i, the slot of keys[i] if it has one) for each, with the memory fetched ahead.
   template <typename Visit>
-  void ForEach(absl::Span<const uint64_t> keys, Visit visit) const;
+  void ForEach(absl::Span<const uint64_t> keys, bool updates, Visit visit) const;
   void DrawRow(uint64_t key, float* row) const;
   // `place_for` returns the floats for a key that has no row, or null if it is to get none.
   void Step(absl::Span<const uint64_t> keys, const float* gradients, double job_step,

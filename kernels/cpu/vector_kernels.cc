@@ -24,6 +24,26 @@ HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) Apply(op, i);
 }
 
+// A factorization machine's inner loops are a vector or two long. With their length a constant they
+// have no set-up, and keep their sums in registers.
+template <typename Op>
+  requires requires(Op op) { op.in.factors; }
+HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
+  const auto run_with = [&](int factors) HWY_ATTR {
+    Op fixed = op;
+    fixed.in.factors = factors;
+    for (int64_t i = begin; i < end; ++i) Apply(fixed, i);
+  };
+  switch (op.in.factors) {
+    case 16:
+      return run_with(16);
+    case 32:
+      return run_with(32);
+    default:
+      return run_with(op.in.factors);
+  }
+}
+
 void RunRange(const ops::FlagNonFinite op, int64_t begin, int64_t end) {
   if (!(ops::LargestMagnitude(op.values + begin, end - begin) <= ops::kLargestValue)) {
     std::atomic_ref(*op.flag).store(1, std::memory_order_relaxed);

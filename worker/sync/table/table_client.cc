@@ -4,10 +4,12 @@
 #include <iterator>
 #include <limits>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "common/base/status.h"
 #include "common/placement/plan.h"
+#include "common/table/copy_row.h"
 #include "kernels/cpu/vector_kernels.h"
 
 namespace tandem {
@@ -71,8 +73,10 @@ absl::Status TableClient::Regroup() {
       const auto is_awaited = [](const std::array<Request, 2>& ways) {
         return ways[kDirect].id != 0 || ways[kRelayed].id != 0;
       };
-      const bool awaited = std::ranges::any_of(fetch.requests, is_awaited);
-      fetch.requests.assign(shards_.size(), {Request{awaited ? ++last_id_ : 0}});
+      if (std::ranges::any_of(fetch.requests, is_awaited))
+        fetch.requests.assign(shards_.size(), {Request{++last_id_}});
+      // One that is complete keeps the answers of the earlier plan's shards.
+      fetch.requests.resize(std::max(fetch.requests.size(), shards_.size()));
       RETURN_IF_ERROR(CheckSizes(fetch));
     }
   }
@@ -197,12 +201,7 @@ absl::Status TableClient::TakeReply(int owner, int way, const RowReply& reply) {
     for (Fetch& fetch : queue) {
       Request& request = fetch.requests[owner][way];
       if (request.id == 0 || request.id != reply.id()) continue;
-      const int64_t rows = std::ssize(request.places);
-      ASSIGN_OR_RETURN(absl::Cord payload, rules_.pull.Check(reply.values(), rows));
-      rules_.pull.Decode(std::move(payload), rows, values_);
-      const size_t width = rules_.width;
-      for (int64_t i = 0; i < rows; ++i)
-        std::copy_n(&values_[i * width], width, &fetch.rows[request.places[i] * width]);
+      ASSIGN_OR_RETURN(request.rows, rules_.pull.Check(reply.values(), std::ssize(request.places)));
       request.id = 0;
     }
   }
@@ -211,6 +210,8 @@ absl::Status TableClient::TakeReply(int owner, int way, const RowReply& reply) {
 
 void TableClient::Split(const Fetch& fetch, int range, const Hot* hot, Rows& direct,
                         Rows& relayed) {
+  direct.list.mutable_keys()->Reserve(
+      static_cast<int>(direct.places.size() + fetch.places[range].size()));
   for (const int32_t place : fetch.places[range]) {
     const uint64_t key = fetch.keys[place];
     if (hot != nullptr) {
@@ -269,7 +270,6 @@ absl::StatusOr<TableClient::Fetch> TableClient::NewFetch(absl::Span<const uint64
   for (int32_t place = 0; place < std::ssize(keys); ++place)
     fetch.places[RangeOfKey(keys[place], rules_.ranges)].push_back(place);
   RETURN_IF_ERROR(CheckSizes(fetch));
-  fetch.rows.resize(keys.size() * rules_.width);
   return fetch;
 }
 
@@ -317,13 +317,20 @@ bool TableClient::Ready(Use use) {
        ++fetch, ++after) {
     if (fetch->after >= after) continue;
     fetch->after = after;
+    fetch->requests.assign(shards_.size(), {});
     for (int owner = 0; owner < std::ssize(shards_); ++owner) Ask(*fetch, owner);
   }
   return !Queue(use).empty() && !AwaitedOwner(use).has_value();
 }
 
 void TableClient::Take(Use use, float* rows) {
-  std::ranges::copy(Queue(use)[0].rows, rows);
+  const size_t width = rules_.width;
+  for (Request& request : Queue(use)[0].requests | std::views::join) {
+    const Places& places = request.places;
+    rules_.pull.Decode(std::move(request.rows), std::ssize(places), values_);
+    for (size_t i = 0; i < places.size(); ++i)
+      CopyRow(&values_[i * width], width, rows + places[i] * width);
+  }
   if (use == Use::kTraining) taken_ = std::move(Queue(use)[0]);
   Queue(use).pop_front();
 }
@@ -341,7 +348,7 @@ TableClient::Sent TableClient::NewPush(int owner, const float* gradient, double 
   const auto add = [&](int way, Rows& rows, int64_t draw) {
     values_.resize(rows.places.size() * width);
     for (size_t i = 0; i < rows.places.size(); ++i)
-      std::copy_n(gradient + rows.places[i] * width, width, &values_[i * width]);
+      CopyRow(gradient + rows.places[i] * width, width, &values_[i * width]);
     rows.list.set_values(rules_.push.Encode(absl::MakeSpan(values_), ops::SubSeed(seed, draw)));
     *sent.pushes[way].add_lists() = std::move(rows.list);
   };
@@ -361,7 +368,7 @@ TableClient::Sent TableClient::NewPush(int owner, const float* gradient, double 
 
 absl::Status TableClient::Push(const float* gradient, double job_step) {
   int32_t bad = 0;
-  cpu::RunVectorized(ops::FlagNonFinite{gradient, std::ssize(taken_.rows), &bad});
+  cpu::RunVectorized(ops::FlagNonFinite{gradient, std::ssize(taken_.keys) * rules_.width, &bad});
   if (bad != 0) {
     return absl::OutOfRangeError(
         absl::StrCat("the gradient of the table is NaN or infinite at step ",

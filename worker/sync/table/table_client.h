@@ -63,6 +63,8 @@ class TableClient final : public ParameterSync, public RowSource {
     // 0 once it is answered.
     uint64_t id = 0;
     Places places;
+    // The answer, which has been checked and is decoded when the rows are taken.
+    absl::Cord rows;
   };
   struct Fetch {
     bool Awaits(int owner) const {
@@ -76,7 +78,6 @@ class TableClient final : public ParameterSync, public RowSource {
     std::vector<std::array<Request, 2>> requests;
     int64_t after = 0;
     std::optional<int64_t> settled;
-    std::vector<float> rows;
   };
   struct Sent {
     std::array<RowPush, 2> pushes;
