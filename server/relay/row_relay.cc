@@ -59,6 +59,7 @@ absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Receive(int rank, WorkerF
     RETURN_IF_ERROR(TakePull(rank, std::move(*frame.mutable_row_pull())));
     return Answer();
   }
+  const int64_t sums_before = closed_sums_;
   if (frame.has_row_push()) {
     RETURN_IF_ERROR(TakePush(rank, std::move(*frame.mutable_row_push())));
   } else if (frame.has_worker_clock()) {
@@ -68,7 +69,7 @@ absl::StatusOr<FrameHandler::OutgoingFrames> RowRelay::Receive(int rank, WorkerF
   }
   while (const std::optional<int64_t> tick = queue_.FirstComplete()) Sum(*tick, queue_.Take(*tick));
   // A pull that was held back may need no row that the cache lacks.
-  return asynchronous_ ? Answer() : OutgoingFrames();
+  return closed_sums_ > sums_before ? Answer() : OutgoingFrames();
 }
 
 absl::Status RowRelay::TakePush(int rank, RowPush push) {

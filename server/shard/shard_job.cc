@@ -82,7 +82,8 @@ absl::Status ShardJob::FollowOrders(const Assignment& first) {
     if (orders->table_request() != 0 && orders->table_request() != last.table_request()) {
       host().ReportSoon();
       table_upload.Start([this, asked = *orders](const Cancelled& cancelled) {
-        host().StoreTable(asked, table_.Values(), cancelled);
+        if (std::optional<RowStream> rows = table_.Values())
+          host().StoreTable(asked, *std::move(rows), cancelled);
       });
     }
     if (due.has_value()) {

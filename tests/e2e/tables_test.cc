@@ -281,6 +281,16 @@ TEST_F(Tables, OthersTrainAndEvaluateBesideAFrozenWorker) {
   EXPECT_THAT(Logs(id), testing::Not(HasSubstr("worker c")));
 }
 
+TEST_F(Tables, ABatchTooLargeForOneFrameIsSentInSeveral) {
+  std::string rows = "user,item,label\n";
+  for (int row = 0; row < 8000; ++row)
+    absl::StrAppend(&rows, "u", row % 4000, ",i", row % 3999, ",", row % 2, "\n");
+  const std::string wide = absl::StrCat(
+      kExactSgd, "model { factorization_machine { factors: 1023 } } batch_size: 4000 workers: 1 ",
+      "stop { steps: 3 } data { train: '", WriteTestFile("wide.csv", rows).string(), "' }");
+  EXPECT_EQ(Run("one", wide, 1)["model_hash"], Run("three", wide, 3)["model_hash"]);
+}
+
 TEST_F(Tables, BackupsGiveWayToRows) {
   const nlohmann::json report =
       Run("out", "model { deepfm { machine { factors: 511 } } } table { memory_mb: 1 }");

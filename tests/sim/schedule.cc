@@ -164,7 +164,7 @@ class Schedule {
     const bool libra = table_ ? Below(4) > 0 : relays;
     for (int i = 0, count = libra ? 1 + Below(3) : 0; i < count; ++i)
       Add(StrCat("r", i), MemberStatus::RELAY);
-    return StrCat(libra ? "plan { libra {} } " : "",
+    return StrCat(libra ? "plan { libra { hot_keys: 8 } } " : "",
                   table_
                       ? StrCat("model { sparse_linear {} } table { sgd {} damping: false "
                                "learning_rate: 1 push { raw {} } pull { raw {} } staleness: ",
@@ -220,6 +220,10 @@ class Schedule {
     }
     wire->moved = world_.now;
     if (SkipsTick(slow_links_, wire->client)) return absl::OkStatus();
+    // What goes through a relay may overtake what a worker has sent straight to the shard.
+    if (faults_on_shards_ && wire->open.rows() && wire->client == "w0" && !wire->open.to_relay() &&
+        wire->server == "s0" && Below(4) > 0)
+      return absl::OkStatus();
     // A relay's stream carries the frames of all its workers.
     const int most = !stragglers_              ? 3
                      : wire->open.from_relay() ? 6 * static_cast<int>(members_.size())

@@ -327,12 +327,13 @@ void Trainer::AddTo(TaskReport& report) const {
   *report.mutable_worker() = Status();
   report.set_generation(plan().generation());
   report.set_has_model(rounds_.has_model());
-  report.set_handed_in(rounds_.handed_in());
+  const bool delivered = std::ranges::all_of(
+      syncs_, [](const auto& sync) { return sync->WaitingFor(Action::kDone).empty(); });
+  // Under BSP a worker that is leaving steps on, so some push is always on its way.
+  report.set_handed_in(rounds_.handed_in() && (delivered || job().sync().has_bsp()));
   report.set_ending(rounds_.ending());
   report.set_out_of_batches(rounds_.finished());
-  const auto is_busy = [](const auto& sync) { return !sync->WaitingFor(Action::kDone).empty(); };
-  if (rounds_.done() && std::ranges::none_of(syncs_, is_busy) &&
-      report.phase() < TaskReport::FINISHED) {
+  if (rounds_.done() && delivered && report.phase() < TaskReport::FINISHED) {
     report.set_phase(TaskReport::FINISHED);
     *report.mutable_trace() = Trace();
   }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/placement/plan.h"
+#include "server/coordinator/job/range_placement.h"
 
 namespace tandem {
 namespace {
@@ -153,7 +154,8 @@ std::vector<MemberFailure> DetectFailures(const Plan& plan, const JobMembers& me
       continue;
     }
     if (lasting.empty()) continue;
-    if (spare_shard && outages == std::ssize(RanksTakingPart(plan))) {
+    const bool table_spares_it = !plan.ranges().empty() && RangesSurvive(plan, {owner.ticket()});
+    if ((spare_shard || table_spares_it) && outages == std::ssize(RanksTakingPart(plan))) {
       const auto& [worker, error] = *lasting.begin();
       found.push_back({member, rank, owner.incarnation(), Cause::kCutOff,
                        absl::StrCat("worker ", plan.workers(worker).name(), ": ", error)});

@@ -62,7 +62,8 @@ struct BackupState {
     double seconds = 0;
   };
 
-  std::set<uint64_t> without_room;
+  // With the ranges that each served when it dropped a backup. It has room again with fewer.
+  std::map<uint64_t, int> without_room;
   // By sender and receiver.
   std::map<std::pair<uint64_t, uint64_t>, CutLink> cut_links;
   // The plan's, and since when the job has trained under it.

@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/codec/codec.h"
 #include "common/placement/plan.h"
-#include "server/coordinator/job/range_placement.h"
 
 namespace tandem {
 namespace {
@@ -34,15 +33,6 @@ bool GoesOnWithoutStoppingWorkers(const JobRun& run) {
   return run.recovery().CanReplace(MemberStatus::WORKER) &&
          std::ssize(staying) >= run.FewestWorkers() && std::ranges::any_of(staying, holds_model) &&
          std::ranges::any_of(staying, has_batches);
-}
-
-Tickets StoppingShards(const JobRun& run) {
-  Tickets stopping;
-  for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
-    if (run.IsStopping(MemberStatus::SHARD, rank))
-      stopping.insert(run.plan().owners(rank).ticket());
-  }
-  return stopping;
 }
 
 // Chunks can move at no loss only if their owner keeps nothing between rounds.
@@ -84,6 +74,15 @@ void OrderHandIns(JobRun& run) {
 }
 
 }  // namespace
+
+Tickets StoppingShards(const JobRun& run) {
+  Tickets stopping;
+  for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
+    if (run.IsStopping(MemberStatus::SHARD, rank))
+      stopping.insert(run.plan().owners(rank).ticket());
+  }
+  return stopping;
+}
 
 void ReviewStop(JobRun& run) {
   AttemptState& state = run.state();

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "server/coordinator/job/job_run.h"
+#include "server/coordinator/job/range_placement.h"
 
 namespace tandem {
 
@@ -21,5 +22,7 @@ void OnHalted(JobRun& run);
 std::optional<std::string> BeforeMemberStops(const JobRun& run, const MemberKey& member,
                                              uint64_t incarnation);
 std::optional<std::string> BeforeCoordinatorStops(const JobRun& run);
+
+Tickets StoppingShards(const JobRun& run);
 
 }  // namespace tandem

@@ -36,13 +36,6 @@ void EraseBackupOn(Plan::Range& range, uint64_t shard) {
   EraseBackups(range, [=](const Backup& backup) { return backup.shard() == shard; });
 }
 
-// By shard: how many ranges it serves.
-std::map<uint64_t, int> CountPrimaries(const Plan& plan) {
-  std::map<uint64_t, int> counts;
-  for (const Plan::Range& range : plan.ranges()) ++counts[range.primary()];
-  return counts;
-}
-
 // The copies that each shard holds, and what one more would cost it.
 class ShardLoads {
  public:
@@ -77,11 +70,13 @@ class ShardLoads {
 
   // The cheapest shard for a new copy of the range.
   std::optional<uint64_t> Choose(const Plan::Range& range, uint64_t leaving,
-                                 const RangePlacement::MaySend& may_send) {
+                                 const RangePlacement::Limits& limits) {
     const std::vector<uint64_t> holders = HoldersOf(range);
     std::optional<std::pair<Cost, uint64_t>> best;
     for (const auto& [shard, load] : shards_) {
-      if (std::ranges::count(holders, shard) > 0 || !may_send(range.primary(), shard)) continue;
+      if (std::ranges::count(holders, shard) > 0 || !limits.Accepts(shard) ||
+          !limits.reaches(range.primary(), shard))
+        continue;
       const std::pair choice(CostOf(range, shard, leaving), shard);
       best = std::min(best.value_or(choice), choice);
     }
@@ -128,6 +123,12 @@ bool RangesSurvive(const Plan& plan, const Tickets& lost) {
   });
 }
 
+std::map<uint64_t, int> CountPrimaries(const Plan& plan) {
+  std::map<uint64_t, int> counts;
+  for (const Plan::Range& range : plan.ranges()) ++counts[range.primary()];
+  return counts;
+}
+
 int FewestCopies(const Plan& plan) {
   int64_t fewest = plan.owners_size();
   for (const Plan::Range& range : plan.ranges())
@@ -167,10 +168,11 @@ void RangePlacement::RemoveShards(const Tickets& lost) {
 }
 
 bool RangePlacement::RemoveBackups(
-    const std::function<bool(const Plan::Range&, const Backup&)>& are) {
+    const std::function<bool(const Plan::Range&, const Backup&)>& is_unwanted) {
   bool any = false;
   for (Plan::Range& range : *plan_->mutable_ranges()) {
-    if (!EraseBackups(range, [&](const Backup& backup) { return are(range, backup); })) continue;
+    if (!EraseBackups(range, [&](const Backup& backup) { return is_unwanted(range, backup); }))
+      continue;
     any = true;
     // A copy that was to replace another now takes the place of the one that has gone.
     for (Backup& backup : *range.mutable_backups()) backup.clear_replaces();
@@ -179,11 +181,13 @@ bool RangePlacement::RemoveBackups(
 }
 
 // Every change of the plan stops the job for a moment, so most wait until all backups are filled.
-bool RangePlacement::Improve(int copies, const MaySend& may_send) {
+bool RangePlacement::Improve(int copies, const Limits& limits) {
   const bool settled = AllBackupsAreComplete(*plan_);
   const bool moved = settled && FinishMoves();
-  if (AddBackups(copies, may_send)) return true;
-  return (settled && (StartMoves(may_send) || BalancePrimaries(may_send))) || moved;
+  // Where memory is short, a shard with room first takes its share of the rows themselves.
+  if (!limits.full.empty() && (!settled || StartMoves(limits))) return settled;
+  if (AddBackups(copies, limits)) return true;
+  return (settled && (StartMoves(limits) || BalancePrimaries(limits))) || moved;
 }
 
 bool RangePlacement::FinishMoves() {
@@ -199,12 +203,12 @@ bool RangePlacement::FinishMoves() {
   return any;
 }
 
-bool RangePlacement::AddBackups(int copies, const MaySend& may_send) {
+bool RangePlacement::AddBackups(int copies, const Limits& limits) {
   ShardLoads loads(*plan_);
   bool any = false;
   for (Plan::Range& range : *plan_->mutable_ranges()) {
     while (1 + range.backups_size() < copies) {
-      const std::optional<uint64_t> shard = loads.Choose(range, /*leaving=*/0, may_send);
+      const std::optional<uint64_t> shard = loads.Choose(range, /*leaving=*/0, limits);
       if (!shard.has_value()) break;
       Backup& backup = *range.add_backups();
       backup.set_shard(*shard);
@@ -217,7 +221,7 @@ bool RangePlacement::AddBackups(int copies, const MaySend& may_send) {
 }
 
 // A move lowers the first two parts of the cost, so moves come to an end.
-bool RangePlacement::StartMoves(const MaySend& may_send) {
+bool RangePlacement::StartMoves(const Limits& limits) {
   ShardLoads loads(*plan_);
   bool any = false;
   for (Plan::Range& range : *plan_->mutable_ranges()) {
@@ -227,7 +231,7 @@ bool RangePlacement::StartMoves(const MaySend& may_send) {
     };
     const uint64_t from =
         std::ranges::max(HoldersOf(range), {}, [&](uint64_t shard) { return cost(shard, shard); });
-    const std::optional<uint64_t> to = loads.Choose(range, from, may_send);
+    const std::optional<uint64_t> to = loads.Choose(range, from, limits);
     if (!to.has_value() || cost(*to, from) >= cost(from, from)) continue;
     Backup& backup = *range.add_backups();
     backup.set_shard(*to);
@@ -241,14 +245,15 @@ bool RangePlacement::StartMoves(const MaySend& may_send) {
 }
 
 // A primary and its backup trade roles, which moves no row.
-bool RangePlacement::BalancePrimaries(const MaySend& may_send) {
+bool RangePlacement::BalancePrimaries(const Limits& limits) {
   std::map<uint64_t, int> served = CountPrimaries(*plan_);
   bool any = false;
   for (Plan::Range& range : *plan_->mutable_ranges()) {
     const uint64_t from = range.primary();
     for (Backup& backup : *range.mutable_backups()) {
       const uint64_t to = backup.shard();
-      if (served[from] - served[to] < 2 || !may_send(to, from)) continue;
+      if (served[from] - served[to] < 2 || !limits.Accepts(to) || !limits.reaches(to, from))
+        continue;
       range.set_primary(to);
       backup.set_shard(from);
       backup.set_id(new_id_());

@@ -24,7 +24,7 @@ class RangePlacementTest : public testing::Test {
   void Settle(int copies) {
     for (int step = 0; step < 20; ++step) {
       const int before = std::min(FewestCopies(plan_), copies);
-      if (!placement_.Improve(copies, [](uint64_t, uint64_t) { return true; })) return;
+      if (!placement_.Improve(copies, limits_)) return;
       EXPECT_GE(FewestCopies(plan_), before);
       for (Plan::Range& range : *plan_.mutable_ranges()) {
         for (Plan::Range::Backup& backup : *range.mutable_backups()) backup.set_complete(true);
@@ -46,12 +46,13 @@ class RangePlacementTest : public testing::Test {
 
   uint64_t last_id_ = 0;
   Plan plan_;
+  RangePlacement::Limits limits_;
   RangePlacement placement_{&plan_, [this] { return ++last_id_; }};
 };
 
 TEST_F(RangePlacementTest, ATableSurvivesAnyOneShardOnceItsBackupsAreComplete) {
   Start(3);
-  ASSERT_TRUE(placement_.Improve(2, [](uint64_t, uint64_t) { return true; }));
+  ASSERT_TRUE(placement_.Improve(2, limits_));
   EXPECT_FALSE(RangesSurvive(plan_, {1}));
   for (Plan::Range& range : *plan_.mutable_ranges()) range.mutable_backups(0)->set_complete(true);
   for (const auto& [shard, load] : Loads()) {
@@ -85,6 +86,20 @@ TEST_F(RangePlacementTest, LoadsStayEvenAsShardsComeAndGo) {
       }
     }
   }
+}
+
+TEST_F(RangePlacementTest, ANewShardRelievesFullOnesBeforeItTakesBackups) {
+  Start(2);
+  limits_.full = {plan_.owners(0).ticket(), plan_.owners(1).ticket()};
+  AddShard("new");
+  ASSERT_TRUE(placement_.Improve(2, limits_));
+  EXPECT_FALSE(placement_.Improve(2, limits_));
+  EXPECT_EQ(Loads()[plan_.owners(2).ticket()], std::pair(0, 4));
+  for (Plan::Range& range : *plan_.mutable_ranges()) {
+    for (Plan::Range::Backup& backup : *range.mutable_backups()) backup.set_complete(true);
+  }
+  Settle(2);
+  for (const auto& [shard, load] : Loads()) EXPECT_EQ(load.first, 4);
 }
 
 TEST_F(RangePlacementTest, CopiesGoToAnotherMachineOnceThereIsOne) {

@@ -1,12 +1,14 @@
 #include "server/coordinator/job/table_backups.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/coordinator/job/planned_stop.h"
 
 namespace tandem {
 namespace {
@@ -15,17 +17,19 @@ namespace {
 constexpr double kCutLinkSeconds = 60;
 
 bool ImprovePlacement(JobRun& run) {
-  const BackupState& state = run.state().backups;
-  Tickets unfit = state.without_room;
-  for (int rank = 0; rank < run.plan().owners_size(); ++rank) {
-    if (run.IsStopping(MemberStatus::SHARD, rank)) unfit.insert(run.plan().owners(rank).ticket());
-  }
-  return PlacementOf(run).Improve(
-      run.job().table().copies(), [&](uint64_t primary, uint64_t shard) {
-        const auto cut = state.cut_links.find({primary, shard});
-        return !unfit.contains(shard) &&
-               (cut == state.cut_links.end() || run.term().now >= cut->second.until);
-      });
+  BackupState& state = run.state().backups;
+  std::map<uint64_t, int> served = CountPrimaries(run.plan());
+  std::erase_if(state.without_room, [&](const auto& entry) {
+    return served[entry.first] < entry.second ||
+           std::ranges::count(run.plan().owners(), entry.first, &Plan::Owner::ticket) == 0;
+  });
+  RangePlacement::Limits limits{.stopping = StoppingShards(run)};
+  for (const auto& [shard, ranges] : state.without_room) limits.full.insert(shard);
+  limits.reaches = [&](uint64_t primary, uint64_t shard) {
+    const auto cut = state.cut_links.find({primary, shard});
+    return cut == state.cut_links.end() || run.term().now >= cut->second.until;
+  };
+  return PlacementOf(run).Improve(run.job().table().copies(), limits);
 }
 
 bool GiveUpBackupsWithoutRoom(JobRun& run, int rank) {
@@ -34,7 +38,8 @@ bool GiveUpBackupsWithoutRoom(JobRun& run, int rank) {
     return std::ranges::count(dropped, backup.id()) > 0;
   };
   if (dropped.empty() || !PlacementOf(run).RemoveBackups(is_dropped)) return false;
-  if (run.state().backups.without_room.insert(run.plan().owners(rank).ticket()).second) {
+  const uint64_t shard = run.plan().owners(rank).ticket();
+  if (run.state().backups.without_room.emplace(shard, CountPrimaries(run.plan())[shard]).second) {
     run.Warn(absl::StrCat("shard ", run.plan().owners(rank).name(),
                           " has no room for its backups of the table, so losing a shard may take "
                           "the job back to its checkpoint; add a shard, or see table.memory_mb"));

@@ -114,6 +114,11 @@ RowChoices HeldRanges::Update(int range, absl::Span<const RowList* const> lists,
   return copy.table.Update(sum.keys, sum.gradients, job_step);
 }
 
+void HeldRanges::Drop(Backup& backup) {
+  backup = {.range = backup.range, .primary = backup.primary, .dropped = true};
+  ++backup_events_;
+}
+
 bool HeldRanges::DropOneBackup() {
   const auto backups = backups_ | std::views::values;
   const auto found =
@@ -140,6 +145,7 @@ absl::Status HeldRanges::TakeEntry(uint64_t primary, BackupFrame::Entry entry) {
       return TakeRows(backup, entry.rows());
     case BackupFrame::Entry::kComplete:
       backup.complete = true;
+      ++backup_events_;
       return absl::OkStatus();
     case BackupFrame::Entry::kGradients:
       return TakeGradients(backup, std::move(*entry.mutable_gradients()));
@@ -152,7 +158,7 @@ absl::Status HeldRanges::TakeEntry(uint64_t primary, BackupFrame::Entry entry) {
   }
 }
 
-absl::Status HeldRanges::TakeRows(Backup& backup, const BackupFrame::Rows& rows) const {
+absl::Status HeldRanges::TakeRows(Backup& backup, const BackupFrame::Rows& rows) {
   Table& table = backup.copy->table;
   std::vector<float> values(size_t{1} * rows.keys_size() * table.optimizer().floats());
   if (rows.values().size() != values.size() * sizeof(float) ||

@@ -32,6 +32,8 @@ class HeldRanges {
   // Whether the plan has it serve a range that it has no whole copy of. It must then serve none.
   bool lacks_rows() const { return lacks_rows_; }
   bool full() const { return part_.memory->budget.full(); }
+  // Rises whenever a backup has become complete or has been dropped.
+  int64_t backup_events() const { return backup_events_; }
   // Whether all the keys lie in ranges that it serves.
   bool Serves(absl::Span<const uint64_t> keys) const;
 
@@ -62,13 +64,11 @@ class HeldRanges {
 
   absl::StatusOr<std::shared_ptr<RangeCopy>> NewCopy() const;
   absl::Status TakeGradients(Backup& backup, RowList list) const;
-  absl::Status TakeRows(Backup& backup, const BackupFrame::Rows& rows) const;
+  absl::Status TakeRows(Backup& backup, const BackupFrame::Rows& rows);
   void TakeStep(Backup& backup, const BackupFrame::Step& step);
   // Returns false if it has none.
   bool DropOneBackup();
-  static void Drop(Backup& backup) {
-    backup = {backup.range, backup.primary, nullptr, false, true};
-  }
+  void Drop(Backup& backup);
 
   const Job job_;
   const Layout::Table layout_;
@@ -81,6 +81,7 @@ class HeldRanges {
   // By id.
   std::map<uint64_t, Backup> backups_;
   bool lacks_rows_ = false;
+  int64_t backup_events_ = 0;
 };
 
 }  // namespace tandem

@@ -7,7 +7,11 @@
 
 namespace tandem {
 
-void HotSets::Regroup(const Plan& plan) {
+void HotSets::Regroup(const Plan& plan, int most_keys) {
+  // A shard's share falls as others join. Workers and relays are told the set anew.
+  most_keys_ = most_keys;
+  next_.reset();
+  for (auto& [number, keys] : sets_) keys.resize(std::min<size_t>(keys.size(), most_keys));
   const std::vector<int> ranks = RanksTakingPart(plan);
   workers_ = ranks.size();
   relayed_workers_ =

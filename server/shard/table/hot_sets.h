@@ -19,9 +19,8 @@ namespace tandem {
 
 class HotSets {
  public:
-  explicit HotSets(int most_keys) : most_keys_(most_keys) {}
-
-  void Regroup(const Plan& plan);
+  // Call it before all else, and for each later plan. A set may have that many keys.
+  void Regroup(const Plan& plan, int most_keys);
   // 0 until there is one.
   uint32_t number() const { return number_; }
   HotSet Present() const;
@@ -35,7 +34,7 @@ class HotSets {
  private:
   void Sample(const RowPush& push, bool from_relay);
 
-  const int most_keys_;
+  int most_keys_ = 0;
   HotKeys hot_keys_;
   // The last two, by number.
   std::map<uint32_t, std::vector<uint64_t>> sets_{{0, {}}};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/aggregate/frame_handler.h"
+#include "common/aggregate/reducer.h"
 #include "common/base/status.h"
 #include "common/placement/plan.h"
 
@@ -99,13 +100,13 @@ class ArrivalQueue final : public PushQueue {
   }
 
   absl::Status Add(int peer, RowPush push) override {
-    if (push.tick() > kLastTick) return Invalid("it is too far ahead");
+    if (push.tick() > kMostCount) return Invalid("it is too far ahead");
     Sender& sender = senders_.at(peer);
     sender.passed = push.tick() + 1;
     sender.open.push_back({push.tick(), push.version(), !IsRelay(peer) && push.hot_set() != 0});
     ++sender.queued;
     for (const RowList::Source* source : IsRelay(peer) ? SourcesOf(push) : Sources())
-      senders_.at(source->rank()).relayed_passed = std::min(source->tick(), kLastTick) + 1;
+      senders_.at(source->rank()).relayed_passed = std::min(source->tick(), kMostCount) + 1;
     queue_.emplace_back(peer, std::move(push));
     return absl::OkStatus();
   }
@@ -124,7 +125,7 @@ class ArrivalQueue final : public PushQueue {
     sender.DropApplied();
     for (const RowList::Source* source : IsRelay(peer) ? SourcesOf(push) : Sources()) {
       Sender& worker = senders_.at(source->rank());
-      worker.relayed_applied = std::min(source->tick(), kLastTick) + 1;
+      worker.relayed_applied = std::min(source->tick(), kMostCount) + 1;
       worker.DropApplied();
     }
     Pushes pushes;
@@ -151,7 +152,6 @@ class ArrivalQueue final : public PushQueue {
  private:
   using Sources = std::vector<const RowList::Source*>;
 
-  static constexpr int64_t kLastTick = int64_t{1} << 60;
   // Twice the largest staleness, which only a worker that does not pull can exceed.
   static constexpr size_t kMostQueued = 128;
 

@@ -18,10 +18,11 @@ class PushQueue {
 
   virtual ~PushQueue() = default;
 
-  // Whether it has had that push already, in this generation. Any other may be added.
+  // Whether it has had that push already, in this generation. Add takes only one that is no repeat.
   virtual bool IsRepeat(int peer, const RowPush& push) const = 0;
   virtual absl::Status Add(int peer, RowPush push) = 0;
-  // The worker has no further part in the ticks before that one, and the converse.
+  // Notes that the worker has no further part in the ticks before that one. Passed returns the
+  // highest such tick.
   virtual void Pass(int rank, int64_t ticks) = 0;
   virtual int64_t Passed(int rank) const = 0;
 

@@ -1,10 +1,11 @@
 // One shard's copy of one range of a table: its rows, and which pushes they hold. Not thread-safe.
 #pragma once
 
-#include <utility>
+#include <algorithm>
 #include <vector>
 
 #include "absl/types/span.h"
+#include "common/aggregate/reducer.h"
 #include "common/table/table.h"
 #include "proto/rows.pb.h"
 #include "server/shard/table/checkpoint_chain.h"
@@ -20,7 +21,7 @@ struct RangeCopy {
       auto& ticks = list->relayed() ? *applied.mutable_relayed() : *applied.mutable_direct();
       if (list->sources(0).tick() < ticks[list->sources(0).ticket()]) continue;
       for (const RowList::Source& source : list->sources())
-        ticks[source.ticket()] = source.tick() + 1;
+        ticks[source.ticket()] = std::min(source.tick(), kMostCount) + 1;
       fresh.push_back(list);
     }
     return fresh;

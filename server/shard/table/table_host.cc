@@ -15,7 +15,7 @@ TableHost::TableHost(TaskHost* host, Access access)
       access_(std::move(access)),
       from_workers_(
           &mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }),
-      from_shards_(&mutex_, [] {}, [this] { host_->ReportSoon(); }) {}
+      from_shards_(&mutex_, [this] { OnFrame(); }, [this] { host_->ReportSoon(); }) {}
 
 absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* checkpoint) {
   if (!first.plan().layout().has_table()) return absl::OkStatus();
@@ -23,10 +23,10 @@ absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* c
     if (const auto outbox = outboxes_.find(owner); outbox != outboxes_.end())
       outbox->second->Push(std::move(frame));
   };
-  ASSIGN_OR_RETURN(std::unique_ptr<TableServer> owner,
+  ASSIGN_OR_RETURN(std::unique_ptr<TableServer> server,
                    TableServer::Create(first.job(), first.plan(), first.rank(), checkpoint, send));
   const std::scoped_lock lock(mutex_);
-  owner_ = std::move(owner);
+  server_ = std::move(server);
   OpenStreams(first.job_id());
   ticker_.emplace(kTickSeconds, [this] { Tick(); });
   return absl::OkStatus();
@@ -35,11 +35,11 @@ absl::Status TableHost::Start(const Assignment& first, const CheckpointReader* c
 void TableHost::Follow(const Assignment& orders) {
   std::unique_lock lock(mutex_);
   checkpoint_order_ = orders.checkpoint();
-  if (owner_ == nullptr || orders.plan().generation() <= owner_->plan().generation()) return;
+  if (server_ == nullptr || orders.plan().generation() <= server_->plan().generation()) return;
   lock.unlock();
   CloseStreamsToBackups();
   lock.lock();
-  owner_->Regroup(orders.plan(), orders.rank());
+  server_->Regroup(orders.plan(), orders.rank());
   OpenStreams(orders.job_id());
 }
 
@@ -52,10 +52,10 @@ void TableHost::End() {
 }
 
 void TableHost::OpenStreams(const std::string& job_id) {
-  const Plan& plan = owner_->plan();
-  from_workers_.Attach(owner_.get(), plan.generation());
-  from_shards_.Attach(&owner_->backup_receiver(), plan.generation());
-  for (auto& [owner, open] : owner_->StreamsToBackups()) {
+  const Plan& plan = server_->plan();
+  from_workers_.Attach(server_.get(), plan.generation());
+  from_shards_.Attach(&server_->backup_receiver(), plan.generation());
+  for (auto& [owner, open] : server_->StreamsToBackups()) {
     open.set_job_id(job_id);
     to_backups_.emplace_back(plan.owners(owner), std::move(open), access_,
                              std::bind_front(&TableHost::TakeFromBackup, this, owner));
@@ -78,25 +78,28 @@ void TableHost::TakeFromBackup(int owner, DialedStream::Arrival arrival) {
   const std::scoped_lock lock(mutex_);
   if (!from_workers_.serving()) return;
   if (arrival.outbox != nullptr) outboxes_[owner] = std::move(arrival.outbox);
-  from_workers_.Follow(arrival.frame.ok() ? owner_->ReceiveFromBackup(owner, *arrival.frame)
+  from_workers_.Follow(arrival.frame.ok() ? server_->ReceiveFromBackup(owner, *arrival.frame)
                                           : arrival.frame.status());
 }
 
 void TableHost::Tick() {
   const std::scoped_lock lock(mutex_);
-  if (from_workers_.serving()) from_workers_.Post(owner_->Tick(Now()));
+  if (from_workers_.serving()) from_workers_.Post(server_->Tick(Now()));
 }
 
 void TableHost::OnFrame() {
   moved_.notify_all();
-  if (owner_->full() && !std::exchange(was_full_, true)) host_->ReportSoon();
+  const HeldRanges& ranges = server_->ranges();
+  const bool has_filled = ranges.full() && !std::exchange(was_full_, true);
+  if (std::exchange(backup_events_, ranges.backup_events()) != ranges.backup_events() || has_filled)
+    host_->ReportSoon();
 }
 
 void TableHost::AddTo(TaskReport& report) const {
   const std::scoped_lock lock(mutex_);
-  if (owner_ == nullptr) return;
-  const Plan& plan = owner_->plan();
-  owner_->AddTo(report);
+  if (server_ == nullptr) return;
+  const Plan& plan = server_->plan();
+  server_->AddTo(report);
   ReportTrouble(from_workers_, plan, report);
   if (!from_shards_.failure().ok()) MarkFailed(report, from_shards_.failure());
   for (const int rank : RanksTakingPart(plan)) {
@@ -113,28 +116,30 @@ RowStream TableHost::StreamOf(std::unique_ptr<TableSnapshot> snapshot) {
   const std::shared_ptr<TableSnapshot> shared(snapshot.release(), [this](TableSnapshot* ended) {
     const std::scoped_lock lock(mutex_);
     delete ended;
-    from_workers_.Post(owner_->Proceed());
+    from_workers_.Post(server_->Proceed());
   });
-  return {owner_->index(), owner_->plan().ranges_size(), rows, [this, shared] {
+  return {server_->index(), server_->plan().ranges_size(), rows, [this, shared] {
             const std::scoped_lock lock(mutex_);
             RowBlock block = shared->Next();
-            from_workers_.Post(owner_->Proceed());
+            from_workers_.Post(server_->Proceed());
             return block;
           }};
 }
 
-RowStream TableHost::Values() {
+std::optional<RowStream> TableHost::Values() {
   const std::scoped_lock lock(mutex_);
-  return StreamOf(owner_->SnapshotValues());
+  std::unique_ptr<TableSnapshot> snapshot = server_->SnapshotValues();
+  if (snapshot == nullptr) return std::nullopt;
+  return StreamOf(std::move(snapshot));
 }
 
 bool TableHost::AddRows(CheckpointShare& share, const Cancelled& cancelled) {
   std::unique_lock lock(mutex_);
-  if (owner_ == nullptr) return true;
+  if (server_ == nullptr) return true;
   for (; !cancelled(); moved_.wait_for(lock, Seconds(0.02))) {
     // Workers may save before this shard has the order, which says what the rows may build on.
     if (checkpoint_order_.number() != share.number) continue;
-    std::unique_ptr<TableSnapshot> cut = owner_->TakeCut(share.number);
+    std::unique_ptr<TableSnapshot> cut = server_->TakeCut(share.number);
     if (cut == nullptr) continue;
     for (const int range : cut->KeepChangedRows(checkpoint_order_))
       share.manifest.add_incremental_ranges(range);

@@ -38,8 +38,8 @@ class TableHost {
   void AddTo(TaskReport& report) const;
 
   // The rows' values as they are now. Training goes on while they are read, and the stream must not
-  // outlive this host.
-  RowStream Values();
+  // outlive this host. A shard that lacks some of its rows gives none.
+  std::optional<RowStream> Values();
   // Waits until the table stands where the share's checkpoint is taken, and gives the share a
   // stream of the whole rows. Returns false if the wait was cancelled.
   bool AddRows(CheckpointShare& share, const Cancelled& cancelled);
@@ -57,12 +57,14 @@ class TableHost {
   TaskHost* const host_;
   const Access access_;
   mutable std::mutex mutex_;
-  std::unique_ptr<TableServer> owner_;
+  std::unique_ptr<TableServer> server_;
   CheckpointOrder checkpoint_order_;
   StreamServer from_workers_;
   StreamServer from_shards_;
   std::condition_variable moved_;
+  // As of the last frame.
   bool was_full_ = false;
+  int64_t backup_events_ = 0;
   // By owner, for the streams to backups that have opened.
   std::map<int, std::shared_ptr<DialedStream::Outbox>> outboxes_;
   // These two call back, and so end before all else.

@@ -31,13 +31,13 @@ absl::Status NotItsRows() {
 
 TableServer::TableServer(const Job& job, const Plan& plan, std::unique_ptr<HeldRanges> ranges,
                          BackupSender::Send send)
-    : rules_(job, plan),
+    : job_(job),
+      rules_(job, plan),
       asynchronous_(Policy::From(job).has_quorum),
       ranges_(std::move(ranges)),
       backup_sender_(ranges_.get(), kMostLagTicks * (asynchronous_ ? job.workers() : 1),
                      std::move(send)),
-      backup_receiver_(ranges_.get(), &plan_, &index_),
-      hot_sets_(rules_.most_hot) {}
+      backup_receiver_(ranges_.get(), &plan_, &index_) {}
 
 absl::StatusOr<std::unique_ptr<TableServer>> TableServer::Create(const Job& job, const Plan& plan,
                                                                  int index,
@@ -57,7 +57,7 @@ void TableServer::Regroup(const Plan& plan, int index) {
   cut_.reset();
   ranges_->Follow(plan);
   backup_sender_.Follow(plan);
-  hot_sets_.Regroup(plan);
+  hot_sets_.Regroup(plan, RowRules(job_, plan).most_hot);
   workers_.clear();
   for (const int rank : RanksTakingPart(plan)) workers_[rank].clock.set_version(-1);
   queue_ = asynchronous_ ? NewArrivalQueue(plan) : NewLockstepQueue(plan);
@@ -78,6 +78,7 @@ absl::StatusOr<FrameHandler::OutgoingFrames> TableServer::Connect(const Open& op
   Post(out, {peer}).mutable_opened()->set_ticks(asynchronous_ ? 0 : ticks_);
   if (!IsRelay(peer)) {
     workers_.at(peer).told = 0;
+    workers_.at(peer).continued.Clear();
   } else if (hot_sets_.number() != 0) {
     *Post(out, {peer}).mutable_hot_set() = hot_sets_.Present();
   }
@@ -133,6 +134,16 @@ absl::Status TableServer::TakePull(int peer, RowPull pull) {
 absl::Status TableServer::TakePush(int peer, RowPush push, OutgoingFrames& out) {
   if (queue_->IsRepeat(peer, push)) return absl::OkStatus();
   const bool relay = IsRelay(peer);
+  if (!relay) {
+    // A push has at most a direct and a relayed list for each range.
+    auto& earlier = *workers_.at(peer).continued.mutable_lists();
+    if (earlier.size() + push.lists_size() > 2 * rules_.ranges) return NotItsRows();
+    if (push.continued()) {
+      earlier.MergeFrom(push.lists());
+      return absl::OkStatus();
+    }
+    push.mutable_lists()->MergeFrom(std::exchange(earlier, {}));
+  }
   for (RowList& list : *push.mutable_lists()) {
     RETURN_IF_ERROR(NameByKeys(list, relay));
     ASSIGN_OR_RETURN(const absl::Cord flat, rules_.push.Check(list.values(), list.keys_size()));
@@ -322,6 +333,7 @@ std::unique_ptr<TableSnapshot> TableServer::TakeCut(uint64_t checkpoint) {
 }
 
 std::unique_ptr<TableSnapshot> TableServer::SnapshotValues() const {
+  if (ranges_->lacks_rows()) return nullptr;
   return std::make_unique<TableSnapshot>(ranges_->primaries(), TableSnapshot::Purpose::kExport);
 }
 

@@ -48,16 +48,16 @@ class TableServer final : public FrameHandler {
   absl::StatusOr<OutgoingFrames> ReceiveFromBackup(int owner, const OwnerFrame& frame);
   FrameHandler& backup_receiver() { return backup_receiver_; }
 
-  // A snapshot of the rows' values; and one of the whole rows where that checkpoint is taken, or
-  // null until the pushes have got there. Call Proceed after reading or destroying either, since
-  // pushes may have waited for that.
+  // A snapshot of the rows' values, or null if it lacks some; and one of the whole rows where that
+  // checkpoint is taken, or null until the pushes have got there. Call Proceed after reading or
+  // destroying either, since pushes may have waited for that.
   std::unique_ptr<TableSnapshot> SnapshotValues() const;
   std::unique_ptr<TableSnapshot> TakeCut(uint64_t checkpoint);
   OutgoingFrames Proceed();
 
   const Plan& plan() const { return plan_; }
   int index() const { return index_; }
-  bool full() const { return ranges_->full(); }
+  const HeldRanges& ranges() const { return *ranges_; }
   void AddTo(TaskReport& report) const;
 
  private:
@@ -68,6 +68,8 @@ class TableServer final : public FrameHandler {
     // The ticks for which it may have a receipt, and those for which it has been sent one.
     int64_t safe = 0;
     int64_t told = 0;
+    // The lists so far of a push that comes in several frames.
+    RowPush continued;
   };
   struct Pull {
     int peer;
@@ -104,6 +106,7 @@ class TableServer final : public FrameHandler {
 
   Plan plan_;
   int index_ = 0;
+  const Job job_;
   const RowRules rules_;
   // Whether each push is applied as it comes. Otherwise a tick waits for a step of every worker.
   const bool asynchronous_;

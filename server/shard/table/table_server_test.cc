@@ -146,6 +146,21 @@ TEST_F(TableServerTest, UnderAQuorumNoPullWaitsForAnotherWorkerButTheLastTest) {
   EXPECT_EQ(ValueIn(answer), -4);
 }
 
+TEST_F(TableServerTest, APushInSeveralFramesCountsOnceItIsWhole) {
+  Start(kOnArrival, "ranges { primary: 1 } ranges { primary: 1 }");
+  uint64_t other = 0;
+  while (RangeOfKey(other, 2) == 0) ++other;
+  WorkerFrame first = PushOf(0, {other});
+  first.mutable_row_push()->set_continued(true);
+  first.mutable_row_push()->mutable_lists(0)->set_range(1);
+  ASSERT_OK(a_->Receive(0, first, 0));
+  EXPECT_TRUE(Values(*a_).empty());
+  Push(0, 0);
+  ASSERT_OK(a_->Receive(0, first, 0));
+  Push(0, 1);
+  EXPECT_EQ(Values(*a_), (Rows{{0, {-2}}, {other, {-1}}}));
+}
+
 TEST_F(TableServerTest, AMalformedFrameIsRefusedAndChangesNothing) {
   Start(kLockstep, "ranges { primary: 1 } ranges { primary: 2 }");
   uint64_t foreign = 0;
@@ -213,6 +228,7 @@ TEST_F(TableServerTest, ABackupWithNoRoomIsDroppedAndNeverServed) {
   Regroup("ranges { primary: 2 }");
   EXPECT_TRUE(ReportOf(*b_).backups().lacks_rows());
   EXPECT_ERROR(b_->Connect(Parse<Open>("owner: 'b'")), "lacks rows");
+  EXPECT_EQ(b_->SnapshotValues(), nullptr);
 }
 
 TEST_F(TableServerTest, ACheckpointHasTheRowsThatChangedSinceItsBase) {

@@ -218,7 +218,9 @@ class Worker:
     def _take_state(self) -> None:
         session = self.session
         if self._table and self.progress.job_steps > 0 == session.count(Counter.JOB_STEPS):
-            raise JobFailed("the job has lost a shard of its table, and has no checkpoint")
+            raise JobFailed(
+                "the job has lost every copy of a part of its table, and has no checkpoint"
+            )
         self._follow_job()
         changes = self._state.take(session)
         self.models_taken += 1

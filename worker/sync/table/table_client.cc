@@ -62,23 +62,20 @@ absl::Status TableClient::Regroup() {
     push.clear_lists();
     push.clear_hot_set();
     for (RowList& list : lists) {
-      std::deque<Sent>& unconfirmed = shards_[primaries[list.range()]].unconfirmed;
+      Shard& shard = shards_[primaries[list.range()]];
+      if (list.relayed()) shard.rerouted_tick = tick;
+      std::deque<Sent>& unconfirmed = shard.unconfirmed;
       if (unconfirmed.empty() || unconfirmed.back().pushes[kDirect].tick() != tick)
         unconfirmed.emplace_back().pushes[kDirect] = push;
       *unconfirmed.back().pushes[kDirect].add_lists() = std::move(list);
     }
   }
-  for (std::deque<Fetch>& queue : fetches_) {
-    for (Fetch& fetch : queue) {
-      const auto is_awaited = [](const std::array<Request, 2>& ways) {
-        return ways[kDirect].id != 0 || ways[kRelayed].id != 0;
-      };
-      if (std::ranges::any_of(fetch.requests, is_awaited))
-        fetch.requests.assign(shards_.size(), {Request{++last_id_}});
-      // One that is complete keeps the answers of the earlier plan's shards.
-      fetch.requests.resize(std::max(fetch.requests.size(), shards_.size()));
-      RETURN_IF_ERROR(CheckSizes(fetch));
-    }
+  // A pull that is not all answered starts again, once the streams have opened.
+  for (Fetch& fetch : fetches_ | std::views::join) {
+    if (std::ranges::none_of(fetch.requests, &Request::id)) continue;
+    fetch.requests.clear();
+    for (int owner = 0; owner < std::ssize(shards_); ++owner)
+      fetch.requests.push_back({owner, ++last_id_});
   }
   return absl::OkStatus();
 }
@@ -134,13 +131,22 @@ void TableClient::SendClock(int owner, int way) const {
 // it.
 void TableClient::SendPush(int owner, int way, const Sent& sent, bool resent) const {
   WorkerFrame frame;
-  if (way == kDirect || sent.hot != nullptr) {
-    *frame.mutable_row_push() = sent.pushes[way];
-    frame.mutable_row_push()->set_resent(resent);
-  } else if (asynchronous_) {
-    return;
-  } else {
+  if (way == kRelayed && sent.hot == nullptr) {
     frame.mutable_worker_clock()->set_ticks(sent.pushes[kDirect].tick() + 1);
+    if (!asynchronous_) Send(owner, way, std::move(frame));
+    return;
+  }
+  RowPush& push = *frame.mutable_row_push() = sent.pushes[way];
+  push.set_resent(resent);
+  int64_t rows = 0;
+  for (const RowList& list : push.lists()) rows += RowsIn(list);
+  while (rows > rules_.most_rows && push.lists_size() > 1) {
+    WorkerFrame part;
+    part.mutable_row_push()->set_tick(push.tick());
+    part.mutable_row_push()->set_continued(true);
+    part.mutable_row_push()->mutable_lists()->AddAllocated(push.mutable_lists()->ReleaseLast());
+    rows -= RowsIn(part.row_push().lists(0));
+    Send(owner, way, std::move(part));
   }
   Send(owner, way, std::move(frame));
 }
@@ -197,10 +203,9 @@ void TableClient::TakeReceipt(int owner, int64_t safe_ticks) {
 
 absl::Status TableClient::TakeReply(int owner, int way, const RowReply& reply) {
   if (way == kDirect) TakeReceipt(owner, reply.safe_ticks());
-  for (std::deque<Fetch>& queue : fetches_) {
-    for (Fetch& fetch : queue) {
-      Request& request = fetch.requests[owner][way];
-      if (request.id == 0 || request.id != reply.id()) continue;
+  for (Fetch& fetch : fetches_ | std::views::join) {
+    for (Request& request : fetch.requests) {
+      if (request.id == 0 || request.id != reply.id() || request.owner != owner) continue;
       ASSIGN_OR_RETURN(request.rows, rules_.pull.Check(reply.values(), std::ssize(request.places)));
       request.id = 0;
     }
@@ -228,48 +233,47 @@ void TableClient::Split(const Fetch& fetch, int range, const Hot* hot, Rows& dir
 
 // The shard is asked even for no rows: its answer is what bounds the staleness.
 void TableClient::Ask(Fetch& fetch, int owner) {
+  std::erase_if(fetch.requests, [=](const Request& request) { return request.owner == owner; });
   const Hot* hot = fetch.settled.has_value() ? nullptr : shards_[owner].hot.get();
-  std::array<Rows, 2> rows;
-  if (hot != nullptr) rows[kRelayed].list.set_hot_set(hot->set.number());
-  for (const int range : shards_[owner].ranges)
-    Split(fetch, range, hot, rows[kDirect], rows[kRelayed]);
-  for (const int way : {kDirect, kRelayed}) {
-    const bool needed = way == kDirect || !rows[way].places.empty();
-    fetch.requests[owner][way] = {needed ? ++last_id_ : 0, std::move(rows[way].places)};
-    if (!needed) continue;
-    WorkerFrame frame;
-    RowPull& pull = *frame.mutable_row_pull();
-    pull.set_id(last_id_);
-    *pull.mutable_list() = std::move(rows[way].list);
-    pull.set_after(fetch.after);
-    if (fetch.settled.has_value()) {
-      pull.set_settled(*fetch.settled);
-      pull.set_skips_laggards(asynchronous_ && !rounds_->progress().last());
-    }
-    Send(owner, way, std::move(frame));
+  Rows direct;
+  Rows relayed;
+  for (const int range : shards_[owner].ranges) {
+    if (std::cmp_greater(direct.places.size() + fetch.places[range].size(), rules_.most_rows))
+      SendPull(fetch, owner, kDirect, std::exchange(direct, {}));
+    Split(fetch, range, hot, direct, relayed);
   }
+  SendPull(fetch, owner, kDirect, std::move(direct));
+  if (hot == nullptr || relayed.places.empty()) return;
+  relayed.list.set_hot_set(hot->set.number());
+  SendPull(fetch, owner, kRelayed, std::move(relayed));
 }
 
-absl::Status TableClient::CheckSizes(const Fetch& fetch) const {
-  for (const Shard& shard : shards_) {
-    int64_t keys = 0;
-    for (const int range : shard.ranges) keys += std::ssize(fetch.places[range]);
-    if (keys <= rules_.most_rows) continue;
-    return Invalid("a batch has ", keys, " keys on one shard, and the limit at this width is ",
-                   rules_.most_rows, "; lower batch_size, or use more shards");
+void TableClient::SendPull(Fetch& fetch, int owner, int way, Rows rows) {
+  fetch.requests.push_back({owner, ++last_id_, std::move(rows.places)});
+  WorkerFrame frame;
+  RowPull& pull = *frame.mutable_row_pull();
+  pull.set_id(last_id_);
+  *pull.mutable_list() = std::move(rows.list);
+  pull.set_after(fetch.after);
+  if (fetch.settled.has_value()) {
+    pull.set_settled(*fetch.settled);
+    pull.set_skips_laggards(asynchronous_ && !rounds_->progress().last());
   }
-  return absl::OkStatus();
+  Send(owner, way, std::move(frame));
 }
 
 absl::StatusOr<TableClient::Fetch> TableClient::NewFetch(absl::Span<const uint64_t> keys) const {
-  Fetch fetch{{keys.begin(), keys.end()},
-              std::vector<Places>(rules_.ranges),
-              std::vector<std::array<Request, 2>>(shards_.size())};
+  Fetch fetch{{keys.begin(), keys.end()}, std::vector<Places>(rules_.ranges)};
   // Ranges get about equal shares of the keys.
   for (Places& places : fetch.places) places.reserve(keys.size() / rules_.ranges * 5 / 4);
   for (int32_t place = 0; place < std::ssize(keys); ++place)
     fetch.places[RangeOfKey(keys[place], rules_.ranges)].push_back(place);
-  RETURN_IF_ERROR(CheckSizes(fetch));
+  for (const Places& places : fetch.places) {
+    if (std::ssize(places) <= rules_.most_rows) continue;
+    return Invalid("a batch has ", places.size(),
+                   " keys in one range of the table, and the limit at this width is ",
+                   rules_.most_rows, "; lower batch_size, or use more shards");
+  }
   return fetch;
 }
 
@@ -293,10 +297,9 @@ absl::Status TableClient::Pull(Use use, absl::Span<const uint64_t> keys) {
 
 std::optional<int> TableClient::AwaitedOwner(Use use) const {
   const std::deque<Fetch>& queue = fetches_[static_cast<int>(use)];
-  for (int owner = 0; !queue.empty() && owner < std::ssize(shards_); ++owner) {
-    if (queue[0].Awaits(owner)) return owner;
-  }
-  return std::nullopt;
+  if (queue.empty()) return std::nullopt;
+  const auto awaited = std::ranges::find_if(queue[0].requests, &Request::id);
+  return awaited == queue[0].requests.end() ? std::nullopt : std::optional(awaited->owner);
 }
 
 std::string TableClient::WaitingFor(Action next) const {
@@ -317,7 +320,7 @@ bool TableClient::Ready(Use use) {
        ++fetch, ++after) {
     if (fetch->after >= after) continue;
     fetch->after = after;
-    fetch->requests.assign(shards_.size(), {});
+    fetch->requests.clear();
     for (int owner = 0; owner < std::ssize(shards_); ++owner) Ask(*fetch, owner);
   }
   return !Queue(use).empty() && !AwaitedOwner(use).has_value();
@@ -325,7 +328,7 @@ bool TableClient::Ready(Use use) {
 
 void TableClient::Take(Use use, float* rows) {
   const size_t width = rules_.width;
-  for (Request& request : Queue(use)[0].requests | std::views::join) {
+  for (Request& request : Queue(use)[0].requests) {
     const Places& places = request.places;
     rules_.pull.Decode(std::move(request.rows), std::ssize(places), values_);
     for (size_t i = 0; i < places.size(); ++i)
@@ -336,7 +339,10 @@ void TableClient::Take(Use use, float* rows) {
 }
 
 TableClient::Sent TableClient::NewPush(int owner, const float* gradient, double job_step) {
-  Sent sent{.hot = shards_[owner].hot};
+  const Shard& shard = shards_[owner];
+  const bool rerouting = !shard.unconfirmed.empty() &&
+                         shard.unconfirmed.front().pushes[kDirect].tick() <= shard.rerouted_tick;
+  Sent sent{.hot = rerouting ? nullptr : shard.hot};
   for (RowPush& push : sent.pushes) {
     push.set_tick(worker_clock_.ticks());
     push.set_hot_set(sent.hot == nullptr ? 0 : sent.hot->set.number());
@@ -353,7 +359,7 @@ TableClient::Sent TableClient::NewPush(int owner, const float* gradient, double 
     *sent.pushes[way].add_lists() = std::move(rows.list);
   };
   Rows relayed;
-  for (const int range : shards_[owner].ranges) {
+  for (const int range : shard.ranges) {
     Rows direct;
     direct.list.set_range(range);
     Split(taken_, range, sent.hot.get(), direct, relayed);

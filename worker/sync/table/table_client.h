@@ -3,6 +3,7 @@
 // receipt.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <deque>
@@ -60,6 +61,7 @@ class TableClient final : public ParameterSync, public RowSource {
   static constexpr int kRelayed = 1;
 
   struct Request {
+    int owner = 0;
     // 0 once it is answered.
     uint64_t id = 0;
     Places places;
@@ -68,14 +70,15 @@ class TableClient final : public ParameterSync, public RowSource {
   };
   struct Fetch {
     bool Awaits(int owner) const {
-      return requests[owner][kDirect].id != 0 || requests[owner][kRelayed].id != 0;
+      return std::ranges::any_of(requests, [=](const Request& request) {
+        return request.owner == owner && request.id != 0;
+      });
     }
 
     std::vector<uint64_t> keys;
     // By range.
     std::vector<Places> places;
-    // By owner and way.
-    std::vector<std::array<Request, 2>> requests;
+    std::vector<Request> requests;
     int64_t after = 0;
     std::optional<int64_t> settled;
   };
@@ -90,6 +93,8 @@ class TableClient final : public ParameterSync, public RowSource {
     std::shared_ptr<const Hot> hot;
     // Its pushes that have no receipt, in the order of their ticks.
     std::deque<Sent> unconfirmed;
+    // The last tick whose relayed part was sent straight to it. No later part may overtake that.
+    int64_t rerouted_tick = -1;
   };
 
   std::deque<Fetch>& Queue(Use use) { return fetches_[static_cast<int>(use)]; }
@@ -101,8 +106,8 @@ class TableClient final : public ParameterSync, public RowSource {
   // Adds a range's rows to `relayed` if they are `hot`, which may be null, and otherwise to
   // `direct`.
   static void Split(const Fetch& fetch, int range, const Hot* hot, Rows& direct, Rows& relayed);
-  absl::Status CheckSizes(const Fetch& fetch) const;
   void Ask(Fetch& fetch, int owner);
+  void SendPull(Fetch& fetch, int owner, int way, Rows rows);
   Sent NewPush(int owner, const float* gradient, double job_step);
   void SendPush(int owner, int way, const Sent& sent, bool resent) const;
   void SendSave(int owner) const;
