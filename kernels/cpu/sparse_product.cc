@@ -75,11 +75,6 @@ void MultiplyPanel(const ops::Gemm& op, const SparseProduct::Runs& runs, int col
       hn::Vec<Floats> sums[kCount];
 #pragma GCC unroll 16
       for (ptrdiff_t v = 0; v < kCount; ++v) sums[v] = hn::LoadU(d, before + v * kLanes);
-      // A row of the result is seldom still in the first-level cache from the last block.
-      if (row + 1 < op.m) {
-#pragma GCC unroll 16
-        for (int at = 0; at < kWidth; at += 16) __builtin_prefetch(out + op.n + at, /*write=*/1);
-      }
       for (ptrdiff_t e = bound[0], end = bound[1]; e < end; ++e) {
         const auto value = hn::Set(d, values[e]);
         const float* partner = block + offsets[e];

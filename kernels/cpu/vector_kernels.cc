@@ -24,23 +24,44 @@ HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
   for (int64_t i = begin; i < end; ++i) Apply(op, i);
 }
 
-// A factorization machine's inner loops are a vector or two long. With their length a constant they
-// have no set-up, and keep their sums in registers.
-template <typename Op>
-  requires requires(Op op) { op.in.factors; }
-HWY_FLATTEN void RunRange(const Op op, int64_t begin, int64_t end) {
-  const auto run_with = [&](int factors) HWY_ATTR {
-    Op fixed = op;
-    fixed.in.factors = factors;
-    for (int64_t i = begin; i < end; ++i) Apply(fixed, i);
-  };
-  switch (op.in.factors) {
-    case 16:
-      return run_with(16);
-    case 32:
-      return run_with(32);
-    default:
-      return run_with(op.in.factors);
+// The op's own sums in their order, but in registers, and with the rows of `dvectors` fetched
+// ahead: those are read in no order.
+HWY_FLATTEN void RunRange(const ops::InteractBackward op, int64_t begin, int64_t end) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  constexpr int kAhead = 8;
+  const hn::ScalableTag<float> d;
+  const auto lanes = static_cast<int>(hn::Lanes(d));
+  const int64_t factors = op.in.factors;
+  if (factors == 0 || factors % lanes != 0) {
+    for (int64_t r = begin; r < end; ++r) Apply(op, r);
+    return;
+  }
+  const int last_use = op.uses.starts[end] - 1;
+  for (int64_t r = begin; r < end; ++r) {
+    const float* row = op.in.table + r * (1 + factors);
+    float* out = op.dtable + r * (1 + factors);
+    const float decay = op.decay * static_cast<float>(op.uses.starts[r + 1] - op.uses.starts[r]);
+    for (int k = 0; k < factors; k += lanes) {
+      const auto own = hn::LoadU(d, row + 1 + k);
+      auto sum = hn::Mul(hn::Set(d, decay), own);
+      float weight = decay * row[0];
+      for (int use = op.uses.starts[r]; use < op.uses.starts[r + 1]; ++use) {
+        const int64_t entry = op.uses.entries[use];
+        const int64_t example = op.uses.examples[use];
+        const auto value = hn::Set(d, op.in.x.values[entry]);
+        const float slope = op.in.x.values[entry] * op.dy[example];
+        const auto others =
+            hn::Sub(hn::LoadU(d, op.sums + example * factors + k), hn::Mul(value, own));
+        weight += slope;
+        sum = hn::Add(sum, hn::Mul(hn::Set(d, slope), others));
+        if (op.dvectors == nullptr) continue;
+        __builtin_prefetch(op.dvectors +
+                           op.uses.entries[std::min(use + kAhead, last_use)] * factors + k);
+        sum = hn::Add(sum, hn::Mul(value, hn::LoadU(d, op.dvectors + entry * factors + k)));
+      }
+      out[0] = weight;
+      hn::StoreU(sum, d, out + 1 + k);
+    }
   }
 }
 
