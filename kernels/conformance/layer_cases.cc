@@ -336,7 +336,9 @@ void AddLayerCases(std::vector<Case>& table) {
   add(Suite::kLayers, "sparse/squared_error", SparseLayer, false);
   add(Suite::kLayers, "factors/0", FactorLayer, 0, false);
   add(Suite::kLayers, "factors/5", FactorLayer, 5, false);
+  add(Suite::kLayers, "factors/16", FactorLayer, 16, false);
   add(Suite::kProducts, "factors/19_deep", FactorLayer, 19, true);
+  add(Suite::kProducts, "factors/32_deep", FactorLayer, 32, true);
   for (const auto& [name, shape] :
        {std::pair{"convolution/3x3", ops::Convolution{{2, 5, 4, 1, 3, 1, 0}, 9}},
         {"convolution/3x3_stride_2", {{2, 6, 5, 16, 3, 2, 1}, 16}},

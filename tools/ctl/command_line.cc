@@ -476,7 +476,7 @@ class CommandLine {
 
   void AddStragglerBenchmarks(CLI::App& bench) {
     CLI::App& stragglers =
-        Add(bench, "stragglers", "Run a job to its target beside a troubled worker (needs root)");
+        Add(bench, "stragglers", "Run a job beside a troubled worker (needs root)");
     LocalClusterFlags(stragglers);
     stragglers.add_option("--seeds", flags_.repeats, "Runs of each")
         ->check(CLI::Range(1, 100))

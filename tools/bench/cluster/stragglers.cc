@@ -1,4 +1,5 @@
-// `tandem bench stragglers`. The job's last worker is absent, frozen, behind a poor link, or slow.
+// `tandem bench stragglers`. The job's last worker is absent, healthy, frozen, behind a poor link,
+// or slow.
 
 #include <algorithm>
 #include <iostream>
@@ -25,6 +26,7 @@ struct Trouble {
   int64_t late_updates = 0;
   double all_examples = 0;
   int reached = 0;
+  Metrics last_metrics;
 };
 
 absl::Status RunWith(Trouble& trouble, LocalJob local) {
@@ -42,6 +44,7 @@ absl::Status RunWith(Trouble& trouble, LocalJob local) {
   trouble.examples += examples;
   trouble.all_examples += static_cast<double>(result.job.examples());
   trouble.reached += result.job.target_reached() ? 1 : 0;
+  trouble.last_metrics = result.job.metrics();
   std::cerr << absl::StrFormat("%s, seed %d: %.0f examples, %s\n", trouble.name, local.job.seed(),
                                examples, MetricsText(result.job.metrics()));
   return absl::OkStatus();
@@ -52,11 +55,11 @@ absl::Status RunWith(Trouble& trouble, LocalJob local) {
 absl::Status BenchStragglers(const Flags& flags) {
   ASSIGN_OR_RETURN(LocalJob local, LocalJob::Load(flags));
   local.data = {};
-  if (local.job.workers() < 2 || !local.job.stop().has_target())
-    return Invalid("the job needs stop.target, and at least 2 workers");
+  if (local.job.workers() < 2) return Invalid("the job needs at least 2 workers");
   CatchStopSignals();
   std::vector<Trouble> troubles = {
       {"absent", {}, /*absent=*/true},
+      {"healthy"},
       {"frozen 3 s of 6", {.last_freeze_seconds = 3}},
       {"1 Mbit/s, 300 ms", {.last_rate = "1mbit", .last_delay_ms = 300}},
       {"10 times slower", {.last_slowdown = 10}}};
@@ -64,16 +67,19 @@ absl::Status BenchStragglers(const Flags& flags) {
     for (Trouble& trouble : troubles) RETURN_IF_ERROR(RunWith(trouble, local));
     local.job.set_seed(local.job.seed() + 1);
   }
-  Rows rows = {{"LAST WORKER", "REACHED", "OTHERS' EXAMPLES", "TO ABSENT", "THEY WAITED",
-                "THEIR LATE UPDATES", "ITS SHARE"}};
+  Rows rows = {{"LAST WORKER", "REACHED", "OTHERS' EXAMPLES", "TO ABSENT", "EACH ONE'S EXAMPLES/S",
+                "THEY WAITED", "THEIR LATE UPDATES", "ITS SHARE", "LAST TEST"}};
   for (const Trouble& each : troubles) {
     rows.push_back(
-        {each.name, absl::StrCat(each.reached, " of ", flags.repeats),
+        {each.name,
+         local.job.stop().has_target() ? absl::StrCat(each.reached, " of ", flags.repeats) : "-",
          absl::StrFormat("%.0f", each.examples / flags.repeats),
          absl::StrFormat("%.2f", each.examples / troubles[0].examples),
+         absl::StrFormat("%.0f", each.examples / each.train_seconds),
          absl::StrFormat("%.1f%%", 100 * each.wait_seconds / each.train_seconds),
          absl::StrCat(each.late_updates),
-         absl::StrFormat("%.0f%%", 100 * std::max(1 - each.examples / each.all_examples, 0.0))});
+         absl::StrFormat("%.0f%%", 100 * std::max(1 - each.examples / each.all_examples, 0.0)),
+         MetricsText(each.last_metrics)});
   }
   std::cout << FormatTable(rows);
   return absl::OkStatus();
