@@ -229,6 +229,18 @@ def test_damage_anywhere_gives_rows_or_an_error_that_names_the_file(bare):
         assert done.returncode == 0 or (done.returncode == 2 and "t.parquet" in done.stderr), done
 
 
+@pytest.mark.parametrize("first, second", [("a", "b"), (["a"], ["b"])])
+def test_an_index_beyond_the_dictionary_is_damage(bare, first, second):
+    path = bare.folder / "t.parquet"
+    table = pa.table({"x": [first] * 50 + [second] * 50, "label": [0, 1] * 50})
+    pq.write_table(table, path, compression="none")
+    # The width of an index in bits, and then each run's doubled length and its index.
+    good, damaged = bytes([1, 100, 0, 100, 1]), bytes([8, 100, 0, 100, 200])
+    assert path.read_bytes().count(good) == 1
+    path.write_bytes(path.read_bytes().replace(good, damaged))
+    assert 'column "x" of row group 1 is damaged' in refusal(bare, path)
+
+
 def test_a_file_that_expands_too_far_is_refused(bare):
     zeros = pa.chunked_array([np.zeros(1 << 20, np.int8)] * 70)
     pq.write_table(

@@ -58,8 +58,9 @@ const CellSyntax& TableBuilder::SyntaxAt(int place) const {
   return layout_.columns[place].typed ? typed_syntax_ : layout_.syntax;
 }
 
-// A column that does not show its order has that of the job, of the files before, of dates with
-// dots, or of the file's other columns. With none, a date that may be read two ways is an error.
+// The order is the job's, or else the one that the column shows, that of dates with dots, that of
+// the file's other columns, or that of the files before. With none, a date that may be read two
+// ways is an error.
 absl::Status TableBuilder::ChooseDateOrders(const Path& file, DateSearch search_dates) {
   const DataConfig& config = request_.config;
   const auto stated =

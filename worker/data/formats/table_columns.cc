@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
@@ -37,6 +38,10 @@ absl::StatusOr<Kinds> StatedKinds(const TableLayout& layout, const DataConfig& c
 
 bool Is(const Kinds& kinds, int column, Column::Kind kind) {
   return kinds.contains(column) && kinds.at(column) == kind;
+}
+
+bool MayMeanEmpty(const std::string& value) {
+  return value == "-" || value == "--" || value == "." || absl::EqualsIgnoreCase(value, "none");
 }
 
 // In lower case, and without the number that is appended to a repeated name.
@@ -169,8 +174,14 @@ bool IsNamedAsId(const std::string& name) {
 
 void ReviewColumn(Column& column, int64_t spellings, std::vector<std::string>& notes) {
   const int distinct = column.values_size();
-  if (distinct < kEnoughValues) return;
   const std::string subject = "column " + Quoted(column.name());
+  const auto placeholder = std::ranges::find_if(column.values(), MayMeanEmpty);
+  if (placeholder != column.values().end()) {
+    notes.push_back(
+        absl::StrCat("in ", subject, ", ", Quoted(*placeholder),
+                     " is read as a category; if it means \"empty\", list it in data.missing"));
+  }
+  if (distinct < kEnoughValues) return;
   const auto is_number = [](const std::string& value) { return ParseNumber(value).has_value(); };
   // Among many ids, a few may differ only in case.
   if (distinct == column.count() ||

@@ -44,6 +44,8 @@ struct MarkUse {
   // A column has both "950" and "1.250". A program that keeps the zero would have written
   // "950.000".
   bool looks_grouped = false;
+  // Some of the cells are in a column of numbers.
+  bool among_numbers = false;
   std::string example;
 };
 
@@ -55,6 +57,7 @@ MarkUse FindUse(TextRecords head, const DecimalHints& hints, char mark) {
   for (const TextRecord& record : head) width = std::max(width, record.size());
   MarkUse use;
   for (size_t column = 0; column < width; ++column) {
+    const int count_before = use.count;
     int grouped_cells = 0;
     bool short_integer = false;
     bool final_zero = false;
@@ -73,20 +76,28 @@ MarkUse FindUse(TextRecords head, const DecimalHints& hints, char mark) {
       }
     }
     use.looks_grouped |= short_integer && final_zero && hints.rules.grouped_digits();
+    const auto is_numeric = [&] {
+      return IsNumeric(grouped, head.subspan(head.size() > 1 ? 1 : 0), column) == true;
+    };
     // Some addresses and codes look like grouped digits.
-    if (grouped_cells > 0 &&
-        IsNumeric(grouped, head.subspan(head.size() > 1 ? 1 : 0), column) == true) {
+    if (grouped_cells > 0 && is_numeric()) {
       use.count += grouped_cells;
       use.certain = true;
     }
+    use.among_numbers = use.among_numbers || (use.count > count_before && is_numeric());
   }
   return use;
 }
 
 absl::StatusOr<DecimalMark> ChooseDecimal(TextRecords head, const DecimalHints& hints) {
   if (hints.config.has_decimal()) return DecimalMark{hints.config.decimal()[0], /*certain=*/true};
-  const MarkUse point = FindUse(head, hints, '.');
-  const MarkUse comma = FindUse(head, hints, ',');
+  MarkUse point = FindUse(head, hints, '.');
+  MarkUse comma = FindUse(head, hints, ',');
+  // A category such as "1,2" must not turn another column's 1.125 into 1125.
+  if (hints.rules.grouped_digits() && (hints.semicolons ? comma : point).among_numbers) {
+    MarkUse& unusual = hints.semicolons ? point : comma;
+    if (!unusual.among_numbers) unusual = MarkUse();
+  }
   const char mark =
       std::pair(comma.certain, comma.count) > std::pair(point.certain, point.count) ? ',' : '.';
   const MarkUse& use = mark == '.' ? point : comma;

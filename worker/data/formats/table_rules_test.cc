@@ -159,6 +159,28 @@ TEST(TableRules, ACategoryNamedTotalIsData) {
             1);
 }
 
+TEST(TableRules, ACategoryNamedAllIsDataThoughItRepeatsTheSumOfOneRowOrNone) {
+  EXPECT_EQ(ScanOf("plan,age,label\nAll,,0\nweb,,1\nAll,,1\nAll,,0\nweb,22,1\n").value()->rows(),
+            5);
+  EXPECT_EQ(DigestOf(kHouses + "All,,5080.75,2234000\n").value(), DigestOf(kHouses).value());
+}
+
+TEST(TableRules, ACategoryDoesNotDecideTheDecimalMark) {
+  EXPECT_EQ(FirstColumn("x,tags,label\n1.125,\"1,2\",0\n2.375,a,1\n4.125,b,1\n2.375,c,0\n").mean(),
+            2.5);
+  EXPECT_EQ(FirstColumn("x;tags;label\n1,125;1.2;0\n2,375;a;1\n4,125;b;1\n2,375;c;0\n").mean(),
+            2.5);
+}
+
+TEST(TableRules, ACategoryThatMayMeanEmptyIsNoted) {
+  for (const std::string word : {"None", "-"}) {
+    const std::string text = TableOf({word, word, "3", word, "4.5"});
+    EXPECT_THAT(ScanOf(text).value()->notes,
+                testing::Contains(HasSubstr(word + "\" is read as a category")));
+    EXPECT_EQ(FirstColumn(text, "missing: '" + word + "'").mean(), 3.75);
+  }
+}
+
 TEST(TableRules, NumbersNamedAsIdsAreKeys) {
   const std::string text = "user_id,movieId,ITEM ID,userid,paid,label\n1,2,3,4,5,0\n6,7,8,9,9,1\n";
   const auto scan = ScanOf(text, "numeric: 'userid'", {.wanted = Wanted::kKeys}).value();

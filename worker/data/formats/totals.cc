@@ -12,6 +12,8 @@ namespace {
 
 enum class TotalsWord : uint8_t {
   kNone,
+  // A common category, such as "All". It counts only beside the sums of several rows.
+  kCommon,
   // It counts only beside numbers that are sums.
   kPossible,
   // By itself it casts doubt on a file's last row.
@@ -38,10 +40,10 @@ TotalsWord WordIn(std::string_view cell) {
   };
   if (std::ranges::any_of(kTotalsAnywhere, is)) return TotalsWord::kAnywhere;
   if (std::ranges::any_of(kTotalsInLastRow, is)) return TotalsWord::kInLastRow;
+  if (is("all") || is("overall")) return TotalsWord::kCommon;
   const bool possible =
-      is("all") || is("overall") ||
-      (cell.size() > 6 && (absl::EqualsIgnoreCase(cell.substr(0, 6), "total ") ||
-                           absl::EqualsIgnoreCase(cell.substr(cell.size() - 6), " total")));
+      cell.size() > 6 && (absl::EqualsIgnoreCase(cell.substr(0, 6), "total ") ||
+                          absl::EqualsIgnoreCase(cell.substr(cell.size() - 6), " total"));
   return possible ? TotalsWord::kPossible : TotalsWord::kNone;
 }
 
@@ -114,7 +116,8 @@ absl::StatusOr<bool> TotalsFinder::IsTotals(absl::Span<const TotalsCell> cells, 
     const auto are_sums = [&](const SumMatches& matches) {
       return matches.of_many > 0 || matches.of_several > (categories > 1 ? 1 : 0);
     };
-    const bool of_one_row = has_gaps && categories <= 1 && word != TotalsWord::kInLastRow;
+    const bool of_one_row = has_gaps && categories <= 1 &&
+                            (word == TotalsWord::kPossible || word == TotalsWord::kAnywhere);
     if ((are_sums(file) && (file.all() || (last && (named_rows_ == 0 || file.of_many > 0)))) ||
         (group.all() && (are_sums(group) || of_one_row))) {
       return LeaveOut(cells, where);

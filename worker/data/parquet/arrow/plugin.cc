@@ -8,9 +8,11 @@
 #include "absl/strings/escaping.h"
 #include "arrow/array.h"
 #include "arrow/buffer.h"
+#include "arrow/extension_type.h"
 #include "arrow/io/file.h"
 #include "arrow/record_batch.h"
 #include "arrow/util/byte_size.h"
+#include "arrow/util/int_util.h"
 #include "arrow/util/key_value_metadata.h"
 #include "common/base/status.h"
 #include "parquet/arrow/reader.h"
@@ -54,6 +56,18 @@ bool IsDictionaryOfStrings(const parquet::ColumnChunkMetaData& chunk) {
          std::ranges::all_of(chunk.encoding_stats(), [&](const parquet::PageEncodingStats& pages) {
            return pages.page_type == parquet::PageType::DICTIONARY_PAGE || is_coded(pages.encoding);
          });
+}
+
+// Neither Arrow's reader nor Validate checks that a dictionary has the entries that a page names.
+arrow::Status CheckDictionaryIndices(const std::shared_ptr<arrow::ArrayData>& data) {
+  if (data->type->id() == arrow::Type::EXTENSION)
+    return CheckDictionaryIndices(arrow::ExtensionArray(data).storage()->data());
+  if (data->type->id() == arrow::Type::DICTIONARY) {
+    const arrow::DictionaryArray coded(data);
+    return arrow::internal::CheckIndexBounds(*coded.indices()->data(), data->dictionary->length);
+  }
+  for (const auto& child : data->child_data) ARROW_RETURN_NOT_OK(CheckDictionaryIndices(child));
+  return arrow::Status::OK();
 }
 
 // Returns false if the field is nested too deeply.
@@ -289,6 +303,7 @@ class ArrowFile final : public ParquetFile {
     PARQUET_THROW_NOT_OK(cursor.batches->ReadNext(&batch));
     if (batch == nullptr) throw parquet::ParquetException("it ends before the row group does");
     PARQUET_THROW_NOT_OK(batch->Validate());
+    PARQUET_THROW_NOT_OK(CheckDictionaryIndices(batch->column_data(0)));
     cursor.array = batch->column(0);
     cursor.at = 0;
     expanded_ += ExpandedBytes(*cursor.array);
