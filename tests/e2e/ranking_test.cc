@@ -194,6 +194,16 @@ TEST_F(Ranking, TheTargetIsARecall) {
   EXPECT_LT(report["steps"], 100000);
 }
 
+TEST_F(Ranking, InspectShowsHowClicksAreRead) {
+  const Finished shown = Tandem({"data", "inspect", "all.csv", "--json", "--set",
+                                 "model={ranking{}}", "--set", "data.time=when"});
+  ASSERT_EQ(shown.status, 0) << shown.err;
+  EXPECT_THAT(shown.err, HasSubstr(R"(the user is column "customer", the item is "product")"));
+  const nlohmann::json summary = nlohmann::json::parse(shown.out);
+  EXPECT_EQ(summary["rows"], 10 * kUsers);
+  EXPECT_FALSE(summary.contains("label"));
+}
+
 TEST_F(Ranking, WhatCannotWorkIsRefused) {
   for (const auto& [set, error] :
        {std::pair{"data.label=when", "takes every row for a click"},

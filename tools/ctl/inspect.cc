@@ -81,7 +81,7 @@ absl::StatusOr<Summary> Summarize(const Scan& scan, const Schema& schema) {
     summary["cut"] = schema.cut_examples();
     summary["without_answer"] = schema.unanswered_examples();
   }
-  if (tokens) return summary;
+  if (tokens || schema.has_clicks()) return summary;
   summary["inputs"] = shape.features;
   summary["task"] = shape.classes > 0 ? "classification" : "regression";
   if (shape.classes > 0) summary["classes"] = shape.classes;
@@ -96,8 +96,8 @@ void PrintText(const Summary& summary, const Schema& schema) {
   }
   std::cout << FormatTable(figures);
   if (schema.kind() == Schema::TOKENS) return;
-  Rows columns = {{"COLUMN", "READ AS", "MISSING", "VALUES"},
-                  TableRow(schema.label(), "the label")};
+  Rows columns = {{"COLUMN", "READ AS", "MISSING", "VALUES"}};
+  if (!schema.has_clicks()) columns.push_back(TableRow(schema.label(), "the label"));
   for (const Column& column : schema.columns())
     columns.push_back(TableRow(column, KindName(column)));
   std::cout << "\n" << FormatTable(columns);
@@ -112,14 +112,15 @@ absl::Status Inspect(const Flags& flags, RemoteInputs& remote) {
   job.mutable_data()->set_train(flags.file);
   ASSIGN_OR_RETURN(job, remote.Fetch(job));
   ASSIGN_OR_RETURN(const JobModelFiles model, JobModelFiles::Open(job, FolderOptions()));
-  ASSIGN_OR_RETURN(
-      const auto scan,
-      ScanFiles(job.data().train(), job.data().train_labels(),
-                {.config = job.data(),
-                 .wanted = model.encoder != nullptr ? Wanted::kTokens : Wanted::kAnything,
-                 .labels_may_be_empty = !job.data().has_label(),
-                 .encoder = model.encoder.get(),
-                 .context = ContextOf(job.model())}));
+  const bool clicks = job.model().has_ranking();
+  const Wanted otherwise = clicks ? Wanted::kClicks : Wanted::kAnything;
+  ASSIGN_OR_RETURN(const auto scan,
+                   ScanFiles(job.data().train(), job.data().train_labels(),
+                             {.config = job.data(),
+                              .wanted = model.encoder != nullptr ? Wanted::kTokens : otherwise,
+                              .labels_may_be_empty = !clicks && !job.data().has_label(),
+                              .encoder = model.encoder.get(),
+                              .context = ContextOf(job.model())}));
   for (const std::string& note : scan->notes) std::cerr << remote.WithOwnNames(note) << "\n";
   Schema schema = scan->schema;
   if (schema.label().missing() > 0) {
@@ -133,7 +134,7 @@ absl::Status Inspect(const Flags& flags, RemoteInputs& remote) {
     PrintText(summary, schema);
     return absl::OkStatus();
   }
-  if (schema.kind() != Schema::TOKENS) summary["label"] = Describe(schema.label());
+  if (schema.kind() != Schema::TOKENS && !clicks) summary["label"] = Describe(schema.label());
   for (const Column& column : schema.columns()) summary["columns"].push_back(Describe(column));
   std::cout << summary.dump(1) << "\n";
   return absl::OkStatus();

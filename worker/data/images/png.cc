@@ -77,7 +77,7 @@ class PngReader {
   static void OnRead(png_structp png, png_bytep bytes, size_t size) {
     std::string_view& unread = static_cast<PngReader*>(png_get_io_ptr(png))->unread_;
     if (size > unread.size()) png_error(png, "the file is cut short");
-    std::copy_n(unread.data(), size, bytes);
+    std::ranges::copy(unread.substr(0, size), bytes);
     unread.remove_prefix(size);
   }
 
