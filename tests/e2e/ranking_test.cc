@@ -118,6 +118,11 @@ TEST_F(Ranking, ItLearnsAndItsMetricsAreThoseOfItsPredictions) {
   EXPECT_THAT(Tandem({"predict", "out", "ids.csv", "--top", "1"}).out,
               MatchesRegex("customer,rank,product,score\n(auth0[|][12],1,G[^\n]*\n){2}"));
 
+  // A header that is not the training data's is never taken for a user.
+  WriteTestFile("other.csv", "User_ID\nauth0|1\nauth0|2\n");
+  EXPECT_THAT(Tandem({"predict", "out", "other.csv", "--top", "1"}).out,
+              testing::Not(HasSubstr("User_ID,1,")));
+
   std::filesystem::remove(TestDir() / "all.csv");
   const Finished lost = Tandem({"predict", "out", "users.csv"});
   EXPECT_EQ(lost.status, 2);

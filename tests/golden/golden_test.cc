@@ -103,6 +103,19 @@ TEST_F(Golden, AJobWithNoImageRulesReadsItsPicturesAsItDid) {
   EXPECT_EQ(AwaitEnd(job.filename()).model_hash(), "da12eaa3b44f2926");
 }
 
+// Its checkpoint has the changed rows, and names the rest in an earlier one's folder.
+TEST_F(Golden, ATableOfFormat2Resumes) {
+  const std::string id = CopyState("state_table_v2").filename();
+  StartCoordinator();
+  ASSERT_OK(MakeDirectories(TestDir() / "a"));
+  std::filesystem::copy("tests/golden/table_v2_rows.csv", TestDir() / "a/rows.csv");
+  StartWorker("a");
+  ASSERT_EQ(Ctl({"resume", id, "--wait"}).status, 0);
+  const JobStatus resumed = AwaitEnd(id);
+  EXPECT_EQ(resumed.resumed_from_round(), 850);
+  EXPECT_EQ(resumed.model_hash(), "7d21e16378f96450");
+}
+
 TEST_F(Golden, AModelOfFormat1Predicts) {
   WriteTestFile("rows.csv", "town,area\nRye,9\nEly,\n");
   const Path model = std::filesystem::absolute("tests/golden/model_v1.safetensors");

@@ -153,7 +153,9 @@ std::string CellReader::Complaint(std::string_view cell) const {
   if (syntax_->IsMissing(cell) || cell == "NaT" ||
       std::ranges::count(syntax_->missing_numbers(), syntax_->Number(cell)) > 0) {
     if (options_.need == Need::kClick)
-      return subject + " is empty, and each click needs it; remove the row";
+      return absl::StrCat(subject, " is empty",
+                          cell.empty() ? "" : ", as " + Quoted(cell) + " marks it",
+                          ", and each click needs it; remove the row");
     return "the label, in " + subject + ", is empty; remove the row, or set data.label";
   }
   if (!utf8_range::IsStructurallyValid(cell))

@@ -1,14 +1,16 @@
 #include "worker/data/formats/click_columns.h"
 
 #include <algorithm>
-#include <initializer_list>
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "absl/types/span.h"
 #include "common/base/status.h"
 #include "worker/data/formats/table_columns.h"
 
@@ -16,6 +18,9 @@ namespace tandem {
 namespace {
 
 using Place = std::optional<int>;
+
+constexpr std::array<std::string_view, 3> kUserStems = {"user", "customer", "visitor"};
+constexpr std::array<std::string_view, 3> kItemStems = {"item", "movie", "product"};
 
 // "User_ID", "userId" and "user" all give "user".
 std::string Stem(std::string name) {
@@ -25,8 +30,7 @@ std::string Stem(std::string name) {
 
 // The column that `setting` states, or else the one whose name has one of `stems`, if any does.
 absl::StatusOr<Place> Find(const TableLayout& layout, const char* setting,
-                           const std::string& stated,
-                           std::initializer_list<std::string_view> stems) {
+                           const std::string& stated, absl::Span<const std::string_view> stems) {
   if (!stated.empty()) {
     ASSIGN_OR_RETURN(const int place, FindColumn(layout, setting, stated));
     return Place(place);
@@ -50,10 +54,8 @@ absl::StatusOr<Schema::Clicks> ChooseClickColumns(const TableLayout& layout,
         "clicks need a user and an item, and this has one column; if it has more, set "
         "data.delimiter");
   }
-  ASSIGN_OR_RETURN(Place user,
-                   Find(layout, "data.user", config.user(), {"user", "customer", "visitor"}));
-  ASSIGN_OR_RETURN(Place item,
-                   Find(layout, "data.item", config.item(), {"item", "movie", "product"}));
+  ASSIGN_OR_RETURN(Place user, Find(layout, "data.user", config.user(), kUserStems));
+  ASSIGN_OR_RETURN(Place item, Find(layout, "data.item", config.item(), kItemStems));
   Place time;
   if (!config.has_time() || !config.time().empty()) {
     ASSIGN_OR_RETURN(time, Find(layout, "data.time", config.time(),
@@ -84,6 +86,12 @@ absl::StatusOr<Schema::Clicks> ChooseClickColumns(const TableLayout& layout,
 }
 
 }  // namespace
+
+bool NamesUserOrItem(const std::string& cell) {
+  const std::string stem = Stem(cell);
+  return absl::EqualsIgnoreCase(cell, "id") || std::ranges::count(kUserStems, stem) > 0 ||
+         std::ranges::count(kItemStems, stem) > 0;
+}
 
 absl::Status DeclareClickColumns(const TableLayout& layout, const ScanRequest& request,
                                  Scan& scan) {

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/types/span.h"
 #include "worker/data/cells/dates.h"
+#include "worker/data/formats/click_columns.h"
 #include "worker/data/formats/csv_records.h"
 
 namespace tandem {
@@ -125,6 +126,7 @@ bool IsHeader(TextRecords records, const HeaderHints& hints) {
   }
   if (has_numbers || known == nullptr) return has_numbers ? votes > 0 : votes == 0;
   // Hashed columns have no known values that could show the row to be data.
+  if (votes == 0 && known->has_clicks() && std::ranges::any_of(first, NamesUserOrItem)) return true;
   const auto is_named = [&](const Column& column) { return cells.contains(column.name()); };
   return votes == 0 && known->named() &&
          (!known->hashed() || std::ranges::any_of(known->columns(), is_named));

@@ -146,6 +146,7 @@ TEST(TableRules, ARowThatMayBeTotalsIsRefusedUntilTheJobSays) {
                "t.csv:2: this row may hold totals");
   EXPECT_ERROR(ScanOf("a,b,c,name,label\n4,4,4,Total,1\n1,1,1,x,0\n3,3,3,y,1\n"),
                "t.csv:2: this row");
+  EXPECT_ERROR(ScanOf(kHouses + "All,,9000,9000000\n", "partitioned: true"), "may hold totals");
   EXPECT_THAT(ScanOf(kHouses + "Total,,5080.75,2234000\n").value()->notes,
               testing::Contains(HasSubstr("t.csv:6 is taken for totals")));
 }

@@ -126,7 +126,9 @@ absl::StatusOr<bool> TotalsFinder::IsTotals(absl::Span<const TotalsCell> cells, 
     return LeaveOut(cells, where);
   }
 
-  const bool by_word = word >= TotalsWord::kInLastRow && named_rows_ == 0 &&
+  // A worker's part of a file does not have the sums that would confirm a lesser word.
+  const bool unconfirmed = config_.partitioned() && word != TotalsWord::kNone && categories <= 1;
+  const bool by_word = (word >= TotalsWord::kInLastRow || unconfirmed) && named_rows_ == 0 &&
                        (word == TotalsWord::kAnywhere || !last_word_seen_);
   const bool by_sums =
       file.of_many > 0 || (file.all() && file.of_several > (has_categories ? 1 : 0));
@@ -136,7 +138,8 @@ absl::StatusOr<bool> TotalsFinder::IsTotals(absl::Span<const TotalsCell> cells, 
                    "; add --set data.totals=true to leave it out, or --set data.totals=false if it "
                    "is data");
   }
-  last_word_seen_ |= word == TotalsWord::kInLastRow;
+  last_word_seen_ |=
+      word == TotalsWord::kInLastRow || (unconfirmed && word != TotalsWord::kAnywhere);
   if (word == TotalsWord::kAnywhere && named_rows_++ == 0) {
     first_named_ = where;
     first_name_ = Quoted(name);
