@@ -25,7 +25,7 @@ import tandem
 WIDTH = 16
 BATCH = 16384
 SHARDS = 3
-CHECKPOINT_SECONDS = 20
+CHECKPOINT_SECONDS = 10
 POLL_SECONDS = 0.25
 
 Status = dict[str, Any]
@@ -115,8 +115,9 @@ def measure(folder: Path, rows: int, daemons: contextlib.ExitStack) -> None:
     load = Load(address, rows)
     for keys in torch.arange(rows).split(BATCH):
         load.update(keys)
-    print(f"{load.update_until(1, is_balanced)['table_rows']} rows")
+    load.update_until(1, is_balanced)
     measure_checkpoints(load)
+    print(f"{load.status()['table_rows']} rows")
     for number, pid in enumerate(shards):
         load.longest_step = 0
         start = time.monotonic()
