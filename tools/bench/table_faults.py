@@ -25,6 +25,7 @@ import tandem
 WIDTH = 16
 BATCH = 16384
 SHARDS = 3
+RANGES = 12
 CHECKPOINT_SECONDS = 10
 POLL_SECONDS = 0.25
 
@@ -45,7 +46,8 @@ class Load:
             coordinator=address,
             workers=1,
             store_model=False,
-            table={"sgd": {}, "learning_rate": 1, "damping": False},
+            # Half floats cannot hold a count above 2048.
+            table={"sgd": {}, "learning_rate": 1, "damping": False, "pull": {"raw": {}}},
             plan={"servers": {"shards": SHARDS}},
             checkpoint={"every_seconds": CHECKPOINT_SECONDS, "at_end": False},
         )
@@ -87,7 +89,7 @@ def is_balanced(job: Status, shards: int = SHARDS) -> bool:
     """Whether that many shards each serve an equal share of the ranges, and back up another."""
     tables = [shard.get("table", {}) for shard in job["shards"]]
     counts = {table.get(kind, 0) for table in tables for kind in ("ranges", "backup_ranges")}
-    return len(tables) == shards and len(counts) == 1 and 0 not in counts
+    return len(tables) == shards and counts == {RANGES // shards}
 
 
 def measure_checkpoints(load: Load) -> None:
