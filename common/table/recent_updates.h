@@ -14,19 +14,19 @@ namespace tandem {
 
 class RecentUpdates {
  public:
-  // It looks back over `window` updates, and counts up to `most`. `counters` is a power of two.
-  RecentUpdates(int most, int window, size_t counters)
-      : most_(most), length_(window), counts_(most > 0 ? counters : 1) {}
+  // It looks back over that many `updates`. `counters` is a power of two.
+  RecentUpdates(int updates, size_t counters)
+      : updates_(updates), counts_(updates > 0 ? counters : 1) {}
 
   void Prefetch(uint64_t key) const { __builtin_prefetch(&counts_[PlaceOf(key)]); }
-  int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], most_); }
+  int CountOf(uint64_t key) const { return std::min<int>(counts_[PlaceOf(key)], updates_); }
 
   void Add(absl::Span<const uint64_t> keys) {
-    if (most_ == 0) return;
+    if (updates_ == 0) return;
     std::vector<uint32_t>& places = window_.emplace_back();
     places.reserve(keys.size());
     for (const uint64_t key : keys) ++counts_[places.emplace_back(PlaceOf(key))];
-    if (std::ssize(window_) <= length_) return;
+    if (std::ssize(window_) <= updates_) return;
     for (const uint32_t place : window_.front()) --counts_[place];
     window_.pop_front();
   }
@@ -34,8 +34,7 @@ class RecentUpdates {
  private:
   uint32_t PlaceOf(uint64_t key) const { return ops::Mix64(key) & (counts_.size() - 1); }
 
-  int most_;
-  int length_;
+  int updates_;
   std::vector<uint16_t> counts_;
   std::deque<std::vector<uint32_t>> window_;
 };

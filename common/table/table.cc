@@ -24,8 +24,8 @@ size_t MemoryLimit(const TableConfig& config) {
 
 RecentUpdates RecentUpdatesFor(const Job& job, const Table::Part& part) {
   constexpr size_t kCountersOfTable = 1 << 20;
-  const int most = job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job);
-  return {most, most * part.updates_per_tick,
+  const int ticks = job.table().has_ftrl() || !job.table().damping() ? 0 : Staleness(job);
+  return {ticks * part.updates_per_tick,
           std::bit_floor(std::max<size_t>(kCountersOfTable / part.ranges, 1 << 16))};
 }
 

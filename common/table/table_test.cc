@@ -110,6 +110,15 @@ TEST(Table, AStepIsDampedByTheUpdatesThatItsGradientMayHaveMissed) {
   EXPECT_EQ(Read(table, {2})[0], -2);
 }
 
+TEST(Table, WhereEachPushIsAnUpdateTheDampingCountsThoseOfAllWorkers) {
+  const Job job = Parse<Job>("table { sgd {} learning_rate: 1 staleness: 1 }");
+  Table table = Table::Create(job, Parse<Layout::Table>("width: 3 zeros: 1"), 100,
+                              {std::make_shared<TableMemory>(job, kWidth), 1, 3})
+                    .value();
+  for (int push = 0; push < 5; ++push) Touch(table, {1});
+  EXPECT_FLOAT_EQ(Read(table, {1})[0], -(1 + 1 / std::sqrt(2.0) + 1 / std::sqrt(3.0) + 0.5 + 0.5));
+}
+
 TEST(Table, AKeyIsAdmittedByItsCount) {
   Table table = NewTable("admit_after: 3 memory_mb: 64");
   Touch(table, Range(0, 1000));
