@@ -23,7 +23,8 @@ TEST_F(ClusterTest, AMemberOfAnIncompatibleProtocolIsToldSo) {
   };
   EXPECT_OK(beat(absl::StrCat("protocol: ", kProtocol)));
   EXPECT_ERROR(beat("version: '0.1' protocol: 2"), "its release, 0.1, speaks protocol 2");
-  EXPECT_ERROR(beat("version: '7.0' protocol: 9"), "give all members the same release");
+  EXPECT_ERROR(beat(absl::StrCat("version: '7.0' protocol: ", kProtocol + 1)),
+               "give all members the same release");
 }
 
 TEST_F(ClusterTest, JobsShareAShardWithinItsMemory) {

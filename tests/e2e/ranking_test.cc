@@ -83,7 +83,8 @@ class Ranking : public testing::Test {
 
 TEST_F(Ranking, ItLearnsAndItsMetricsAreThoseOfItsPredictions) {
   const nlohmann::json report = Run("out", {"workers=3", "eval.top=3", "table.pull={raw{}}"});
-  EXPECT_FALSE(report.contains("warning") && report["warning"] != "") << report["warning"];
+  EXPECT_FALSE(report.contains("warning") && !report["warning"].get<std::string>().empty())
+      << report["warning"];
   const Finished best = Tandem({"predict", "out", "late.csv", "--top", "3", "--seen", "early.csv"});
   EXPECT_THAT(best.out, testing::StartsWith("customer,rank,product,score\n000,1,G0-"));
   const std::vector<Words> rows = CellsOf(best.out);

@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/checkpoint/safetensors.h"
+#include "proto/data.pb.h"
 #include "worker/data/clicks.h"
 #include "worker/learner/item_ranker.h"
 #include "worker/sync/table/local_rows.h"

@@ -87,7 +87,8 @@ void BackupSender::Append(Link& link, uint64_t backup, BackupFrame::Entry entry)
   *link.open.frame.add_entries() = std::move(entry);
 }
 
-void BackupSender::Add(int range, absl::Span<const RowList* const> lists, BackupFrame::Step step) {
+void BackupSender::Add(int range, absl::Span<const RowList* const> lists,
+                       const BackupFrame::Step& step) {
   for (auto [next, end] = backups_.equal_range(range); next != end; ++next) {
     const auto [link, id] = next->second;
     BackupFrame::Entry entry;

@@ -36,7 +36,7 @@ class BackupSender {
   absl::Status Receive(int owner, const OwnerFrame& frame);
 
   // An update is a call of Add for each range that it touches, and then one of EndUpdate.
-  void Add(int range, absl::Span<const RowList* const> lists, BackupFrame::Step step);
+  void Add(int range, absl::Span<const RowList* const> lists, const BackupFrame::Step& step);
   void EndUpdate();
   // Sends what has been held back to fill a frame.
   void Flush();

@@ -53,8 +53,9 @@ class TableServerTest : public testing::Test {
     a_ = TableServer::Create(Parse<Job>(job + kRaw), plan, 0, nullptr, [this](int, auto frame) {
            wire_.push_back(std::move(frame));
          }).value();
-    b_ = TableServer::Create(Parse<Job>(job + kRaw + job_of_b), plan, 1, nullptr, [](int, auto) {
-         }).value();
+    b_ = TableServer::Create(Parse<Job>(job + kRaw + job_of_b), plan, 1, nullptr,
+                             [](int, const auto&) {})
+             .value();
     Reopen();
   }
   void Regroup(const std::string& ranges) {

@@ -28,9 +28,7 @@ std::string_view WithoutZeroFraction(std::string_view cell) {
 }  // namespace
 
 CellReader::CellReader(Column& column, Options options)
-    : column_(column),
-      options_(std::move(options)),
-      empty_(options_.need == Need::kNone ? NAN : kBad) {
+    : column_(column), options_(options), empty_(options_.need == Need::kNone ? NAN : kBad) {
   column_.set_folded(options_.folds && column_.kind() == Column::CATEGORY);
 }
 

@@ -1,6 +1,7 @@
 // Parquet: reads the rows of one or more files into one table, a run of each column at a time.
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 #include <set>
 
@@ -49,7 +50,7 @@ class ParquetFileReader {
  private:
   // What is known of the `texts` that a column last gave.
   struct KnownTexts {
-    static constexpr double kUnread = -INFINITY;
+    static constexpr double kUnread = -std::numeric_limits<double>::infinity();
     // What the column's CellReader makes of each.
     std::vector<double> values;
     std::optional<bool> name_totals;

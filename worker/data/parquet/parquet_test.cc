@@ -22,7 +22,8 @@ TEST(DealRowGroups, GivesEachRowToOnePartAndEachPartAboutAsMany) {
     const int parts = 1 + trial % 7;
     std::vector<int64_t> groups(1 + random() % 30);
     std::vector<std::vector<int>> readers;
-    for (int64_t& rows : groups) readers.emplace_back(rows = random() % (trial % 2 == 0 ? 4 : 50));
+    for (int64_t& rows : groups)
+      readers.emplace_back(rows = static_cast<int64_t>(random() % (trial % 2 == 0 ? 4 : 50)));
     std::vector<int64_t> sizes(parts);
     for (int part = 0; part < parts; ++part) {
       const std::vector<RowRange> share = DealRowGroups(groups, part, parts);

@@ -31,11 +31,13 @@ const Subclass& As(const auto& object) {
 }
 
 const arrow::Array& Storage(const arrow::Array& array) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): no caller passes a temporary.
   return array.type_id() == Id::EXTENSION ? *As<arrow::ExtensionArray>(array).storage() : array;
 }
 
 const arrow::DataType& ValueType(const arrow::DataType& type) {
   if (type.id() == Id::EXTENSION) return ValueType(*As<arrow::ExtensionType>(type).storage_type());
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): no caller passes a temporary.
   return type.id() == Id::DICTIONARY ? *As<arrow::DictionaryType>(type).value_type() : type;
 }
 

@@ -16,8 +16,8 @@ namespace tandem::parquet_plugin {
 ParquetColumn DescribeField(const arrow::Field& field);
 
 // See ParquetFile for these three.
-void ConvertNumbers(const arrow::Array& array, int64_t first, absl::Span<double> numbers);
-void AppendText(const arrow::Array& array, int64_t index, std::string& text);
+void ConvertNumbers(const arrow::Array& wrapped, int64_t first, absl::Span<double> numbers);
+void AppendText(const arrow::Array& wrapped, int64_t index, std::string& text);
 // Adds `"name":value` to an object that is still open, unless the value is null.
 void AppendMember(std::string_view name, const arrow::Array& array, int64_t index,
                   std::string& object);
@@ -25,8 +25,8 @@ void AppendMember(std::string_view name, const arrow::Array& array, int64_t inde
 // Holds the TextCells of one column.
 class TextConverter {
  public:
-  // `array` must outlive the result.
-  TextCells Convert(const arrow::Array& array, int64_t first, int64_t count);
+  // `wrapped` must outlive the result.
+  TextCells Convert(const arrow::Array& wrapped, int64_t first, int64_t count);
 
  private:
   // Returns whether `texts_` is unchanged.
