@@ -96,8 +96,14 @@ void TableClient::Observe(Action next) {
                        next == Action::kHalted || next == Action::kDone ||
                        (waits && !ticks_are_rounds_);
   if (!resting && !waits && next != Action::kComputeGradient) return;
+  // Steps beside a round in flight raise the version. A worker whose push is held for the decision
+  // is then not told to pass their ticks, which would make the result depend on timing.
+  if (next == Action::kComputeGradient && !rounds_->step_scheduler().between_rounds())
+    overlapped_version_ = rounds_->version();
   const int64_t version =
-      rounds_->has_model() ? rounds_->version() : std::numeric_limits<int64_t>::max();
+      rounds_->has_model()
+          ? 2 * rounds_->version() + (overlapped_version_ == rounds_->version() ? 1 : 0)
+          : std::numeric_limits<int64_t>::max();
   // A step's push tells its version.
   const bool news = resting != worker_clock_.resting() ||
                     (next != Action::kComputeGradient && version != worker_clock_.version());

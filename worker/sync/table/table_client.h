@@ -129,6 +129,8 @@ class TableClient final : public ParameterSync, public RowSource {
 
   // Its `ticks` are those that this worker has passed, so the next step is in that tick.
   WorkerClock worker_clock_;
+  // The rounds' version at its last step beside a round in flight.
+  int64_t overlapped_version_ = -1;
   Save save_;
   std::array<std::deque<Fetch>, 2> fetches_;
   Fetch taken_;
