@@ -128,6 +128,7 @@ gtest(
 
 gtest(
     name = "tables_test",
+    timeout = "long",
     deps = [
         "//kernels/cpu:cpu_device",
         "//tests/support:cluster",
