@@ -113,6 +113,16 @@ std::string WholePalette(BmpDevice device, const BmpInfo& info) {
   return palette;
 }
 
+// GIL reads a byte beyond each pixel of 4 bits, and so beyond a row that has no padding. This
+// appends the rows to `file` with 8 more pixels each, and points `info` at those.
+void WidenRows(BmpDevice device, int64_t height, BmpInfo& info, std::string& file) {
+  device.seek(info._offset);
+  info._offset = file.size();
+  for (int64_t row = 0; row < height; ++row)
+    file.append(device.Take((int64_t{info._width} + 7) / 8 * 4)).append(4, '\0');
+  info._width += 8;
+}
+
 // Where one of red, green and blue lies in the pixel that GIL gives.
 struct BmpChannel {
   int index;
@@ -152,21 +162,23 @@ absl::StatusOr<StoredPicture> DecodeBmpOrThrow(std::string_view file) {
   ASSIGN_OR_RETURN(const auto channels, BmpChannels(device, info));
   info._height = static_cast<int32_t>(top_down ? -height : height);
   reader._settings._dim.y = height;
+  const int64_t width = info._width;
 
   // GIL reads the masks or the palette from where its device stands.
   std::string with_palette;
   reader._io_dev.seek(kBmpMasksOffset);
   if (info._bits_per_pixel <= 8) {
     with_palette = absl::StrCat(file, WholePalette(device, info));
+    if (info._bits_per_pixel == 4 && !HasRuns(info)) WidenRows(device, height, info, with_palette);
     reader._io_dev = BmpDevice(with_palette);
     reader._io_dev.seek(std::ssize(file));
     info._header_size = gil::bmp_header_size::_win32_info_size;
     info._num_colors = 256;
   }
-  gil::rgba8_image_t image(info._width, height);
+  gil::rgba8_image_t image(width, height);
   reader.apply(gil::view(image));
 
-  ASSIGN_OR_RETURN(Picture picture, Picture::Create(height, info._width));
+  ASSIGN_OR_RETURN(Picture picture, Picture::Create(height, width));
   const gil::rgba8_pixel_t* pixels = gil::view(image).row_begin(0);
   for (int c = 0; c < 3; ++c) {
     const auto [index, bits] = channels[c];
